@@ -1,0 +1,60 @@
+"""BERT and RoBERTa for TensorFlow and Keras 3, from raw text to TF-Serving.
+
+The names below load on first use, so that `bert-zoo --help` need not wait for TensorFlow.
+"""
+
+import importlib
+import os
+from typing import Any
+
+import wrapt
+
+__version__ = "0.1.0"
+
+# TensorFlow leaves oneDNN off on older x86 processors, where it is the faster choice too.
+if hasattr(os, "uname") and os.uname().machine == "x86_64":
+    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+
+_KERAS_CLASSES = {
+    "AdamW": "training.optimizer",
+    "Encoder": "tasks.backbone",
+    "MaskedLM": "tasks.fill_mask",
+    "MultiLabelClassifier": "tasks.multi_label",
+    "MultipleChoice": "tasks.multiple_choice",
+    "QuestionAnswerer": "tasks.question_answering",
+    "TextClassifier": "tasks.classification",
+    "TextEmbedder": "tasks.embedding",
+    "TextRegressor": "tasks.regression",
+    "TokenClassifier": "tasks.token_classification",
+    "Tokenizer": "tasks.backbone",
+}
+_MODULES = {
+    **_KERAS_CLASSES,
+    "EncoderConfig": "settings",
+    "Ensemble": "tasks.ensemble",
+    "InputError": "errors",
+    "export": "serving.export",
+    "load": "tasks.loading",
+}
+__all__ = sorted(_MODULES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__
+
+
+def _announce_classes(keras: Any) -> None:
+    """Lets `keras.saving.load_model` find classes whose modules have not been imported yet."""
+    for name in _KERAS_CLASSES:
+        from_config = staticmethod(lambda config, name=name: __getattr__(name).from_config(config))
+        stand_in = type(name, (), {"from_config": from_config})
+        keras.saving.get_custom_objects().setdefault(f"{__name__}>{name}", stand_in)
+
+
+wrapt.register_post_import_hook(_announce_classes, "keras")

@@ -1,0 +1,177 @@
+"""keras-nlp presets, in and out. They carry an encoder and its tokenizer, and no head."""
+
+import dataclasses
+import functools
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from keras_bert_zoo.checkpoints import vocabularies
+from keras_bert_zoo.checkpoints.checkpoint import Checkpoint, Weight
+from keras_bert_zoo.errors import InputError, listing, log, require
+from keras_bert_zoo.files import atomic, plain
+from keras_bert_zoo.settings import EncoderConfig, Vocabulary
+
+_CLASS_PREFIXES = {"bert": "Bert", "roberta": "Roberta", "distilbert": "DistilBert"}
+# What each backbone has built in, whatever its weights were trained with.
+_FIXED: dict[str, dict[str, Any]] = {
+    "bert": {"activation": "gelu_tanh", "layer_norm_epsilon": 1e-12},
+    "roberta": {"activation": "gelu", "layer_norm_epsilon": 1e-5},
+    "distilbert": {"activation": "gelu", "layer_norm_epsilon": 1e-12},
+}
+_SIZES = {
+    "vocab_size": "vocabulary_size",
+    "num_layers": "num_layers",
+    "num_heads": "num_heads",
+    "hidden_size": "hidden_dim",
+    "intermediate_size": "intermediate_dim",
+    "dropout_rate": "dropout",
+}
+_POSITIONS, _SEGMENTS = "encoder/embeddings/positions", "encoder/embeddings/segments"
+
+
+def _models() -> Any:
+    import keras_nlp  # slow to import, and only presets need it
+
+    return keras_nlp.models
+
+
+def _variables(backbone: Any, family: str) -> dict[str, list[Any]]:
+    """The backbone's variables, by the name of the weight that they make up here."""
+    tables = backbone if family == "bert" else backbone.embeddings
+    found = {
+        "encoder/embeddings/tokens": [tables.token_embedding.embeddings],
+        _POSITIONS: [tables.position_embedding.position_embeddings],
+    }
+    layers = {"embeddings/norm": [backbone.embeddings_layer_norm]}
+    if family == "bert":
+        found[_SEGMENTS] = [backbone.segment_embedding.embeddings]
+        layers["pooler"] = [backbone.pooled_dense]
+    for index, block in enumerate(backbone.transformer_layers):
+        attention = block._self_attention_layer
+        by_part = {
+            "attention/qkv": [attention.query_dense, attention.key_dense, attention.value_dense],
+            "attention/out": [attention.output_dense],
+            "attention_norm": [block._self_attention_layer_norm],
+            "expand": [block._feedforward_intermediate_dense],
+            "contract": [block._feedforward_output_dense],
+            "output_norm": [block._feedforward_layer_norm],
+        }
+        layers |= {f"block_{index}/{part}": group for part, group in by_part.items()}
+    for name, group in layers.items():
+        for kind in ("gamma", "beta") if name.endswith("norm") else ("kernel", "bias"):
+            found[f"encoder/{name}/{kind}"] = [getattr(layer, kind) for layer in group]
+    return found
+
+
+def _joined(name: str, variables: list[Any], hidden_size: int) -> np.ndarray:
+    """keras-nlp keeps an axis for the heads."""
+    arrays = [np.asarray(variable, np.float32) for variable in variables]
+    if "/attention/" in name:
+        shape = (hidden_size, hidden_size) if name.endswith("kernel") else (hidden_size,)
+        arrays = [array.reshape(shape) for array in arrays]
+    return np.concatenate(arrays, axis=-1)
+
+
+def _family(folder: Path) -> str:
+    class_name = plain.read_json_object(folder / "config.json")["class_name"]
+    families = {f"{prefix}Backbone": family for family, prefix in _CLASS_PREFIXES.items()}
+    require(class_name in families, f"{folder}: {class_name} is not one of {listing(families)}.")
+    return families[class_name]
+
+
+def read_vocabulary(folder: Path) -> Vocabulary:
+    assets = folder / "assets/tokenizer"
+    if _family(folder) == "roberta":
+        ids = plain.read_json_object(assets / "vocabulary.json")
+        merges = [line.strip() for line in plain.read_lines(assets / "merges.txt")]
+        merges = [merge for merge in merges if merge and not merge.startswith("#version")]
+        return vocabularies.build(sorted(ids, key=ids.__getitem__), merges)
+    tokens = [line.rstrip("\n") for line in plain.read_lines(assets / "vocabulary.txt")]
+    options = plain.read_json_object(folder / "tokenizer.json")["config"]
+    return vocabularies.build(tokens, options={"do_lower_case": options["lowercase"]})
+
+
+def read(folder: Path, source: str) -> Checkpoint:
+    family, vocabulary = _family(folder), read_vocabulary(folder)
+    try:
+        backbone = _models().Backbone.from_preset(str(folder.resolve()))
+    except (OSError, ValueError, KeyError) as error:
+        reason = str(error).splitlines()[0]
+        raise InputError(f"{source}: keras-nlp cannot load this preset: {reason}") from error
+    skipped = 2 if family == "roberta" else 0
+    config = EncoderConfig(
+        family=family,
+        max_positions=backbone.max_sequence_length + skipped,
+        first_position=skipped,
+        num_segments=backbone.num_segments if family == "bert" else int(family == "roberta"),
+        **_FIXED[family],
+    ).override(**{ours: getattr(backbone, theirs) for ours, theirs in _SIZES.items()})
+
+    weights = {
+        name: Weight(functools.partial(_joined, name, group, config.hidden_size), (group[0].path,))
+        for name, group in _variables(backbone, family).items()
+    }
+    if family == "roberta":
+        stored = weights[_POSITIONS]
+        weights[_POSITIONS] = stored._replace(read=lambda: np.pad(stored.read(), ((2, 0), (0, 0))))
+        weights[_SEGMENTS] = Weight(lambda: np.zeros((1, config.hidden_size), np.float32), ())
+    unplaced = tuple(path.name for path in folder.glob("task.weights.h5"))
+    return Checkpoint(source, config, vocabulary, weights, unplaced=unplaced)
+
+
+def write(checkpoint: Checkpoint, folder: Path) -> None:
+    config, weights = checkpoint.config, dict(checkpoint.weights)
+    family = config.family
+    require(not config.causal, f"{checkpoint.source}: keras-nlp has no left-to-right BERT.")
+    require(
+        checkpoint.vocabulary.is_byte_bpe == (family == "roberta"),
+        f"{checkpoint.source}: keras-nlp has no {family} model with this kind of tokenizer.",
+    )
+    for name, fixed in _FIXED[family].items():
+        if (own := getattr(config, name)) != fixed:
+            log.warning(
+                "keras-nlp's %s is always %s, and this model's is %s. Outputs will differ there.",
+                *(name, fixed, own),
+            )
+    sizes = {theirs: getattr(config, ours) for ours, theirs in _SIZES.items()}
+    sizes |= {"num_segments": config.num_segments} if family == "bert" else {}
+    backbone_class = getattr(_models(), f"{_CLASS_PREFIXES[family]}Backbone")
+    backbone = backbone_class(max_sequence_length=config.max_length, **sizes)
+    if family == "roberta":  # its one segment row is added to every token, so it can be folded in
+        folded = weights[_POSITIONS].read()[config.first_position :] + weights[_SEGMENTS].read()[0]
+        weights[_POSITIONS] = Weight(lambda: folded, ())
+        del weights[_SEGMENTS]
+
+    for name, variables in _variables(backbone, family).items():
+        if name not in weights:
+            log.warning("The preset's %s is random, since the model has none.", name)
+            continue
+        arrays = np.split(weights.pop(name).read(), len(variables), axis=-1)
+        for variable, array in zip(variables, arrays, strict=True):
+            variable.assign(array.reshape(variable.shape))
+    if dropped := [name for weight in weights.values() for name in weight.stored_as]:
+        log.warning("A preset has no place for the head. Dropped: %s.", listing(dropped))
+    with atomic.staged_files(folder) as scratch:
+        backbone.save_to_preset(str(scratch))
+        _tokenizer(checkpoint.vocabulary, family).save_to_preset(str(scratch))
+
+
+def _tokenizer(vocabulary: Vocabulary, family: str) -> Any:
+    tokenizer_class = getattr(_models(), f"{_CLASS_PREFIXES[family]}Tokenizer")
+    if vocabulary.merges is not None:
+        kept = vocabularies.build(vocabulary.tokens, vocabulary.merges)
+        tokenizer = tokenizer_class(vocabulary=vocabulary.ids, merges=list(vocabulary.merges))
+    else:
+        kept = vocabularies.build(
+            vocabulary.tokens, options={"do_lower_case": vocabulary.lowercase}
+        )
+        tokenizer = tokenizer_class(
+            vocabulary=list(vocabulary.tokens),
+            lowercase=vocabulary.lowercase,
+            strip_accents=vocabulary.strip_accents,
+        )
+    if dataclasses.replace(kept, whole_tokens=vocabulary.whole_tokens) != vocabulary:
+        log.warning("A preset cannot hold all of this tokenizer's options, so ids may differ.")
+    return tokenizer

@@ -1,0 +1,1 @@
+"""Files and public benchmarks to examples, and examples to batches."""

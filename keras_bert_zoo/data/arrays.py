@@ -1,0 +1,109 @@
+"""Turns what users pass to `fit`, `evaluate` and `predict` into plain columns, then into tensors."""
+
+import itertools
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from keras_bert_zoo.errors import InputError, require
+
+
+def is_symbolic(value: Any) -> bool:
+    """Whether this is an element of a tf.data pipeline that is being traced."""
+    first = next(iter(value.values()), None) if isinstance(value, Mapping) else value
+    return tf.is_tensor(first) and not tf.executing_eagerly()
+
+
+def to_python(value: Any) -> Any:
+    """Lists, dicts, strings and numbers out of tensors, arrays and pandas objects."""
+    if isinstance(value, str | int | float | None):
+        return value.item() if isinstance(value, np.generic) else value
+    if isinstance(value, bytes):
+        return value.decode(errors="replace")
+    if isinstance(value, Mapping) or hasattr(value, "columns"):
+        return {name: to_python(value[name]) for name in value}
+    if isinstance(value, tf.RaggedTensor):
+        return to_python(value.to_list())
+    if isinstance(value, tf.Tensor):
+        return to_python(value.numpy())
+    if hasattr(value, "tolist"):
+        return to_python(value.tolist())
+    return [to_python(item) for item in value] if isinstance(value, Iterable) else value
+
+
+def transpose(columns: Mapping[str, Sequence[Any]]) -> list[dict[str, Any]]:
+    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+
+
+class Rows(NamedTuple):
+    """Examples as plain Python columns."""
+
+    x: dict[str, list[Any]]
+    y: list[Any] | None = None
+    weights: list[float] | None = None
+
+    @classmethod
+    def of(cls, x: Any, y: Any = None, weights: Any = None) -> "Rows":
+        x, y, weights = map(to_python, (x, y, weights))
+        if isinstance(x, list):
+            is_records = bool(x) and all(isinstance(row, dict) for row in x)
+            x = {name: [row.get(name) for row in x] for name in x[0]} if is_records else {"text": x}
+        require(
+            isinstance(x, dict) and x and all(isinstance(column, list) for column in x.values()),
+            "x must be a list of texts, or a dict of lists. Put a single text in a list.",
+        )
+        y = transpose(y) if isinstance(y, dict) else y
+        given = {**x, "y": y, "sample_weight": weights}
+        sizes = {name: len(column) for name, column in given.items() if column is not None}
+        require(len(set(sizes.values())) == 1, f"the inputs differ in length: {sizes}.")
+        return cls(x, y, weights)
+
+    @classmethod
+    def join(cls, chunks: Sequence["Rows"]) -> "Rows":
+        x = {name: flatten(chunk.x[name] for chunk in chunks) for name in chunks[0].x}
+        return cls(x, flatten(chunk.y or () for chunk in chunks))
+
+    @property
+    def size(self) -> int:
+        return len(next(iter(self.x.values())))
+
+    def part(self, start: int, end: int) -> "Rows":
+        y, weights = (None if v is None else v[start:end] for v in (self.y, self.weights))
+        return Rows({name: column[start:end] for name, column in self.x.items()}, y, weights)
+
+    def chunks(self, size: int) -> Iterator["Rows"]:
+        return (self.part(start, start + size) for start in range(0, self.size, size))
+
+
+def check_texts(name: str, column: Sequence[Any], rank: int) -> None:
+    for index, value in enumerate(column):
+        texts = [value] if rank == 1 else value
+        if not isinstance(texts, list) or not all(isinstance(text, str) for text in texts):
+            wanted = "a string" if rank == 1 else "a list of strings"
+            raise InputError(f"{name}[{index}] is {value!r:.60}, where {wanted} is needed.")
+
+
+def strings(texts: Iterable[str]) -> tf.Tensor:
+    # A lone surrogate becomes one "?", which keeps the offsets right.
+    return tf.constant([text.encode(errors="replace") for text in texts], tf.string)
+
+
+def ragged(values: Any, rows: Sequence[Sequence[Any]]) -> tf.RaggedTensor:
+    """`values` holds one entry for each item of each row."""
+    lengths = tf.constant([len(row) for row in rows], tf.int32)
+    return tf.RaggedTensor.from_row_lengths(values, lengths, validate=False)
+
+
+def flatten(rows: Iterable[Iterable[Any]]) -> list[Any]:
+    return list(itertools.chain.from_iterable(rows))
+
+
+def as_ragged(values: tf.Tensor | tf.RaggedTensor) -> tf.RaggedTensor:
+    """Of a tf.data batch, which is either ragged or, if it holds strings, padded with ""."""
+    if not isinstance(values, tf.RaggedTensor):
+        values = tf.RaggedTensor.from_tensor(
+            values, padding="" if values.dtype == tf.string else None
+        )
+    return values.with_row_splits_dtype(tf.int32)

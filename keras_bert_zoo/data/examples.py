@@ -1,0 +1,65 @@
+"""A user's row, as every reader gives it."""
+
+import collections
+import random
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from keras_bert_zoo.errors import listing, log, require
+from keras_bert_zoo.files import plain
+from keras_bert_zoo.settings import Columns
+
+
+class Example(NamedTuple):
+    x: dict[str, Any]  # by input name
+    y: Any  # as the task's `fit` takes it; None when only the inputs were read
+    where: str  # file and line
+    id: str | None = None
+    flaw: str | None = None  # why it is of no use for training, such as "no label"
+    can_be_scored: bool = False  # in spite of the flaw
+
+
+Reader = Callable[[Path, Columns, bool], Iterator[Example]]  # the bool: whether to read labels
+
+
+def stream(reader: Reader, patterns: str, columns: Columns, labelled: bool) -> Iterator[Example]:
+    paths = plain.find_files(patterns)  # outside the generator, so that a wrong path fails at once
+    return (example for path in paths for example in reader(path, columns, labelled))
+
+
+def usable(examples: Iterable[Example], source: str, training: bool) -> list[Example]:
+    """Leaves out the flawed examples, and says which."""
+    kept, flawed = [], collections.defaultdict(list)
+    for example in examples:
+        if example.flaw is None or (example.can_be_scored and not training):
+            kept.append(example)
+        else:
+            flawed[example.flaw].append(example.where)
+    reasons = [f"{len(rows):,} with {flaw} ({listing(rows, 5)})" for flaw, rows in flawed.items()]
+    require(kept, f"{source}: there is no usable row. {'; '.join(reasons)}".strip())
+    for reason in reasons:
+        log.warning("Rows left out: %s.", reason)
+    return kept
+
+
+def hold_out(
+    examples: Sequence[Example], share: float, seed: int
+) -> tuple[list[Example], list[Example]]:
+    """A seeded split into training and held-out rows, each in the file's order."""
+    require(len(examples) > 1, f"{examples[0].where}: one row is too few to train on.")
+    count = min(max(round(share * len(examples)), 1), len(examples) - 1)
+    held = set(random.Random(seed).sample(range(len(examples)), count))
+    training = [example for index, example in enumerate(examples) if index not in held]
+    return training, [examples[index] for index in sorted(held)]
+
+
+def unzip(examples: Sequence[Example]) -> tuple[dict[str, list[Any]], list[Any]]:
+    """The `x` and `y` of `fit`."""
+    first = examples[0]
+    for example in examples:
+        require(
+            example.x.keys() == first.x.keys(),
+            f"{example.where}: has {listing(example.x)}, but {first.where} has {listing(first.x)}.",
+        )
+    return {name: [e.x[name] for e in examples] for name in first.x}, [e.y for e in examples]

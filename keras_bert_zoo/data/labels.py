@@ -1,0 +1,82 @@
+"""Label values, and their indices."""
+
+import collections
+import re
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from keras_bert_zoo.errors import InputError, listing, log, require
+
+Label = str | int
+MAX_LABELS = 100_000
+UNKNOWN = -1
+
+
+def plain_label(value: Any) -> Label:
+    """`1`, `1.0` and ` 1` are the integer 1. `007` stays text, since it may be a code."""
+    written = str(value).strip()
+    return (
+        int(written.split(".")[0]) if re.fullmatch(r"-?(0|[1-9]\d*)(\.0*)?", written) else written
+    )
+
+
+def _key(value: Any) -> str:
+    return " ".join(str(plain_label(value)).casefold().split())
+
+
+def labels_in(values: Iterable[Any]) -> list[Label]:
+    """The distinct labels, sorted, as numbers if all are. Case and spaces make no difference."""
+    spellings: dict[str, collections.Counter[Label]] = collections.defaultdict(collections.Counter)
+    for value, count in collections.Counter(values).items():
+        spellings[_key(value)][plain_label(value)] += count
+    labels = []
+    for counts in spellings.values():
+        labels.append(counts.most_common(1)[0][0])
+        if len(counts) > 1:
+            log.warning('The labels %s are all read as "%s".', listing(counts), labels[-1])
+    if not all(isinstance(label, int) for label in labels):
+        labels = list(map(str, labels))
+    numeric = all(re.fullmatch(r"-?\d+(\.\d+)?", str(label)) for label in labels)
+    return sorted(labels, key=float if numeric else str)
+
+
+class LabelIndex:
+    """Finds a label's index. Where no label is a number, an index also stands for itself."""
+
+    def __init__(self, labels: Sequence[Label]) -> None:
+        self.labels = labels
+        self._exact = {str(label): index for index, label in enumerate(labels)}
+        require(len(self._exact) == len(labels), f"a label is there twice: {listing(labels)}.")
+        require(len(labels) <= MAX_LABELS, f"{len(labels):,} labels; the limit is {MAX_LABELS:,}.")
+        if not any(isinstance(plain_label(label), int) for label in labels):
+            self._exact |= {str(index): index for index in range(len(labels))}
+        self._loose = {_key(written): index for written, index in self._exact.items()}
+
+    def find(self, value: Any) -> int:
+        index = self._exact.get(str(value))
+        return self._loose.get(_key(value), UNKNOWN) if index is None else index
+
+    def find_all(self, values: Sequence[Any], strict: bool) -> list[int]:
+        """Unless `strict`, a label that the model lacks gives UNKNOWN."""
+        indices = [self.find(value) for value in values]
+        if strict and UNKNOWN in indices:
+            raise InputError(
+                f"the label {values[indices.index(UNKNOWN)]!r} is not one of the model's: "
+                f"{listing(self.labels)}."
+            )
+        return indices
+
+    def look_up(self, values: tf.Tensor) -> tf.Tensor:
+        """The same in tf.data, where an unknown label fails when its batch is read."""
+        if values.dtype.is_floating:
+            values = tf.strings.regex_replace(tf.as_string(values), r"\.?0*$", "")
+        elif values.dtype != tf.string:
+            values = tf.as_string(tf.cast(values, tf.int64))
+        matches = values[..., None] == list(self._exact)
+        known = tf.reduce_any(matches, axis=-1)
+        message = f"a label is not one of the model's ({listing(self.labels)}):"
+        check = tf.debugging.Assert(tf.reduce_all(known), [message, values[~known]])
+        with tf.control_dependencies([check]):
+            return tf.gather(list(self._exact.values()), tf.argmax(matches, axis=-1))

@@ -1,0 +1,1 @@
+"""Reading users' files, atomic writes and downloads. Nothing here imports TensorFlow."""

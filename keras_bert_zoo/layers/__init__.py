@@ -1,0 +1,1 @@
+"""The padding-free encoder and its heads."""

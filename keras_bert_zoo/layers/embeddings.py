@@ -1,0 +1,38 @@
+"""Token, position and segment embeddings, summed and normalized."""
+
+import keras
+import tensorflow as tf
+
+from keras_bert_zoo.layers import parts
+from keras_bert_zoo.settings import EncoderConfig
+
+
+class Embeddings(keras.layers.Layer):
+    def __init__(self, config: EncoderConfig, deviation: float) -> None:
+        super().__init__(name="embeddings")
+        self.config = config
+
+        def table(name: str, rows: int) -> keras.Variable:
+            shape = (rows, config.hidden_size)
+            return self.add_weight(
+                shape=shape, initializer=parts.initializer(deviation), name=name, autocast=False
+            )
+
+        self.tokens = table("tokens", config.vocab_size)
+        self.positions = table("positions", config.max_positions)
+        self.segments = table("segments", config.num_segments) if config.num_segments else None
+        self.norm = parts.Norm(config, "norm")
+        self.built = True
+
+    def call(self, ids: tf.Tensor, positions: tf.Tensor, segments: tf.Tensor) -> tf.Tensor:
+        """Three of [tokens] -> [tokens, hidden]."""
+        hidden = _look_up(self.tokens, ids)
+        if self.segments is not None:
+            # RoBERTa's single row is added to every token.
+            hidden += _look_up(self.segments, tf.minimum(segments, self.config.num_segments - 1))
+        return self.norm(hidden + _look_up(self.positions, positions + self.config.first_position))
+
+
+def _look_up(table: keras.Variable, rows: tf.Tensor) -> tf.Tensor:
+    # Gathering from the variable itself would make every later read of it copy the whole table.
+    return tf.gather(tf.identity(table), rows)

@@ -1,0 +1,152 @@
+"""What sits on the encoder. Each head's `call` goes from a batch to float32 logits."""
+
+from collections.abc import Mapping
+
+import keras
+import tensorflow as tf
+
+from keras_bert_zoo.layers import parts
+from keras_bert_zoo.layers.encoder import Encoded, FlatEncoder
+from keras_bert_zoo.settings import EncoderConfig
+
+FEATURE_LAYERS = (
+    "last",
+    "embeddings",
+    "second_to_last",
+    "sum_last_four",
+    "concat_last_four",
+    "sum_all",
+)
+
+
+def _head_seed(seed: tf.Tensor | None, number: int = 1) -> tf.Tensor | None:
+    return parts.next_seed(seed, -number)  # the encoder counts upward
+
+
+class Head(keras.layers.Layer):
+    """The encoder is an argument, so that its weights have one owner."""
+
+    def __init__(self, config: EncoderConfig) -> None:
+        super().__init__(name="head")
+        self.config = config
+        self.built = True
+
+
+class SentenceHead(Head):
+    """The pooler and a dense layer: [batch, outputs]."""
+
+    def __init__(self, config: EncoderConfig, outputs: int, early_dropout: bool = False) -> None:
+        super().__init__(config)
+        self.early_dropout = early_dropout  # RoBERTa's classifier has one before its pooler too
+        self.logits = parts.Linear(config.hidden_size, outputs, 0.0, "logits")
+
+    def call(
+        self, batch: Mapping[str, tf.Tensor], *, encoder: FlatEncoder, seed: tf.Tensor | None
+    ) -> tf.Tensor:
+        rate = self.config.head_dropout_rate
+        positions = encoder.summary_positions(batch["lengths"])
+        summary = encoder.encode(batch, seed, positions).states[-1]
+        if self.early_dropout:
+            summary = parts.dropout(summary, rate, _head_seed(seed, 2))
+        pooled = parts.dropout(encoder.pool(summary), rate, _head_seed(seed))
+        return tf.cast(self.logits(pooled), tf.float32)
+
+
+class TokenHead(Head):
+    """A dense layer on each token: [batch, width, outputs].
+
+    For the paper's feature-based use, it can read other layers than the last, through a BiLSTM.
+    """
+
+    def __init__(
+        self,
+        config: EncoderConfig,
+        outputs: int,
+        dropout_rate: float,
+        feature_layers: str = "last",
+        bilstm_layers: int = 0,
+        bilstm_size: int = 768,
+    ) -> None:
+        super().__init__(config)
+        self.dropout_rate = dropout_rate
+        blocks = list(range(1, config.num_layers + 1))
+        single = {"embeddings": 0, "second_to_last": config.num_layers - 1, "last": blocks[-1]}
+        self.read = (single[feature_layers],) if feature_layers in single else tuple(blocks)
+        if feature_layers.endswith("last_four"):
+            self.read = self.read[-4:]
+
+        size, self.mix = config.hidden_size, None
+        if feature_layers.startswith("sum"):
+            self.mix = self.add_weight(shape=(len(self.read),), initializer="zeros", name="mix")
+        else:
+            size *= len(self.read)
+        self.bilstms = []
+        for number in range(bilstm_layers):
+            lstm = keras.layers.LSTM(
+                bilstm_size // 2, return_sequences=True, use_cudnn=False, name="lstm"
+            )
+            self.bilstms.append(keras.layers.Bidirectional(lstm, name=f"bilstm_{number}"))
+            self.bilstms[-1].build((None, None, size))
+            size = bilstm_size
+        self.logits = parts.Linear(size, outputs, 0.0, "logits")
+
+    def call(
+        self, batch: Mapping[str, tf.Tensor], *, encoder: FlatEncoder, seed: tf.Tensor | None
+    ) -> tf.Tensor:
+        encoded = encoder.encode(batch, seed if encoder.trainable else None)
+        layout, hidden = encoded.layout, self._features(encoded)
+        for number, bilstm in enumerate(self.bilstms):
+            hidden = parts.dropout(hidden, self.dropout_rate, _head_seed(seed, 2 + number))
+            padded = bilstm(layout.pad(hidden), mask=layout.mask)
+            hidden = tf.gather_nd(padded, tf.stack([layout.token_rows, layout.token_positions], 1))
+        hidden = parts.dropout(hidden, self.dropout_rate, _head_seed(seed))
+        return layout.pad(tf.cast(self.logits(hidden), tf.float32))
+
+    def _features(self, encoded: Encoded) -> tf.Tensor:
+        states = [encoded.states[index] for index in self.read]
+        if self.mix is None:
+            return tf.concat(states, axis=1)
+        return tf.einsum("l,lth->th", tf.nn.softmax(self.mix), tf.stack(states))
+
+
+class MaskedLmHead(Head):
+    """Scores the vocabulary at the batch's `positions` [batch, n], or everywhere without them."""
+
+    def __init__(self, config: EncoderConfig) -> None:
+        super().__init__(config)
+        self.transform = parts.Linear(config.hidden_size, config.hidden_size, 0.0, "transform")
+        self.norm = parts.Norm(config, "norm")
+        self.bias = self.add_weight(shape=(config.vocab_size,), initializer="zeros", name="bias")
+
+    def call(
+        self, batch: Mapping[str, tf.Tensor], *, encoder: FlatEncoder, seed: tf.Tensor | None
+    ) -> tf.Tensor:
+        positions = batch.get("positions")
+        states, layout = encoder.encode(batch, seed, positions)
+        # RoBERTa's head uses GELU whatever its blocks use.
+        activation = "gelu" if self.config.family == "roberta" else self.config.activation
+        hidden = self.norm(parts.ACTIVATIONS[activation](self.transform(states[-1])))
+        tied = tf.cast(encoder.embeddings.tokens, hidden.dtype)
+        logits = tf.nn.bias_add(tf.matmul(hidden, tied, transpose_b=True), self.bias)
+        logits = tf.cast(logits, tf.float32)
+        if positions is None:
+            return layout.pad(logits)
+        return tf.reshape(logits, [*tf.unstack(tf.shape(positions), 2), self.config.vocab_size])
+
+
+class PoolingHead(Head):
+    """One vector per row, with no weights of its own: [batch, hidden]."""
+
+    def __init__(self, config: EncoderConfig, pooling: str) -> None:
+        super().__init__(config)
+        self.pooling = pooling
+
+    def call(
+        self, batch: Mapping[str, tf.Tensor], *, encoder: FlatEncoder, seed: tf.Tensor | None
+    ) -> tf.Tensor:
+        if self.pooling == "cls":
+            positions = encoder.summary_positions(batch["lengths"])
+            return tf.cast(encoder.encode(batch, seed, positions).states[-1], tf.float32)
+        states, layout = encoder.encode(batch, seed)
+        sums = tf.reduce_sum(layout.pad(tf.cast(states[-1], tf.float32)), axis=1)
+        return sums / tf.cast(tf.maximum(layout.lengths, 1), tf.float32)[:, None]

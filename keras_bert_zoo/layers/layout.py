@@ -1,0 +1,53 @@
+"""The map between a padded batch and its real tokens laid end to end."""
+
+import tensorflow as tf
+
+_HIDDEN = -1e9  # added to the attention score of a key that may not be seen
+
+
+class Layout:
+    """Moves values between `[batch, width, ...]` and `[tokens, ...]`.
+
+    `capacity` fixes the number of flat tokens, as XLA needs. Those past the real ones are filler
+    that nothing reads. Without it there are exactly as many as the lengths add up to.
+    """
+
+    def __init__(
+        self, lengths: tf.Tensor, width: tf.Tensor, capacity: tf.Tensor | None = None
+    ) -> None:
+        self.lengths, self.width, self.rows = lengths, width, tf.size(lengths)
+        ends = tf.cumsum(lengths)
+        begins = ends - lengths
+        if capacity is None:
+            # Padding points at token 0, so there must be one even if every row is empty.
+            capacity = tf.maximum(tf.reduce_sum(lengths), tf.minimum(self.rows, 1))
+        tokens = tf.range(capacity)
+        row = tf.searchsorted(ends[None], tokens[None], side="right")[0]
+        self.token_rows = tf.minimum(row, self.rows - 1)
+        self.token_positions = tf.minimum(tokens - tf.gather(begins, self.token_rows), width - 1)
+        self.mask = tf.range(width) < lengths[:, None]
+        self.slots = tf.where(self.mask, begins[:, None] + tf.range(width), 0)
+
+    def flatten(self, padded: tf.Tensor) -> tf.Tensor:
+        """[batch, width] -> [tokens]."""
+        return tf.gather(
+            tf.reshape(padded, [-1]), self.token_rows * self.width + self.token_positions
+        )
+
+    def pad(self, flat: tf.Tensor) -> tf.Tensor:
+        """[tokens, size] -> [batch, width, size], with zeros for padding."""
+        return tf.where(
+            self.mask[:, :, None], tf.gather(flat, self.slots), tf.zeros([], flat.dtype)
+        )
+
+    def pick(self, flat: tf.Tensor, positions: tf.Tensor) -> tf.Tensor:
+        """[tokens, size] -> [batch, n, size], for `positions` [batch, n]."""
+        return tf.gather(flat, tf.gather(self.slots, positions, batch_dims=1))
+
+    def attention_bias(self, causal: bool, positions: tf.Tensor | None = None) -> tf.Tensor:
+        """[batch, 1, queries or 1, width], for queries at `positions`, or at all of them."""
+        visible = self.mask[:, None, :]
+        if causal:
+            queries = tf.range(self.width)[None] if positions is None else positions
+            visible &= tf.range(self.width) <= queries[:, :, None]
+        return tf.where(visible, 0.0, _HIDDEN)[:, None]

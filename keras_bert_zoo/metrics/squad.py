@@ -1,0 +1,57 @@
+"""Exact match and F1, as SQuAD's official script defines them."""
+
+import collections
+import re
+import string
+from collections.abc import Sequence
+
+import numpy as np
+
+_NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
+_ARTICLES = re.compile(r"\b(a|an|the)\b")
+
+
+def _words(answer: str) -> list[str]:
+    return _ARTICLES.sub(" ", answer.lower().translate(_NO_PUNCTUATION)).split()
+
+
+def _overlap(gold: list[str], predicted: list[str]) -> float:
+    shared = (collections.Counter(gold) & collections.Counter(predicted)).total()
+    return 2 * shared / (len(gold) + len(predicted)) if shared else 0.0
+
+
+def _compare(
+    answers: Sequence[str], prediction: str | None, version_2: bool
+) -> tuple[float, float]:
+    """Exact match and F1 against the nearest answer. A missing prediction scores nothing."""
+    if prediction is None:
+        return 0.0, 0.0
+    predicted, golds = _words(prediction), [_words(answer) for answer in answers]
+    if version_2:  # it drops answers that are only punctuation, and rewards a right silence
+        golds = [gold for gold in golds if gold]
+        if not golds:
+            return float(not predicted), float(not predicted)
+    return float(predicted in golds), max(_overlap(gold, predicted) for gold in golds)
+
+
+def score(answers: Sequence[Sequence[str]], predictions: Sequence[str | None]) -> dict[str, float]:
+    """By the rules of 2.0 if any question has no answer, and otherwise by those of 1.1."""
+    version_2 = not all(answers)
+    pairs = zip(answers, predictions, strict=True)
+    exact_match, f1 = np.mean([_compare(gold, text, version_2) for gold, text in pairs], axis=0)
+    return {"exact_match": float(exact_match), "f1": float(f1)}
+
+
+def best_threshold(
+    answers: Sequence[Sequence[str]], best_spans: Sequence[str], null_odds: Sequence[float]
+) -> float:
+    """The threshold with the best F1, if a question is answered when its odds are at most that."""
+    gains = [
+        _compare(gold, span, True)[1] - _compare(gold, "", True)[1]
+        for gold, span in zip(answers, best_spans, strict=True)
+    ]
+    odds, group = np.unique(null_odds, return_inverse=True)
+    answered = int(np.argmax(np.cumsum([0, *np.bincount(group, gains)])))
+    # Halfway between two questions, so that rounding cannot move either across it.
+    edges = [odds[0] - 2, *odds, odds[-1] + 2]
+    return float(edges[answered] + edges[answered + 1]) / 2

@@ -1,0 +1,1 @@
+"""Whole runs: what the commands do, as functions."""

@@ -1,0 +1,26 @@
+"""`bert-zoo convert`: a checkpoint in any format that we read, into one that we write."""
+
+import dataclasses
+from pathlib import Path
+
+from keras_bert_zoo.checkpoints import sources, vocabularies
+from keras_bert_zoo.errors import listing, log
+from keras_bert_zoo.runs import folder
+from keras_bert_zoo.runs.options import ModelOptions
+from keras_bert_zoo.tasks import loading, weights
+from keras_bert_zoo.tasks.backbone import Encoder
+
+
+def convert(model: ModelOptions, output_dir: Path, format: str, overwrite: bool = False) -> None:
+    folder.check_free(output_dir, overwrite)
+    checkpoint = loading.read_checkpoint(model.source, model.revision)
+    vocabulary = vocabularies.with_case(checkpoint.vocabulary, model.overrides.get("do_lower_case"))
+    for name, variable in weights.by_name(
+        Encoder(checkpoint.config, initialize=False), "encoder"
+    ).items():
+        if name in checkpoint.weights:  # a broken checkpoint is refused, not passed on
+            weights.read_checked(checkpoint, name, tuple(variable.shape))
+    if checkpoint.unplaced:
+        log.warning("%s: dropped: %s.", model.source, listing(checkpoint.unplaced))
+    sources.WRITERS[format](dataclasses.replace(checkpoint, vocabulary=vocabulary), output_dir)
+    log.info("The model is in %s.", output_dir)

@@ -1,0 +1,69 @@
+"""What each kind of run is told, apart from how it was told."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from keras_bert_zoo.errors import require
+from keras_bert_zoo.settings import Columns, Recipe
+
+
+@dataclass(frozen=True)
+class ModelOptions:
+    sources: Sequence[str] = ()  # several make an ensemble
+    task: str | None = None
+    revision: str | None = None
+    overrides: Mapping[str, Any] = field(default_factory=dict)  # as in `from_pretrained`
+
+    @property
+    def source(self) -> str:
+        require(len(self.sources) == 1, "give --model exactly once.")
+        return self.sources[0]
+
+
+@dataclass(frozen=True)
+class DataOptions:
+    train_file: str | None = None
+    eval_file: str | None = None
+    input_file: str | None = None
+    dataset: str | None = None
+    data_dir: Path | None = None
+    columns: Columns = field(default_factory=Columns)
+
+    def __post_init__(self) -> None:
+        require(self.dataset or not self.data_dir, "--data_dir goes with --dataset.")
+
+
+@dataclass(frozen=True)
+class TrainingOptions:
+    recipe: Recipe = field(default_factory=Recipe)
+    num_train_epochs: float = 3.0
+    train_batch_size: int = 32
+    seed: int = 42
+    held_out_share: float = 0.1
+    held_out_seed: int | None = None  # the seed, unless given
+    best_metric: str | None = None
+    early_stopping_patience: int | None = None
+    class_weight: str | None = None
+    freeze_encoder: bool = False
+
+    def __post_init__(self) -> None:
+        require(0 < self.num_train_epochs < 1e6, "--num_train_epochs must be positive.")
+        require(0 < self.held_out_share < 1, "--held_out_share must be between 0 and 1.")
+        require(0 <= self.seed < 2**31, "--seed must be from 0 to 2147483647.")
+
+
+@dataclass(frozen=True)
+class FinetuneOptions:
+    model: ModelOptions
+    data: DataOptions
+    training: TrainingOptions
+    output_dir: Path
+    learning_rates: Sequence[float] = ()  # with the seeds, a sweep
+    seeds: Sequence[int] = ()
+    eval_batch_size: int = 64
+    do_predict: bool = False
+    overwrite_output_dir: bool = False
+    dry_run: bool = False
+    flagfile: str = ""  # the text of run.flags

@@ -1,0 +1,129 @@
+"""`bert-zoo predict`: a line of JSON for each input row, streamed."""
+
+import contextlib
+import itertools
+import json
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import IO, Any, NamedTuple
+
+from keras_bert_zoo.data import benchmarks, examples
+from keras_bert_zoo.data.examples import Example
+from keras_bert_zoo.errors import log, require
+from keras_bert_zoo.files import atomic, plain
+from keras_bert_zoo.runs import evaluate, inputs
+from keras_bert_zoo.runs.options import DataOptions, ModelOptions
+from keras_bert_zoo.serving import client
+from keras_bert_zoo.tasks.base import Row
+from keras_bert_zoo.tasks.inference import Inference
+from keras_bert_zoo.tasks.task import Task
+from keras_bert_zoo.training import progress
+
+_BATCHES_SORTED_TOGETHER = 16
+
+
+class Predictor(NamedTuple):
+    task: type[Task]
+    columns: dict[str, str]
+    answer: Callable[[dict[str, list[Any]]], list[Row]]
+
+    @classmethod
+    def of(cls, inference: Inference) -> "Predictor":
+        return cls(
+            type(inference.lead), inference.lead.settings.expected_columns(), inference.answer
+        )
+
+    def rows(self, found: Iterable[Example], batch_size: int) -> Iterator[Row]:
+        """In the examples' order. Rows of like length share a batch, since attention is padded."""
+        remaining = iter(found)
+        with progress.bar("Predicting") as bar:
+            while group := list(itertools.islice(remaining, batch_size * _BATCHES_SORTED_TOGETHER)):
+                sizes = [sum(map(len, example.x.values())) for example in group]
+                order = sorted(range(len(group)), key=sizes.__getitem__)
+                answered: dict[int, Row] = {}
+                for start in range(0, len(order), batch_size):
+                    batch = order[start : start + batch_size]
+                    rows = self.answer(examples.unzip([group[index] for index in batch])[0])
+                    answered.update(zip(batch, rows, strict=True))
+                    bar.update(len(batch))
+                yield from (answered[index] for index in range(len(group)))
+
+
+def load_predictor(model: ModelOptions, data: DataOptions) -> Predictor:
+    if len(model.sources) == 1 and client.find_version(Path(model.source)):
+        require(not model.overrides, f"an export's {', '.join(model.overrides)} cannot be changed.")
+        export = client.LocalExport(Path(model.source))
+        require(
+            model.task in (None, export.task.task_name), f"{model.source}: is not {model.task}."
+        )
+        return Predictor(export.task, export.columns, export.answer)
+    return Predictor.of(evaluate.load_models(model, data))
+
+
+def line_writer(
+    output_file: Path | None, input_file: str | None
+) -> contextlib.AbstractContextManager[IO[str]]:
+    """A file that appears only once it is whole, or else standard output."""
+    if output_file is None:
+        return contextlib.nullcontext(sys.stdout)
+    read = [path.resolve() for path in plain.find_files(input_file)] if input_file else []
+    require(output_file.resolve() not in read, f"{output_file}: is the input. Name another file.")
+    return atomic.text_writer(output_file)
+
+
+def write_line(stream: IO[str], row: Any) -> None:
+    stream.write(json.dumps(row, ensure_ascii=False, allow_nan=False) + "\n")
+
+
+def predict(
+    model: ModelOptions,
+    data: DataOptions,
+    output_file: Path | None = None,
+    output_dir: Path | None = None,
+    batch_size: int = 64,
+) -> None:
+    """`output_dir` gets the files that the task's or the dataset's leaderboard expects."""
+    if not data.input_file:
+        require(data.dataset and output_dir, "give --input_file, or --dataset and --output_dir.")
+        assert output_dir is not None
+        write_submission(load_predictor(model, data), data, output_dir, batch_size)
+        return
+
+    with line_writer(output_file, data.input_file) as stream:
+        predictor = load_predictor(model, data)
+        columns = inputs.columns(data, predictor.columns)
+        found: Iterable[Example] = examples.stream(
+            predictor.task.reader, data.input_file, columns, False
+        )
+        if output_dir:  # whose files hold every row, so nothing is saved by streaming
+            found = kept = list(found)
+        rows, count, cut = [], 0, 0
+        for row in predictor.rows(found, batch_size):
+            write_line(stream, predictor.task.public(row))
+            count, cut = count + 1, cut + row["truncated"]
+            rows += [row] if output_dir else []
+        if output_dir:
+            for name, content in predictor.task.reports(evaluate.ids_of(kept), rows).items():
+                atomic.write_json(output_dir / name, content)
+    if cut:
+        log.warning("%s of %s rows were cut at the length limit.", f"{cut:,}", f"{count:,}")
+    if output_file:
+        log.info("Wrote %s rows to %s.", f"{count:,}", output_file)
+
+
+def write_submission(
+    predictor: Predictor, data: DataOptions, folder: Path, batch_size: int
+) -> None:
+    """Predictions for a dataset's test splits, or for its dev split if the test set is private."""
+    benchmark = benchmarks.find(str(data.dataset))
+    for split in benchmark.split_names("test") or benchmark.split_names("dev"):
+        found = benchmark.read(split, data.data_dir, labelled=False)
+        rows = list(predictor.rows(found, batch_size))
+        with line_writer(folder / f"{split}.jsonl", None) as stream:
+            for row in rows:
+                write_line(stream, predictor.task.public(row))
+        for name, text in benchmark.submission(split, rows).items():
+            atomic.write_text(folder / name, text)
+        for name, content in predictor.task.reports(evaluate.ids_of(found), rows).items():
+            atomic.write_json(folder / name, content)

@@ -1,0 +1,30 @@
+"""What a user should know of the data before training on it."""
+
+import json
+from collections.abc import Mapping, Sequence
+
+import tensorflow as tf
+
+from keras_bert_zoo.data import arrays, examples
+from keras_bert_zoo.data.examples import Example
+from keras_bert_zoo.errors import listing, log
+from keras_bert_zoo.tasks.task import Task
+
+_SAMPLE_ROWS = 4096
+
+
+def describe(model: Task, training: Sequence[Example], evals: Mapping[str, list[Example]]) -> None:
+    sizes = listing(f"{len(found):,} in {name}" for name, found in evals.items())
+    log.info("Rows: %s for training; for evaluation %s.", f"{len(training):,}", sizes)
+    if counts := model.count_labels([example.y for example in training]):
+        log.info("%d labels: %s.", len(counts), listing(f"{k} ({n:,})" for k, n in counts.items()))
+
+    sample = training[:: -(-len(training) // _SAMPLE_ROWS)]
+    windows = model.windows(model.features(arrays.Rows.of(examples.unzip(sample)[0]).x))
+    if cut := float(tf.reduce_mean(tf.cast(windows["truncated"], tf.float32))):
+        log.info("%.2g%% of the training rows are cut at the length limit.", 100 * cut)
+
+    seen = {json.dumps(example.x) for example in training}
+    for name, found in evals.items():
+        if shared := sum(json.dumps(example.x) in seen for example in found):
+            log.warning("%s: %s of its rows are also among the training rows.", name, f"{shared:,}")

@@ -1,0 +1,1 @@
+"""The export, the server's files and the check of an export."""

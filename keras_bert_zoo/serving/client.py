@@ -1,0 +1,52 @@
+"""Queries an export in this process."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from keras_bert_zoo.errors import InputError, require
+from keras_bert_zoo.files import plain
+from keras_bert_zoo.serving.server_files import DESCRIPTION
+from keras_bert_zoo.serving.session import LoadedExport
+from keras_bert_zoo.settings import check_format_version
+from keras_bert_zoo.tasks import loading
+from keras_bert_zoo.tasks.base import Row
+
+
+def version_numbers(folder: Path) -> dict[int, Path]:
+    return {int(path.name): path for path in folder.iterdir() if path.name.isdecimal()}
+
+
+def find_version(path: Path) -> Path | None:
+    """The path if it is a version; else its newest version, which is what the server would load."""
+    versions = sorted(version_numbers(path).items(), reverse=True) if path.is_dir() else []
+    candidates = [path, *(version for _, version in versions)]
+    return next((folder for folder in candidates if (folder / "saved_model.pb").exists()), None)
+
+
+class LocalExport:
+    def __init__(self, path: Path) -> None:
+        version = find_version(path)
+        if version is None or not (version / DESCRIPTION).exists():
+            raise InputError(f"{path}: not an export that `bert-zoo export` wrote.")
+        description = plain.read_json_object(version / DESCRIPTION)
+        check_format_version(description, version / DESCRIPTION)
+        require(description["task"], f"{path}: holds a model that is not one of the tasks.")
+        self.task = loading.task_class(description["task"])
+        self.columns: dict[str, str] = description["settings"]["columns"]
+        try:
+            self.loaded = LoadedExport(str(version))
+        except OSError as error:
+            raise InputError(f"{version}: the SavedModel is damaged ({error!s:.200}).") from error
+
+    def answer(self, x: dict[str, list[Any]]) -> list[Row]:
+        request = self.task.request(x)
+        fitting = (n for n in ("text", "text_pair") if self._inputs(n) == set(request))
+        outputs = self.loaded.call(next(fitting, "serving_default"), request)
+        echoed = {n: np.array(request[n]) for n in self.task.private_outputs if n in request}
+        return self.task.rows(outputs | echoed)
+
+    def _inputs(self, signature: str) -> set[str]:
+        offered = self.loaded.signatures
+        return set(offered[signature].inputs) if signature in offered else set()

@@ -1,0 +1,164 @@
+"""Writes a model as the next version of a SavedModel that takes raw strings."""
+
+import contextlib
+import dataclasses
+import errno
+import os
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from keras_bert_zoo.data import arrays
+from keras_bert_zoo.errors import require
+from keras_bert_zoo.files import atomic
+from keras_bert_zoo.serving import check, client, server_files, signatures
+from keras_bert_zoo.serving.signatures import Signature, Tensors
+from keras_bert_zoo.settings import FORMAT_VERSION
+from keras_bert_zoo.tasks.task import Task
+
+MAX_CHARACTERS = 100_000
+MAX_WINDOWS = 128
+MAX_CONSTANT_BYTES = 1_500_000_000  # a graph holds 2 GB at most
+
+
+def export(
+    model: keras.Model,
+    export_dir: str | os.PathLike[str],
+    *,
+    max_characters: int = MAX_CHARACTERS,
+    weights_as: str = "auto",
+    **settings: Any,
+) -> Path:
+    """Writes `export_dir/<next version>`, checks it as TF-Serving would, and returns its path.
+
+    `model` is a task, or a functional model on `Tokenizer` and `Encoder`. `settings` change the
+    task's for this export alone: `max_seq_length`, `max_windows`, `top_k`. `weights_as` is
+    "constants" (faster), "variables" (less memory), or "auto": constants if they fit.
+    """
+    folder = Path(export_dir).expanduser()
+    require(max_characters > 0, "max_characters must be positive.")
+    require(
+        isinstance(model, keras.Model),
+        f"export takes one Keras model, not a {type(model).__name__}.",
+    )
+    as_constants = _choose_constants(model, weights_as)
+    with _configured(model, settings), atomic.scratch_folder(folder) as scratch:
+        offered = (
+            signatures.of_task(model)
+            if isinstance(model, Task)
+            else signatures.of_functional(model)
+        )
+        offered = {
+            name: signature._replace(
+                function=signatures.bounded(signature.function, max_characters)
+            )
+            for name, signature in offered.items()
+        }
+        _save(model, offered, as_constants, scratch)
+        calls, expected = _rehearse(model, offered)
+        replies = check.check_in_fresh_process(scratch, arrays.to_python(calls), expected)
+        description = {"format_version": FORMAT_VERSION, "max_characters": max_characters}
+        server_files.write_extras(
+            scratch,
+            server_files.model_name(folder),
+            calls["serving_default"],
+            replies["serving_default"],
+            description | _describe(model),
+        )
+        server_files.write_configs(folder)
+        return _publish(scratch, folder)
+
+
+def _choose_constants(model: keras.Model, weights_as: str) -> bool:
+    require(
+        weights_as in ("auto", "constants", "variables"),
+        "weights_as is auto, constants or variables.",
+    )
+    fits = 4 * model.count_params() <= MAX_CONSTANT_BYTES
+    require(
+        fits or weights_as != "constants", "the weights are too large for constants. Use variables."
+    )
+    return fits and weights_as != "variables"
+
+
+@contextlib.contextmanager
+def _configured(model: keras.Model, changes: Mapping[str, Any]) -> Iterator[None]:
+    if not isinstance(model, Task):
+        require(not changes, f"{', '.join(changes)} applies to tasks only.")
+        yield
+        return
+    own = model.settings
+    is_unbounded = getattr(own, "max_windows", 0) is None
+    model.configure(**({"max_windows": MAX_WINDOWS} if is_unbounded else {}) | dict(changes))
+    try:
+        yield
+    finally:
+        model.settings = own
+
+
+def _describe(model: keras.Model) -> dict[str, Any]:
+    if not isinstance(model, Task):
+        return {"task": None}
+    settings = dataclasses.asdict(model.settings) | {"columns": model.settings.expected_columns()}
+    return {"task": model.task_name, "settings": settings}
+
+
+def _save(
+    model: keras.Model, offered: Mapping[str, Signature], as_constants: bool, folder: Path
+) -> None:
+    # Keras 3's own variables fail in a Session, so the module holds the tf.Variables behind them.
+    module = tf.Module()
+    module.resources = signatures.resources_of(model)
+    module.held = [] if as_constants else [variable.value for variable in model.variables]
+    traces: dict[tuple[Any, ...], Any] = {}  # `serving_default` is often another signature's twin
+    functions = {}
+    with signatures.weights_as_constants(model) if as_constants else contextlib.nullcontext():
+        for name, (function, specs) in offered.items():
+            key = (name == "tokenize", *specs)
+            if key not in traces:
+                traced = tf.function(lambda f=function, **inputs: f(inputs), autograph=False)
+                traces[key] = traced.get_concrete_function(**specs)
+            functions[name] = traces[key]
+            check.check_signature(name, specs)
+            check.check_signature(name, functions[name].structured_outputs)
+    options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
+    tf.saved_model.save(module, str(folder), signatures=functions, options=options)
+
+
+def _rehearse(
+    model: keras.Model, offered: Mapping[str, Signature]
+) -> tuple[dict[str, Tensors], dict[str, dict[str, Any]]]:
+    """A sample call of each signature, and what the Keras model answers to it."""
+    samples = model.sample_inputs() if isinstance(model, Task) else {}
+    calls, expected = {}, {}
+    for name, (function, specs) in offered.items():
+        known = expected["tokenize"] if name == "token_ids" else samples
+        calls[name] = {
+            key: tf.constant(known[key], spec.dtype) if key in known else _any_value(spec)
+            for key, spec in specs.items()
+        }
+        expected[name] = arrays.to_python(function(calls[name]))
+    return calls, expected
+
+
+def _any_value(spec: tf.TensorSpec) -> tf.Tensor:
+    shape = [2, *(size or 1 for size in spec.shape[1:])]
+    return (
+        tf.fill(shape, "That was a good day.")
+        if spec.dtype == tf.string
+        else tf.zeros(shape, spec.dtype)
+    )
+
+
+def _publish(scratch: Path, folder: Path) -> Path:
+    """The server picks up any folder with an integer name at once, so it appears by a rename."""
+    while True:
+        version = folder / str(max(client.version_numbers(folder), default=0) + 1)
+        try:
+            return scratch.rename(version)
+        except OSError as error:
+            if error.errno not in (errno.EEXIST, errno.ENOTEMPTY):  # another export was quicker
+                raise

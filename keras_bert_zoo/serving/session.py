@@ -1,0 +1,73 @@
+"""Loads an export as TF-Serving does: into a graph and a `Session`.
+
+`tf.saved_model.load` would be no check, since it runs exports that the server fails on. This file
+imports nothing of the package, so that it can run alone in a fresh process:
+
+    python session.py VERSION_FOLDER < calls.json > report.json
+"""
+
+import json
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+
+class LoadedExport:
+    def __init__(self, version: str) -> None:
+        import tensorflow_text  # noqa: F401  (the server has these ops built in)
+
+        self.session = tf.compat.v1.Session(graph=tf.Graph())
+        with self.session.graph.as_default():
+            meta_graph = tf.compat.v1.saved_model.load(self.session, ["serve"], version)
+        self.signatures = {
+            name: type(signature).FromString(
+                signature.SerializeToString()
+            )  # frees the graph's copy
+            for name, signature in meta_graph.signature_def.items()
+            if not name.startswith("__")
+        }
+        functions = meta_graph.graph_def.library.function
+        nodes = [*meta_graph.graph_def.node, *(node for f in functions for node in f.node_def)]
+        self.ops = {node.op for node in nodes} - {f.signature.name for f in functions}
+        if any("_XlaMustCompile" in f.attr and f.attr["_XlaMustCompile"].b for f in functions):
+            self.ops.add("XlaLaunch")
+
+    def call(self, name: str, inputs: Mapping[str, Any]) -> dict[str, np.ndarray]:
+        signature = self.signatures[name]
+        feed = {}
+        for key, tensor in signature.inputs.items():
+            is_text = tf.as_dtype(tensor.dtype) == tf.string
+            feed[tensor.name] = _as_bytes(inputs[key]) if is_text else inputs[key]
+        return self.session.run({key: t.name for key, t in signature.outputs.items()}, feed)
+
+
+def _as_bytes(texts: Any) -> np.ndarray:
+    def encode(text: str | bytes) -> bytes:
+        return text.encode(errors="replace") if isinstance(text, str) else text
+
+    return np.frompyfunc(encode, 1, 1)(np.array(texts, object))
+
+
+def _report(version: str, calls: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
+    from tensorflow.python.framework import op_def_registry
+
+    # Asked before tensorflow-text is imported, so that this is what plain TensorFlow has.
+    names = (name for name in dir(tf.raw_ops) if name[0].isupper())
+    core_ops = {name for name in names if op_def_registry.get(name)}
+    export = LoadedExport(version)
+    replies = {
+        name: {key: value.tolist() for key, value in export.call(name, inputs).items()}
+        for name, inputs in calls.items()
+    }
+    return {
+        "ops": sorted(export.ops),
+        "core_ops": sorted(core_ops & export.ops),
+        "replies": replies,
+    }
+
+
+if __name__ == "__main__":
+    json.dump(_report(sys.argv[1], json.load(sys.stdin)), sys.stdout, default=bytes.decode)

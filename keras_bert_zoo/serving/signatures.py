@@ -1,0 +1,166 @@
+"""The functions that an export offers, for a task or for a user's own functional model."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+import keras
+import tensorflow as tf
+
+from keras_bert_zoo.errors import require
+from keras_bert_zoo.tasks.backbone import Encoder, Tokenizer
+from keras_bert_zoo.tasks.base import Outputs, Windows
+from keras_bert_zoo.tasks.inference import Inference
+from keras_bert_zoo.tasks.task import Task
+from keras_bert_zoo.text import ragged
+from keras_bert_zoo.text.windows import ENCODER_INPUTS, Batch
+
+Tensors = dict[str, tf.Tensor]
+
+
+class Signature(NamedTuple):
+    function: Callable[[Tensors], Outputs]
+    specs: dict[str, tf.TensorSpec]
+
+
+def bounded(function: Callable[[Tensors], Outputs], limit: int) -> Callable[[Tensors], Outputs]:
+    """Cuts each string to `limit` characters before anything else sees it."""
+
+    def cut_first(inputs: Tensors) -> Outputs:
+        kept, flags = dict(inputs), []
+        for name, texts in inputs.items():
+            if texts.dtype == tf.string:
+                valid = ragged.valid_utf8(tf.strings.substr(texts, 0, 4 * limit + 4))
+                kept[name] = tf.strings.substr(valid, 0, limit, unit="UTF8_CHAR")
+                flags.append(tf.reduce_any(kept[name] != valid, axis=range(1, texts.shape.rank)))
+        outputs = function(kept)
+        return outputs | {"truncated": tf.reduce_any([outputs["truncated"], *flags], axis=0)}
+
+    return cut_first
+
+
+def _token_specs(rank: int) -> dict[str, tf.TensorSpec]:
+    return {
+        name: tf.TensorSpec([None] * (rank - (name == "lengths")), tf.int32, name)
+        for name in ENCODER_INPUTS
+    }
+
+
+def _token_outputs(windows: Windows) -> Outputs:
+    """A signature has one row per example, so of a long text there is only the first window."""
+    outputs = {name: windows[name] for name in (*ENCODER_INPUTS, "starts", "ends")}
+    if "slides" not in windows:
+        return outputs | {"truncated": windows["truncated"]}
+    splits = windows["slides"].splits
+    first = {name: tf.gather(value, splits[:-1]) for name, value in outputs.items()}
+    return first | {"truncated": windows["truncated"] | (ragged.counts_of(splits) > 1)}
+
+
+def _made_safe(batch: Tensors, tokenizer: Tokenizer, encoder: Encoder) -> tuple[Batch, tf.Tensor]:
+    """One client's wrong id or length must not fail the rows that are batched with it."""
+    config, vocabulary = encoder.config, tokenizer.vocabulary
+    width = tf.minimum(tf.shape(batch["input_ids"])[-1], config.max_length)
+    growth = [[0, 0]] * (batch["input_ids"].shape.rank - 1)
+    ids, segments = (
+        tf.pad(batch[name], [*growth, [0, config.max_length]])[..., : tf.maximum(width, 1)]
+        for name in ("input_ids", "segment_ids")
+    )
+    known = (ids >= 0) & (ids < config.vocab_size)
+    safe = {
+        "input_ids": tf.where(known, ids, vocabulary.ids[vocabulary.unk_token]),
+        "segment_ids": tf.maximum(segments, 0),
+        "lengths": tf.clip_by_value(batch["lengths"], 0, width),
+    }
+    too_long = batch["lengths"] > width
+    return safe, tf.reduce_any(too_long, axis=range(1, too_long.shape.rank))
+
+
+def of_task(model: Task) -> dict[str, Signature]:
+    inference = Inference([model])
+
+    def answer(inputs: Tensors) -> Outputs:
+        return model.public(inference.respond(model.features(inputs))[0])
+
+    def tokenize(inputs: Tensors) -> Outputs:
+        return _token_outputs(model.windows(model.features(inputs)))
+
+    def from_ids(inputs: Tensors) -> Outputs:
+        batch, truncated = _made_safe(inputs, model.tokenizer, model.encoder)
+        return {model.raw_output: model.logits(batch), "truncated": truncated}
+
+    signatures = {name: Signature(answer, specs) for name, specs in model.signatures().items()}
+    default = signatures["serving_default"].specs
+    rank = 1 + max(spec.shape.rank for spec in default.values())
+    return signatures | {
+        "tokenize": Signature(tokenize, default),
+        "token_ids": Signature(from_ids, _token_specs(rank)),
+    }
+
+
+def _named(outputs: Any, names: list[str]) -> Tensors:
+    if isinstance(outputs, Mapping):
+        return dict(outputs)
+    values = keras.tree.flatten(outputs)
+    return {"output": values[0]} if len(values) == 1 else dict(zip(names, values, strict=True))
+
+
+def of_functional(model: keras.Model) -> dict[str, Signature]:
+    """Inputs and outputs keep their dicts' keys or their layers' names. A lone output is `output`."""
+    graph = [node for nodes in getattr(model, "_nodes_by_depth", {}).values() for node in nodes]
+    calls = [node for node in graph if isinstance(node.operation, Tokenizer)]
+    require(calls, "export takes a task, or a functional model that calls zoo.Tokenizer itself.")
+    structure = model.input
+    names = sorted(structure) if isinstance(structure, Mapping) else [t.name for t in model.inputs]
+    specs = {
+        name: tf.TensorSpec([None, *tensor.shape[1:]], tensor.dtype, name)
+        for name, tensor in zip(names, keras.tree.flatten(structure), strict=True)
+    }
+    texts_reaching = [keras.Function(structure, node.arguments.args[0]) for node in calls]
+
+    def packed(inputs: Tensors) -> Any:
+        return keras.tree.pack_sequence_as(structure, [inputs[name] for name in names])
+
+    def windows(inputs: Tensors) -> list[Windows]:
+        texts = (function(packed(inputs)) for function in texts_reaching)
+        return [
+            node.operation.lay_out(given if isinstance(given, Mapping) else {"text": given})
+            for node, given in zip(calls, texts, strict=True)
+        ]
+
+    def answer(inputs: Tensors) -> Outputs:
+        outputs = _named(model(packed(inputs), training=False), model.output_names)
+        return outputs | {"truncated": tf.reduce_any([w["truncated"] for w in windows(inputs)], 0)}
+
+    signatures = {"serving_default": Signature(answer, specs)}
+    encoders = [layer for layer in model._flatten_layers() if isinstance(layer, Encoder)]
+    if len(calls) == 1 and encoders and all(spec.dtype == tf.string for spec in specs.values()):
+        tokens = dict(zip(sorted(ENCODER_INPUTS), calls[0].outputs, strict=True))
+        rest = keras.Model(tokens, model.output)
+
+        def from_ids(inputs: Tensors) -> Outputs:
+            batch, truncated = _made_safe(inputs, calls[0].operation, encoders[0])
+            return _named(rest(batch, training=False), model.output_names) | {
+                "truncated": truncated
+            }
+
+        signatures["tokenize"] = Signature(lambda inputs: _token_outputs(windows(inputs)[0]), specs)
+        signatures["token_ids"] = Signature(from_ids, _token_specs(2))
+    return signatures
+
+
+def resources_of(model: keras.Model) -> list[Any]:
+    """Tables and the like, which a SavedModel has to own."""
+    found = []
+    for layer in model._flatten_layers():
+        found += layer.splitter.resources if isinstance(layer, Tokenizer) else []
+        kind = tf.saved_model.experimental.TrackableResource
+        found += [value for value in vars(layer).values() if isinstance(value, kind)]
+    return found
+
+
+@contextlib.contextmanager
+def weights_as_constants(model: keras.Model) -> Iterator[None]:
+    """What is traced in here holds each weight as a constant, which all signatures share."""
+    values = [(variable, tf.convert_to_tensor(variable.value)) for variable in model.variables]
+    with keras.StatelessScope(state_mapping=values):
+        yield

@@ -1,0 +1,1 @@
+"""One module per task: its Keras model, loss, decoding and signature."""

@@ -1,0 +1,153 @@
+"""The tokenizer and the encoder as layers for users' own models."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from keras_bert_zoo.checkpoints import sources, vocabularies
+from keras_bert_zoo.data import arrays
+from keras_bert_zoo.errors import require
+from keras_bert_zoo.layers.encoder import FlatEncoder
+from keras_bert_zoo.settings import FORMAT_VERSION, EncoderConfig, Vocabulary, check_format_version
+from keras_bert_zoo.tasks import weights
+from keras_bert_zoo.text import windows
+from keras_bert_zoo.text.byte_bpe import ByteBpe
+from keras_bert_zoo.text.splitter import Pieces
+from keras_bert_zoo.text.wordpiece import WordPiece
+
+
+def without_version(config: Mapping[str, Any]) -> dict[str, Any]:
+    check_format_version(config, "the .keras file")
+    return {name: value for name, value in config.items() if name != "format_version"}
+
+
+def _as_tensor(texts: Any) -> tf.Tensor:
+    if tf.is_tensor(texts):
+        return texts
+    column = arrays.Rows.of(texts).x["text"]
+    arrays.check_texts("text", column, rank=1)
+    return arrays.strings(column)
+
+
+@keras.saving.register_keras_serializable("keras_bert_zoo")
+class Tokenizer(keras.layers.Layer):
+    """Strings to a padded batch: `input_ids`, `segment_ids` and `lengths`.
+
+    >>> tokenizer = zoo.Tokenizer.from_pretrained("bert-tiny")
+    >>> tokenizer.tokenize(["Hello there"]).to_list()
+    [[7592, 2045]]
+    >>> tokenizer({"text": ["Hello"], "text_pair": ["there"]})["input_ids"].numpy().tolist()
+    [[101, 7592, 102, 2045, 102]]
+    """
+
+    def __init__(self, vocabulary: Vocabulary, max_seq_length: int = 128, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        require(max_seq_length >= 5, f"max_seq_length must be at least 5, not {max_seq_length}.")
+        self.vocabulary, self.max_seq_length = vocabulary, max_seq_length
+        self.splitter = (ByteBpe if vocabulary.is_byte_bpe else WordPiece)(vocabulary)
+        self.supports_jit = False
+        self.built = True
+
+    @classmethod
+    def from_pretrained(
+        cls,
+        source: sources.Source,
+        revision: str | None = None,
+        do_lower_case: bool | None = None,
+        **kwargs: Any,
+    ) -> "Tokenizer":
+        vocabulary = sources.read_vocabulary(source, revision)
+        return cls(vocabularies.with_case(vocabulary, do_lower_case), **kwargs)
+
+    def __call__(self, texts: Any, **kwargs: Any) -> Any:
+        # Keras would take a list of strings for a list of inputs.
+        def convert(value: Any) -> Any:
+            return value if keras.backend.is_keras_tensor(value) else _as_tensor(value)
+
+        if isinstance(texts, Mapping):
+            return super().__call__({name: convert(v) for name, v in texts.items()}, **kwargs)
+        return super().__call__(convert(texts), **kwargs)
+
+    def call(self, texts: Any) -> windows.Batch:
+        batch = self.lay_out(texts if isinstance(texts, Mapping) else {"text": texts})
+        return {name: batch[name] for name in windows.ENCODER_INPUTS}
+
+    def lay_out(
+        self, texts: Mapping[str, tf.Tensor], max_length: int | None = None
+    ) -> windows.Batch:
+        """The batch for `text` and perhaps `text_pair`, with `starts`, `ends` and `truncated`."""
+        names = ["text", "text_pair"] if "text_pair" in texts else ["text"]
+        runs = [windows.Runs.whole(self.splitter(tf.reshape(texts[name], [-1]))) for name in names]
+        return windows.fit(self.vocabulary, max_length or self.max_seq_length, *runs)
+
+    def tokenize(self, texts: Any) -> tf.RaggedTensor:
+        """Each text's ids, whole and without special tokens."""
+        return self.tokenize_with_offsets(texts)[0]
+
+    def tokenize_with_offsets(self, texts: Any) -> tuple[tf.RaggedTensor, ...]:
+        """Ids, starts and ends. A piece came from `text[start:end]`."""
+        pieces: Pieces = self.splitter(_as_tensor(texts))
+        return tuple(
+            tf.RaggedTensor.from_row_splits(values, pieces.splits, validate=False)
+            for values in (pieces.ids, pieces.starts, pieces.ends)
+        )
+
+    def compute_output_spec(self, texts: Any) -> dict[str, keras.KerasTensor]:
+        rows = keras.tree.flatten(texts)[0].shape[0]
+        return {
+            name: keras.KerasTensor((rows,) if name == "lengths" else (rows, None), "int32")
+            for name in windows.ENCODER_INPUTS
+        }
+
+    def get_config(self) -> dict[str, Any]:
+        return {
+            "name": self.name,
+            "format_version": FORMAT_VERSION,
+            "vocabulary": self.vocabulary.to_json(),
+            "max_seq_length": self.max_seq_length,
+        }
+
+    @classmethod
+    def from_config(cls, config: Mapping[str, Any]) -> "Tokenizer":
+        vocabulary = Vocabulary.from_json(config["vocabulary"])
+        return cls(**without_version(config) | {"vocabulary": vocabulary})
+
+
+@keras.saving.register_keras_serializable("keras_bert_zoo")
+class Encoder(FlatEncoder):
+    """A tokenizer's batch to `sequence_output` [batch, width, hidden] and `pooled_output`.
+
+    >>> text = keras.Input((), dtype="string", name="text")
+    >>> batch = zoo.Tokenizer.from_pretrained("bert-tiny")(text)
+    >>> pooled = zoo.Encoder.from_pretrained("bert-tiny")(batch)["pooled_output"]
+    >>> model = keras.Model(text, keras.layers.Dense(1)(pooled))
+    """
+
+    @classmethod
+    def from_pretrained(
+        cls, source: sources.Source, revision: str | None = None, **overrides: Any
+    ) -> "Encoder":
+        """`overrides` are fields of `EncoderConfig`, or `name`, `trainable` and `pooler`."""
+        checkpoint = sources.read_checkpoint(source, revision)
+        options = {k: overrides.pop(k) for k in ("name", "trainable", "pooler") if k in overrides}
+        encoder = cls(checkpoint.config.override(**overrides), initialize=False, **options)
+        weights.fill(weights.by_name(encoder, "encoder"), checkpoint)
+        return encoder
+
+    def get_config(self) -> dict[str, Any]:
+        return {
+            "name": self.name,
+            "trainable": self.trainable,
+            "format_version": FORMAT_VERSION,
+            "config": dataclasses.asdict(self.config),
+            "pooler": self.pooler is not None,
+        }
+
+    @classmethod
+    def from_config(cls, config: Mapping[str, Any]) -> "Encoder":
+        """With new random weights, as Keras's `clone_model` expects."""
+        arguments = without_version(config) | {"config": EncoderConfig(**config["config"])}
+        return cls(**arguments)

@@ -1,0 +1,188 @@
+"""The one inference path, for a model or an ensemble: in Python, and traced into an export."""
+
+import collections
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from keras_bert_zoo.data import arrays, batches
+from keras_bert_zoo.errors import require
+from keras_bert_zoo.tasks import objective
+from keras_bert_zoo.tasks.base import Features, Outputs, Row, TaskDefinition, Windows
+from keras_bert_zoo.text.windows import Batch
+from keras_bert_zoo.training import loop, progress
+from keras_bert_zoo.training.step import update_metrics
+
+BATCH_SIZE = 64
+_WINDOWS_AT_ONCE = 16
+
+
+class Traced:
+    """A function that is traced once for each structure of its arguments, whatever their sizes."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.function = function
+        self._traces: dict[str, Any] = {}
+
+    def __call__(self, *arguments: Any) -> Any:
+        specs = tf.nest.map_structure(self._any_size, arguments)
+        if (key := repr(specs)) not in self._traces:
+            self._traces[key] = tf.function(self.function, input_signature=specs, autograph=False)
+        return self._traces[key](*arguments)
+
+    @staticmethod
+    def _any_size(value: Any) -> tf.TypeSpec:
+        shape = [None] * value.shape.rank
+        if isinstance(value, tf.RaggedTensor):
+            return tf.RaggedTensorSpec(shape, value.dtype, row_splits_dtype=tf.int32)
+        return tf.TensorSpec(shape, value.dtype)
+
+
+def window_logits(task: TaskDefinition, windows: Windows) -> tf.Tensor:
+    """A long text can make hundreds of windows, so those go through the encoder a few at a time."""
+    batch = task.encoder_inputs(windows)
+    if "example" not in windows:
+        return task.logits(batch)
+
+    def one_part(number: tf.Tensor, parts: tf.TensorArray) -> tuple[tf.Tensor, tf.TensorArray]:
+        rows = slice(number * _WINDOWS_AT_ONCE, (number + 1) * _WINDOWS_AT_ONCE)
+        width = tf.maximum(tf.reduce_max(batch["lengths"][rows]), 1)
+        part = {n: t[rows] if n == "lengths" else t[rows, :width] for n, t in batch.items()}
+        padding = [[0, 0], [0, tf.shape(batch["input_ids"])[1] - width], [0, 0]]
+        return number + 1, parts.write(number, tf.pad(task.logits(part), padding))
+
+    count = tf.maximum(-(-tf.size(batch["lengths"]) // _WINDOWS_AT_ONCE), 1)
+    shape = tf.TensorShape([None, None, task.head.logits.units])
+    parts = tf.TensorArray(tf.float32, count, infer_shape=False, element_shape=shape)
+    _, parts = tf.while_loop(lambda n, _: n < count, one_part, (0, parts), parallel_iterations=1)
+    return tf.ensure_shape(parts.concat(), shape)
+
+
+class Inference:
+    def __init__(self, members: Sequence[TaskDefinition]) -> None:
+        self.members, self.lead = members, members[0]
+        self.settings = [member.settings for member in members]  # which the traces hold
+        self._respond = Traced(self.respond)
+        self._measure_raw = Traced(self._measure_logits)
+        self._measure_batch = Traced(self._measure_preprocessed)
+        self._activate = Traced(self.lead.call)
+
+    def respond(self, features: Features) -> tuple[Outputs, tf.Tensor]:
+        """Raw inputs to a signature's outputs, and the logits on the way."""
+        windows = [member.windows(features) for member in self.members]
+        each = list(map(window_logits, self.members, windows))
+        logits = each[0] if len(each) == 1 else self.lead.combine(each)
+        outputs = self.lead.decode(features, windows[0], logits)
+        return outputs | {"truncated": windows[0]["truncated"]}, logits
+
+    def answer(self, x: dict[str, list[Any]]) -> list[Row]:
+        return self._rows(self._respond(self.lead.features(x))[0])
+
+    def predict(self, x: Any, batch_size: int | None, steps: int | None, verbose: bool) -> Any:
+        rows, raw = [], []
+        for chunk in self._chunks(x, None, None, batch_size, steps, "Predicting", verbose):
+            if isinstance(chunk, arrays.Rows):
+                rows += self.answer(chunk.x)
+            else:
+                raw.append(self._activate(chunk[0]))
+        return batches.stacked(raw, 0).numpy() if raw else self.lead.collect(rows)
+
+    def evaluate(
+        self,
+        x: Any,
+        y: Any = None,
+        weights: Any = None,
+        batch_size: int | None = None,
+        steps: int | None = None,
+        verbose: bool = False,
+    ) -> tuple[dict[str, Any], list[Row]]:
+        """The scores, with the keys of metrics.json, and each example's outputs."""
+        task = self.lead
+        task.check_trainable()
+        task.reset_metrics()
+        sums: dict[str, float] = collections.defaultdict(float)
+        chunks, rows, count = [], [], 0
+        for chunk in self._chunks(x, y, weights, batch_size, steps, "Evaluating", verbose):
+            if isinstance(chunk, arrays.Rows) and task.needs_answers:
+                require(chunk.y is not None, "evaluation needs the right answers, y.")
+                features, answers = task.features(chunk.x), task.answers(chunk, strict=False)
+                outputs, logits = self._respond(features)
+                row_weights = tf.constant(chunk.weights or [1.0] * chunk.size, tf.float32)
+                measured = self._measure_raw(features, answers, row_weights, logits)
+                chunks.append(chunk)
+                rows += self._rows(outputs)
+                count += chunk.size
+            else:
+                element = task.preprocess(*chunk) if isinstance(chunk, arrays.Rows) else chunk
+                element = batches.complete(*keras.utils.unpack_x_y_sample_weight(element))
+                measured = self._measure_batch(*element, tf.constant([0, count], tf.int64))
+                count += len(element[2])
+            task.distribute_strategy.run(self._update_metrics, args=(measured,))
+            for name, value in measured.sums.items():
+                sums[name] += float(value)
+        require(count, "there is no example to evaluate.")
+        scores = {"examples": count} | task.get_metrics_result() | loop.means(sums)
+        if chunks:
+            scores |= task.score(arrays.Rows.join(chunks), rows)
+        return task.finish_scores(scores), rows
+
+    def _update_metrics(self, measured: Any) -> None:
+        # Evaluation runs on one device, so only one replica may count it.
+        if tf.get_static_value(tf.distribute.get_replica_context().replica_id_in_sync_group) == 0:
+            update_metrics(self.lead, measured)
+
+    def _rows(self, outputs: Outputs) -> list[Row]:
+        return self.lead.rows({name: value.numpy() for name, value in outputs.items()})
+
+    def _measure_logits(
+        self, features: Features, answers: Any, weights: tf.Tensor, logits: tf.Tensor
+    ) -> Any:
+        windows = self.lead.windows(features)
+        targets = self.lead.targets(features, windows, answers)
+        weights = tf.gather(weights, windows["example"]) if "example" in windows else weights
+        return objective.measure(self.lead, windows, targets, weights, logits)
+
+    def _measure_preprocessed(
+        self, batch: Batch, targets: tf.Tensor, weights: tf.Tensor, seed: tf.Tensor
+    ) -> Any:
+        require(len(self.members) == 1, "an ensemble is evaluated on raw examples with answers.")
+        batch, targets = self.lead.corrupt(batch, targets, seed)
+        return objective.measure(self.lead, batch, targets, weights, self.lead.logits(batch))
+
+    def _chunks(
+        self,
+        x: Any,
+        y: Any,
+        weights: Any,
+        batch_size: int | None,
+        steps: int | None,
+        description: str,
+        verbose: bool,
+    ) -> Iterator[Any]:
+        """Batches as `Rows`, or as `(batch, ...)` if they have been through `preprocess`."""
+        batch_size, total = batch_size or BATCH_SIZE, None
+        chunks: Iterator[Any]
+        if isinstance(x, tf.data.Dataset):
+            endless = x.cardinality() == tf.data.INFINITE_CARDINALITY
+            require(steps or not endless, "the dataset is endless. Give the number of steps.")
+            dataset = batches.in_batches(x, self.lead.input_ranks, batch_size)
+            elements = map(keras.utils.unpack_x_y_sample_weight, dataset)
+            chunks = (e if batches.is_preprocessed(e[0]) else arrays.Rows.of(*e) for e in elements)
+        elif batches.is_preprocessed(x):
+            chunks = iter([tf.nest.map_structure(_tensor_or_none, (dict(x), y, weights))])
+        else:
+            rows = self.lead.checked_rows(x, y, weights)
+            chunks, total = rows.chunks(batch_size), rows.size
+        with progress.bar(description, total, verbose) as bar:
+            for chunk in itertools.islice(chunks, steps):
+                yield chunk
+                bar.update(
+                    chunk.size if isinstance(chunk, arrays.Rows) else len(chunk[0]["lengths"])
+                )
+
+
+def _tensor_or_none(value: Any) -> tf.Tensor | None:
+    return None if value is None else tf.convert_to_tensor(value)

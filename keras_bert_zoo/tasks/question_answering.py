@@ -1,0 +1,259 @@
+"""Finds the span of a context that answers a question, as in SQuAD 1.1 and 2.0."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from keras_bert_zoo.data import arrays, questions
+from keras_bert_zoo.data.batches import NO_TARGET
+from keras_bert_zoo.data.examples import Example
+from keras_bert_zoo.errors import InputError, log, require
+from keras_bert_zoo.files import plain
+from keras_bert_zoo.layers import heads
+from keras_bert_zoo.layers.parts import dropout_seed
+from keras_bert_zoo.metrics import squad
+from keras_bert_zoo.tasks import spans
+from keras_bert_zoo.tasks.base import Features, Items, Outputs, Row, Windows
+from keras_bert_zoo.tasks.task import Task
+from keras_bert_zoo.tasks.windowed import WindowSettings
+from keras_bert_zoo.text import ragged
+from keras_bert_zoo.text.windows import Batch, Runs, join, slide, special_count
+
+
+@dataclass(frozen=True)
+class AnswerSettings(WindowSettings):
+    max_seq_length: int = 384
+    max_query_length: int = 64
+    max_answer_length: int = 30
+    n_best_size: int = 20
+    version_2_with_negative: bool = False  # whether it may give no answer
+    null_score_diff_threshold: float = 0.0  # by how much `[CLS]` must beat the best span for that
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name in ("max_query_length", "max_answer_length", "n_best_size"):
+            require(getattr(self, name) > 0, f"{name} must be positive.")
+
+
+@keras.saving.register_keras_serializable("keras_bert_zoo")
+class QuestionAnswerer(Task):
+    """`predict` gives a dict per example: `answer`, `start`, `end`, `score`, `no_answer_score`.
+
+    >>> model = zoo.QuestionAnswerer.from_pretrained("bert-tiny")
+    >>> x = {"question": ["Where is it?"], "context": ["The key is in Oslo."]}
+    >>> history = model.fit(x, [{"text": ["Oslo"], "answer_start": [14]}], verbose=0)
+    """
+
+    task_name = "question-answering"
+    settings_class = AnswerSettings
+    reader = questions.read_questions
+    input_ranks: ClassVar = {"question": 1, "context": 1}
+    input_sets = (("question", "context"),)
+    metric_names = ("f1", "exact_match")
+    private_outputs = ("null_odds", "n_best_text", "n_best_start_logit", "n_best_end_logit")
+
+    @classmethod
+    def settings_for(cls, examples: Sequence[Example]) -> dict[str, Any]:
+        unanswerable = any(not example.y["text"] for example in examples)
+        return {"version_2_with_negative": unanswerable, "null_score_diff_threshold": 0.0}
+
+    def observe(self, rows: arrays.Rows) -> None:
+        if rows.y and any(not answers["text"] for answers in _parsed(rows.y)):
+            self.configure(version_2_with_negative=True)
+
+    def sample_inputs(self) -> dict[str, list[Any]]:
+        context = "The café opened in São Paulo in 1951. Ana Lima has run it since then."
+        return {"question": ["Who runs the café?", "When did it open?"], "context": [context] * 2}
+
+    def make_head(self) -> heads.Head:
+        config = self.encoder.config
+        rate = config.head_dropout_rate if self.settings.bilstm_layers else 0.0
+        return self.settings.make_head(config, 2, rate)
+
+    def windows(self, features: Features) -> Windows:
+        settings, vocabulary = self.settings, self.tokenizer.vocabulary
+        room = settings.max_seq_length - special_count(vocabulary, pair=True)
+        stripped = tf.strings.strip(features["question"])
+        whole_questions = Runs.whole(self.tokenizer.splitter(stripped))
+        asked = whole_questions.at_most(min(settings.max_query_length, room // 2))
+        contexts = Runs.whole(self.tokenizer.splitter(features["context"]))
+        slides = slide(contexts, room - asked.counts, settings.doc_stride, settings.max_windows)
+        return join(vocabulary, asked.select(slides.example), slides.runs) | {
+            "example": slides.example,
+            "slides": slides,
+            "truncated": slides.truncated | (asked.counts < whole_questions.counts),
+        }
+
+    def answers(self, rows: arrays.Rows, strict: bool) -> dict[str, tf.Tensor]:
+        """The first answer of each example, or "" for none."""
+        parsed = _parsed(rows.y or [])
+        starts = [(answers["answer_start"] or [0])[0] for answers in parsed]
+        texts = [(answers["text"] or [""])[0] for answers in parsed]
+        triples = zip(rows.x["context"], texts, starts, strict=True)
+        misplaced = [
+            text for context, text, s in triples if s < 0 or not context.startswith(text, s)
+        ]
+        if misplaced and strict:
+            log.warning(
+                "%d answers are not at their stated offsets and are not trained on, such as %r.",
+                *(len(misplaced), misplaced[0]),
+            )
+        return {"text": arrays.strings(texts), "answer_start": tf.constant(starts, tf.int32)}
+
+    def symbolic_answers(self, y: Mapping[str, Any]) -> dict[str, tf.Tensor]:
+        def first(values: Any) -> tf.Tensor:
+            if values.shape.rank == 1:
+                return values
+            return arrays.as_ragged(values).to_tensor(shape=[None, 1])[:, 0]
+
+        return {
+            "text": first(y["text"]),
+            "answer_start": tf.cast(first(y["answer_start"]), tf.int32),
+        }
+
+    def preprocess(self, x: Any, y: Any = None, sample_weight: Any = None) -> Any:
+        element = super().preprocess(x, y, sample_weight)
+        if y is not None and arrays.is_symbolic(x):  # where `answers` cannot report
+            message = "Warning: an answer is not at its stated offset and is not trained on."
+            tf.cond(tf.reduce_any(element[1] == NO_TARGET), lambda: tf.print(message), tf.no_op)
+        return element
+
+    def targets(self, features: Features, windows: Windows, answers: Any) -> tf.Tensor:
+        """[windows, 2]: the answer's first and last position, or `[CLS]` if it is not all there."""
+        context, text = ragged.valid_utf8(features["context"]), answers["text"]
+        size = ragged.length(context)
+        start = tf.clip_by_value(answers["answer_start"], 0, size)
+        end = tf.minimum(start + ragged.length(text), size)
+        in_place = ragged.cut(context, tf.range(tf.size(size)), start, end) == text
+        in_place &= (answers["answer_start"] >= 0) | (text == "")
+
+        slides, pieces = windows["slides"], windows["slides"].runs.pieces
+        row = ragged.rows_of(pieces.splits)
+        covered = (pieces.ends > tf.gather(start, row)) & (pieces.starts < tf.gather(end, row))
+        covered &= tf.gather(end > start, row)
+        needed = tf.math.unsorted_segment_sum(tf.cast(covered, tf.int32), row, tf.size(size))
+        here = ragged.take(covered, windows["piece"], False)
+        count = tf.math.count_nonzero(here, axis=1, dtype=tf.int32)
+        first = tf.argmax(here, axis=1, output_type=tf.int32)
+        is_whole = (count > 0) & (count == tf.gather(needed, slides.example))
+        positions = tf.where(is_whole[:, None], tf.stack([first, first + count - 1], axis=1), 0)
+        return tf.where(tf.gather(in_place, slides.example)[:, None], positions, NO_TARGET)
+
+    def items(self, batch: Batch, targets: tf.Tensor, logits: tf.Tensor) -> Items:
+        """The start and the end are an item each, with a softmax over the window's real tokens."""
+        width = tf.shape(logits)[1]
+        real = tf.sequence_mask(batch["lengths"], width)[:, None]
+        by_end = tf.where(real, tf.transpose(logits, [0, 2, 1]), spans.IMPOSSIBLE)
+        return Items(tf.reshape(targets, [-1]), tf.reshape(by_end, [-1, width]))
+
+    def call(self, batch: Batch, training: bool | None = None) -> tf.Tensor:
+        """The start and end logits, [windows, width, 2]."""
+        return self.logits(batch, dropout_seed(training, None))
+
+    def combine(self, logits: Sequence[tf.Tensor]) -> tf.Tensor:
+        return tf.add_n(logits) / len(logits)  # raw logits, since windows are compared by them
+
+    def decode(self, features: Features, windows: Windows, logits: tf.Tensor) -> Outputs:
+        settings, example = self.settings, windows["example"]
+        best = spans.best_spans(windows, logits, settings.max_answer_length, settings.n_best_size)
+        count = tf.size(features["context"])
+        rows = tf.repeat(tf.range(count), settings.n_best_size)
+        bounds = (tf.reshape(best.starts, [-1]), tf.reshape(best.ends, [-1]))
+        texts = tf.reshape(
+            ragged.cut(features["context"], rows, *bounds), [-1, settings.n_best_size]
+        )
+
+        # One window that holds the answer outweighs any number that do not.
+        def least_at_cls(values: tf.Tensor) -> tf.Tensor:
+            return tf.math.unsorted_segment_min(values[:, 0, 0] + values[:, 0, 1], example, count)
+
+        null_odds = least_at_cls(logits) - best.start_logits[:, 0] - best.end_logits[:, 0]
+        null_probability = tf.exp(least_at_cls(spans.log_probabilities(windows, logits)))
+        silent = best.ends[:, 0] == 0
+        if settings.version_2_with_negative:
+            silent |= null_odds > settings.null_score_diff_threshold
+        return {
+            "answer": tf.where(silent, "", texts[:, 0]),
+            "start": tf.where(silent, 0, best.starts[:, 0]),
+            "end": tf.where(silent, 0, best.ends[:, 0]),
+            "score": tf.where(silent, null_probability, best.probabilities[:, 0]),
+            "no_answer_score": tf.sigmoid(null_odds),
+            "null_odds": null_odds,
+            "n_best_text": texts,
+            "n_best_start_logit": best.start_logits,
+            "n_best_end_logit": best.end_logits,
+        }
+
+    def collect(self, rows: Sequence[Row]) -> list[Row]:
+        return [self.public(row) for row in rows]
+
+    def score(self, examples: arrays.Rows, rows: Sequence[Row]) -> dict[str, Any]:
+        gold = _texts(examples.y or [])
+        if not all(gold) and not self.settings.version_2_with_negative:
+            log.warning(
+                "Some questions have no answer, but this model always gives one. If it was trained "
+                "on such questions, set version_2_with_negative."
+            )
+        return squad.score(gold, [row["answer"] for row in rows])
+
+    def calibrate(self, examples: arrays.Rows, rows: Sequence[Row]) -> bool:
+        gold = _texts(examples.y or [])
+        if all(gold) or not self.settings.version_2_with_negative:
+            return False
+        best, odds = [row["n_best_text"][0] for row in rows], [row["null_odds"] for row in rows]
+        threshold = squad.best_threshold(gold, best, np.clip(odds, -100, 100).tolist())
+        self.configure(null_score_diff_threshold=threshold)
+        log.info("The no-answer threshold that is best on the eval set is %.3f.", threshold)
+        return True
+
+    @classmethod
+    def reports(cls, ids: Sequence[str], rows: Sequence[Row]) -> dict[str, Any]:
+        """The three files of the original run_squad.py. An export gives only the first."""
+        by_id = dict(zip(ids, rows, strict=True))
+        reports: dict[str, Any] = {"predictions.json": {i: r["answer"] for i, r in by_id.items()}}
+        if rows and "null_odds" in rows[0]:
+            reports["nbest_predictions.json"] = {i: _n_best(row) for i, row in by_id.items()}
+            reports["null_odds.json"] = {i: row["null_odds"] for i, row in by_id.items()}
+        return reports
+
+    @classmethod
+    def score_file(cls, examples: Sequence[Example], predictions: Path) -> dict[str, Any]:
+        answers = plain.read_json_object(predictions)
+        given = [answers.get(example.id or str(i)) for i, example in enumerate(examples)]
+        require(
+            all(isinstance(text, str | None) for text in given) and given.count(None) < len(given),
+            f"{predictions}: expected an object from the eval file's question ids to answer texts.",
+        )
+        if None in given:
+            log.warning(
+                "%s: %d questions have no answer and score 0.", predictions, given.count(None)
+            )
+        return squad.score([example.y["text"] for example in examples], given)
+
+
+def _parsed(y: Sequence[Any]) -> list[dict[str, list[Any]]]:
+    try:
+        return [questions.parse_answers(answers) for answers in y]
+    except (KeyError, TypeError, ValueError):
+        raise InputError('each of y must be {"text": [...], "answer_start": [...]}.') from None
+
+
+def _texts(y: Sequence[Any]) -> list[list[str]]:
+    return [answers["text"] for answers in _parsed(y)]
+
+
+def _n_best(row: Row) -> list[dict[str, Any]]:
+    """Each distinct text once. The probabilities are a softmax over the list, as in the original."""
+    entries: dict[str, dict[str, Any]] = {}
+    columns = (row[f"n_best_{name}"] for name in ("text", "start_logit", "end_logit"))
+    for text, start, end in zip(*columns, strict=True):
+        if text:
+            entries.setdefault(text, {"text": text, "start_logit": start, "end_logit": end})
+    sums = np.array([entry["start_logit"] + entry["end_logit"] for entry in entries.values()])
+    shares = np.exp(sums - np.logaddexp.reduce(sums)).tolist()
+    return [entry | {"probability": p} for entry, p in zip(entries.values(), shares, strict=True)]

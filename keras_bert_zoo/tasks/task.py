@@ -1,0 +1,210 @@
+"""Keras's `compile`, `fit`, `evaluate` and `predict`, on raw examples.
+
+Keras's own cannot take strings, and its training step is wrong on several replicas.
+"""
+
+import dataclasses
+import random
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from keras_bert_zoo.data import arrays, batches
+from keras_bert_zoo.errors import require
+from keras_bert_zoo.settings import Recipe, field_names
+from keras_bert_zoo.tasks import objective
+from keras_bert_zoo.tasks.base import TaskDefinition
+from keras_bert_zoo.tasks.inference import Inference
+from keras_bert_zoo.text.windows import Batch
+from keras_bert_zoo.training import loop
+from keras_bert_zoo.training.optimizer import AdamW
+from keras_bert_zoo.training.step import Measured, TrainingStep
+
+_ROWS_TOKENIZED_AT_ONCE = 4096
+
+
+class Task(TaskDefinition):
+    recipe: Recipe | None = Recipe()  # None once the user has given an optimizer
+    _inference: Inference | None = None
+
+    def compile(self, optimizer: Any = None, loss: Any = None, **options: Any) -> None:
+        """As in Keras, but optional, and so is each argument.
+
+        Without an optimizer, each `fit` runs the paper's recipe on a fresh schedule. Its numbers are
+        options here: `learning_rate`, `warmup_proportion`, `weight_decay` and the rest of `Recipe`.
+        """
+        numbers = {name: options.pop(name) for name in field_names(Recipe) if name in options}
+        require(optimizer is None or not numbers, f"give an optimizer or {', '.join(numbers)}.")
+        use_xla = options.pop("jit_compile", False) is True
+        with self.distribute_strategy.scope():
+            super().compile(optimizer, loss, jit_compile=False, **options)
+        self.loss, self._compile_loss, self._loss_tracker = loss, None, None
+        if not options.get("metrics") and not options.get("weighted_metrics"):
+            self._compile_metrics = None
+        self._jit_compile = (
+            use_xla  # Keras would refuse it for the tokenizer, which it never reaches
+        )
+        self.recipe = Recipe(**numbers) if optimizer is None else None
+        self._inference = None
+
+    def get_compile_config(self) -> dict[str, Any]:
+        config = super().get_compile_config()
+        if config:
+            config["jit_compile"] = self.jit_compile
+        return config | dataclasses.asdict(self.recipe) if config and self.recipe else config
+
+    def compile_from_config(self, config: dict[str, Any]) -> None:
+        self.compile(**keras.saving.deserialize_keras_object(config))
+        if self.optimizer is not None:
+            self.optimizer.build(self.trainable_variables)
+
+    @property
+    def inference(self) -> Inference:
+        if self._inference is None or self._inference.settings != [self.settings]:
+            self._inference = Inference([self])
+        return self._inference
+
+    def predict(
+        self, x: Any, batch_size: int | None = None, verbose: Any = "auto", steps: int | None = None
+    ) -> Any:
+        """Takes lists, arrays, pandas objects or a `tf.data.Dataset`, and keeps their order."""
+        return self.inference.predict(x, batch_size, steps, verbose in ("auto", 1))
+
+    def evaluate(
+        self,
+        x: Any = None,
+        y: Any = None,
+        batch_size: int | None = None,
+        verbose: Any = "auto",
+        sample_weight: Any = None,
+        steps: int | None = None,
+        callbacks: Sequence[keras.callbacks.Callback] | None = None,
+        return_dict: bool = False,
+    ) -> Any:
+        """The keys of metrics.json; or a list of the loss and the compiled or the official metric."""
+        hooks = keras.callbacks.CallbackList(callbacks, model=self, epochs=1, steps=steps)
+        hooks.on_test_begin()
+        scores, _ = self.inference.evaluate(
+            x, y, sample_weight, batch_size, steps, verbose in ("auto", 1)
+        )
+        hooks.on_test_end(_scalars(scores))
+        names = list(self.get_metrics_result()) or self.metric_names[:1]
+        return scores if return_dict else [scores[n] for n in ("loss", *names) if n in scores]
+
+    def fit(
+        self,
+        x: Any = None,
+        y: Any = None,
+        batch_size: int | None = None,
+        epochs: float = 1,
+        verbose: Any = "auto",
+        callbacks: Sequence[keras.callbacks.Callback] | None = None,
+        validation_split: float = 0.0,
+        validation_data: Any = None,
+        shuffle: bool = True,
+        class_weight: Mapping[Any, float] | None = None,
+        sample_weight: Any = None,
+        initial_epoch: int = 0,
+        steps_per_epoch: int | None = None,
+        validation_steps: int | None = None,
+        validation_batch_size: int | None = None,
+        validation_freq: int | Sequence[int] = 1,
+        seed: int | None = None,
+    ) -> keras.callbacks.History:
+        """As in Keras. `batch_size` is global; `seed` fixes the order, the dropout and the masks."""
+        self.check_trainable()
+        batch_size = 32 if batch_size is None else batch_size
+        require(batch_size > 0 and epochs > 0, "batch_size and epochs must be positive.")
+        seed = random.randrange(2**31) if seed is None else seed
+        if isinstance(x, tf.data.Dataset):
+            require(
+                y is None and sample_weight is None and not validation_split,
+                "a dataset holds its own y and weights, and cannot be split. Give validation_data.",
+            )
+            feed = self._feed_from_dataset(x, batch_size, steps_per_epoch)
+        else:
+            rows = self.checked_rows(x, y, sample_weight)
+            if validation_split and validation_data is None:
+                kept = int(rows.size * (1 - validation_split))
+                require(
+                    0 < kept < rows.size, f"validation_split={validation_split} leaves no rows."
+                )
+                rows, validation_data = rows.part(0, kept), rows.part(kept, rows.size)
+            feed = self._feed_from_rows(rows, batch_size, shuffle, seed, steps_per_epoch)
+        lengths = loop.epoch_lengths(epochs, feed.steps_per_epoch)
+
+        def batches_from(epoch: int) -> tf.data.Dataset:
+            def corrupt(step: tf.Tensor, element: batches.Element) -> batches.Element:
+                batch, targets, weights = element
+                return *self.corrupt(batch, targets, tf.stack([seed, step])), weights
+
+            numbered = feed.from_epoch(epoch).enumerate(epoch * feed.steps_per_epoch)
+            return numbered.map(corrupt).prefetch(2)
+
+        def validate(epoch: int, hooks: keras.callbacks.CallbackList) -> dict[str, float]:
+            every = validation_freq if isinstance(validation_freq, int) else None
+            is_due = (epoch + 1) % every == 0 if every else epoch + 1 in validation_freq  # type: ignore[operator]
+            if validation_data is None or not is_due:
+                return {}
+            hooks.on_test_begin()
+            data = keras.utils.unpack_x_y_sample_weight(validation_data)
+            scores, _ = self.inference.evaluate(*data, validation_batch_size, validation_steps)
+            hooks.on_test_end(_scalars(scores))
+            return _scalars(scores)
+
+        step = self.make_step(sum(lengths[initial_epoch:]), seed, class_weight)
+        verbose = 1 if verbose == "auto" else verbose
+        return loop.train(
+            step, batches_from, lengths, initial_epoch, validate, callbacks or (), verbose
+        )
+
+    def make_step(
+        self, total_steps: int, seed: int, class_weight: Mapping[Any, float] | None = None
+    ) -> TrainingStep:
+        """The training step, with a fresh optimizer unless the user has given one."""
+        if not self.compiled:
+            self.compile()
+        if self.recipe is not None:
+            self.optimizer = None  # the last one's state goes before the next one's is made
+            with self.distribute_strategy.scope():
+                optimizer = AdamW.from_recipe(self.recipe, total_steps)
+                if self.dtype_policy.name == "mixed_float16":
+                    optimizer = keras.optimizers.LossScaleOptimizer(optimizer)
+            self.optimizer = optimizer
+        class_weights = self.class_weights(class_weight) if class_weight else None
+
+        def measure(batch: Batch, targets: Any, weights: tf.Tensor, seed: tf.Tensor) -> Measured:
+            logits = self.logits(batch, seed)
+            return objective.measure(self, batch, targets, weights, logits, class_weights)
+
+        return TrainingStep(self, measure, seed)
+
+    def _feed_from_rows(
+        self, rows: arrays.Rows, batch_size: int, shuffle: bool, seed: int, steps: int | None
+    ) -> batches.Feed:
+        require(rows.size, "there is no example to train on.")
+        require(rows.y is not None or not self.needs_answers, "fit needs the right answers, y.")
+        self.observe(rows)
+        chunks = [
+            batches.complete(*keras.utils.unpack_x_y_sample_weight(self.preprocess(*chunk)))
+            for chunk in rows.chunks(_ROWS_TOKENIZED_AT_ONCE)
+        ]
+        return batches.from_windows(chunks, batch_size, shuffle, seed, steps)
+
+    def _feed_from_dataset(
+        self, dataset: tf.data.Dataset, batch_size: int, steps: int | None
+    ) -> batches.Feed:
+        x, y, _ = keras.utils.unpack_x_y_sample_weight(dataset.element_spec)
+        require(y is not None or not self.needs_answers, "the dataset must give (x, y) pairs.")
+        if not batches.is_preprocessed(x):
+            self.observe(
+                arrays.Rows({name: [] for name in (x if isinstance(x, Mapping) else ["text"])})
+            )
+        dataset = batches.in_batches(dataset, self.input_ranks, batch_size)
+        return batches.from_dataset(dataset, self.preprocess, steps)
+
+
+def _scalars(scores: Mapping[str, Any]) -> dict[str, float]:
+    return {name: value for name, value in scores.items() if isinstance(value, float)}

@@ -1,0 +1,97 @@
+"""Finds the words of a text among its pieces, and groups tagged words into entities."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import tensorflow as tf
+
+from keras_bert_zoo.metrics.entities import OUTSIDE, parse_tag
+from keras_bert_zoo.text import ragged
+from keras_bert_zoo.text.splitter import Pieces, Splitter
+from keras_bert_zoo.text.windows import Runs
+
+
+class Words(NamedTuple):
+    """The words of several texts, end to end."""
+
+    starts: tf.Tensor  # characters
+    ends: tf.Tensor
+    first_pieces: tf.Tensor  # -1 for a word that normalization removes whole
+    splits: tf.Tensor
+
+
+def in_texts(texts: tf.Tensor, pieces: Pieces) -> Words:
+    """The tokenizer's own words. Byte BPE makes words of spaces too; those are left out."""
+    bounds = ragged.splits_at(pieces.opens_word)
+    first, last = bounds[:-1], bounds[1:] - 1
+    starts, ends = tf.gather(pieces.starts, first), tf.gather(pieces.ends, last)
+    row = tf.gather(ragged.rows_of(pieces.splits), first)
+    blank = tf.strings.regex_full_match(ragged.cut(texts, row, starts, ends), r"[\t-\r\x{85}\pZ]*")
+    starts, ends, first = (tf.boolean_mask(values, ~blank) for values in (starts, ends, first))
+    return Words(starts, ends, first, ragged.search(first, pieces.splits))
+
+
+def in_lists(
+    splitter: Splitter, words: tf.RaggedTensor, before: tf.Tensor, after: tf.Tensor, room: int
+) -> tuple[Words, Runs]:
+    """The given words, and their pieces with as much of the text around them as fits in `room`."""
+    words = words.with_values(ragged.valid_utf8(words.values))
+    before = tf.where(before == "", "", ragged.valid_utf8(before) + " ")
+    after = tf.where(after == "", "", " " + after)
+    sentences = tf.strings.reduce_join(words, axis=1, separator=" ")
+    texts = before + sentences + after
+    pieces = splitter(texts)
+
+    # Offsets within the whole batch, with a gap between texts, so that one search serves all rows.
+    text_begins = ragged.splits_of(ragged.length(ragged.valid_utf8(texts)) + 1)[:-1]
+    piece_starts = pieces.starts + tf.gather(text_begins, ragged.rows_of(pieces.splits))
+    sentence_begins = text_begins + ragged.length(before)
+    splits, lengths = words.row_splits, ragged.length(words.values)
+    row, reach = ragged.rows_of(splits), ragged.splits_of(lengths + 1)
+    starts = reach[:-1] - tf.gather(reach, tf.gather(splits, row))
+    first = ragged.search(piece_starts, starts + tf.gather(sentence_begins, row))
+    beyond = ragged.search(piece_starts, starts + lengths + tf.gather(sentence_begins, row))
+
+    low = ragged.search(piece_starts, sentence_begins)
+    high = ragged.search(piece_starts, sentence_begins + ragged.length(sentences))
+    spare = tf.maximum(room - (high - low), 0)
+    left, right = low - pieces.splits[:-1], pieces.splits[1:] - high
+    left = tf.minimum(left, tf.maximum(spare // 2, spare - right))
+    right = tf.minimum(right, spare - left)
+    found = Words(starts, starts + lengths, tf.where(beyond > first, first, -1), splits)
+    return found, Runs(pieces, low - left, left + high - low + right)
+
+
+def group(
+    texts: tf.Tensor, words: Words, tags: tf.Tensor, scores: tf.Tensor, labels: Sequence[str]
+) -> dict[str, tf.Tensor]:
+    """The signature's entity outputs, by conlleval's rules. A tag of -1 is outside any entity."""
+    positions, kinds = zip(*map(parse_tag, labels), strict=True)
+    position = ragged.take(tf.constant(positions), tags, OUTSIDE)
+    kind = ragged.take(tf.constant(kinds), tags, "")
+    row = ragged.rows_of(words.splits)
+    continues = (
+        ((position == "I") | (position == "E"))
+        & ragged.previous((position == "B") | (position == "I"), False)
+        & (kind == ragged.previous(kind, ""))
+        & (row == ragged.previous(row, -1))
+    )
+    inside = position != OUTSIDE
+    first = ragged.indices_of(inside & ~continues)
+    last = ragged.indices_of(inside & ~ragged.following(continues, False))
+    starts, ends = tf.gather(words.starts, first), tf.gather(words.ends, last)
+    entity = tf.where(inside, tf.cumsum(tf.cast(inside & ~continues, tf.int32)) - 1, -1)
+    score_sums = tf.math.unsorted_segment_sum(scores, entity, tf.size(first))
+
+    splits = ragged.search(first, words.splits)
+    grid = ragged.grid(splits)
+    return {
+        "entity_text": ragged.take(
+            ragged.cut(texts, tf.gather(row, first), starts, ends), grid, ""
+        ),
+        "entity_type": ragged.take(tf.gather(kind, first), grid, ""),
+        "entity_start": ragged.take(starts, grid),
+        "entity_end": ragged.take(ends, grid),
+        "entity_score": ragged.take(score_sums / tf.cast(last - first + 1, tf.float32), grid, 0.0),
+        "entity_count": ragged.counts_of(splits),
+    }

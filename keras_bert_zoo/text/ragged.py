@@ -1,0 +1,86 @@
+"""Index arithmetic for rows that lie end to end: row `i` is `values[splits[i]:splits[i + 1]]`.
+
+`tf.RaggedTensor` can do all of this, with several times the ops to trace and to run.
+"""
+
+import tensorflow as tf
+
+
+def splits_of(counts: tf.Tensor) -> tf.Tensor:
+    return tf.pad(tf.cumsum(counts), [[1, 0]])
+
+
+def counts_of(splits: tf.Tensor) -> tf.Tensor:
+    return splits[1:] - splits[:-1]
+
+
+def search(ascending: tf.Tensor, values: tf.Tensor, side: str = "left") -> tf.Tensor:
+    return tf.searchsorted(ascending[None], values[None], side=side)[0]
+
+
+def rows_of(splits: tf.Tensor) -> tf.Tensor:
+    """The row of each value."""
+    return search(splits, tf.range(splits[-1]), "right") - 1
+
+
+def places_of(splits: tf.Tensor, rows: tf.Tensor) -> tf.Tensor:
+    """The place of each value within its row, given `rows_of(splits)`."""
+    return tf.range(splits[-1]) - tf.gather(splits, rows)
+
+
+def indices_of(flags: tf.Tensor) -> tf.Tensor:
+    return tf.cast(tf.where(flags)[:, 0], tf.int32)
+
+
+def splits_at(opens_row: tf.Tensor) -> tf.Tensor:
+    """The splits of rows that begin where `opens_row` is true."""
+    return tf.concat([indices_of(opens_row), tf.shape(opens_row)], axis=0)
+
+
+def previous(values: tf.Tensor, fill: object) -> tf.Tensor:
+    return tf.concat([[fill], values], axis=0)[:-1]
+
+
+def following(values: tf.Tensor, fill: object) -> tf.Tensor:
+    return tf.concat([values, [fill]], axis=0)[1:]
+
+
+def take(values: tf.Tensor, indices: tf.Tensor, fill: object = 0) -> tf.Tensor:
+    """`values[indices]`, with `fill` wherever the index is -1. `values` may be empty."""
+    return tf.gather(tf.concat([[fill], values], axis=0), indices + 1)
+
+
+def grid(splits: tf.Tensor) -> tf.Tensor:
+    """[rows, longest] indices with which `take` pads the rows. It is at least one wide."""
+    counts = counts_of(splits)
+    places = tf.range(tf.maximum(tf.reduce_max(counts), 1))
+    return tf.where(places < counts[:, None], splits[:-1, None] + places, -1)
+
+
+def decode(texts: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """The code points of all texts, and their splits. A bad byte becomes U+FFFD."""
+    decoded = tf.raw_ops.UnicodeDecode(input=texts, input_encoding="UTF-8", Tsplits=tf.int32)
+    return decoded.char_values, decoded.row_splits
+
+
+def encode(points: tf.Tensor, splits: tf.Tensor) -> tf.Tensor:
+    return tf.raw_ops.UnicodeEncode(
+        input_values=points, input_splits=splits, output_encoding="UTF-8"
+    )
+
+
+def valid_utf8(texts: tf.Tensor) -> tf.Tensor:
+    return tf.strings.unicode_transcode(texts, "UTF-8", "UTF-8")
+
+
+def length(texts: tf.Tensor) -> tf.Tensor:
+    return tf.strings.length(texts, unit="UTF8_CHAR")
+
+
+def cut(texts: tf.Tensor, rows: tf.Tensor, starts: tf.Tensor, ends: tf.Tensor) -> tf.Tensor:
+    """`texts[row][start:end]` for each triple, in time that grows only with what is cut."""
+    points, text_splits = decode(texts)
+    splits = splits_of(ends - starts)
+    cuts = rows_of(splits)
+    begins = tf.gather(text_splits, rows) + starts
+    return encode(tf.gather(points, tf.gather(begins, cuts) + places_of(splits, cuts)), splits)

@@ -1,0 +1,82 @@
+"""What WordPiece and byte BPE share: the result's form, and tokens that are never split."""
+
+import abc
+import re
+from typing import NamedTuple
+
+import tensorflow as tf
+import tensorflow_text as tf_text
+
+from keras_bert_zoo.settings import Vocabulary, WholeToken
+from keras_bert_zoo.text import ragged
+
+_SPACES = r"[\t-\r\x{85}\pZ]*"
+
+
+class Pieces(NamedTuple):
+    """The pieces of several texts, end to end. Offsets count code points within each text."""
+
+    ids: tf.Tensor
+    starts: tf.Tensor
+    ends: tf.Tensor
+    opens_word: tf.Tensor
+    splits: tf.Tensor  # [texts + 1]
+
+
+def _pattern(token: WholeToken) -> str:
+    before = _SPACES if token.takes_space_before else ""
+    after = _SPACES if token.takes_space_after else ""
+    return before + re.escape(token.text) + after
+
+
+class Splitter(abc.ABC):
+    """Turns a batch of strings into `Pieces`."""
+
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        self.vocabulary = vocabulary
+        self.resources: list[object] = []  # what a SavedModel has to track
+        whole = sorted(vocabulary.whole_tokens, key=lambda token: -len(token.text))
+        self._whole_pattern = "|".join(map(_pattern, whole)) or r"[^\x00-\x{10FFFF}]"
+        self._whole_texts = tf.constant([token.text for token in whole], tf.string)
+        self._whole_ids = tf.constant([vocabulary.ids[token.text] for token in whole], tf.int32)
+
+    @abc.abstractmethod
+    def _split_plain(self, texts: tf.Tensor) -> Pieces:
+        """Splits texts that hold no whole token."""
+
+    @abc.abstractmethod
+    def readable_tokens(self) -> list[str]:
+        """Each token as the text that it stands for."""
+
+    def __call__(self, texts: tf.Tensor) -> Pieces:
+        # A segment is one whole token, or the text between two.
+        pattern = self._whole_pattern
+        by_text = tf_text.regex_split(ragged.valid_utf8(texts), pattern, pattern)
+        segments, text_splits = by_text.values, tf.cast(by_text.row_splits, tf.int32)
+        point_splits = ragged.splits_of(ragged.length(segments))
+        text_begins = tf.gather(point_splits, tf.gather(text_splits, ragged.rows_of(text_splits)))
+        segment_starts = point_splits[:-1] - text_begins
+
+        is_whole = tf.strings.regex_full_match(segments, pattern)
+        plain = self._split_plain(tf.where(is_whole, "", segments))
+        whole = self._look_up_whole(tf.boolean_mask(segments, is_whole))
+
+        splits = ragged.splits_of(tf.where(is_whole, 1, ragged.counts_of(plain.splits)))
+        segment = ragged.rows_of(splits)
+        from_whole = tf.gather(is_whole, segment)
+        places = [ragged.indices_of(~from_whole), ragged.indices_of(from_whole)]
+        ids, starts, ends, opens_word = (
+            tf.ensure_shape(tf.dynamic_stitch(places, [plain[field], whole[field]]), [None])
+            for field in range(4)
+        )
+        shift = tf.gather(segment_starts, segment)
+        return Pieces(ids, starts + shift, ends + shift, opens_word, tf.gather(splits, text_splits))
+
+    def _look_up_whole(self, segments: tf.Tensor) -> Pieces:
+        """One piece for each segment. Its offsets leave out the spaces that the token took."""
+        unindented = tf.strings.regex_replace(segments, f"^{_SPACES}", "")
+        bare = tf.strings.regex_replace(unindented, f"{_SPACES}$", "")
+        ids = tf.reduce_sum(tf.where(bare[:, None] == self._whole_texts, self._whole_ids, 0), 1)
+        starts = ragged.length(segments) - ragged.length(unindented)
+        ends = starts + ragged.length(bare)
+        return Pieces(ids, starts, ends, tf.ones_like(ids, tf.bool), tf.range(tf.size(ids) + 1))

@@ -1,0 +1,99 @@
+"""BERT's tokenizer, with the ids and offsets of Hugging Face's.
+
+tensorflow-text's own BERT tokenizers normalize differently, so only their last step is used.
+"""
+
+import tensorflow as tf
+import tensorflow_text as tf_text
+from tensorflow_text.core.pybinds import pywrap_fast_wordpiece_tokenizer_model_builder as builder
+
+from keras_bert_zoo.settings import Vocabulary
+from keras_bert_zoo.text import characters, ragged
+from keras_bert_zoo.text.splitter import Pieces, Splitter
+
+_CONTINUES = "##"
+_IN_NO_VOCABULARY = "\x01"  # normalization drops control characters
+
+
+class WordPiece(Splitter):
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        super().__init__(vocabulary)
+        tables = characters.replacements(
+            vocabulary.lowercase, vocabulary.strip_accents, vocabulary.split_cjk
+        )
+        self._entries = tf.constant(tables["entries"])
+        self._expansions = tf.constant(tables["expansions"])
+        self._kinds = tf.constant(characters.wordpiece_kinds())
+
+        # The matcher refuses blank and repeated tokens. Of a repeated one, the last id counts.
+        added = {token.text for token in vocabulary.whole_tokens} - {vocabulary.unk_token}
+        tokens = [
+            token
+            if vocabulary.ids[token] == index
+            and token.removeprefix(_CONTINUES)
+            and token not in added
+            else f"\x02{index}"
+            for index, token in enumerate(vocabulary.tokens)
+        ]
+        max_bytes = 4 * vocabulary.max_word_length
+        model = builder.build_fast_wordpiece_model(
+            tokens, max_bytes, _CONTINUES, vocabulary.unk_token, True, False
+        )
+        # As a tensor, the model is stored once however many signatures use it.
+        self._matcher = tf_text.FastWordpieceTokenizer(
+            model_buffer=tf.io.decode_raw(model, tf.uint8), token_out_type=tf.int32
+        )
+        self._piece_lengths = tf.constant([len(t.removeprefix(_CONTINUES)) for t in tokens])
+
+    def readable_tokens(self) -> list[str]:
+        return list(self.vocabulary.tokens)
+
+    def _split_plain(self, texts: tf.Tensor) -> Pieces:
+        raw_points, text_splits = ragged.decode(texts)
+        points, sources = self._normalize(raw_points)
+        text = tf.gather(ragged.rows_of(text_splits), sources)
+
+        kinds = tf.cast(tf.gather(self._kinds, points), tf.int32)
+        is_letter = kinds == characters.LETTER
+        continues = is_letter & ragged.previous(is_letter, False)
+        opens_word = ~continues | (text != ragged.previous(text, -1))
+        kept = ragged.indices_of(kinds != characters.SPACE)
+        points, sources, text, opens_word = (
+            tf.gather(values, kept) for values in (points, sources, text, opens_word)
+        )
+
+        ids, lengths = self._match(points, ragged.splits_at(opens_word))
+        bounds = ragged.splits_of(lengths)  # the pieces tile the kept characters
+        first, last = bounds[:-1], bounds[1:] - 1
+        offsets = sources - tf.gather(text_splits, text)
+        return Pieces(
+            ids=ids,
+            starts=tf.gather(offsets, first),
+            ends=tf.gather(offsets, last) + 1,
+            opens_word=tf.gather(opens_word, first),
+            splits=ragged.search(tf.gather(sources, first), text_splits),
+        )
+
+    def _normalize(self, points: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """The normalized code points, and for each the index of the one that it came from."""
+        entries = tf.gather(self._entries, points)
+        counts = entries % 2**characters.COUNT_BITS
+        splits = ragged.splits_of(counts)
+        sources = ragged.rows_of(splits)
+        payloads = tf.gather(entries // 2**characters.COUNT_BITS, sources)
+        single = tf.gather(counts, sources) == 1
+        places = tf.where(single, 0, payloads + ragged.places_of(splits, sources))
+        return tf.where(single, payloads, tf.gather(self._expansions, places)), sources
+
+    def _match(self, points: tf.Tensor, word_splits: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """The ids of the words' pieces, and how many characters each covers."""
+        word_lengths = ragged.counts_of(word_splits)
+        # The matcher's own limit counts bytes, where BERT's counts characters.
+        too_long = word_lengths > self.vocabulary.max_word_length
+        words = tf.where(too_long, _IN_NO_VOCABULARY, ragged.encode(points, word_splits))
+        by_word = self._matcher.tokenize(words)
+        ids, word = by_word.values, ragged.rows_of(tf.cast(by_word.row_splits, tf.int32))
+        unknown = ids == self.vocabulary.ids[self.vocabulary.unk_token]
+        return ids, tf.where(
+            unknown, tf.gather(word_lengths, word), tf.gather(self._piece_lengths, ids)
+        )

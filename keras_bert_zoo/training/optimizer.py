@@ -1,0 +1,95 @@
+"""The paper's optimizer."""
+
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from keras_bert_zoo.settings import Recipe
+
+
+@keras.saving.register_keras_serializable("keras_bert_zoo")
+class AdamW(keras.optimizers.Optimizer):
+    """Adam with decoupled weight decay that skips biases and norms, warm-up and linear decay.
+
+    The schedule multiplies `learning_rate`, which stays a plain value that callbacks can set.
+
+    >>> model.compile(optimizer=zoo.AdamW(2e-5, total_steps=1000, warmup_steps=100))
+    """
+
+    def __init__(
+        self,
+        learning_rate: Any = Recipe.learning_rate,
+        total_steps: int | None = None,
+        warmup_steps: int = 0,
+        weight_decay: float = Recipe.weight_decay,
+        beta_1: float = Recipe.adam_beta1,
+        beta_2: float = Recipe.adam_beta2,
+        epsilon: float = Recipe.adam_epsilon,
+        bias_correction: bool = Recipe.bias_correction,
+        name: str = "adamw",
+        **kwargs: Any,
+    ) -> None:
+        # Keras is not told of the decay, since its own would not follow the schedule.
+        super().__init__(learning_rate=learning_rate, name=name, **kwargs)
+        self.total_steps, self.warmup_steps = total_steps, warmup_steps
+        self.decay_rate = weight_decay
+        self.beta_1, self.beta_2, self.epsilon = beta_1, beta_2, epsilon
+        self.bias_correction = bias_correction
+
+    @classmethod
+    def from_recipe(cls, recipe: Recipe, total_steps: int) -> "AdamW":
+        return cls(
+            float(recipe.learning_rate),
+            total_steps,
+            int(total_steps * recipe.warmup_proportion),
+            recipe.weight_decay,
+            recipe.adam_beta1,
+            recipe.adam_beta2,
+            recipe.adam_epsilon,
+            recipe.bias_correction,
+            global_clipnorm=recipe.max_grad_norm or None,
+        )
+
+    def build(self, variables: list[keras.Variable]) -> None:
+        if not self.built:
+            super().build(variables)
+            self._means, self._squares = self.add_optimizer_variables(variables, ["m", "v"])
+
+    def schedule(self, step: tf.Tensor) -> tf.Tensor:
+        """The share of `learning_rate` that the step after `step` finished ones uses."""
+        step = tf.cast(step, tf.float32)
+        share = tf.ones([])
+        if self.total_steps is not None:
+            share = (self.total_steps - step) / max(self.total_steps - self.warmup_steps, 1)
+        if self.warmup_steps:
+            share = tf.minimum(share, step / self.warmup_steps)
+        return tf.maximum(share, 0.0)
+
+    def update_step(self, gradient: Any, variable: tf.Variable, learning_rate: Any) -> None:
+        done = tf.cast(self.iterations, tf.float32)
+        rate = tf.cast(learning_rate, tf.float32) * self.schedule(done)
+        if self.decay_rate and len(variable.shape) > 1:
+            variable.assign(variable * (1 - rate * self.decay_rate))
+        power_1, power_2 = 0.0, 0.0
+        if self.bias_correction:
+            power_1, power_2 = tf.pow(self.beta_1, done + 1), tf.pow(self.beta_2, done + 1)
+        index = self._get_variable_index(variable)
+        tf.raw_ops.ResourceApplyAdam(
+            var=variable.handle,
+            m=self._means[index].value.handle,
+            v=self._squares[index].value.handle,
+            beta1_power=power_1,
+            beta2_power=power_2,
+            lr=rate,
+            beta1=self.beta_1,
+            beta2=self.beta_2,
+            # The op adds epsilon before the correction; Adam as published adds it after.
+            epsilon=self.epsilon * tf.sqrt(1 - power_2),
+            grad=tf.convert_to_tensor(gradient),
+        )
+
+    def get_config(self) -> dict[str, Any]:
+        names = ("total_steps", "warmup_steps", "beta_1", "beta_2", "epsilon", "bias_correction")
+        own = {name: getattr(self, name) for name in names}
+        return super().get_config() | own | {"weight_decay": self.decay_rate}
