@@ -1,8 +1,9 @@
 """How the package speaks to its user: one error class for bad input, one logger for notices."""
 
+import contextlib
 import difflib
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 log = logging.getLogger("keras_bert_zoo")
 
@@ -14,6 +15,17 @@ class InputError(ValueError):
 def require(condition: object, message: str) -> None:
     if not condition:
         raise InputError(message)
+
+
+@contextlib.contextmanager
+def located(where: object) -> Iterator[None]:
+    """Begins the message of an `InputError` from within with `where`, unless it does so already."""
+    try:
+        yield
+    except InputError as error:
+        if str(error).startswith(str(where)):
+            raise
+        raise InputError(f"{where}: {error}") from None
 
 
 def listing(items: Iterable[object], most: int = 12) -> str:

@@ -85,7 +85,7 @@ class EncoderConfig:
         return embeddings + self.num_layers * block + pooler
 
     def override(self, **changes: Any) -> "EncoderConfig":
-        """A changed copy. `dropout_rate` sets the other two rates as well, unless they are given."""
+        """A changed copy. `dropout_rate` sets the other two rates too, unless they are given."""
         if "dropout_rate" in changes:
             rate = changes["dropout_rate"]
             changes = {"attention_dropout_rate": rate, "head_dropout_rate": rate, **changes}

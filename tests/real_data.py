@@ -1,5 +1,6 @@
 """The public data sets under BERT_ZOO_DATA, read without the package's own readers."""
 
+import csv
 import json
 import os
 import random
@@ -8,11 +9,14 @@ from pathlib import Path
 import pytest
 
 
+def is_there():
+    return bool(os.environ.get("BERT_ZOO_DATA"))
+
+
 def path(name):
-    folder = os.environ.get("BERT_ZOO_DATA")
-    if not folder:
+    if not is_there():
         pytest.skip("needs the public data sets: set BERT_ZOO_DATA")
-    return Path(folder) / name
+    return Path(os.environ["BERT_ZOO_DATA"]) / name
 
 
 def squad(name, sample=None):
@@ -28,3 +32,30 @@ def squad(name, sample=None):
 def wnut_sentences(split):
     blocks = path(f"wnut17/{split}.conll").read_text().replace("\n\t\n", "\n\n").strip()
     return [[line.split("\t")[0] for line in block.split("\n")] for block in blocks.split("\n\n")]
+
+
+def banking_texts(split):
+    with path(f"banking77/{split}.csv").open(newline="") as stream:
+        return [row["text"] for row in csv.DictReader(stream)]
+
+
+def all_texts():
+    """Every line of every file, and every string of the JSON files."""
+
+    def strings(value):
+        if isinstance(value, dict):
+            value = list(value.values())
+        if isinstance(value, list):
+            return [text for item in value for text in strings(item)]
+        return [value] if isinstance(value, str) else []
+
+    texts = []
+    for file in sorted(filter(Path.is_file, path("").rglob("*"))):
+        content = file.read_bytes().decode()
+        if file.suffix == ".json":
+            texts += strings(json.loads(content))
+        elif file.suffix == ".jsonl":
+            texts += strings([json.loads(line) for line in content.split("\n") if line])
+        else:
+            texts += content.split("\n")
+    return list(dict.fromkeys(texts))

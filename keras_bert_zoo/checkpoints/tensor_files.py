@@ -32,7 +32,7 @@ def _shards(folder: Path, source: str) -> list[Path]:
         return [folder / WEIGHTS]
     if not (folder / INDEX).exists():
         raise InputError(
-            f"{source}: there is no {WEIGHTS}. A pytorch_model.bin is a pickle, which can run code, "
+            f"{source}: there is no {WEIGHTS}. A pytorch_model.bin is a pickle that can run code, "
             "so it is never loaded. If you trust it, convert it with transformers and the model's "
             f'own class: AutoModelForSequenceClassification.from_pretrained("{source}")'
             '.save_pretrained("converted"), then save its AutoTokenizer there too.'

@@ -8,7 +8,7 @@ from typing import Any
 import tokenizers
 from tokenizers import decoders, models, normalizers, pre_tokenizers, processors
 
-from keras_bert_zoo.errors import InputError, require
+from keras_bert_zoo.errors import InputError, located, require
 from keras_bert_zoo.files import atomic, plain
 from keras_bert_zoo.settings import Vocabulary, WholeToken
 
@@ -81,10 +81,10 @@ def with_case(vocabulary: Vocabulary, do_lower_case: bool | None) -> Vocabulary:
 
 def read(folder: Path) -> Vocabulary:
     try:
-        return _read(folder)
-    except InputError as error:
-        located = str(error).startswith(str(folder))
-        raise InputError(error if located else f"{folder}: {error}") from None
+        with located(folder):
+            return _read(folder)
+    except InputError:
+        raise
     except (KeyError, TypeError, AttributeError, ValueError) as error:
         raise InputError(f"{folder}: the tokenizer files are malformed ({error!r}).") from None
 

@@ -20,7 +20,7 @@ FLAGS = {
     **table.LIMITS,
     "weights_as": table.Flag(
         table.choice("auto", "constants", "variables"),
-        "Constants answer faster, and variables need less memory. auto takes constants if they fit.",
+        "Constants answer faster; variables need less memory. auto takes constants if they fit.",
         "auto",
     ),
     **table.TOKENIZING,

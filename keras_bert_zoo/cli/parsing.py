@@ -45,7 +45,7 @@ def describe(flags: FlagValues) -> str:
 def _expanded(
     arguments: Sequence[str], where: str, inside: tuple[Path, ...] = ()
 ) -> Iterator[tuple[str, str]]:
-    """Each argument with its origin. Flagfiles are read here, for their encodings and line numbers."""
+    """Each argument with its origin. absl's own flagfile reader keeps no line numbers."""
     remaining = iter(arguments)
     for argument in remaining:
         name, has_value, value = argument.partition("=")

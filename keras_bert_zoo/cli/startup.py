@@ -7,6 +7,7 @@ import sys
 from collections.abc import Iterator
 
 from keras_bert_zoo.errors import log, require
+from keras_bert_zoo.files.quiet import silenced_stderr
 
 
 class _Plain(logging.Formatter):
@@ -14,10 +15,24 @@ class _Plain(logging.Formatter):
         return ("Warning: " if record.levelno >= logging.WARNING else "") + record.getMessage()
 
 
+class _EachWarningOnce(logging.Filter):
+    """Each epoch and each trial of a sweep would repeat them."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.seen: set[str] = set()
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        is_new = record.getMessage() not in self.seen
+        self.seen.add(record.getMessage())
+        return is_new or record.levelno < logging.WARNING
+
+
 @contextlib.contextmanager
 def notices_on_stderr() -> Iterator[None]:
     handler = logging.StreamHandler(sys.stderr)
     handler.setFormatter(_Plain())
+    handler.addFilter(_EachWarningOnce())
     level = log.level
     log.addHandler(handler)
     log.setLevel(logging.INFO)
@@ -39,16 +54,9 @@ def load_tensorflow() -> None:
     if "tensorflow" in sys.modules or "TF_CPP_MIN_LOG_LEVEL" in os.environ:
         return
     os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
-    # Its C++ writes to the descriptor before it reads any setting.
-    saved = os.dup(2)
-    try:
-        with open(os.devnull, "w") as nowhere:
-            os.dup2(nowhere.fileno(), 2)
-            import tensorflow as tf
+    with silenced_stderr():  # it writes some lines before it reads that setting
+        import tensorflow as tf
 
-            tf.config.list_physical_devices()
-    finally:
-        os.dup2(saved, 2)
-        os.close(saved)
+        tf.config.list_physical_devices()
     for name in ("tensorflow", "absl", "huggingface_hub"):
         logging.getLogger(name).setLevel(logging.ERROR)

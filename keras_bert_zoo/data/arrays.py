@@ -1,4 +1,4 @@
-"""Turns what users pass to `fit`, `evaluate` and `predict` into plain columns, then into tensors."""
+"""Turns what users pass to `fit`, `evaluate` and `predict` into columns, then into tensors."""
 
 import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence

@@ -17,7 +17,7 @@ _MALFORMED = (KeyError, IndexError, TypeError, ValueError, AttributeError)
 
 
 def parse_answers(answers: Any) -> dict[str, list[Any]]:
-    """`{"text": [...], "answer_start": [...]}`, also from SQuAD's list of answers or a single one."""
+    """`{"text": [...], "answer_start": [...]}`, also from SQuAD's list or a single answer."""
     if not answers:
         return {"text": [], "answer_start": []}
     if not isinstance(answers, Mapping):
@@ -111,6 +111,6 @@ def read_questions(path: Path, columns: Columns, labelled: bool) -> Iterator[Exa
     opening = "".join(
         line[:1000] for line in itertools.islice(plain.read_lines(path, limit=2**31), 20)
     )
-    if re.match(r'\s*{\s*("version"\s*:[^,]*,\s*)?"data"\s*:\s*\[', opening):
+    if re.search(r'"data"\s*:\s*\[', re.split('"question"|"context"', opening)[0]):
         return _read_squad(path, labelled)
     return _read_table(Table(path, columns.names), columns, labelled)

@@ -50,7 +50,7 @@ class DelimitedFile:
             if separator in first:
                 share = counts[widths[0]] / len(widths) if widths[0] > 1 else 0.0
                 return (share and 1 + share), separator == expected
-            # The first line is a title, or the header of a single column whose texts hold this mark.
+            # The first line is a title, or the header of a single column whose texts hold it.
             share = max((counts[w] / len(widths) for w in widths[:6] if w > 1), default=0.0)
             titled = len(first.split()) > 1 or separator == expected
             return (2 * share if titled and share >= 0.5 else 0.0), separator == expected

@@ -28,7 +28,7 @@ _WANTED = [
 
 def download_model(repository: str, revision: str | None = None, weights: bool = True) -> Path:
     """The local folder of a repository. Without a connection, the cached copy is used."""
-    import huggingface_hub  # slow to import, and a folder does not need it
+    import huggingface_hub.utils  # slow to import, and a folder does not need it
 
     class Bar(huggingface_hub.utils.tqdm):
         """Shows only for a real download, not for a look into the cache."""

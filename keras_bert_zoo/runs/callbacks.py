@@ -19,7 +19,7 @@ def merit(metric: str, value: float) -> float:
 
 
 class KeepBest(keras.callbacks.Callback):
-    """Saves the model after its best epoch so far, and stops after `patience` epochs without one."""
+    """Saves the model after each best epoch, and stops after `patience` epochs without one."""
 
     def __init__(self, metric: str, folder: Path, patience: int | None) -> None:
         super().__init__()

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from keras_bert_zoo.data import examples
 from keras_bert_zoo.data.examples import Example
-from keras_bert_zoo.errors import InputError, require
+from keras_bert_zoo.errors import located, require
 from keras_bert_zoo.files import atomic
 from keras_bert_zoo.runs import inputs
 from keras_bert_zoo.runs.folder import METRICS
@@ -51,12 +51,10 @@ def score_sets(
     task, results = inference.lead, {}
     for name, found in sets.items():
         x, y = examples.unzip(found)
-        try:
+        with located(name):
             results[name] = inference.evaluate(
                 x, y if task.needs_answers else None, batch_size=batch_size, verbose=True
             )
-        except InputError as error:
-            raise InputError(f"{name}: {error}") from None
     (first, (scores, rows)), *others = results.items()
     metrics = {"format_version": FORMAT_VERSION} | scores
     if others:

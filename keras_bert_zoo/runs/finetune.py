@@ -92,7 +92,7 @@ def _gather(options: FinetuneOptions) -> Material:
             training, options.training.held_out_share, seed
         )
         log.info(
-            "There is no --eval_file, so %s of the training rows are held out, chosen with seed %d.",
+            "There is no --eval_file, so %s of the training rows are held out, by seed %d.",
             *(f"{len(evals['held-out rows']):,}", seed),
         )
     for found in evals.values():

@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from keras_bert_zoo.data import arrays, examples
 from keras_bert_zoo.data.examples import Example
-from keras_bert_zoo.errors import listing, log
+from keras_bert_zoo.errors import listing, located, log
 from keras_bert_zoo.tasks.task import Task
 
 _SAMPLE_ROWS = 4096
@@ -26,5 +26,7 @@ def describe(model: Task, training: Sequence[Example], evals: Mapping[str, list[
 
     seen = {json.dumps(example.x) for example in training}
     for name, found in evals.items():
+        with located(name):
+            model.check_eval_answers([example.y for example in found])
         if shared := sum(json.dumps(example.x) in seen for example in found):
             log.warning("%s: %s of its rows are also among the training rows.", name, f"{shared:,}")

@@ -7,6 +7,7 @@ import numpy as np
 
 from keras_bert_zoo.errors import InputError, require
 from keras_bert_zoo.files import plain
+from keras_bert_zoo.files.quiet import silenced_stderr
 from keras_bert_zoo.serving.server_files import DESCRIPTION
 from keras_bert_zoo.serving.session import LoadedExport
 from keras_bert_zoo.settings import check_format_version
@@ -36,7 +37,8 @@ class LocalExport:
         self.task = loading.task_class(description["task"])
         self.columns: dict[str, str] = description["settings"]["columns"]
         try:
-            self.loaded = LoadedExport(str(version))
+            with silenced_stderr():
+                self.loaded = LoadedExport(str(version))
         except OSError as error:
             raise InputError(f"{version}: the SavedModel is damaged ({error!s:.200}).") from error
 

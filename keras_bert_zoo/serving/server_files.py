@@ -58,7 +58,7 @@ def write_extras(
 
 
 def write_configs(export_dir: Path) -> None:
-    """What belongs to all versions. A file that is there may have been edited, and is left alone."""
+    """What belongs to all versions. A file that is there may have been edited, and stays."""
     name = model_name(export_dir)
     models = (
         f'model_config_list {{\n  config {{\n    name: "{name}"\n    base_path: "/models/{name}"\n'

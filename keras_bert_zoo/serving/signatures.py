@@ -105,7 +105,7 @@ def _named(outputs: Any, names: list[str]) -> Tensors:
 
 
 def of_functional(model: keras.Model) -> dict[str, Signature]:
-    """Inputs and outputs keep their dicts' keys or their layers' names. A lone output is `output`."""
+    """Inputs and outputs are named by their keys or their layers. A lone output is `output`."""
     graph = [node for nodes in getattr(model, "_nodes_by_depth", {}).values() for node in nodes]
     calls = [node for node in graph if isinstance(node.operation, Tokenizer)]
     require(calls, "export takes a task, or a functional model that calls zoo.Tokenizer itself.")

@@ -169,6 +169,9 @@ class TaskDefinition(keras.Model):
     def class_weights(self, by_label: Mapping[Any, float]) -> tf.Tensor:
         raise InputError(f"{self.task_name} has no classes to weigh.")
 
+    def check_eval_answers(self, y: Sequence[Any]) -> None:
+        """Reports right answers that the model cannot give."""
+
     def count_labels(self, y: Sequence[Any]) -> dict[Any, int]:
         return {}
 

@@ -81,6 +81,6 @@ class TextClassifier(SentenceTask, LabelledTask):
         return np.array(probabilities, np.float32).reshape(-1, len(self.labels))
 
     def score(self, examples: arrays.Rows, rows: Sequence[Row]) -> dict[str, Any]:
-        gold = self.known_indices(examples.y or [])
+        gold = self.label_index.find_all(examples.y or [], strict=False)
         predicted = self.label_index.find_all([row["label"] for row in rows], strict=True)
         return scorers.classification(gold, predicted, self.labels, self.settings.positive_index())

@@ -70,13 +70,13 @@ class Inference:
         self._measure_batch = Traced(self._measure_preprocessed)
         self._activate = Traced(self.lead.call)
 
-    def respond(self, features: Features) -> tuple[Outputs, tf.Tensor]:
-        """Raw inputs to a signature's outputs, and the logits on the way."""
+    def respond(self, features: Features) -> tuple[Outputs, Windows, tf.Tensor]:
+        """Raw inputs to a signature's outputs, and the windows and logits on the way."""
         windows = [member.windows(features) for member in self.members]
         each = list(map(window_logits, self.members, windows))
         logits = each[0] if len(each) == 1 else self.lead.combine(each)
         outputs = self.lead.decode(features, windows[0], logits)
-        return outputs | {"truncated": windows[0]["truncated"]}, logits
+        return outputs | {"truncated": windows[0]["truncated"]}, windows[0], logits
 
     def answer(self, x: dict[str, list[Any]]) -> list[Row]:
         return self._rows(self._respond(self.lead.features(x))[0])
@@ -109,9 +109,9 @@ class Inference:
             if isinstance(chunk, arrays.Rows) and task.needs_answers:
                 require(chunk.y is not None, "evaluation needs the right answers, y.")
                 features, answers = task.features(chunk.x), task.answers(chunk, strict=False)
-                outputs, logits = self._respond(features)
+                outputs, windows, logits = self._respond(features)
                 row_weights = tf.constant(chunk.weights or [1.0] * chunk.size, tf.float32)
-                measured = self._measure_raw(features, answers, row_weights, logits)
+                measured = self._measure_raw(features, windows, answers, row_weights, logits)
                 chunks.append(chunk)
                 rows += self._rows(outputs)
                 count += chunk.size
@@ -126,7 +126,9 @@ class Inference:
         require(count, "there is no example to evaluate.")
         scores = {"examples": count} | task.get_metrics_result() | loop.means(sums)
         if chunks:
-            scores |= task.score(arrays.Rows.join(chunks), rows)
+            examples = arrays.Rows.join(chunks)
+            task.check_eval_answers(examples.y or [])
+            scores |= task.score(examples, rows)
         return task.finish_scores(scores), rows
 
     def _update_metrics(self, measured: Any) -> None:
@@ -138,9 +140,13 @@ class Inference:
         return self.lead.rows({name: value.numpy() for name, value in outputs.items()})
 
     def _measure_logits(
-        self, features: Features, answers: Any, weights: tf.Tensor, logits: tf.Tensor
+        self,
+        features: Features,
+        windows: Windows,
+        answers: Any,
+        weights: tf.Tensor,
+        logits: tf.Tensor,
     ) -> Any:
-        windows = self.lead.windows(features)
         targets = self.lead.targets(features, windows, answers)
         weights = tf.gather(weights, windows["example"]) if "example" in windows else weights
         return objective.measure(self.lead, windows, targets, weights, logits)

@@ -44,8 +44,7 @@ class LabelledTask(Task):
         return tf.constant([str(label) for label in self.labels])
 
     def count_labels(self, y: Sequence[Any]) -> dict[Any, int]:
-        values = (value for row in y for value in (row if isinstance(row, list) else [row]))
-        counts = collections.Counter(self.label_index.find(value) for value in values)
+        counts = collections.Counter(map(self.label_index.find, self.label_values(y)))
         return {label: counts[index] for index, label in enumerate(self.labels) if counts[index]}
 
     def class_weights(self, by_label: Mapping[Any, float]) -> tf.Tensor:
@@ -53,14 +52,13 @@ class LabelledTask(Task):
         weights[self.label_index.find_all(list(by_label), strict=True)] = list(by_label.values())
         return tf.constant(weights)
 
-    def known_indices(self, values: Sequence[Any]) -> list[int]:
-        """For scoring. A label that the model lacks is reported, and can only count as a mistake."""
-        indices = self.label_index.find_all(values, strict=False)
-        unknown = sorted({str(v) for v, i in zip(values, indices, strict=True) if i == UNKNOWN})
-        if unknown:
-            message = (
-                f"the model lacks the labels {listing(unknown)}. It has {listing(self.labels)}."
-            )
-            require(set(indices) != {UNKNOWN}, message)
-            log.warning("Counted as mistakes, since %s", message)
-        return indices
+    def label_values(self, y: Sequence[Any]) -> list[Any]:
+        """Every label that `y` names, as often as it does."""
+        return [value for row in y for value in (row if isinstance(row, list) else [row])]
+
+    def check_eval_answers(self, y: Sequence[Any]) -> None:
+        values = set(map(str, self.label_values(y)))
+        if unknown := sorted(value for value in values if self.label_index.find(value) == UNKNOWN):
+            lacks = f"the model lacks the labels {listing(unknown)}. It has {listing(self.labels)}."
+            require(len(unknown) < len(values), lacks)
+            log.warning("Some answers can only count as mistakes, since %s", lacks)

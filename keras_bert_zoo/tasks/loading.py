@@ -68,7 +68,7 @@ def read_checkpoint(source: sources.Source, revision: str | None = None) -> Chec
 def load(
     source: sources.Source, task: str | None = None, revision: str | None = None, **overrides: Any
 ) -> Any:
-    """Opens a short name, a Hugging Face id, a folder or a `.keras` file, with the head that it has.
+    """Opens a short name, a Hugging Face id, a folder or a `.keras` file, with its own head.
 
     A checkpoint with no head gives a `TextEmbedder`. `overrides` are those of `from_pretrained`.
 

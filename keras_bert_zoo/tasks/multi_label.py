@@ -111,7 +111,6 @@ class MultiLabelClassifier(SentenceTask, LabelledTask):
 
     def score(self, examples: arrays.Rows, rows: Sequence[Row]) -> dict[str, Any]:
         lists = examples.y or []
-        self.known_indices(arrays.flatten(lists))
         unknown = {str(v) for v in arrays.flatten(lists) if self.label_index.find(v) == UNKNOWN}
         names = [*self.labels, *sorted(unknown)]
         missed = [[name in map(str, row) for name in sorted(unknown)] for row in lists]

@@ -192,14 +192,15 @@ class QuestionAnswerer(Task):
     def collect(self, rows: Sequence[Row]) -> list[Row]:
         return [self.public(row) for row in rows]
 
-    def score(self, examples: arrays.Rows, rows: Sequence[Row]) -> dict[str, Any]:
-        gold = _texts(examples.y or [])
-        if not all(gold) and not self.settings.version_2_with_negative:
+    def check_eval_answers(self, y: Sequence[Any]) -> None:
+        if not all(_texts(y)) and not self.settings.version_2_with_negative:
             log.warning(
                 "Some questions have no answer, but this model always gives one. If it was trained "
                 "on such questions, set version_2_with_negative."
             )
-        return squad.score(gold, [row["answer"] for row in rows])
+
+    def score(self, examples: arrays.Rows, rows: Sequence[Row]) -> dict[str, Any]:
+        return squad.score(_texts(examples.y or []), [row["answer"] for row in rows])
 
     def calibrate(self, examples: arrays.Rows, rows: Sequence[Row]) -> bool:
         gold = _texts(examples.y or [])
@@ -248,7 +249,7 @@ def _texts(y: Sequence[Any]) -> list[list[str]]:
 
 
 def _n_best(row: Row) -> list[dict[str, Any]]:
-    """Each distinct text once. The probabilities are a softmax over the list, as in the original."""
+    """Each distinct text once. As in the original, the probabilities sum to 1."""
     entries: dict[str, dict[str, Any]] = {}
     columns = (row[f"n_best_{name}"] for name in ("text", "start_logit", "end_logit"))
     for text, start, end in zip(*columns, strict=True):

@@ -32,8 +32,8 @@ class Task(TaskDefinition):
     def compile(self, optimizer: Any = None, loss: Any = None, **options: Any) -> None:
         """As in Keras, but optional, and so is each argument.
 
-        Without an optimizer, each `fit` runs the paper's recipe on a fresh schedule. Its numbers are
-        options here: `learning_rate`, `warmup_proportion`, `weight_decay` and the rest of `Recipe`.
+        Without an optimizer, each `fit` runs the paper's recipe on a fresh schedule. Its numbers
+        are options here: `learning_rate`, `weight_decay` and the other fields of `Recipe`.
         """
         numbers = {name: options.pop(name) for name in field_names(Recipe) if name in options}
         require(optimizer is None or not numbers, f"give an optimizer or {', '.join(numbers)}.")
@@ -83,7 +83,7 @@ class Task(TaskDefinition):
         callbacks: Sequence[keras.callbacks.Callback] | None = None,
         return_dict: bool = False,
     ) -> Any:
-        """The keys of metrics.json; or a list of the loss and the compiled or the official metric."""
+        """The loss and the compiled metrics, or else the official one; as a dict, every score."""
         hooks = keras.callbacks.CallbackList(callbacks, model=self, epochs=1, steps=steps)
         hooks.on_test_begin()
         scores, _ = self.inference.evaluate(
@@ -113,7 +113,7 @@ class Task(TaskDefinition):
         validation_freq: int | Sequence[int] = 1,
         seed: int | None = None,
     ) -> keras.callbacks.History:
-        """As in Keras. `batch_size` is global; `seed` fixes the order, the dropout and the masks."""
+        """As in Keras. `batch_size` is global; `seed` fixes the order, dropout and masks."""
         self.check_trainable()
         batch_size = 32 if batch_size is None else batch_size
         require(batch_size > 0 and epochs > 0, "batch_size and epochs must be positive.")

@@ -109,6 +109,18 @@ class TokenClassifier(LabelledTask):
             ),  # position 0 for a word that is not read
         }
 
+    def label_values(self, y: Sequence[Any]) -> list[Any]:
+        """An entity counts as its first tag."""
+        first_tags = dict(zip(self._types(), self._tag_table()[1::4].numpy(), strict=True))
+        lists = (arrays.transpose(row) if isinstance(row, Mapping) else row for row in y)
+        values = []
+        for item in arrays.flatten(lists):
+            if isinstance(item, Mapping | list):
+                kind = item.get("type", item.get("label")) if isinstance(item, Mapping) else item[2]
+                item = self.labels[first_tags[kind]] if kind in first_tags else f"B-{kind}"
+            values.append(item)
+        return values
+
     def _types(self) -> list[str]:
         return sorted({entities.parse_tag(str(tag))[1] for tag in self.labels} - {""})
 
@@ -170,7 +182,7 @@ class TokenClassifier(LabelledTask):
         return tf.where(inside, tags, self.label_index.find_all([entities.OUTSIDE], strict=True)[0])
 
     def _tag_table(self) -> tf.Tensor:
-        """Per type, the tags for a lone, a first, a last and a middle word, in the model's scheme."""
+        """Per type, the tags of a lone, a first, a last and a middle word, by the labels."""
         known = {entities.parse_tag(str(tag)): index for index, tag in enumerate(self.labels)}
         table = [
             next((known[p, kind] for p in preferences if (p, kind) in known), NO_TARGET)
@@ -215,7 +227,6 @@ class TokenClassifier(LabelledTask):
     def score(self, examples: arrays.Rows, rows: Sequence[Row]) -> dict[str, Any]:
         if "tokens" in examples.x:
             lists = examples.y or []
-            self.known_indices(arrays.flatten(lists))
             gold = [
                 [str(self.labels[t] if isinstance(t, int) else t) for t in tags] for tags in lists
             ]

@@ -9,6 +9,7 @@ import tensorflow_text as tf_text
 from sentencepiece import sentencepiece_model_pb2
 
 from keras_bert_zoo.errors import require
+from keras_bert_zoo.files.quiet import silenced_stderr
 from keras_bert_zoo.settings import Vocabulary
 from keras_bert_zoo.text import characters, ragged
 from keras_bert_zoo.text.splitter import Pieces, Splitter
@@ -18,7 +19,7 @@ _BLANK = ord(" ")
 
 
 def _stand_ins() -> list[str]:
-    """The character that spells each byte in a vocabulary: itself if visible, else one from Ā on."""
+    """How a vocabulary spells each byte: itself if visible, else one from Ā on."""
     spare = iter(range(0x100, 0x200))
     visible = [chr(byte).isprintable() and byte != _BLANK for byte in range(256)]
     return [chr(byte if visible[byte] else next(spare)) for byte in range(256)]
@@ -47,7 +48,8 @@ class ByteBpe(Splitter):
         pieces = list(dict.fromkeys([*merged, *STAND_INS]))
         for piece in merged:
             require(piece in vocabulary.ids, f'the merge "{piece}" is not in the vocabulary.')
-        self._merger = tf_text.SentencepieceTokenizer(_sentencepiece_model(pieces))
+        with silenced_stderr():  # it announces that it does not normalize
+            self._merger = tf_text.SentencepieceTokenizer(_sentencepiece_model(pieces))
         self.resources.append(self._merger)
 
         unknown, blank = vocabulary.ids[vocabulary.unk_token], STAND_INS[_BLANK]
@@ -69,12 +71,13 @@ class ByteBpe(Splitter):
             for token in self.vocabulary.tokens
         ]
 
-    def _split_plain(self, texts: tf.Tensor) -> Pieces:
+    def _split_plain(self, points: tf.Tensor, text_splits: tf.Tensor) -> Pieces:
+        texts = ragged.encode(points, text_splits)
         prefixed = tf.zeros_like(texts, tf.bool)
         if self.vocabulary.add_prefix_space:
             prefixed = (texts != "") & (tf.strings.substr(texts, 0, 1) != " ")
             texts = tf.where(prefixed, " " + texts, texts)
-        points, text_splits = ragged.decode(texts)
+            points, text_splits = ragged.decode(texts)
         text = ragged.rows_of(text_splits)
         places = ragged.places_of(text_splits, text)
         opens_word = self._find_words(points, opens_text=places == 0)
@@ -104,7 +107,7 @@ class ByteBpe(Splitter):
         )
 
     def _find_words(self, points: tf.Tensor, opens_text: tf.Tensor) -> tf.Tensor:
-        """Where GPT-2's pattern begins a match. RE2 lacks its look-ahead and its Unicode version."""
+        """Where GPT-2's pattern begins a match. RE2 lacks its look-ahead and newer Unicode."""
 
         def ahead(values: tf.Tensor, fill: object) -> tf.Tensor:
             return ragged.following(tf.where(opens_text, fill, values), fill)

@@ -41,8 +41,8 @@ class Splitter(abc.ABC):
         self._whole_ids = tf.constant([vocabulary.ids[token.text] for token in whole], tf.int32)
 
     @abc.abstractmethod
-    def _split_plain(self, texts: tf.Tensor) -> Pieces:
-        """Splits texts that hold no whole token."""
+    def _split_plain(self, points: tf.Tensor, text_splits: tf.Tensor) -> Pieces:
+        """Splits the code points of texts that hold no whole token."""
 
     @abc.abstractmethod
     def readable_tokens(self) -> list[str]:
@@ -50,15 +50,20 @@ class Splitter(abc.ABC):
 
     def __call__(self, texts: tf.Tensor) -> Pieces:
         # A segment is one whole token, or the text between two.
-        pattern = self._whole_pattern
-        by_text = tf_text.regex_split(ragged.valid_utf8(texts), pattern, pattern)
+        pattern, texts = self._whole_pattern, ragged.valid_utf8(texts)
+        without_nul = tf.strings.regex_replace(texts, r"\x00", "\x01")  # the op would stop at one
+        by_text = tf_text.regex_split(without_nul, pattern, pattern)
         segments, text_splits = by_text.values, tf.cast(by_text.row_splits, tf.int32)
         point_splits = ragged.splits_of(ragged.length(segments))
         text_begins = tf.gather(point_splits, tf.gather(text_splits, ragged.rows_of(text_splits)))
         segment_starts = point_splits[:-1] - text_begins
 
         is_whole = tf.strings.regex_full_match(segments, pattern)
-        plain = self._split_plain(tf.where(is_whole, "", segments))
+        in_plain = tf.gather(~is_whole, ragged.rows_of(point_splits))
+        plain = self._split_plain(
+            tf.boolean_mask(ragged.decode(texts)[0], in_plain),
+            ragged.splits_of(tf.where(is_whole, 0, ragged.counts_of(point_splits))),
+        )
         whole = self._look_up_whole(tf.boolean_mask(segments, is_whole))
 
         splits = ragged.splits_of(tf.where(is_whole, 1, ragged.counts_of(plain.splits)))

@@ -48,9 +48,8 @@ class WordPiece(Splitter):
     def readable_tokens(self) -> list[str]:
         return list(self.vocabulary.tokens)
 
-    def _split_plain(self, texts: tf.Tensor) -> Pieces:
-        raw_points, text_splits = ragged.decode(texts)
-        points, sources = self._normalize(raw_points)
+    def _split_plain(self, points: tf.Tensor, text_splits: tf.Tensor) -> Pieces:
+        points, sources = self._normalize(points)
         text = tf.gather(ragged.rows_of(text_splits), sources)
 
         kinds = tf.cast(tf.gather(self._kinds, points), tf.int32)

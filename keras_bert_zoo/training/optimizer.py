@@ -33,8 +33,8 @@ class AdamW(keras.optimizers.Optimizer):
         # Keras is not told of the decay, since its own would not follow the schedule.
         super().__init__(learning_rate=learning_rate, name=name, **kwargs)
         self.total_steps, self.warmup_steps = total_steps, warmup_steps
-        self.decay_rate = weight_decay
-        self.beta_1, self.beta_2, self.epsilon = beta_1, beta_2, epsilon
+        self.decay_rate = weight_decay or 0.0
+        self.beta_1, self.beta_2, self.epsilon = float(beta_1), float(beta_2), epsilon
         self.bias_correction = bias_correction
 
     @classmethod
@@ -66,27 +66,33 @@ class AdamW(keras.optimizers.Optimizer):
             share = tf.minimum(share, step / self.warmup_steps)
         return tf.maximum(share, 0.0)
 
-    def update_step(self, gradient: Any, variable: tf.Variable, learning_rate: Any) -> None:
+    def _backend_update_step(self, gradients: Any, variables: Any, learning_rate: Any) -> None:
+        """Works out what all variables share once, and hands it on in the learning rate's place."""
         done = tf.cast(self.iterations, tf.float32)
         rate = tf.cast(learning_rate, tf.float32) * self.schedule(done)
+        powers = tf.pow([self.beta_1, self.beta_2], done + 1) * float(self.bias_correction)
+        shared = {
+            "lr": rate,
+            "beta1": tf.constant(self.beta_1),
+            "beta2": tf.constant(self.beta_2),
+            "beta1_power": powers[0],
+            "beta2_power": powers[1],
+            # The op adds epsilon before the correction; Adam as published adds it after.
+            "epsilon": self.epsilon * tf.sqrt(1 - powers[1]),
+        }
+        super()._backend_update_step(gradients, variables, (1 - rate * self.decay_rate, shared))
+
+    def update_step(self, gradient: Any, variable: tf.Variable, learning_rate: Any) -> None:
+        decay, shared = learning_rate
         if self.decay_rate and len(variable.shape) > 1:
-            variable.assign(variable * (1 - rate * self.decay_rate))
-        power_1, power_2 = 0.0, 0.0
-        if self.bias_correction:
-            power_1, power_2 = tf.pow(self.beta_1, done + 1), tf.pow(self.beta_2, done + 1)
+            variable.assign(variable * decay, read_value=False)
         index = self._get_variable_index(variable)
         tf.raw_ops.ResourceApplyAdam(
             var=variable.handle,
             m=self._means[index].value.handle,
             v=self._squares[index].value.handle,
-            beta1_power=power_1,
-            beta2_power=power_2,
-            lr=rate,
-            beta1=self.beta_1,
-            beta2=self.beta_2,
-            # The op adds epsilon before the correction; Adam as published adds it after.
-            epsilon=self.epsilon * tf.sqrt(1 - power_2),
             grad=tf.convert_to_tensor(gradient),
+            **shared,
         )
 
     def get_config(self) -> dict[str, Any]:

@@ -73,12 +73,10 @@ def compare(workload: str, model: str, options: argparse.Namespace) -> None:
         ours.step()
         peer.step()
 
-    print(
-        f"\n{workload}: {peer.checked['real_share']:.0%} of positions are real; logits agree to {difference:.0e}"
-    )
-    print(
-        "| side | seconds per step, median (quartiles) | first step | peak memory |\n| --- | --- | --- | --- |"
-    )
+    share = peer.checked["real_share"]
+    print(f"\n{workload}: {share:.0%} of positions are real; logits agree to {difference:.0e}")
+    print("| side | seconds per step, median (quartiles) | first step | peak memory |")
+    print("| --- | --- | --- | --- |")
     for name, side in (("keras-bert-zoo", ours), ("transformers", peer)):
         side.process.communicate()
         timed = spread(side.seconds[WARM_UP_STEPS:])

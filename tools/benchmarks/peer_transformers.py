@@ -1,4 +1,4 @@
-"""transformers at its best: padding to the longest row, fused AdamW, and PyTorch's fast attention."""
+"""transformers at its best: padding to the longest row, fused AdamW, and fast attention."""
 
 import torch
 import transformers

@@ -1,0 +1,85 @@
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import keras_bert_zoo as zoo
+from keras_bert_zoo.checkpoints.catalog import MODELS
+from keras_bert_zoo.layers import parts
+
+SMALL = zoo.EncoderConfig("bert", 50, 16, 2, 2, 32, initializer_range=0.3)
+ROWS = st.lists(st.lists(st.integers(0, 49), max_size=9), min_size=1, max_size=5)
+
+
+@pytest.fixture(scope="module", params=[False, True], ids=["both ways", "causal"])
+def encoder(request):
+    return zoo.Encoder(SMALL.override(causal=request.param))
+
+
+def batch_of(rows, padding=0):
+    ids = tf.ragged.constant([[*row, padding] for row in rows]).to_tensor(padding)
+    return {"input_ids": ids, "segment_ids": ids % 2, "lengths": tf.constant(list(map(len, rows)))}
+
+
+@settings(max_examples=15)
+@given(rows=ROWS, padding=st.integers(0, 49))
+def test_a_row_does_not_depend_on_its_neighbours_or_the_padding(encoder, rows, padding):
+    together = encoder(batch_of(rows, padding))["sequence_output"].numpy()
+    for row, output in zip(rows, together, strict=True):
+        alone = encoder(batch_of([row]))["sequence_output"][0, : len(row)]
+        np.testing.assert_allclose(output[: len(row)], alone, atol=1e-5)
+        assert not output[len(row) :].any()
+
+
+def test_only_real_tokens_go_through_the_layers(encoder):
+    states, _ = encoder.encode(batch_of([[1] * 9, [2], [3, 4]]))
+    assert [state.shape for state in states] == [(12, 16)] * 3
+
+
+def test_the_last_block_gives_the_same_where_it_is_asked(encoder):
+    batch, positions = batch_of([[1, 2, 3, 4], [5, 6]]), tf.constant([[3, 1], [0, 1]])
+    whole = tf.gather(encoder(batch)["sequence_output"], positions, batch_dims=1)
+    asked = encoder.encode(batch, positions=positions).states[-1]
+    np.testing.assert_allclose(asked, tf.reshape(whole, [4, 16]), atol=1e-5)
+
+
+def test_filler_tokens_change_nothing(encoder):
+    batch = batch_of([[1, 2, 3], [4]])
+    filled = encoder(batch | {"capacity": tf.constant(16)})["sequence_output"]
+    np.testing.assert_allclose(filled, encoder(batch)["sequence_output"], atol=1e-5)
+
+
+def test_only_a_causal_encoder_ignores_later_tokens(encoder):
+    first, second = encoder(batch_of([[1, 2, 3], [1, 2, 9]]))["sequence_output"][:, :2]
+    assert np.allclose(first, second, atol=1e-6) == encoder.config.causal
+
+
+def test_dropout_drops_its_share_keeps_the_mean_and_follows_the_seed():
+    ones, seed = tf.ones([200, 200]), tf.constant([1, 2], tf.int64)
+    dropped = parts.dropout(ones, 0.25, seed).numpy()
+    assert (dropped == 0).mean() == pytest.approx(0.25, abs=0.01)
+    assert dropped.mean() == pytest.approx(1, abs=0.02)
+    assert np.array_equal(dropped, parts.dropout(ones, 0.25, seed))
+    assert not np.array_equal(dropped, parts.dropout(ones, 0.25, parts.next_seed(seed, 1)))
+
+
+PUBLISHED = {
+    "bert-tiny": 4_385_920,
+    "bert-mini": 11_170_560,
+    "bert-small": 28_763_648,
+    "bert-medium": 41_373_184,
+    "bert-base-uncased": 109_482_240,
+    "bert-base-cased": 108_310_272,
+    "bert-large-uncased": 335_141_888,
+    "roberta-base": 124_645_632,
+    "roberta-large": 355_359_744,
+}
+
+
+@pytest.mark.parametrize(("name", "count"), PUBLISHED.items())
+def test_parameter_counts_are_the_published_ones(name, count):
+    with keras.StatelessScope(initialize_variables=False):  # which allocates nothing
+        built = zoo.Encoder(MODELS[name].config, initialize=False).count_params()
+    assert built == MODELS[name].config.parameter_count == count

@@ -1,0 +1,71 @@
+import json
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from keras_bert_zoo.metrics import entities, sentences, squad
+from tests import real_data
+
+
+@pytest.mark.parametrize(
+    ("predictions", "exact_match", "f1"),
+    [
+        ("v1.1-bert-ensemble", 86.206, 92.196),
+        ("v1.1-logistic-regression", 40.142, 50.982),
+        ("v2.0-bert-single", 78.742, 81.775),
+        ("v2.0-bidaf-elmo", 65.704, 67.876),
+    ],
+)
+def test_squad_scorer_reproduces_the_leaderboard(command, predictions, exact_match, f1):
+    printed = command(
+        "evaluate",
+        task="question-answering",
+        eval_file=real_data.path(f"squad/dev-{predictions[:4]}.json"),
+        predictions_file=real_data.path(f"squad/predictions/{predictions}.json"),
+    )
+    scores = json.loads(printed.out)
+    assert [round(100 * scores[name], 3) for name in ("exact_match", "f1")] == [exact_match, f1]
+
+
+@pytest.mark.parametrize(("predictions", "f1"), [("uh_ritual", 41.86), ("spinningbytes", 40.78)])
+def test_entity_scorer_reproduces_the_shared_task(command, predictions, f1):
+    printed = command(
+        "evaluate",
+        task="token-classification",
+        eval_file=real_data.path("wnut17/test.conll"),
+        predictions_file=real_data.path(f"wnut17/predictions/{predictions}.conll"),
+    )
+    assert round(100 * json.loads(printed.out)["f1"], 2) == f1
+
+
+@pytest.mark.parametrize(
+    "tags",
+    ["I-A I-A B-A O I-B", "B-A I-A B-A O B-B", "B-A E-A S-A O S-B", "B-A L-A U-A O U-B"],
+    ids=["IOB1", "IOB2", "BIOES", "BILOU"],
+)
+def test_every_tagging_scheme_means_the_same(tags):
+    assert entities.to_iob2(tags.split()) == ["B-A", "I-A", "B-A", "O", "B-B"]
+
+
+@given(st.lists(st.tuples(st.sampled_from([[], ["x"], ["x y"]]), st.integers(-3, 3)), min_size=1))
+def test_no_threshold_beats_the_chosen_one(rows):
+    gold, odds = zip(*rows, ([], 0), strict=True)
+
+    def f1(threshold):
+        return squad.score(gold, ["x" if value <= threshold else "" for value in odds])["f1"]
+
+    chosen = squad.best_threshold(gold, ["x"] * len(gold), odds)
+    assert f1(chosen) == pytest.approx(max(map(f1, range(-4, 4))))
+
+
+def test_binary_scores_follow_from_the_confusion_matrix():
+    gold, predicted = [1] * 5 + [0] * 5, [1, 1, 1, 0, 0, 1, 0, 0, 0, 0]
+    scores = sentences.classification(gold, predicted, ["no", "yes"], positive=1)
+    expected = {"accuracy": 0.7, "precision": 0.75, "recall": 0.6, "matthews": 10 / np.sqrt(600)}
+    assert {name: scores[name] for name in expected} == pytest.approx(expected)
+
+
+def test_a_constant_prediction_has_no_correlation_rather_than_nan():
+    assert sentences.correlations([1, 2, 3], [2, 2, 2]) == {"pearson": 0, "spearman": 0}

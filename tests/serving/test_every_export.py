@@ -1,0 +1,120 @@
+"""Each task's export, with each tokenizer, as a fresh `Session` finds it."""
+
+import json
+
+import numpy as np
+import pytest
+
+import keras_bert_zoo as zoo
+from keras_bert_zoo.data import arrays
+from tests import real_data, reference
+from tests.fresh_session import ask_exports
+from tests.samples import SAMPLES, TEXTS, assert_same, model_for
+
+HOSTILE = ["", " \n\t", b"caf\xe9 \xff\xf0\x9f ok", "a\0b", "[MASK] " * 99, "wörd " * 200_000]
+OUTPUTS = {
+    "text-classification": "label probabilities",
+    "multi-label-classification": "labels label_count probabilities",
+    "regression": "score",
+    "token-classification": "entity_text entity_type entity_start entity_end entity_score "
+    "entity_count",
+    "question-answering": "answer start end score no_answer_score",
+    "multiple-choice": "choice probabilities",
+    "fill-mask": "tokens scores mask_count",
+    "embedding": "embedding",
+}
+# Each task runs with one tokenizer in the quick tests, and with the other in the slow ones.
+CASES = [
+    pytest.param(task, family, marks=[pytest.mark.slow] if (index + turn) % 2 else [])
+    for index, task in enumerate(SAMPLES)
+    for turn, family in enumerate(["bert", "roberta"])
+]
+
+
+def columns_for(model, texts):
+    names = model.signatures()["serving_default"]
+    x = {name: [[t, "Yes"] for t in texts] if name == "choices" else texts for name in names}
+    return model.request(x)
+
+
+def rows_of(model, reply, request):
+    return model.rows(
+        reply | {name: request[name] for name in model.private_outputs if name in request}
+    )
+
+
+def floats_in(value):
+    values = list(value.values()) if isinstance(value, dict) else value
+    return (
+        arrays.flatten(map(floats_in, values))
+        if isinstance(values, list)
+        else [value] * isinstance(value, float)
+    )
+
+
+@pytest.fixture(scope="module")
+def exports(micro, tmp_path_factory):
+    made = {}
+
+    def export(task, family):
+        if (task, family) not in made:
+            model = model_for(task, micro(family))
+            made[task, family] = model, zoo.export(model, tmp_path_factory.mktemp("export"))
+        return made[task, family]
+
+    return export
+
+
+@pytest.mark.parametrize(("task", "family"), CASES)
+def test_the_export_answers_as_the_model_does_whatever_shares_the_batch(exports, task, family):
+    model, version = exports(task, family)
+    real = real_data.banking_texts("test")[::200] if real_data.is_there() else []
+    texts = [*TEXTS, "One [MASK] and another [MASK].", *real]
+    plain, mixed = columns_for(model, texts), columns_for(model, HOSTILE + texts)
+    batch = arrays.to_python(model.preprocess(plain))
+    wrong_ids = {
+        name: (np.array(values) * 10**5 - 7 * 10**5).tolist() for name, values in batch.items()
+    }
+    calls = [
+        *(("serving_default", request) for request in (plain, mixed, {name: [] for name in plain})),
+        ("tokenize", plain),
+        ("token_ids", batch),
+        ("token_ids", wrong_ids),
+    ]
+    ((alone, together, empty, tokens, raw, garbage),) = ask_exports([(version, calls)])
+
+    assert set(alone) == {*OUTPUTS[task].split(), "truncated"}
+    expected = [model.public(row) for row in model.inference.answer(plain)]
+    assert_same(rows_of(model, alone, plain), expected)
+    rows = rows_of(model, together, mixed)
+    assert_same(rows[len(HOSTILE) :], expected)
+    assert np.isfinite(floats_in([together, garbage])).all()
+    assert [row["truncated"] for row in rows[:4] + rows[5:6]] == [False] * 4 + [True]
+    assert empty == {name: [] for name in alone}
+    assert set(tokens) == {*batch, "starts", "ends", "truncated"}
+    assert {name: tokens[name] for name in batch} == batch
+    np.testing.assert_allclose(
+        raw[model.raw_output], model.logits(model.preprocess(plain)), atol=1e-5, rtol=1e-5
+    )
+
+    for text, row in zip(arrays.to_python(HOSTILE + texts), rows, strict=True):
+        for span in row.get("entities", [row] if "answer" in row else []):
+            assert text[span["start"] : span["end"]] == span.get("text", span.get("answer"))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("family", ["bert", "roberta"])
+def test_every_export_answers_under_the_servers_tensorflow(exports, family):
+    python = reference.ROOT / ".venvs/server/bin/python"
+    if not python.exists():
+        pytest.skip("needs TensorFlow 2.20: run tools/environment server")
+    jobs, expected = [], []
+    for task in SAMPLES:
+        _, version = exports(task, family)
+        request, reply = (
+            json.loads((version / f"assets.extra/{name}.json").read_text())
+            for name in ("request", "reply")
+        )
+        jobs.append((version, [("serving_default", arrays.Rows.of(request["instances"]).x)]))
+        expected.append(reply["predictions"])
+    assert_same([arrays.transpose(reply) for (reply,) in ask_exports(jobs, python)], expected)

@@ -1,0 +1,219 @@
+import concurrent.futures
+import json
+import re
+import shutil
+import socket
+import subprocess
+import time
+import urllib.request
+from pathlib import Path
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from google.protobuf import text_format
+from tensorflow_serving.apis import predict_pb2, prediction_log_pb2, prediction_service_pb2_grpc
+from tensorflow_serving.config import model_server_config_pb2
+
+import keras_bert_zoo as zoo
+from keras_bert_zoo.data import arrays
+from keras_bert_zoo.serving import client, export, server_files
+from tests import real_data
+from tests.fresh_session import ask_export
+from tests.samples import TEXTS, assert_same, model_for
+
+
+def extra(version, name):
+    return json.loads((version / f"assets.extra/{name}.json").read_text())
+
+
+@pytest.fixture(scope="module")
+def served(micro, tmp_path_factory):
+    model = model_for("text-classification", micro())
+    folder = tmp_path_factory.mktemp("exports") / "reviews"
+    (folder / "7").mkdir(parents=True)
+    return model, zoo.export(model, folder, weights_as="variables", max_seq_length=9)
+
+
+def test_a_version_follows_the_last_and_comes_with_the_servers_files(served):
+    model, version = served
+    assert sorted(path.name for path in version.parent.iterdir()) == [
+        "7",
+        "8",
+        "batching.config",
+        "models.config",
+    ]
+    assert model.settings.max_seq_length == 128 and extra(version, "labels") == model.labels
+    config = text_format.Parse(
+        (version.parent / "models.config").read_text(), model_server_config_pb2.ModelServerConfig()
+    )
+    assert config.model_config_list.config[0].base_path == "/models/reviews"
+    instructions = server_files.instructions(version)
+    assert (
+        "tensorflow/serving:2.20.0" in instructions and "/v1/models/reviews:predict" in instructions
+    )
+
+    (record,) = tf.data.TFRecordDataset(version / "assets.extra/tf_serving_warmup_requests")
+    request = prediction_log_pb2.PredictionLog.FromString(record.numpy()).predict_log.request
+    texts = arrays.to_python(tf.make_ndarray(request.inputs["text"]))
+    assert [{"text": text} for text in texts] == extra(version, "request")["instances"]
+    (reply,) = ask_export(version, [(request.model_spec.signature_name, {"text": texts})])
+    assert_same(arrays.transpose(reply), extra(version, "reply")["predictions"])
+    assert reply["truncated"] == [True, False]
+
+
+def test_two_exports_that_finish_at_once_get_a_version_each(tmp_path):
+    scratches = [tmp_path / f".scratch{number}" for number in range(16)]
+    for scratch in scratches:
+        (scratch / "variables").mkdir(parents=True)
+    with concurrent.futures.ThreadPoolExecutor(8) as pool:
+        versions = pool.map(lambda scratch: export._publish(scratch, tmp_path), scratches)
+    assert sorted(int(version.name) for version in versions) == list(range(1, 17))
+
+
+def test_predict_queries_the_newest_version_with_texts_or_pairs(served, command, tmp_path):
+    model, version = served
+    for x in ({"text": ["Bad.", "Good"]}, {"text": ["Bad.", "Good"], "text_pair": ["Yes", "No"]}):
+        (tmp_path / "rows.json").write_text(json.dumps(arrays.transpose(x)))
+        printed = command("predict", model=version.parent, input_file=tmp_path / "rows.json")
+        assert_same(list(map(json.loads, printed.out.splitlines())), model.inference.answer(x))
+
+
+def resident_megabytes():
+    return int(re.findall(r"VmRSS:\s*(\d+)", Path("/proc/self/status").read_text())[0]) / 1024
+
+
+@pytest.mark.skipif(not Path("/proc/self").exists(), reason="reads memory use from /proc")
+@pytest.mark.parametrize(
+    ("task", "family"),
+    [
+        ("token-classification", "roberta"),
+        pytest.param("question-answering", "bert", marks=pytest.mark.slow),
+    ],
+)
+def test_eight_threads_get_the_single_threaded_answers_in_flat_memory(
+    micro, tmp_path, task, family
+):
+    loaded = client.LocalExport(zoo.export(model_for(task, micro(family)), tmp_path))
+    requests = [dict.fromkeys(loaded.task.input_sets[0], TEXTS[number:]) for number in range(5)]
+    expected = list(map(loaded.answer, requests))
+    with concurrent.futures.ThreadPoolExecutor(8) as pool:
+        assert list(pool.map(loaded.answer, requests * 40)) == expected * 40
+        before = resident_megabytes()
+        assert list(pool.map(loaded.answer, requests * 160)) == expected * 160
+    print(f"memory grew by {resident_megabytes() - before:.1f} MB")
+    assert resident_megabytes() - before < 20
+
+
+def own_model(folder, last_layer):
+    text = keras.Input((), dtype="string", name="text")
+    batch = zoo.Tokenizer.from_pretrained(folder, max_seq_length=12)(text)
+    pooled = zoo.Encoder.from_pretrained(folder)(batch)["pooled_output"]
+    return keras.Model(text, {"stars": last_layer(keras.layers.Dropout(0.5)(pooled))})
+
+
+def test_a_users_own_model_trains_saves_and_exports(micro, command, tmp_path):
+    model, texts = own_model(micro("roberta"), keras.layers.Dense(1)), tf.constant(TEXTS)
+    model.compile(keras.optimizers.SGD(0.01), "mse")
+    before = model(texts)["stars"]
+    model.fit(texts, {"stars": np.full(5, 3.0)}, epochs=5, verbose=0)
+    expected = model(texts)["stars"].numpy()
+    assert (np.abs(expected - 3) < np.abs(before - 3)).all()
+
+    model.save(tmp_path / "own.keras")
+    command("export", model=tmp_path / "own.keras", export_dir=tmp_path / "own")
+    batch = arrays.to_python(model.layers[1](TEXTS))
+    reply, from_ids = ask_export(
+        tmp_path / "own/1", [("serving_default", {"text": TEXTS}), ("token_ids", batch)]
+    )
+    assert_same(reply, {"stars": expected, "truncated": [True, False, True, False, False]})
+    assert_same(from_ids["stars"], expected)
+
+
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        (
+            lambda x: tf.ensure_shape(tf.py_function(tf.abs, [x], tf.float32), x.shape),
+            "fails in a Session",
+        ),
+        (lambda x: tf.function(tf.abs, jit_compile=True)(x), "cannot run XlaLaunch"),
+        (lambda x: tf.cast(x, tf.float16), "float16, which the REST API cannot carry"),
+        (lambda x: tf.reduce_sum(x, axis=0), "does not have the batch as its first dimension"),
+        pytest.param(lambda x: x / 0, "not finite", marks=pytest.mark.slow),
+    ],
+)
+def test_an_export_that_the_server_would_fail_on_is_not_published(
+    micro, tmp_path, function, message
+):
+    with pytest.raises(zoo.InputError, match=message):
+        zoo.export(own_model(micro(), keras.layers.Lambda(function, output_shape=(32,))), tmp_path)
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.slow
+def test_base_checkpoints_export_at_their_size_and_read_a_long_text_to_its_end(command, tmp_path):
+    words = json.loads(real_data.path("squad/dev-v1.1.json").read_text())["data"][3]["paragraphs"]
+    filler = " ".join(" ".join(paragraph["context"] for paragraph in words).split()[:5000])
+    text = f"{filler}. The lighthouse 🙂 on the Zürich lake is kept by Renée Okafor."
+    assert len(text.split()) > 5000
+
+    command("export", model="dslim/bert-base-NER", export_dir=tmp_path / "ner", doc_stride=126)
+    size = sum(path.stat().st_size for path in (tmp_path / "ner").rglob("*"))
+    weights = 4 * zoo.load("dslim/bert-base-NER").count_params()
+    print(f"the export has {size:,} bytes, and its weights {weights:,}")
+    assert size <= 1.05 * weights + 10e6
+    (reply,) = ask_export(tmp_path / "ner/1", [("serving_default", {"text": [text]})])
+    last = zoo.TokenClassifier.rows(reply)[0]["entities"][-1]
+    assert (last["type"], text[last["start"] : last["end"]]) == ("PER", "Renée Okafor")
+
+    command(
+        "export", model="deepset/roberta-base-squad2", export_dir=tmp_path / "qa", doc_stride=300
+    )
+    request = {"question": ["Who keeps the lighthouse on the lake?"], "context": [text]}
+    (reply,) = ask_export(tmp_path / "qa/1", [("serving_default", request)])
+    assert reply["answer"] == [text[reply["start"][0] : reply["end"][0]]] == ["Renée Okafor"]
+    assert reply["truncated"] == [False]
+
+
+def free_port():
+    with socket.socket() as listener:
+        listener.bind(("127.0.0.1", 0))
+        return listener.getsockname()[1]
+
+
+@pytest.mark.skipif(
+    not shutil.which("tensorflow_model_server"), reason="tensorflow_model_server is not on PATH"
+)
+def test_the_real_server_answers_by_rest_and_grpc(served):
+    import grpc
+
+    _, version = served
+    grpc_port, rest_port = free_port(), free_port()
+    flags = {"port": grpc_port, "rest_api_port": rest_port, "model_name": "reviews"}
+    flags |= {"model_base_path": version.parent, "enable_batching": "true"}
+    flags |= {"batching_parameters_file": version.parent / "batching.config"}
+    server = subprocess.Popen(
+        ["tensorflow_model_server", *(f"--{k}={v}" for k, v in flags.items())]
+    )
+    try:
+        body, expected = extra(version, "request"), extra(version, "reply")
+        request = predict_pb2.PredictRequest()
+        request.model_spec.name = "reviews"
+        request.inputs["text"].CopyFrom(
+            tf.make_tensor_proto([row["text"] for row in body["instances"]])
+        )
+        with grpc.insecure_channel(f"127.0.0.1:{grpc_port}") as channel:
+            stub = prediction_service_pb2_grpc.PredictionServiceStub(channel)
+            outputs = stub.Predict(request, timeout=120, wait_for_ready=True).outputs
+        reply = arrays.to_python({name: tf.make_ndarray(outputs[name]) for name in outputs})
+        assert_same(arrays.transpose(reply), expected["predictions"])
+
+        time.sleep(1)  # the REST port opens after the gRPC one
+        url = f"http://127.0.0.1:{rest_port}/v1/models/reviews:predict"
+        with urllib.request.urlopen(url, json.dumps(body).encode(), timeout=60) as response:
+            assert_same(json.load(response), expected)
+    finally:
+        server.kill()
+        server.wait()

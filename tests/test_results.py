@@ -1,0 +1,153 @@
+"""The figures of docs/results.md: real data, real checkpoints, and transformers beside them."""
+
+import json
+
+import numpy as np
+import pytest
+
+import keras_bert_zoo as zoo
+from keras_bert_zoo.metrics import squad
+from tests import real_data, reference
+from tests.fresh_session import ask_export
+
+pytestmark = pytest.mark.slow
+MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+
+
+def write_questions(path, rows):
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return path
+
+
+def f1_of(rows, answers):
+    return squad.score([[a["text"] for a in row["answers"]] for row in rows], answers)["f1"]
+
+
+def test_banking77_is_learnt_and_its_export_agrees_with_predict(scores, command, tmp_path):
+    train, test = (real_data.path(f"banking77/{name}.csv") for name in ("train", "test"))
+    metrics = scores(
+        "finetune",
+        task="text-classification",
+        model="bert-tiny",
+        train_file=train,
+        eval_file=test,
+        label_column="category",
+        num_train_epochs=5,
+        learning_rate=1e-3,
+        output_dir=tmp_path / "run",
+    )
+    assert metrics["accuracy"] >= 0.875
+
+    printed = command("predict", model=tmp_path / "run", input_file=test).out
+    predicted = [json.loads(line) for line in printed.splitlines()]
+    command("export", model=tmp_path / "run", export_dir=tmp_path / "export")
+    texts = real_data.banking_texts("test")
+    (served,) = ask_export(tmp_path / "export/1", [("serving_default", {"text": texts})])
+    assert len(predicted) == 3080
+    assert served["label"] == [row["label"] for row in predicted]
+    gap = np.abs(
+        np.subtract(served["probabilities"], [r["probabilities"] for r in predicted])
+    ).max()
+    print("largest difference in probability", gap)
+    assert gap < 1e-5
+
+
+@pytest.mark.parametrize(
+    ("dataset", "epochs", "metric", "least"),
+    [("sst2", 1, "accuracy", 0.805), ("stsb", 4, "pearson", 0.805)],
+)
+def test_tiny_bert_on_glue(scores, tmp_path, dataset, epochs, metric, least):
+    metrics = scores(
+        "finetune",
+        model="bert-tiny",
+        dataset=f"glue/{dataset}",
+        data_dir=real_data.path("glue"),
+        num_train_epochs=epochs,
+        learning_rate=3e-4,
+        output_dir=tmp_path,
+    )
+    assert metrics[metric] >= least
+
+
+def test_base_bert_on_mrpc_lands_in_the_papers_range(scores, tmp_path):
+    metrics = scores(
+        "finetune",
+        recipe="bert-glue",
+        dataset="glue/mrpc",
+        data_dir=real_data.path("glue"),
+        learning_rate=2e-5,
+        output_dir=tmp_path,
+    )
+    assert metrics["accuracy"] >= 0.84
+
+
+def test_minilm_on_wnut(scores, tmp_path):
+    metrics = scores(
+        "finetune",
+        task="token-classification",
+        model=MINILM,
+        train_file=real_data.path("wnut17/train.conll"),
+        eval_file=real_data.path("wnut17/dev.conll"),
+        num_train_epochs=3,
+        learning_rate=1e-4,
+        output_dir=tmp_path,
+    )
+    assert metrics["f1"] >= 0.49
+
+
+def test_the_choice_head_fits_the_swag_sample(scores, tmp_path):
+    rows = real_data.path("swag/train.csv")
+    metrics = scores(
+        "finetune",
+        task="multiple-choice",
+        model="bert-tiny",
+        train_file=rows,
+        eval_file=rows,
+        num_train_epochs=20,
+        train_batch_size=16,
+        learning_rate=5e-4,
+        output_dir=tmp_path,
+    )
+    assert metrics["accuracy"] >= 0.95
+
+
+def test_minilm_learns_squad_as_well_as_in_transformers(scores, tmp_path):
+    rows = real_data.squad("dev-v1.1", 1000)
+    training = {"rows": real_data.squad("train-v1.1-head"), "rate": 2e-4, "batch_size": 16}
+    asked = {"model": MINILM, "rows": rows, "length": 256}
+    theirs = f1_of(rows, reference.ask("answers", **asked, training=training))
+    theirs_untrained = f1_of(rows, reference.ask("answers", **asked))
+    ours = scores(
+        "finetune",
+        task="question-answering",
+        model=MINILM,
+        train_file=real_data.path("squad/train-v1.1-head.json"),
+        eval_file=write_questions(tmp_path / "dev.jsonl", rows),
+        max_seq_length=256,
+        num_train_epochs=1,
+        train_batch_size=16,
+        learning_rate=2e-4,
+        output_dir=tmp_path / "run",
+    )["f1"]
+    untrained = zoo.QuestionAnswerer.from_pretrained(MINILM, max_seq_length=256)
+    ours_untrained = f1_of(rows, [row["answer"] for row in untrained.predict(rows)])
+    print("transformers", theirs_untrained, theirs, "ours", ours_untrained, ours)
+    assert ours >= 3 * ours_untrained and theirs >= 3 * theirs_untrained
+    assert ours >= theirs - 0.03
+
+
+def test_a_squad_2_checkpoint_scores_as_in_transformers(scores, tmp_path):
+    model, rows = "deepset/roberta-base-squad2", real_data.squad("dev-v2.0", 1000)
+    theirs = f1_of(rows, reference.ask("answers", model=model, rows=rows, may_abstain=True))
+    ours = scores("evaluate", model=model, eval_file=write_questions(tmp_path / "dev.jsonl", rows))
+    print("transformers", theirs)
+    assert ours["f1"] == pytest.approx(theirs, abs=0.005)
+
+
+def test_an_entity_checkpoint_tags_as_in_transformers():
+    model, sentences = "dslim/bert-base-NER", real_data.wnut_sentences("test")
+    theirs = np.concatenate(reference.ask("tags", model=model, sentences=sentences))
+    ours = np.concatenate(zoo.load(model).predict({"tokens": sentences}))
+    same = ours == [tag or "O" for tag in theirs]
+    print(f"{same.sum()} of {same.size} words have the same tag")
+    assert same.mean() >= 0.999

@@ -1,0 +1,115 @@
+import dataclasses
+import functools
+import itertools
+
+import huggingface_hub
+import pytest
+import tensorflow as tf
+import tokenizers
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import keras_bert_zoo as zoo
+from keras_bert_zoo.checkpoints import vocabularies
+from keras_bert_zoo.checkpoints.catalog import MODELS
+from tests import real_data, reference
+
+NAMES = ["bert-base-uncased", "bert-base-cased", "bert-base-multilingual-cased", "roberta-base"]
+AWKWARD = [
+    *("", " ", "\n\n", "a  b   c ", " leading", "tab\there\r\n", "no\xa0break\u2009thin\u3000wide"),
+    *(
+        "Straße ΟΔΟΣ ½ ™ ﬁne Ｆｕｌｌ İstanbul",
+        "café cafe\u0301 \u0301",
+        "한국어 かな が 東京\uf900",
+    ),
+    *("zero\u200bwidth soft\xadhyphen \ufeffbom \x01\x7f\x85 \ufffd", "nul\0byte", "६ हिन्दी ไทย"),
+    *("🙂👨‍👩‍👧 🇧🇷", "é" * 100, "é" * 101, "東" * 101, "a" * 100 + " " + "a" * 101, "##ing ## #"),
+    *(
+        "[MASK]",
+        "a[MASK]b [mask] [SEP][CLS] [UNK] [PAD] [ MASK ]",
+        "<mask>",
+        "a  <mask> <s></s> <pad>",
+    ),
+    *(
+        "\t<mask>\n<unk>",
+        "it's I'LL we'd 'tis ''s !'s ' s\n's 1's 'r 're'll've x'",
+        "1,234.5e-7 ٣٤ Ⅷ",
+    ),
+]
+FRAGMENTS = st.one_of(
+    st.text(st.characters(codec="utf-8"), max_size=6),
+    st.text("aAé's tlrve\n 1.#\u0301\xa0", max_size=8),
+    st.sampled_from(AWKWARD),
+)
+
+
+@functools.cache
+def both(name):
+    path = huggingface_hub.hf_hub_download(MODELS[name].repository, "tokenizer.json")
+    ours = zoo.Tokenizer.from_pretrained(name).tokenize_with_offsets
+    traced = tf.function(ours, input_signature=[tf.TensorSpec([None], tf.string)], autograph=False)
+    return traced, tokenizers.Tokenizer.from_file(path)
+
+
+def assert_agree(ours, theirs, texts):
+    ids, starts, ends = (part.to_list() for part in ours(tf.constant(texts, tf.string)))
+    for index, expected in enumerate(theirs.encode_batch(texts, add_special_tokens=False)):
+        assert ids[index] == expected.ids, ascii(texts[index])
+        offsets = list(zip(starts[index], ends[index], strict=True))
+        assert offsets == expected.offsets, ascii(texts[index])
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_awkward_texts_get_hugging_faces_ids_and_offsets(name):
+    assert_agree(*both(name), AWKWARD)
+
+
+@pytest.mark.parametrize("name", NAMES)
+@settings(max_examples=150)
+@given(texts=st.lists(st.lists(FRAGMENTS, max_size=5).map("".join), max_size=5))
+def test_any_unicode_gets_hugging_faces_ids_and_offsets(name, texts):
+    assert_agree(*both(name), texts)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_real_text_gets_hugging_faces_ids_and_offsets(name):
+    assert_agree(*both(name), real_data.all_texts()[::100])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", NAMES)
+def test_all_real_text_and_every_code_point_get_hugging_faces_ids_and_offsets(name):
+    points = [chr(point) for point in itertools.chain(range(0xD800), range(0xE000, 0x110000))]
+    within_words = ["a".join(points[start : start + 8]) for start in range(0, len(points), 8)]
+    texts = real_data.all_texts() + within_words
+    for start in range(0, len(texts), 20_000):
+        assert_agree(*both(name), texts[start : start + 20_000])
+
+
+def test_transformers_agrees_on_hub_folders_and_on_those_that_we_write(tmp_path):
+    ids = {"tiny": MODELS["bert-tiny"].repository, "squad": "deepset/roberta-base-squad2"}
+    ids |= {"ner": "dslim/bert-base-NER", "roberta": MODELS["roberta-base"].repository}
+    ours = {name: zoo.Tokenizer.from_pretrained(source) for name, source in ids.items()}
+    for name in ("ner", "roberta"):
+        vocabularies.write(ours[name].vocabulary, tmp_path / name, 512)
+        assert vocabularies.read(tmp_path / name) == ours[name].vocabulary
+        ids[f"our_{name}"], ours[f"our_{name}"] = tmp_path / name, ours[name]
+    for name, expected in reference.ask("token_ids", texts=AWKWARD, **ids).items():
+        assert ours[name].tokenize(AWKWARD).to_list() == expected, name
+
+
+def test_a_prefix_space_changes_the_ids_and_leaves_the_offsets_right():
+    plain = zoo.Tokenizer.from_pretrained("roberta-base")
+    prefixed = zoo.Tokenizer(dataclasses.replace(plain.vocabulary, add_prefix_space=True))
+    ids, starts, ends = prefixed.tokenize_with_offsets(["Oslo is", " Oslo is", ""])
+    assert ids.to_list() == plain.tokenize([" Oslo is", " Oslo is", ""]).to_list()
+    assert (starts.to_list(), ends.to_list()) == ([[0, 5], [1, 6], []], [[4, 7], [5, 8], []])
+
+
+@pytest.mark.parametrize("name", ["bert-base-uncased", "roberta-base"])
+def test_a_bad_byte_counts_as_one_replacement_character(name):
+    traced, _ = both(name)
+    broken, mended = (
+        traced(tf.constant([text])) for text in (b"a\xffb [MASK] c", "a\ufffdb [MASK] c")
+    )
+    assert [part.to_list() for part in broken] == [part.to_list() for part in mended]
