@@ -1,6 +1,7 @@
 """`bert-zoo COMMAND`: finds the command, parses its flags, and turns errors into one message."""
 
 import importlib
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -67,4 +68,6 @@ def run(arguments: Sequence[str]) -> int:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # JSON Lines are UTF-8, whatever the locale
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     sys.exit(run(sys.argv[1:]))

@@ -68,6 +68,7 @@ class Benchmark:
             ) from error
         dataset = builder.as_dataset(self.splits[split], batch_size=None, shuffle_files=False)
         records = [arrays.to_python(record) for record in dataset.as_numpy_iterator()]
+        records = [r for r in records if r.get("tokens") != []]  # what is left of -DOCSTART-
         records.sort(key=lambda record: record.get("idx", 0))  # it stores them shuffled
         for number, record in enumerate(records, 1):
             example = self._example(

@@ -2,6 +2,7 @@
 
 import collections
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -23,7 +24,7 @@ def plain_label(value: Any) -> Label:
 
 
 def _key(value: Any) -> str:
-    return " ".join(str(plain_label(value)).casefold().split())
+    return " ".join(unicodedata.normalize("NFKC", str(plain_label(value))).casefold().split())
 
 
 def labels_in(values: Iterable[Any]) -> list[Label]:

@@ -13,7 +13,7 @@ from keras_bert_zoo.files import plain
 from keras_bert_zoo.files.tables import Table
 from keras_bert_zoo.settings import Columns
 
-_MALFORMED = (KeyError, IndexError, TypeError, ValueError, AttributeError)
+_MALFORMED = (KeyError, IndexError, TypeError, ValueError, AttributeError, OverflowError)
 
 
 def parse_answers(answers: Any) -> dict[str, list[Any]]:

@@ -20,7 +20,7 @@ def _read(
     may_pair: bool = True,
 ) -> Iterator[Example]:
     table = Table(path, columns.names, columns.bare_tabs)
-    keys = {"text": cells.find_column(table, columns, "text")}
+    keys = {"text": cells.find_column(table, columns, "text", "sentence")}
     if may_pair and (
         "text_pair" in {*columns.chosen, *columns.remembered} or table.has("text_pair")
     ):

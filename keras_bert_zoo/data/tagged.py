@@ -122,7 +122,7 @@ def _text_example(row: Row, key: str, entities_key: str | None) -> Example:
     spans = (cells.structured(row, entities_key) or []) if entities_key else None
     try:
         parsed = None if spans is None else parse_entities(spans, text)
-    except (ValueError, TypeError) as error:
+    except (ValueError, TypeError, OverflowError) as error:
         raise InputError(f"{row.where}: {error}.") from None
     return Example({"text": text}, parsed, row.where, cells.row_id(row))
 

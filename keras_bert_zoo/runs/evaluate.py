@@ -9,7 +9,7 @@ from keras_bert_zoo.data.examples import Example
 from keras_bert_zoo.errors import located, require
 from keras_bert_zoo.files import atomic
 from keras_bert_zoo.runs import inputs
-from keras_bert_zoo.runs.folder import METRICS
+from keras_bert_zoo.runs.folder import MANIFEST, METRICS
 from keras_bert_zoo.runs.options import DataOptions, ModelOptions
 from keras_bert_zoo.settings import FORMAT_VERSION
 from keras_bert_zoo.tasks import loading
@@ -71,6 +71,10 @@ def evaluate(
 ) -> dict[str, Any]:
     require(data.eval_file or data.dataset, "give --eval_file or --dataset.")
     if output_dir:
+        require(
+            not (output_dir / MANIFEST).exists(),
+            f"{output_dir}: is a run folder, whose {METRICS} would be lost. Choose another.",
+        )
         atomic.make_folder(output_dir)
     if predictions_file:
         name = inputs.task_name(model.task, data)

@@ -85,7 +85,7 @@ def _gather(options: FinetuneOptions) -> Material:
     task.check_trainable()
     training = inputs.training_set(task, data)
     evals = inputs.eval_sets(task, data, data.columns)
-    settings = task.settings_for(training) | {"columns": dict(data.columns.chosen)}
+    settings = task.settings_for(training) | {"columns": inputs.chosen_columns(data)}
     if not evals:
         seed = _held_out_seed(options.training)
         training, evals["held-out rows"] = examples.hold_out(

@@ -25,6 +25,14 @@ def columns(data: DataOptions, remembered: Mapping[str, str]) -> Columns:
     return dataclasses.replace(data.columns, remembered=remembered)
 
 
+def chosen_columns(data: DataOptions) -> dict[str, str]:
+    """For the model to remember."""
+    named = data.dataset and not data.train_file
+    return dict(
+        (benchmarks.find(str(data.dataset)).columns("dev") if named else data.columns).chosen
+    )
+
+
 def training_set(task: type[Task], data: DataOptions) -> list[Example]:
     if data.train_file:
         found = list(examples.stream(task.reader, data.train_file, data.columns, True))

@@ -14,7 +14,7 @@ from keras_bert_zoo.tasks import objective
 from keras_bert_zoo.tasks.base import Features, Outputs, Row, TaskDefinition, Windows
 from keras_bert_zoo.text.windows import Batch
 from keras_bert_zoo.training import loop, progress
-from keras_bert_zoo.training.step import update_metrics
+from keras_bert_zoo.training.step import build_metrics, update_metrics
 
 BATCH_SIZE = 64
 _WINDOWS_AT_ONCE = 16
@@ -120,6 +120,7 @@ class Inference:
                 element = batches.complete(*keras.utils.unpack_x_y_sample_weight(element))
                 measured = self._measure_batch(*element, tf.constant([0, count], tf.int64))
                 count += len(element[2])
+            build_metrics(task, measured)
             task.distribute_strategy.run(self._update_metrics, args=(measured,))
             for name, value in measured.sums.items():
                 sums[name] += float(value)

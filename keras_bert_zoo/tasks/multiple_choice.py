@@ -79,9 +79,11 @@ class MultipleChoice(Task):
 
     def windows(self, features: Features) -> Windows:
         """A batch of [examples, choices, width], where a choice that is not there has no tokens."""
-        given = tf.clip_by_value(features["choice_count"], 0, tf.shape(features["choices"])[1])
-        counts = tf.minimum(given, self.settings.max_windows or given)
-        splits, slots = ragged.splits_of(counts), tf.maximum(tf.shape(features["choices"])[1], 1)
+        width = tf.shape(features["choices"])[1]
+        given = tf.clip_by_value(features["choice_count"], 0, width)
+        slots = tf.maximum(tf.minimum(width, self.settings.max_windows or width), 1)
+        counts = tf.minimum(given, slots)
+        splits = ragged.splits_of(counts)
         example = ragged.rows_of(splits)
         places = tf.stack([example, ragged.places_of(splits, example)], axis=1)
         contexts = Runs.whole(self.tokenizer.splitter(features["context"])).select(example)

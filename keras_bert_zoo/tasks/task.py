@@ -143,14 +143,15 @@ class Task(TaskDefinition):
             numbered = feed.from_epoch(epoch).enumerate(epoch * feed.steps_per_epoch)
             return numbered.map(corrupt).prefetch(2)
 
+        held_out = None if validation_data is None else self._unpacked(validation_data)
+        if isinstance(validation_freq, int):
+            validation_freq = range(validation_freq, len(lengths) + 1, validation_freq)
+
         def validate(epoch: int, hooks: keras.callbacks.CallbackList) -> dict[str, float]:
-            every = validation_freq if isinstance(validation_freq, int) else None
-            is_due = (epoch + 1) % every == 0 if every else epoch + 1 in validation_freq  # type: ignore[operator]
-            if validation_data is None or not is_due:
+            if held_out is None or epoch + 1 not in validation_freq:
                 return {}
             hooks.on_test_begin()
-            data = keras.utils.unpack_x_y_sample_weight(validation_data)
-            scores, _ = self.inference.evaluate(*data, validation_batch_size, validation_steps)
+            scores, _ = self.inference.evaluate(*held_out, validation_batch_size, validation_steps)
             hooks.on_test_end(_scalars(scores))
             return _scalars(scores)
 
@@ -180,6 +181,17 @@ class Task(TaskDefinition):
             return objective.measure(self, batch, targets, weights, logits, class_weights)
 
         return TrainingStep(self, measure, seed)
+
+    def _unpacked(self, data: Any) -> tuple[Any, Any, Any]:
+        """Validation data as x, y and weights, checked now and not after the first epoch."""
+        is_bare = not self.needs_answers and not isinstance(data, tuple)  # a list of texts
+        x, y, weights = keras.utils.unpack_x_y_sample_weight((data,) if is_bare else data)
+        if not isinstance(x, tf.data.Dataset) and not batches.is_preprocessed(x):
+            rows = self.checked_rows(x, y, weights)
+            require(
+                rows.y or not self.needs_answers, "validation_data must be (x, y) or a dataset."
+            )
+        return x, y, weights
 
     def _feed_from_rows(
         self, rows: arrays.Rows, batch_size: int, shuffle: bool, seed: int, steps: int | None

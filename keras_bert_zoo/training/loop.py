@@ -48,7 +48,7 @@ def train(
     model.stop_training, model._initial_epoch = False, None
     hooks.on_train_begin()
     initial_epoch = model._initial_epoch or initial_epoch  # BackupAndRestore sets it
-    batches = iter(step.strategy.experimental_distribute_dataset(batches_from(initial_epoch)))
+    batches = step.distribute(batches_from(initial_epoch))
     logs: dict[str, Any] = {}
     for epoch in range(initial_epoch, len(lengths)):
         model.reset_metrics()

@@ -14,7 +14,7 @@ class AdamW(keras.optimizers.Optimizer):
 
     The schedule multiplies `learning_rate`, which stays a plain value that callbacks can set.
 
-    >>> model.compile(optimizer=zoo.AdamW(2e-5, total_steps=1000, warmup_steps=100))
+    >>> optimizer = zoo.AdamW(2e-5, total_steps=1000, warmup_steps=100)
     """
 
     def __init__(

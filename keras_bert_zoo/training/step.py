@@ -24,6 +24,13 @@ class Measured(NamedTuple):
     metric_inputs: tuple[tf.Tensor, ...]  # per item: target, prediction, weight, whether it counts
 
 
+def build_metrics(model: keras.Model, measured: Measured) -> None:
+    """Their variables cannot be made on a replica, so this comes first. Only shapes are read."""
+    if model._compile_metrics is not None and not model._compile_metrics.built:
+        with model.distribute_strategy.scope():
+            model._compile_metrics.build(*measured.metric_inputs[:2])
+
+
 def update_metrics(model: keras.Model, measured: Measured) -> None:
     """Feeds the metrics that were given to `compile` with the items that have a target."""
     if model._compile_metrics is not None:
@@ -59,6 +66,15 @@ class TrainingStep:
         if model.jit_compile:
             self._gradients = tf.function(self._differentiate, jit_compile=True)
         self._run = self._step if model.run_eagerly else tf.function(self._step, autograph=False)
+
+    def distribute(self, batches: tf.data.Dataset) -> Any:
+        """The iterator to call the step with."""
+        if self.model._compile_metrics is not None and not self.model._compile_metrics.built:
+            traced = tf.function(self.objective, autograph=False)
+            seed = tf.TensorSpec([2], tf.int64)
+            example = traced.get_concrete_function(*batches.element_spec, seed)
+            build_metrics(self.model, example.structured_outputs)
+        return iter(self.strategy.experimental_distribute_dataset(batches))
 
     def __call__(self, batches: Any) -> dict[str, float]:
         return {name: float(value) for name, value in self._run(batches).items()}

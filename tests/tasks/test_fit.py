@@ -135,6 +135,12 @@ def test_a_loss_that_is_not_finite_stops_the_fit(micro):
         model_for("regression", micro()).fit(TEXTS, [1e30] * 5, verbose=0)
 
 
+def test_a_masked_lm_is_validated_on_a_bare_list_of_texts(micro):
+    model = model_for("fill-mask", micro())
+    logs = model.fit(TEXTS, validation_data=TEXTS[:2], verbose=0).history
+    assert logs["val_masked_lm_perplexity"] == pytest.approx(np.exp(logs["val_loss"]))
+
+
 def test_an_embedder_says_why_it_cannot_be_trained(micro):
     with pytest.raises(zoo.InputError, match="has no loss"):
         model_for("embedding", micro()).fit(TEXTS)

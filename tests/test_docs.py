@@ -1,0 +1,45 @@
+import doctest
+import importlib
+import re
+from pathlib import Path
+
+import pytest
+
+import keras_bert_zoo as zoo
+from keras_bert_zoo.cli import parsing
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+
+
+def test_the_keras_pages_examples_run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = {}
+    exec("\n".join(blocks(ROOT / "docs/keras.md", "python")), names)
+    assert names["scores"]["examples"] == 4
+    assert (tmp_path / "saved_models/spam/1/saved_model.pb").exists()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("module", sorted({getattr(zoo, name).__module__ for name in zoo.__all__}))
+def test_the_docstrings_examples_run(module):
+    import keras
+
+    results = doctest.testmod(
+        importlib.import_module(module), extraglobs={"zoo": zoo, "keras": keras}
+    )
+    assert not results.failed
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere_and_commands_have_the_flags_that_are_shown(page):
+    text = page.read_text()
+    for link in re.findall(r"\]\((?!http)([^)#]+)", text):
+        assert (page.parent / link).exists()
+    for name, rest in re.findall(r"bert-zoo ([a-z]+) ([^`\n]*)", text.replace("\\\n", " ")):
+        known = parsing.define(importlib.import_module(f"keras_bert_zoo.cli.{name}").FLAGS)
+        assert set(re.findall(r"--(\w+)", rest)) <= {*known, "flagfile", "help"}
