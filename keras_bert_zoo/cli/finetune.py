@@ -40,8 +40,8 @@ def run(flags: FlagValues) -> None:
         parsing.numbers(flags, "learning_rate", float),
         parsing.numbers(flags, "seed", int),
     )
-    recipe = Recipe(rates[0], **{name: flags[name].value for name in table.OPTIMIZER})
-    training = {name: flags[name].value for name in table.TRAINING}
+    recipe = Recipe(rates[0], **{name: parsing.value(flags, name) for name in table.OPTIMIZER})
+    training = {name: parsing.value(flags, name) for name in table.TRAINING}
     options = FinetuneOptions(
         model=parsing.model_options(flags),
         data=parsing.data_options(flags),

@@ -1,5 +1,6 @@
 """Every flag, defined once. A command names those that it takes."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -15,8 +16,7 @@ class Flag(NamedTuple):
     default: Any = None
 
 
-def count(*arguments: Any, **options: Any) -> Any:
-    return flags.DEFINE_integer(*arguments, lower_bound=1, **options)
+count = functools.partial(flags.DEFINE_integer, lower_bound=1)
 
 
 def choice(*choices: str) -> Callable[..., Any]:

@@ -86,7 +86,7 @@ def with_context(document: Iterable[Example]) -> Iterator[Example]:
 
 def parse_entities(spans: Any, text: str) -> list[dict[str, Any]]:
     """From `{start, end, type}` objects or `[start, end, type]` lists. Raises ValueError."""
-    parsed = []
+    parsed: list[dict[str, Any]] = []
     for span in spans:
         if isinstance(span, dict):
             span = (span.get("start"), span.get("end"), span.get("type", span.get("label")))

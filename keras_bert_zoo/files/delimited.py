@@ -5,6 +5,7 @@ import csv
 import itertools
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
 from keras_bert_zoo.errors import InputError
 from keras_bert_zoo.files import plain
@@ -43,7 +44,7 @@ class DelimitedFile:
         first = next((line for line in sample if line.strip()), "")
 
         def fitness(separator: str) -> tuple[float, bool]:
-            quoting = csv.QUOTE_NONE if separator == "\t" else csv.QUOTE_MINIMAL
+            quoting: Any = csv.QUOTE_NONE if separator == "\t" else csv.QUOTE_MINIMAL
             reader = csv.reader(sample, delimiter=separator, quoting=quoting)
             widths = [len(cells) for cells in reader if cells]
             counts = collections.Counter(widths)
@@ -68,7 +69,7 @@ class DelimitedFile:
         return quoted == plain_widths or len(plain_widths) > len(quoted) or set(plain_widths) == {1}
 
     def _records(self, quoted: bool) -> Iterator[Record]:
-        quoting = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
+        quoting: Any = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
         reader = csv.reader(
             self._lines(),
             delimiter=self.separator,

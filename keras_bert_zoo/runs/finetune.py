@@ -53,7 +53,8 @@ def finetune(options: FinetuneOptions) -> dict[str, Any]:
         log.info("%s: this run has finished already.", folder.path)
         return folder.metrics()
 
-    model = _new_model(material, next(iter(trials.values())))
+    first = next(iter(trials.values()))
+    model = _new_model(material, first)
     metric = _best_metric(model, options)
     _class_weights(model, options.training, material.training)
     summary.describe(model, material.training, material.evals)
@@ -61,7 +62,7 @@ def finetune(options: FinetuneOptions) -> dict[str, Any]:
         return {}
     folder.begin()
     if len(trials) == 1:
-        _train(model, material, options, *trials.values(), metric, folder)
+        _train(model, material, options, first, metric, folder)
     else:
         del model
         _sweep(material, options, trials, metric, folder)

@@ -133,7 +133,8 @@ def _rehearse(
 ) -> tuple[dict[str, Tensors], dict[str, dict[str, Any]]]:
     """A sample call of each signature, and what the Keras model answers to it."""
     samples = model.sample_inputs() if isinstance(model, Task) else {}
-    calls, expected = {}, {}
+    calls: dict[str, Tensors] = {}
+    expected: dict[str, dict[str, Any]] = {}
     for name, (function, specs) in offered.items():
         known = expected["tokenize"] if name == "token_ids" else samples
         calls[name] = {

@@ -112,8 +112,8 @@ class Tokenizer(keras.layers.Layer):
 
     @classmethod
     def from_config(cls, config: Mapping[str, Any]) -> "Tokenizer":
-        vocabulary = Vocabulary.from_json(config["vocabulary"])
-        return cls(**without_version(config) | {"vocabulary": vocabulary})
+        options = without_version(config)
+        return cls(Vocabulary.from_json(options.pop("vocabulary")), **options)
 
 
 @keras.saving.register_keras_serializable("keras_bert_zoo")
@@ -149,5 +149,5 @@ class Encoder(FlatEncoder):
     @classmethod
     def from_config(cls, config: Mapping[str, Any]) -> "Encoder":
         """With new random weights, as Keras's `clone_model` expects."""
-        arguments = without_version(config) | {"config": EncoderConfig(**config["config"])}
-        return cls(**arguments)
+        options = without_version(config)
+        return cls(EncoderConfig(**options.pop("config")), **options)

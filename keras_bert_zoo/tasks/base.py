@@ -1,24 +1,21 @@
-"""What a task has to define, and how it is made and stored."""
+"""What a task has to define, and the way from raw examples to its logits."""
 
 import dataclasses
-import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple
 
 import keras
 import tensorflow as tf
 
-from keras_bert_zoo.checkpoints import huggingface, sources
-from keras_bert_zoo.checkpoints.checkpoint import Checkpoint, Weight
 from keras_bert_zoo.data import arrays
 from keras_bert_zoo.data.examples import Example, Reader
 from keras_bert_zoo.errors import InputError, listing, require, suggestion
 from keras_bert_zoo.layers import heads, parts
-from keras_bert_zoo.settings import FORMAT_VERSION, EncoderConfig, Vocabulary, field_names
-from keras_bert_zoo.tasks import adaptation, weights
-from keras_bert_zoo.tasks.backbone import Encoder, Tokenizer, without_version
+from keras_bert_zoo.settings import Vocabulary, field_names
+from keras_bert_zoo.tasks import weights
+from keras_bert_zoo.tasks.backbone import Encoder, Tokenizer
 from keras_bert_zoo.text.windows import ENCODER_INPUTS, Batch
 
 Features = dict[str, Any]  # raw inputs by name, as tensors
@@ -287,66 +284,6 @@ class TaskDefinition(keras.Model):
     @staticmethod
     def encoder_inputs(windows: Windows) -> Batch:
         return {name: windows[name] for name in (*ENCODER_INPUTS, "positions") if name in windows}
-
-    @property
-    def named_weights(self) -> dict[str, keras.Variable]:
-        return weights.by_name(self.encoder, "encoder") | weights.by_name(self.head, "head")
-
-    @classmethod
-    def from_pretrained(
-        cls, source: sources.Source, revision: str | None = None, **overrides: Any
-    ) -> Self:
-        """Loads a short name, a Hugging Face id or a folder.
-
-        `overrides` are the task's settings, fields of `EncoderConfig`, or `do_lower_case`. The
-        checkpoint's head is kept if it was made for this task and these labels.
-        """
-        return cls.from_checkpoint(sources.read_checkpoint(source, revision), **overrides)
-
-    @classmethod
-    def from_checkpoint(cls, checkpoint: Checkpoint, **overrides: Any) -> Self:
-        checkpoint = adaptation.adapt(checkpoint, cls.task_name, cls.settings_class, overrides)
-        encoder = Encoder(checkpoint.config, cls.has_pooler, initialize=False, name="encoder")
-        tokenizer = Tokenizer(cls.adapt_vocabulary(checkpoint.vocabulary))
-        model = cls(tokenizer, encoder, initialize=False, **checkpoint.settings)
-        weights.fill(model.named_weights, checkpoint)
-        return model
-
-    def to_checkpoint(self) -> Checkpoint:
-        held = {
-            name: Weight(functools.partial(keras.ops.convert_to_numpy, variable), (name,))
-            for name, variable in self.named_weights.items()
-        }
-        settings = dataclasses.asdict(self.settings)
-        vocabulary = self.tokenizer.vocabulary
-        return Checkpoint(
-            self.name, self.encoder.config, vocabulary, held, self.task_name, settings
-        )
-
-    def save_pretrained(self, folder: sources.Source) -> None:
-        """Writes a model folder, which `zoo.load` and transformers both open."""
-        huggingface.write(self.to_checkpoint(), Path(folder).expanduser())
-
-    def get_config(self) -> dict[str, Any]:
-        return {
-            "format_version": FORMAT_VERSION,
-            "name": self.name,
-            "trainable": self.trainable,
-            "encoder_trainable": self.encoder.trainable,
-            "encoder": dataclasses.asdict(self.encoder.config),
-            "pooler": self.encoder.pooler is not None,
-            "vocabulary": self.tokenizer.vocabulary.to_json(),
-            "settings": dataclasses.asdict(self.settings),
-        }
-
-    @classmethod
-    def from_config(cls, config: Mapping[str, Any], custom_objects: Any = None) -> Self:
-        config = without_version(config)
-        encoder = Encoder(EncoderConfig(**config["encoder"]), config["pooler"], name="encoder")
-        tokenizer = Tokenizer(Vocabulary.from_json(config["vocabulary"]))
-        model = cls(tokenizer, encoder, name=config["name"], **config["settings"])
-        model.trainable, encoder.trainable = config["trainable"], config["encoder_trainable"]
-        return model
 
 
 def string_specs(names: Sequence[str]) -> dict[str, tf.TensorSpec]:

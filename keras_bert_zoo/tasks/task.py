@@ -15,8 +15,8 @@ from keras_bert_zoo.data import arrays, batches
 from keras_bert_zoo.errors import require
 from keras_bert_zoo.settings import Recipe, field_names
 from keras_bert_zoo.tasks import objective
-from keras_bert_zoo.tasks.base import TaskDefinition
 from keras_bert_zoo.tasks.inference import Inference
+from keras_bert_zoo.tasks.stored import StoredTask
 from keras_bert_zoo.text.windows import Batch
 from keras_bert_zoo.training import loop
 from keras_bert_zoo.training.optimizer import AdamW
@@ -25,7 +25,7 @@ from keras_bert_zoo.training.step import Measured, TrainingStep
 _ROWS_TOKENIZED_AT_ONCE = 4096
 
 
-class Task(TaskDefinition):
+class Task(StoredTask):
     recipe: Recipe | None = Recipe()  # None once the user has given an optimizer
     _inference: Inference | None = None
 

@@ -12,7 +12,7 @@ from keras_bert_zoo.layers import parts
 
 def by_name(layer: keras.layers.Layer, prefix: str) -> dict[str, keras.Variable]:
     """Every variable under the path of layer names that leads to it."""
-    found = {}
+    found: dict[str, keras.Variable] = {}
     for child in layer._flatten_layers(include_self=False, recursive=False):
         found |= by_name(child, f"{prefix}/{child.name}")
     nested = {id(variable) for variable in found.values()}

@@ -30,7 +30,7 @@ STAND_INS = _stand_ins()
 
 def _sentencepiece_model(pieces: list[str]) -> bytes:
     """A BPE model that prefers earlier pieces. Its id 0 is the unknown piece, which it demands."""
-    model = sentencepiece_model_pb2.ModelProto()
+    model = sentencepiece_model_pb2.ModelProto()  # type: ignore[attr-defined]
     model.trainer_spec.model_type = model.trainer_spec.BPE
     model.normalizer_spec.name = "identity"
     model.normalizer_spec.add_dummy_prefix = False

@@ -39,7 +39,7 @@ def update_metrics(model: keras.Model, measured: Measured) -> None:
 
 
 # batch, targets, a weight per row, the dropout seed
-Objective = Callable[[Mapping[str, tf.Tensor], tf.Tensor, tf.Tensor, tf.Tensor], Measured]
+Objective = Callable[[dict[str, tf.Tensor], tf.Tensor, tf.Tensor, tf.Tensor], Measured]
 
 
 class TrainingStep:
