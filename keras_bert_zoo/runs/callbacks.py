@@ -8,14 +8,14 @@ import keras
 import tensorflow as tf
 
 from keras_bert_zoo.errors import log
+from keras_bert_zoo.training.loop import is_lower_better
 
-_LOWER_IS_BETTER = ("loss", "masked_lm_perplexity")
 _STEPS_BETWEEN_SCALARS = 10
 
 
 def merit(metric: str, value: float) -> float:
     """Higher is better."""
-    return -value if metric in _LOWER_IS_BETTER else value
+    return -value if is_lower_better(metric) else value
 
 
 class KeepBest(keras.callbacks.Callback):

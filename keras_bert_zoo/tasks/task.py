@@ -155,6 +155,7 @@ class Task(StoredTask):
             hooks.on_test_end(_scalars(scores))
             return _scalars(scores)
 
+        loop.tell_directions(callbacks or (), self.metric_names)
         step = self.make_step(sum(lengths[initial_epoch:]), seed, class_weight)
         verbose = 1 if verbose == "auto" else verbose
         return loop.train(

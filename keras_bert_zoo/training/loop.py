@@ -20,6 +20,18 @@ def epoch_lengths(epochs: float, steps_per_epoch: int) -> list[int]:
     return [min(steps_per_epoch, total - done) for done in range(0, total, steps_per_epoch)]
 
 
+def is_lower_better(score: str) -> bool:
+    return score.endswith(("loss", "perplexity"))
+
+
+def tell_directions(callbacks: Sequence[Any], scores: Sequence[str]) -> None:
+    """Keras's callbacks know which way a score should go only if it was given to `compile`."""
+    for callback in callbacks:
+        watched = str(getattr(callback, "monitor", "")).removeprefix("val_")
+        if watched in scores and getattr(callback, "mode", None) == "auto":
+            callback.mode = "min" if is_lower_better(watched) else "max"
+
+
 def means(sums: Mapping[str, float]) -> dict[str, float]:
     """Per item, what the objective summed."""
     counted = ("items", "rows", "gradient_norm")
@@ -85,5 +97,5 @@ def _take(step: TrainingStep, batches: Any) -> dict[str, float]:
         raise InputError("the training data ran out. It must be readable once per epoch.") from None
     except tf.errors.InvalidArgumentError as error:
         if failed := re.search(r"assertion failed: \[(.*?)\] (.*)", error.message):
-            raise InputError(f"{failed[1]} {failed[2]}") from None
+            raise InputError(f"{failed[1]} {failed[2]}".replace("\\'", "'")) from None
         raise

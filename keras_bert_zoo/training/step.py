@@ -58,6 +58,9 @@ class TrainingStep:
             self.replicas == 1 or not self.inner.gradient_accumulation_steps,
             "a Keras optimizer's gradient_accumulation_steps works on one replica only.",
         )
+        # An optimizer that accumulates has to clip by itself, once it has the whole gradient.
+        names = () if self.inner.gradient_accumulation_steps else _CLIPPINGS
+        self.clipping = {name: getattr(self.inner, name) for name in names}
         if not self.optimizer.built:
             with self.strategy.scope():
                 self.optimizer.build(self.variables)
@@ -80,7 +83,9 @@ class TrainingStep:
         return {name: float(value) for name, value in self._run(batches).items()}
 
     def _step(self, batches: Any) -> dict[str, tf.Tensor]:
-        sums = self.strategy.run(self._on_replica, args=next(batches))
+        # Around all replicas: they take turns inside `apply`, and share the optimizer.
+        with _switched_off(self.inner, self.clipping):
+            sums = self.strategy.run(self._on_replica, args=next(batches))
         return self.strategy.experimental_local_results(sums)[0]
 
     def _differentiate(self, *inputs: Any) -> tuple[list[tf.Tensor | None], Measured]:
@@ -118,26 +123,20 @@ class TrainingStep:
         norm = tf.linalg.global_norm(summed) * to_true
         # Keras optimizers undo the loss scale and sum across replicas again.
         to_handed = loss_scale / self.replicas
-        if self.inner.gradient_accumulation_steps:  # it clips what it has accumulated
-            self.optimizer.apply([g * (to_true * to_handed) for g in summed], variables)
-            return norm
-
-        if limit := self.inner.clipnorm:
+        if limit := self.clipping.get("clipnorm"):
             handed = [tf.clip_by_norm(g * to_true, limit) * to_handed for g in summed]
-        elif limit := self.inner.clipvalue:
+        elif limit := self.clipping.get("clipvalue"):
             handed = [tf.clip_by_value(g * to_true, -limit, limit) * to_handed for g in summed]
         else:
-            limit = self.inner.global_clipnorm
+            limit = self.clipping.get("global_clipnorm")
             factor = to_true * to_handed * (limit / tf.maximum(norm, limit) if limit else 1.0)
             handed = [g * factor for g in summed]
-        with _without_clipping(self.inner):
-            self.optimizer.apply(handed, variables)
+        self.optimizer.apply(handed, variables)
         return norm
 
 
 @contextlib.contextmanager
-def _without_clipping(optimizer: keras.optimizers.Optimizer) -> Iterator[None]:
-    limits = {name: getattr(optimizer, name) for name in _CLIPPINGS}
+def _switched_off(optimizer: Any, limits: Mapping[str, float | None]) -> Iterator[None]:
     for name in limits:
         setattr(optimizer, name, None)
     try:

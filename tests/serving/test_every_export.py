@@ -23,11 +23,11 @@ OUTPUTS = {
     "fill-mask": "tokens scores mask_count",
     "embedding": "embedding",
 }
-# Each task runs with one tokenizer in the quick tests, and with the other in the slow ones.
+QUICK = [("token-classification", "roberta"), ("question-answering", "bert")]
 CASES = [
-    pytest.param(task, family, marks=[pytest.mark.slow] if (index + turn) % 2 else [])
-    for index, task in enumerate(SAMPLES)
-    for turn, family in enumerate(["bert", "roberta"])
+    pytest.param(task, family, marks=[] if (task, family) in QUICK else [pytest.mark.slow])
+    for task in SAMPLES
+    for family in ("bert", "roberta")
 ]
 
 
@@ -72,9 +72,7 @@ def test_the_export_answers_as_the_model_does_whatever_shares_the_batch(exports,
     texts = [*TEXTS, "One [MASK] and another [MASK].", *real]
     plain, mixed = columns_for(model, texts), columns_for(model, HOSTILE + texts)
     batch = arrays.to_python(model.preprocess(plain))
-    wrong_ids = {
-        name: (np.array(values) * 10**5 - 7 * 10**5).tolist() for name, values in batch.items()
-    }
+    wrong_ids = {name: (np.array(values) * 1000 - 7000).tolist() for name, values in batch.items()}
     calls = [
         *(("serving_default", request) for request in (plain, mixed, {name: [] for name in plain})),
         ("tokenize", plain),

@@ -14,6 +14,12 @@ OPTIMIZERS = {
 }
 
 
+@pytest.fixture(scope="module")
+def two():
+    """One for all tests: a second strategy in a process would reuse the first's collective keys."""
+    return tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
+
+
 def flat_weights(model):
     return np.concatenate([weight.ravel() for weight in model.get_weights()])
 
@@ -43,9 +49,8 @@ def train(task, folder, optimizer, strategy=None, epochs=7, **options):
         ("fill-mask", "sgd"),
     ],
 )
-def test_two_replicas_take_the_same_steps_as_one(micro, task, optimizer):
+def test_two_replicas_take_the_same_steps_as_one(micro, two, task, optimizer):
     metrics = {"metrics": ["sparse_categorical_accuracy"]}
-    two = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
     moved, norms, history = train(task, micro(), OPTIMIZERS[optimizer], **metrics)
     moved_on_two, norms_on_two, history_on_two = train(
         task, micro(), OPTIMIZERS[optimizer], two, **metrics
