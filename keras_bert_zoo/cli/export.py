@@ -19,9 +19,9 @@ FLAGS = {
     "max_characters": table.Flag(table.count, "The most characters read of a string.", 100_000),
     **table.LIMITS,
     "weights_as": table.Flag(
-        table.choice("auto", "constants", "variables"),
-        "Constants answer faster; variables need less memory. auto takes constants if they fit.",
-        "auto",
+        table.choice("variables", "constants"),
+        "Constants answer batches faster, and need several times the memory.",
+        "variables",
     ),
     **table.TOKENIZING,
     **table.DECODING,

@@ -12,7 +12,7 @@ import keras
 import tensorflow as tf
 
 from keras_bert_zoo.data import arrays
-from keras_bert_zoo.errors import require
+from keras_bert_zoo.errors import log, require
 from keras_bert_zoo.files import atomic
 from keras_bert_zoo.serving import check, client, server_files, signatures
 from keras_bert_zoo.serving.signatures import Signature, Tensors
@@ -29,14 +29,14 @@ def export(
     export_dir: str | os.PathLike[str],
     *,
     max_characters: int = MAX_CHARACTERS,
-    weights_as: str = "auto",
+    weights_as: str = "variables",
     **settings: Any,
 ) -> Path:
     """Writes `export_dir/<next version>`, checks it as TF-Serving would, and returns its path.
 
     `model` is a task, or a functional model on `Tokenizer` and `Encoder`. `settings` change the
     task's for this export alone: `max_seq_length`, `max_windows`, `top_k`. `weights_as` is
-    "constants" (faster), "variables" (less memory), or "auto": constants if they fit.
+    "variables", or "constants", which answer batches faster and need several times the memory.
     """
     folder = Path(export_dir).expanduser()
     require(max_characters > 0, "max_characters must be positive.")
@@ -73,15 +73,11 @@ def export(
 
 
 def _choose_constants(model: keras.Model, weights_as: str) -> bool:
-    require(
-        weights_as in ("auto", "constants", "variables"),
-        "weights_as is auto, constants or variables.",
-    )
-    fits = 4 * model.count_params() <= MAX_CONSTANT_BYTES
-    require(
-        fits or weights_as != "constants", "the weights are too large for constants. Use variables."
-    )
-    return fits and weights_as != "variables"
+    require(weights_as in ("variables", "constants"), "weights_as is variables or constants.")
+    if weights_as == "constants" and 4 * model.count_params() > MAX_CONSTANT_BYTES:
+        log.warning("The weights are too large for a graph, so they are stored as variables.")
+        return False
+    return weights_as == "constants"
 
 
 @contextlib.contextmanager

@@ -33,7 +33,7 @@ def served(micro, tmp_path_factory):
     model = model_for("text-classification", micro())
     folder = tmp_path_factory.mktemp("exports") / "reviews"
     (folder / "7").mkdir(parents=True)
-    return model, zoo.export(model, folder, weights_as="variables", max_seq_length=9)
+    return model, zoo.export(model, folder, weights_as="constants", max_seq_length=9)
 
 
 def test_a_version_follows_the_last_and_comes_with_the_servers_files(served):
