@@ -134,14 +134,12 @@ def of_functional(model: keras.Model) -> dict[str, Signature]:
     signatures = {"serving_default": Signature(answer, specs)}
     encoders = [layer for layer in model._flatten_layers() if isinstance(layer, Encoder)]
     if len(calls) == 1 and encoders and all(spec.dtype == tf.string for spec in specs.values()):
-        tokens = dict(zip(sorted(ENCODER_INPUTS), calls[0].outputs, strict=True))
-        rest = keras.Model(tokens, model.output)
+        rest = keras.Model(calls[0].outputs, model.output)  # from the flattened batch on
 
         def from_ids(inputs: Tensors) -> Outputs:
             batch, truncated = _made_safe(inputs, calls[0].operation, encoders[0])
-            return _named(rest(batch, training=False), model.output_names) | {
-                "truncated": truncated
-            }
+            outputs = rest(keras.tree.flatten(batch), training=False)
+            return _named(outputs, model.output_names) | {"truncated": truncated}
 
         signatures["tokenize"] = Signature(lambda inputs: _token_outputs(windows(inputs)[0]), specs)
         signatures["token_ids"] = Signature(from_ids, _token_specs(2))
