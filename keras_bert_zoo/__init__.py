@@ -5,9 +5,12 @@ The names below load on first use, so that `bert-zoo --help` need not wait for T
 
 import importlib
 import os
+import sys
 from typing import Any
 
 import wrapt
+
+from keras_bert_zoo.errors import require_tensorflow_backend
 
 __version__ = "0.1.0"
 
@@ -21,6 +24,7 @@ _KERAS_CLASSES = {
     "MaskedLM": "tasks.fill_mask",
     "MultiLabelClassifier": "tasks.multi_label",
     "MultipleChoice": "tasks.multiple_choice",
+    "Pretrainer": "tasks.pretrainer",
     "QuestionAnswerer": "tasks.question_answering",
     "TextClassifier": "tasks.classification",
     "TextEmbedder": "tasks.embedding",
@@ -34,6 +38,7 @@ _MODULES = {
     "Ensemble": "tasks.ensemble",
     "InputError": "errors",
     "export": "serving.export",
+    "fit": "tasks.own_models",
     "load": "tasks.loading",
 }
 __all__ = sorted(_MODULES)
@@ -42,6 +47,14 @@ __all__ = sorted(_MODULES)
 def __getattr__(name: str) -> Any:
     if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    if _MODULES[name] not in ("errors", "settings"):
+        keras = sys.modules.get("keras")
+        chosen = (
+            keras.backend.backend()
+            if keras
+            else os.environ.setdefault("KERAS_BACKEND", "tensorflow")
+        )
+        require_tensorflow_backend(chosen)
     return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)
 
 

@@ -3,6 +3,7 @@
 import contextlib
 import difflib
 import logging
+import signal
 from collections.abc import Iterable, Iterator
 
 log = logging.getLogger("keras_bert_zoo")
@@ -10,6 +11,14 @@ log = logging.getLogger("keras_bert_zoo")
 
 class InputError(ValueError):
     """Something that the user can mend. The message says where, why and what to do."""
+
+
+class Interrupted(KeyboardInterrupt):
+    """A run has saved and stopped, since it or another of its workers got a signal."""
+
+    def __init__(self, message: str, number: int | None) -> None:
+        super().__init__(message)
+        self.status = 128 + (number or signal.SIGTERM)
 
 
 def require(condition: object, message: str) -> None:
@@ -26,6 +35,14 @@ def located(where: object) -> Iterator[None]:
         if str(error).startswith(str(where)):
             raise
         raise InputError(f"{where}: {error}") from None
+
+
+def require_tensorflow_backend(backend: str | None) -> None:
+    require(
+        backend in ("tensorflow", "", None),
+        f"Keras's backend is {backend}, but keras-bert-zoo needs tensorflow. Set "
+        "KERAS_BACKEND=tensorflow before Keras is imported.",
+    )
 
 
 def listing(items: Iterable[object], most: int = 12) -> str:

@@ -9,11 +9,14 @@ from typing import Any
 
 from keras_bert_zoo.errors import InputError, listing, require
 
-# Of model folders, `.keras` files, run folders, metrics.json and an export's description.
+# Of model folders, `.keras` files, run folders with their checkpoints and metrics.json, prepared
+# records, and an export's description.
 FORMAT_VERSION = 1
 
 FAMILIES = ("bert", "roberta", "distilbert")
 ACTIVATIONS = ("gelu", "gelu_tanh", "relu", "silu", "tanh")
+OBJECTIVES = ("mlm_nsp", "mlm", "ltr")
+PACKINGS = ("segment_pair", "sentence_pair", "full_sentences", "doc_sentences")
 MAX_PARAMETERS = 20_000_000_000
 
 
@@ -167,6 +170,7 @@ class Recipe:
     adam_epsilon: float = 1e-6
     bias_correction: bool = True  # the original has none; it steadies runs on small sets
     max_grad_norm: float = 1.0  # 0 for no clipping
+    num_warmup_steps: int | None = None  # in place of the proportion
 
     def __post_init__(self) -> None:
         for name in ("learning_rate", "adam_epsilon"):
@@ -175,6 +179,70 @@ class Recipe:
             require(0 <= getattr(self, name) < math.inf, f"{name} must be 0 or more.")
         for name in ("warmup_proportion", "adam_beta1", "adam_beta2"):
             require(0 <= getattr(self, name) < 1, f"{name} must be at least 0 and below 1.")
+        require((self.num_warmup_steps or 0) >= 0, "num_warmup_steps must be 0 or more.")
+
+
+@dataclass(frozen=True)
+class Masking:
+    """How many positions of a window a masked language model predicts, and which."""
+
+    masked_lm_prob: float = 0.15
+    max_predictions_per_seq: int | None = None
+    do_whole_word_mask: bool = False
+
+    def __post_init__(self) -> None:
+        require(0 < self.masked_lm_prob < 1, "masked_lm_prob must be between 0 and 1.")
+        limit = self.max_predictions_per_seq
+        require(limit is None or limit > 0, "max_predictions_per_seq must be positive.")
+
+    def most_of(self, length: int) -> int:
+        wanted = max(1, round(self.masked_lm_prob * length))
+        return min(wanted, self.max_predictions_per_seq or wanted)
+
+
+@dataclass(frozen=True)
+class Preparation:
+    """All that decides the records of a corpus, apart from the vocabulary."""
+
+    packing: str = "segment_pair"
+    masking: str = "dynamic"
+    rule: Masking = Masking()
+    max_seq_length: int = 128
+    dupe_factor: int | None = None  # 10 for static masks, and 1 for dynamic ones
+    short_seq_prob: float = 0.1
+    held_out_share: float = 0.02
+    language: str = "en"  # whose abbreviations do not end a sentence
+    seed: int = 42
+
+    def __post_init__(self) -> None:
+        require(self.packing in PACKINGS, f"packing must be one of {listing(PACKINGS)}.")
+        require(self.masking in ("static", "dynamic"), "masking must be static or dynamic.")
+        require(8 <= self.max_seq_length <= 65_536, "max_seq_length must be from 8 to 65,536.")
+        require(0 <= self.short_seq_prob <= 1, "short_seq_prob must be from 0 to 1.")
+        require(0 <= self.held_out_share < 1, "held_out_share must be at least 0 and below 1.")
+
+    @property
+    def has_pairs(self) -> bool:
+        return self.packing.endswith("_pair")
+
+    @property
+    def copies(self) -> int:
+        return self.dupe_factor or (10 if self.masking == "static" else 1)
+
+
+@dataclass(frozen=True)
+class Execution:
+    """How the training step is carried out."""
+
+    gradient_accumulation_steps: int = 1  # batches per update
+    steps_per_execution: int = 1  # updates per call into TensorFlow
+    recompute_activations: bool = False  # less memory, for a second forward pass
+    static_shapes: bool = False  # pad every batch to one shape, as a TPU needs
+
+    def __post_init__(self) -> None:
+        for name in ("gradient_accumulation_steps", "steps_per_execution"):
+            count = getattr(self, name)
+            require(isinstance(count, int) and count > 0, f"{name} must be 1 or more.")
 
 
 @dataclass(frozen=True)

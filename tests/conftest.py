@@ -15,6 +15,7 @@ import keras
 import tensorflow as tf
 
 from keras_bert_zoo.cli import main
+from tests import toy
 
 # For the tests on several replicas. It has to be set before TensorFlow's first op.
 tf.config.set_logical_device_configuration(
@@ -66,6 +67,12 @@ def micro(tmp_path_factory):
         return root / family
 
     return folder
+
+
+@pytest.fixture(scope="session")
+def nano(tmp_path_factory):
+    """A model and records that are smaller still, for tests that train many times."""
+    return toy.make(tmp_path_factory.mktemp("nano"))
 
 
 @pytest.fixture

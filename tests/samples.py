@@ -74,6 +74,6 @@ def assert_same(actual, expected, tolerance=1e-5):
         for one, other in zip(actual, expected, strict=True):
             assert_same(one, other, tolerance)
     elif isinstance(expected, float):
-        assert abs(actual - expected) <= tolerance * max(1, abs(expected))
+        assert abs(actual - expected) <= tolerance * max(1, abs(expected)), (actual, expected)
     else:
         assert actual == expected

@@ -1,9 +1,11 @@
 """The named models."""
 
 import dataclasses
+import re
 from typing import Any, NamedTuple
 
-from keras_bert_zoo.settings import EncoderConfig
+from keras_bert_zoo.errors import InputError, listing
+from keras_bert_zoo.settings import EncoderConfig, Vocabulary
 
 
 class NamedModel(NamedTuple):
@@ -30,6 +32,7 @@ _ROBERTA: dict[str, Any] = {
 }
 
 _MINIATURES = {"tiny": (2, 128), "mini": (4, 256), "small": (4, 512), "medium": (8, 512)}
+SIZES = _MINIATURES | {"base": (12, 768), "large": (24, 1024)}
 _BY_PUBLISHER = {
     "google-bert": {
         "bert-base-uncased": _bert(12, 768),
@@ -64,3 +67,23 @@ MODELS = {
     for publisher, configs in _BY_PUBLISHER.items()
     for name, config in configs.items()
 }
+
+
+def architecture(name: str, vocabulary: Vocabulary) -> EncoderConfig:
+    """A named size, or layers-hidden-heads as in the paper. With byte BPE, it is a RoBERTa."""
+    changes: dict[str, Any] = {"vocab_size": len(vocabulary.tokens)}
+    if vocabulary.is_byte_bpe:
+        first = vocabulary.ids[vocabulary.pad_token] + 1  # as transformers counts
+        changes = _ROBERTA | changes | {"first_position": first, "max_positions": 512 + first}
+    if name in SIZES:
+        return _bert(*SIZES[name], **changes)
+    if not re.fullmatch(r"\d+-\d+-\d+", name):
+        raise InputError(f'no architecture "{name}". Give {listing(SIZES)}, or one like 6-768-12.')
+    layers, hidden, heads = map(int, name.split("-"))
+    return EncoderConfig(
+        num_layers=layers,
+        hidden_size=hidden,
+        num_heads=heads,
+        intermediate_size=4 * hidden,
+        **changes,
+    )

@@ -6,9 +6,14 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import safetensors.numpy
 
-from keras_bert_zoo.checkpoints import configs, names, sentence_transformers, vocabularies
+from keras_bert_zoo.checkpoints import (
+    configs,
+    names,
+    sentence_transformers,
+    tensor_files,
+    vocabularies,
+)
 from keras_bert_zoo.checkpoints.checkpoint import Checkpoint, Weight
 from keras_bert_zoo.checkpoints.tensor_files import WEIGHTS, TensorFiles
 from keras_bert_zoo.errors import log, require
@@ -30,6 +35,7 @@ _PROBLEM_TYPES = {
     "regression": "regression",
 }
 _LABELLED_TASKS = ("text-classification", "multi-label-classification", "token-classification")
+_HARMLESS_PARAMETERS = 100_000_000
 _BUFFERS = ("embeddings.position_ids", "embeddings.token_type_ids")
 
 
@@ -40,6 +46,11 @@ def read(folder: Path, source: str) -> Checkpoint:
     check_format_version(ours, folder / "config.json")
     vocabulary = vocabularies.read(folder)
     tensors = TensorFiles(folder, source)
+    require(  # before so large a model is made, only to find that nothing fits it
+        config.parameter_count <= max(2 * tensors.bytes, _HARMLESS_PARAMETERS),
+        f"{folder / 'config.json'}: calls for {config.parameter_count:,} parameters, but the "
+        f"weights have only {tensors.bytes:,} bytes. The config is another model's.",
+    )
     available = {name for name in tensors.places if not name.endswith(_BUFFERS)}
 
     if ours and stored.get("architectures") == [_class_name(config.family, ours.get("task"))]:
@@ -129,12 +140,11 @@ def write(checkpoint: Checkpoint, folder: Path) -> None:
     prefix = f"{config.family}." if task in _CLASS_ENDINGS else ""
     arrays = _stored_arrays(checkpoint.weights, names.name_map(config, task, prefix), settings)
     with atomic.staged_files(folder) as scratch:
-        safetensors.numpy.save_file(arrays, scratch / WEIGHTS, metadata={"format": "pt"})
+        tensor_files.write(arrays, scratch / WEIGHTS)
         vocabularies.write(checkpoint.vocabulary, scratch, config.max_length)
         if task == "embedding":
             sentence_transformers.write(settings, config.hidden_size, scratch)
         atomic.write_json(scratch / "config.json", stored | {OUR_KEY: ours})
-        (scratch / WEIGHTS).chmod((scratch / "config.json").stat().st_mode)  # it is born private
         stale = [name for name in vocabularies.FILES if not (scratch / name).exists()]
     for name in stale:  # an earlier model's, which would be read along with ours
         (folder / name).unlink(missing_ok=True)

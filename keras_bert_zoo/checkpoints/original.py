@@ -5,7 +5,6 @@ import re
 from pathlib import Path
 
 import numpy as np
-import tensorflow as tf
 
 from keras_bert_zoo.checkpoints import configs, names, vocabularies
 from keras_bert_zoo.checkpoints.checkpoint import Checkpoint
@@ -58,6 +57,8 @@ def _prefix(folder: Path) -> Path:
 
 
 def read(folder: Path, source: str) -> Checkpoint:
+    import tensorflow as tf  # slow to import, and `prepare` reads only vocabularies
+
     config = configs.parse(plain.read_json_object(folder / CONFIG), folder / CONFIG)
     if config.activation == "gelu":  # which means the tanh form in that code
         config = dataclasses.replace(config, activation="gelu_tanh")

@@ -4,6 +4,7 @@ import os
 import re
 from pathlib import Path
 
+from keras_bert_zoo import storage
 from keras_bert_zoo.checkpoints import huggingface, original, presets, vocabularies
 from keras_bert_zoo.checkpoints.catalog import MODELS
 from keras_bert_zoo.checkpoints.checkpoint import Checkpoint
@@ -17,7 +18,7 @@ WRITERS = {"huggingface": huggingface.write, "keras_nlp": presets.write}
 
 def locate(source: Source, revision: str | None = None, weights: bool = True) -> Path:
     """A folder on this machine. An existing one wins over a name."""
-    name, path = os.fspath(source), Path(source).expanduser()
+    name, path = os.fspath(source), storage.local_folder(source)
     if name and path.is_dir():
         require(revision is None, f"{name}: a revision pins a download, and this is a folder.")
         return path

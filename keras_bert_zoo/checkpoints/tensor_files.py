@@ -1,13 +1,15 @@
 """The arrays of a folder's safetensors files, whole or sharded."""
 
 import contextlib
-from collections.abc import Iterator
+import errno
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import ml_dtypes  # noqa: F401  (teaches NumPy bfloat16)
 import numpy as np
 import safetensors
+import safetensors.numpy
 
 from keras_bert_zoo.errors import InputError, require
 from keras_bert_zoo.files import plain
@@ -52,12 +54,24 @@ def _modern(name: str) -> str:
     )
 
 
+def write(arrays: Mapping[str, np.ndarray], path: Path) -> None:
+    path.touch()
+    mode = path.stat().st_mode
+    try:
+        safetensors.numpy.save_file(dict(arrays), path, metadata={"format": "pt"})
+    except safetensors.SafetensorError as error:  # such as a full disk
+        raise OSError(errno.EIO, str(error), str(path)) from None
+    path.chmod(mode)  # it is born private
+
+
 class TensorFiles:
     def __init__(self, folder: Path, source: str) -> None:
         self.places: dict[str, tuple[Path, str]] = {}
+        self.bytes = 0
         for path in _shards(folder, source):
             with _opened(path) as opened:
                 self.places |= {_modern(name): (path, name) for name in opened.keys()}  # noqa: SIM118
+            self.bytes += path.stat().st_size
 
     def read(self, name: str) -> np.ndarray:
         path, stored_name = self.places[name]

@@ -9,18 +9,10 @@ import tokenizers
 from tokenizers import decoders, models, normalizers, pre_tokenizers, processors
 
 from keras_bert_zoo.errors import InputError, located, require
-from keras_bert_zoo.files import atomic, plain
+from keras_bert_zoo.files import atomic, downloads, plain
 from keras_bert_zoo.settings import Vocabulary, WholeToken
 
-FILES = (
-    "tokenizer.json",
-    "tokenizer_config.json",
-    "special_tokens_map.json",
-    "added_tokens.json",
-    "vocab.txt",
-    "vocab.json",
-    "merges.txt",
-)
+FILES = downloads.TOKENIZER_FILES
 _BERT_SPECIALS = {role: f"[{role.upper()}]" for role in ("cls", "sep", "pad", "unk", "mask")}
 _ROBERTA_SPECIALS = {"cls": "<s>", "sep": "</s>", "pad": "<pad>", "unk": "<unk>", "mask": "<mask>"}
 _TOKENIZER_CLASSES = ("Bert", "DistilBert", "Roberta", "GPT2", "PreTrained", "TokenizersBackend")

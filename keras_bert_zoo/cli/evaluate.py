@@ -16,6 +16,8 @@ FLAGS = {
     **table.EVAL_FILE,
     "output_dir": table.text("Where to write metrics.json, and the predictions files of SQuAD."),
     "predictions_file": table.text("SQuAD or CoNLL predictions to score, in place of --model."),
+    "mistakes_file": table.text("Where to list the most confident mistakes: .csv, .tsv or .jsonl."),
+    "max_mistakes": table.Flag(table.count, "How many of them.", 100),
     **table.TASK,
     **table.DATASET,
     **table.COLUMNS,
@@ -31,8 +33,10 @@ def run(flags: FlagValues) -> None:
     startup.load_tensorflow()
     from keras_bert_zoo.runs.evaluate import evaluate
 
-    output_dir, predictions = (
-        parsing.path(flags, "output_dir"),
-        parsing.path(flags, "predictions_file"),
+    output_dir, predictions, mistakes = (
+        parsing.path(flags, name) for name in ("output_dir", "predictions_file", "mistakes_file")
     )
-    printing.print_metrics(evaluate(model, data, output_dir, predictions, flags.eval_batch_size))
+    metrics = evaluate(
+        model, data, output_dir, predictions, flags.eval_batch_size, mistakes, flags.max_mistakes
+    )
+    printing.print_metrics(metrics)

@@ -18,7 +18,7 @@ FLAGS = {
     "train_file": table.text("A file or glob to train on."),
     **table.EVAL_FILE,
     "output_dir": table.text("The run folder to write."),
-    "recipe": table.text("The name of a flagfile in configs/. Other flags win over it."),
+    **table.RECIPE,
     **table.DATASET,
     **table.COLUMNS,
     **table.TABLE,
@@ -28,9 +28,10 @@ FLAGS = {
     **table.OPTIMIZER,
     **table.SHAPING,
     **{name: flag for name, flag in table.DECODING.items() if name not in _NOT_TRAINED},
+    **table.RUNNING,
     **table.BATCH,
     "do_predict": table.switch("Also write the leaderboard's files for --dataset's test set."),
-    "dry_run": table.switch("Check and describe the data and the model, and stop."),
+    **table.DRY_RUN,
     **table.OVERWRITE,
 }
 
@@ -46,14 +47,15 @@ def run(flags: FlagValues) -> None:
         model=parsing.model_options(flags),
         data=parsing.data_options(flags),
         training=TrainingOptions(recipe, seed=seeds[0], **training),
-        output_dir=parsing.required_path(flags, "output_dir"),
+        output_dir=parsing.required(flags, "output_dir"),
+        running=parsing.running_options(flags),
         learning_rates=rates,
         seeds=seeds,
         eval_batch_size=flags.eval_batch_size,
         do_predict=flags.do_predict,
         overwrite_output_dir=flags.overwrite_output_dir,
         dry_run=flags.dry_run,
-        flagfile=parsing.as_flagfile(flags, ("recipe", "dry_run", "overwrite_output_dir")),
+        flagfile=parsing.as_flagfile(flags),
     )
     startup.load_tensorflow()
     from keras_bert_zoo.runs.finetune import finetune

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from absl import flags
 
-from keras_bert_zoo.runs.options import TrainingOptions
+from keras_bert_zoo.runs.options import RunningOptions, TrainingOptions
 from keras_bert_zoo.settings import Recipe
 
 
@@ -109,6 +109,7 @@ OPTIMIZER = {
     "warmup_proportion": Flag(
         _number, "The share of steps over which the rate rises.", Recipe.warmup_proportion
     ),
+    "num_warmup_steps": Flag(_integer, "The same as a number of steps, which wins."),
     "weight_decay": Flag(_number, "Decoupled; it skips biases and norms.", Recipe.weight_decay),
     "adam_beta1": Flag(_number, "The decay of Adam's mean.", Recipe.adam_beta1),
     "adam_beta2": Flag(_number, "The decay of Adam's variance.", Recipe.adam_beta2),
@@ -126,7 +127,9 @@ SWEEP = {
 }
 TRAINING = {
     "num_train_epochs": Flag(_number, "Passes over the data.", TrainingOptions.num_train_epochs),
-    "train_batch_size": Flag(count, "Windows per step.", TrainingOptions.train_batch_size),
+    "train_batch_size": Flag(
+        count, "Windows per batch, over all replicas.", TrainingOptions.train_batch_size
+    ),
     "held_out_share": Flag(
         _number, "Of the training rows, with no --eval_file.", TrainingOptions.held_out_share
     ),
@@ -136,6 +139,28 @@ TRAINING = {
     "class_weight": Flag(_text, "balanced, or weights such as spam:5,ham:1."),
     "freeze_encoder": Flag(_switch, "Train the head alone.", False),
 }
+RUNNING = {
+    "distribution_strategy": Flag(
+        choice("auto", "one_device", "mirrored", "multi_worker_mirrored", "tpu"),
+        "auto takes --tpu, else the workers of TF_CONFIG, else every local GPU.",
+        RunningOptions.distribution_strategy,
+    ),
+    "tpu": Flag(_text, "The TPU's name, or local on a TPU VM."),
+    "dtype": Flag(
+        choice("float32", "mixed_bfloat16", "mixed_float16"),
+        "Of the computation. Weights stay float32.",
+        RunningOptions.dtype,
+    ),
+    "gradient_accumulation_steps": Flag(count, "Batches of --train_batch_size per update.", 1),
+    "recompute_activations": Flag(_switch, "Less memory, for a second forward pass.", False),
+    "steps_per_execution": Flag(count, "Updates per call into TensorFlow: 1, or 100 with --tpu."),
+    "save_checkpoints_steps": Flag(
+        count, "Steps between checkpoints.", RunningOptions.save_checkpoints_steps
+    ),
+    "keep_checkpoint_max": Flag(count, "How many are kept.", RunningOptions.keep_checkpoint_max),
+}
+RECIPE = {"recipe": Flag(_text, "The name of a flagfile in configs/. Other flags win over it.")}
+DRY_RUN = {"dry_run": Flag(_switch, "Check and describe the data and the model, and stop.", False)}
 EVAL_FILE = {
     "eval_file": Flag(
         _text, "A file or glob to score. Several, joined by commas, are scored apart."
@@ -143,7 +168,7 @@ EVAL_FILE = {
 }
 INPUT_OUTPUT = {
     "input_file": Flag(_text, "A file or glob to read."),
-    "output_file": Flag(_text, "The JSON Lines file to write. By default standard output."),
+    "output_file": Flag(_text, "JSON Lines, or a .csv or .tsv file. By default standard output."),
 }
 BATCH = {"eval_batch_size": Flag(count, "Examples per batch when not training.", 64)}
 OVERWRITE = {
@@ -153,6 +178,10 @@ OVERWRITE = {
 
 def text(help: str, default: str | None = None) -> Flag:
     return Flag(_text, help, default)
+
+
+def number(help: str, default: float | None = None, kind: type = float) -> Flag:
+    return Flag(_integer if kind is int else _number, help, default)
 
 
 def switch(help: str) -> Flag:

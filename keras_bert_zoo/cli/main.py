@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from keras_bert_zoo import __version__
 from keras_bert_zoo.cli import parsing, startup
-from keras_bert_zoo.errors import InputError, suggestion
+from keras_bert_zoo.errors import InputError, Interrupted, suggestion
 
 COMMANDS = (
     "quickstart",
@@ -19,6 +19,9 @@ COMMANDS = (
     "features",
     "export",
     "convert",
+    "vocab",
+    "prepare",
+    "pretrain",
 )
 
 
@@ -61,6 +64,9 @@ def run(arguments: Sequence[str]) -> int:
         where = f"{error.filename}: " if error.filename else ""
         print(f"Error: {where}{error.strerror or error}.", file=sys.stderr)
         return 1
+    except Interrupted as stop:
+        print(stop, file=sys.stderr)
+        return stop.status
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr)
         return 130

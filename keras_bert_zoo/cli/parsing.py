@@ -1,7 +1,7 @@
 """From the command line, flagfiles and recipes to a run's options."""
 
 import textwrap
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -11,10 +11,17 @@ from absl.flags import FlagValues
 from keras_bert_zoo.cli import flags as table
 from keras_bert_zoo.errors import InputError, listing, require, suggestion
 from keras_bert_zoo.files import plain
-from keras_bert_zoo.runs.options import DataOptions, ModelOptions
-from keras_bert_zoo.settings import Columns
+from keras_bert_zoo.runs.options import DataOptions, ModelOptions, RunningOptions
+from keras_bert_zoo.settings import Columns, Execution, field_names
 
 Number = TypeVar("Number", int, float)
+_TPU_STEPS_PER_CALL = 100
+# Flags that say the same thing in two ways. A recipe's gives way to the user's.
+_RIVALS = [
+    ("model", "architecture"),
+    ("num_train_steps", "num_train_epochs"),
+    ("num_warmup_steps", "warmup_proportion"),
+]
 _PACKAGE = Path(__file__).parents[1]
 # Inside the package in a wheel, and beside it in a checkout.
 RECIPES = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
@@ -75,21 +82,29 @@ def _apply(flags: FlagValues, arguments: Sequence[tuple[str, str]]) -> None:
 
 
 def parse(flags: FlagValues, arguments: Sequence[str]) -> None:
-    given = list(_expanded(arguments, ""))
-    _apply(flags, given)
+    own = list(_expanded(arguments, ""))
+    _apply(flags, own)
     if recipe := value(flags, "recipe"):  # read first, so that every other flag wins over it
         names = sorted(path.stem for path in RECIPES.glob("*.flags"))
         require(
             recipe in names,
             f'no recipe "{recipe}".{suggestion(recipe, names)} The recipes: {listing(names, 99)}.',
         )
+        pairs = (pair for rivals in _RIVALS for pair in (rivals, rivals[::-1]))
+        beaten = tuple(f"--{b}=" for a, b in pairs if a in flags and flags[a].present)
+        lines = _expanded([f"--flagfile={RECIPES / recipe}.flags"], "")
         flags.unparse_flags()
-        _apply(flags, [*_expanded([f"--flagfile={RECIPES / recipe}.flags"], ""), *given])
+        _apply(flags, [*(line for line in lines if not line[1].startswith(beaten)), *own])
 
 
 def value(flags: FlagValues, name: str) -> Any:
     """None for a flag that was not given, or that the command does not have."""
     return flags[name].value if name in flags else None
+
+
+def given(flags: FlagValues, names: Iterable[str]) -> dict[str, Any]:
+    """Those of the flags that have a value."""
+    return {name: value(flags, name) for name in names if value(flags, name) is not None}
 
 
 def required(flags: FlagValues, name: str) -> Any:
@@ -98,11 +113,12 @@ def required(flags: FlagValues, name: str) -> Any:
 
 
 def path(flags: FlagValues, name: str) -> Path | None:
-    return Path(value(flags, name)).expanduser() if value(flags, name) else None
+    return required_path(flags, name) if value(flags, name) else None
 
 
 def required_path(flags: FlagValues, name: str) -> Path:
-    return Path(required(flags, name)).expanduser()
+    require("://" not in required(flags, name), f"--{name} must be on this machine here.")
+    return Path(value(flags, name)).expanduser()
 
 
 def numbers(flags: FlagValues, name: str, kind: Callable[[str], Number]) -> list[Number]:
@@ -114,9 +130,7 @@ def numbers(flags: FlagValues, name: str, kind: Callable[[str], Number]) -> list
 
 def model_options(flags: FlagValues, ensemble: bool = False) -> ModelOptions:
     """Where there can be no ensemble, the last --model wins, as with any other flag."""
-    overrides = {
-        name: value(flags, name) for name in table.OVERRIDES if value(flags, name) is not None
-    }
+    overrides = given(flags, table.OVERRIDES)
     sources = (flags.model or []) if ensemble else required(flags, "model")[-1:]
     return ModelOptions(sources, value(flags, "task"), flags.revision, overrides)
 
@@ -124,7 +138,8 @@ def model_options(flags: FlagValues, ensemble: bool = False) -> ModelOptions:
 def data_options(flags: FlagValues) -> DataOptions:
     files = {name: value(flags, name) for name in ("train_file", "eval_file", "input_file")}
     for patterns in filter(None, files.values()):
-        plain.find_files(patterns)  # so that a wrong path need not wait for TensorFlow
+        if "://" not in patterns and not Path(patterns, "records.json").exists():
+            plain.find_files(patterns)  # so that a wrong path need not wait for TensorFlow
     chosen = {n.removesuffix("_column"): value(flags, n) for n in table.COLUMNS if value(flags, n)}
     columns = Columns(
         chosen,
@@ -136,8 +151,16 @@ def data_options(flags: FlagValues) -> DataOptions:
     )
 
 
-def as_flagfile(flags: FlagValues, leave_out: Sequence[str]) -> str:
+def running_options(flags: FlagValues) -> RunningOptions:
+    steps = flags.steps_per_execution or (_TPU_STEPS_PER_CALL if flags.tpu else 1)
+    execution = Execution(flags.gradient_accumulation_steps, steps, flags.recompute_activations)
+    own = given(flags, field_names(RunningOptions))
+    return RunningOptions(execution=execution, **own)
+
+
+def as_flagfile(flags: FlagValues) -> str:
     """Defaults are written too, so that the file repeats the run even if they change."""
+    leave_out = ("recipe", "dry_run", "overwrite_output_dir")
     kept = [
         flags[name] for name in flags if name not in leave_out and flags[name].value is not None
     ]

@@ -1,4 +1,4 @@
-"""Writes a line of JSON for each row of a file.
+"""Answers each row of a file, as JSON Lines, CSV or TSV.
 
   bert-zoo predict --model=runs/reviews --input_file=new.csv --output_file=labels.jsonl
 

@@ -6,7 +6,7 @@ import os
 import sys
 from collections.abc import Iterator
 
-from keras_bert_zoo.errors import log, require
+from keras_bert_zoo.errors import log, require_tensorflow_backend
 from keras_bert_zoo.files.quiet import silenced_stderr
 
 
@@ -46,11 +46,7 @@ def notices_on_stderr() -> Iterator[None]:
 
 
 def load_tensorflow() -> None:
-    backend = os.environ.setdefault("KERAS_BACKEND", "tensorflow")
-    require(
-        backend in ("tensorflow", ""),
-        f"KERAS_BACKEND is {backend}, but keras-bert-zoo needs tensorflow. Unset it.",
-    )
+    require_tensorflow_backend(os.environ.setdefault("KERAS_BACKEND", "tensorflow"))
     if "tensorflow" in sys.modules or "TF_CPP_MIN_LOG_LEVEL" in os.environ:
         return
     os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"

@@ -1,7 +1,10 @@
-"""Training batches as tf.data: `(batch, targets, weights)`, padded to their own longest row."""
+"""A batch as training and evaluation see it: `(batch, targets, weights)`, rows first.
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+A row of length 0 is filler. It gives a batch the shape that a device wants, and counts for nothing.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import keras
 import numpy as np
@@ -11,11 +14,7 @@ from keras_bert_zoo.errors import require
 
 NO_TARGET = -1
 Element = tuple[dict[str, tf.Tensor], tf.Tensor, tf.Tensor]
-
-
-class Feed(NamedTuple):
-    steps_per_epoch: int
-    from_epoch: Callable[[int], tf.data.Dataset]  # endless, and the same for the same epoch
+_BY_TOKEN = ("input_ids", "segment_ids")
 
 
 def is_preprocessed(x: Any) -> bool:
@@ -29,6 +28,12 @@ def complete(batch: Mapping[str, tf.Tensor], targets: Any = None, weights: Any =
     return dict(batch), targets, ones if weights is None else tf.cast(weights, tf.float32)
 
 
+def real_rows(batch: Mapping[str, tf.Tensor]) -> tf.Tensor:
+    """[rows]: 1.0, or 0.0 for filler."""
+    lengths = batch["lengths"]
+    return tf.cast(tf.reduce_any(lengths > 0, range(1, lengths.shape.rank)), tf.float32)
+
+
 def stacked(chunks: Sequence[tf.Tensor], fill: int) -> tf.Tensor:
     """Joins chunks of rows, padding their other axes to the largest."""
     shape = np.max([chunk.shape for chunk in chunks], axis=0)
@@ -39,33 +44,51 @@ def stacked(chunks: Sequence[tf.Tensor], fill: int) -> tf.Tensor:
     return tf.constant(np.concatenate(padded))
 
 
-def from_windows(
-    chunks: Sequence[Element], batch_size: int, shuffle: bool, seed: int, steps: int | None
-) -> Feed:
-    """Batches out of windows that were tokenized once. Each pass has an order of its own."""
-    batches, targets, weights = zip(*chunks, strict=True)
-    inputs = {name: stacked([batch[name] for batch in batches], 0) for name in batches[0]}
-    table = inputs, stacked(targets, NO_TARGET), stacked(weights, 0)
-    count = len(table[2])
-    steps_per_pass = -(-count // batch_size)
+def trimmed(element: Element) -> Element:
+    """No wider than its longest row."""
+    batch, targets, weights = element
+    width = tf.maximum(tf.reduce_max(batch["lengths"]), 1)
+    return batch | {name: batch[name][..., :width] for name in _BY_TOKEN}, targets, weights
 
-    def batches_of_pass(number: tf.Tensor) -> tf.data.Dataset:
-        order = tf.range(count)
-        if shuffle:
-            order = tf.random.experimental.stateless_shuffle(order, [seed, number])
-        return tf.data.Dataset.from_tensor_slices(order).batch(batch_size)
 
-    def take(rows: tf.Tensor) -> Element:
-        batch, targets, weights = tf.nest.map_structure(lambda t: tf.gather(t, rows), table)
-        width = tf.reduce_max(batch["lengths"])
-        trimmed = {name: batch[name][..., :width] for name in ("input_ids", "segment_ids")}
-        return batch | trimmed, targets, weights
+def filled(element: Element, rows: Any, width: int | None = None) -> Element:
+    """With filler up to `rows`. Given a `width` too, every shape is static."""
+    batch, targets, weights = element
 
-    def from_epoch(epoch: int) -> tf.data.Dataset:
-        passes, skipped = divmod(epoch * (steps or steps_per_pass), steps_per_pass)
-        return tf.data.Dataset.counter(passes).flat_map(batches_of_pass).skip(skipped).map(take)
+    def grown(tensor: tf.Tensor, fill: int, by_token: bool = False) -> tf.Tensor:
+        sizes = [rows, *(tensor.shape[1:] if width else [None] * (tensor.shape.rank - 1))]
+        if width and (by_token or sizes[-1] is None):
+            sizes[-1] = width
+        require(
+            not width or None not in sizes,
+            "static shapes need the number of choices. Give lists in place of a dataset.",
+        )
+        shape = tf.shape(tensor)
+        growth = [[0, 0 if size is None else size - shape[axis]] for axis, size in enumerate(sizes)]
+        padded = tf.pad(tensor, growth, constant_values=tf.cast(fill, tensor.dtype))
+        return tf.ensure_shape(padded, sizes) if width else padded
 
-    return Feed(steps or steps_per_pass, from_epoch)
+    batch = {name: grown(tensor, 0, name in _BY_TOKEN) for name, tensor in batch.items()}
+    return batch, grown(targets, NO_TARGET), grown(weights, 0)
+
+
+def part(element: Element, number: Any, parts: int) -> tuple[Element, Any]:
+    """One of several runs of rows, and its first row. Static shapes stay so if they divide."""
+    rows = element[2].shape[0]
+    if parts == 1:
+        return element, 0
+    if rows and rows % parts == 0:
+        size = rows // parts
+        split = tf.nest.map_structure(lambda t: _in_parts(t, parts, size)[number], element)
+        return split, number * size
+    size = -(-tf.size(element[2]) // parts)
+    begin = tf.cast(number, tf.int32) * size
+    return tf.nest.map_structure(lambda t: t[begin : begin + size], element), begin
+
+
+def _in_parts(tensor: tf.Tensor, parts: int, size: int) -> tf.Tensor:
+    shape = keras.ops.shape(tensor)[1:]
+    return tf.reshape(tensor, [parts, size, *shape])
 
 
 def in_batches(dataset: tf.data.Dataset, ranks: Mapping[str, int], size: int) -> tf.data.Dataset:
@@ -77,20 +100,3 @@ def in_batches(dataset: tf.data.Dataset, ranks: Mapping[str, int], size: int) ->
     name = next((name for name in ranks if name in specs), None)
     is_single = name is not None and specs[name].shape.rank == ranks[name] - 1
     return dataset.ragged_batch(size) if is_single else dataset
-
-
-def from_dataset(
-    dataset: tf.data.Dataset, preprocess: Callable[..., Any], steps: int | None
-) -> Feed:
-    """A user's batches, in the user's order."""
-    if steps is None:
-        steps = int(dataset.cardinality())
-        require(
-            steps != tf.data.INFINITE_CARDINALITY, "the dataset is endless. Give steps_per_epoch."
-        )
-        if steps == tf.data.UNKNOWN_CARDINALITY:  # the schedule has to know, so it costs a pass
-            steps = int(dataset.reduce(0, lambda count, _: count + 1))
-    require(steps, "the dataset is empty.")
-    if not is_preprocessed(keras.utils.unpack_x_y_sample_weight(dataset.element_spec)[0]):
-        dataset = dataset.map(preprocess, num_parallel_calls=tf.data.AUTOTUNE)
-    return Feed(steps, lambda epoch: dataset.map(complete).repeat())

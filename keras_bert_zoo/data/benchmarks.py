@@ -55,26 +55,31 @@ class Benchmark:
     def _example(self, record: Mapping[str, Any], features: Any, where: str) -> Example:
         raise NotImplementedError
 
-    def _from_tfds(self, split: str, labelled: bool) -> Iterator[Example]:
-        import tensorflow_datasets as tfds  # slow to import, and a local copy does not need it
+    def _arranged(self, records: list[Any]) -> list[Any]:
+        return records
 
-        try:
-            builder = tfds.builder(self.name)
-            builder.download_and_prepare()
-        except Exception as error:  # it passes on whatever its downloader raises
-            raise InputError(
-                f"{self.name}: tensorflow-datasets could not fetch it ({error!s:.200}). Point "
-                "--data_dir at a local copy."
-            ) from error
+    def _from_tfds(self, split: str, labelled: bool) -> Iterator[Example]:
+        builder = prepared_builder(self.name)
         dataset = builder.as_dataset(self.splits[split], batch_size=None, shuffle_files=False)
         records = [arrays.to_python(record) for record in dataset.as_numpy_iterator()]
-        records = [r for r in records if r.get("tokens") != []]  # what is left of -DOCSTART-
-        records.sort(key=lambda record: record.get("idx", 0))  # it stores them shuffled
-        for number, record in enumerate(records, 1):
-            example = self._example(
-                record, builder.info.features, f"{self.name} {split}: row {number}"
-            )
+        for number, record in enumerate(self._arranged(records), 1):
+            where = f"{self.name} {split}: row {number}"
+            example = self._example(record, builder.info.features, where)
             yield example if labelled else example._replace(y=None)
+
+
+def prepared_builder(name: str, data_dir: Path | None = None) -> Any:
+    import tensorflow_datasets as tfds  # slow to import, and a local copy does not need it
+
+    try:
+        builder = tfds.builder(name, **({"data_dir": data_dir} if data_dir else {}))
+        builder.download_and_prepare()
+    except Exception as error:  # it passes on whatever its downloader raises
+        raise InputError(
+            f"{name}: tensorflow-datasets could not fetch it ({error!s:.200}). Point --data_dir "
+            "at a local copy."
+        ) from error
+    return builder
 
 
 @dataclass(frozen=True)
@@ -96,6 +101,9 @@ class Glue(Benchmark):
         lines = (f"{index}\t{value}\n" for index, value in enumerate(values))
         return {f"{self.folder}{ending}.tsv": "index\tprediction\n" + "".join(lines)}
 
+    def _arranged(self, records: list[Any]) -> list[Any]:
+        return sorted(records, key=lambda record: record["idx"])  # they are stored shuffled
+
     def _example(self, record: Mapping[str, Any], features: Any, where: str) -> Example:
         x = {r: record[n] for r, n in zip(("text", "text_pair"), self.tfds_columns, strict=False)}
         label = record["label"]
@@ -111,6 +119,9 @@ class Squad(Benchmark):
 
 
 class Conll(Benchmark):
+    def _arranged(self, records: list[Any]) -> list[Any]:
+        return [record for record in records if record["tokens"]]  # -DOCSTART- leaves empty ones
+
     def _example(self, record: Mapping[str, Any], features: Any, where: str) -> Example:
         tags = entities.to_iob2([features["ner"].names[index] for index in record["ner"]])
         return Example({"tokens": record["tokens"], "before": "", "after": ""}, tags, where)

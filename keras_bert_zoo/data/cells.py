@@ -12,10 +12,10 @@ from keras_bert_zoo.settings import Columns
 
 def find_column(table: Table, columns: Columns, role: str, *aliases: str) -> str:
     """The chosen column; else the one that the model was trained on; else one named as its role."""
-    if role in columns.chosen:
-        return table.key(columns.chosen[role], f"--{role}_column")
     candidates = [name for name in (columns.remembered.get(role), role, *aliases) if name]
-    return table.key(next(filter(table.has, candidates), candidates[0]), f"--{role}_column")
+    name = columns.chosen.get(role) or next(filter(table.has, candidates), candidates[0])
+    table.roles[role] = name
+    return table.key(name, f"--{role}_column")
 
 
 def row_id(row: Row) -> str | None:

@@ -62,4 +62,4 @@ def read_choices(path: Path, columns: Columns, labelled: bool) -> Iterator[Examp
             choices = [f"{cells.text(row, 'sent2')} {ending}" for ending in choices]
         x = {"context": cells.text(row, context_key), "choices": choices}
         flaw = "no label" if labelled and answer is None else None
-        yield Example(x, answer, row.where, cells.row_id(row), flaw)
+        yield Example(x, answer, row.where, cells.row_id(row), flaw, row=row)

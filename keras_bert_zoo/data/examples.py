@@ -6,8 +6,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from keras_bert_zoo import storage
 from keras_bert_zoo.errors import listing, log, require
-from keras_bert_zoo.files import plain
+from keras_bert_zoo.files.tables import Row
 from keras_bert_zoo.settings import Columns
 
 
@@ -18,14 +19,16 @@ class Example(NamedTuple):
     id: str | None = None
     flaw: str | None = None  # why it is of no use for training, such as "no label"
     can_be_scored: bool = False  # in spite of the flaw
+    row: Row | None = None  # of a table, with all its columns; not kept for training
 
 
 Reader = Callable[[Path, Columns, bool], Iterator[Example]]  # the bool: whether to read labels
 
 
 def stream(reader: Reader, patterns: str, columns: Columns, labelled: bool) -> Iterator[Example]:
-    paths = plain.find_files(patterns)  # outside the generator, so that a wrong path fails at once
-    return (example for path in paths for example in reader(path, columns, labelled))
+    paths = storage.local_files(patterns)  # outside the generator: a wrong path fails at once
+    found = (example for path in paths for example in reader(path, columns, labelled))
+    return (example._replace(row=None) for example in found) if labelled else found
 
 
 def usable(examples: Iterable[Example], source: str, training: bool) -> list[Example]:

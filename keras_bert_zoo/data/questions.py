@@ -9,7 +9,7 @@ from typing import Any
 from keras_bert_zoo.data import cells
 from keras_bert_zoo.data.examples import Example
 from keras_bert_zoo.errors import InputError
-from keras_bert_zoo.files import plain
+from keras_bert_zoo.files import binary_tables, plain
 from keras_bert_zoo.files.tables import Table
 from keras_bert_zoo.settings import Columns
 
@@ -94,7 +94,8 @@ def _read_table(table: Table, columns: Columns, labelled: bool) -> Iterator[Exam
             if not is_mrqa:
                 answers = (cells.structured(row, answers_key) or []) if labelled else None
                 question = cells.text(row, question_key)
-                yield question_example(question, context, answers, row.where, cells.row_id(row))
+                example = question_example(question, context, answers, row.where, cells.row_id(row))
+                yield example._replace(row=row)
             elif "header" not in row.cells:
                 for entry in row.cells["qas"]:
                     answers = _mrqa_answers(entry, context) if labelled else None
@@ -108,6 +109,8 @@ def _read_table(table: Table, columns: Columns, labelled: bool) -> Iterator[Exam
 
 
 def read_questions(path: Path, columns: Columns, labelled: bool) -> Iterator[Example]:
+    if binary_tables.kind_of(path):
+        return _read_table(Table(path, columns.names), columns, labelled)
     opening = "".join(
         line[:1000] for line in itertools.islice(plain.read_lines(path, limit=2**31), 20)
     )

@@ -35,7 +35,7 @@ def _read(
         flaw = "no label" if read_label and y is None else None
         if not any(text.strip() for text in x.values()):
             flaw = "no text"
-        yield Example(x, y, row.where, cells.row_id(row), flaw)
+        yield Example(x, y, row.where, cells.row_id(row), flaw, row=row)
 
 
 def _label(row: Row, key: str) -> str | None:

@@ -8,8 +8,8 @@ from typing import Any
 
 from keras_bert_zoo.data import cells
 from keras_bert_zoo.data.examples import Example
-from keras_bert_zoo.errors import InputError, require
-from keras_bert_zoo.files import plain
+from keras_bert_zoo.errors import InputError, log, require
+from keras_bert_zoo.files import binary_tables, plain
 from keras_bert_zoo.files.tables import Row, Table
 from keras_bert_zoo.metrics import entities
 from keras_bert_zoo.settings import Columns
@@ -20,6 +20,8 @@ _CONTEXT_WORDS = 512  # a word has at least one piece, so no window holds more
 
 def read_tagged(path: Path, columns: Columns, labelled: bool) -> Iterator[Example]:
     """Words come with the rest of their document, as `before` and `after`, where there is one."""
+    if binary_tables.kind_of(path):
+        return _read_table(Table(path, columns.names), columns, labelled)
     first_line = next(plain.read_lines(path, limit=2**31), "")
     header = {name.strip().lower() for name in first_line.split("\t")}
     names_columns = plain.suffix_of(path) == ".tsv" and (
@@ -46,6 +48,7 @@ def _sentences(path: Path) -> Iterator[list[tuple[int, list[str]]]]:
 
 def _read_conll(path: Path, labelled: bool) -> Iterator[Example]:
     """The word is the first field and the tag the last."""
+    log.info("%s: %s, CoNLL columns.", path, plain.encoding_name(plain.detect_encoding(path)))
     document: list[Example] = []
     width, has_documents = 0, False
     for sentence in _sentences(path):
@@ -135,4 +138,5 @@ def _read_table(table: Table, columns: Columns, labelled: bool) -> Iterator[Exam
     is_list = key == "tokens" or isinstance(next(iter(table)).cells.get(key), list)
     aliases = ("tags", "ner_tags", "labels") if is_list else ("entities", "spans")
     label_key = cells.find_column(table, columns, "label", *aliases) if labelled else None
-    return ((_words_example if is_list else _text_example)(row, key, label_key) for row in table)
+    read = _words_example if is_list else _text_example
+    return (read(row, key, label_key)._replace(row=row) for row in table)

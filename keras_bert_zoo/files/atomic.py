@@ -11,6 +11,8 @@ from typing import IO, Any
 
 from keras_bert_zoo.errors import require
 
+SCRATCH_PREFIX = ".partial-"
+
 
 def make_folder(folder: Path) -> None:
     for path in (folder, *folder.parents):
@@ -22,7 +24,7 @@ def make_folder(folder: Path) -> None:
 def scratch_folder(parent: Path) -> Iterator[Path]:
     """A hidden folder on `parent`'s file system, removed afterwards if it is still there."""
     make_folder(parent)
-    scratch = parent / f".partial-{uuid.uuid4().hex[:12]}"
+    scratch = parent / f"{SCRATCH_PREFIX}{uuid.uuid4().hex[:12]}"
     scratch.mkdir()
     try:
         yield scratch
@@ -35,12 +37,16 @@ def staged_files(folder: Path) -> Iterator[Path]:
     """Yields a place to write in. Its files move to `folder` only once all are written."""
     with scratch_folder(folder) as scratch:
         yield scratch
-        # config.json is what makes a folder a model, so it comes last.
-        for path in sorted(scratch.rglob("*"), key=lambda path: path.name == "config.json"):
-            if path.is_file():
-                target = folder / path.relative_to(scratch)
-                make_folder(target.parent)
-                os.replace(path, target)
+        for path in files_in_order(scratch):
+            target = folder / path.relative_to(scratch)
+            make_folder(target.parent)
+            os.replace(path, target)
+
+
+def files_in_order(folder: Path) -> list[Path]:
+    """config.json is what makes a folder a model, so it comes last."""
+    files = (path for path in folder.rglob("*") if path.is_file())
+    return sorted(files, key=lambda path: (path.name == "config.json", path))
 
 
 @contextlib.contextmanager

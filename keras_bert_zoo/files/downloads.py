@@ -6,12 +6,7 @@ from typing import Any
 
 from keras_bert_zoo.errors import InputError, log
 
-# No pickle is fetched, since none is ever loaded.
-_WANTED = [
-    "config.json",
-    "model.safetensors",
-    "model.safetensors.index.json",
-    "model-*-of-*.safetensors",
+TOKENIZER_FILES = (
     "tokenizer.json",
     "tokenizer_config.json",
     "special_tokens_map.json",
@@ -19,6 +14,14 @@ _WANTED = [
     "vocab.txt",
     "vocab.json",
     "merges.txt",
+)
+# No pickle is fetched, since none is ever loaded.
+_WANTED = [
+    "config.json",
+    "model.safetensors",
+    "model.safetensors.index.json",
+    "model-*-of-*.safetensors",
+    *TOKENIZER_FILES,
     "README.md",
     "modules.json",
     "sentence_bert_config.json",

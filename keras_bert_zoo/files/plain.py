@@ -23,9 +23,11 @@ _MARKS = {
     codecs.BOM_UTF16_BE: "utf-16",
 }
 _BINARY_FORMATS = {
-    b"PK\x03\x04": "a zip archive or an xlsx workbook",
+    b"PK\x03\x04": "a zip archive or a damaged workbook",
     b"\xd0\xcf\x11\xe0": "an xls workbook",
     b"PAR1": "a Parquet file",
+    b"BZh91AY&SY": "packed with bzip2",
+    b"\xfd7zXZ": "packed with xz",
     b"%PDF-": "a PDF",
 }
 
@@ -53,6 +55,11 @@ def suffix_of(path: Path) -> str:
     return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
+def stays_inside(name: str) -> bool:
+    """Whether a stored file name leads to a place within its folder."""
+    return bool(Path(name).parts) and not Path(name).is_absolute() and ".." not in Path(name).parts
+
+
 def digest(path: Path) -> str:
     with path.open("rb") as stream:
         return hashlib.file_digest(stream, "sha256").hexdigest()
@@ -75,7 +82,8 @@ def detect_encoding(path: Path) -> str:
         block = stream.read(_BLOCK)
         for magic, kind in _BINARY_FORMATS.items():
             require(
-                not block.startswith(magic), f"{path}: is {kind}. Save it as CSV or JSON Lines."
+                not block.startswith(magic),
+                f"{path}: is {kind}. Save it as plain text, CSV or JSON Lines.",
             )
         for mark, encoding in _MARKS.items():
             if block.startswith(mark):
@@ -94,12 +102,16 @@ def detect_encoding(path: Path) -> str:
     return "cp1252" if invalid > 20 * valid else "utf-8-sig"
 
 
+def encoding_name(encoding: str) -> str:
+    return "Windows-1252" if encoding == "cp1252" else encoding.removesuffix("-sig").upper()
+
+
 def read_lines(
     path: Path, encoding: str | None = None, limit: int = MAX_LINE_LENGTH
 ) -> Iterator[str]:
     """The file's lines, each ending in `\\n` if it had any line end."""
     encoding = encoding or detect_encoding(path)
-    name = encoding.removesuffix("-sig").upper()
+    name = encoding_name(encoding)
     with _open_bytes(path) as raw:
         stream: IO[str] = io.TextIOWrapper(raw, encoding=encoding, errors="surrogateescape")
         number = 0

@@ -1,5 +1,6 @@
 """The padding-free encoder."""
 
+import functools
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -37,6 +38,7 @@ class FlatEncoder(keras.layers.Layer):
             block.Block(config, deviation, f"block_{i}") for i in range(config.num_layers)
         ]
         self.pooler = parts.Linear(size, size, deviation, "pooler") if pooler else None
+        self.recomputes = False  # whether training keeps only each block's input
         self.built = True
 
     def call(self, batch: Mapping[str, tf.Tensor], training: bool | None = None) -> dict[str, Any]:
@@ -72,7 +74,10 @@ class FlatEncoder(keras.layers.Layer):
         for layer in self.blocks:
             seed = parts.next_seed(seed, block.DROPOUTS)
             wanted = positions if layer is self.blocks[-1] else None
-            states.append(layer(states[-1], heads=heads, positions=wanted, seed=seed))
+            run: Any = functools.partial(layer.__call__, heads=heads, positions=wanted, seed=seed)
+            if self.recomputes and seed is not None:  # which draws the same dropout again
+                run = tf.recompute_grad(run)
+            states.append(run(states[-1]))
         return Encoded(states, layout)
 
     def summary_positions(self, lengths: tf.Tensor) -> tf.Tensor:

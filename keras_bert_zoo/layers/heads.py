@@ -123,15 +123,18 @@ class MaskedLmHead(Head):
     ) -> tf.Tensor:
         positions = batch.get("positions")
         states, layout = encoder.encode(batch, seed, positions)
-        # RoBERTa's head uses GELU whatever its blocks use.
-        activation = "gelu" if self.config.family == "roberta" else self.config.activation
-        hidden = self.norm(parts.ACTIVATIONS[activation](self.transform(states[-1])))
-        tied = tf.cast(encoder.embeddings.tokens, hidden.dtype)
-        logits = tf.nn.bias_add(tf.matmul(hidden, tied, transpose_b=True), self.bias)
-        logits = tf.cast(logits, tf.float32)
+        logits = self.score(states[-1], encoder)
         if positions is None:
             return layout.pad(logits)
         return tf.reshape(logits, [*tf.unstack(tf.shape(positions), 2), self.config.vocab_size])
+
+    def score(self, states: tf.Tensor, encoder: FlatEncoder) -> tf.Tensor:
+        """[n, hidden] -> [n, vocabulary]."""
+        # RoBERTa's head uses GELU whatever its blocks use.
+        activation = "gelu" if self.config.family == "roberta" else self.config.activation
+        hidden = self.norm(parts.ACTIVATIONS[activation](self.transform(states)))
+        tied, bias = (tf.cast(v, hidden.dtype) for v in (encoder.embeddings.tokens, self.bias))
+        return tf.cast(tf.nn.bias_add(tf.matmul(hidden, tied, transpose_b=True), bias), tf.float32)
 
 
 class PoolingHead(Head):

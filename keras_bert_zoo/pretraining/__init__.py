@@ -1,1 +1,1 @@
-"""What the pre-training objectives need of their input."""
+"""From a corpus to documents, instances and records; and masking."""

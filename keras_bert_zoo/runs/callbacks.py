@@ -1,16 +1,17 @@
-"""What a fine-tuning run does between steps and epochs."""
+"""What a run notes between steps and epochs."""
 
-import math
-from pathlib import Path
 from typing import Any
 
 import keras
 import tensorflow as tf
 
 from keras_bert_zoo.errors import log
+from keras_bert_zoo.runs.checkpoints import Record
+from keras_bert_zoo.runs.folder import EVENT_FOLDERS, RunFolder
 from keras_bert_zoo.training.loop import is_lower_better
 
 _STEPS_BETWEEN_SCALARS = 10
+_CURVE_POINTS = 500
 
 
 def merit(metric: str, value: float) -> float:
@@ -18,38 +19,66 @@ def merit(metric: str, value: float) -> float:
     return -value if is_lower_better(metric) else value
 
 
-class KeepBest(keras.callbacks.Callback):
-    """Saves the model after each best epoch, and stops after `patience` epochs without one."""
-
-    def __init__(self, metric: str, folder: Path, patience: int | None) -> None:
+class _AtStep(keras.callbacks.Callback):
+    def __init__(self) -> None:
         super().__init__()
-        self.metric, self.folder, self.patience = metric, folder, patience
-        self.best, self.best_epoch, self.last_epoch = -math.inf, 0, 0
-
-    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
-        self.last_epoch = epoch + 1
-        current = merit(self.metric, logs[f"val_{self.metric}"])
-        if current > self.best or not self.best_epoch:
-            self.best, self.best_epoch = current, self.last_epoch
-            self.model.save_pretrained(self.folder)
-        elif self.patience and self.last_epoch - self.best_epoch >= self.patience:
-            log.info("Stopping early: no better %s since epoch %d.", self.metric, self.best_epoch)
-            self.model.stop_training = True
-
-
-class Scalars(keras.callbacks.Callback):
-    """TensorBoard scalars by step, under train/ and validation/."""
-
-    def __init__(self, folder: Path) -> None:
-        super().__init__()
-        self.writers = {
-            name: tf.summary.create_file_writer(str(folder / name))
-            for name in ("train", "validation")
-        }
+        self.step = 0
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
-        if batch % _STEPS_BETWEEN_SCALARS == 0:
-            optimizer = self.model.optimizer
+        self.step = int(logs["step"])
+
+    def has_passed(self, interval: int, logs: Any) -> bool:
+        """Whether the latest call took the first step of an interval."""
+        return (logs["step"] - 1) // interval > (self.step - 1) // interval
+
+
+class NoteBest(_AtStep):
+    """Notes the best epoch, and stops after `patience` epochs without a better one."""
+
+    def __init__(self, record: Record, metric: str, patience: int | None) -> None:
+        super().__init__()
+        self.record, self.metric, self.patience = record, metric, patience
+
+    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+        record, current = self.record, merit(self.metric, logs[f"val_{self.metric}"])
+        record.last_epoch = epoch + 1
+        if record.best_score is None or current > record.best_score:
+            record.best_score, record.best_epoch, record.best_step = current, epoch + 1, self.step
+        elif self.patience and record.last_epoch - record.best_epoch >= self.patience:
+            log.info("Stopping early: no better %s since epoch %d.", self.metric, record.best_epoch)
+            self.model.stop_training = record.is_stopped = True
+
+
+class NoteLosses(_AtStep):
+    """For the picture of the loss."""
+
+    def __init__(self, record: Record) -> None:
+        super().__init__()
+        self.record = record
+
+    def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
+        if self.has_passed(self.params["epochs"] * self.params["steps"] // _CURVE_POINTS + 1, logs):
+            self.record.training_losses.append([logs["step"], logs["batch_loss"]])
+        super().on_train_batch_end(batch, logs)
+
+    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+        if "val_loss" in logs:
+            self.record.held_out_losses.append([self.step, logs["val_loss"]])
+
+
+class Scalars(_AtStep):
+    """TensorBoard scalars by step, under train/ and validation/."""
+
+    def __init__(self, run: RunFolder) -> None:
+        super().__init__()
+        self.run = run
+        self.writers: dict[str, Any] = {}
+
+    def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
+        is_due = self.has_passed(_STEPS_BETWEEN_SCALARS, logs)
+        super().on_train_batch_end(batch, logs)
+        if is_due:
+            optimizer = getattr(self.model.optimizer, "inner_optimizer", self.model.optimizer)
             rate = optimizer.learning_rate * optimizer.schedule(optimizer.iterations - 1)
             scalars = {"loss": logs["batch_loss"], "gradient_norm": logs["gradient_norm"]}
             self._write("train", scalars | {"learning_rate": rate})
@@ -60,11 +89,17 @@ class Scalars(keras.callbacks.Callback):
         for writer in self.writers.values():
             writer.flush()
 
-    def on_train_end(self, logs: Any = None) -> None:
+    def close(self) -> None:
         for writer in self.writers.values():
             writer.close()
 
     def _write(self, name: str, scalars: dict[str, Any]) -> None:
-        with self.writers[name].as_default(step=int(self.model.optimizer.iterations)):
+        self.writers = self.writers or {
+            folder: tf.summary.create_file_writer(
+                str(self.run.tensorboard / folder), filename_suffix=self.run.event_suffix
+            )
+            for folder in EVENT_FOLDERS
+        }
+        with self.writers[name].as_default(step=self.step):
             for tag, value in scalars.items():
                 tf.summary.scalar(tag, value)

@@ -7,12 +7,13 @@ from keras_bert_zoo.checkpoints import sources, vocabularies
 from keras_bert_zoo.errors import listing, log
 from keras_bert_zoo.runs import folder
 from keras_bert_zoo.runs.options import ModelOptions
+from keras_bert_zoo.storage import Folder
 from keras_bert_zoo.tasks import loading, weights
 from keras_bert_zoo.tasks.backbone import Encoder
 
 
 def convert(model: ModelOptions, output_dir: Path, format: str, overwrite: bool = False) -> None:
-    folder.check_free(output_dir, overwrite)
+    folder.check_free(Folder.at(output_dir), overwrite)
     checkpoint = loading.read_checkpoint(model.source, model.revision)
     vocabulary = vocabularies.with_case(checkpoint.vocabulary, model.overrides.get("do_lower_case"))
     for name, variable in weights.by_name(

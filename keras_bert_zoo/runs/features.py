@@ -10,11 +10,11 @@ import tensorflow as tf
 
 from keras_bert_zoo.data import arrays, examples, sentences
 from keras_bert_zoo.errors import require
-from keras_bert_zoo.runs import predict
+from keras_bert_zoo.runs import outputs
 from keras_bert_zoo.runs.options import DataOptions, ModelOptions
 from keras_bert_zoo.tasks import loading
-from keras_bert_zoo.tasks.inference import Traced
 from keras_bert_zoo.training import progress
+from keras_bert_zoo.training.traced import Traced
 
 _DECIMALS = 6
 
@@ -58,14 +58,12 @@ def features(
 
     traced = Traced(encode)
     with (
-        predict.line_writer(output_file, data.input_file) as stream,
+        outputs.row_writer(output_file, data.input_file) as write,
         progress.bar("Encoding") as bar,
     ):
         while group := list(itertools.islice(found, batch_size)):
             texts = {name: arrays.strings(c) for name, c in examples.unzip(group)[0].items()}
             batch = {name: value.numpy() for name, value in traced(texts).items()}
             for row, truncated in enumerate(batch["truncated"].tolist()):
-                predict.write_line(
-                    stream, {"features": list(describe(batch, row)), "truncated": truncated}
-                )
+                write({"features": list(describe(batch, row)), "truncated": truncated})
             bar.update(len(group))

@@ -4,21 +4,19 @@ import dataclasses
 import itertools
 import shutil
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
-import keras
-
-from keras_bert_zoo.checkpoints import sources
 from keras_bert_zoo.checkpoints.checkpoint import Checkpoint
 from keras_bert_zoo.data import arrays, benchmarks, examples
 from keras_bert_zoo.data.examples import Example
 from keras_bert_zoo.errors import InputError, listing, log, require
-from keras_bert_zoo.files import atomic, plain
-from keras_bert_zoo.runs import callbacks, evaluate, inputs, predict, summary
-from keras_bert_zoo.runs.folder import MANIFEST, RunFolder, fingerprint
+from keras_bert_zoo.files import atomic
+from keras_bert_zoo.runs import callbacks, card, evaluate, inputs, predict, summary
+from keras_bert_zoo.runs.devices import Devices
+from keras_bert_zoo.runs.folder import MANIFEST, METRICS, RunFolder, fingerprint, model_identity
 from keras_bert_zoo.runs.options import FinetuneOptions, TrainingOptions
-from keras_bert_zoo.tasks import loading, weights
+from keras_bert_zoo.storage import Folder
+from keras_bert_zoo.tasks import loading
 from keras_bert_zoo.tasks.task import Task
 
 # A checkpoint with one of these says nothing about what the user wants to train.
@@ -38,6 +36,7 @@ class Material(NamedTuple):
 
 def finetune(options: FinetuneOptions) -> dict[str, Any]:
     """Returns the content of metrics.json, or nothing after a dry run."""
+    devices = Devices(options.running)
     material = _gather(options)
     rates = options.learning_rates or [options.training.recipe.learning_rate]
     trials = {
@@ -48,26 +47,27 @@ def finetune(options: FinetuneOptions) -> dict[str, Any]:
         )
         for rate, seed in itertools.product(rates, options.seeds or [options.training.seed])
     }
-    folder = _folder(options, material, options.output_dir, list(trials.values()))
+    runner = _Runner(options, material, devices)
+    folder = runner.folder(Folder.at(options.output_dir), list(trials.values()))
     if folder.is_finished:
-        log.info("%s: this run has finished already.", folder.path)
-        return folder.metrics()
+        log.info("%s: this run has finished already.", folder)
+        return folder.metrics
 
     first = next(iter(trials.values()))
-    model = _new_model(material, first)
-    metric = _best_metric(model, options)
-    _class_weights(model, options.training, material.training)
+    model = runner.new_model(first)
+    runner.metric = _best_metric(model, options)
+    runner.class_weight = _class_weights(model, options.training, material.training)
     summary.describe(model, material.training, material.evals)
     if options.dry_run:
         return {}
-    folder.begin()
-    if len(trials) == 1:
-        _train(model, material, options, first, metric, folder)
-    else:
-        del model
-        _sweep(material, options, trials, metric, folder)
-    log.info("The model is in %s.", folder.path)
-    return folder.metrics()
+    with folder.claimed():
+        if len(trials) == 1:
+            runner.train(model, first, folder, options.flagfile)
+        else:
+            del model
+            runner.sweep(trials, folder)
+    log.info("The model is in %s.", folder)
+    return folder.metrics
 
 
 def _gather(options: FinetuneOptions) -> Material:
@@ -102,47 +102,13 @@ def _gather(options: FinetuneOptions) -> Material:
     checkpoint = checkpoint or loading.read_checkpoint(source, options.model.revision)
     settings |= options.model.overrides
     rows = ((e.x, e.y) for part in (training, *evals.values()) for e in part)
-    described = (name, settings, options.model.revision, _model_identity(source), len(training))
+    described = (name, settings, options.model.revision, model_identity(source), len(training))
     identity = fingerprint(itertools.chain(described, rows))
     return Material(task, checkpoint, settings, training, evals, identity)
 
 
 def _held_out_seed(training: TrainingOptions) -> int:
     return training.seed if training.held_out_seed is None else training.held_out_seed
-
-
-def _model_identity(source: str) -> Any:
-    """A local model by what it holds, and one from the Hub by its name."""
-    path = Path(source)
-    if not path.exists():
-        return source
-    patterns = (
-        "config.json",
-        "*.safetensors",
-        "*.weights.h5",
-        "*.ckpt*.index",
-        "vocab.*",
-        "tokenizer*",
-    )
-    files = [path] if path.is_file() else sorted(f for p in patterns for f in path.glob(p))
-    return [plain.digest(file) for file in files if file.is_file()]
-
-
-def _folder(
-    options: FinetuneOptions, material: Material, path: Path, trials: Sequence[TrainingOptions]
-) -> RunFolder:
-    # The held-out rows are in the material's identity, however they were chosen.
-    described = [dataclasses.asdict(trial) | {"held_out_seed": None} for trial in trials]
-    run = fingerprint([material.identity, described, options.do_predict])
-    return RunFolder(path, run, options.overwrite_output_dir)
-
-
-def _new_model(material: Material, training: TrainingOptions) -> Task:
-    keras.utils.set_random_seed(training.seed)  # for the new head
-    model = material.task.from_checkpoint(material.checkpoint, **material.settings)
-    model.encoder.trainable = not training.freeze_encoder
-    model.compile(**dataclasses.asdict(training.recipe))
-    return model
 
 
 def _best_metric(model: Task, options: FinetuneOptions) -> str:
@@ -169,75 +135,96 @@ def _class_weights(
     return by_label
 
 
-def _train(
-    model: Task,
-    material: Material,
-    options: FinetuneOptions,
-    training: TrainingOptions,
-    metric: str,
-    folder: RunFolder,
-) -> None:
-    def unzip(found: Sequence[Example]) -> tuple[Any, Any]:
-        x, y = examples.unzip(found)
-        return x, y if model.needs_answers else None
+@dataclasses.dataclass
+class _Runner:
+    options: FinetuneOptions
+    material: Material
+    devices: Devices
+    metric: str = ""
+    class_weight: dict[Any, float] | None = None
 
-    held_out = unzip(next(iter(material.evals.values())))
-    best = callbacks.KeepBest(metric, folder.best_so_far, training.early_stopping_patience)
-    model.fit(
-        *unzip(material.training),
-        batch_size=training.train_batch_size,
-        epochs=training.num_train_epochs,
-        callbacks=[best, callbacks.Scalars(folder.tensorboard)],
-        validation_data=held_out,
-        validation_batch_size=options.eval_batch_size,
-        class_weight=_class_weights(model, training, material.training),
-        seed=training.seed,
-    )
-    log.info("The best %s came after epoch %d.", metric, best.best_epoch)
-    if best.best_epoch != best.last_epoch:
-        weights.fill(model.named_weights, sources.read_checkpoint(folder.best_so_far))
+    def folder(self, folder: Folder, trials: Sequence[TrainingOptions]) -> RunFolder:
+        # The held-out rows are in the material's identity, however they were chosen.
+        described = [dataclasses.asdict(trial) | {"held_out_seed": None} for trial in trials]
+        identity = [self.material.identity, described, self.options.do_predict]
+        return self.devices.run_folder(folder, identity, self.options.overwrite_output_dir)
 
-    evaluation = evaluate.score_sets(model.inference, material.evals, options.eval_batch_size)
-    if model.calibrate(arrays.Rows(*held_out), evaluation.rows):
-        evaluation = evaluate.score_sets(model.inference, material.evals, options.eval_batch_size)
-    with folder.results() as scratch:
-        if options.do_predict:
-            predictor = predict.Predictor.of(model.inference)
-            predict.write_submission(predictor, options.data, scratch, options.eval_batch_size)
-        model.save_pretrained(scratch)
-        evaluation.write(scratch)
-        atomic.write_text(scratch / "run.flags", options.flagfile)
+    def new_model(self, training: TrainingOptions) -> Task:
+        task, checkpoint, settings, *_ = self.material
+        model = self.devices.model(
+            lambda: task.from_checkpoint(checkpoint, **settings), training.recipe, training.seed
+        )
+        model.encoder.trainable = not training.freeze_encoder
+        return model
 
+    def train(self, model: Task, training: TrainingOptions, run: RunFolder, flagfile: str) -> None:
+        options, evals = self.options, self.material.evals
+        first_name, held_out = next(iter(evals.items()))
+        known = {}  # the first eval set's result for the weights as they are
 
-def _sweep(
-    material: Material,
-    options: FinetuneOptions,
-    trials: dict[str, TrainingOptions],
-    metric: str,
-    folder: RunFolder,
-) -> None:
-    """Each trial is a run folder of its own, so an interrupted sweep keeps the finished ones."""
-    table: list[dict[str, Any]] = []
-    for name, training in trials.items():
-        log.info("Trial %d of %d: %s", len(table) + 1, len(trials), name)
-        trial = _folder(options, material, folder.path / "trials" / name, [training])
-        own = {"learning_rate": training.recipe.learning_rate, "seed": training.seed}
-        if not trial.is_finished:
-            flags = own | {
-                "held_out_seed": _held_out_seed(options.training),
-                "output_dir": trial.path,
-            }
-            flagfile = options.flagfile + "".join(f"--{k}={v}\n" for k, v in flags.items())
-            trial.begin()
-            trial_options = dataclasses.replace(options, flagfile=flagfile)
-            _train(_new_model(material, training), material, trial_options, training, metric, trial)
-        table.append({"trial": name, **own, metric: trial.metrics()[metric]})
+        def validate() -> dict[str, Any]:
+            known[first_name] = evaluate.score(model.inference, held_out, options.eval_batch_size)
+            return known[first_name][0]
 
-    best = max(table, key=lambda row: callbacks.merit(metric, row[metric]))
-    log.info("The best trial is %s, with %s %.4f.", best["trial"], metric, best[metric])
-    winner = folder.path / "trials" / best["trial"]
-    with folder.results() as scratch:
-        for name in plain.read_json_object(winner / MANIFEST)["files"]:
-            shutil.copyfile(winner / name, scratch / name)
-        atomic.write_json(scratch / "sweep.json", {"best": best["trial"], "trials": table})
-        atomic.write_text(scratch / "run.flags", options.flagfile)
+        x, y = examples.unzip(self.material.training)
+        rows = model.checked_rows(x, y if model.needs_answers else None)
+        feed = model.feed_from_rows(rows, training.train_batch_size, True, training.seed)
+        steps = max(int(training.num_train_epochs * feed.steps_per_epoch), 1)
+        best_by = (self.metric, training.early_stopping_patience)
+        record = self.devices.train(
+            model, run, feed, steps, training.seed, validate, best_by, self.class_weight
+        )
+        log.info("The best %s came after epoch %d.", self.metric, record.best_epoch)
+        if record.best_epoch != record.last_epoch:
+            known.clear()
+
+        evaluation = evaluate.score_sets(model.inference, evals, options.eval_batch_size, known)
+        scored = arrays.Rows(*examples.unzip(held_out))
+        if model.calibrate(scored, evaluation.rows):
+            evaluation = evaluate.score_sets(model.inference, evals, options.eval_batch_size)
+        with run.results() as scratch:
+            if options.do_predict:
+                predictor = predict.Predictor.of(model.inference)
+                predict.write_submission(predictor, options.data, scratch, options.eval_batch_size)
+            model.save_pretrained(scratch)
+            evaluation.write(scratch)
+            atomic.write_text(scratch / "run.flags", flagfile)
+            story = card.Story(
+                model, str(options.output_dir), options.model.source, self._uses(), flagfile
+            )
+            pairs = model.label_pairs(scored, evaluation.rows)
+            card.write(scratch, story, record, evaluation.metrics, pairs)
+
+    def _uses(self) -> dict[str, str]:
+        data, (_, _, _, training, evals, _) = self.options.data, self.material
+        uses = {f"{data.train_file or data.dataset} ": f"{len(training):,} rows for training"}
+        return uses | {name: f"{len(found):,} rows for the scores" for name, found in evals.items()}
+
+    def sweep(self, trials: dict[str, TrainingOptions], run: RunFolder) -> None:
+        """Each trial is a run folder of its own, and resumes as one."""
+        table: list[dict[str, Any]] = []
+        options, metric, results = self.options, self.metric, {}
+        for name, training in trials.items():
+            log.info("Trial %d of %d: %s", len(table) + 1, len(trials), name)
+            trial = self.folder(run.folder / f"trials/{name}", [training])
+            own = {"learning_rate": training.recipe.learning_rate, "seed": training.seed}
+            if not trial.is_finished:
+                flags = own | {
+                    "held_out_seed": _held_out_seed(options.training),
+                    "output_dir": trial,
+                }
+                flagfile = options.flagfile + "".join(f"--{k}={v}\n" for k, v in flags.items())
+                with trial.claimed():
+                    self.train(self.new_model(training), training, trial, flagfile)
+            results[name] = trial
+            table.append({"trial": name, **own, metric: trial.metrics[metric]})
+
+        best = max(table, key=lambda row: callbacks.merit(metric, row[metric]))
+        log.info("The best trial is %s, with %s %.4f.", best["trial"], metric, best[metric])
+        winner = results[best["trial"]]
+        with run.results() as scratch:
+            for name in winner.folder.read_json(MANIFEST)["files"] if run.is_chief else ():
+                shutil.copyfile(winner.folder.fetch(name), scratch / name)
+            atomic.write_json(scratch / METRICS, winner.metrics)
+            atomic.write_json(scratch / "sweep.json", {"best": best["trial"], "trials": table})
+            atomic.write_text(scratch / "run.flags", options.flagfile)

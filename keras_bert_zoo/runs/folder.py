@@ -3,18 +3,30 @@
 import contextlib
 import hashlib
 import json
-import shutil
+import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+from keras_bert_zoo import storage
 from keras_bert_zoo.errors import require
 from keras_bert_zoo.files import atomic, plain
 from keras_bert_zoo.settings import FORMAT_VERSION, check_format_version
+from keras_bert_zoo.storage import Folder
 
 MANIFEST = "run.json"
 METRICS = "metrics.json"
+CARD = "README.md"
+EVENT_FOLDERS = ("train", "validation")
 _MODEL_FILES = ("config.json", "model.safetensors", "tokenizer.json", "vocab.txt", "vocab.json")
+_IDENTIFYING = (
+    "config.json",
+    "*.safetensors",
+    "*.weights.h5",
+    "*.ckpt*.index",
+    "vocab.*",
+    "tokenizer*",
+)
 
 
 def fingerprint(parts: Iterable[Any]) -> str:
@@ -24,9 +36,18 @@ def fingerprint(parts: Iterable[Any]) -> str:
     return digest.hexdigest()
 
 
-def check_free(folder: Path, overwrite: bool) -> None:
+def model_identity(source: str) -> Any:
+    """A stored model by what it holds, and one from the Hub by its name."""
+    path = storage.local_folder(source)
+    if not path.exists():
+        return source
+    files = [path] if path.is_file() else sorted(f for p in _IDENTIFYING for f in path.glob(p))
+    return [plain.digest(file) for file in files if file.is_file()]
+
+
+def check_free(folder: Folder, overwrite: bool) -> None:
     """Refuses to write a model over one that is there."""
-    taken = next((name for name in _MODEL_FILES if (folder / name).exists()), None)
+    taken = next(filter(folder.names().__contains__, _MODEL_FILES), None)
     require(
         overwrite or not taken,
         f"{folder}: already holds a {taken}. Choose another --output_dir, or pass "
@@ -37,53 +58,77 @@ def check_free(folder: Path, overwrite: bool) -> None:
 class RunFolder:
     """run.json holds the run's fingerprint and the list of files that are ours.
 
-    An earlier run's results stay whole until `results` replaces them.
+    An earlier run's results stay whole until `results` replaces them. Every worker reads the
+    folder, and only the chief writes.
     """
 
-    def __init__(self, path: Path, run: str, overwrite: bool) -> None:
-        self.path, self.run = path, run
-        self.best_so_far = path / "checkpoints/best"
-        self.tensorboard = path / "tensorboard"
-        stored = plain.read_json_object(path / MANIFEST) if (path / MANIFEST).exists() else {}
-        check_format_version(stored, path / MANIFEST)
-        self._earlier_files = [name for name in stored.get("files", ()) if _is_inside(name)]
+    def __init__(self, folder: Folder, run: str, overwrite: bool, is_chief: bool = True) -> None:
+        self.folder, self.run, self.is_chief = folder, run, is_chief
+        self.checkpoints, self.tensorboard = folder / "checkpoints", folder / "tensorboard"
+        self.event_suffix = f".{run[:8]}"
+        present = folder.names()
+        stored = folder.read_json(MANIFEST) if MANIFEST in present else {}
+        check_format_version(stored, folder / MANIFEST)
+        self._earlier_files = list(filter(plain.stays_inside, stored.get("files", ())))
+        self.has_foreign_card = (
+            CARD in present
+            and CARD not in self._earlier_files
+            and bool(stored.get("foreign_card", True))
+        )
         is_same = stored.get("fingerprint") == run
-        is_whole = all((path / name).exists() for name in self._earlier_files if "/" not in name)
+        is_whole = all(name in present for name in self._earlier_files if "/" not in name)
         self.is_finished = bool(is_same and self._earlier_files and is_whole and not overwrite)
+        self.metrics: dict[str, Any] = folder.read_json(METRICS) if self.is_finished else {}
         if not is_same:
             require(
-                overwrite or not (self._earlier_files or self.best_so_far.exists()),
-                f"{path}: holds a run with other flags or data. Choose another --output_dir, or "
+                overwrite or not (self._earlier_files or self._checkpoint_names()),
+                f"{folder}: holds a run with other flags or data. Choose another --output_dir, or "
                 "pass --overwrite_output_dir.",
             )
-            check_free(path, overwrite)
+            check_free(folder, overwrite)
 
-    def metrics(self) -> dict[str, Any]:
-        return plain.read_json_object(self.path / METRICS)
+    def __str__(self) -> str:
+        return str(self.folder)
 
-    def begin(self) -> None:
-        self._earlier_events = list(self.tensorboard.glob("*/events.out.tfevents.*"))
-        if not self._earlier_files:
-            self._write_manifest([])
+    @contextlib.contextmanager
+    def claimed(self) -> Iterator[None]:
+        """Keeps other runs out."""
+        with self.folder.locked() if self.is_chief else contextlib.nullcontext():
+            if self.is_chief and not self._earlier_files:
+                self._write_manifest([])
+            yield
 
     @contextlib.contextmanager
     def results(self) -> Iterator[Path]:
         """Yields a place for the finished run's files, which then take the earlier ones' place."""
-        with atomic.staged_files(self.path) as scratch:
-            yield scratch
-            files = sorted(
-                p.relative_to(scratch).as_posix() for p in scratch.rglob("*") if p.is_file()
-            )
-        stale = [self.path / name for name in self._earlier_files if name not in files]
-        for path in (*stale, *self._earlier_events):
-            path.unlink(missing_ok=True)
-        self._write_manifest(files)
-        shutil.rmtree(self.best_so_far, ignore_errors=True)
+        place = self.folder.staged() if self.is_chief else tempfile.TemporaryDirectory()
+        with place as scratch_name:
+            yield (scratch := Path(scratch_name))
+            if self.has_foreign_card:
+                (scratch / CARD).unlink(missing_ok=True)
+            files = [
+                path.relative_to(scratch).as_posix() for path in atomic.files_in_order(scratch)
+            ]
+            self.metrics = plain.read_json_object(scratch / METRICS)
+        if not self.is_chief:
+            return
+        for name in set(self._earlier_files) - set(files):
+            self.folder.remove(name)
+        self.remove_events(keep_own=True)
+        self._write_manifest(sorted(files))
+        for name in self._checkpoint_names():
+            self.checkpoints.remove(name)
+
+    def remove_events(self, keep_own: bool) -> None:
+        """TensorBoard's files: those of other runs, or else those of this one."""
+        for events in (self.tensorboard / name for name in EVENT_FOLDERS):
+            for name in events.names():
+                if "tfevents" in name and name.endswith(self.event_suffix) != keep_own:
+                    events.remove(name)
+
+    def _checkpoint_names(self) -> list[str]:
+        return [name for name in self.checkpoints.names() if name.startswith("step-")]
 
     def _write_manifest(self, files: list[str]) -> None:
         manifest = {"format_version": FORMAT_VERSION, "fingerprint": self.run, "files": files}
-        atomic.write_json(self.path / MANIFEST, manifest)
-
-
-def _is_inside(name: str) -> bool:
-    return not Path(name).is_absolute() and ".." not in Path(name).parts
+        self.folder.write_json(MANIFEST, manifest | {"foreign_card": self.has_foreign_card})

@@ -1,18 +1,16 @@
-"""`bert-zoo predict`: a line of JSON for each input row, streamed."""
+"""`bert-zoo predict`: an answer for each input row, streamed."""
 
-import contextlib
 import itertools
-import json
-import sys
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from keras_bert_zoo.data import benchmarks, examples
 from keras_bert_zoo.data.examples import Example
 from keras_bert_zoo.errors import log, require
-from keras_bert_zoo.files import atomic, plain
-from keras_bert_zoo.runs import evaluate, inputs
+from keras_bert_zoo.files import atomic
+from keras_bert_zoo.files.tables import column_key
+from keras_bert_zoo.runs import evaluate, inputs, outputs
 from keras_bert_zoo.runs.options import DataOptions, ModelOptions
 from keras_bert_zoo.serving import client
 from keras_bert_zoo.tasks.base import Row
@@ -61,19 +59,17 @@ def load_predictor(model: ModelOptions, data: DataOptions) -> Predictor:
     return Predictor.of(evaluate.load_models(model, data))
 
 
-def line_writer(
-    output_file: Path | None, input_file: str | None
-) -> contextlib.AbstractContextManager[IO[str]]:
-    """A file that appears only once it is whole, or else standard output."""
-    if output_file is None:
-        return contextlib.nullcontext(sys.stdout)
-    read = [path.resolve() for path in plain.find_files(input_file)] if input_file else []
-    require(output_file.resolve() not in read, f"{output_file}: is the input. Name another file.")
-    return atomic.text_writer(output_file)
-
-
-def write_line(stream: IO[str], row: Any) -> None:
-    stream.write(json.dumps(row, ensure_ascii=False, allow_nan=False) + "\n")
+def _beside_its_input(example: Example, answer: Row) -> dict[str, Any]:
+    """An output that an input column is named like becomes `predicted_...`."""
+    identified = {"id": example.id} if example.id else {}
+    inputs = {name: x for name, x in example.x.items() if name not in ("before", "after")}
+    given = example.row.as_written() if example.row else identified | inputs
+    taken = set(map(column_key, given))
+    for name, value in answer.items():
+        while name in taken:
+            name = f"predicted_{name}"
+        given[name] = value
+    return given
 
 
 def predict(
@@ -90,7 +86,7 @@ def predict(
         write_submission(load_predictor(model, data), data, output_dir, batch_size)
         return
 
-    with line_writer(output_file, data.input_file) as stream:
+    with outputs.row_writer(output_file, data.input_file) as write:
         predictor = load_predictor(model, data)
         columns = inputs.columns(data, predictor.columns)
         found: Iterable[Example] = examples.stream(
@@ -99,8 +95,10 @@ def predict(
         if output_dir:  # whose files hold every row, so nothing is saved by streaming
             found = kept = list(found)
         rows, count, cut = [], 0, 0
-        for row in predictor.rows(found, batch_size):
-            write_line(stream, predictor.task.public(row))
+        found, again = itertools.tee(found)
+        for row, example in zip(predictor.rows(found, batch_size), again, strict=True):
+            answer = predictor.task.public(row)
+            write(_beside_its_input(example, answer) if outputs.is_table(output_file) else answer)
             count, cut = count + 1, cut + row["truncated"]
             rows += [row] if output_dir else []
         if output_dir:
@@ -120,9 +118,9 @@ def write_submission(
     for split in benchmark.split_names("test") or benchmark.split_names("dev"):
         found = benchmark.read(split, data.data_dir, labelled=False)
         rows = list(predictor.rows(found, batch_size))
-        with line_writer(folder / f"{split}.jsonl", None) as stream:
+        with outputs.row_writer(folder / f"{split}.jsonl") as write:
             for row in rows:
-                write_line(stream, predictor.task.public(row))
+                write(predictor.task.public(row))
         for name, text in benchmark.submission(split, rows).items():
             atomic.write_text(folder / name, text)
         for name, content in predictor.task.reports(evaluate.ids_of(found), rows).items():

@@ -45,6 +45,12 @@ class Items(NamedTuple):
     logits: tf.Tensor  # [items, outputs]
 
 
+class Mistake(NamedTuple):
+    expected: Any
+    predicted: Any
+    confidence: float  # the model's in its wrong answer; of a regression, the size of the error
+
+
 class TaskDefinition(keras.Model):
     """A tokenizer, an encoder and a head.
 
@@ -141,7 +147,7 @@ class TaskDefinition(keras.Model):
         return tf.reduce_logsumexp(tf.nn.log_softmax(tf.stack(logits)), axis=0)
 
     def corrupt(self, batch: Batch, targets: tf.Tensor, seed: tf.Tensor) -> tuple[Batch, tf.Tensor]:
-        """Changes a batch each time that it is trained on."""
+        """Changes a batch each time that it is trained on. `seed[1]` is its first row's number."""
         return batch, targets
 
     def signatures(self) -> dict[str, dict[str, tf.TensorSpec]]:
@@ -155,6 +161,14 @@ class TaskDefinition(keras.Model):
     def finish_scores(self, scores: dict[str, Any]) -> dict[str, Any]:
         """Adds scores that follow from the others."""
         return scores
+
+    def mistake(self, x: Mapping[str, Any], y: Any, row: Row) -> Mistake | None:
+        """None if the example's outputs are right."""
+        raise InputError(f"{self.task_name} has no right answers to miss.")
+
+    def label_pairs(self, examples: arrays.Rows, rows: Sequence[Row]) -> list[tuple[str, str]]:
+        """The right and the given label of each item, for a confusion matrix."""
+        return []
 
     def calibrate(self, examples: arrays.Rows, rows: Sequence[Row]) -> bool:
         """Tunes settings on held-out examples' outputs, and says whether it changed any."""

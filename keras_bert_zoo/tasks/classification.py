@@ -1,6 +1,6 @@
 """One label for a text or a pair."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,7 +14,7 @@ from keras_bert_zoo.data.labels import Label, labels_in
 from keras_bert_zoo.errors import require
 from keras_bert_zoo.layers import heads
 from keras_bert_zoo.metrics import sentences as scorers
-from keras_bert_zoo.tasks.base import Features, Outputs, Row, Windows
+from keras_bert_zoo.tasks.base import Features, Mistake, Outputs, Row, Windows
 from keras_bert_zoo.tasks.labelled import LabelledTask, LabelSettings, index_of
 from keras_bert_zoo.tasks.sentence import SentenceSettings, SentenceTask
 
@@ -84,3 +84,11 @@ class TextClassifier(SentenceTask, LabelledTask):
         gold = self.label_index.find_all(examples.y or [], strict=False)
         predicted = self.label_index.find_all([row["label"] for row in rows], strict=True)
         return scorers.classification(gold, predicted, self.labels, self.settings.positive_index())
+
+    def mistake(self, x: Mapping[str, Any], y: Any, row: Row) -> Mistake | None:
+        is_right = self.label_name(y) == row["label"]
+        return None if is_right else Mistake(y, row["label"], max(row["probabilities"]))
+
+    def label_pairs(self, examples: arrays.Rows, rows: Sequence[Row]) -> list[tuple[str, str]]:
+        right = map(self.label_name, examples.y or [])
+        return list(zip(right, (row["label"] for row in rows), strict=True))

@@ -9,24 +9,34 @@ import keras
 import tensorflow as tf
 
 from keras_bert_zoo.data import arrays, sentences
+from keras_bert_zoo.data.batches import NO_TARGET
 from keras_bert_zoo.errors import InputError, require
 from keras_bert_zoo.layers import heads
 from keras_bert_zoo.pretraining import masking
+from keras_bert_zoo.settings import Masking
+from keras_bert_zoo.tasks import objective
 from keras_bert_zoo.tasks.base import Features, Items, Outputs, Row, Settings, Windows
 from keras_bert_zoo.tasks.task import Task
 from keras_bert_zoo.text import ragged
 from keras_bert_zoo.text.windows import Batch
+from keras_bert_zoo.training.objectives import Measured, Objective
 
 
 @dataclass(frozen=True)
 class MaskSettings(Settings):
     top_k: int = 5
     max_masks: int = 64  # per text; each costs a softmax over the vocabulary
-    masked_lm_prob: float = 0.15
+    masked_lm_prob: float = Masking.masked_lm_prob
+    max_predictions_per_seq: int | None = None
+    do_whole_word_mask: bool = False
 
     def __post_init__(self) -> None:
         require(self.top_k > 0 and self.max_masks > 0, "top_k and max_masks must be positive.")
-        require(0 < self.masked_lm_prob < 1, "masked_lm_prob must be between 0 and 1.")
+        assert self.masking  # which checks its numbers
+
+    @property
+    def masking(self) -> Masking:
+        return Masking(self.masked_lm_prob, self.max_predictions_per_seq, self.do_whole_word_mask)
 
 
 @keras.saving.register_keras_serializable("keras_bert_zoo")
@@ -41,7 +51,7 @@ class MaskedLM(Task):
     task_name = "fill-mask"
     settings_class = MaskSettings
     reader = sentences.read_texts
-    metric_names = ("masked_lm_perplexity", "masked_lm_accuracy")
+    metric_names: Any = ("masked_lm_perplexity", "masked_lm_accuracy")
     item_accuracy = "masked_lm_accuracy"
     needs_answers = False
 
@@ -59,8 +69,10 @@ class MaskedLM(Task):
         found = tf.math.count_nonzero(is_mask, axis=1, dtype=tf.int32)
         counts = tf.minimum(found, self.settings.max_masks)
         grid = ragged.grid(ragged.splits_of(found))[:, : self.settings.max_masks]
+        # A left-to-right model predicts a token from the one before it.
+        positions = tf.cast(tf.where(is_mask)[:, 1], tf.int32) - int(self.encoder.config.causal)
         return batch | {
-            "positions": ragged.take(tf.cast(tf.where(is_mask)[:, 1], tf.int32), grid),
+            "positions": ragged.take(positions, grid),
             "mask_count": counts,
             "truncated": batch["truncated"] | (counts < found),
         }
@@ -72,13 +84,37 @@ class MaskedLM(Task):
         return self.answers(y, strict=True)
 
     def corrupt(self, batch: Batch, targets: tf.Tensor, seed: tf.Tensor) -> tuple[Batch, tf.Tensor]:
-        return masking.mask_tokens(
-            batch, self.tokenizer.vocabulary, self.settings.masked_lm_prob, seed
+        if self.encoder.config.causal:
+            return batch, masking.next_tokens(batch)
+        return masking.mask_tokens(batch, self.tokenizer.vocabulary, self.settings.masking, seed)
+
+    def objective(self, class_weights: tf.Tensor | None = None) -> Objective:
+        def measure(batch: Batch, targets: tf.Tensor, weights: tf.Tensor, seed: Any) -> Measured:
+            states = self.states_at(batch, batch.get("positions"), seed)
+            return self.measure_states(batch, states, targets, weights)
+
+        return Objective(measure)
+
+    def states_at(self, batch: Batch, positions: tf.Tensor | None, seed: Any) -> tf.Tensor:
+        """The last layer's, [rows, n, hidden]; without `positions`, at every one."""
+        states, layout = self.encoder.encode(batch, seed, positions)
+        if positions is None:
+            return layout.pad(states[-1])
+        return tf.reshape(
+            states[-1], [*keras.ops.shape(positions), self.encoder.config.hidden_size]
         )
 
-    def items(self, batch: Batch, targets: tf.Tensor, logits: tf.Tensor) -> Items:
-        size = self.encoder.config.vocab_size
-        return Items(tf.reshape(targets, [-1]), tf.reshape(logits, [-1, size]))
+    def measure_states(
+        self, batch: Batch, states: tf.Tensor, targets: tf.Tensor, weights: tf.Tensor
+    ) -> Measured:
+        """The vocabulary is scored only where there is a target, unless XLA needs a fixed count."""
+        rows, slots = tf.shape(states)[0], tf.shape(states)[1]
+        fitted = tf.pad(targets, [[0, 0], [0, slots]], constant_values=NO_TARGET)[:, :slots]
+        targets = tf.reshape(fitted, [-1])
+        kept = tf.range(rows * slots) if "capacity" in batch else ragged.indices_of(targets >= 0)
+        hidden = tf.gather(tf.reshape(states, [-1, self.encoder.config.hidden_size]), kept)
+        items = Items(tf.gather(targets, kept), self.head.score(hidden, self.encoder))
+        return objective.measure_items(self, batch, items, kept // slots, weights)
 
     def decode(self, features: Features, windows: Windows, logits: tf.Tensor) -> Outputs:
         tokens = [token.strip() or token for token in self.tokenizer.splitter.readable_tokens()]

@@ -13,32 +13,13 @@ from keras_bert_zoo.errors import require
 from keras_bert_zoo.tasks import objective
 from keras_bert_zoo.tasks.base import Features, Outputs, Row, TaskDefinition, Windows
 from keras_bert_zoo.text.windows import Batch
-from keras_bert_zoo.training import loop, progress
-from keras_bert_zoo.training.step import build_metrics, update_metrics
+from keras_bert_zoo.training import objectives, progress
+from keras_bert_zoo.training.failures import explained_errors
+from keras_bert_zoo.training.spread import Spread
+from keras_bert_zoo.training.traced import Traced
 
 BATCH_SIZE = 64
 _WINDOWS_AT_ONCE = 16
-
-
-class Traced:
-    """A function that is traced once for each structure of its arguments, whatever their sizes."""
-
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self.function = function
-        self._traces: dict[str, Any] = {}
-
-    def __call__(self, *arguments: Any) -> Any:
-        specs = tf.nest.map_structure(self._any_size, arguments)
-        if (key := repr(specs)) not in self._traces:
-            self._traces[key] = tf.function(self.function, input_signature=specs, autograph=False)
-        return self._traces[key](*arguments)
-
-    @staticmethod
-    def _any_size(value: Any) -> tf.TypeSpec:
-        shape = [None] * value.shape.rank
-        if isinstance(value, tf.RaggedTensor):
-            return tf.RaggedTensorSpec(shape, value.dtype, row_splits_dtype=tf.int32)
-        return tf.TensorSpec(shape, value.dtype)
 
 
 def window_logits(task: TaskDefinition, windows: Windows) -> tf.Tensor:
@@ -62,21 +43,43 @@ def window_logits(task: TaskDefinition, windows: Windows) -> tf.Tensor:
 
 
 class Inference:
-    def __init__(self, members: Sequence[TaskDefinition]) -> None:
+    """`lead` decodes and scores. Under a distribution strategy, all replicas share the work."""
+
+    def __init__(self, members: Sequence[Any]) -> None:
         self.members, self.lead = members, members[0]
         self.settings = [member.settings for member in members]  # which the traces hold
-        self._respond = Traced(self.respond)
         self._measure_raw = Traced(self._measure_logits)
-        self._measure_batch = Traced(self._measure_preprocessed)
         self._activate = Traced(self.lead.call)
+        self._corrupt = Traced(self.lead.corrupt)
+        strategy, is_static = self.lead.distribute_strategy, self.lead.execution.static_shapes
+        width = self.lead.settings.max_seq_length if is_static else None
+        self.spread_sums = Spread(strategy, self._sums_of_batch, width)
+        self.spread_logits = Spread(strategy, lambda batch, *_: self.lead.logits(batch), width)
+        self._respond: Callable[[Features], Any] = Traced(self.respond)
+        if len(members) == 1 and (is_static or strategy.num_replicas_in_sync > 1):
+            self._respond = self._respond_on_replicas
+            self._windows = Traced(self.lead.windows)
+            self._decode = Traced(self._outputs)
 
     def respond(self, features: Features) -> tuple[Outputs, Windows, tf.Tensor]:
         """Raw inputs to a signature's outputs, and the windows and logits on the way."""
         windows = [member.windows(features) for member in self.members]
         each = list(map(window_logits, self.members, windows))
         logits = each[0] if len(each) == 1 else self.lead.combine(each)
-        outputs = self.lead.decode(features, windows[0], logits)
-        return outputs | {"truncated": windows[0]["truncated"]}, windows[0], logits
+        return self._outputs(features, windows[0], logits), windows[0], logits
+
+    def _outputs(self, features: Features, windows: Windows, logits: tf.Tensor) -> Outputs:
+        return self.lead.decode(features, windows, logits) | {"truncated": windows["truncated"]}
+
+    def _respond_on_replicas(self, features: Features) -> tuple[Outputs, Windows, tf.Tensor]:
+        """The same in three parts, since only the host can work on strings."""
+        windows = self._windows(features)
+        batch = self.lead.encoder_inputs(windows)
+        logits = batches.stacked(self.spread_logits(batches.complete(batch)), 0)
+        logits = logits[: len(batch["lengths"])]
+        if "example" in windows:  # one for each token
+            logits = logits[:, : batch["input_ids"].shape[1]]
+        return self._decode(features, windows, logits), windows, logits
 
     def answer(self, x: dict[str, list[Any]]) -> list[Row]:
         return self._rows(self._respond(self.lead.features(x))[0])
@@ -90,6 +93,7 @@ class Inference:
                 raw.append(self._activate(chunk[0]))
         return batches.stacked(raw, 0).numpy() if raw else self.lead.collect(rows)
 
+    @explained_errors()
     def evaluate(
         self,
         x: Any,
@@ -112,20 +116,21 @@ class Inference:
                 outputs, windows, logits = self._respond(features)
                 row_weights = tf.constant(chunk.weights or [1.0] * chunk.size, tf.float32)
                 measured = self._measure_raw(features, windows, answers, row_weights, logits)
+                objectives.build_metrics_for(task, measured)
+                task.distribute_strategy.run(self._update_metrics, args=(measured,))
+                found = [measured.sums]
                 chunks.append(chunk)
                 rows += self._rows(outputs)
                 count += chunk.size
             else:
                 element = task.preprocess(*chunk) if isinstance(chunk, arrays.Rows) else chunk
                 element = batches.complete(*keras.utils.unpack_x_y_sample_weight(element))
-                measured = self._measure_batch(*element, tf.constant([0, count], tf.int64))
+                found = self._measure_preprocessed(element, count)
                 count += len(element[2])
-            build_metrics(task, measured)
-            task.distribute_strategy.run(self._update_metrics, args=(measured,))
-            for name, value in measured.sums.items():
-                sums[name] += float(value)
+            for name, value in itertools.chain.from_iterable(map(dict.items, found)):
+                sums[name] += float(tf.reduce_sum(value))
         require(count, "there is no example to evaluate.")
-        scores = {"examples": count} | task.get_metrics_result() | loop.means(sums)
+        scores = {"examples": count} | task.get_metrics_result() | objectives.means(sums)
         if chunks:
             examples = arrays.Rows.join(chunks)
             task.check_eval_answers(examples.y or [])
@@ -133,9 +138,9 @@ class Inference:
         return task.finish_scores(scores), rows
 
     def _update_metrics(self, measured: Any) -> None:
-        # Evaluation runs on one device, so only one replica may count it.
+        # Every replica is given the whole batch here, so only one may count it.
         if tf.get_static_value(tf.distribute.get_replica_context().replica_id_in_sync_group) == 0:
-            update_metrics(self.lead, measured)
+            objectives.update_metrics(self.lead, measured)
 
     def _rows(self, outputs: Outputs) -> list[Row]:
         return self.lead.rows({name: value.numpy() for name, value in outputs.items()})
@@ -152,12 +157,18 @@ class Inference:
         weights = tf.gather(weights, windows["example"]) if "example" in windows else weights
         return objective.measure(self.lead, windows, targets, weights, logits)
 
-    def _measure_preprocessed(
-        self, batch: Batch, targets: tf.Tensor, weights: tf.Tensor, seed: tf.Tensor
-    ) -> Any:
+    def _measure_preprocessed(self, element: batches.Element, first_row: int) -> list[Any]:
         require(len(self.members) == 1, "an ensemble is evaluated on raw examples with answers.")
-        batch, targets = self.lead.corrupt(batch, targets, seed)
-        return objective.measure(self.lead, batch, targets, weights, self.lead.logits(batch))
+        seed = tf.constant([0, first_row], tf.int64)
+        element = (*self._corrupt(*element[:2], seed), element[2])
+        specs = tf.nest.map_structure(tf.type_spec_from_value, element)
+        objectives.build_metrics(self.lead, self.lead.objective(), specs)
+        return self.spread_sums(element)
+
+    def _sums_of_batch(self, batch: Batch, targets: tf.Tensor, weights: tf.Tensor) -> Outputs:
+        measured = self.lead.objective().measure(batch, targets, weights, None)
+        objectives.update_metrics(self.lead, measured)
+        return {name: total[None] for name, total in measured.sums.items()}
 
     def _chunks(
         self,

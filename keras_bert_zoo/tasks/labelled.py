@@ -43,6 +43,11 @@ class LabelledTask(Task):
     def label_names(self) -> tf.Tensor:
         return tf.constant([str(label) for label in self.labels])
 
+    def label_name(self, value: Any) -> str:
+        """The model's spelling of a label, if it has the label."""
+        index = self.label_index.find(value)
+        return str(value if index == UNKNOWN else self.labels[index])
+
     def count_labels(self, y: Sequence[Any]) -> dict[Any, int]:
         counts = collections.Counter(map(self.label_index.find, self.label_values(y)))
         return {label: counts[index] for index, label in enumerate(self.labels) if counts[index]}

@@ -1,6 +1,6 @@
 """Any number of labels for a text or a pair."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,7 +14,7 @@ from keras_bert_zoo.data.labels import UNKNOWN, labels_in
 from keras_bert_zoo.errors import require
 from keras_bert_zoo.layers import heads
 from keras_bert_zoo.metrics import sentences as scorers
-from keras_bert_zoo.tasks.base import Features, Items, Outputs, Row, Windows
+from keras_bert_zoo.tasks.base import Features, Items, Mistake, Outputs, Row, Windows
 from keras_bert_zoo.tasks.labelled import LabelledTask, LabelSettings
 from keras_bert_zoo.tasks.sentence import SentenceSettings, SentenceTask
 
@@ -118,3 +118,9 @@ class MultiLabelClassifier(SentenceTask, LabelledTask):
         gold = np.hstack([self._present(lists, strict=False), extra])
         given = self._present([row["labels"] for row in rows], strict=True)
         return scorers.multi_label(gold, np.hstack([given, np.zeros_like(extra)]), names)
+
+    def mistake(self, x: Mapping[str, Any], y: Any, row: Row) -> Mistake | None:
+        wrong = set(map(self.label_name, y)) ^ set(row["labels"])
+        chances = dict(zip(map(str, self.labels), row["probabilities"], strict=True))
+        sure = (chances[n] if n in row["labels"] else 1 - chances.get(n, 0) for n in wrong)
+        return Mistake(y, row["labels"], max(sure)) if wrong else None

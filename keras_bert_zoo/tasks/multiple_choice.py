@@ -11,7 +11,15 @@ import tensorflow as tf
 from keras_bert_zoo.data import arrays, choices
 from keras_bert_zoo.errors import InputError
 from keras_bert_zoo.layers import heads
-from keras_bert_zoo.tasks.base import Features, Outputs, Row, Settings, Windows, string_specs
+from keras_bert_zoo.tasks.base import (
+    Features,
+    Mistake,
+    Outputs,
+    Row,
+    Settings,
+    Windows,
+    string_specs,
+)
 from keras_bert_zoo.tasks.task import Task
 from keras_bert_zoo.text import ragged
 from keras_bert_zoo.text.windows import Batch, Runs, fit
@@ -139,3 +147,6 @@ class MultipleChoice(Task):
 
     def score(self, examples: arrays.Rows, rows: Sequence[Row]) -> dict[str, Any]:
         return {}  # the accuracy of its items is the whole score
+
+    def mistake(self, x: Mapping[str, Any], y: Any, row: Row) -> Mistake | None:
+        return None if y == row["choice"] else Mistake(y, row["choice"], max(row["probabilities"]))

@@ -18,7 +18,7 @@ from keras_bert_zoo.layers import heads
 from keras_bert_zoo.layers.parts import dropout_seed
 from keras_bert_zoo.metrics import squad
 from keras_bert_zoo.tasks import spans
-from keras_bert_zoo.tasks.base import Features, Items, Outputs, Row, Windows
+from keras_bert_zoo.tasks.base import Features, Items, Mistake, Outputs, Row, Windows
 from keras_bert_zoo.tasks.task import Task
 from keras_bert_zoo.tasks.windowed import WindowSettings
 from keras_bert_zoo.text import ragged
@@ -201,6 +201,13 @@ class QuestionAnswerer(Task):
 
     def score(self, examples: arrays.Rows, rows: Sequence[Row]) -> dict[str, Any]:
         return squad.score(_texts(examples.y or []), [row["answer"] for row in rows])
+
+    def mistake(self, x: Mapping[str, Any], y: Any, row: Row) -> Mistake | None:
+        """An answer that shares no word with a right one."""
+        gold = _texts([y])
+        confidence = row["score"] if row["answer"] else row["no_answer_score"]
+        is_near = squad.score(gold, [row["answer"]])["f1"] > 0
+        return None if is_near else Mistake(gold[0], row["answer"], confidence)
 
     def calibrate(self, examples: arrays.Rows, rows: Sequence[Row]) -> bool:
         gold = _texts(examples.y or [])

@@ -1,6 +1,6 @@
 """One number for a text or a pair."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import keras
@@ -11,7 +11,7 @@ from keras_bert_zoo.data import arrays, sentences
 from keras_bert_zoo.errors import InputError, require
 from keras_bert_zoo.layers import heads
 from keras_bert_zoo.metrics import sentences as scorers
-from keras_bert_zoo.tasks.base import Features, Items, Outputs, Row, Windows
+from keras_bert_zoo.tasks.base import Features, Items, Mistake, Outputs, Row, Windows
 from keras_bert_zoo.tasks.sentence import SentenceSettings, SentenceTask
 
 
@@ -60,3 +60,6 @@ class TextRegressor(SentenceTask):
     def score(self, examples: arrays.Rows, rows: Sequence[Row]) -> dict[str, Any]:
         gold = np.array(examples.y, float).ravel().tolist()
         return scorers.correlations(gold, [row["score"] for row in rows])
+
+    def mistake(self, x: Mapping[str, Any], y: Any, row: Row) -> Mistake | None:
+        return Mistake(y, row["score"], abs(row["score"] - y))

@@ -35,11 +35,16 @@ class StoredTask(TaskDefinition):
     @classmethod
     def from_checkpoint(cls, checkpoint: Checkpoint, **overrides: Any) -> Self:
         checkpoint = adaptation.adapt(checkpoint, cls.task_name, cls.settings_class, overrides)
-        encoder = Encoder(checkpoint.config, cls.has_pooler, initialize=False, name="encoder")
+        pooler = cls.needs_pooler(checkpoint)
+        encoder = Encoder(checkpoint.config, pooler, initialize=False, name="encoder")
         tokenizer = Tokenizer(cls.adapt_vocabulary(checkpoint.vocabulary))
         model = cls(tokenizer, encoder, initialize=False, **checkpoint.settings)
         weights.fill(model.named_weights, checkpoint)
         return model
+
+    @classmethod
+    def needs_pooler(cls, checkpoint: Checkpoint) -> bool:
+        return cls.has_pooler
 
     def to_checkpoint(self) -> Checkpoint:
         held = {

@@ -5,54 +5,64 @@ Keras's own cannot take strings, and its training step is wrong on several repli
 
 import dataclasses
 import random
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import keras
 import tensorflow as tf
 
-from keras_bert_zoo.data import arrays, batches
+from keras_bert_zoo.data import arrays, batches, feeds
 from keras_bert_zoo.errors import require
-from keras_bert_zoo.settings import Recipe, field_names
+from keras_bert_zoo.settings import Execution, Recipe, field_names
 from keras_bert_zoo.tasks import objective
 from keras_bert_zoo.tasks.inference import Inference
 from keras_bert_zoo.tasks.stored import StoredTask
 from keras_bert_zoo.text.windows import Batch
-from keras_bert_zoo.training import loop
+from keras_bert_zoo.training import loop, strategies
+from keras_bert_zoo.training.objectives import Measured, Objective
 from keras_bert_zoo.training.optimizer import AdamW
-from keras_bert_zoo.training.step import Measured, TrainingStep
+from keras_bert_zoo.training.step import TrainingStep
 
 _ROWS_TOKENIZED_AT_ONCE = 4096
 
 
 class Task(StoredTask):
     recipe: Recipe | None = Recipe()  # None once the user has given an optimizer
+    _execution = Execution()
     _inference: Inference | None = None
+
+    @property
+    def execution(self) -> Execution:
+        if strategies.is_tpu(self.distribute_strategy):
+            return dataclasses.replace(self._execution, static_shapes=True)
+        return self._execution
 
     def compile(self, optimizer: Any = None, loss: Any = None, **options: Any) -> None:
         """As in Keras, but optional, and so is each argument.
 
         Without an optimizer, each `fit` runs the paper's recipe on a fresh schedule. Its numbers
-        are options here: `learning_rate`, `weight_decay` and the other fields of `Recipe`.
+        are options here: `learning_rate`, `weight_decay` and the other fields of `Recipe`. So
+        are the fields of `Execution`, such as `gradient_accumulation_steps`.
         """
         numbers = {name: options.pop(name) for name in field_names(Recipe) if name in options}
         require(optimizer is None or not numbers, f"give an optimizer or {', '.join(numbers)}.")
+        how = {name: options.pop(name) for name in field_names(Execution) if name in options}
+        self._execution = Execution(**how)
+        self.encoder.recomputes = self._execution.recompute_activations
         use_xla = options.pop("jit_compile", False) is True
         with self.distribute_strategy.scope():
             super().compile(optimizer, loss, jit_compile=False, **options)
         self.loss, self._compile_loss, self._loss_tracker = loss, None, None
         if not options.get("metrics") and not options.get("weighted_metrics"):
             self._compile_metrics = None
-        self._jit_compile = (
-            use_xla  # Keras would refuse it for the tokenizer, which it never reaches
-        )
+        self._jit_compile = use_xla  # Keras refuses it for a tokenizer, which XLA never reaches
         self.recipe = Recipe(**numbers) if optimizer is None else None
         self._inference = None
 
     def get_compile_config(self) -> dict[str, Any]:
         config = super().get_compile_config()
         if config:
-            config["jit_compile"] = self.jit_compile
+            config |= dataclasses.asdict(self._execution) | {"jit_compile": self.jit_compile}
         return config | dataclasses.asdict(self.recipe) if config and self.recipe else config
 
     def compile_from_config(self, config: dict[str, Any]) -> None:
@@ -117,7 +127,7 @@ class Task(StoredTask):
         self.check_trainable()
         batch_size = 32 if batch_size is None else batch_size
         require(batch_size > 0 and epochs > 0, "batch_size and epochs must be positive.")
-        seed = random.randrange(2**31) if seed is None else seed
+        seed = self.shared_seed(seed)
         if isinstance(x, tf.data.Dataset):
             require(
                 y is None and sample_weight is None and not validation_split,
@@ -132,35 +142,75 @@ class Task(StoredTask):
                     0 < kept < rows.size, f"validation_split={validation_split} leaves no rows."
                 )
                 rows, validation_data = rows.part(0, kept), rows.part(kept, rows.size)
-            feed = self._feed_from_rows(rows, batch_size, shuffle, seed, steps_per_epoch)
-        lengths = loop.epoch_lengths(epochs, feed.steps_per_epoch)
-
-        def batches_from(epoch: int) -> tf.data.Dataset:
-            def corrupt(step: tf.Tensor, element: batches.Element) -> batches.Element:
-                batch, targets, weights = element
-                return *self.corrupt(batch, targets, tf.stack([seed, step])), weights
-
-            numbered = feed.from_epoch(epoch).enumerate(epoch * feed.steps_per_epoch)
-            return numbered.map(corrupt).prefetch(2)
-
+            feed = self.feed_from_rows(rows, batch_size, shuffle, seed, steps_per_epoch)
         held_out = None if validation_data is None else self._unpacked(validation_data)
+
+        def validate() -> dict[str, Any]:
+            assert held_out is not None
+            return self.inference.evaluate(*held_out, validation_batch_size, validation_steps)[0]
+
+        return self.fit_feed(
+            feed,
+            max(int(epochs * feed.steps_per_epoch), 1),
+            seed,
+            None if held_out is None else validate,
+            validation_freq,
+            callbacks,
+            verbose,
+            class_weight,
+            initial_epoch,
+        )
+
+    def shared_seed(self, seed: int | None) -> int:
+        """The given seed or a random one, and the same on every worker."""
+        seed = random.randrange(2**31) if seed is None else seed
+        return int(strategies.from_chief(self.distribute_strategy, tf.constant(seed, tf.int64)))
+
+    def fit_feed(
+        self,
+        feed: feeds.Feed,
+        total_steps: int,
+        seed: int,
+        validate: Callable[[], Mapping[str, Any]] | None = None,
+        validation_freq: int | Sequence[int] = 1,
+        callbacks: Sequence[keras.callbacks.Callback] | None = None,
+        verbose: Any = "auto",
+        class_weight: Mapping[Any, float] | None = None,
+        initial_epoch: int = 0,
+    ) -> keras.callbacks.History:
+        """What `fit` does once its input has become batches."""
+        lengths = loop.epoch_lengths(total_steps, feed.steps_per_epoch)
         if isinstance(validation_freq, int):
             validation_freq = range(validation_freq, len(lengths) + 1, validation_freq)
 
-        def validate(epoch: int, hooks: keras.callbacks.CallbackList) -> dict[str, float]:
-            if held_out is None or epoch + 1 not in validation_freq:
+        def scores_after(epoch: int, hooks: keras.callbacks.CallbackList) -> dict[str, float]:
+            if validate is None or epoch + 1 not in validation_freq:
                 return {}
             hooks.on_test_begin()
-            scores, _ = self.inference.evaluate(*held_out, validation_batch_size, validation_steps)
-            hooks.on_test_end(_scalars(scores))
-            return _scalars(scores)
+            scores = _scalars(validate())
+            hooks.on_test_end(scores)
+            return scores
 
         loop.tell_directions(callbacks or (), self.metric_names)
         step = self.make_step(sum(lengths[initial_epoch:]), seed, class_weight)
-        verbose = 1 if verbose == "auto" else verbose
-        return loop.train(
-            step, batches_from, lengths, initial_epoch, validate, callbacks or (), verbose
-        )
+        corrupted = self.corrupted(feed, seed)
+        training = loop.Loop(step, corrupted, lengths, scores_after, callbacks or (), verbose)
+        return training.run(initial_epoch)
+
+    def corrupted(self, feed: feeds.Feed, seed: int) -> feeds.Feed:
+        """The elements as the training step sees them."""
+
+        def corrupt(number: tf.Tensor, element: batches.Element) -> batches.Element:
+            return *self.corrupt(*element[:2], tf.stack([seed, number])), element[2]
+
+        return feed._replace(from_step=lambda *at: feed.from_step(*at).map(corrupt))
+
+    def objective(self, class_weights: tf.Tensor | None = None) -> Objective:
+        def measure(batch: Batch, targets: Any, weights: tf.Tensor, seed: Any) -> Measured:
+            logits = self.logits(batch, seed)
+            return objective.measure(self, batch, targets, weights, logits, class_weights)
+
+        return Objective(measure)
 
     def make_step(
         self, total_steps: int, seed: int, class_weight: Mapping[Any, float] | None = None
@@ -176,12 +226,7 @@ class Task(StoredTask):
                     optimizer = keras.optimizers.LossScaleOptimizer(optimizer)
             self.optimizer = optimizer
         class_weights = self.class_weights(class_weight) if class_weight else None
-
-        def measure(batch: Batch, targets: Any, weights: tf.Tensor, seed: tf.Tensor) -> Measured:
-            logits = self.logits(batch, seed)
-            return objective.measure(self, batch, targets, weights, logits, class_weights)
-
-        return TrainingStep(self, measure, seed)
+        return TrainingStep(self, self.objective(class_weights), seed, self.execution)
 
     def _unpacked(self, data: Any) -> tuple[Any, Any, Any]:
         """Validation data as x, y and weights, checked now and not after the first epoch."""
@@ -194,9 +239,9 @@ class Task(StoredTask):
             )
         return x, y, weights
 
-    def _feed_from_rows(
-        self, rows: arrays.Rows, batch_size: int, shuffle: bool, seed: int, steps: int | None
-    ) -> batches.Feed:
+    def feed_from_rows(
+        self, rows: arrays.Rows, batch_size: int, shuffle: bool, seed: int, steps: int | None = None
+    ) -> feeds.Feed:
         require(rows.size, "there is no example to train on.")
         require(rows.y is not None or not self.needs_answers, "fit needs the right answers, y.")
         self.observe(rows)
@@ -204,11 +249,13 @@ class Task(StoredTask):
             batches.complete(*keras.utils.unpack_x_y_sample_weight(self.preprocess(*chunk)))
             for chunk in rows.chunks(_ROWS_TOKENIZED_AT_ONCE)
         ]
-        return batches.from_windows(chunks, batch_size, shuffle, seed, steps)
+        per_step = batch_size * self.execution.gradient_accumulation_steps
+        width = self.settings.max_seq_length
+        return feeds.from_windows(chunks, width, per_step, shuffle, seed, steps)
 
     def _feed_from_dataset(
         self, dataset: tf.data.Dataset, batch_size: int, steps: int | None
-    ) -> batches.Feed:
+    ) -> feeds.Feed:
         x, y, _ = keras.utils.unpack_x_y_sample_weight(dataset.element_spec)
         require(y is not None or not self.needs_answers, "the dataset must give (x, y) pairs.")
         if not batches.is_preprocessed(x):
@@ -216,7 +263,8 @@ class Task(StoredTask):
                 arrays.Rows({name: [] for name in (x if isinstance(x, Mapping) else ["text"])})
             )
         dataset = batches.in_batches(dataset, self.input_ranks, batch_size)
-        return batches.from_dataset(dataset, self.preprocess, steps)
+        width, merged = self.settings.max_seq_length, self.execution.gradient_accumulation_steps
+        return feeds.from_dataset(dataset, self.preprocess, width, merged, steps)
 
 
 def _scalars(scores: Mapping[str, Any]) -> dict[str, float]:

@@ -18,7 +18,7 @@ from keras_bert_zoo.layers import heads
 from keras_bert_zoo.metrics import entities
 from keras_bert_zoo.settings import Columns, Vocabulary
 from keras_bert_zoo.tasks import words
-from keras_bert_zoo.tasks.base import Features, Items, Outputs, Row, Windows
+from keras_bert_zoo.tasks.base import Features, Items, Mistake, Outputs, Row, Windows
 from keras_bert_zoo.tasks.labelled import LabelledTask, LabelSettings, index_of
 from keras_bert_zoo.tasks.windowed import WindowSettings
 from keras_bert_zoo.text import ragged
@@ -53,6 +53,7 @@ class TokenClassifier(LabelledTask):
     input_sets = (("text",), ("tokens",))
     metric_names = ("f1", "precision", "recall", "macro_f1", "accuracy")
     item_accuracy = "accuracy"
+    private_outputs = ("tag_scores",)
 
     @classmethod
     def settings_for(cls, examples: Sequence[Example]) -> dict[str, Any]:
@@ -200,14 +201,15 @@ class TokenClassifier(LabelledTask):
         found, places = windows["words"], windows["places"]
         probabilities = tf.nn.softmax(tf.gather_nd(logits, places))
         tags = tf.where(places[:, 1] > 0, tf.argmax(probabilities, 1, tf.int32), -1)
+        scores = tf.reduce_max(probabilities, axis=1)
         if "tokens" in features:
             names = ragged.take(self.label_names(), tags, entities.OUTSIDE)
             grid = ragged.grid(found.splits)
             return {
                 "tags": ragged.take(names, grid, ""),
+                "tag_scores": ragged.take(scores, grid, 0.0),
                 "tag_count": ragged.counts_of(found.splits),
             }
-        scores = tf.reduce_max(probabilities, axis=1)
         return words.group(features["text"], found, tags, scores, list(map(str, self.labels)))
 
     @classmethod
@@ -215,7 +217,8 @@ class TokenClassifier(LabelledTask):
         rows = super().rows(outputs)
         for row in rows:
             if "tags" in row:
-                del row["tags"][row.pop("tag_count") :]
+                count = row.pop("tag_count")
+                del row["tags"][count:], row["tag_scores"][count:]
             else:
                 columns = {name: row.pop(f"entity_{name}") for name in _ENTITY_FIELDS}
                 row["entities"] = arrays.transpose(columns)[: row.pop("entity_count")]
@@ -233,6 +236,22 @@ class TokenClassifier(LabelledTask):
             return entities.score_tags(gold, [row["tags"] for row in rows])
         given = [[_entity(entity) for entity in row["entities"]] for row in rows]
         return entities.score(_gold_entities(examples), given)
+
+    def mistake(self, x: Mapping[str, Any], y: Any, row: Row) -> Mistake | None:
+        if "tokens" in x:
+            words = zip(y, row["tags"], row["tag_scores"], strict=True)
+            sure, given = [score for right, tag, score in words if right != tag], row["tags"]
+        else:  # a missed entity has no score of its own
+            right = set(_gold_entities(arrays.Rows({"text": [x["text"]]}, [y]))[0])
+            scores, given = {_entity(e): e["score"] for e in row["entities"]}, row["entities"]
+            sure = [scores.get(entity, 0.0) for entity in right ^ set(scores)]
+        return Mistake(y, given, max(sure)) if sure else None
+
+    def label_pairs(self, examples: arrays.Rows, rows: Sequence[Row]) -> list[tuple[str, str]]:
+        if "tokens" not in examples.x:
+            return []
+        right = map(self.label_name, arrays.flatten(examples.y or []))
+        return list(zip(right, arrays.flatten(row["tags"] for row in rows), strict=True))
 
     @classmethod
     def score_file(cls, examples: Sequence[Example], predictions: Path) -> dict[str, Any]:

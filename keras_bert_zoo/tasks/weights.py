@@ -4,10 +4,12 @@ from collections.abc import Mapping
 
 import keras
 import numpy as np
+import tensorflow as tf
 
 from keras_bert_zoo.checkpoints.checkpoint import Checkpoint
 from keras_bert_zoo.errors import listing, log, require
 from keras_bert_zoo.layers import parts
+from keras_bert_zoo.training import strategies
 
 
 def by_name(layer: keras.layers.Layer, prefix: str) -> dict[str, keras.Variable]:
@@ -22,8 +24,9 @@ def by_name(layer: keras.layers.Layer, prefix: str) -> dict[str, keras.Variable]
 def draw(variables: Mapping[str, keras.Variable], deviation: float) -> None:
     """Gives the dense kernels, which were left at zero, their random start."""
     for name, variable in variables.items():
-        if name.endswith("/kernel") and "lstm" not in name:
-            variable.assign(parts.initializer(deviation)(variable.shape))
+        if deviation and name.endswith("/kernel") and "lstm" not in name:
+            drawn = parts.initializer(deviation)(variable.shape)
+            variable.assign(strategies.from_chief(tf.distribute.get_strategy(), drawn))
 
 
 def read_checked(checkpoint: Checkpoint, name: str, shape: tuple[int, ...]) -> np.ndarray:

@@ -1,23 +1,49 @@
 """The epochs around the training step, with Keras's callbacks."""
 
 import collections
+import itertools
 import math
-import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import keras
-import tensorflow as tf
 
+from keras_bert_zoo.data.feeds import Feed
 from keras_bert_zoo.errors import InputError
+from keras_bert_zoo.training.failures import explained_errors
+from keras_bert_zoo.training.objectives import means
 from keras_bert_zoo.training.progress import Progress
-from keras_bert_zoo.training.step import TrainingStep
+from keras_bert_zoo.training.step import Taken, TrainingStep
+
+_SKIPS_IN_A_ROW = 50  # each halves the loss scale, so by then no scale is to blame
 
 
-def epoch_lengths(epochs: float, steps_per_epoch: int) -> list[int]:
-    """The steps of each epoch. A fraction of an epoch makes the last one shorter."""
-    total = max(int(epochs * steps_per_epoch), 1)
-    return [min(steps_per_epoch, total - done) for done in range(0, total, steps_per_epoch)]
+@dataclass
+class Position:
+    """How far a training has come. Its order, dropout and masks follow from this and the seed."""
+
+    step: int = 0
+    totals: dict[str, float] = field(default_factory=dict)  # the sums of the epoch so far
+
+
+class Keeper(keras.callbacks.Callback):
+    """A callback that can save a training and bring it back. This one does neither."""
+
+    every: int | None = None  # steps; a call of several steps ends on each multiple
+    wants_to_stop = False
+
+    def restore(self) -> Position | None:
+        return None
+
+    def keep(self, position: Position, is_stopping: bool) -> None:
+        """Called on each multiple of `every`, after each epoch, and when a worker wants to stop."""
+
+
+def epoch_lengths(total_steps: int, steps_per_epoch: int) -> list[int]:
+    """The steps of each epoch. The last may be shorter."""
+    starts = range(0, total_steps, steps_per_epoch)
+    return [min(steps_per_epoch, total_steps - done) for done in starts]
 
 
 def is_lower_better(score: str) -> bool:
@@ -32,70 +58,102 @@ def tell_directions(callbacks: Sequence[Any], scores: Sequence[str]) -> None:
             callback.mode = "min" if is_lower_better(watched) else "max"
 
 
-def means(sums: Mapping[str, float]) -> dict[str, float]:
-    """Per item, what the objective summed."""
-    counted = ("items", "rows", "gradient_norm")
-    return {name: sums[name] / max(sums["items"], 1) for name in sums if name not in counted}
+class Loop:
+    """`feed` gives plain elements here. `validate(epoch, callbacks)` gives an epoch's scores."""
 
+    def __init__(
+        self,
+        step: TrainingStep,
+        feed: Feed,
+        lengths: Sequence[int],
+        validate: Callable[[int, keras.callbacks.CallbackList], dict[str, float]],
+        callbacks: Sequence[keras.callbacks.Callback],
+        verbose: Any,
+    ) -> None:
+        self.step, self.model, self.feed, self.validate = step, step.model, feed, validate
+        self.bounds = [0, *itertools.accumulate(lengths)]
+        self.keeper = next((c for c in callbacks if isinstance(c, Keeper)), Keeper())
+        shown = [Progress(self.bounds[-1], verbose in ("auto", 1))] if verbose else []
+        self.hooks = keras.callbacks.CallbackList(
+            [*callbacks, *shown],
+            add_history=True,
+            model=self.model,
+            verbose=1 if verbose == "auto" else verbose,
+            epochs=len(lengths),
+            steps=lengths[0],
+        )
+        self._batches: Any = None
+        self._skipped = 0
 
-def train(
-    step: TrainingStep,
-    batches_from: Callable[[int], tf.data.Dataset],
-    lengths: Sequence[int],
-    initial_epoch: int,
-    validate: Callable[[int, keras.callbacks.CallbackList], dict[str, float]],
-    callbacks: Sequence[keras.callbacks.Callback],
-    verbose: int,
-) -> keras.callbacks.History:
-    """`batches_from(epoch)` is every batch from that epoch on; `validate(epoch)` gives its logs."""
-    model = step.model
-    hooks = keras.callbacks.CallbackList(
-        [*callbacks, *([Progress(sum(lengths[initial_epoch:]), verbose == 1)] if verbose else [])],
-        add_history=True,
-        model=model,
-        verbose=verbose,
-        epochs=len(lengths),
-        steps=lengths[0],
-    )
-    model.stop_training, model._initial_epoch = False, None
-    hooks.on_train_begin()
-    initial_epoch = model._initial_epoch or initial_epoch  # BackupAndRestore sets it
-    batches = step.distribute(batches_from(initial_epoch))
-    logs: dict[str, Any] = {}
-    for epoch in range(initial_epoch, len(lengths)):
+    def run(self, initial_epoch: int = 0) -> keras.callbacks.History:
+        model, logs = self.model, {}
+        model.stop_training, model._initial_epoch = False, None
+        self.hooks.on_train_begin()
+        initial_epoch = model._initial_epoch or initial_epoch  # BackupAndRestore sets it
+        start = self.bounds[min(initial_epoch, len(self.bounds) - 1)]
+        self.position = self.keeper.restore() or Position(start)
+        for epoch, (begin, end) in enumerate(itertools.pairwise(self.bounds)):
+            if end > self.position.step and not model.stop_training:
+                logs = self._epoch(epoch, begin, end)
+        model.optimizer.finalize_variable_values(self.step.variables)
+        self.hooks.on_train_end(logs)
+        return model.history
+
+    def _epoch(self, epoch: int, begin: int, end: int) -> dict[str, Any]:
+        model, position, every = self.model, self.position, self.keeper.every
         model.reset_metrics()
-        hooks.on_epoch_begin(epoch)
-        totals: dict[str, float] = collections.defaultdict(float)
-        for index in range(lengths[epoch]):
-            hooks.on_train_batch_begin(index)
-            sums = _take(step, batches)
-            for name, value in sums.items():
+        self.hooks.on_epoch_begin(epoch)
+        position.totals = totals = collections.defaultdict(float, position.totals)
+        while True:
+            self.hooks.on_train_batch_begin(position.step - begin)
+            taken = self._take(self._steps_at_once(end))
+            for name, value in taken.sums.items():
                 totals[name] += value
             logs = model.get_metrics_result() | means(totals)
-            latest = {"batch_loss": means(sums)["loss"], "gradient_norm": sums["gradient_norm"]}
-            hooks.on_train_batch_end(index, logs | latest | {"size": sums["rows"]})
+            latest = {
+                "batch_loss": means(taken.sums)["loss"],
+                "gradient_norm": taken.gradient_norm,
+                "size": taken.sums["rows"],
+                "step": position.step,
+            }
+            self.hooks.on_train_batch_end(position.step - begin - 1, logs | latest)
             if model.stop_training:
                 break
-            if not math.isfinite(sums["loss"]):
-                raise InputError(
-                    f"the loss is {sums['loss']} at step {index + 1} of epoch {epoch + 1}. "
-                    "Lower the learning rate, and check the labels and weights for extreme values."
-                )
-        logs |= {f"val_{name}": value for name, value in validate(epoch, hooks).items()}
-        hooks.on_epoch_end(epoch, logs)
-        if model.stop_training:
-            break
-    model.optimizer.finalize_variable_values(step.variables)
-    hooks.on_train_end(logs)
-    return model.history
+            self._check_finite(taken)
+            if position.step == end:
+                break
+            if taken.is_stopping or (every and position.step % every == 0):
+                self.keeper.keep(position, taken.is_stopping)
+        logs |= {f"val_{name}": value for name, value in self.validate(epoch, self.hooks).items()}
+        self.hooks.on_epoch_end(epoch, logs)
+        position.totals = {}
+        self.keeper.keep(position, taken.is_stopping)
+        return logs
 
+    def _steps_at_once(self, end: int) -> int:
+        done, every = self.position.step, self.keeper.every
+        stops = [end, *self.feed.reopen_at, done + self.step.execution.steps_per_execution]
+        stops += [done - done % every + every] if every else []
+        return min(stop for stop in stops if stop > done) - done
 
-def _take(step: TrainingStep, batches: Any) -> dict[str, float]:
-    try:
-        return step(batches)
-    except (tf.errors.OutOfRangeError, StopIteration):
-        raise InputError("the training data ran out. It must be readable once per epoch.") from None
-    except tf.errors.InvalidArgumentError as error:
-        if failed := re.search(r"assertion failed: \[(.*?)\] (.*)", error.message):
-            raise InputError(f"{failed[1]} {failed[2]}".replace("\\'", "'")) from None
-        raise
+    def _take(self, count: int) -> Taken:
+        done = self.position.step
+        with explained_errors():
+            if self._batches is None or done in self.feed.reopen_at:
+                self._batches = self.step.distribute(lambda share: self.feed.from_step(done, share))
+            taken = self.step(self._batches, count, self.keeper.wants_to_stop)
+        self.position.step += count
+        return taken
+
+    def _check_finite(self, taken: Taken) -> None:
+        loss, norm = taken.sums["loss"], taken.gradient_norm
+        self._skipped = 0 if math.isfinite(norm) else self._skipped + 1
+        if not math.isfinite(loss) or self._skipped > _SKIPS_IN_A_ROW * self.step.skips_overflows:
+            what = (
+                f"the gradient's norm is {norm}" if math.isfinite(loss) else f"the loss is {loss}"
+            )
+            wider = ", use mixed_bfloat16" if self.step.skips_overflows else ""
+            raise InputError(
+                f"{what} at step {self.position.step:,}. Lower the learning rate{wider}, and check "
+                "the labels and weights for extreme values."
+            )

@@ -39,10 +39,11 @@ class AdamW(keras.optimizers.Optimizer):
 
     @classmethod
     def from_recipe(cls, recipe: Recipe, total_steps: int) -> "AdamW":
+        warmup = recipe.num_warmup_steps
         return cls(
             float(recipe.learning_rate),
             total_steps,
-            int(total_steps * recipe.warmup_proportion),
+            int(total_steps * recipe.warmup_proportion) if warmup is None else warmup,
             recipe.weight_decay,
             recipe.adam_beta1,
             recipe.adam_beta2,

@@ -41,7 +41,8 @@ class Progress(keras.callbacks.Callback):
         self.total_steps, self.live = total_steps, live
 
     def on_train_begin(self, logs: Any = None) -> None:
-        self._bar, self._steps = bar("Training", shown=self.live), 0
+        self._bar = bar("Training", shown=self.live)
+        self._first: tuple[int, int] | None = None  # the steps and examples after the first call
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
         self._title = f"Epoch {epoch + 1}/{self.params['epochs']}"
@@ -51,10 +52,12 @@ class Progress(keras.callbacks.Callback):
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
         size = int(logs["size"])
-        self._steps += 1
         self._examples += size
         self._ended = time.monotonic()
-        self._bar.total = round((self._bar.n + size) * self.total_steps / self._steps)
+        step, seen = int(logs["step"]), self._bar.n + size
+        first_step, first_seen = self._first = self._first or (step, seen)
+        per_step = (seen - first_seen) / (step - first_step) if step > first_step else size
+        self._bar.total = seen + round(per_step * (self.total_steps - step))
         self._bar.set_postfix_str(f"loss {logs['loss']:.4f}", refresh=False)
         self._bar.update(size)
 

@@ -11,42 +11,32 @@ from typing import Any, NamedTuple
 import keras
 import tensorflow as tf
 
+from keras_bert_zoo.data import batches
+from keras_bert_zoo.data.batches import Element
+from keras_bert_zoo.data.feeds import Share
 from keras_bert_zoo.errors import require
+from keras_bert_zoo.settings import Execution
+from keras_bert_zoo.training import objectives, shapes
+from keras_bert_zoo.training.objectives import Measured, Objective
 
 _CLIPPINGS = ("global_clipnorm", "clipnorm", "clipvalue")
 _SEEDS_PER_STEP = 2**13  # more than any model has dropouts
 
-
-class Measured(NamedTuple):
-    """What an objective finds in one batch."""
-
-    sums: dict[str, tf.Tensor]  # float32 scalars, among them "loss" and "items"
-    metric_inputs: tuple[tf.Tensor, ...]  # per item: target, prediction, weight, whether it counts
+Gradients = list[tf.Tensor | None]
+Sums = dict[str, tf.Tensor]
 
 
-def build_metrics(model: keras.Model, measured: Measured) -> None:
-    """Their variables cannot be made on a replica, so this comes first. Only shapes are read."""
-    if model._compile_metrics is not None and not model._compile_metrics.built:
-        with model.distribute_strategy.scope():
-            model._compile_metrics.build(*measured.metric_inputs[:2])
-
-
-def update_metrics(model: keras.Model, measured: Measured) -> None:
-    """Feeds the metrics that were given to `compile` with the items that have a target."""
-    if model._compile_metrics is not None:
-        *inputs, real = measured.metric_inputs
-        model._compile_metrics.update_state(*(tf.boolean_mask(t, real > 0) for t in inputs))
-
-
-# batch, targets, a weight per row, the dropout seed
-Objective = Callable[[dict[str, tf.Tensor], tf.Tensor, tf.Tensor, tf.Tensor], Measured]
+class Taken(NamedTuple):
+    sums: dict[str, float]  # of the objective, over the global batches
+    gradient_norm: float  # the last step's, before clipping
+    is_stopping: bool  # whether any worker has asked for that
 
 
 class TrainingStep:
-    """Call it with an iterator of distributed batches; it returns the global batch's sums."""
-
-    def __init__(self, model: keras.Model, objective: Objective, seed: int) -> None:
-        self.model, self.objective, self.seed = model, objective, seed
+    def __init__(
+        self, model: keras.Model, objective: Objective, seed: int, execution: Execution
+    ) -> None:
+        self.model, self.objective, self.seed, self.execution = model, objective, seed, execution
         self.optimizer = model.optimizer
         self.strategy = model.distribute_strategy
         self.variables = list(model.trainable_variables)
@@ -54,9 +44,13 @@ class TrainingStep:
         require(self.variables, "the model has no trainable weight.")
         # A LossScaleOptimizer keeps these settings in the optimizer that it wraps.
         self.inner = getattr(self.optimizer, "inner_optimizer", self.optimizer)
+        self.skips_overflows = self.inner is not self.optimizer
+        # Keras's first loss scale suits a mean. A sum would overflow it for several steps.
+        self._headroom = 2.0**10 if self.skips_overflows else 1.0
         require(
             self.replicas == 1 or not self.inner.gradient_accumulation_steps,
-            "a Keras optimizer's gradient_accumulation_steps works on one replica only.",
+            "a Keras optimizer's gradient_accumulation_steps works on one replica only. Give "
+            "compile(gradient_accumulation_steps=...) instead.",
         )
         # An optimizer that accumulates has to clip by itself, once it has the whole gradient.
         names = () if self.inner.gradient_accumulation_steps else _CLIPPINGS
@@ -68,96 +62,142 @@ class TrainingStep:
         self._gradients = self._differentiate
         if model.jit_compile:
             self._gradients = tf.function(self._differentiate, jit_compile=True)
-        self._run = self._step if model.run_eagerly else tf.function(self._step, autograph=False)
+        self._run = self._steps if model.run_eagerly else tf.function(self._steps, autograph=False)
 
-    def distribute(self, batches: tf.data.Dataset) -> Any:
+    def distribute(self, make_dataset: Callable[[Share], tf.data.Dataset]) -> Any:
         """The iterator to call the step with."""
-        if self.model._compile_metrics is not None and not self.model._compile_metrics.built:
-            traced = tf.function(self.objective, autograph=False)
-            seed = tf.TensorSpec([2], tf.int64)
-            example = traced.get_concrete_function(*batches.element_spec, seed)
-            build_metrics(self.model, example.structured_outputs)
-        return iter(self.strategy.experimental_distribute_dataset(batches))
 
-    def __call__(self, batches: Any) -> dict[str, float]:
-        return {name: float(value) for name, value in self._run(batches).items()}
+        def of_worker(context: tf.distribute.InputContext) -> tf.data.Dataset:
+            count = self.replicas // context.num_input_pipelines
+            own = range(context.input_pipeline_id * count, (context.input_pipeline_id + 1) * count)
+            parts = self.execution.gradient_accumulation_steps
+            dataset = make_dataset(Share(own, self.replicas, self.execution.static_shapes, parts))
+            objectives.build_metrics(self.model, self.objective, dataset.element_spec)
+            return dataset.prefetch(2 * count)
 
-    def _step(self, batches: Any) -> dict[str, tf.Tensor]:
-        # Around all replicas: they take turns inside `apply`, and share the optimizer.
-        with _switched_off(self.inner, self.clipping):
-            sums = self.strategy.run(self._on_replica, args=next(batches))
-        return self.strategy.experimental_local_results(sums)[0]
+        return iter(self.strategy.distribute_datasets_from_function(of_worker))
 
-    def _differentiate(self, *inputs: Any) -> tuple[list[tf.Tensor | None], Measured]:
+    def __call__(self, iterator: Any, count: int = 1, wants_to_stop: bool = False) -> Taken:
+        found = self._run(iterator, tf.constant(count), tf.constant(float(wants_to_stop)))
+        sums = {name: float(value) for name, value in found.items()}
+        return Taken(sums, sums.pop("gradient_norm"), sums.pop("stop") > 0)
+
+    def _steps(self, iterator: Any, count: tf.Tensor, stop: tf.Tensor) -> Sums:
+        def one(_: Any = None) -> Sums:
+            with _plain(self.inner, self.clipping):  # around all replicas, which share it
+                sums = self.strategy.run(self.on_replica, args=(next(iterator), stop))
+            return self.strategy.experimental_local_results(sums)[0]
+
+        if self.execution.steps_per_execution == 1:
+            return one()
+        each = _repeated(lambda number, state: (one(), state), count, ())[0]
+        return {n: v[-1] if n == "gradient_norm" else tf.reduce_sum(v) for n, v in each.items()}
+
+    @tf.autograph.experimental.do_not_convert
+    def on_replica(self, element: Element, stop: tf.Tensor) -> Sums:
+        """One step, on one replica's rows. On a TPU, this is what gets compiled."""
+        context = tf.distribute.get_replica_context()
+        census = {}
+        if self.objective.census:
+            census["census"] = self._over_replicas(self.objective.census(*element[:2]))
+        parts = self.execution.gradient_accumulation_steps
+        step = tf.cast(self.optimizer.iterations, tf.int64)
+
+        def of_part(number: Any) -> tuple[Gradients, Sums]:
+            batch, targets, weights = batches.part(element, number, parts)[0]
+            if self.execution.static_shapes:
+                batch = shapes.with_fixed_capacity(batch)
+            elif self.model.jit_compile:
+                batch = shapes.bucketed(batch)
+            stream = tf.cast(context.replica_id_in_sync_group * parts + number, tf.int64)
+            seed = tf.stack([self.seed + stream * 2**32, (step + 1) * _SEEDS_PER_STEP])
+            gradients, measured = self._gradients(batch | census, targets, weights, seed)
+            objectives.update_metrics(self.model, measured)
+            return gradients, measured.sums
+
+        found, sums = of_part(0) if parts == 1 else self._accumulated(of_part, parts)
+        variables = [v for v, g in zip(self.variables, found, strict=True) if g is not None]
+        gradients, sums = self._over_replicas(
+            ([g for g in found if g is not None], sums | {"stop": tf.identity(stop)})
+        )
+        return sums | {"gradient_norm": self._apply(gradients, variables, sums["items"])}
+
+    def _over_replicas(self, values: Any) -> Any:
+        context = tf.distribute.get_replica_context()
+        return context.all_reduce("SUM", values) if self.replicas > 1 else values
+
+    def _differentiate(self, *inputs: Any) -> tuple[Gradients, Measured]:
         with tf.GradientTape() as tape:
-            measured = self.objective(*inputs)
-            loss = self.optimizer.scale_loss(measured.sums["loss"])
+            measured = self.objective.measure(*inputs)
+            loss = self.optimizer.scale_loss(measured.sums["loss"]) / self._headroom
         gradients = tape.gradient(loss, self.variables)
         return [None if g is None else tf.convert_to_tensor(g) for g in gradients], measured
 
-    @tf.autograph.experimental.do_not_convert
-    def _on_replica(
-        self, batch: Mapping[str, tf.Tensor], targets: tf.Tensor, weights: tf.Tensor
-    ) -> dict[str, tf.Tensor]:
-        context = tf.distribute.get_replica_context()
-        step = tf.cast(self.optimizer.iterations, tf.int64)
-        replica = tf.cast(context.replica_id_in_sync_group, tf.int64)
-        seed = tf.stack([self.seed + replica * 2**32, (step + 1) * _SEEDS_PER_STEP])
-        if self.model.jit_compile:
-            batch = _bucketed(batch)
-        found, measured = self._gradients(batch, targets, weights, seed)
-        update_metrics(self.model, measured)
+    def _accumulated(
+        self, of_part: Callable[[Any], tuple[Gradients, Sums]], parts: int
+    ) -> tuple[Gradients, Sums]:
+        found: Gradients = []
 
-        variables = [v for v, g in zip(self.variables, found, strict=True) if g is not None]
-        gradients, sums = [g for g in found if g is not None], measured.sums
-        if self.replicas > 1:
-            gradients, sums = context.all_reduce("SUM", (gradients, sums))
-        return sums | {"gradient_norm": self._apply(gradients, variables, sums["items"])}
+        def add(number: tf.Tensor, totals: list[tf.Tensor]) -> tuple[Sums, list[tf.Tensor]]:
+            found[:], sums = of_part(number)
+            added = [t if g is None else t + g for t, g in zip(totals, found, strict=True)]
+            for total, variable in zip(added, self.variables, strict=True):
+                total.set_shape(variable.shape)  # ensure_shape would make it dynamic for XLA
+            return sums, added
+
+        each, totals = _repeated(add, parts, [tf.zeros(v.shape, v.dtype) for v in self.variables])
+        gradients = [None if g is None else total for total, g in zip(totals, found, strict=True)]
+        return gradients, {name: tf.reduce_sum(values) for name, values in each.items()}
 
     def _apply(
         self, summed: list[tf.Tensor], variables: list[keras.Variable], items: tf.Tensor
     ) -> tf.Tensor:
-        """Takes the step, and returns the true gradient's norm before clipping."""
-        loss_scale = self.optimizer.scale_loss(tf.ones([]))
-        to_true = 1 / (tf.maximum(items, 1) * loss_scale)
+        """Takes the step, and returns the true gradient's norm before clipping.
+
+        An overflow on one replica is in every replica's sum, so all of them skip the step.
+        """
+        loss_scale = self.optimizer.scale_loss(tf.ones([]))  # which the optimizer undoes itself
+        to_true = self._headroom / (tf.maximum(items, 1) * loss_scale)
         norm = tf.linalg.global_norm(summed) * to_true
-        # Keras optimizers undo the loss scale and sum across replicas again.
-        to_handed = loss_scale / self.replicas
         if limit := self.clipping.get("clipnorm"):
-            handed = [tf.clip_by_norm(g * to_true, limit) * to_handed for g in summed]
+            handed = [tf.clip_by_norm(g * to_true, limit) * loss_scale for g in summed]
         elif limit := self.clipping.get("clipvalue"):
-            handed = [tf.clip_by_value(g * to_true, -limit, limit) * to_handed for g in summed]
+            # Clipping would turn an overflow into a finite value, and `0 * norm` keeps it in sight.
+            scale = loss_scale + 0 * norm
+            handed = [tf.clip_by_value(g * to_true, -limit, limit) * scale for g in summed]
         else:
             limit = self.clipping.get("global_clipnorm")
-            factor = to_true * to_handed * (limit / tf.maximum(norm, limit) if limit else 1.0)
+            factor = to_true * loss_scale * (limit / tf.maximum(norm, limit) if limit else 1.0)
             handed = [g * factor for g in summed]
         self.optimizer.apply(handed, variables)
         return norm
 
 
+def _repeated(
+    body: Callable[[tf.Tensor, Any], tuple[Sums, Any]], count: Any, state: Any
+) -> tuple[Sums, Any]:
+    """A loop that traces `body` once. Gives each of its scalars by turn, and the last state."""
+    names: list[str] = []
+
+    def turn(number: tf.Tensor, rows: tf.TensorArray, state: Any) -> tuple[Any, ...]:
+        scalars, state = body(number, state)
+        names[:] = scalars
+        return number + 1, rows.write(number, tf.stack(list(scalars.values()))), state
+
+    start = (tf.constant(0), tf.TensorArray(tf.float32, count), state)
+    _, rows, state = tf.while_loop(lambda n, *_: n < count, turn, start, parallel_iterations=1)
+    return dict(zip(names, tf.unstack(rows.stack(), len(names), axis=1), strict=True)), state
+
+
 @contextlib.contextmanager
-def _switched_off(optimizer: Any, limits: Mapping[str, float | None]) -> Iterator[None]:
+def _plain(optimizer: Any, limits: Mapping[str, float | None]) -> Iterator[None]:
+    """Keeps an optimizer from clipping and from summing across replicas, which are done by then."""
+    optimizer._all_reduce_sum_gradients = list
     for name in limits:
         setattr(optimizer, name, None)
     try:
         yield
     finally:
+        del optimizer._all_reduce_sum_gradients
         for name, limit in limits.items():
             setattr(optimizer, name, limit)
-
-
-def _round_up(size: tf.Tensor, least: int, per_doubling: int) -> tf.Tensor:
-    sizes = sorted(
-        {round(least * 2 ** (n / per_doubling) / 8) * 8 for n in range(20 * per_doubling)}
-    )
-    return tf.gather(sizes, tf.searchsorted(sizes, [size])[0])
-
-
-def _bucketed(batch: Mapping[str, tf.Tensor]) -> dict[str, tf.Tensor]:
-    """Rounds the width and the token count up, so that XLA compiles for only a few shapes."""
-    width = tf.shape(batch["input_ids"])[-1]
-    padding = [[0, 0]] * (batch["input_ids"].shape.rank - 1) + [
-        [0, _round_up(width, 32, 1) - width]
-    ]
-    widened = {name: tf.pad(batch[name], padding) for name in ("input_ids", "segment_ids")}
-    return {**batch, **widened, "capacity": _round_up(tf.reduce_sum(batch["lengths"]), 64, 3)}

@@ -198,7 +198,9 @@ def test_mnli_scores_both_dev_sets_and_writes_the_leaderboards_files(command, mi
         assert {row[1] for row in rows} <= {"entailment", "neutral", "contradiction"}
 
 
-@pytest.mark.parametrize("recipe", sorted(path.stem for path in RECIPES.glob("*.flags")))
+@pytest.mark.parametrize(
+    "recipe", sorted(p.stem for p in RECIPES.glob("*.flags") if "pretrain" not in p.stem)
+)
 def test_every_recipe_passes_a_dry_run(command, micro, tmp_path, recipe):
     family, kind = recipe.split("-")[:2]
     files = {"conll": "wnut17/dev.conll", "swag": "swag/train.csv", "glue": "glue/WNLI/dev.tsv"}

@@ -1,71 +1,139 @@
+import functools
+import json
+
 import keras
 import numpy as np
 import pytest
 import tensorflow as tf
 
 import keras_bert_zoo as zoo
+from keras_bert_zoo.training import strategies
+from tests import processes
 from tests.samples import SAMPLES, assert_same, model_for
+from tests.training.trials import flat_weights, train, train_all, train_own_model
 
-# Adam and clipping both hide a gradient of the wrong scale, so plain SGD is among these.
-OPTIMIZERS = {
-    "sgd": lambda: keras.optimizers.SGD(0.05),
-    "sgd, clipped": lambda: keras.optimizers.SGD(0.05, global_clipnorm=0.5),
-    "adamw": lambda: zoo.AdamW(1e-3, 20, 2, global_clipnorm=0.5),
-}
+METRICS = ["sparse_categorical_accuracy"]
+plainly = functools.cache(lambda *arguments: train(*arguments, metrics=METRICS))
 
 
 @pytest.fixture(scope="module")
 def two():
-    """One for all tests: a second strategy in a process would reuse the first's collective keys."""
-    return tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
+    return strategies.create("mirrored")
 
 
-def flat_weights(model):
-    return np.concatenate([weight.ravel() for weight in model.get_weights()])
-
-
-def train(task, folder, optimizer, strategy=None, epochs=7, **options):
-    """Batches of 4 and 1: an uneven one, which leaves the second replica without a row."""
-    keras.utils.set_random_seed(0)
-    with (strategy or tf.distribute.get_strategy()).scope():
-        model = model_for(task, folder, dropout_rate=0.0)
-        model.compile(optimizer(), **options)
-    start, norms = flat_weights(model), []
-    note = keras.callbacks.LambdaCallback(
-        on_train_batch_end=lambda _, logs: norms.append(logs["gradient_norm"])
-    )
-    _, x, y = SAMPLES[task]
-    history = model.fit(
-        x, y, 4, epochs, verbose=0, callbacks=[note], validation_data=(x, y), seed=0
-    )
-    return flat_weights(model) - start, norms, history.history
+def assert_same_training(actual, expected):
+    gap = np.abs(np.subtract(actual["moved"], expected["moved"])).max()
+    print("moved by", np.abs(expected["moved"]).max(), "and differ by", gap)
+    assert np.abs(expected["moved"]).max() > 1e-3 and gap < 1e-5
+    for name in ("norms", "history"):
+        assert_same(actual[name], expected[name], tolerance=1e-4)
 
 
 @pytest.mark.parametrize(
     ("task", "optimizer"),
     [
-        *(("text-classification", name) for name in OPTIMIZERS),
+        ("text-classification", "sgd, clipped"),
+        ("text-classification", "adamw"),
         ("token-classification", "sgd"),
-        ("fill-mask", "sgd"),
+        ("pre-training", "sgd"),
     ],
 )
-def test_two_replicas_take_the_same_steps_as_one(micro, two, task, optimizer):
-    metrics = {"metrics": ["sparse_categorical_accuracy"]}
-    moved, norms, history = train(task, micro(), OPTIMIZERS[optimizer], **metrics)
-    moved_on_two, norms_on_two, history_on_two = train(
-        task, micro(), OPTIMIZERS[optimizer], two, **metrics
+def test_two_replicas_take_the_same_steps_as_one(nano, two, task, optimizer):
+    on_two = train(task, nano, optimizer, two, metrics=METRICS)
+    assert_same_training(on_two, plainly(task, nano, optimizer))
+
+
+def test_so_does_a_users_own_model(nano, two):
+    assert_same_training(train_own_model(nano, two), train_own_model(nano))
+
+
+@pytest.mark.slow
+def test_four_replicas_and_two_workers_take_the_same_steps_as_one_device(nano, tmp_path):
+    expected = train_all(nano)
+    for cpus, workers in ((2, 1), (4, 1), (1, 2)):
+        outputs = [tmp_path / f"{cpus}-{index}.json" for index in range(workers)]
+        commands = (["-m", "tests.training.trials", nano.model.parent, cpus, o] for o in outputs)
+        with processes.started(*commands) as started:
+            assert [process.wait(900) for process in started] == [0] * workers
+        for output in outputs:
+            for name, result in json.loads(output.read_text()).items():
+                print(cpus, "replicas on", workers, "workers:", name, end=": ")
+                assert_same_training(result, expected[name])
+
+
+@pytest.mark.parametrize("task", ["token-classification", "pre-training"])
+def test_accumulated_batches_of_static_shape_on_two_replicas_make_one_batch(nano, two, task):
+    options = {"gradient_accumulation_steps": 2, "static_shapes": True, "steps_per_execution": 4}
+    accumulated = train(task, nano, "sgd", two, 2, metrics=METRICS, **options)
+    expected = plainly(task, nano, "sgd")
+    after_each_call = [expected["norms"][step - 1] for step in (4, 8, 10, 14, 18, 20)]
+    assert_same_training(accumulated, expected | {"norms": after_each_call})
+
+
+@pytest.mark.parametrize("as_dataset", [False, True])
+def test_four_accumulated_batches_of_8_make_one_of_32(nano, as_dataset):
+    _, x, y = SAMPLES["text-classification"]
+    x, y, moved = (x["text"] * 15)[:73], (y * 15)[:73], []
+    for size, parts in ((32, 1), (8, 4)):
+        keras.utils.set_random_seed(0)
+        model = model_for("text-classification", nano.model, dropout_rate=0.0)
+        model.compile(keras.optimizers.SGD(0.05), gradient_accumulation_steps=parts)
+        start = flat_weights(model)
+        data = [tf.data.Dataset.from_tensor_slices((x, y))] if as_dataset else [x, y]
+        history = model.fit(*data, batch_size=size, epochs=7, verbose=0, seed=0).history
+        moved.append({"moved": flat_weights(model) - start, "norms": [], "history": history})
+    assert_same_training(*moved)
+
+
+def test_recomputed_activations_give_the_same_steps_with_dropout_on(nano, two):
+    kept, recomputed = (
+        train("pre-training", nano, "sgd", two, dropout_rate=0.2, recompute_activations=choice)
+        for choice in (False, True)
     )
-    assert np.abs(moved).max() > 1e-3
-    assert np.abs(moved - moved_on_two).max() < 1e-5
-    assert_same([norms_on_two, history_on_two], [norms, history], tolerance=1e-4)
+    assert_same_training(recomputed, kept)
+
+
+@pytest.fixture
+def policy():
+    yield keras.config.set_dtype_policy
+    keras.config.set_dtype_policy("float32")
+
+
+@pytest.mark.parametrize("dtype", ["mixed_bfloat16", "mixed_float16"])
+def test_mixed_precision_follows_float32(nano, policy, dtype):
+    expected = plainly("pre-training", nano, "sgd")
+    policy(dtype)
+    mixed = train("pre-training", nano, "sgd")
+    assert mixed["history"]["val_loss"] == pytest.approx(expected["history"]["val_loss"], rel=0.02)
+    assert np.corrcoef(mixed["moved"], expected["moved"])[0, 1] > 0.9
+
+
+def test_an_overflow_on_replica_1_alone_skips_the_step_on_both(nano, two, policy):
+    policy("mixed_float16")
+    with two.scope():
+        model = model_for("text-classification", nano.model)
+        model.compile(keras.optimizers.LossScaleOptimizer(keras.optimizers.SGD(0.1), 8.0))
+    before, states = flat_weights(model), []
+
+    def note(batch, logs):
+        copies = zip(*(two.experimental_local_results(v.value) for v in model.weights), strict=True)
+        flat = [np.concatenate([part.numpy().ravel() for part in copy]) for copy in copies]
+        states.append((flat, model.optimizer.dynamic_scale.numpy()))
+
+    x, y, weights = ["good", "bad"] * 2, ["good", "bad"] * 2, [1.0, 1e12, 1.0, 1.0]
+    watcher = keras.callbacks.LambdaCallback(on_train_batch_end=note)
+    model.fit(x, y, 2, verbose=0, shuffle=False, sample_weight=weights, callbacks=[watcher])
+    (skipped, scale), (taken, _) = states
+    assert scale == 4 and (skipped[0] == before).all() and (skipped[1] == before).all()
+    assert (taken[0] == taken[1]).all() and 0 < np.abs(taken[0] - before).max() < 1
 
 
 @pytest.mark.parametrize(
     "clipping", [{}, {"global_clipnorm": 0.1}, {"clipnorm": 0.01}, {"clipvalue": 0.001}]
 )
-def test_a_step_is_keras_own_on_the_mean_loss(micro, clipping):
+def test_a_step_is_keras_own_on_the_mean_loss(nano, clipping):
     _, x, y = SAMPLES["text-classification"]
-    ours, stock = (model_for("text-classification", micro(), dropout_rate=0.0) for _ in range(2))
+    ours, stock = (model_for("text-classification", nano.model, dropout_rate=0.0) for _ in range(2))
     stock.set_weights(ours.get_weights())
     weights = tf.constant([1.0, 2.0, 0.0, 0.5, 1.0])
     batch, targets = stock.preprocess(x, y)
@@ -83,13 +151,10 @@ def test_a_step_is_keras_own_on_the_mean_loss(micro, clipping):
     np.testing.assert_allclose(flat_weights(ours), flat_weights(stock), atol=1e-5)
 
 
-@pytest.mark.parametrize("task", ["text-classification", "token-classification"])
-def test_xla_takes_the_same_steps(micro, task):
-    plain, compiled = (
-        train(task, micro(), OPTIMIZERS["sgd"], epochs=2, jit_compile=xla)[0]
-        for xla in (False, True)
-    )
-    np.testing.assert_allclose(compiled, plain, atol=1e-5)
+def test_xla_takes_the_same_steps(nano):
+    task = "token-classification"
+    compiled = train(task, nano, "sgd", jit_compile=True, metrics=METRICS)
+    assert_same_training(compiled, plainly(task, nano, "sgd"))
 
 
 def test_without_bias_correction_the_update_is_the_originals():

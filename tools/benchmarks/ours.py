@@ -1,30 +1,109 @@
-"""Our side: `fit` with its defaults, held at each step until it is our turn."""
+"""Our side: the public functions with their defaults, held at each step until it is our turn."""
 
+import itertools
+from pathlib import Path
 from typing import Any
 
-import keras_bert_zoo as zoo  # before Keras, since it sets TensorFlow up
+from keras_bert_zoo.cli import startup
 
-# isort: split
-import keras
-import turns
+startup.load_tensorflow()  # quietly
+
+import keras  # noqa: E402
+import numpy as np  # noqa: E402
+import tensorflow as tf  # noqa: E402
+import turns  # noqa: E402
+from turns import Job  # noqa: E402
+
+import keras_bert_zoo as zoo  # noqa: E402
 
 
 class TakeTurns(keras.callbacks.Callback):
+    turn = turns.Turn()
+
     def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
-        turns.receive()
+        self.turn.__enter__()
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
-        turns.send(turns.peak_bytes())
+        self.turn.__exit__()
 
 
-def main() -> None:
-    job = turns.receive()
-    batches, model = job["batches"], zoo.load(job["model"])
-    turns.send({"logits": model.logits(model.preprocess(batches[0]["x"])).numpy().tolist()})
+def classifier(job: Job) -> None:
+    from keras_bert_zoo.checkpoints import presets
+    from keras_bert_zoo.errors import log
+
+    log.disabled = True
+    keras.utils.set_random_seed(0)
+    model = zoo.TextClassifier.from_pretrained(job["model"], labels=[0, 1])
+    model.save_pretrained(job["folder"])
+    presets.write(model.to_checkpoint(), Path(f"{job['folder']}-preset"))
+    turns.send(None)
+
+
+def useful_flops(config: Any, lengths: np.ndarray) -> float:
+    """Of the matmuls that a step needs. The last block needs few beside keys and values."""
+    hidden, tokens, full_blocks = config.hidden_size, lengths.sum(), config.num_layers - 1
+    dense = 4 * hidden**2 + 2 * hidden * config.intermediate_size
+    products = full_blocks * (tokens * dense + 2 * hidden * (lengths**2).sum())
+    return 6.0 * (products + tokens * 2 * hidden**2 + len(lengths) * dense)
+
+
+def finetune(job: Job) -> None:
+    model = zoo.load(job["model"], max_seq_length=job["length"])
+    model.compile(recompute_activations=job.get("recompute", False))
+    first = model.preprocess(job["batches"][0]["x"])
+    logits = model.logits(first).numpy().tolist() if job.get("is_checked", True) else None
+    lengths = first["lengths"].numpy().astype(float)
+    turns.send({"outputs": logits, "flops": useful_flops(model.encoder.config, lengths)})
+    batches = list(turns.in_order(job, job["batches"]))
     x = {name: [text for batch in batches for text in batch["x"][name]] for name in batches[0]["x"]}
     y = [label for batch in batches for label in batch["y"]]
     model.fit(x, y, len(batches[0]["y"]), shuffle=False, verbose=0, callbacks=[TakeTurns()])
 
 
+def pretrain(job: Job) -> None:
+    """The masks are drawn first, so that transformers can be given the same."""
+    from keras_bert_zoo.pretraining.record_sets import RecordSet
+
+    model = zoo.Pretrainer.from_pretrained(job["model"])
+    found = RecordSet(job["records"]).in_order(model.tokenizer.vocabulary, job["size"])
+    masked = found.take(job["turns"]).map(
+        lambda batch, targets, weights: (
+            *model.corrupt(batch, targets, tf.constant([0, 0])),
+            weights,
+        )
+    )
+    sums = model.objective().measure(*next(iter(masked)), None).sums
+    batches = [
+        {name: values.tolist() for name, values in (batch | {"targets": targets}).items()}
+        for batch, targets, _ in masked.as_numpy_iterator()
+    ]
+    turns.send({"outputs": float(sums["loss"] / sums["items"]), "batches": batches})
+    model.fit(masked.take(job["warm_up"]).concatenate(masked), verbose=0, callbacks=[TakeTurns()])
+
+
+def answer(job: Job) -> None:
+    from keras_bert_zoo.serving.session import LoadedExport
+
+    export = LoadedExport(job["export"])
+
+    def ask(texts: list[str]) -> np.ndarray:
+        return export.call("serving_default", {"text": texts})["probabilities"]
+
+    turns.send({"outputs": ask(job["requests"][0]).tolist()})
+    turns.take(ask, turns.in_order(job, job["requests"]))
+
+
+def tokenize(job: Job) -> None:
+    split = zoo.Tokenizer.from_pretrained(job["model"]).tokenize_with_offsets
+    turns.send({"outputs": [values.flat_values.numpy().tolist() for values in split(job["texts"])]})
+    turns.take(split, itertools.repeat(job["texts"]))
+
+
+def matmul(job: Job) -> None:
+    left, right = tf.random.normal([2048, 768]), tf.random.normal([768, 3072])
+    product = tf.function(tf.matmul)
+    turns.send(turns.matmul_rate(lambda: product(left, right)))
+
+
 if __name__ == "__main__":
-    main()
+    turns.serve(classifier, finetune, pretrain, answer, tokenize, matmul)

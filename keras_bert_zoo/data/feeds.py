@@ -1,0 +1,154 @@
+"""The batches of a whole training, as tf.data.
+
+A step's global batch follows from the seed and the step alone. So a run can resume anywhere, and
+each replica can fetch its own rows and no others.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import keras
+import tensorflow as tf
+
+from keras_bert_zoo.data import batches
+from keras_bert_zoo.data.batches import NO_TARGET, Element
+from keras_bert_zoo.errors import require
+
+
+class Share(NamedTuple):
+    """The replicas that one process feeds, out of how many."""
+
+    own: range = range(1)
+    replicas: int = 1
+    static: bool = False  # whether all batches must have one shape
+    multiple: int = 1  # of which a replica's rows are then
+
+
+class Feed(NamedTuple):
+    """`from_step` is endless. It gives `(first row's number, element)` by step and own replica."""
+
+    steps_per_epoch: int
+    from_step: Callable[[int, Share], tf.data.Dataset]
+    reopen_at: tuple[int, ...] = ()  # steps from which on the batches have another shape
+
+    def then(self, step: int, other: "Feed") -> "Feed":
+        """This feed before `step`, and the other from there on."""
+
+        def from_step(first: int, share: Share) -> tf.data.Dataset:
+            if first < step:
+                return self.from_step(first, share)
+            return other.from_step(first - step, share)
+
+        return Feed(self.steps_per_epoch, from_step, (*self.reopen_at, step))
+
+
+def _shaped(element: Element, share: Share, batch_size: int, width: int) -> Element:
+    if not share.static:
+        return batches.trimmed(element)
+    rows = -(-batch_size // (share.replicas * share.multiple)) * share.multiple
+    return batches.filled(element, rows, width)
+
+
+def from_table(
+    count: int,
+    fetch: Callable[[tf.Tensor], Element],
+    width: int,
+    batch_size: int,
+    shuffle: bool,
+    seed: int,
+    steps: int | None = None,
+) -> Feed:
+    """Out of `count` rows that `fetch` gives by index. Each pass has an order of its own."""
+    steps_per_pass = -(-count // batch_size)
+
+    def from_step(first: int, share: Share) -> tf.data.Dataset:
+        passes, skipped = divmod(first, steps_per_pass)
+
+        def one_pass(number: tf.Tensor) -> tf.data.Dataset:
+            order = tf.range(count)
+            if shuffle:
+                order = tf.random.experimental.stateless_shuffle(order, [seed, number])
+
+            def rows_of(turn: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+                begin = turn // len(share.own) * batch_size
+                end = tf.minimum(begin + batch_size, count)
+                size = -((begin - end) // share.replicas)
+                begin += (share.own.start + turn % len(share.own)) * size
+                return number * count + begin, order[begin : tf.minimum(begin + size, end)]
+
+            turns = len(share.own) * tf.cast(tf.where(number == passes, skipped, 0), tf.int64)
+            return tf.data.Dataset.range(turns, len(share.own) * steps_per_pass).map(rows_of)
+
+        def take(number: tf.Tensor, rows: tf.Tensor) -> tuple[tf.Tensor, Element]:
+            return number, _shaped(fetch(rows), share, batch_size, width)
+
+        return tf.data.Dataset.counter(passes).flat_map(one_pass).map(take, num_parallel_calls=2)
+
+    return Feed(steps or steps_per_pass, from_step)
+
+
+def from_windows(chunks: Sequence[Element], width: int, *arguments: Any) -> Feed:
+    """Out of windows that were tokenized once. The other arguments are those of `from_table`."""
+    inputs, targets, weights = zip(*chunks, strict=True)
+    joined = {name: batches.stacked([batch[name] for batch in inputs], 0) for name in inputs[0]}
+    table = joined, batches.stacked(targets, NO_TARGET), batches.stacked(weights, 0)
+
+    def fetch(rows: tf.Tensor) -> Element:
+        return tf.nest.map_structure(lambda tensor: tf.gather(tensor, rows), table)
+
+    return from_table(len(table[2]), fetch, width, *arguments)
+
+
+def from_dataset(
+    dataset: tf.data.Dataset,
+    preprocess: Callable[..., Any],
+    width: int,
+    merged: int = 1,
+    steps: int | None = None,
+) -> Feed:
+    """A user's batches, in the user's order, `merged` of them to a step."""
+    if steps is None:
+        count = int(dataset.cardinality())
+        require(
+            count != tf.data.INFINITE_CARDINALITY, "the dataset is endless. Give steps_per_epoch."
+        )
+        if count == tf.data.UNKNOWN_CARDINALITY:  # the schedule has to know, so it costs a pass
+            count = int(dataset.reduce(0, lambda count, _: count + 1))
+        steps = -(-count // merged)
+    require(steps, "the dataset is empty.")
+    if not batches.is_preprocessed(keras.utils.unpack_x_y_sample_weight(dataset.element_spec)[0]):
+        dataset = dataset.map(preprocess, num_parallel_calls=tf.data.AUTOTUNE)
+    dataset = dataset.map(batches.complete)
+    if merged > 1:
+        fills = [
+            tf.nest.map_structure(lambda spec, fill=fill: tf.constant(fill, spec.dtype), specs)
+            for specs, fill in zip(dataset.element_spec, (0, NO_TARGET, 0), strict=True)
+        ]
+        dataset = dataset.padded_batch(merged, padding_values=tuple(fills)).map(_end_to_end)
+
+    def from_step(first: int, share: Share) -> tf.data.Dataset:
+        most_rows = _most_rows(dataset.take(steps)) if share.static else 0
+
+        def divide(step: tf.Tensor, element: Element) -> tf.data.Dataset:
+            def take(replica: tf.Tensor) -> tuple[tf.Tensor, Element]:
+                own, begin = batches.part(element, replica, share.replicas)
+                number = step * 2**24 + tf.cast(begin, tf.int64)
+                return number, _shaped(own, share, most_rows, width) if share.static else own
+
+            return tf.data.Dataset.range(share.own.start, share.own.stop).map(take)
+
+        return dataset.repeat().enumerate(first).flat_map(divide)
+
+    return Feed(steps, from_step)
+
+
+def _end_to_end(*element: Any) -> Element:
+    def join(tensor: tf.Tensor) -> tf.Tensor:
+        count, rows, *others = keras.ops.shape(tensor)
+        return tf.reshape(tensor, [count * rows, *others])
+
+    return tf.nest.map_structure(join, element)
+
+
+def _most_rows(dataset: tf.data.Dataset) -> int:
+    return int(dataset.reduce(0, lambda most, element: tf.maximum(most, tf.size(element[2]))))

@@ -1,0 +1,153 @@
+"""Reads a corpus as a stream of documents, each a list of paragraphs. No TensorFlow for files."""
+
+import itertools
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from keras_bert_zoo import storage
+from keras_bert_zoo.errors import InputError, require
+from keras_bert_zoo.files import binary_tables, plain
+from keras_bert_zoo.files.tables import TABLE_SUFFIXES, Table
+
+Document = list[str]
+# Longer ones are cut at a line end, so that a file with no blank line can be streamed.
+MAX_DOCUMENT_CHARACTERS = 1_000_000
+
+_MARKUP = re.compile(r"[*#|!=:;•]|\{\||\[\[|<|BULLET::::|Section::::|Category:")
+_SENTENCE_END = re.compile(r"""[.!?…。！？؟।]["'”’»」)\] ]*$""")  # noqa: RUF001
+_HEADING = re.compile(r"[^\s.]+( [^\s.]+){0,3}\.")  # WikiExtractor puts a full stop after one
+_LONG_LINE = 200  # characters; no heading or list item is so long
+_WIKITEXT_TITLE = re.compile(r" = [^=].* = ?\n?")
+
+
+class Corpus:
+    """Files, folders or globs joined by commas, and a text set of tensorflow-datasets."""
+
+    def __init__(
+        self,
+        patterns: str | None,
+        dataset: str | None = None,
+        data_dir: Path | None = None,
+        text_column: str | None = None,
+    ) -> None:
+        require(patterns or dataset, "give --input_file or --dataset.")
+        self.name = ", ".join(filter(None, (patterns, dataset)))
+        self.dataset, self.data_dir, self.column = dataset, data_dir, text_column or "text"
+        found = plain.split_patterns(patterns) if patterns else []
+        self.paths = [path for pattern in found for path in _files_in(pattern)]
+        self.count = 0  # of the documents that the last pass has begun, before any was cut
+
+    def __iter__(self) -> Iterator[Document]:
+        self.count = 0
+        sources = [_read_file(path, self.column) for path in self.paths]
+        sources += [self._read_dataset()] if self.dataset else []
+        for lines in itertools.chain.from_iterable(sources):
+            for number, part in enumerate(_bounded(lines)):
+                self.count += number == 0
+                yield part
+        require(self.count, f"{self.name}: there is no running text in it.")
+
+    def _read_dataset(self) -> Iterator[Iterable[str]]:
+        from keras_bert_zoo.data.benchmarks import prepared_builder  # which imports TensorFlow
+
+        builder = prepared_builder(str(self.dataset), self.data_dir)
+        require(
+            self.column in builder.info.features and "train" in builder.info.splits,
+            f'{self.dataset}: has no train split with "{self.column}". Give --text_column.',
+        )
+        for record in builder.as_dataset("train", shuffle_files=False).as_numpy_iterator():
+            lines = record[self.column].decode(errors="replace").split("\n")
+            yield running_text(lines) if builder.name.startswith("wiki") else lines
+
+
+def _files_in(pattern: str) -> list[Path]:
+    folder = Path(pattern).expanduser()
+    if not folder.is_dir():
+        return storage.local_files(pattern)
+    inside = (path.relative_to(folder) for path in sorted(folder.rglob("*")) if path.is_file())
+    found = [folder / path for path in inside if not any(p[0] == "." for p in path.parts)]
+    require(found, f"{pattern}: the folder has no files.")
+    return found
+
+
+def _bounded(lines: Iterable[str]) -> Iterator[Document]:
+    part, size = [], 0
+    for line in filter(None, map(str.strip, lines)):
+        part.append(line)
+        size += len(line)
+        if size >= MAX_DOCUMENT_CHARACTERS:
+            yield part
+            part, size = [], 0
+    if part:
+        yield part
+
+
+def _read_file(path: Path, column: str) -> Iterator[Iterable[str]]:
+    if plain.suffix_of(path) in TABLE_SUFFIXES or binary_tables.kind_of(path):
+        yield from _read_table(path, column)
+        return
+    encoding = plain.detect_encoding(path)
+    first = next((line for line in plain.read_lines(path, encoding) if line.strip()), "")
+    lines = plain.read_lines(path, encoding)
+    if re.match(r'\s*{\s*"', first):
+        yield from _read_table(path, column)
+    elif first.lstrip().startswith("<doc "):
+        yield from _read_doc_elements(lines, path)
+    elif _WIKITEXT_TITLE.fullmatch(first):
+        yield from _read_wikitext(lines)
+    else:
+        yield from (group for _, group in itertools.groupby(lines, str.isspace))
+
+
+def _read_table(path: Path, column: str) -> Iterator[Iterable[str]]:
+    """A document in each row."""
+    table = Table(path)
+    key = table.key(column, "--text_column")
+    for row in table:
+        if isinstance(text := row.cells.get(key), list | dict):
+            raise InputError(f'{row.where}: "{column}" holds a {type(text).__name__}, not a text.')
+        lines = str(text or "").split("\n")
+        if "title" in row.cells and "curid=" in str(row.cells.get("url")):  # WikiExtractor's
+            yield running_text(line for line in lines if line != row.cells["title"])
+        else:
+            yield lines
+
+
+def _read_doc_elements(lines: Iterable[str], path: Path) -> Iterator[Iterable[str]]:
+    """WikiExtractor's `<doc>` format, in which the title is the first line of each."""
+    opened, article = 0, list[str]()
+    for number, line in enumerate(lines, 1):
+        if line.lstrip().startswith("<doc "):
+            require(not opened, f"{path}:{opened}: this <doc> is never closed.")
+            opened, article = number, []
+        elif line.strip() == "</doc>":
+            yield running_text(article[1:])
+            opened, article = 0, []
+        elif line.strip():
+            require(opened, f"{path}:{number}: text outside any <doc>.")
+            article.append(line)
+    require(not opened, f"{path}:{opened}: this <doc> is never closed. The file is cut off.")
+
+
+def _read_wikitext(lines: Iterable[str]) -> Iterator[Iterable[str]]:
+    """Blank lines part sections here, and ` = Title = ` after one begins an article."""
+    article, after_blank = list[str](), True
+    for line in lines:
+        if after_blank and _WIKITEXT_TITLE.fullmatch(line):
+            yield running_text(article)
+            article = []
+        article.append(re.sub(r" @([-,.])@ ", r"\1", line))
+        after_blank = line.isspace()
+    yield running_text(article)
+
+
+def running_text(lines: Iterable[str]) -> list[str]:
+    """An encyclopedia article without its headings, lists and tables."""
+    return [
+        line
+        for line in map(str.strip, lines)
+        if not _MARKUP.match(line)
+        and not _HEADING.fullmatch(line)
+        and (len(line) >= _LONG_LINE or _SENTENCE_END.search(line))
+    ]

@@ -1,0 +1,112 @@
+"""One record: a `tf.train.Example` with the features of google-research/bert, all of fixed length.
+
+Records for dynamic masking lack the three `masked_lm_*`, and those without pairs the label.
+"""
+
+import math
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+import numpy as np
+import tensorflow as tf
+from google.protobuf.message import DecodeError
+
+from keras_bert_zoo.data import batches
+from keras_bert_zoo.errors import InputError, listing, require
+from keras_bert_zoo.settings import Preparation, Vocabulary
+
+_ALWAYS = ("input_ids", "input_mask", "segment_ids")
+_MASKS = ("masked_lm_positions", "masked_lm_ids", "masked_lm_weights")
+LABEL = "next_sentence_labels"
+
+
+def default_slots(how: Preparation) -> int:
+    """20 at length 128, as in the original."""
+    return math.ceil(how.rule.masked_lm_prob * how.max_seq_length)
+
+
+def serialize(features: Mapping[str, np.ndarray]) -> Iterator[bytes]:
+    columns = {name: values.tolist() for name, values in features.items()}
+    for row in zip(*columns.values(), strict=True):
+        example = tf.train.Example()
+        for name, values in zip(columns, row, strict=True):
+            feature = example.features.feature[name]
+            kind = feature.float_list if name == "masked_lm_weights" else feature.int64_list
+            kind.value.extend(values)
+        yield example.SerializeToString(deterministic=True)
+
+
+class Layout(NamedTuple):
+    width: int
+    slots: int  # for static masks; 0 for none
+    has_pairs: bool
+
+    @classmethod
+    def of(cls, record: bytes) -> "Layout":
+        try:
+            features = tf.train.Example.FromString(record).features.feature
+        except DecodeError:
+            raise InputError("these are not records. Make some with `bert-zoo prepare`.") from None
+        needed = _ALWAYS + _MASKS * any(name in features for name in _MASKS)
+        missing = [name for name in needed if name not in features]
+        require(not missing, f"the records lack {listing(missing)}, so they are not BERT's.")
+        sizes = {name: len(feature.int64_list.value) for name, feature in features.items()}
+        return cls(sizes["input_ids"], sizes.get(_MASKS[0], 0), LABEL in sizes)
+
+    def parse(self, serialized: tf.Tensor, vocabulary: Vocabulary, source: str) -> batches.Element:
+        """Static masks come as the batch's `positions` and the targets."""
+        names = _ALWAYS + _MASKS * bool(self.slots) + (LABEL,) * self.has_pairs
+        kinds = {name: tf.float32 if name == _MASKS[2] else tf.int64 for name in names}
+        # Of any length, since several corpora may differ in it.
+        specs = {name: tf.io.FixedLenSequenceFeature([], kinds[name], True) for name in names}
+        parsed = tf.io.parse_example(serialized, specs)
+        found = {name: tf.cast(parsed[name], tf.int32) for name in names}
+        ids, lengths = found["input_ids"], tf.reduce_sum(found["input_mask"], axis=1)
+        with tf.control_dependencies([_check_ids(found, lengths, vocabulary, source)]):
+            batch = {
+                "input_ids": _padded(ids, self.width, is_static=False),
+                "segment_ids": _padded(found["segment_ids"], self.width, is_static=False),
+                "lengths": lengths,
+            }
+        if self.has_pairs:
+            batch[LABEL] = tf.reduce_sum(found[LABEL], axis=1)
+        if not self.slots:
+            return batches.complete(batch)
+        positions, targets, used = (_padded(found[name], self.slots) for name in _MASKS)
+        targets = tf.where(used > 0, targets, batches.NO_TARGET)
+        return batches.complete(batch | {"positions": positions}, targets)
+
+
+def _padded(values: tf.Tensor, width: int, is_static: bool = True) -> tf.Tensor:
+    padded = tf.pad(values, [[0, 0], [0, width - tf.shape(values)[1]]])
+    return tf.ensure_shape(padded, [None, width]) if is_static else padded
+
+
+def _check_ids(
+    found: Mapping[str, tf.Tensor], lengths: tf.Tensor, vocabulary: Vocabulary, source: str
+) -> tf.Operation:
+    """On the host, since XLA would clamp an id that is out of range without a word."""
+    ids = found["input_ids"]
+    every = tf.concat([ids, found.get("masked_lm_ids", ids)], axis=1)
+    places = tf.range(tf.shape(ids)[1])
+    fits = [
+        (every >= 0) & (every < len(vocabulary.tokens)),
+        (places != 0) | (ids == vocabulary.ids[vocabulary.cls_token]),
+        (places != lengths[:, None] - 1) | (ids == vocabulary.ids[vocabulary.sep_token]),
+    ]
+    return tf.debugging.Assert(tf.reduce_all(list(map(tf.reduce_all, fits))), [foreign(source)])
+
+
+def foreign(source: object) -> str:
+    return (
+        f"{source}: the records were made with another vocabulary than the model's. Prepare them "
+        "again, with the model as --tokenizer."
+    )
+
+
+def unmasked(batch: Mapping[str, tf.Tensor], targets: tf.Tensor) -> dict[str, tf.Tensor]:
+    """A batch with static masks, as it was before them."""
+    at = batch["positions"][..., None] == tf.range(tf.shape(batch["input_ids"])[1])
+    original = tf.reduce_max(tf.where(at, targets[..., None], batches.NO_TARGET), axis=1)
+    restored = tf.where(original >= 0, original, batch["input_ids"])
+    return {name: batch[name] for name in batch if name != "positions"} | {"input_ids": restored}

@@ -1,0 +1,142 @@
+"""Turns a few megabytes of documents into one record file. Each process of `prepare` runs this."""
+
+import collections
+import functools
+import itertools
+import random
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+import sentencex
+import tensorflow as tf
+
+from keras_bert_zoo.errors import require
+from keras_bert_zoo.pretraining import instances, manifest, masking, records
+from keras_bert_zoo.pretraining.corpus import Document
+from keras_bert_zoo.pretraining.instances import Instance, Sentences
+from keras_bert_zoo.settings import Masking, Preparation, Vocabulary
+from keras_bert_zoo.text.byte_bpe import ByteBpe
+from keras_bert_zoo.text.wordpiece import WordPiece
+from keras_bert_zoo.training.traced import Traced
+
+_SENTENCES_AT_ONCE = 512
+_ROWS_AT_ONCE = 512
+
+Counts = collections.Counter[str]
+
+
+def write_shard(
+    documents: Sequence[Document], path: Path, vocabulary: Vocabulary, how: Preparation
+) -> Counts:
+    """The bytes depend on the arguments and the file's name alone."""
+    rng = random.Random(f"{how.seed} {path.name}")
+    tokenized = _tokenized(documents, vocabulary, how.language)
+    require(
+        len(tokenized) > how.has_pairs,
+        f'the documents from "{documents[0][0]:.40}" on have too few tokens to make an instance.',
+    )
+    counts = Counts(documents=len(tokenized), sentences=sum(map(len, tokenized)))
+    packed = (
+        instance
+        for _ in range(how.copies)
+        for instance in instances.pack(tokenized, vocabulary, how, rng)
+    )
+    sizes = []
+    with tf.io.TFRecordWriter(str(path)) as writer:
+        while group := list(itertools.islice(packed, _ROWS_AT_ONCE)):
+            for record in records.serialize(_features(group, vocabulary, how, rng, counts)):
+                writer.write(record)
+                sizes.append(len(record))
+    path.with_suffix(manifest.SIZES).write_bytes(np.array(sizes, "<u4").tobytes())
+    return counts
+
+
+@functools.lru_cache(maxsize=1)
+def _tokenizer(vocabulary: Vocabulary) -> Callable[[tf.Tensor], tuple[tf.Tensor, tf.Tensor]]:
+    splitter = (ByteBpe if vocabulary.is_byte_bpe else WordPiece)(vocabulary)
+
+    def ids_and_splits(texts: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        pieces = splitter(texts)
+        return pieces.ids, pieces.splits
+
+    return Traced(ids_and_splits)
+
+
+@functools.lru_cache(maxsize=1)
+def _masker(vocabulary: Vocabulary, rule: Masking) -> Traced:
+    return Traced(lambda batch, seed: masking.mask_tokens(batch, vocabulary, rule, seed))
+
+
+def _ids_of(texts: Iterable[str], vocabulary: Vocabulary) -> Iterator[list[int]]:
+    """A `[SEP]` or `[MASK]` in the corpus is dropped, since it would pass for one of ours."""
+    tokenize, remaining = _tokenizer(vocabulary), iter(texts)
+    special = {vocabulary.ids[token] for token in vocabulary.special_tokens.values()}
+    special.remove(vocabulary.ids[vocabulary.unk_token])
+    while group := list(itertools.islice(remaining, _SENTENCES_AT_ONCE)):
+        ids, splits = (t.numpy().tolist() for t in tokenize(tf.constant(group)))
+        for start, end in itertools.pairwise(splits):
+            found = ids[start:end]
+            yield found if special.isdisjoint(found) else [i for i in found if i not in special]
+
+
+def _tokenized(
+    documents: Sequence[Document], vocabulary: Vocabulary, language: str
+) -> list[Sentences]:
+    split = [
+        [sentence.strip() for line in document for sentence in sentencex.segment(language, line)]
+        for document in documents
+    ]
+    # Byte BPE spells a word by the space before it.
+    texts = (" " * (n > 0) + text for sentences in split for n, text in enumerate(sentences))
+    ids = _ids_of(texts, vocabulary)
+    found = (list(filter(None, itertools.islice(ids, len(sentences)))) for sentences in split)
+    return [sentences for sentences in found if sentences]
+
+
+def _features(
+    group: Sequence[Instance],
+    vocabulary: Vocabulary,
+    how: Preparation,
+    rng: random.Random,
+    counts: Counts,
+) -> dict[str, np.ndarray]:
+    """The records' features, rows first. It adds what it finds to `counts`."""
+    lengths = np.array([len(instance.ids) for instance in group], np.int32)
+    real = np.arange(how.max_seq_length) < lengths[:, None]
+    ids = np.full(real.shape, vocabulary.ids[vocabulary.pad_token], np.int32)
+    ids[real] = list(itertools.chain.from_iterable(instance.ids for instance in group))
+    second_from = np.array([instance.second_from for instance in group])[:, None]
+    features = {
+        "input_ids": ids,
+        "input_mask": real.astype(int),
+        "segment_ids": (real & (np.arange(how.max_seq_length) >= second_from)).astype(int),
+    }
+    if how.has_pairs:
+        features["next_sentence_labels"] = np.array([[i.is_random] for i in group], int)
+        counts["random_pairs"] += int(features["next_sentence_labels"].sum())
+
+    if how.masking == "static" or not counts["records"]:  # dynamic masks are measured on a sample
+        batch = {"input_ids": tf.constant(ids), "lengths": tf.constant(lengths)}
+        seed = tf.constant([rng.getrandbits(62), 0], tf.int64)
+        masked, targets = _masker(vocabulary, how.rule)(batch, seed)
+        masked_ids, positions = masked["input_ids"].numpy(), masked["positions"].numpy()
+        used = targets.numpy() >= 0
+        seen = np.take_along_axis(masked_ids, positions, axis=1)[used]
+        counts.update(
+            measured_tokens=int(lengths.sum()),
+            chosen=len(seen),
+            masked=int((seen == vocabulary.ids[vocabulary.mask_token]).sum()),
+            kept=int((seen == targets.numpy()[used]).sum()),
+        )
+        if how.masking == "static":
+            slots = how.rule.max_predictions_per_seq or records.default_slots(how)
+            growth = [(0, 0), (0, slots - used.shape[1])]
+            features |= {
+                "input_ids": masked_ids,
+                "masked_lm_positions": np.pad(positions, growth),
+                "masked_lm_ids": np.pad(targets.numpy() * used, growth),
+                "masked_lm_weights": np.pad(used.astype(np.float32), growth),
+            }
+    counts.update(records=len(group), tokens=int(lengths.sum()))
+    return features

@@ -1,0 +1,158 @@
+"""Saves a training as it goes, and brings it back.
+
+A checkpoint is a model folder, with the optimizer's state and a marker. The marker is written last
+and commits it, since a rename is not atomic on `gs://`.
+"""
+
+import dataclasses
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors
+
+from keras_bert_zoo import storage
+from keras_bert_zoo.checkpoints import huggingface, tensor_files
+from keras_bert_zoo.errors import InputError, Interrupted, log, require
+from keras_bert_zoo.files import atomic, plain
+from keras_bert_zoo.runs.folder import RunFolder
+from keras_bert_zoo.settings import FORMAT_VERSION, check_format_version
+from keras_bert_zoo.tasks import weights
+from keras_bert_zoo.training import loop, strategies
+
+MARKER = "checkpoint.json"
+OPTIMIZER = "optimizer.safetensors"
+
+
+@dataclass
+class Record:
+    """What a run has seen so far. Its callbacks fill it in, and each checkpoint holds it."""
+
+    best_score: float | None = None
+    best_epoch: int = 0
+    best_step: int = 0  # whose checkpoint is kept to the end
+    last_epoch: int = 0
+    is_stopped: bool = False  # early
+    training_losses: list[list[float]] = field(default_factory=list)  # step, loss
+    held_out_losses: list[list[float]] = field(default_factory=list)
+
+
+def _name(step: int) -> str:
+    return f"step-{step:08}"
+
+
+class Checkpoints(loop.Keeper):
+    def __init__(self, run: RunFolder, record: Record, every: int, most: int) -> None:
+        super().__init__()
+        self.run, self.folder, self.record = run, run.checkpoints, record
+        self.every, self.most = every, most
+        self.signal: int | None = None  # that asked the run to stop
+
+    @property
+    def wants_to_stop(self) -> bool:  # type: ignore[override]
+        return self.signal is not None
+
+    def restore(self) -> loop.Position | None:
+        marker = next(filter(None, map(self._sound_marker, reversed(self._steps()))), None)
+        step = marker["position"]["step"] if marker else 0
+        found = strategies.from_all(self.model.distribute_strategy, np.int64(step)).numpy()
+        require(
+            (found == step).all(),
+            f"{self.folder}: the workers find different checkpoints. They must share this folder.",
+        )
+        if self.run.is_chief:
+            for name in self.folder.names():  # damaged, half-written, or another run's
+                if re.fullmatch(r"step-\d+", name) and int(name[5:]) > step:
+                    self.folder.remove(name)
+            if marker is None:
+                self.run.remove_events(keep_own=False)
+        if marker is None:
+            return None
+        log.info("Resuming after step %s.", f"{step:,}")
+        local = self.load_weights(step)
+        with safetensors.safe_open(local / OPTIMIZER, framework="np") as stored:
+            for index, variable in enumerate(self.model.optimizer.variables):
+                variable.assign(stored.get_tensor(str(index)).reshape(variable.shape))
+        vars(self.record).update(marker["record"])
+        self.model.stop_training = self.record.is_stopped
+        return loop.Position(**marker["position"])
+
+    def load_weights(self, step: int) -> Path:
+        local = storage.local_folder(str(self.folder / _name(step)))
+        weights.fill(self.model.named_weights, huggingface.read(local, str(local)))
+        return local
+
+    def keep(self, position: loop.Position, is_stopping: bool) -> None:
+        if self.run.is_chief:
+            self._save(position)
+            self._prune()
+        if is_stopping:
+            # No worker may leave while the chief is saving, or it would take the chief along.
+            strategies.from_all(self.model.distribute_strategy, 0.0)
+            raise Interrupted(
+                f"Stopped and saved after step {position.step:,}. The same command resumes.",
+                self.signal,
+            )
+
+    def _save(self, position: loop.Position) -> None:
+        target = self.folder / _name(position.step)
+        try:
+            with target.staged() as scratch:
+                self.model.save_pretrained(scratch)
+                state = enumerate(self.model.optimizer.variables)
+                arrays = {str(i): np.atleast_1d(variable.value.value()) for i, variable in state}
+                tensor_files.write(arrays, scratch / OPTIMIZER)
+                files = {path.name: plain.digest(path) for path in atomic.files_in_order(scratch)}
+            marker = {
+                "format_version": FORMAT_VERSION,
+                "fingerprint": self.run.run,
+                "position": {"step": position.step, "totals": dict(position.totals)},
+                "record": dataclasses.asdict(self.record),
+                "files": files,
+            }
+            target.write_json(MARKER, marker)
+        except OSError as error:
+            self.folder.remove(_name(position.step))
+            raise InputError(
+                f"{target}: could not be written: {error.strerror or error}. The earlier "
+                "checkpoints are whole. Make room, and the same command resumes."
+            ) from None
+
+    def _prune(self) -> None:
+        steps = self._steps()
+        kept = steps[-self.most :]
+        kept += [
+            (self.folder / _name(step)).read_json(MARKER)["record"]["best_step"] for step in kept
+        ]
+        for step in set(steps) - set(kept):
+            self.folder.remove(f"{_name(step)}/{MARKER}")
+            self.folder.remove(_name(step))
+
+    def _steps(self) -> list[int]:
+        names = (name for name in self.folder.names() if re.fullmatch(r"step-\d+", name))
+        return sorted(
+            int(name[5:]) for name in names if (self.folder / name).size(MARKER) is not None
+        )
+
+    def _sound_marker(self, step: int) -> dict[str, Any] | None:
+        """None unless the checkpoint is this run's and whole, and so is the best that it names."""
+        folder = self.folder / _name(step)
+        try:
+            marker = folder.read_json(MARKER)
+        except InputError:
+            marker = {}
+        check_format_version(marker, folder / MARKER)
+        if marker.get("fingerprint", self.run.run) != self.run.run:
+            return None
+        damaged = [MARKER] * (not {"files", "position", "record"} <= marker.keys()) or [
+            name
+            for name, digest in marker["files"].items()
+            if folder.size(name) is None or plain.digest(folder.fetch(name)) != digest
+        ]
+        if damaged:
+            log.warning("%s: is damaged, so this checkpoint is passed over.", folder / damaged[0])
+            return None
+        best = marker["record"]["best_step"]
+        return marker if best in (0, step) or self._sound_marker(best) else None

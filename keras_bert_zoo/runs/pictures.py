@@ -1,0 +1,68 @@
+"""Draws the loss curve and the confusion matrix."""
+
+import collections
+import logging
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from keras_bert_zoo.runs.checkpoints import Record
+
+_MOST_LABELS = 25  # more would be too small to read
+_LONGEST_NAME = 32
+
+
+def _axes(width: float, height: float) -> Any:
+    logging.getLogger("matplotlib").setLevel(logging.ERROR)
+    from matplotlib.figure import Figure  # slow to import, and needed only at a run's end
+
+    return Figure((width, height), dpi=100, layout="constrained").add_subplot()
+
+
+def _save(axes: Any, path: Path) -> None:
+    with warnings.catch_warnings(action="ignore", category=UserWarning):  # glyphs that fonts lack
+        axes.figure.savefig(path, metadata={"Software": None})
+
+
+def draw_losses(record: Record, path: Path) -> None:
+    axes = _axes(7, 4)
+    axes.plot(*np.transpose(record.training_losses), linewidth=1, label="training batch")
+    if record.held_out_losses:
+        axes.plot(*np.transpose(record.held_out_losses), marker="o", label="held out")
+    if record.best_step:
+        axes.axvline(record.best_step, color="gray", linestyle=":", label="kept")
+    axes.set(xlabel="step", ylabel="loss", xlim=(0, None))
+    axes.locator_params(axis="x", integer=True)
+    axes.legend()
+    _save(axes, path)
+
+
+def draw_confusion(pairs: Sequence[tuple[str, str]], path: Path) -> None:
+    """Of many labels, it shows those that take part in the most mistakes."""
+    mistakes = collections.Counter(label for pair in pairs if pair[0] != pair[1] for label in pair)
+    every = sorted(
+        {label for pair in pairs for label in pair}, key=lambda n: n.zfill(9) if n.isdigit() else n
+    )
+    shown = sorted(
+        sorted(every, key=lambda label: -mistakes[label])[:_MOST_LABELS], key=every.index
+    )
+    found, totals = collections.Counter(pairs), collections.Counter(right for right, _ in pairs)
+    counts = np.array([[found[right, given] for given in shown] for right in shown])
+    shares = counts / [[max(totals[right], 1)] for right in shown]
+    names = [n if len(n) <= _LONGEST_NAME else n[: _LONGEST_NAME - 1] + "…" for n in shown]
+    names = [" ".join(name.split()) for name in names]
+
+    side = 3 + 0.28 * len(shown) + 0.07 * max(map(len, names))
+    axes = _axes(side, side)
+    axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
+    for row, column in np.argwhere(counts):
+        color = "white" if shares[row, column] > 0.6 else "black"
+        axes.text(column, row, counts[row, column], ha="center", va="center", color=color, size=8)
+    axes.set_xticks(range(len(shown)), names, rotation=90, parse_math=False)
+    axes.set_yticks(range(len(shown)), names, parse_math=False)
+    some = f"The {len(shown)} most confused of {len(every):,} labels" if shown != every else ""
+    axes.set(xlabel="predicted", ylabel="right", title=some)
+    _save(axes, path)

@@ -1,0 +1,46 @@
+"""Runs an evaluation batch on all replicas. Each row is on exactly one, and the rest is filler."""
+
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+
+from keras_bert_zoo.data import batches
+from keras_bert_zoo.data.batches import Element
+from keras_bert_zoo.training import shapes
+from keras_bert_zoo.training.traced import Traced
+
+ROWS_PER_REPLICA = 32
+
+
+class Spread:
+    """`function` takes a batch, targets and weights. With a `width`, it sees static shapes."""
+
+    def __init__(
+        self, strategy: tf.distribute.Strategy, function: Callable[..., Any], width: int | None
+    ) -> None:
+        self.strategy, self.function, self.width = strategy, function, width
+        self.replicas = strategy.num_replicas_in_sync
+        self._run = tf.function(self._on_all, autograph=False) if width else Traced(self._on_all)
+
+    def __call__(self, element: Element) -> list[Any]:
+        """The function's results, joined along their first axis, for each run of rows."""
+        most, results = ROWS_PER_REPLICA * self.replicas, []
+        for start in range(0, max(len(element[2]), 1), most):
+            part = tf.nest.map_structure(lambda t, start=start: t[start : start + most], element)
+            rows = most if self.width else max(-(-len(part[2]) // self.replicas), 1) * self.replicas
+            results.append(self._run(batches.filled(batches.trimmed(part), rows, self.width)))
+        return results
+
+    @tf.autograph.experimental.do_not_convert
+    def on_replica(self, element: Element) -> Any:
+        """On a TPU, this is what gets compiled."""
+        replica = tf.distribute.get_replica_context().replica_id_in_sync_group
+        batch, targets, weights = batches.part(element, replica, self.replicas)[0]
+        return self.function(
+            shapes.with_fixed_capacity(batch) if self.width else batch, targets, weights
+        )
+
+    def _on_all(self, element: Element) -> Any:
+        results = self.strategy.run(self.on_replica, args=(element,))
+        return self.strategy.gather(results, axis=0) if self.replicas > 1 else results

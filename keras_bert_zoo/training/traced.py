@@ -1,0 +1,27 @@
+"""`tf.function` without a new trace for each size."""
+
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+
+
+class Traced:
+    """A function that is traced once for each structure of its arguments, whatever their sizes."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.function = function
+        self._traces: dict[str, Any] = {}
+
+    def __call__(self, *arguments: Any) -> Any:
+        specs = tf.nest.map_structure(self._any_size, arguments)
+        if (key := repr(specs)) not in self._traces:
+            self._traces[key] = tf.function(self.function, input_signature=specs, autograph=False)
+        return self._traces[key](*arguments)
+
+    @staticmethod
+    def _any_size(value: Any) -> tf.TypeSpec:
+        shape = [None] * value.shape.rank
+        if isinstance(value, tf.RaggedTensor):
+            return tf.RaggedTensorSpec(shape, value.dtype, row_splits_dtype=tf.int32)
+        return tf.TensorSpec(shape, value.dtype)

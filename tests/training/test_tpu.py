@@ -1,0 +1,82 @@
+"""No TPU is at hand, so these check what one would need."""
+
+import pytest
+import tensorflow as tf
+
+import keras_bert_zoo as zoo
+from keras_bert_zoo.data import batches
+from keras_bert_zoo.pretraining.record_sets import RecordSet
+from keras_bert_zoo.training import strategies
+from tests.samples import SAMPLES, TRAINABLE, model_for
+
+
+def assert_static_hlo(function, *arguments):
+    def on_replica(*inputs):
+        return tf.distribute.get_strategy().run(function, args=inputs)
+
+    compiled = tf.function(on_replica, jit_compile=True, autograph=False)
+    hlo = compiled.experimental_get_compiler_ir(*arguments)("hlo")
+    assert "dot(" in hlo and "<=" not in hlo and "set-dimension-size" not in hlo
+
+
+@pytest.mark.parametrize("task", [*TRAINABLE, "bilstm", "mlm_nsp", "ltr"])
+def test_the_training_and_the_evaluation_step_lower_to_hlo_with_static_shapes(nano, task):
+    parts = 2 if task == "mlm_nsp" else 1
+    if task in ("mlm_nsp", "ltr"):
+        model = zoo.Pretrainer.from_pretrained(nano.model, objective=task, max_seq_length=24)
+        model.compile(static_shapes=True, gradient_accumulation_steps=parts)
+        feed = model.feed_of(RecordSet(nano.records), 4, True, 0)
+    else:
+        extra = {"bilstm_layers": 1, "bilstm_size": 4} if task == "bilstm" else {}
+        task = "token-classification" if extra else task
+        model = model_for(task, nano.model, max_seq_length=96, **extra)
+        model.compile(static_shapes=True)
+        feed = model.feed_from_rows(model.checked_rows(*SAMPLES[task][1:]), 4, True, 0)
+    step = model.make_step(10, seed=0)
+    iterator = step.distribute(lambda share: model.corrupted(feed, 0).from_step(0, share))
+    assert all(spec.shape.is_fully_defined() for spec in tf.nest.flatten(iterator.element_spec))
+    element = next(iterator)
+    assert_static_hlo(step.on_replica, element, tf.constant(0.0))
+    assert_static_hlo(model.inference.spread_sums.on_replica, element)
+    if model.needs_answers:
+        assert_static_hlo(model.inference.spread_logits.on_replica, batches.complete(element[0]))
+
+
+def test_a_tpu_is_resolved_connected_and_initialized_in_that_order(
+    monkeypatch, command, nano, tmp_path
+):
+    calls = []
+
+    class TPUStrategy(tf.distribute.OneDeviceStrategy):
+        def __init__(self, resolver):
+            calls.append(("strategy", resolver))
+            super().__init__("CPU:0")
+
+    def noting(name):
+        return lambda argument: calls.append((name, argument)) or "the resolver"
+
+    monkeypatch.setattr(tf.distribute.cluster_resolver, "TPUClusterResolver", noting("resolve"))
+    monkeypatch.setattr(tf.config, "experimental_connect_to_cluster", noting("connect"))
+    monkeypatch.setattr(tf.tpu.experimental, "initialize_tpu_system", noting("initialize"))
+    monkeypatch.setattr(tf.distribute, "TPUStrategy", TPUStrategy)
+    flags = {"model": nano.model, "input_file": nano.records, "num_train_steps": 3}
+    printed = command("pretrain", tpu="stand-in", **flags, output_dir=tmp_path)
+    later = [(name, "the resolver") for name in ("connect", "initialize", "strategy")]
+    assert calls == [("resolve", "stand-in"), *later] and "masked_lm_accuracy" in printed.out
+    with strategies.create("auto", "stand-in").scope():
+        assert zoo.load(nano.model).execution.static_shapes
+
+
+@pytest.mark.parametrize(
+    ("flags", "config", "message"),
+    [
+        ({"distribution_strategy": "tpu"}, "", "give --tpu"),
+        ({"distribution_strategy": "mirrored", "tpu": "x"}, "", "--tpu does not go with"),
+        ({"distribution_strategy": "multi_worker_mirrored"}, "", "need TF_CONFIG"),
+        ({"distribution_strategy": "multi_worker_mirrored"}, "{", "TF_CONFIG is not a JSON"),
+    ],
+)
+def test_a_strategy_that_cannot_be_had_is_refused(command, monkeypatch, flags, config, message):
+    monkeypatch.setenv("TF_CONFIG", config)
+    printed = command("pretrain", model="x", input_file="x", output_dir="x", **flags, status=1)
+    assert message in printed.err

@@ -1,0 +1,85 @@
+"""The papers' comparisons, as what each row changes of one baseline."""
+
+import dataclasses
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Row:
+    name: str
+    objective: str = "mlm_nsp"
+    packing: str = "segment_pair"
+    masking: str = "dynamic"
+    size: tuple[float, float, float] = (1, 1, 1)  # factors on layers, width and heads
+    batch: int = 1  # a factor on the batch, which divides the steps
+    rate: float = 1.0
+    steps: float = 1.0
+    half_of_data: bool = False
+    finetuning: tuple[str, ...] = ()  # flags for a token or span head
+
+
+_MLM = Row("", objective="mlm", packing="full_sentences")
+_LTR = Row("left to right", objective="ltr")
+
+
+def _roberta(name: str, **changes: object) -> Row:
+    return dataclasses.replace(_MLM, name=name, **changes)  # type: ignore[arg-type]
+
+
+def _features(layers: str) -> Row:
+    flags = ("--freeze_encoder", "--bilstm_layers=2", f"--feature_layers={layers}")
+    return Row(f"frozen, {layers}", finetuning=flags)
+
+
+STUDIES = {
+    "objectives": [
+        Row("masked LM and next sentence"),
+        Row("no next sentence", objective="mlm"),
+        _LTR,
+        dataclasses.replace(_LTR, name="left to right, BiLSTM", finetuning=("--bilstm_layers=1",)),
+    ],
+    # At --architecture=12-768-12, these are the paper's six.
+    "sizes": [
+        Row("", size=size)
+        for size in (
+            (1 / 4, 1, 1),
+            (1 / 2, 1, 1 / 4),
+            (1 / 2, 1, 1),
+            (1, 1, 1),
+            (1, 4 / 3, 4 / 3),
+            (2, 4 / 3, 4 / 3),
+        )
+    ],
+    "masking": [Row("static", masking="static"), Row("dynamic")],
+    "formats": [
+        Row("segment pairs"),
+        Row("sentence pairs", packing="sentence_pair"),
+        _roberta("full sentences"),
+        _roberta("document sentences", packing="doc_sentences"),
+    ],
+    "batches": [
+        _roberta("batch x1"),
+        _roberta("batch x8", batch=8, rate=7),
+        _roberta("batch x32", batch=32, rate=10),
+    ],
+    "data": [
+        _roberta("half of the data", half_of_data=True),
+        _roberta("all data"),
+        _roberta("all data, steps x3", steps=3),
+        _roberta("all data, steps x5", steps=5),
+    ],
+    "features": [
+        Row("fine-tuned"),
+        *map(
+            _features,
+            (
+                "embeddings",
+                "second_to_last",
+                "last",
+                "sum_last_four",
+                "concat_last_four",
+                "sum_all",
+            ),
+        ),
+    ],
+}

@@ -1,0 +1,67 @@
+"""Whole programs on transformers, which do what `bert-zoo predict` and `finetune` do."""
+
+import csv
+import json
+import sys
+from pathlib import Path
+
+import torch
+import transformers
+from peer_transformers import load, take_step
+
+
+def predict(source: str, path: str) -> None:
+    """All rows are sorted by their token count, so that batches have next to no padding."""
+    tokenizer = transformers.AutoTokenizer.from_pretrained(source)
+    model = load("SequenceClassification", source).eval()
+    texts = [json.loads(line)["text"] for line in Path(path).read_text().splitlines()]
+    ids = tokenizer(texts, truncation=True, max_length=128).input_ids
+    order, answers = sorted(range(len(ids)), key=lambda row: len(ids[row])), {}
+    with torch.inference_mode():
+        for rows in (order[start : start + 64] for start in range(0, len(order), 64)):
+            batch = tokenizer.pad({"input_ids": [ids[row] for row in rows]}, return_tensors="pt")
+            answers.update(zip(rows, model(**batch).logits.softmax(1).tolist(), strict=True))
+    for row in range(len(ids)):
+        print(json.dumps({"probabilities": answers[row]}))
+
+
+def banking77(source: str, train_file: str, test_file: str, folder: str) -> None:
+    def read(path: str) -> list[dict[str, str]]:
+        with open(path, newline="") as stream:
+            return list(csv.DictReader(stream))
+
+    train, test = read(train_file), read(test_file)
+    labels = {name: index for index, name in enumerate(sorted({row["category"] for row in train}))}
+    tokenizer = transformers.BertTokenizer.from_pretrained(source)
+    model = load("SequenceClassification", source, num_labels=len(labels))
+
+    def loader(rows: list[dict[str, str]], size: int, shuffle: bool) -> torch.utils.data.DataLoader:
+        ids = tokenizer([row["text"] for row in rows], truncation=True, max_length=128).input_ids
+        items = [
+            {"input_ids": i, "labels": labels[row["category"]]}
+            for i, row in zip(ids, rows, strict=True)
+        ]
+        pad = transformers.DataCollatorWithPadding(tokenizer)
+        return torch.utils.data.DataLoader(items, size, shuffle, collate_fn=pad)
+
+    training, held_out, best = loader(train, 32, True), loader(test, 64, False), 0.0
+    optimizer = torch.optim.AdamW(model.parameters(), lr=1e-3, eps=1e-6, fused=True)
+    steps = 5 * len(training)
+    schedule = transformers.get_linear_schedule_with_warmup(optimizer, steps // 10, steps)
+    for _ in range(5):
+        model.train()
+        for batch in training:
+            take_step(model, optimizer, batch)
+            schedule.step()
+        model.eval()
+        with torch.no_grad():
+            right = sum(int((model(**b).logits.argmax(1) == b["labels"]).sum()) for b in held_out)
+        if right / len(test) > best:
+            best = right / len(test)
+            model.save_pretrained(folder)
+    print(json.dumps({"accuracy": best}))
+
+
+if __name__ == "__main__":
+    programs = {"predict": predict, "banking77": banking77}
+    programs[sys.argv[1]](*sys.argv[2:])  # type: ignore[operator]

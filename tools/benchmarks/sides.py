@@ -1,0 +1,83 @@
+"""The benchmark's end of the conversation: processes that take turns, and their figures."""
+
+import json
+import os
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+
+class Side:
+    """The first `job["warm_up"]` turns compile and fill caches, and are not counted."""
+
+    def __init__(self, name: str, python: str, script: str, job: dict[str, Any]) -> None:
+        self.name, self.warm_up = name, job.get("warm_up", 0)
+        self.process = subprocess.Popen(
+            [python, str(Path(__file__).with_name(script))],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+        )
+        self.checked = self._ask(job)
+        self.peak_bytes = 0
+        self.first_seconds = [self._turn() for _ in range(self.warm_up)]
+        self.seconds: list[float] = []
+
+    def _ask(self, request: Any) -> Any:
+        assert self.process.stdin and self.process.stdout
+        print(json.dumps(request), file=self.process.stdin, flush=True)
+        if not (reply := self.process.stdout.readline()):
+            sys.exit(f"The process of {self.name} failed.")
+        return json.loads(reply)
+
+    def _turn(self) -> float:
+        seconds, self.peak_bytes = self._ask("go")
+        return seconds
+
+    def work(self, turns: int) -> None:
+        time.sleep(0.3)  # until the last side's threads have stopped spinning
+        self.seconds += [self._turn() for _ in range(turns)]
+
+
+def check_agreement(ours: Side, peer: Side, tolerance: float = 1e-4) -> None:
+    gap = np.abs(np.subtract(ours.checked["outputs"], peer.checked["outputs"])).max()
+    if gap > tolerance:
+        sys.exit(f"Our outputs and those of {peer.name} differ by {gap:.1e}.")
+    print(f"Our outputs and those of {peer.name} agree to {gap:.0e}.")
+
+
+def in_turns(sides: Sequence[Side], rounds: int, turns_at_once: int = 1) -> None:
+    """So that a change in the machine's speed reaches all of them."""
+    for _ in range(rounds):
+        for side in sides:
+            side.work(turns_at_once)
+    print("\n| side | seconds: median (quartiles) | first turn | peak memory | against ours |")
+    print("| --- | --- | --- | --- | --- |")
+    for side in sides:
+        side.process.communicate()
+        low, median, high = statistics.quantiles(side.seconds, n=4, method="inclusive")
+        print(
+            f"| {side.name} | {median:.3g} ({low:.3g} to {high:.3g}) "
+            f"| {side.first_seconds[0]:.1f} s | {side.peak_bytes / 1e9:.2f} GB "
+            f"| {sum(side.seconds) / sum(sides[0].seconds):.2f} |"
+        )
+
+
+def whole_process(name: str, *command: Any) -> tuple[float, str]:
+    """Its seconds, start-up included, and what it printed."""
+    began = time.perf_counter()
+    with subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE, text=True) as process:
+        assert process.stdout
+        printed = process.stdout.read()
+        _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        sys.exit(f"{name} failed.")
+    seconds = time.perf_counter() - began
+    print(f"{name}: {seconds:.1f} s, peak {usage.ru_maxrss * 1024 / 1e9:.2f} GB", flush=True)
+    return seconds, printed

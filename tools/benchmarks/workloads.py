@@ -1,0 +1,204 @@
+"""What is timed. This process never loads TensorFlow, so that it adds to nobody's memory."""
+
+import argparse
+import json
+import random
+import statistics
+import subprocess
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from sides import Side, check_agreement, in_turns, whole_process
+
+from keras_bert_zoo.checkpoints.sources import locate
+from keras_bert_zoo.data import examples, sentences
+from keras_bert_zoo.data.examples import Example
+from keras_bert_zoo.pretraining.corpus import Corpus
+from keras_bert_zoo.settings import Columns
+
+BERT_ZOO = (sys.executable, "-m", "keras_bert_zoo")
+_WHOLE_PEER = Path(__file__).with_name("peer_programs.py")
+_GLUE_COLUMNS = {
+    "SST-2": {"text": "sentence"},
+    "MRPC": {"text": "#1 String", "text_pair": "#2 String", "label": "Quality"},
+}
+_TANH_GELU = 0.05  # keras-nlp has only that form, so its logits agree less
+
+
+class Workloads:
+    def __init__(self, options: argparse.Namespace, scratch: Path) -> None:
+        self._options, self._scratch = options, scratch
+        self._classifier = str(scratch / "classifier")  # so that all sides get one random head
+        job = {"kind": "classifier", "model": options.model, "folder": self._classifier}
+        self._ours(job).process.communicate()
+
+    def _ours(self, job: dict[str, Any], name: str = "keras-bert-zoo") -> Side:
+        return Side(name, sys.executable, "ours.py", job)
+
+    def _peer(self, name: str, job: dict[str, Any]) -> Side:
+        script = f"peer_{name.split(',')[0].lower().replace('-', '_').replace(' ', '_')}.py"
+        return Side(name, self._options.peer_python, script, job)
+
+    def _glue(self, task: str, split: str = "train") -> list[Example]:
+        path = self._options.data_dir / f"glue/{task}/{split}.tsv"
+        return list(
+            sentences.read_labelled(path, Columns(_GLUE_COLUMNS[task], bare_tabs=True), True)
+        )
+
+    def _paragraphs(self) -> list[str]:
+        corpus = Corpus(str(self._options.data_dir / "corpus"))
+        return [paragraph for document in corpus for paragraph in document]
+
+    def _training_job(self, rows: Sequence[Example], size: int, **changes: Any) -> dict[str, Any]:
+        parts = (examples.unzip(rows[i : i + size]) for i in range(0, len(rows), size))
+        batches = [{"x": x, "y": list(map(int, y))} for x, y in parts]
+        job = {"kind": "finetune", "model": self._classifier, "batches": batches, "length": 128}
+        return job | {"warm_up": 1, "turns": len(batches) * self._options.rounds} | changes
+
+    def _long_rows(self, count: int, copies: int = 1) -> list[Example]:
+        texts = [text for text in self._paragraphs() if len(text.split()) > 128][:count]
+        return [Example({"text": text * copies}, n % 2, "") for n, text in enumerate(texts)]
+
+    def _finetune(self, rows: Sequence[Example], size: int, *more: Side) -> Side:
+        job = self._training_job(rows, size)
+        ours, torch = self._ours(job), self._peer("transformers", job)
+        widths = torch.checked["widths"]  # XLA compiles for each, which is left out of the time
+        xla = self._peer("keras-nlp", job | {"warm_up": len(widths) if len(set(widths)) > 1 else 1})
+        check_agreement(ours, torch)
+        check_agreement(ours, xla, _TANH_GELU)
+        print(f"{torch.checked['real_share']:.0%} of the positions are real.")
+        in_turns([ours, torch, xla, *more], job["turns"])
+        return ours
+
+    def _sample(self, task: str) -> list[Example]:
+        return random.Random(0).sample(self._glue(task), 32 * self._options.batches)
+
+    def sst2(self) -> None:
+        """a fine-tuning step on shuffled batches of 32"""
+        rows = self._sample("SST-2")
+        others = [row.x["text"] for row in self._glue("SST-2")]
+        job = self._training_job(rows, 32, grouped_among=others)
+        self._finetune(rows, 32, self._peer("transformers, grouped by length", job))
+
+    def mrpc(self) -> None:
+        """a fine-tuning step on shuffled batches of 32 pairs"""
+        self._finetune(self._sample("MRPC"), 32)
+
+    def full_rows(self) -> None:
+        """a fine-tuning step on 16 full rows of 128"""
+        ours = self._finetune(self._long_rows(16 * self._options.batches), 16)
+        rates = {}
+        for make in (self._ours, lambda job: self._peer("transformers", job)):
+            side = make({"kind": "matmul"})
+            rates[side.name] = side.checked
+            side.process.communicate()
+        useful = ours.checked["flops"] / statistics.median(ours.seconds)
+        print(
+            "\nA plain matmul:",
+            ", ".join(f"{r / 1e9:.0f} GFLOP/s in {n}" for n, r in rates.items()),
+        )
+        print(f"Ours does {useful / 1e9:.0f} useful GFLOP/s, {useful / max(rates.values()):.0%}.")
+
+    def pretraining(self) -> None:
+        """a step of masked LM and next sentence on 16 records of length 128"""
+        corpus, records = (
+            self._options.data_dir / "corpus/wikiextractor-doc.txt",
+            self._scratch / "r",
+        )
+        flags = [f"--input_file={corpus}", f"--tokenizer={self._options.model}"]
+        subprocess.check_output([*BERT_ZOO, "prepare", *flags, f"--output_dir={records}"])
+        turns, source = self._options.batches * self._options.rounds, locate(self._options.model)
+        job = {"kind": "pretrain", "model": self._options.model, "warm_up": 1, "turns": turns}
+        ours = self._ours(job | {"records": str(records), "size": 16})
+        torch = self._peer(
+            "transformers", job | {"batches": ours.checked["batches"], "source": str(source)}
+        )
+        check_agreement(ours, torch)
+        in_turns([ours, torch], turns)
+
+    def export(self) -> None:
+        """raw text to probabilities in a Session: 32 unsorted rows, then one short row"""
+        texts, folder = [row.x["text"] for row in self._glue("SST-2", "dev")], self._scratch / "e"
+        flags = [f"--model={self._classifier}", f"--export_dir={folder}"]
+        subprocess.check_output([*BERT_ZOO, "export", *flags])
+        batches = [texts[start : start + 32] for start in range(0, 32 * 8, 32)]
+        short = [[text] for text in texts if 8 <= len(text.split()) <= 16][:60]
+        for requests, at_once in ((batches, 1), (short, 10)):
+            job = {"kind": "answer", "requests": requests, "warm_up": 2}
+            ours = self._ours(job | {"export": str(folder / "1")})
+            onnx = self._peer("ONNX Runtime", job | {"model": self._classifier})
+            check_agreement(ours, onnx)
+            in_turns([ours, onnx], len(requests) // at_once, at_once)
+
+    def _file_of(self, count: int) -> Path:
+        """Of SST-2's training rows, which repeat past their 67,349."""
+        rows, path = self._glue("SST-2"), self._scratch / f"{count}.jsonl"
+        chosen = (rows[index % len(rows)] for index in range(count))
+        path.write_text("".join(json.dumps(row.x | {"label": row.y}) + "\n" for row in chosen))
+        return path
+
+    def predict(self) -> None:
+        """a whole process that answers 10,000 rows"""
+        path, model = self._file_of(10_000), self._classifier
+        ours, mine = whole_process(
+            "keras-bert-zoo", *BERT_ZOO, "predict", f"--model={model}", f"--input_file={path}"
+        )
+        peer, theirs = whole_process(
+            "transformers, sorted", self._options.peer_python, _WHOLE_PEER, "predict", model, path
+        )
+        pairs = zip(*(map(json.loads, text.splitlines()) for text in (mine, theirs)), strict=True)
+        gap = max(abs(a["probabilities"][0] - b["probabilities"][0]) for a, b in pairs)
+        if gap > 1e-4:
+            sys.exit(f"The probabilities differ by {gap:.1e}.")
+        print(f"{peer / ours:.2f} times as fast. The probabilities agree to {gap:.0e}.")
+
+    def tiny(self) -> None:
+        """a whole process that trains bert-tiny on Banking77 for 5 epochs, and scores each"""
+        train, test = (self._options.data_dir / f"banking77/{n}.csv" for n in ("train", "test"))
+        flags = ["--task=text-classification", "--model=bert-tiny", "--label_column=category"]
+        flags += [f"--train_file={train}", f"--eval_file={test}", "--num_train_epochs=5"]
+        flags += ["--learning_rate=1e-3", f"--output_dir={self._scratch / 'tiny'}"]
+        ours, mine = whole_process("keras-bert-zoo", *BERT_ZOO, "finetune", *flags)
+        arguments = (
+            _WHOLE_PEER,
+            "banking77",
+            locate("bert-tiny"),
+            train,
+            test,
+            self._scratch / "peer",
+        )
+        peer, theirs = whole_process("transformers", self._options.peer_python, *arguments)
+        accuracies = " and ".join(f"{json.loads(text)['accuracy']:.4f}" for text in (mine, theirs))
+        print(f"{peer / ours:.2f} times as fast. The accuracies are {accuracies}.")
+
+    def tokenizer(self) -> None:
+        """WordPiece with offsets over the corpus"""
+        texts = self._paragraphs()
+        job = {"kind": "tokenize", "model": self._classifier, "texts": texts, "warm_up": 1}
+        ours, peer = self._ours(job), self._peer("transformers, by tokenizers", job)
+        check_agreement(ours, peer, 0)
+        print(f"{sum(len(text.encode()) for text in texts) / 1e6:.1f} MB of text.")
+        in_turns([ours, peer], 7)
+
+    def scaling(self) -> None:
+        """bert-tiny on 10,000 and on 100,000 rows: one epoch, then predict"""
+        for count in (10_000, 100_000):
+            path, run = self._file_of(count), self._scratch / f"run-{count}"
+            flags = ["--task=text-classification", "--model=bert-tiny", "--num_train_epochs=1"]
+            flags += [f"--train_file={path}", f"--output_dir={run}"]
+            whole_process(f"finetune, {count:,} rows", *BERT_ZOO, "finetune", *flags)
+            flags = [f"--model={run}", f"--input_file={path}", f"--output_file={run}/out.jsonl"]
+            whole_process(f"predict, {count:,} rows", *BERT_ZOO, "predict", *flags)
+
+    def memory(self) -> None:
+        """the peak of a fine-tuning step on full rows, with and without recomputation"""
+        for size, length in ((32, 128), (8, 512)):
+            for recompute in (False, True):
+                rows = self._long_rows(size, copies=length // 128)
+                job = self._training_job(rows, size, length=length, recompute=recompute, turns=0)
+                side = self._ours(job | {"is_checked": False})
+                side.process.communicate()
+                described = f"{size} rows of {length}, recomputation {'on' if recompute else 'off'}"
+                print(f"{described}: {side.peak_bytes / 1e9:.2f} GB")
