@@ -103,7 +103,10 @@ def _read(folder: Path) -> Vocabulary:
         added |= {entry["id"]: entry for entry in described.get("added_tokens", ())}
         tokens = {index: token for token, index in ids.items()}
     elif (folder / "vocab.txt").exists():
-        tokens = dict(enumerate(line.rstrip() for line in plain.read_lines(folder / "vocab.txt")))
+        listed = [line.rstrip() for line in plain.read_lines(folder / "vocab.txt")]
+        while listed and not listed[-1]:  # a blank line before the last token has an id
+            listed.pop()
+        tokens = dict(enumerate(listed))
     elif (folder / "merges.txt").exists():
         tokens = {i: token for token, i in plain.read_json_object(folder / "vocab.json").items()}
         lines = (line.strip() for line in plain.read_lines(folder / "merges.txt"))

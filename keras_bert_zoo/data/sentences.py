@@ -1,6 +1,7 @@
 """Readers for tables of texts or pairs, with a label, several labels, a number or nothing."""
 
 import functools
+import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -76,4 +77,15 @@ def read_multi_labelled(path: Path, columns: Columns, labelled: bool) -> Iterato
 
 
 def read_scored(path: Path, columns: Columns, labelled: bool) -> Iterator[Example]:
-    return _read(path, columns, cells.number if labelled else None, aliases=("score",))
+    found = _read(path, columns, cells.number if labelled else None, aliases=("score",))
+    return _with_total_marked(found) if labelled else found
+
+
+def _with_total_marked(found: Iterator[Example]) -> Iterator[Example]:
+    """A spreadsheet's last row may be the sum or the mean of the scores above it."""
+    last = next(found)
+    for example in found:
+        yield last
+        last = example
+    is_total = re.fullmatch(r"(?i)\W*((grand )?totals?|sum|average|mean)\W*", last.x["text"])
+    yield last._replace(flaw="a spreadsheet's total") if is_total else last

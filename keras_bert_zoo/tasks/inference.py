@@ -130,7 +130,8 @@ class Inference:
             for name, value in itertools.chain.from_iterable(map(dict.items, found)):
                 sums[name] += float(tf.reduce_sum(value))
         require(count, "there is no example to evaluate.")
-        scores = {"examples": count} | task.get_metrics_result() | objectives.means(sums)
+        compiled = {name: _number(value) for name, value in task.get_metrics_result().items()}
+        scores = {"examples": count} | compiled | objectives.means(sums)
         if chunks:
             examples = arrays.Rows.join(chunks)
             task.check_eval_answers(examples.y or [])
@@ -200,6 +201,10 @@ class Inference:
                 bar.update(
                     chunk.size if isinstance(chunk, arrays.Rows) else len(chunk[0]["lengths"])
                 )
+
+
+def _number(value: Any) -> Any:
+    return float(value) if tf.rank(value) == 0 else value
 
 
 def _tensor_or_none(value: Any) -> tf.Tensor | None:

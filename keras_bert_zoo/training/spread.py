@@ -43,4 +43,7 @@ class Spread:
 
     def _on_all(self, element: Element) -> Any:
         results = self.strategy.run(self.on_replica, args=(element,))
-        return self.strategy.gather(results, axis=0) if self.replicas > 1 else results
+        if self.replicas == 1:
+            return results
+        # Given a whole dict, `gather` returns the first replica's without a word.
+        return tf.nest.map_structure(lambda values: self.strategy.gather(values, axis=0), results)

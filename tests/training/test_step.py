@@ -43,7 +43,20 @@ def test_two_replicas_take_the_same_steps_as_one(nano, two, task, optimizer):
     assert_same_training(on_two, plainly(task, nano, optimizer))
 
 
-def test_so_does_a_users_own_model(nano, two):
+@pytest.mark.parametrize("static_shapes", [False, True])
+def test_evaluation_on_two_replicas_counts_each_example_once(nano, two, static_shapes):
+    """71 rows are a full run of rows for both replicas, and an odd rest."""
+    x, scores = (SAMPLES["regression"].x["text"] * 15)[:71], []
+    for strategy, is_static in ((tf.distribute.get_strategy(), False), (two, static_shapes)):
+        with strategy.scope():
+            model = zoo.MaskedLM.from_pretrained(nano.model)
+            model.compile(metrics=METRICS, static_shapes=is_static)
+        scores.append(model.evaluate(x, batch_size=100, return_dict=True))
+    assert_same(*scores)
+    assert scores[1][METRICS[0]] == pytest.approx(scores[1]["masked_lm_accuracy"])
+
+
+def test_a_users_own_model_takes_the_same_steps_on_two_replicas(nano, two):
     assert_same_training(train_own_model(nano, two), train_own_model(nano))
 
 
