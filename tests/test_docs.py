@@ -1,6 +1,7 @@
 import doctest
 import importlib
 import re
+import shlex
 from pathlib import Path
 
 import pytest
@@ -22,6 +23,32 @@ def test_the_keras_pages_examples_run(tmp_path, monkeypatch):
     exec("\n".join(blocks(ROOT / "docs/keras.md", "python")), names)
     assert names["scores"]["examples"] == 4
     assert (tmp_path / "saved_models/spam/1/saved_model.pb").exists()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["pretraining", "distributed", "moving"])
+def test_the_other_pages_python_examples_run(command, nano, tmp_path, monkeypatch, name):
+    monkeypatch.chdir(tmp_path)
+    command("prepare", input_file=nano.corpus, tokenizer=nano.model, output_dir="records")
+    names = {}
+    exec("\n".join(blocks(ROOT / f"docs/{name}.md", "python")), names)
+    assert len(names["model"].predict(["A [MASK] day"])) == 1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["fine-tuning", "pretraining"])
+def test_the_pages_commands_run_at_a_small_scale(command, nano, tmp_path, monkeypatch, name):
+    monkeypatch.chdir(tmp_path)
+    Path("corpus").write_text(nano.corpus.read_text())
+    for file in ("reviews.csv", "test.csv", "new.csv"):
+        Path(file).write_text("text,stars\n" + "good,5\nbad,1\n" * 10)
+    smaller = {"bert-base-uncased": nano.model, "=base ": "=1-16-2 ", "=100000": "=3"}
+    lines = "".join(blocks(ROOT / f"docs/{name}.md", "sh")[: 1 + (name == "pretraining")])
+    for large, small in smaller.items():
+        lines = lines.replace(large, str(small))
+    for line in lines.replace("\\\n", " ").splitlines():
+        command(*shlex.split(line, comments=True)[1:])
+    assert list(tmp_path.glob("runs/*/model.safetensors"))
 
 
 @pytest.mark.slow

@@ -23,7 +23,7 @@ _MARKS = {
     codecs.BOM_UTF16_BE: "utf-16",
 }
 _BINARY_FORMATS = {
-    b"PK\x03\x04": "a zip archive or a damaged workbook",
+    b"PK\x03\x04": "a zip archive or a damaged xlsx workbook",
     b"\xd0\xcf\x11\xe0": "an xls workbook",
     b"PAR1": "a Parquet file",
     b"BZh91AY&SY": "packed with bzip2",

@@ -1,7 +1,9 @@
 """The tokenizer and the encoder as layers for users' own models."""
 
 import dataclasses
+import os
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import keras
@@ -9,14 +11,18 @@ import tensorflow as tf
 
 from keras_bert_zoo.checkpoints import sources, vocabularies
 from keras_bert_zoo.data import arrays
-from keras_bert_zoo.errors import require
+from keras_bert_zoo.errors import log, require
 from keras_bert_zoo.layers.encoder import FlatEncoder
 from keras_bert_zoo.settings import FORMAT_VERSION, EncoderConfig, Vocabulary, check_format_version
 from keras_bert_zoo.tasks import weights
-from keras_bert_zoo.text import windows
+from keras_bert_zoo.text import ragged, windows
 from keras_bert_zoo.text.byte_bpe import ByteBpe
 from keras_bert_zoo.text.splitter import Pieces
 from keras_bert_zoo.text.wordpiece import WordPiece
+from keras_bert_zoo.training import strategies
+from keras_bert_zoo.training.traced import Traced
+
+_CHUNK_BYTES = 100_000
 
 
 def without_version(config: Mapping[str, Any]) -> dict[str, Any]:
@@ -48,6 +54,7 @@ class Tokenizer(keras.layers.Layer):
         require(max_seq_length >= 5, f"max_seq_length must be at least 5, not {max_seq_length}.")
         self.vocabulary, self.max_seq_length = vocabulary, max_seq_length
         self.splitter = (ByteBpe if vocabulary.is_byte_bpe else WordPiece)(vocabulary)
+        self._traced_split = Traced(self._split)
         self.supports_jit = False
         self.built = True
 
@@ -89,11 +96,28 @@ class Tokenizer(keras.layers.Layer):
 
     def tokenize_with_offsets(self, texts: Any) -> tuple[tf.RaggedTensor, ...]:
         """Ids, starts and ends. A piece came from `text[start:end]`."""
-        pieces: Pieces = self.splitter(_as_tensor(texts))
+        texts = _as_tensor(texts)
+        if tf.executing_eagerly() and tf.reduce_sum(tf.strings.length(texts)) > 2 * _CHUNK_BYTES:
+            ids, starts, ends, counts = self._split_on_all_cores(texts)
+        else:
+            ids, starts, ends, counts = self._split(texts)
         return tuple(
-            tf.RaggedTensor.from_row_splits(values, pieces.splits, validate=False)
-            for values in (pieces.ids, pieces.starts, pieces.ends)
+            tf.RaggedTensor.from_row_lengths(values, counts, validate=False)
+            for values in (ids, starts, ends)
         )
+
+    def _split(self, texts: tf.Tensor) -> tuple[tf.Tensor, ...]:
+        pieces: Pieces = self.splitter(texts)
+        return pieces.ids, pieces.starts, pieces.ends, ragged.counts_of(pieces.splits)
+
+    def _split_on_all_cores(self, texts: tf.Tensor) -> tuple[tf.Tensor, ...]:
+        """In chunks that stay in a core's cache."""
+        numbers = tf.cumsum(tf.cast(tf.strings.length(texts), tf.int64)) // _CHUNK_BYTES
+        first, *others = tf.split(texts, tf.unique_with_counts(numbers).count)
+        parts = [self._traced_split(first)]
+        with ThreadPoolExecutor(os.cpu_count()) as pool:
+            parts += pool.map(self._traced_split, others)
+        return tuple(tf.concat(values, axis=0) for values in zip(*parts, strict=True))
 
     def compute_output_spec(self, texts: Any) -> dict[str, keras.KerasTensor]:
         rows = keras.tree.flatten(texts)[0].shape[0]
@@ -131,6 +155,8 @@ class Encoder(FlatEncoder):
         cls, source: sources.Source, revision: str | None = None, **overrides: Any
     ) -> "Encoder":
         """`overrides` are fields of `EncoderConfig`, or `name`, `trainable` and `pooler`."""
+        if strategies.has_workers(tf.distribute.get_strategy()):
+            log.warning("Keras's own fit does not run on several workers. Train with zoo.fit.")
         checkpoint = sources.read_checkpoint(source, revision)
         options = {k: overrides.pop(k) for k in ("name", "trainable", "pooler") if k in overrides}
         encoder = cls(checkpoint.config.override(**overrides), initialize=False, **options)

@@ -20,7 +20,12 @@ def search(ascending: tf.Tensor, values: tf.Tensor, side: str = "left") -> tf.Te
 
 def rows_of(splits: tf.Tensor) -> tf.Tensor:
     """The row of each value."""
-    return search(splits, tf.range(splits[-1]), "right") - 1
+    return tf.cumsum(openings(splits[1:], splits[-1]))
+
+
+def openings(begins: tf.Tensor, size: tf.Tensor) -> tf.Tensor:
+    """[size]: how many of the rows begin at each value. A row may begin at the very end."""
+    return tf.raw_ops.Bincount(arr=begins, size=size + 1, weights=tf.zeros([0], tf.int32))[:-1]
 
 
 def places_of(splits: tf.Tensor, rows: tf.Tensor) -> tf.Tensor:

@@ -49,40 +49,48 @@ class WordPiece(Splitter):
         return list(self.vocabulary.tokens)
 
     def _split_plain(self, points: tf.Tensor, text_splits: tf.Tensor) -> Pieces:
-        points, sources = self._normalize(points)
-        text = tf.gather(ragged.rows_of(text_splits), sources)
-
+        # Work on every character is most of the time, so what can wait is done on the pieces.
+        points, sources, moved_to = self._normalize(points)
+        opens_text = ragged.openings(tf.gather(moved_to, text_splits), tf.size(points)) > 0
         kinds = tf.cast(tf.gather(self._kinds, points), tf.int32)
         is_letter = kinds == characters.LETTER
-        continues = is_letter & ragged.previous(is_letter, False)
-        opens_word = ~continues | (text != ragged.previous(text, -1))
+        opens_word = opens_text | ~(is_letter & ragged.previous(is_letter, False))
         kept = ragged.indices_of(kinds != characters.SPACE)
-        points, sources, text, opens_word = (
-            tf.gather(values, kept) for values in (points, sources, text, opens_word)
-        )
+        points, opens_word = tf.gather(points, kept), tf.gather(opens_word, kept)
 
         ids, lengths = self._match(points, ragged.splits_at(opens_word))
         bounds = ragged.splits_of(lengths)  # the pieces tile the kept characters
-        first, last = bounds[:-1], bounds[1:] - 1
-        offsets = sources - tf.gather(text_splits, text)
+        first, last = (
+            tf.gather(sources, tf.gather(kept, b)) for b in (bounds[:-1], bounds[1:] - 1)
+        )
+        splits = ragged.search(first, text_splits)
+        text_begins = tf.gather(text_splits, ragged.rows_of(splits))
         return Pieces(
             ids=ids,
-            starts=tf.gather(offsets, first),
-            ends=tf.gather(offsets, last) + 1,
-            opens_word=tf.gather(opens_word, first),
-            splits=ragged.search(tf.gather(sources, first), text_splits),
+            starts=first - text_begins,
+            ends=last + 1 - text_begins,
+            opens_word=tf.gather(opens_word, bounds[:-1]),
+            splits=splits,
         )
 
-    def _normalize(self, points: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        """The normalized code points, and for each the index of the one that it came from."""
+    def _normalize(self, points: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+        """The new code points, the old one behind each, and where each old one's new ones begin."""
         entries = tf.gather(self._entries, points)
-        counts = entries % 2**characters.COUNT_BITS
+        payloads = entries // 2**characters.COUNT_BITS
+        counts = entries - payloads * 2**characters.COUNT_BITS
         splits = ragged.splits_of(counts)
         sources = ragged.rows_of(splits)
-        payloads = tf.gather(entries // 2**characters.COUNT_BITS, sources)
-        single = tf.gather(counts, sources) == 1
-        places = tf.where(single, 0, payloads + ragged.places_of(splits, sources))
-        return tf.where(single, payloads, tf.gather(self._expansions, places)), sources
+
+        expanding = ragged.indices_of(counts > 1)  # which are few
+        own_splits = ragged.splits_of(tf.gather(counts, expanding))
+        rows = ragged.rows_of(own_splits)
+        source, places = tf.gather(expanding, rows), ragged.places_of(own_splits, rows)
+        normalized = tf.tensor_scatter_nd_update(
+            tf.pad(tf.gather(payloads, sources), [[0, 1]]),  # the op refuses an empty tensor
+            (tf.gather(splits, source) + places)[:, None],
+            tf.gather(self._expansions, tf.gather(payloads, source) + places),
+        )
+        return normalized[:-1], sources, splits
 
     def _match(self, points: tf.Tensor, word_splits: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """The ids of the words' pieces, and how many characters each covers."""

@@ -64,6 +64,16 @@ def test_predict_prints_its_results_and_nothing_of_tensorflows(micro, tmp_path):
     assert finished.stderr == b""
 
 
+def test_another_keras_backend_is_named_in_python_and_by_a_command(command, monkeypatch):
+    program = "import keras_bert_zoo as zoo; zoo.TextClassifier"
+    options = {"env": {"KERAS_BACKEND": "jax"}, "capture_output": True, "text": True}
+    assert (
+        "backend is jax, but" in subprocess.run([sys.executable, "-c", program], **options).stderr
+    )
+    monkeypatch.setenv("KERAS_BACKEND", "torch")
+    assert "backend is torch, but" in command("quickstart", status=1).err
+
+
 @pytest.mark.slow
 def test_the_quickstart_learns_its_sample_and_its_export_answers(command, tmp_path):
     printed = command("quickstart", output_dir=tmp_path).out

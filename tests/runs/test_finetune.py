@@ -171,7 +171,10 @@ def test_every_task_goes_through_finetune_evaluate_and_predict(command, micro, t
     trained = command(
         "finetune", task=task, model=micro(), train_file=file, eval_file=file, output_dir=run
     )
-    assert command("evaluate", model=run, eval_file=file).out == trained.out
+    listing = {"mistakes_file": tmp_path / "wrong.csv"} if y else {}
+    assert command("evaluate", model=run, eval_file=file, **listing).out == trained.out
+    if y and json.loads(trained.out).get("accuracy") != 1:
+        assert ",expected,predicted,confidence" in (tmp_path / "wrong.csv").read_text()
     command("predict", model=run, input_file=file, output_file=tmp_path / "out.jsonl")
     written = list(map(json.loads, (tmp_path / "out.jsonl").read_text().splitlines()))
     model = zoo.load(run)

@@ -113,3 +113,12 @@ def test_a_bad_byte_counts_as_one_replacement_character(name):
         traced(tf.constant([text])) for text in (b"a\xffb [MASK] c", "a\ufffdb [MASK] c")
     )
     assert [part.to_list() for part in broken] == [part.to_list() for part in mended]
+
+
+def test_a_large_input_is_split_on_all_cores_with_the_same_result():
+    tokenizer, texts = (
+        zoo.Tokenizer.from_pretrained("bert-tiny"),
+        ["Zoë 東京 [MASK] " * 9, "", "\u200b"],
+    )
+    few, many = (tokenizer.tokenize_with_offsets(texts * copies) for copies in (1, 2000))
+    assert [values.to_list() for values in many] == [values.to_list() * 2000 for values in few]

@@ -16,7 +16,8 @@ def predict(source: str, path: str) -> None:
     model = load("SequenceClassification", source).eval()
     texts = [json.loads(line)["text"] for line in Path(path).read_text().splitlines()]
     ids = tokenizer(texts, truncation=True, max_length=128).input_ids
-    order, answers = sorted(range(len(ids)), key=lambda row: len(ids[row])), {}
+    order = sorted(range(len(ids)), key=lambda row: len(ids[row]))
+    answers: dict[int, list[float]] = {}
     with torch.inference_mode():
         for rows in (order[start : start + 64] for start in range(0, len(order), 64)):
             batch = tokenizer.pad({"input_ids": [ids[row] for row in rows]}, return_tensors="pt")

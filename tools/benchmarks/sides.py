@@ -1,16 +1,19 @@
 """The benchmark's end of the conversation: processes that take turns, and their figures."""
 
+import contextlib
 import json
-import os
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import psutil
+import turns
 
 
 class Side:
@@ -40,9 +43,9 @@ class Side:
         seconds, self.peak_bytes = self._ask("go")
         return seconds
 
-    def work(self, turns: int) -> None:
+    def work(self, count: int) -> None:
         time.sleep(0.3)  # until the last side's threads have stopped spinning
-        self.seconds += [self._turn() for _ in range(turns)]
+        self.seconds += [self._turn() for _ in range(count)]
 
 
 def check_agreement(ours: Side, peer: Side, tolerance: float = 1e-4) -> None:
@@ -70,14 +73,18 @@ def in_turns(sides: Sequence[Side], rounds: int, turns_at_once: int = 1) -> None
 
 
 def whole_process(name: str, *command: Any) -> tuple[float, str]:
-    """Its seconds, start-up included, and what it printed."""
-    began = time.perf_counter()
-    with subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE, text=True) as process:
-        assert process.stdout
-        printed = process.stdout.read()
-        _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        sys.exit(f"{name} failed.")
-    seconds = time.perf_counter() - began
-    print(f"{name}: {seconds:.1f} s, peak {usage.ru_maxrss * 1024 / 1e9:.2f} GB", flush=True)
-    return seconds, printed
+    """Its seconds, start-up included, and what it printed. Its processes' peaks are added up."""
+    began, peaks = time.perf_counter(), dict[int, int]()
+    with tempfile.TemporaryFile("w+") as output:
+        process = psutil.Popen(list(map(str, command)), stdout=output)
+        while process.poll() is None:
+            with contextlib.suppress(psutil.Error, OSError, IndexError):  # it may just have ended
+                for member in (process, *process.children(recursive=True)):
+                    peaks[member.pid] = turns.peak_bytes(member.pid)
+            time.sleep(0.2)
+        seconds = time.perf_counter() - began
+        if process.returncode:
+            sys.exit(f"{name} failed.")
+        print(f"{name}: {seconds:.1f} s, peak {sum(peaks.values()) / 1e9:.2f} GB")
+        output.seek(0)
+        return seconds, output.read()

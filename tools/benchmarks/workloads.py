@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 import random
 import statistics
 import subprocess
@@ -191,6 +192,20 @@ class Workloads:
             whole_process(f"finetune, {count:,} rows", *BERT_ZOO, "finetune", *flags)
             flags = [f"--model={run}", f"--input_file={path}", f"--output_file={run}/out.jsonl"]
             whole_process(f"predict, {count:,} rows", *BERT_ZOO, "predict", *flags)
+
+    def prepare(self) -> None:
+        """`prepare` on the corpus, repeated to 30 MB and to 300 MB"""
+        documents = ("\n".join(lines) for lines in Corpus(str(self._options.data_dir / "corpus")))
+        once, path = ("\n\n".join(documents) + "\n\n").encode(), self._scratch / "corpus.txt"
+        for megabytes in (30, 300):
+            with path.open("wb") as stream:
+                stream.writelines([once] * round(megabytes * 1e6 / len(once)))
+            flags = [f"--input_file={path}", "--tokenizer=bert-tiny", "--overwrite_output_dir"]
+            size = path.stat().st_size / 1e6
+            seconds, _ = whole_process(
+                f"{size:.0f} MB", *BERT_ZOO, "prepare", *flags, f"--output_dir={self._scratch}/p"
+            )
+            print(f"{size / seconds / len(os.sched_getaffinity(0)):.2f} MB a second per core.")
 
     def memory(self) -> None:
         """the peak of a fine-tuning step on full rows, with and without recomputation"""

@@ -1,0 +1,77 @@
+import openpyxl
+import pandas
+import pytest
+
+from keras_bert_zoo.checkpoints import vocabularies
+from keras_bert_zoo.data import examples, questions, sentences, tagged
+from keras_bert_zoo.data.labels import plain_label
+from keras_bert_zoo.errors import InputError
+from keras_bert_zoo.settings import Columns
+
+ROWS = [('Zoë said:\n"no, never"', 1), ("NA", 0), ("null", 1), ("007", 0)]
+
+
+def read(path, reader=sentences.read_labelled):
+    return list(reader(path, Columns(), True))
+
+
+def save_workbook(path, *sheets):
+    book = openpyxl.Workbook()  # whose first sheet stays empty
+    for rows in sheets:
+        sheet = book.create_sheet()
+        for row in rows:
+            sheet.append(row)
+    book.save(path)
+    return path
+
+
+def test_a_workbook_with_a_title_blank_rows_and_a_second_sheet_reads_as_a_clean_file(
+    tmp_path, caplog
+):
+    rows = [
+        ["Reviews of 2025"],
+        [],
+        [" Text", "LABEL", None],
+        *ROWS[:2],
+        [],
+        *ROWS[2:],
+        ["x", None],
+    ]
+    *found, last = read(save_workbook(tmp_path / "a.xlsx", rows, [["notes"]]))
+    assert [(e.x["text"], plain_label(e.y)) for e in found] == ROWS
+    assert (last.flaw, last.where) == ("no label", f"{tmp_path}/a.xlsx:9")
+    assert 'of its 2 sheets, only "Sheet1" is read' in caplog.text
+
+
+def test_parquet_keeps_texts_lists_and_missing_values(tmp_path):
+    path = tmp_path / "a.parquet"
+    pandas.DataFrame([*ROWS, ("x", None)], columns=["text", "label"]).to_parquet(path)
+    *found, last = read(path)
+    assert [(e.x["text"], plain_label(e.y)) for e in found] == ROWS and last.flaw == "no label"
+    pandas.DataFrame({"tokens": [["In", "Oslo"]], "tags": [["O", "B-LOC"]]}).to_parquet(path)
+    assert read(path, tagged.read_tagged)[0].y == ["O", "B-LOC"]
+    answers = {"text": ["b"], "answer_start": [2]}
+    pandas.DataFrame({"question": ["?"], "context": ["a b"], "answers": [answers]}).to_parquet(path)
+    assert read(path, questions.read_questions)[0].y == answers
+
+
+@pytest.mark.parametrize("name", ["a.xlsx", "a.parquet"])
+def test_a_file_that_is_cut_off_is_named(tmp_path, name):
+    path, frame = tmp_path / name, pandas.DataFrame(ROWS, columns=["text", "label"])
+    (frame.to_excel if name == "a.xlsx" else frame.to_parquet)(path)
+    path.write_bytes(path.read_bytes()[:-40])
+    with pytest.raises(InputError, match=f"{name}: .*damaged"):
+        read(path)
+
+
+def test_a_spreadsheets_total_is_not_trained_on(tmp_path, caplog):
+    path = save_workbook(
+        tmp_path / "a.xlsx", [["text", "score"], ["Sum", 1.5], ["b", 2], ["Total", 3.5]]
+    )
+    kept = examples.usable(read(path, sentences.read_scored), "a", training=True)
+    assert [example.y for example in kept] == [1.5, 2] and "a.xlsx:4" in caplog.text
+
+
+def test_blank_lines_after_a_vocabulary_are_no_tokens(tmp_path):
+    (tmp_path / "vocab.txt").write_text("[PAD]\n[UNK]\n\n[CLS]\n[SEP]\n[MASK]\n \n\n")
+    assert vocabularies.read(tmp_path).tokens == ("[PAD]", "[UNK]", "", "[CLS]", "[SEP]", "[MASK]")
