@@ -1,5 +1,6 @@
 """From the command line, flagfiles and recipes to a run's options."""
 
+import os
 import textwrap
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -138,7 +139,9 @@ def model_options(flags: FlagValues, ensemble: bool = False) -> ModelOptions:
 def data_options(flags: FlagValues) -> DataOptions:
     files = {name: value(flags, name) for name in ("train_file", "eval_file", "input_file")}
     for patterns in filter(None, files.values()):
-        if "://" not in patterns and not Path(patterns, "records.json").exists():
+        if "://" not in patterns and not any(
+            map(os.path.isdir, patterns.split(","))
+        ):  # as of records
             plain.find_files(patterns)  # so that a wrong path need not wait for TensorFlow
     chosen = {n.removesuffix("_column"): value(flags, n) for n in table.COLUMNS if value(flags, n)}
     columns = Columns(

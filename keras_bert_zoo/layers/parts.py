@@ -17,6 +17,23 @@ def gelu(x: tf.Tensor) -> tf.Tensor:
     return 0.5 * x * (1.0 + tf.math.erf(x * _SQRT_HALF))
 
 
+@tf.custom_gradient
+def _lean_gelu(x: tf.Tensor) -> tuple[tf.Tensor, Callable[[tf.Tensor], tf.Tensor]]:
+    """Keeps only its input for the backward pass, where autodiff would keep four such tensors."""
+
+    def gradient(upstream: tf.Tensor) -> tf.Tensor:
+        with tf.control_dependencies([upstream]):  # or this would be computed early, and kept
+            scaled = x * _SQRT_HALF
+        density = tf.exp(-tf.square(scaled)) * scaled * (2 / math.sqrt(math.pi))
+        return upstream * ((tf.math.erf(scaled) + density) * 0.5 + 0.5)
+
+    return gelu(x), gradient
+
+
+def activate(name: str, x: tf.Tensor, training: bool) -> tf.Tensor:
+    return _lean_gelu(x) if training and name == "gelu" else ACTIVATIONS[name](x)
+
+
 ACTIVATIONS: dict[str, Callable[[tf.Tensor], tf.Tensor]] = {
     "gelu": gelu,
     "gelu_tanh": lambda x: tf.nn.gelu(x, approximate=True),

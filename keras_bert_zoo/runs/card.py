@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from keras_bert_zoo.files import atomic
 from keras_bert_zoo.runs import pictures
 from keras_bert_zoo.runs.checkpoints import Record
-from keras_bert_zoo.runs.folder import CARD
+from keras_bert_zoo.runs.folder import CARD, CARD_MARK
 from keras_bert_zoo.tasks.task import Task
 
 
@@ -85,4 +85,4 @@ def write(
         parts.append("![The confusion matrix](confusion.png)")
     parts += ["## Use", _commands(story)]
     parts += ["## Settings", "`--flagfile=run.flags` repeats the run.", _code(story.flagfile)]
-    atomic.write_text(folder / CARD, "\n\n".join(parts) + "\n")
+    atomic.write_text(folder / CARD, "\n\n".join([*parts, CARD_MARK]) + "\n")

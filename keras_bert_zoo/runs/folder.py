@@ -17,6 +17,7 @@ from keras_bert_zoo.storage import Folder
 MANIFEST = "run.json"
 METRICS = "metrics.json"
 CARD = "README.md"
+CARD_MARK = "<!-- Written by keras-bert-zoo. Remove this line to keep your edits. -->"
 EVENT_FOLDERS = ("train", "validation")
 _MODEL_FILES = ("config.json", "model.safetensors", "tokenizer.json", "vocab.txt", "vocab.json")
 _IDENTIFYING = (
@@ -70,11 +71,6 @@ class RunFolder:
         stored = folder.read_json(MANIFEST) if MANIFEST in present else {}
         check_format_version(stored, folder / MANIFEST)
         self._earlier_files = list(filter(plain.stays_inside, stored.get("files", ())))
-        self.has_foreign_card = (
-            CARD in present
-            and CARD not in self._earlier_files
-            and bool(stored.get("foreign_card", True))
-        )
         is_same = stored.get("fingerprint") == run
         is_whole = all(name in present for name in self._earlier_files if "/" not in name)
         self.is_finished = bool(is_same and self._earlier_files and is_whole and not overwrite)
@@ -104,7 +100,7 @@ class RunFolder:
         place = self.folder.staged() if self.is_chief else tempfile.TemporaryDirectory()
         with place as scratch_name:
             yield (scratch := Path(scratch_name))
-            if self.has_foreign_card:
+            if self._has_foreign_card():
                 (scratch / CARD).unlink(missing_ok=True)
             files = [
                 path.relative_to(scratch).as_posix() for path in atomic.files_in_order(scratch)
@@ -112,7 +108,7 @@ class RunFolder:
             self.metrics = plain.read_json_object(scratch / METRICS)
         if not self.is_chief:
             return
-        for name in set(self._earlier_files) - set(files):
+        for name in set(self._earlier_files) - {*files, CARD}:
             self.folder.remove(name)
         self.remove_events(keep_own=True)
         self._write_manifest(sorted(files))
@@ -126,9 +122,13 @@ class RunFolder:
                 if "tfevents" in name and name.endswith(self.event_suffix) != keep_own:
                     events.remove(name)
 
+    def _has_foreign_card(self) -> bool:
+        is_there = self.folder.size(CARD) is not None
+        return is_there and CARD_MARK.encode() not in self.folder.fetch(CARD).read_bytes()
+
     def _checkpoint_names(self) -> list[str]:
         return [name for name in self.checkpoints.names() if name.startswith("step-")]
 
     def _write_manifest(self, files: list[str]) -> None:
         manifest = {"format_version": FORMAT_VERSION, "fingerprint": self.run, "files": files}
-        self.folder.write_json(MANIFEST, manifest | {"foreign_card": self.has_foreign_card})
+        self.folder.write_json(MANIFEST, manifest)

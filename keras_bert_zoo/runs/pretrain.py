@@ -121,7 +121,9 @@ def _identity(options: PretrainOptions, material: Material) -> list[Any]:
     start = (
         [model_identity(model.source), model.revision] if model.sources else options.architecture
     )
-    data = [found and found.digests for found in (*material.phases, material.held_out)]
+    data = [
+        found and (found.digests, found.rule) for found in (*material.phases, material.held_out)
+    ]
     steps = (options.num_train_steps, options.num_train_epochs, options.phase2_share)
     sizes = (options.train_batch_size, options.phase2_train_batch_size)
     recipe = dataclasses.asdict(options.recipe)

@@ -67,6 +67,7 @@ def test_a_finished_run_is_not_repeated_and_another_needs_leave_to_replace_it(co
     run = flags["output_dir"]
     first = command("finetune", **flags)
     (run / "notes.txt").write_text("mine")
+    (run / "README.md").write_text("mine")
     again = command("finetune", **flags, eval_batch_size=2)
     assert again.out == first.out and "finished already" in again.err
     assert "--overwrite_output_dir" in command("finetune", **flags, seed=1, status=1).err
@@ -74,7 +75,7 @@ def test_a_finished_run_is_not_repeated_and_another_needs_leave_to_replace_it(co
         stream.write("one more,2\n")
     assert "other flags or data" in command("finetune", **flags, status=1).err
     assert command("finetune", "--overwrite_output_dir", **flags).out != first.out
-    assert (run / "notes.txt").read_text() == "mine"
+    assert (run / "notes.txt").read_text() == (run / "README.md").read_text() == "mine"
     assert len(list(run.glob("tensorboard/train/*"))) == 1
 
 

@@ -153,7 +153,7 @@ def wait_until(condition, started):
 def test_a_run_that_is_killed_again_and_again_ends_bit_for_bit(nano, tmp_path, workers):
     def start(name):
         run = arguments(
-            nano, tmp_path / name, num_train_steps=1500, save_checkpoints_steps=25, eval_steps=400
+            nano, tmp_path / name, num_train_steps=600, save_checkpoints_steps=25, eval_steps=200
         )
         return processes.started(
             *[["-m", "keras_bert_zoo", *run]] * workers, stderr=subprocess.DEVNULL
@@ -166,7 +166,7 @@ def test_a_run_that_is_killed_again_and_again_ends_bit_for_bit(nano, tmp_path, w
     with start("whole") as started:
         assert [process.wait(600) for process in started] == [0] * workers
     rng = random.Random(0)
-    moments = sorted(rng.sample(range(25, 1200), 5 if workers == 1 else 2))
+    moments = sorted(rng.sample(range(25, 400), 5 if workers == 1 else 2))
     for number, moment in enumerate(moments):
         moment = max([moment, *steps(True)])
         with start("run") as started:

@@ -33,7 +33,7 @@ def test_the_loss_and_each_gradient_are_those_of_transformers(command, nano, tmp
             output_dir=records,
         )
         model = zoo.Pretrainer.from_architecture(
-            "2-32-2", folder, objective=objective, initializer_range=0.1
+            "2-32-2", folder, objective=objective, initializer_range=0.1, dropout_rate=0.0
         )
         for variable in model.weights:
             if variable.ndim == 1:
@@ -44,7 +44,11 @@ def test_the_loss_and_each_gradient_are_those_of_transformers(command, nano, tmp
         )
         batch, targets = model.corrupt(batch, targets, tf.constant([3, 0]))
         with tf.GradientTape() as tape:
-            sums = model.objective().measure(batch, targets, weights, None).sums
+            sums = (
+                model.objective()
+                .measure(batch, targets, weights, tf.constant([0, 0], tf.int64))
+                .sums
+            )
             loss = sums["loss"] / sums["items"]
         ours.append((model, float(loss), tape.gradient(loss, model.named_weights)))
         jobs.append(
