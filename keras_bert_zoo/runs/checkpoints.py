@@ -5,6 +5,7 @@ and commits it, since a rename is not atomic on `gs://`.
 """
 
 import dataclasses
+import itertools
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -63,9 +64,9 @@ class Checkpoints(loop.Keeper):
             f"{self.folder}: the workers find different checkpoints. They must share this folder.",
         )
         if self.run.is_chief:
-            for name in self.folder.names():  # damaged, half-written, or another run's
-                if re.fullmatch(r"step-\d+", name) and int(name[5:]) > step:
-                    self.folder.remove(name)
+            earlier = {number for number in self._steps() if number <= step}
+            for number in set(self._steps(committed=False)) - earlier:  # damaged, or another run's
+                self.folder.remove(_name(number))
             if marker is None:
                 self.run.remove_events(keep_own=False)
         if marker is None:
@@ -130,11 +131,12 @@ class Checkpoints(loop.Keeper):
             self.folder.remove(f"{_name(step)}/{MARKER}")
             self.folder.remove(_name(step))
 
-    def _steps(self) -> list[int]:
-        names = (name for name in self.folder.names() if re.fullmatch(r"step-\d+", name))
-        return sorted(
-            int(name[5:]) for name in names if (self.folder / name).size(MARKER) is not None
-        )
+    def _steps(self, committed: bool = True) -> list[int]:
+        found = [
+            int(name[5:]) for name in self.folder.names() if re.fullmatch(r"step-\d{8,}", name)
+        ]
+        is_marked = [(self.folder / _name(step)).size(MARKER) is not None for step in found]
+        return sorted(itertools.compress(found, is_marked) if committed else found)
 
     def _sound_marker(self, step: int) -> dict[str, Any] | None:
         """None unless the checkpoint is this run's and whole, and so is the best that it names."""

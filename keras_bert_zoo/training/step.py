@@ -73,7 +73,9 @@ class TrainingStep:
             parts = self.execution.gradient_accumulation_steps
             dataset = make_dataset(Share(own, self.replicas, self.execution.static_shapes, parts))
             objectives.build_metrics(self.model, self.objective, dataset.element_spec)
-            return dataset.prefetch(2 * count)
+            options = tf.data.Options()
+            options.autotune.enabled = False  # or freeing the iterator can wait a minute for it
+            return dataset.prefetch(2 * count).with_options(options)
 
         return iter(self.strategy.distribute_datasets_from_function(of_worker))
 
