@@ -2,6 +2,8 @@
 
 from typing import Any, NamedTuple
 
+import pytest
+
 import keras_bert_zoo as zoo
 
 TEXTS = [
@@ -58,6 +60,11 @@ SAMPLES = {
     "embedding": Sample({"normalize": True}, {"text": TEXTS}, None),
 }
 TRAINABLE = [task for task in SAMPLES if task != "embedding"]
+
+
+def quick_only(values, *quick):
+    """For `parametrize`: the other values run with --slow."""
+    return [pytest.param(v, marks=[] if v in quick else [pytest.mark.slow]) for v in values]
 
 
 def model_for(task, folder, **overrides):

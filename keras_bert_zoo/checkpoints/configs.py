@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from keras_bert_zoo.errors import InputError, listing, require
+from keras_bert_zoo.errors import InputError, listing, located, require
 from keras_bert_zoo.settings import FAMILIES, EncoderConfig, Vocabulary
 
 _SHARED_KEYS = {
@@ -49,10 +49,11 @@ def _keys(family: str) -> dict[str, str]:
 
 
 def parse(stored: Mapping[str, Any], path: Path) -> EncoderConfig:
-    try:
-        return _parse(stored)
-    except (InputError, TypeError) as error:
-        raise InputError(f"{path}: {error}") from None
+    with located(path):
+        try:
+            return _parse(stored)
+        except TypeError as error:
+            raise InputError(str(error)) from None
 
 
 def _parse(stored: Mapping[str, Any]) -> EncoderConfig:

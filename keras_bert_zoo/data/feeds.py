@@ -129,15 +129,19 @@ def from_dataset(
     def from_step(first: int, share: Share) -> tf.data.Dataset:
         most_rows = _most_rows(dataset.take(steps)) if share.static else 0
 
-        def divide(step: tf.Tensor, element: Element) -> tf.data.Dataset:
+        def divide(first_row: tf.Tensor, element: Element) -> tf.data.Dataset:
             def take(replica: tf.Tensor) -> tuple[tf.Tensor, Element]:
                 own, begin = batches.part(element, replica, share.replicas)
-                number = step * 2**24 + tf.cast(begin, tf.int64)
+                number = first_row + tf.cast(begin, tf.int64)
                 return number, _shaped(own, share, most_rows, width) if share.static else own
 
             return tf.data.Dataset.range(share.own.start, share.own.stop).map(take)
 
-        return dataset.repeat().enumerate(first).flat_map(divide)
+        def number(first_row: tf.Tensor, element: Element) -> tuple[tf.Tensor, Any]:
+            return first_row + tf.size(element[2], tf.int64), (first_row, element)
+
+        unused = tf.constant(first * 2**24, tf.int64)  # past any row of the earlier steps
+        return dataset.repeat().scan(unused, number).flat_map(divide)
 
     return Feed(steps, from_step)
 

@@ -17,7 +17,7 @@ class Story(NamedTuple):
     model: Task
     folder: str
     base_model: str | None  # None from scratch
-    data: Mapping[str, str]  # what each input was used for, by name
+    data: Sequence[tuple[Any, str]]  # each input, and what it was used for
     flagfile: str
 
 
@@ -68,7 +68,7 @@ def write(
         f"{story.model.count_params():,} parameters, trained {start} with keras-bert-zoo.{best} "
         "Its base model and data keep their own licences.",
         "## Data",
-        _table(["input", "use"], story.data.items()),
+        _table(["input", "use"], story.data),
         "## Scores",
         _table(["score", "value"], scores.items()),
     ]

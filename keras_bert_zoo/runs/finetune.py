@@ -195,10 +195,10 @@ class _Runner:
             pairs = model.label_pairs(scored, evaluation.rows)
             card.write(scratch, story, record, evaluation.metrics, pairs)
 
-    def _uses(self) -> dict[str, str]:
-        data, (_, _, _, training, evals, _) = self.options.data, self.material
-        uses = {f"{data.train_file or data.dataset} ": f"{len(training):,} rows for training"}
-        return uses | {name: f"{len(found):,} rows for the scores" for name, found in evals.items()}
+    def _uses(self) -> list[tuple[Any, str]]:
+        data, training, evals = self.options.data, self.material.training, self.material.evals
+        scored = [(name, f"{len(found):,} rows for the scores") for name, found in evals.items()]
+        return [(data.train_file or data.dataset, f"{len(training):,} rows for training"), *scored]
 
     def sweep(self, trials: dict[str, TrainingOptions], run: RunFolder) -> None:
         """Each trial is a run folder of its own, and resumes as one."""

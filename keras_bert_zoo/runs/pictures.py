@@ -29,9 +29,13 @@ def _save(axes: Any, path: Path) -> None:
 
 def draw_losses(record: Record, path: Path) -> None:
     axes = _axes(7, 4)
-    axes.plot(*np.transpose(record.training_losses), linewidth=1, label="training batch")
+    steps, losses = np.transpose(record.training_losses)
+    axes.plot(steps, losses, color="C0", linewidth=1, alpha=0.3)
+    span = len(steps) // 50 + 1
+    means = [losses[max(index - span, 0) : index + span].mean() for index in range(len(steps))]
+    axes.plot(steps, means, color="C0", label="training, smoothed")
     if record.held_out_losses:
-        axes.plot(*np.transpose(record.held_out_losses), marker="o", label="held out")
+        axes.plot(*np.transpose(record.held_out_losses), "C1o-", label="held out")
     if record.best_step:
         axes.axvline(record.best_step, color="gray", linestyle=":", label="kept")
     axes.set(xlabel="step", ylabel="loss", xlim=(0, None))
@@ -55,13 +59,14 @@ def draw_confusion(pairs: Sequence[tuple[str, str]], path: Path) -> None:
     names = [n if len(n) <= _LONGEST_NAME else n[: _LONGEST_NAME - 1] + "…" for n in shown]
     names = [" ".join(name.split()) for name in names]
 
+    turn = 90 if max(map(len, names)) > 3 else 0
     side = 3 + 0.28 * len(shown) + 0.07 * max(map(len, names))
     axes = _axes(side, side)
     axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
     for row, column in np.argwhere(counts):
         color = "white" if shares[row, column] > 0.6 else "black"
         axes.text(column, row, counts[row, column], ha="center", va="center", color=color, size=8)
-    axes.set_xticks(range(len(shown)), names, rotation=90, parse_math=False)
+    axes.set_xticks(range(len(shown)), names, rotation=turn, parse_math=False)
     axes.set_yticks(range(len(shown)), names, parse_math=False)
     some = f"The {len(shown)} most confused of {len(every):,} labels" if shown != every else ""
     axes.set(xlabel="predicted", ylabel="right", title=some)

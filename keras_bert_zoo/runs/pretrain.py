@@ -178,9 +178,10 @@ def _train(
         evaluation = Evaluation({"format_version": FORMAT_VERSION} | scores, [], {})
         evaluation.write(scratch)
         atomic.write_text(scratch / "run.flags", options.flagfile)
-        data = {found.name: f"{found.count:,} records for training" for found in material.phases}
+        data = [(found.name, f"{found.count:,} records for training") for found in material.phases]
         if material.held_out:
-            data[options.eval_file or "held-out documents"] = f"{material.held_out.count:,} records"
+            name = options.eval_file or "held-out documents"
+            data.append((name, f"{material.held_out.count:,} records for the scores"))
         base = options.model.source if options.model.sources else None
         card.write(
             scratch, card.Story(model, str(run), base, data, options.flagfile), record, scores

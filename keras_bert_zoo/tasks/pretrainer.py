@@ -16,7 +16,7 @@ from keras_bert_zoo.errors import listing, require
 from keras_bert_zoo.layers import parts
 from keras_bert_zoo.pretraining import records
 from keras_bert_zoo.pretraining.record_sets import RecordSet
-from keras_bert_zoo.settings import OBJECTIVES, EncoderConfig, field_names
+from keras_bert_zoo.settings import OBJECTIVES, EncoderConfig, Masking, field_names
 from keras_bert_zoo.tasks import weights
 from keras_bert_zoo.tasks.backbone import Encoder, Tokenizer
 from keras_bert_zoo.tasks.fill_mask import MaskedLM, MaskSettings
@@ -45,6 +45,7 @@ class Pretrainer(MaskedLM):
     """
 
     settings_class = PretrainerSettings
+    _overridden = frozenset[str]()  # the settings that the user gave, which win over the records'
 
     def __init__(self, tokenizer: Tokenizer, encoder: Encoder, **settings: Any) -> None:
         super().__init__(tokenizer, encoder, **settings)
@@ -82,14 +83,18 @@ class Pretrainer(MaskedLM):
         config = catalog.architecture(architecture, vocabulary)
         config = config.override(**{"causal": objective == "ltr"} | changes)
         encoder = Encoder(config, pooler=objective == "mlm_nsp", name="encoder")
-        return cls(Tokenizer(vocabulary), encoder, **overrides)
+        model = cls(Tokenizer(vocabulary), encoder, **overrides)
+        model._overridden = frozenset(overrides)
+        return model
 
     @classmethod
     def from_checkpoint(cls, checkpoint: Checkpoint, **overrides: Any) -> Self:
         """The objective is by default the one that the checkpoint has the heads for."""
         own = "mlm_nsp" if "next_sentence/kernel" in checkpoint.weights else "mlm"
         objective = overrides.setdefault("objective", "ltr" if checkpoint.config.causal else own)
-        return super().from_checkpoint(checkpoint, **{"causal": objective == "ltr"} | overrides)
+        model = super().from_checkpoint(checkpoint, **{"causal": objective == "ltr"} | overrides)
+        model._overridden = frozenset(overrides)
+        return model
 
     @classmethod
     def needs_pooler(cls, checkpoint: Checkpoint) -> bool:
@@ -158,11 +163,9 @@ class Pretrainer(MaskedLM):
         }
 
     def accept(self, found: RecordSet) -> None:
-        """Checks records against the model, and takes over the masking that they were made for."""
+        """Checks records against the model."""
         found.check_vocabulary(self.tokenizer.vocabulary)
         self._accept_layout(found.layout, found.name)
-        if found.rule and self.settings.masking == MaskSettings().masking:
-            self.configure(**dataclasses.asdict(found.rule))
 
     def _accept_layout(self, layout: records.Layout, source: str) -> None:
         limit = self.encoder.config.max_length
@@ -196,6 +199,9 @@ class Pretrainer(MaskedLM):
     def feed_of(self, found: RecordSet, batch_size: int, *arguments: Any) -> feeds.Feed:
         """The other arguments are those of `feeds.from_table`, from `shuffle` on."""
         self.accept(found)
+        asked = dataclasses.asdict(found.rule or Masking()).items()  # of `prepare`
+        unusual = {name: value for name, value in asked if value != getattr(Masking, name)}
+        self.configure(**{name: unusual[name] for name in unusual.keys() - self._overridden})
         per_step = batch_size * self.execution.gradient_accumulation_steps
         return found.feed(self.tokenizer.vocabulary, per_step, *arguments)
 

@@ -61,7 +61,9 @@ def test_predict_prints_its_results_and_nothing_of_tensorflows(micro, tmp_path):
     )
     rows = list(map(json.loads, finished.stdout.splitlines()))
     assert [[len(tokens) for tokens in row["tokens"]] for row in rows] == [[2], []]
-    assert finished.stderr == b""
+    assert finished.stderr.decode().splitlines() == [
+        f'{tmp_path}/texts.txt: UTF-8, a text on each line; text from "text".'
+    ]
 
 
 def test_another_keras_backend_is_named_in_python_and_by_a_command(command, monkeypatch):

@@ -8,7 +8,7 @@ import keras_bert_zoo as zoo
 from keras_bert_zoo.cli.parsing import RECIPES
 from keras_bert_zoo.data import arrays
 from tests import real_data
-from tests.samples import SAMPLES, TEXTS, TRAINABLE, assert_same
+from tests.samples import SAMPLES, TEXTS, TRAINABLE, assert_same, quick_only
 
 WORDS = {"good": 10, "bad": 2, "fine": 10, "awful": 2}
 
@@ -163,7 +163,9 @@ def test_an_eval_file_with_none_of_the_labels_is_refused_before_training(command
     assert not flags["output_dir"].exists()
 
 
-@pytest.mark.parametrize("task", TRAINABLE)
+@pytest.mark.parametrize(
+    "task", quick_only(TRAINABLE, "token-classification", "question-answering", "fill-mask")
+)
 def test_every_task_goes_through_finetune_evaluate_and_predict(command, micro, tmp_path, task):
     _, x, y = SAMPLES[task]
     file, run = tmp_path / "rows.jsonl", tmp_path / "run"

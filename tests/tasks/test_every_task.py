@@ -10,7 +10,7 @@ import tensorflow as tf
 
 import keras_bert_zoo as zoo
 from keras_bert_zoo.data import arrays
-from tests.samples import SAMPLES, TRAINABLE, assert_same, model_for
+from tests.samples import SAMPLES, TRAINABLE, assert_same, model_for, quick_only
 
 
 def as_dataset(*columns):
@@ -29,7 +29,7 @@ def as_dataset(*columns):
     return tf.data.Dataset.from_tensor_slices(given if len(given) > 1 else given[0])
 
 
-@pytest.mark.parametrize("family", ["bert", "roberta"])
+@pytest.mark.parametrize("family", quick_only(["bert", "roberta"], "bert"))
 @pytest.mark.parametrize("task", TRAINABLE)
 def test_it_learns_its_examples_by_heart(micro, task, family):
     _, x, y = SAMPLES[task]
@@ -43,7 +43,9 @@ def test_it_learns_its_examples_by_heart(micro, task, family):
     assert y is None or after[model.metric_names[0]] > 0.99
 
 
-@pytest.mark.parametrize("task", TRAINABLE)
+@pytest.mark.parametrize(
+    "task", quick_only(TRAINABLE, "text-classification", "token-classification", "fill-mask")
+)
 def test_lists_and_datasets_train_and_score_alike(micro, task):
     _, x, y = SAMPLES[task]
     from_lists = model_for(task, micro())
@@ -75,7 +77,10 @@ def test_it_answers_the_same_alone_in_a_batch_and_after_saving(micro, tmp_path, 
     assert_same(loaded.predict(x), expected, tolerance=0)
 
 
-@pytest.mark.parametrize("imports", ["keras, keras_bert_zoo", "keras_bert_zoo, keras"])
+@pytest.mark.parametrize(
+    "imports",
+    quick_only(["keras, keras_bert_zoo", "keras_bert_zoo, keras"], "keras, keras_bert_zoo"),
+)
 def test_keras_opens_a_saved_model_in_a_fresh_offline_process(micro, tmp_path, imports):
     _, x, y = SAMPLES["text-classification"]
     model = model_for("text-classification", micro())

@@ -118,3 +118,14 @@ def test_files_a_dataset_and_a_keras_file_give_the_same_scores(nano, tmp_path):
     )
     again = zoo.load(tmp_path / "model.keras").evaluate(serialized, batch_size=5, return_dict=True)
     assert_same(again, scores)
+
+
+def test_dynamic_masks_follow_prepares_flags_unless_the_model_was_given_others(
+    command, nano, tmp_path
+):
+    flags = {"masked_lm_prob": 0.4, "do_whole_word_mask": True, "output_dir": tmp_path}
+    command("prepare", input_file=nano.corpus, tokenizer=nano.model, **flags)
+    for overrides, share in (({}, 0.4), ({"masked_lm_prob": 0.15}, 0.15)):
+        model = zoo.Pretrainer.from_pretrained(nano.model, **overrides)
+        model.feed_of(RecordSet(tmp_path), 8, True, 0)
+        assert (model.settings.masked_lm_prob, model.settings.do_whole_word_mask) == (share, True)

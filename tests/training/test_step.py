@@ -164,6 +164,7 @@ def test_a_step_is_keras_own_on_the_mean_loss(nano, clipping):
     np.testing.assert_allclose(flat_weights(ours), flat_weights(stock), atol=1e-5)
 
 
+@pytest.mark.slow
 def test_xla_takes_the_same_steps(nano):
     task = "token-classification"
     compiled = train(task, nano, "sgd", jit_compile=True, metrics=METRICS)
