@@ -6,6 +6,7 @@ This process only reads. It loads TensorFlow only if the corpus is too small to 
 import collections
 import itertools
 import os
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -47,6 +48,8 @@ def prepare(
     workers = 1 if len(first) <= _CHUNKS_IN_THIS_PROCESS else workers or joblib.cpu_count()
     counts: dict[str, collections.Counter[str]] = collections.defaultdict(collections.Counter)
     digests = {}
+    wait = 1 if sys.stderr.isatty() else 30  # seconds; a log file needs few lines
+    bar = {"delay": wait, "mininterval": wait, "maxinterval": wait, "leave": False}
     with folder.locked():
         with folder.staged() as scratch:
             jobs = (
@@ -56,7 +59,7 @@ def prepare(
                 for name, documents in _named(itertools.chain(first, found))
             )
             written = joblib.Parallel(workers, return_as="generator", batch_size=1)(jobs)
-            for path, shard_counts, digest in tqdm.tqdm(written, unit=" shards", delay=30):
+            for path, shard_counts, digest in tqdm.tqdm(written, unit=" shards", **bar):
                 counts[chunks.TRAIN if path.parent == scratch else manifest.HELD_OUT] += (
                     shard_counts
                 )

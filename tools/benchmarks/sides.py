@@ -74,17 +74,21 @@ def in_turns(sides: Sequence[Side], rounds: int, turns_at_once: int = 1) -> None
 
 def whole_process(name: str, *command: Any) -> tuple[float, str]:
     """Its seconds, start-up included, and what it printed. Its processes' peaks are added up."""
-    began, peaks = time.perf_counter(), dict[int, int]()
+    began, peaks, libraries = time.perf_counter(), dict[int, int](), dict[int, int]()
     with tempfile.TemporaryFile("w+") as output:
         process = psutil.Popen(list(map(str, command)), stdout=output)
         while process.poll() is None:
             with contextlib.suppress(psutil.Error, OSError, IndexError):  # it may just have ended
                 for member in (process, *process.children(recursive=True)):
                     peaks[member.pid] = turns.peak_bytes(member.pid)
+                    libraries[member.pid] = turns.peak_bytes(member.pid, "RssFile")
             time.sleep(0.2)
         seconds = time.perf_counter() - began
         if process.returncode:
             sys.exit(f"{name} failed.")
-        print(f"{name}: {seconds:.1f} s, peak {sum(peaks.values()) / 1e9:.2f} GB")
+        added = sum(peaks.values())
+        once = added - sum(libraries.values()) + max(libraries.values())
+        shared = f", or {once / 1e9:.2f} GB with shared libraries counted once" * (len(peaks) > 1)
+        print(f"{name}: {seconds:.1f} s, peak {added / 1e9:.2f} GB{shared}")
         output.seek(0)
         return seconds, output.read()

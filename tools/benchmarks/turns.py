@@ -26,9 +26,9 @@ def send(reply: Any) -> None:
     print(json.dumps(reply), flush=True)
 
 
-def peak_bytes(pid: int | str = "self") -> int:
+def peak_bytes(pid: int | str = "self", field: str = "VmHWM") -> int:
     # Not getrusage, whose figure starts at that of the parent process.
-    return 1024 * int(re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[0])
+    return 1024 * int(re.findall(rf"{field}:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[0])
 
 
 class Turn:
