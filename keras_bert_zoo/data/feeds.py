@@ -31,6 +31,9 @@ class Feed(NamedTuple):
     from_step: Callable[[int, Share], tf.data.Dataset]
     reopen_at: tuple[int, ...] = ()  # steps from which on the batches have another shape
 
+    def steps_in(self, epochs: float) -> int:
+        return max(int(epochs * self.steps_per_epoch), 1)
+
     def then(self, step: int, other: "Feed") -> "Feed":
         """This feed before `step`, and the other from there on."""
 

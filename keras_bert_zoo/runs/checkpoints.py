@@ -91,7 +91,7 @@ class Checkpoints(loop.Keeper):
             self._prune()
         if is_stopping:
             # No worker may leave while the chief is saving, or it would take the chief along.
-            strategies.from_all(self.model.distribute_strategy, 0.0)
+            strategies.wait_for_all(self.model.distribute_strategy)
             raise Interrupted(
                 f"Stopped and saved after step {position.step:,}. The same command resumes.",
                 self.signal,

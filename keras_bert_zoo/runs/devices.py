@@ -70,7 +70,7 @@ class Devices:
             )
         if record.best_epoch != record.last_epoch:
             keeper.load_weights(record.best_step)
-        strategies.from_all(self.strategy, 0.0)  # until all have read what the chief will remove
+        strategies.wait_for_all(self.strategy)  # until all have read what the chief will remove
         return record
 
 

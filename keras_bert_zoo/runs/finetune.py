@@ -169,7 +169,7 @@ class _Runner:
         x, y = examples.unzip(self.material.training)
         rows = model.checked_rows(x, y if model.needs_answers else None)
         feed = model.feed_from_rows(rows, training.train_batch_size, True, training.seed)
-        steps = max(int(training.num_train_epochs * feed.steps_per_epoch), 1)
+        steps = feed.steps_in(training.num_train_epochs)
         best_by = (self.metric, training.early_stopping_patience)
         record = self.devices.train(
             model, run, feed, steps, training.seed, validate, best_by, self.class_weight

@@ -254,7 +254,7 @@ class Pretrainer(MaskedLM):
         def validate() -> dict[str, Any]:
             return self.inference.evaluate(held_out, steps=validation_steps)[0]
 
-        steps = max(int(epochs * feed.steps_per_epoch), 1)
+        steps = feed.steps_in(epochs)
         scorer = None if held_out is None else validate
         return self.fit_feed(
             feed, steps, seed, scorer, validation_freq, callbacks, verbose, None, initial_epoch

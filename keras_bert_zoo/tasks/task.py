@@ -151,7 +151,7 @@ class Task(StoredTask):
 
         return self.fit_feed(
             feed,
-            max(int(epochs * feed.steps_per_epoch), 1),
+            feed.steps_in(epochs),
             seed,
             None if held_out is None else validate,
             validation_freq,

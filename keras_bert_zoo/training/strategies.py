@@ -82,5 +82,9 @@ def from_all(strategy: tf.distribute.Strategy, value: Any) -> tf.Tensor:
     return strategy.gather(strategy.experimental_distribute_values_from_function(lambda _: own), 0)
 
 
+def wait_for_all(strategy: tf.distribute.Strategy) -> None:
+    from_all(strategy, 0.0)
+
+
 def from_chief(strategy: tf.distribute.Strategy, value: Any) -> tf.Tensor:
     return from_all(strategy, value)[0]
