@@ -5,7 +5,7 @@ import math
 import keras
 import tensorflow as tf
 
-from keras_bert_zoo.layers import parts
+from keras_bert_zoo.layers import lean, parts
 from keras_bert_zoo.layers.layout import Layout
 from keras_bert_zoo.settings import EncoderConfig
 
@@ -16,22 +16,30 @@ class HeadLayout:
     Seen as rows of `head_size`, one gather both pads the tokens and moves the heads forward.
     """
 
-    def __init__(self, layout: Layout, config: EncoderConfig) -> None:
+    def __init__(self, layout: Layout, config: EncoderConfig, learns: bool) -> None:
         self.layout, self.config = layout, config
+        self._is_lean = learns and not layout.has_filler  # which has no place of its own
         self.bias = layout.attention_bias(config.causal)
         heads = tf.range(config.num_heads)
         first_rows = layout.token_rows * config.num_heads * layout.width + layout.token_positions
         self._merged = first_rows[:, None] + heads * layout.width
-        self._split: dict[int, tf.Tensor] = {}
+        self._indices = {count: self._split_indices(count) for count in (2, 3)}
+
+    def _split_indices(self, count: int) -> tuple[tf.Tensor, tf.Tensor]:
+        """The row that goes to each padded place, and the place that each row goes to."""
+        heads, layout = self.config.num_heads, self.layout
+        within_token = tf.reshape(tf.range(count * heads), [count, 1, heads, 1])
+        parts_begin = tf.range(count)[:, None] * (layout.rows * heads * layout.width)
+        places = tf.reshape(self._merged[:, None, :] + parts_begin, [-1])
+        return layout.slots[:, None, :] * (count * heads) + within_token, places
 
     def split(self, projected: tf.Tensor, count: int) -> list[tf.Tensor]:
         """[tokens, count * hidden] -> `count` of [batch, heads, width, head_size]."""
-        heads = self.config.num_heads
-        if count not in self._split:
-            within_token = tf.reshape(tf.range(count * heads), [count, 1, heads, 1])
-            self._split[count] = self.layout.slots[:, None, :] * (count * heads) + within_token
-        rows = tf.reshape(projected, [-1, self.config.hidden_size // heads])
-        return tf.unstack(tf.gather(rows, self._split[count]), count)
+        rows = tf.reshape(projected, [-1, self.config.hidden_size // self.config.num_heads])
+        indices, way_back = self._indices[count]
+        if self._is_lean:
+            return tf.unstack(lean.rearrange(rows, indices, way_back), count)
+        return tf.unstack(tf.gather(rows, indices), count)
 
     def merge(self, attended: tf.Tensor) -> tf.Tensor:
         """[batch, heads, width, head_size] -> [tokens, hidden]."""

@@ -31,12 +31,12 @@ class Block(keras.layers.Layer):
         seed: tf.Tensor | None,
     ) -> tf.Tensor:
         """[tokens, hidden] -> the same; or [batch * n, hidden] for `positions` [batch, n]."""
-        rate, activation = self.config.dropout_rate, self.config.activation
+        rate, learns = self.config.dropout_rate, seed is not None
         attended = self.attention(hidden, heads=heads, positions=positions, seed=seed)
         if positions is not None:
             hidden = tf.reshape(heads.layout.pick(hidden, positions), [-1, self.config.hidden_size])
-        hidden = self.attention_norm(
-            hidden + parts.dropout(attended, rate, parts.next_seed(seed, 1))
-        )
-        fed = self.contract(parts.activate(activation, self.expand(hidden), seed is not None))
-        return self.output_norm(hidden + parts.dropout(fed, rate, parts.next_seed(seed, 2)))
+        attended = parts.dropout(attended, rate, parts.next_seed(seed, 1))
+        hidden = self.attention_norm(hidden + attended, learns=learns)
+        fed = self.contract(parts.activate(self.config.activation, self.expand(hidden), learns))
+        fed = parts.dropout(fed, rate, parts.next_seed(seed, 2))
+        return self.output_norm(hidden + fed, learns=learns)

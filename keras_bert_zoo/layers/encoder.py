@@ -66,7 +66,7 @@ class FlatEncoder(keras.layers.Layer):
         )
         # Flattened here, on each replica: a flat batch would be split in the wrong places.
         layout = Layout(lengths, tf.shape(ids)[1], batch.get("capacity"))
-        heads = HeadLayout(layout, self.config)
+        heads = HeadLayout(layout, self.config, learns=seed is not None)
         hidden = self.embeddings(
             layout.flatten(ids), layout.token_positions, layout.flatten(segments)
         )

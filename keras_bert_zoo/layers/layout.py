@@ -16,6 +16,7 @@ class Layout:
         self, lengths: tf.Tensor, width: tf.Tensor, capacity: tf.Tensor | None = None
     ) -> None:
         self.lengths, self.width, self.rows = lengths, width, tf.size(lengths)
+        self.has_filler = capacity is not None
         ends = tf.cumsum(lengths)
         begins = ends - lengths
         if capacity is None:

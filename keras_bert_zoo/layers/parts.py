@@ -7,31 +7,17 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from keras_bert_zoo.layers import lean
 from keras_bert_zoo.settings import EncoderConfig
-
-_SQRT_HALF = math.sqrt(0.5)
 
 
 def gelu(x: tf.Tensor) -> tf.Tensor:
-    # Spelled in the order that TensorFlow's graph optimizer fuses into the matmul before it.
-    return 0.5 * x * (1.0 + tf.math.erf(x * _SQRT_HALF))
-
-
-@tf.custom_gradient
-def _lean_gelu(x: tf.Tensor) -> tuple[tf.Tensor, Callable[[tf.Tensor], tf.Tensor]]:
-    """Keeps only its input for the backward pass, where autodiff would keep four such tensors."""
-
-    def gradient(upstream: tf.Tensor) -> tf.Tensor:
-        with tf.control_dependencies([upstream]):  # or this would be computed early, and kept
-            scaled = x * _SQRT_HALF
-        density = tf.exp(-tf.square(scaled)) * scaled * (2 / math.sqrt(math.pi))
-        return upstream * ((tf.math.erf(scaled) + density) * 0.5 + 0.5)
-
-    return gelu(x), gradient
+    # In this order, each op after the first can overwrite its input.
+    return (tf.math.erf(x * math.sqrt(0.5)) + 1.0) * 0.5 * x
 
 
 def activate(name: str, x: tf.Tensor, training: bool) -> tf.Tensor:
-    return _lean_gelu(x) if training and name == "gelu" else ACTIVATIONS[name](x)
+    return lean.gelu(x) if training and name == "gelu" else ACTIVATIONS[name](x)
 
 
 ACTIVATIONS: dict[str, Callable[[tf.Tensor], tf.Tensor]] = {
@@ -66,12 +52,17 @@ def next_seed(seed: tf.Tensor | None, places: int) -> tf.Tensor | None:
 def dropout(x: tf.Tensor, rate: float, seed: tf.Tensor | None) -> tf.Tensor:
     if seed is None or not rate:
         return x
-    kept = tf.random.stateless_uniform(tf.shape(x), seed) >= rate
-    return x * (tf.cast(kept, x.dtype) * (1 / (1 - rate)))
+    # Drawing is most of the cost, so each element gets 16 random bits and not 32.
+    size, dropped = tf.size(x), min(round(rate * 2**16), 2**16 - 1)
+    pairs = tf.random.stateless_uniform([(size + 1) // 2], seed, None, None, tf.uint32)
+    draws = tf.reshape(tf.reshape(tf.bitcast(pairs, tf.int16), [-1])[:size], tf.shape(x))
+    return tf.where(draws >= dropped - 2**15, x, tf.zeros([], x.dtype)) * (
+        1 / (1 - dropped / 2**16)
+    )
 
 
 class Linear(keras.layers.Dense):
-    """A dense layer that is built at once, and adds its bias with the op that gets fused."""
+    """A dense layer that is built at once."""
 
     def __init__(self, inputs: int, units: int, deviation: float, name: str) -> None:
         super().__init__(units, kernel_initializer=initializer(deviation), name=name)
@@ -82,7 +73,9 @@ class Linear(keras.layers.Dense):
         kernel, bias = tf.convert_to_tensor(self.kernel), tf.convert_to_tensor(self.bias)
         if units is not None:
             kernel, bias = kernel[:, units], bias[units]
-        return tf.nn.bias_add(tf.matmul(x, kernel), bias)
+        # The new axis keeps the graph optimizer from fusing the two ops. oneDNN's fused kernel
+        # has half the speed on weights that can change, and is compiled anew for each row count.
+        return tf.squeeze(tf.nn.bias_add(tf.expand_dims(tf.matmul(x, kernel), 0), bias), 0)
 
 
 class Norm(keras.layers.Layer):
@@ -96,9 +89,7 @@ class Norm(keras.layers.Layer):
         self.beta = self.add_weight(shape=shape, initializer="zeros", name="beta", autocast=False)
         self.built = True
 
-    def call(self, x: tf.Tensor) -> tf.Tensor:
+    def call(self, x: tf.Tensor, learns: bool = False) -> tf.Tensor:
         x = tf.cast(x, tf.float32)
-        centered = x - tf.reduce_mean(x, axis=1, keepdims=True)
-        variance = tf.reduce_mean(tf.square(centered), axis=1, keepdims=True)
-        scaled = centered * tf.math.rsqrt(variance + self.epsilon) * self.gamma
-        return tf.cast(tf.nn.bias_add(scaled, self.beta), self.compute_dtype)
+        x = lean.standardize(x, self.epsilon) if learns else lean.standardized(x, self.epsilon)[0]
+        return tf.cast(tf.nn.bias_add(x * self.gamma, self.beta), self.compute_dtype)

@@ -1,0 +1,57 @@
+"""Ops for training whose gradients make fewer passes, and keep fewer tensors, than autodiff's."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+
+Differentiated = tuple[tf.Tensor, Callable[[tf.Tensor], Any]]
+
+
+@tf.custom_gradient
+def gelu(x: tf.Tensor) -> Differentiated:
+    """Keeps only its slope."""
+    scaled = x * math.sqrt(0.5)
+    share = (tf.math.erf(scaled) + 1.0) * 0.5
+    slope = tf.exp(-tf.square(scaled)) * scaled * (1 / math.sqrt(math.pi)) + share
+    with tf.control_dependencies([slope]):  # or its three inputs might be kept in its place
+        return x * share, lambda upstream: upstream * slope
+
+
+def standardized(x: tf.Tensor, epsilon: float) -> tuple[tf.Tensor, tf.Tensor]:
+    """Each row at mean 0 and deviation 1, and the factor that took it there."""
+    centered = x - tf.reduce_mean(x, axis=1, keepdims=True)
+    factor = tf.math.rsqrt(tf.reduce_mean(tf.square(centered), axis=1, keepdims=True) + epsilon)
+    return centered * factor, factor
+
+
+def standardize(x: tf.Tensor, epsilon: float) -> tf.Tensor:
+    """Keeps only its output."""
+
+    @tf.custom_gradient
+    def forward(x: tf.Tensor) -> Differentiated:
+        standard, factor = standardized(x, epsilon)
+
+        def backward(upstream: tf.Tensor) -> tf.Tensor:
+            mean = tf.reduce_mean(upstream, axis=1, keepdims=True)
+            along = tf.reduce_mean(upstream * standard, axis=1, keepdims=True)
+            return (upstream - (standard * along + mean)) * factor
+
+        return standard, backward
+
+    return forward(x)
+
+
+@tf.custom_gradient
+def rearrange(rows: tf.Tensor, indices: tf.Tensor, way_back: tf.Tensor) -> Differentiated:
+    """A gather whose gradient is a gather too, which is much faster than a scatter.
+
+    `way_back` names one place in the result for each row. Other places must get no gradient.
+    """
+
+    def backward(upstream: tf.Tensor) -> tuple[tf.Tensor, None, None]:
+        flat = tf.reshape(upstream, [-1, rows.shape[1]])
+        return tf.gather(flat, way_back), None, None
+
+    return tf.gather(rows, indices), backward
