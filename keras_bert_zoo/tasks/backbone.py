@@ -22,7 +22,7 @@ from keras_bert_zoo.text.wordpiece import WordPiece
 from keras_bert_zoo.training import strategies
 from keras_bert_zoo.training.traced import Traced
 
-_CHUNK_BYTES = 100_000
+_CHUNK_BYTES = 250_000
 
 
 def without_version(config: Mapping[str, Any]) -> dict[str, Any]:

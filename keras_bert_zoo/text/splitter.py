@@ -42,40 +42,48 @@ class Splitter(abc.ABC):
 
     @abc.abstractmethod
     def _split_plain(self, points: tf.Tensor, text_splits: tf.Tensor) -> Pieces:
-        """Splits the code points of texts that hold no whole token."""
+        """Splits the code points of texts, with no regard for whole tokens."""
 
     @abc.abstractmethod
     def readable_tokens(self) -> list[str]:
         """Each token as the text that it stands for."""
 
     def __call__(self, texts: tf.Tensor) -> Pieces:
-        # A segment is one whole token, or the text between two.
-        pattern, texts = self._whole_pattern, ragged.valid_utf8(texts)
-        without_nul = tf.strings.regex_replace(texts, r"\x00", "\x01")  # the op would stop at one
-        by_text = tf_text.regex_split(without_nul, pattern, pattern)
-        segments, text_splits = by_text.values, tf.cast(by_text.row_splits, tf.int32)
-        point_splits = ragged.splits_of(ragged.length(segments))
-        text_begins = tf.gather(point_splits, tf.gather(text_splits, ragged.rows_of(text_splits)))
-        segment_starts = point_splits[:-1] - text_begins
+        points, text_bounds = ragged.decode(texts)
+        segments, text_splits = self._segments(texts)
+        text = ragged.rows_of(text_splits)
+        passed = ragged.splits_of(ragged.length(segments))[:-1]
+        segment_starts = passed - tf.gather(passed, tf.gather(text_splits, text))
+        begins = tf.gather(text_bounds, text) + segment_starts
 
-        is_whole = tf.strings.regex_full_match(segments, pattern)
-        in_plain = tf.gather(~is_whole, ragged.rows_of(point_splits))
-        plain = self._split_plain(
-            tf.boolean_mask(ragged.decode(texts)[0], in_plain),
-            ragged.splits_of(tf.where(is_whole, 0, ragged.counts_of(point_splits))),
-        )
+        # To split the whole tokens too, and pass over their pieces, is cheaper than to cut them out.
+        plain = self._split_plain(points, tf.concat([begins, text_bounds[-1:]], axis=0))
+        is_whole = tf.strings.regex_full_match(segments, self._whole_pattern)
         whole = self._look_up_whole(tf.boolean_mask(segments, is_whole))
+        among_whole = tf.cumsum(tf.cast(is_whole, tf.int32), exclusive=True)
+        firsts = tf.where(is_whole, plain.splits[-1] + among_whole, plain.splits[:-1])
 
         splits = ragged.splits_of(tf.where(is_whole, 1, ragged.counts_of(plain.splits)))
         segment = ragged.rows_of(splits)
-        from_whole = tf.gather(is_whole, segment)
-        places = [ragged.indices_of(~from_whole), ragged.indices_of(from_whole)]
+        chosen = tf.range(splits[-1]) + tf.gather(firsts - splits[:-1], segment)
         ids, starts, ends, opens_word = (
-            tf.ensure_shape(tf.dynamic_stitch(places, [plain[field], whole[field]]), [None])
-            for field in range(4)
+            tf.gather(tf.concat([plain[field], whole[field]], axis=0), chosen) for field in range(4)
         )
         shift = tf.gather(segment_starts, segment)
         return Pieces(ids, starts + shift, ends + shift, opens_word, tf.gather(splits, text_splits))
+
+    def _segments(self, texts: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """The whole tokens and what lies between them, and their splits by text.
+
+        A text's last segment only marks where its rest begins. So the many texts that hold no whole
+        token are not worked on here.
+        """
+        pattern = self._whole_pattern
+        has_one = tf.strings.regex_full_match(texts, rf"\C*(?:{pattern})\C*")
+        marked = ragged.valid_utf8(tf.where(has_one, texts, "")) + "\x01"
+        without_nul = tf.strings.regex_replace(marked, r"\x00", "\x01")  # the op would stop at one
+        by_text = tf_text.regex_split(without_nul, pattern, pattern)
+        return by_text.values, tf.cast(by_text.row_splits, tf.int32)
 
     def _look_up_whole(self, segments: tf.Tensor) -> Pieces:
         """One piece for each segment. Its offsets leave out the spaces that the token took."""
