@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import subprocess
@@ -23,6 +24,7 @@ tf.config.set_logical_device_configuration(
 )
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
+gc.freeze()  # or each collection would go through all of TensorFlow
 
 
 def pytest_addoption(parser):

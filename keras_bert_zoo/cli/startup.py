@@ -1,6 +1,7 @@
 """Sets the process up: our notices on standard error, and TensorFlow without its start-up noise."""
 
 import contextlib
+import gc
 import logging
 import os
 import sys
@@ -47,12 +48,25 @@ def notices_on_stderr() -> Iterator[None]:
 
 def load_tensorflow() -> None:
     require_tensorflow_backend(os.environ.setdefault("KERAS_BACKEND", "tensorflow"))
-    if "tensorflow" in sys.modules or "TF_CPP_MIN_LOG_LEVEL" in os.environ:
+    if "tensorflow" in sys.modules:
         return
-    os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
-    with silenced_stderr():  # it writes some lines before it reads that setting
+    is_quiet = "TF_CPP_MIN_LOG_LEVEL" not in os.environ
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    # It writes some lines before it reads that setting.
+    with _kept_for_good(), silenced_stderr() if is_quiet else contextlib.nullcontext():
         import tensorflow as tf
 
         tf.config.list_physical_devices()
-    for name in ("tensorflow", "absl", "huggingface_hub"):
+    for name in ("tensorflow", "absl", "huggingface_hub") if is_quiet else ():
         logging.getLogger(name).setLevel(logging.ERROR)
+
+
+@contextlib.contextmanager
+def _kept_for_good() -> Iterator[None]:
+    """The garbage collector passes over what is made here. It would slow the import by a third."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
