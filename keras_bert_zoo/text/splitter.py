@@ -56,7 +56,7 @@ class Splitter(abc.ABC):
         segment_starts = passed - tf.gather(passed, tf.gather(text_splits, text))
         begins = tf.gather(text_bounds, text) + segment_starts
 
-        # To split the whole tokens too, and pass over their pieces, is cheaper than to cut them out.
+        # Whole tokens are split too, and their pieces passed over: cutting them out costs more.
         plain = self._split_plain(points, tf.concat([begins, text_bounds[-1:]], axis=0))
         is_whole = tf.strings.regex_full_match(segments, self._whole_pattern)
         whole = self._look_up_whole(tf.boolean_mask(segments, is_whole))

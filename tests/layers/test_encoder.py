@@ -4,6 +4,7 @@ import pytest
 import tensorflow as tf
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from tensorflow.python.eager import context
 
 import keras_bert_zoo as zoo
 from keras_bert_zoo.checkpoints.catalog import MODELS
@@ -63,6 +64,27 @@ def test_dropout_drops_its_share_keeps_the_mean_and_follows_the_seed():
     assert dropped.mean() == pytest.approx(1, abs=0.02)
     assert np.array_equal(dropped, parts.dropout(ones, 0.25, seed))
     assert not np.array_equal(dropped, parts.dropout(ones, 0.25, parts.next_seed(seed, 1)))
+
+
+@pytest.mark.parametrize("shape", [[0, 4], [1], [3, 5], [1, 3, 7]])
+@pytest.mark.parametrize("rate", [1e-9, 0.1, 1 - 1e-9])
+def test_dropout_takes_any_size_and_rate(shape, rate):
+    dropped = parts.dropout(tf.ones(shape), rate, tf.constant([1, 2], tf.int64)).numpy()
+    assert list(dropped.shape) == shape
+    np.testing.assert_allclose(dropped[dropped != 0], 1 / (1 - rate), rtol=1e-4)
+
+
+def test_the_graph_optimizer_leaves_a_dense_layers_matmul_unfused():
+    layer = parts.Linear(64, 64, 0.1, "dense")
+    traced = tf.function(lambda x: tf.tanh(layer(x)), input_signature=[tf.TensorSpec([None, 64])])
+    context.enable_run_metadata()
+    try:
+        traced(tf.ones([8, 64]))
+        graphs = context.export_run_metadata().function_graphs[0].partition_graphs
+    finally:
+        context.disable_run_metadata()
+    products = [node.op for graph in graphs for node in graph.node if "MatMul" in node.op]
+    assert products in (["MatMul"], ["_MklMatMul"])
 
 
 PUBLISHED = {

@@ -32,6 +32,7 @@ AWKWARD = [
     ),
     *(
         "\t<mask>\n<unk>",
+        "\0[MASK]\0a\x01[SEP]\x01 \0<mask>\x01</s>",
         "it's I'LL we'd 'tis ''s !'s ' s\n's 1's 'r 're'll've x'",
         "1,234.5e-7 ٣٤ Ⅷ",
     ),
