@@ -1,10 +1,13 @@
-"""Queries an export from a process that has TensorFlow and nothing of this package."""
+"""Queries an export from a process with the server's settings, and nothing of this package."""
 
+import os
 import pickle
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
+
+from keras_bert_zoo.serving.server_files import ENVIRONMENT
 
 _PROGRAM = """
 import pickle, sys
@@ -38,7 +41,8 @@ def ask_exports(jobs, python=sys.executable):
     with tempfile.TemporaryDirectory() as folder:
         replies = Path(folder) / "replies"
         request = pickle.dumps([(str(version), calls) for version, calls in jobs])
-        subprocess.run([python, "-c", _PROGRAM, replies], input=request, cwd=folder, check=True)
+        command, environment = [python, "-c", _PROGRAM, replies], os.environ | ENVIRONMENT
+        subprocess.run(command, input=request, cwd=folder, env=environment, check=True)
         return pickle.loads(replies.read_bytes())
 
 

@@ -18,11 +18,6 @@ FLAGS = {
     **table.TASK,
     "max_characters": table.Flag(table.count, "The most characters read of a string.", 100_000),
     **table.LIMITS,
-    "weights_as": table.Flag(
-        table.choice("variables", "constants"),
-        "Constants answer batches faster, and need several times the memory.",
-        "variables",
-    ),
     **table.TOKENIZING,
     **table.DECODING,
 }
@@ -43,7 +38,5 @@ def run(flags: FlagValues) -> None:
         model = loading.load_trained(
             options.source, options.task, options.revision, **options.overrides
         )
-    version = export(
-        model, export_dir, max_characters=flags.max_characters, weights_as=flags.weights_as
-    )
+    version = export(model, export_dir, max_characters=flags.max_characters)
     print(f"Exported to {version}\n{server_files.instructions(version)}")

@@ -1,7 +1,9 @@
 """The small pieces that the encoder and the heads are made of."""
 
+import contextlib
+import contextvars
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import keras
@@ -10,9 +12,21 @@ import tensorflow as tf
 from keras_bert_zoo.layers import lean
 from keras_bert_zoo.settings import EncoderConfig
 
+_IS_FROZEN = contextvars.ContextVar("is_frozen", default=False)
+
+
+@contextlib.contextmanager
+def frozen_weights() -> Iterator[None]:
+    """What is traced in here is for a server, which can pack each kernel once for fused ops."""
+    token = _IS_FROZEN.set(True)
+    try:
+        yield
+    finally:
+        _IS_FROZEN.reset(token)
+
 
 def gelu(x: tf.Tensor) -> tf.Tensor:
-    # In this order, each op after the first can overwrite its input.
+    # In this order, oneDNN can fuse it, and each op after the first can overwrite its input.
     return (tf.math.erf(x * math.sqrt(0.5)) + 1.0) * 0.5 * x
 
 
@@ -71,10 +85,13 @@ class Linear(keras.layers.Dense):
     def call(self, x: tf.Tensor, units: slice | None = None) -> tf.Tensor:
         """x: [n, inputs]. `units` asks for only some of the outputs."""
         kernel, bias = tf.convert_to_tensor(self.kernel), tf.convert_to_tensor(self.bias)
+        if _IS_FROZEN.get():  # where a slice of the kernel would cost more than it saves
+            whole = tf.nn.bias_add(tf.matmul(x, kernel), bias)
+            return whole if units is None else whole[:, units]
         if units is not None:
             kernel, bias = kernel[:, units], bias[units]
         # The new axis keeps the graph optimizer from fusing the two ops. oneDNN's fused kernel
-        # has half the speed on weights that can change, and is compiled anew for each row count.
+        # is compiled anew for each row count, and without AVX-512 it has half the speed.
         return tf.squeeze(tf.nn.bias_add(tf.expand_dims(tf.matmul(x, kernel), 0), bias), 0)
 
 

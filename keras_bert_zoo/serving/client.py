@@ -38,7 +38,8 @@ class LocalExport:
         self.columns: dict[str, str] = description["settings"]["columns"]
         try:
             with silenced_stderr():
-                self.loaded = LoadedExport(str(version))
+                # Fused matmuls pay only in the server's environment.
+                self.loaded = LoadedExport(str(version), fuses_ops=False)
         except OSError as error:
             raise InputError(f"{version}: the SavedModel is damaged ({error!s:.200}).") from error
 

@@ -12,8 +12,9 @@ import keras
 import tensorflow as tf
 
 from keras_bert_zoo.data import arrays
-from keras_bert_zoo.errors import log, require
+from keras_bert_zoo.errors import require
 from keras_bert_zoo.files import atomic
+from keras_bert_zoo.layers import parts
 from keras_bert_zoo.serving import check, client, server_files, signatures
 from keras_bert_zoo.serving.signatures import Signature, Tensors
 from keras_bert_zoo.settings import FORMAT_VERSION
@@ -21,7 +22,6 @@ from keras_bert_zoo.tasks.task import Task
 
 MAX_CHARACTERS = 100_000
 MAX_WINDOWS = 128
-MAX_CONSTANT_BYTES = 1_500_000_000  # a graph holds 2 GB at most
 
 
 def export(
@@ -29,14 +29,12 @@ def export(
     export_dir: str | os.PathLike[str],
     *,
     max_characters: int = MAX_CHARACTERS,
-    weights_as: str = "variables",
     **settings: Any,
 ) -> Path:
     """Writes `export_dir/<next version>`, checks it as TF-Serving would, and returns its path.
 
     `model` is a task, or a functional model on `Tokenizer` and `Encoder`. `settings` change the
-    task's for this export alone: `max_seq_length`, `max_windows`, `top_k`. `weights_as` is
-    "variables", or "constants", which answer batches faster and need several times the memory.
+    task's for this export alone: `max_seq_length`, `max_windows`, `top_k`.
     """
     folder = Path(export_dir).expanduser()
     require(max_characters > 0, "max_characters must be positive.")
@@ -44,7 +42,6 @@ def export(
         isinstance(model, keras.Model),
         f"export takes one Keras model, not a {type(model).__name__}.",
     )
-    as_constants = _choose_constants(model, weights_as)
     with _configured(model, settings), atomic.scratch_folder(folder) as scratch:
         offered = (
             signatures.of_task(model)
@@ -57,7 +54,7 @@ def export(
             )
             for name, signature in offered.items()
         }
-        _save(model, offered, as_constants, scratch)
+        _save(model, offered, scratch)
         calls, expected = _rehearse(model, offered)
         replies = check.check_in_fresh_process(scratch, arrays.to_python(calls), expected)
         description = {"format_version": FORMAT_VERSION, "max_characters": max_characters}
@@ -70,14 +67,6 @@ def export(
         )
         server_files.write_configs(folder)
         return _publish(scratch, folder)
-
-
-def _choose_constants(model: keras.Model, weights_as: str) -> bool:
-    require(weights_as in ("variables", "constants"), "weights_as is variables or constants.")
-    if weights_as == "constants" and 4 * model.count_params() > MAX_CONSTANT_BYTES:
-        log.warning("The weights are too large for a graph, so they are stored as variables.")
-        return False
-    return weights_as == "constants"
 
 
 @contextlib.contextmanager
@@ -102,24 +91,22 @@ def _describe(model: keras.Model) -> dict[str, Any]:
     return {"task": model.task_name, "settings": settings}
 
 
-def _save(
-    model: keras.Model, offered: Mapping[str, Signature], as_constants: bool, folder: Path
-) -> None:
+def _save(model: keras.Model, offered: Mapping[str, Signature], folder: Path) -> None:
     # Keras 3's own variables fail in a Session, so the module holds the tf.Variables behind them.
     module = tf.Module()
     module.resources = signatures.resources_of(model)
-    module.held = [] if as_constants else [variable.value for variable in model.variables]
+    module.held = [variable.value for variable in model.variables]
     traces: dict[tuple[Any, ...], Any] = {}  # `serving_default` is often another signature's twin
     functions = {}
-    with signatures.weights_as_constants(model) if as_constants else contextlib.nullcontext():
-        for name, (function, specs) in offered.items():
-            key = (name == "tokenize", *specs)
-            if key not in traces:
-                traced = tf.function(lambda f=function, **inputs: f(inputs), autograph=False)
+    for name, (function, specs) in offered.items():
+        key = (name == "tokenize", *specs)
+        if key not in traces:
+            traced = tf.function(lambda f=function, **inputs: f(inputs), autograph=False)
+            with parts.frozen_weights():
                 traces[key] = traced.get_concrete_function(**specs)
-            functions[name] = traces[key]
-            check.check_signature(name, specs)
-            check.check_signature(name, functions[name].structured_outputs)
+        functions[name] = traces[key]
+        check.check_signature(name, specs)
+        check.check_signature(name, functions[name].structured_outputs)
     options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
     tf.saved_model.save(module, str(folder), signatures=functions, options=options)
 

@@ -16,6 +16,8 @@ from keras_bert_zoo.files import atomic, plain
 IMAGE = "tensorflow/serving:2.20.0"
 EXTRAS = "assets.extra"
 DESCRIPTION = f"{EXTRAS}/keras_bert_zoo.json"
+# The second lets oneDNN keep a packed copy of each kernel. A process that trains must not have it.
+ENVIRONMENT = {"TF_ENABLE_ONEDNN_OPTS": "1", "TF_ONEDNN_ASSUME_FROZEN_WEIGHTS": "1"}
 
 # No allowed_batch_sizes: the server would fill up to them with rows that cost as much as real ones.
 _BATCHING = """\
@@ -74,7 +76,8 @@ def instructions(version: Path) -> str:
     inside = f"/models/{name}"
     docker = [
         *("docker", "run", "--rm", "-p", "8500:8500", "-p", "8501:8501"),
-        *("-e", "TF_ENABLE_ONEDNN_OPTS=1", "-v", f"{folder}:{inside}:ro", IMAGE),
+        *(word for name, value in ENVIRONMENT.items() for word in ("-e", f"{name}={value}")),
+        *("-v", f"{folder}:{inside}:ro", IMAGE),
         f"--model_config_file={inside}/models.config",
         "--enable_batching",
         f"--batching_parameters_file={inside}/batching.config",

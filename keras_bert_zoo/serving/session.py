@@ -16,10 +16,13 @@ import tensorflow as tf
 
 
 class LoadedExport:
-    def __init__(self, version: str) -> None:
+    def __init__(self, version: str, fuses_ops: bool = True) -> None:
         import tensorflow_text  # noqa: F401  (the server has these ops built in)
 
-        self.session = tf.compat.v1.Session(graph=tf.Graph())
+        config = tf.compat.v1.ConfigProto()
+        rewrites = config.graph_options.rewrite_options
+        rewrites.remapping = rewrites.DEFAULT if fuses_ops else rewrites.OFF
+        self.session = tf.compat.v1.Session(graph=tf.Graph(), config=config)
         with self.session.graph.as_default():
             meta_graph = tf.compat.v1.saved_model.load(self.session, ["serve"], version)
         self.signatures = {

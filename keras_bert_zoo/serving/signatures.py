@@ -1,7 +1,6 @@
 """The functions that an export offers, for a task or for a user's own functional model."""
 
-import contextlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import keras
@@ -154,11 +153,3 @@ def resources_of(model: keras.Model) -> list[Any]:
         kind = tf.saved_model.experimental.TrackableResource
         found += [value for value in vars(layer).values() if isinstance(value, kind)]
     return found
-
-
-@contextlib.contextmanager
-def weights_as_constants(model: keras.Model) -> Iterator[None]:
-    """What is traced in here holds each weight as a constant, which all signatures share."""
-    values = [(variable, tf.convert_to_tensor(variable.value)) for variable in model.variables]
-    with keras.StatelessScope(state_mapping=values):
-        yield

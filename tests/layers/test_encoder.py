@@ -1,3 +1,5 @@
+import contextlib
+
 import keras
 import numpy as np
 import pytest
@@ -74,17 +76,19 @@ def test_dropout_takes_any_size_and_rate(shape, rate):
     np.testing.assert_allclose(dropped[dropped != 0], 1 / (1 - rate), rtol=1e-4)
 
 
-def test_the_graph_optimizer_leaves_a_dense_layers_matmul_unfused():
+@pytest.mark.parametrize("is_frozen", [False, True])
+def test_the_graph_optimizer_fuses_a_matmul_only_where_weights_are_frozen(is_frozen):
     layer = parts.Linear(64, 64, 0.1, "dense")
     traced = tf.function(lambda x: tf.tanh(layer(x)), input_signature=[tf.TensorSpec([None, 64])])
     context.enable_run_metadata()
     try:
-        traced(tf.ones([8, 64]))
+        with parts.frozen_weights() if is_frozen else contextlib.nullcontext():
+            traced(tf.ones([8, 64]))
         graphs = context.export_run_metadata().function_graphs[0].partition_graphs
     finally:
         context.disable_run_metadata()
-    products = [node.op for graph in graphs for node in graph.node if "MatMul" in node.op]
-    assert products in (["MatMul"], ["_MklMatMul"])
+    (product,) = [node.op for graph in graphs for node in graph.node if "MatMul" in node.op]
+    assert ("Fused" in product) == is_frozen
 
 
 PUBLISHED = {

@@ -1,5 +1,6 @@
 import concurrent.futures
 import json
+import os
 import re
 import shutil
 import socket
@@ -33,7 +34,7 @@ def served(micro, tmp_path_factory):
     model = model_for("text-classification", micro())
     folder = tmp_path_factory.mktemp("exports") / "reviews"
     (folder / "7").mkdir(parents=True)
-    return model, zoo.export(model, folder, weights_as="constants", max_seq_length=9)
+    return model, zoo.export(model, folder, max_seq_length=9)
 
 
 def test_a_version_follows_the_last_and_comes_with_the_servers_files(served):
@@ -53,6 +54,7 @@ def test_a_version_follows_the_last_and_comes_with_the_servers_files(served):
     assert (
         "tensorflow/serving:2.20.0" in instructions and "/v1/models/reviews:predict" in instructions
     )
+    assert "-e TF_ENABLE_ONEDNN_OPTS=1 -e TF_ONEDNN_ASSUME_FROZEN_WEIGHTS=1 -v " in instructions
 
     (record,) = tf.data.TFRecordDataset(version / "assets.extra/tf_serving_warmup_requests")
     request = prediction_log_pb2.PredictionLog.FromString(record.numpy()).predict_log.request
@@ -195,7 +197,8 @@ def test_the_real_server_answers_by_rest_and_grpc(served):
     flags |= {"model_base_path": version.parent, "enable_batching": "true"}
     flags |= {"batching_parameters_file": version.parent / "batching.config"}
     server = subprocess.Popen(
-        ["tensorflow_model_server", *(f"--{k}={v}" for k, v in flags.items())]
+        ["tensorflow_model_server", *(f"--{k}={v}" for k, v in flags.items())],
+        env=os.environ | server_files.ENVIRONMENT,
     )
     try:
         body, expected = extra(version, "request"), extra(version, "reply")

@@ -1,6 +1,7 @@
 """Our side: the public functions with their defaults, held at each step until it is our turn."""
 
 import itertools
+import os
 from pathlib import Path
 from typing import Any
 
@@ -82,15 +83,17 @@ def pretrain(job: Job) -> None:
 
 
 def answer(job: Job) -> None:
+    from keras_bert_zoo.serving.server_files import ENVIRONMENT
     from keras_bert_zoo.serving.session import LoadedExport
 
+    os.environ.update(ENVIRONMENT)  # as in the printed `docker run` line
     export = LoadedExport(job["export"])
 
     def ask(texts: list[str]) -> np.ndarray:
         return export.call("serving_default", {"text": texts})["probabilities"]
 
     turns.send({"outputs": ask(job["requests"][0]).tolist()})
-    turns.take(ask, turns.in_order(job, job["requests"]))
+    turns.take(ask, job["requests"])
 
 
 def tokenize(job: Job) -> None:
@@ -100,9 +103,7 @@ def tokenize(job: Job) -> None:
 
 
 def matmul(job: Job) -> None:
-    left, right = tf.random.normal([2048, 768]), tf.random.normal([768, 3072])
-    product = tf.function(tf.matmul)
-    turns.send(turns.matmul_rate(lambda: product(left, right)))
+    turns.time_matmuls(tf.function(tf.matmul), tf.random.normal)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""ONNX Runtime with all its graph optimizations, behind the `tokenizers` package."""
+"""ONNX Runtime with its fused attention, norms and GELU, behind the `tokenizers` package."""
 
 import os
 import subprocess
@@ -15,6 +15,7 @@ INPUTS = {"input_ids": "ids", "attention_mask": "attention_mask", "token_type_id
 def convert(folder: str, path: str) -> None:
     import torch
     import transformers
+    from onnxruntime.transformers import optimizer
 
     # Its graph optimizer knows the plain form of attention.
     model = transformers.AutoModelForSequenceClassification.from_pretrained(
@@ -35,6 +36,11 @@ def convert(folder: str, path: str) -> None:
     torch.onnx.export(
         Logits().eval(), arguments, path, input_names=list(INPUTS), dynamic_axes=axes, dynamo=False
     )
+    sizes = (model.config.num_attention_heads, model.config.hidden_size)
+    fused = optimizer.optimize_model(path, "bert", *sizes)
+    if not fused.get_fused_operator_statistics()["Attention"]:
+        sys.exit("ONNX Runtime did not fuse the attention, so it would not be at its best.")
+    fused.save_model_to_file(path)
 
 
 def answer(job: Job) -> None:
@@ -43,9 +49,8 @@ def answer(job: Job) -> None:
 
     path = Path(f"{job['model']}.onnx")
     if not path.exists():  # in a process of its own, which keeps PyTorch out of this one's memory
-        subprocess.run(
-            [sys.executable, __file__, job["model"], path], capture_output=True, check=True
-        )
+        command = [sys.executable, "-W", "ignore", __file__, job["model"], str(path)]
+        subprocess.run(command, stdout=sys.stderr, check=True)
     tokenizer = tokenizers.Tokenizer.from_file(str(Path(job["model"], "tokenizer.json")))
     tokenizer.enable_padding()
     options = onnxruntime.SessionOptions()
@@ -60,7 +65,7 @@ def answer(job: Job) -> None:
         return session.run(None, feed)[0]
 
     turns.send({"outputs": ask(job["requests"][0]).tolist()})
-    turns.take(ask, turns.in_order(job, job["requests"]))
+    turns.take(ask, job["requests"])
 
 
 if __name__ == "__main__":

@@ -97,8 +97,8 @@ def tokenize(job: Job) -> None:
 
 
 def matmul(job: Job) -> None:
-    left, right = torch.randn(2048, 768), torch.randn(768, 3072)
-    turns.send(turns.matmul_rate(lambda: left @ right))
+    product = torch.empty(0)  # reused, as TensorFlow's allocator reuses its memory
+    turns.time_matmuls(lambda left, right: torch.mm(left, right, out=product), torch.randn)
 
 
 if __name__ == "__main__":

@@ -2,12 +2,11 @@
 
 import contextlib
 import json
-import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -55,28 +54,43 @@ def check_agreement(ours: Side, peer: Side, tolerance: float = 1e-4) -> None:
     print(f"Our outputs and those of {peer.name} agree to {gap:.0e}.")
 
 
-def in_turns(sides: Sequence[Side], rounds: int, turns_at_once: int = 1) -> None:
+def in_turns(
+    sides: Sequence[Side], rounds: int, turns_at_once: int = 1, unlisted: Sequence[Side] = ()
+) -> None:
     """So that a change in the machine's speed reaches all of them."""
     for _ in range(rounds):
-        for side in sides:
+        for side in (*sides, *unlisted):
             side.work(turns_at_once)
+    for side in (*sides, *unlisted):
+        side.process.communicate()
     print("\n| side | seconds: median (quartiles) | first turn | peak memory | against ours |")
     print("| --- | --- | --- | --- | --- |")
     for side in sides:
-        side.process.communicate()
-        low, median, high = statistics.quantiles(side.seconds, n=4, method="inclusive")
         print(
-            f"| {side.name} | {median:.3g} ({low:.3g} to {high:.3g}) "
-            f"| {side.first_seconds[0]:.1f} s | {side.peak_bytes / 1e9:.2f} GB "
-            f"| {sum(side.seconds) / sum(sides[0].seconds):.2f} |"
+            f"| {side.name} | {spread(side.seconds)} | {side.first_seconds[0]:.1f} s "
+            f"| {side.peak_bytes / 1e9:.2f} GB | {sum(side.seconds) / sum(sides[0].seconds):.2f} |"
         )
+
+
+def spread(values: np.typing.ArrayLike) -> str:
+    low, median, high = np.quantile(values, [0.25, 0.5, 0.75])
+    return f"{median:.3g} ({low:.3g} to {high:.3g})"
+
+
+def processes_in_turns(commands: Mapping[str, Sequence[Any]], runs: int) -> list[str]:
+    """Ours comes first. Returns what each printed in its last run."""
+    finished = [[whole_process(n, *c) for n, c in commands.items()] for _ in range(runs)]
+    seconds = np.array([[taken for taken, _ in run] for run in finished]).T
+    for name, own in zip(commands, seconds, strict=True):
+        print(f"{name}: {spread(own)} s, {own.sum() / seconds[0].sum():.2f} against ours")
+    return [printed for _, printed in finished[-1]]
 
 
 def whole_process(name: str, *command: Any) -> tuple[float, str]:
     """Its seconds, start-up included, and what it printed. Its processes' peaks are added up."""
     began, peaks, libraries = time.perf_counter(), dict[int, int](), dict[int, int]()
-    with tempfile.TemporaryFile("w+") as output:
-        process = psutil.Popen(list(map(str, command)), stdout=output)
+    with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as log:
+        process = psutil.Popen(list(map(str, command)), stdout=output, stderr=log)
         while process.poll() is None:
             with contextlib.suppress(psutil.Error, OSError, IndexError):  # it may just have ended
                 for member in (process, *process.children(recursive=True)):
@@ -85,7 +99,8 @@ def whole_process(name: str, *command: Any) -> tuple[float, str]:
             time.sleep(0.2)
         seconds = time.perf_counter() - began
         if process.returncode:
-            sys.exit(f"{name} failed.")
+            log.seek(0)
+            sys.exit(f"{log.read()}{name} failed.")
         added = sum(peaks.values())
         once = added - sum(libraries.values()) + max(libraries.values())
         shared = f", or {once / 1e9:.2f} GB with shared libraries counted once" * (len(peaks) > 1)

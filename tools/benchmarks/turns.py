@@ -8,7 +8,6 @@ import json
 import re
 import sys
 import time
-import timeit
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -52,12 +51,18 @@ def take(work: Callable[[Any], Any], inputs: Iterable[Any]) -> None:
 def in_order(job: Job, inputs: Sequence[Any]) -> Iterator[Any]:
     """What each turn works on: the first few for the warm-up, then all of them in rounds."""
     yield from itertools.islice(itertools.cycle(inputs), job["warm_up"])
-    yield from itertools.islice(itertools.cycle(inputs), job.get("turns", len(inputs)))
+    yield from itertools.islice(itertools.cycle(inputs), job["turns"])
 
 
-def matmul_rate(multiply: Callable[[], Any]) -> float:
-    """The best FLOP/s of a product of [2048, 768] and [768, 3072]."""
-    return 2 * 2048 * 768 * 3072 / min(timeit.repeat(multiply, number=1, repeat=20))
+def time_matmuls(multiply: Callable[[Any, Any], Any], draw: Callable[[list[int]], Any]) -> None:
+    """Each turn is a run of plain products, of the size that a feed-forward layer has."""
+    rows, inputs, units, count = 2048, 768, 3072, 12
+    left, right = draw([rows, inputs]), draw([inputs, units])
+    send({"flops": 2 * rows * inputs * units * count})
+    while True:
+        with Turn():
+            for _ in range(count):
+                multiply(left, right)
 
 
 def serve(*kinds: Callable[[Job], None]) -> None:

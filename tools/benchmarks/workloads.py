@@ -4,14 +4,14 @@ import argparse
 import json
 import os
 import random
-import statistics
 import subprocess
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from sides import Side, check_agreement, in_turns, whole_process
+import numpy as np
+from sides import Side, check_agreement, in_turns, processes_in_turns, spread, whole_process
 
 from keras_bert_zoo.checkpoints.sources import locate
 from keras_bert_zoo.data import examples, sentences
@@ -20,7 +20,6 @@ from keras_bert_zoo.pretraining.corpus import Corpus
 from keras_bert_zoo.settings import Columns
 
 BERT_ZOO = (sys.executable, "-m", "keras_bert_zoo")
-_WHOLE_PEER = Path(__file__).with_name("peer_programs.py")
 _GLUE_COLUMNS = {
     "SST-2": {"text": "sentence"},
     "MRPC": {"text": "#1 String", "text_pair": "#2 String", "label": "Quality"},
@@ -31,6 +30,7 @@ _TANH_GELU = 0.05  # keras-nlp has only that form, so its logits agree less
 class Workloads:
     def __init__(self, options: argparse.Namespace, scratch: Path) -> None:
         self._options, self._scratch = options, scratch
+        self._whole_peer = (options.peer_python, Path(__file__).with_name("peer_programs.py"))
         self._classifier = str(scratch / "classifier")  # so that all sides get one random head
         job = {"kind": "classifier", "model": options.model, "folder": self._classifier}
         self._ours(job).process.communicate()
@@ -62,7 +62,13 @@ class Workloads:
         texts = [text for text in self._paragraphs() if len(text.split()) > 128][:count]
         return [Example({"text": text * copies}, n % 2, "") for n, text in enumerate(texts)]
 
-    def _finetune(self, rows: Sequence[Example], size: int, *more: Side) -> Side:
+    def _finetune(
+        self,
+        rows: Sequence[Example],
+        size: int,
+        more: Sequence[Side] = (),
+        unlisted: Sequence[Side] = (),
+    ) -> Side:
         job = self._training_job(rows, size)
         ours, torch = self._ours(job), self._peer("transformers", job)
         widths = torch.checked["widths"]  # XLA compiles for each, which is left out of the time
@@ -70,7 +76,7 @@ class Workloads:
         check_agreement(ours, torch)
         check_agreement(ours, xla, _TANH_GELU)
         print(f"{torch.checked['real_share']:.0%} of the positions are real.")
-        in_turns([ours, torch, xla, *more], job["turns"])
+        in_turns([ours, torch, xla, *more], job["turns"], unlisted=unlisted)
         return ours
 
     def _sample(self, task: str) -> list[Example]:
@@ -81,7 +87,7 @@ class Workloads:
         rows = self._sample("SST-2")
         others = [row.x["text"] for row in self._glue("SST-2")]
         job = self._training_job(rows, 32, grouped_among=others)
-        self._finetune(rows, 32, self._peer("transformers, grouped by length", job))
+        self._finetune(rows, 32, [self._peer("transformers, grouped by length", job)])
 
     def mrpc(self) -> None:
         """a fine-tuning step on shuffled batches of 32 pairs"""
@@ -89,18 +95,16 @@ class Workloads:
 
     def full_rows(self) -> None:
         """a fine-tuning step on 16 full rows of 128"""
-        ours = self._finetune(self._long_rows(16 * self._options.batches), 16)
-        rates = {}
-        for make in (self._ours, lambda job: self._peer("transformers", job)):
-            side = make({"kind": "matmul"})
-            rates[side.name] = side.checked
-            side.process.communicate()
-        useful = ours.checked["flops"] / statistics.median(ours.seconds)
-        print(
-            "\nA plain matmul:",
-            ", ".join(f"{r / 1e9:.0f} GFLOP/s in {n}" for n, r in rates.items()),
-        )
-        print(f"Ours does {useful / 1e9:.0f} useful GFLOP/s, {useful / max(rates.values()):.0%}.")
+        job = {"kind": "matmul", "warm_up": 1}
+        plain = {"TensorFlow": self._ours(job), "PyTorch": self._peer("transformers", job)}
+        rows = self._long_rows(16 * self._options.batches)
+        ours = self._finetune(rows, 16, unlisted=list(plain.values()))
+        useful = ours.checked["flops"] / np.array(ours.seconds) / 1e9
+        print(f"\nOur useful GFLOP/s: {spread(useful)}")
+        for name, side in plain.items():
+            rates = side.checked["flops"] / np.array(side.seconds) / 1e9
+            share = np.median(useful) / np.median(rates)
+            print(f"A plain matmul in {name}: {spread(rates)}, of which ours is {share:.0%}")
 
     def pretraining(self) -> None:
         """a step of masked LM and next sentence on 16 records of length 128"""
@@ -124,14 +128,14 @@ class Workloads:
         texts, folder = [row.x["text"] for row in self._glue("SST-2", "dev")], self._scratch / "e"
         flags = [f"--model={self._classifier}", f"--export_dir={folder}"]
         subprocess.check_output([*BERT_ZOO, "export", *flags])
-        batches = [texts[start : start + 32] for start in range(0, 32 * 8, 32)]
-        short = [[text] for text in texts if 8 <= len(text.split()) <= 16][:60]
-        for requests, at_once in ((batches, 1), (short, 10)):
-            job = {"kind": "answer", "requests": requests, "warm_up": 2}
+        batches = [texts[start : start + 32] for start in range(0, 32 * 14, 32)]
+        short = [[text] for text in texts if 8 <= len(text.split()) <= 16][:200]
+        for requests, warm_up, at_once in ((batches, 2, 1), (short, 100, 10)):
+            job = {"kind": "answer", "requests": requests, "warm_up": warm_up}
             ours = self._ours(job | {"export": str(folder / "1")})
             onnx = self._peer("ONNX Runtime", job | {"model": self._classifier})
             check_agreement(ours, onnx)
-            in_turns([ours, onnx], len(requests) // at_once, at_once)
+            in_turns([ours, onnx], (len(requests) - warm_up) // at_once, at_once)
 
     def _file_of(self, count: int) -> Path:
         """Of SST-2's training rows, which repeat past their 67,349."""
@@ -143,17 +147,16 @@ class Workloads:
     def predict(self) -> None:
         """a whole process that answers 10,000 rows"""
         path, model = self._file_of(10_000), self._classifier
-        ours, mine = whole_process(
-            "keras-bert-zoo", *BERT_ZOO, "predict", f"--model={model}", f"--input_file={path}"
-        )
-        peer, theirs = whole_process(
-            "transformers, sorted", self._options.peer_python, _WHOLE_PEER, "predict", model, path
-        )
+        commands = {
+            "keras-bert-zoo": [*BERT_ZOO, "predict", f"--model={model}", f"--input_file={path}"],
+            "transformers, sorted": [*self._whole_peer, "predict", model, path],
+        }
+        mine, theirs = processes_in_turns(commands, self._options.runs)
         pairs = zip(*(map(json.loads, text.splitlines()) for text in (mine, theirs)), strict=True)
         gap = max(abs(a["probabilities"][0] - b["probabilities"][0]) for a, b in pairs)
         if gap > 1e-4:
             sys.exit(f"The probabilities differ by {gap:.1e}.")
-        print(f"{peer / ours:.2f} times as fast. The probabilities agree to {gap:.0e}.")
+        print(f"The probabilities agree to {gap:.0e}.")
 
     def tiny(self) -> None:
         """a whole process that trains bert-tiny on Banking77 for 5 epochs, and scores each"""
@@ -161,18 +164,14 @@ class Workloads:
         flags = ["--task=text-classification", "--model=bert-tiny", "--label_column=category"]
         flags += [f"--train_file={train}", f"--eval_file={test}", "--num_train_epochs=5"]
         flags += ["--learning_rate=1e-3", f"--output_dir={self._scratch / 'tiny'}"]
-        ours, mine = whole_process("keras-bert-zoo", *BERT_ZOO, "finetune", *flags)
-        arguments = (
-            _WHOLE_PEER,
-            "banking77",
-            locate("bert-tiny"),
-            train,
-            test,
-            self._scratch / "peer",
-        )
-        peer, theirs = whole_process("transformers", self._options.peer_python, *arguments)
+        paths = [locate("bert-tiny"), train, test, self._scratch / "peer"]
+        commands = {
+            "keras-bert-zoo": [*BERT_ZOO, "finetune", *flags, "--overwrite_output_dir"],
+            "transformers": [*self._whole_peer, "banking77", *paths],
+        }
+        mine, theirs = processes_in_turns(commands, self._options.runs)
         accuracies = " and ".join(f"{json.loads(text)['accuracy']:.4f}" for text in (mine, theirs))
-        print(f"{peer / ours:.2f} times as fast. The accuracies are {accuracies}.")
+        print(f"The accuracies are {accuracies}.")
 
     def tokenizer(self) -> None:
         """WordPiece with offsets over the corpus"""
