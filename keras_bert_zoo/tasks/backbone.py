@@ -22,7 +22,7 @@ from keras_bert_zoo.text.wordpiece import WordPiece
 from keras_bert_zoo.training import strategies
 from keras_bert_zoo.training.traced import Traced
 
-_CHUNK_BYTES = 250_000
+_CHUNK_BYTES = 400_000
 
 
 def without_version(config: Mapping[str, Any]) -> dict[str, Any]:
@@ -97,7 +97,7 @@ class Tokenizer(keras.layers.Layer):
     def tokenize_with_offsets(self, texts: Any) -> tuple[tf.RaggedTensor, ...]:
         """Ids, starts and ends. A piece came from `text[start:end]`."""
         texts = _as_tensor(texts)
-        if tf.executing_eagerly() and tf.reduce_sum(tf.strings.length(texts)) > 2 * _CHUNK_BYTES:
+        if tf.executing_eagerly() and tf.reduce_sum(tf.strings.length(texts)) > _CHUNK_BYTES:
             ids, starts, ends, counts = self._split_on_all_cores(texts)
         else:
             ids, starts, ends, counts = self._split(texts)
@@ -113,10 +113,10 @@ class Tokenizer(keras.layers.Layer):
     def _split_on_all_cores(self, texts: tf.Tensor) -> tuple[tf.Tensor, ...]:
         """In chunks that stay in a core's cache."""
         numbers = tf.cumsum(tf.cast(tf.strings.length(texts), tf.int64)) // _CHUNK_BYTES
-        first, *others = tf.split(texts, tf.unique_with_counts(numbers).count)
-        parts = [self._traced_split(first)]
+        chunks = tf.split(texts, tf.unique_with_counts(numbers).count)
+        self._traced_split(texts[:0])  # so that the threads find it traced
         with ThreadPoolExecutor(os.cpu_count()) as pool:
-            parts += pool.map(self._traced_split, others)
+            parts = list(pool.map(self._traced_split, chunks))
         return tuple(tf.concat(values, axis=0) for values in zip(*parts, strict=True))
 
     def compute_output_spec(self, texts: Any) -> dict[str, keras.KerasTensor]:

@@ -33,6 +33,15 @@ def places_of(splits: tf.Tensor, rows: tf.Tensor) -> tf.Tensor:
     return tf.range(splits[-1]) - tf.gather(splits, rows)
 
 
+def ranges(begins: tf.Tensor, counts: tf.Tensor) -> tf.Tensor:
+    """`range(begin, begin + count)` for each pair, end to end."""
+    return tf.raw_ops.RaggedRange(starts=begins, limits=begins + counts, deltas=1).rt_dense_values
+
+
+def interleave(first: tf.Tensor, second: tf.Tensor) -> tf.Tensor:
+    return tf.reshape(tf.stack([first, second], axis=1), [-1])
+
+
 def indices_of(flags: tf.Tensor) -> tf.Tensor:
     return tf.cast(tf.where(flags)[:, 0], tf.int32)
 
@@ -85,7 +94,5 @@ def length(texts: tf.Tensor) -> tf.Tensor:
 def cut(texts: tf.Tensor, rows: tf.Tensor, starts: tf.Tensor, ends: tf.Tensor) -> tf.Tensor:
     """`texts[row][start:end]` for each triple, in time that grows only with what is cut."""
     points, text_splits = decode(texts)
-    splits = splits_of(ends - starts)
-    cuts = rows_of(splits)
-    begins = tf.gather(text_splits, rows) + starts
-    return encode(tf.gather(points, tf.gather(begins, cuts) + places_of(splits, cuts)), splits)
+    chosen = ranges(tf.gather(text_splits, rows) + starts, ends - starts)
+    return encode(tf.gather(points, chosen), splits_of(ends - starts))

@@ -63,13 +63,12 @@ class Splitter(abc.ABC):
         among_whole = tf.cumsum(tf.cast(is_whole, tf.int32), exclusive=True)
         firsts = tf.where(is_whole, plain.splits[-1] + among_whole, plain.splits[:-1])
 
-        splits = ragged.splits_of(tf.where(is_whole, 1, ragged.counts_of(plain.splits)))
-        segment = ragged.rows_of(splits)
-        chosen = tf.range(splits[-1]) + tf.gather(firsts - splits[:-1], segment)
+        counts = tf.where(is_whole, 1, ragged.counts_of(plain.splits))
+        splits, chosen = ragged.splits_of(counts), ragged.ranges(firsts, counts)
         ids, starts, ends, opens_word = (
             tf.gather(tf.concat([plain[field], whole[field]], axis=0), chosen) for field in range(4)
         )
-        shift = tf.gather(segment_starts, segment)
+        shift = tf.gather(segment_starts, ragged.rows_of(splits))
         return Pieces(ids, starts + shift, ends + shift, opens_word, tf.gather(splits, text_splits))
 
     def _segments(self, texts: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:

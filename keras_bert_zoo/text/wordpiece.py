@@ -50,8 +50,8 @@ class WordPiece(Splitter):
 
     def _split_plain(self, points: tf.Tensor, text_splits: tf.Tensor) -> Pieces:
         # Work on every character is most of the time, so what can wait is done on the pieces.
-        points, sources, moved_to = self._normalize(points)
-        opens_text = ragged.openings(tf.gather(moved_to, text_splits), tf.size(points)) > 0
+        points, sources, new_splits = self._normalize(points, text_splits)
+        opens_text = ragged.openings(new_splits, tf.size(points)) > 0
         kinds = tf.cast(tf.gather(self._kinds, points), tf.int32)
         is_letter = kinds == characters.LETTER
         opens_word = opens_text | ~(is_letter & ragged.previous(is_letter, False))
@@ -73,24 +73,30 @@ class WordPiece(Splitter):
             splits=splits,
         )
 
-    def _normalize(self, points: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
-        """The new code points, the old one behind each, and where each old one's new ones begin."""
-        entries = tf.gather(self._entries, points)
-        payloads = entries // 2**characters.COUNT_BITS
-        counts = entries - payloads * 2**characters.COUNT_BITS
-        splits = ragged.splits_of(counts)
-        sources = ragged.rows_of(splits)
+    def _normalize(self, points: tf.Tensor, text_splits: tf.Tensor) -> tuple[tf.Tensor, ...]:
+        """The new code points, the old one behind each, and the texts' new splits."""
+        entries, size = tf.gather(self._entries, points), tf.size(points)
+        payloads = tf.bitwise.right_shift(entries, characters.COUNT_BITS)
+        counts = tf.bitwise.bitwise_and(entries, 2**characters.COUNT_BITS - 1)
 
-        expanding = ragged.indices_of(counts > 1)  # which are few
-        own_splits = ragged.splits_of(tf.gather(counts, expanding))
-        rows = ragged.rows_of(own_splits)
-        source, places = tf.gather(expanding, rows), ragged.places_of(own_splits, rows)
-        normalized = tf.tensor_scatter_nd_update(
-            tf.pad(tf.gather(payloads, sources), [[0, 1]]),  # the op refuses an empty tensor
-            (tf.gather(splits, source) + places)[:, None],
-            tf.gather(self._expansions, tf.gather(payloads, source) + places),
+        # Few characters become none or several. Theirs are appended, then moved into place.
+        odd = ragged.indices_of(counts != 1)
+        begins, odd_counts = tf.gather(payloads, odd), tf.gather(counts, odd)
+        appended = tf.gather(self._expansions, ragged.ranges(begins, odd_counts))
+        own = ragged.splits_of(odd_counts)
+        run_begins = tf.pad(odd + 1, [[1, 0]])
+        run_counts = tf.concat([odd, [size]], axis=0) - run_begins
+        order = ragged.ranges(
+            ragged.interleave(run_begins, size + own),
+            ragged.interleave(run_counts, tf.pad(odd_counts, [[0, 1]])),
         )
-        return normalized[:-1], sources, splits
+        sources = tf.concat([tf.range(size), tf.gather(odd, ragged.rows_of(own))], axis=0)
+        odd_before = ragged.search(odd, text_splits)
+        return (
+            tf.gather(tf.concat([payloads, appended], axis=0), order),
+            tf.gather(sources, order),
+            text_splits - odd_before + tf.gather(own, odd_before),
+        )
 
     def _match(self, points: tf.Tensor, word_splits: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """The ids of the words' pieces, and how many characters each covers."""
