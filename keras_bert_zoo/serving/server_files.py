@@ -16,8 +16,11 @@ from keras_bert_zoo.files import atomic, plain
 IMAGE = "tensorflow/serving:2.20.0"
 EXTRAS = "assets.extra"
 DESCRIPTION = f"{EXTRAS}/keras_bert_zoo.json"
-# The second lets oneDNN keep a packed copy of each kernel. A process that trains must not have it.
-ENVIRONMENT = {"TF_ENABLE_ONEDNN_OPTS": "1", "TF_ONEDNN_ASSUME_FROZEN_WEIGHTS": "1"}
+ENVIRONMENT = {
+    "TF_ENABLE_ONEDNN_OPTS": "1",
+    "TF_ONEDNN_ASSUME_FROZEN_WEIGHTS": "1",  # packs each kernel once, so it is never for training
+    "TF_NUM_INTEROP_THREADS": "2",  # each keeps up to 0.6 GB of oneDNN's compiled code
+}
 
 # No allowed_batch_sizes: the server would fill up to them with rows that cost as much as real ones.
 _BATCHING = """\

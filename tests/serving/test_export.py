@@ -54,7 +54,7 @@ def test_a_version_follows_the_last_and_comes_with_the_servers_files(served):
     assert (
         "tensorflow/serving:2.20.0" in instructions and "/v1/models/reviews:predict" in instructions
     )
-    assert "-e TF_ENABLE_ONEDNN_OPTS=1 -e TF_ONEDNN_ASSUME_FROZEN_WEIGHTS=1 -v " in instructions
+    assert "-e TF_ENABLE_ONEDNN_OPTS=1 -e TF_ONEDNN_ASSUME_FROZEN_WEIGHTS=1 " in instructions
 
     (record,) = tf.data.TFRecordDataset(version / "assets.extra/tf_serving_warmup_requests")
     request = prediction_log_pb2.PredictionLog.FromString(record.numpy()).predict_log.request
