@@ -88,5 +88,7 @@ class SelfAttention(keras.layers.Layer):
     ) -> tf.Tensor:
         scale = 1 / math.sqrt(self.config.hidden_size // self.config.num_heads)
         scores = tf.cast(tf.matmul(query, key, transpose_b=True), tf.float32) * scale + bias
-        weights = tf.cast(tf.nn.softmax(scores), value.dtype)
-        return tf.matmul(parts.dropout(weights, self.config.attention_dropout_rate, seed), value)
+        if seed is None or not self.config.attention_dropout_rate:
+            return tf.matmul(tf.cast(tf.nn.softmax(scores), value.dtype), value)
+        is_kept, factor = parts.draw_dropout(scores, self.config.attention_dropout_rate, seed)
+        return lean.attend(scores, is_kept, value) * factor

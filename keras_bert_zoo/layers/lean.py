@@ -43,6 +43,27 @@ def standardize(x: tf.Tensor, epsilon: float) -> tf.Tensor:
     return forward(x)
 
 
+def attend(scores: tf.Tensor, is_kept: tf.Tensor, value: tf.Tensor) -> tf.Tensor:
+    """The values' sum by those softmax weights that are kept. Keeps one tensor of them, not two."""
+
+    @tf.custom_gradient
+    def forward(scores: tf.Tensor, value: tf.Tensor) -> Differentiated:
+        weights = tf.nn.softmax(scores)
+
+        def backward(upstream: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+            with tf.control_dependencies([upstream]):  # or the forward pass's would be reused
+                kept = tf.where(is_kept, weights, 0.0)
+            shares = tf.cast(tf.matmul(upstream, value, transpose_b=True), kept.dtype) * kept
+            return (
+                shares - weights * tf.reduce_sum(shares, axis=-1, keepdims=True),
+                tf.matmul(tf.cast(kept, value.dtype), upstream, transpose_a=True),
+            )
+
+        return tf.matmul(tf.cast(tf.where(is_kept, weights, 0.0), value.dtype), value), backward
+
+    return forward(scores, value)
+
+
 @tf.custom_gradient
 def rearrange(rows: tf.Tensor, indices: tf.Tensor, way_back: tf.Tensor) -> Differentiated:
     """A gather whose gradient is a gather too, which is much faster than a scatter.

@@ -63,16 +63,20 @@ def next_seed(seed: tf.Tensor | None, places: int) -> tf.Tensor | None:
     return None if seed is None else seed + tf.constant([0, places], tf.int64)
 
 
-def dropout(x: tf.Tensor, rate: float, seed: tf.Tensor | None) -> tf.Tensor:
-    if seed is None or not rate:
-        return x
+def draw_dropout(x: tf.Tensor, rate: float, seed: tf.Tensor) -> tuple[tf.Tensor, float]:
+    """Which elements are kept, and the factor that makes up for the others."""
     # Drawing is most of the cost, so each element gets 16 random bits and not 32.
     size, dropped = tf.size(x), min(round(rate * 2**16), 2**16 - 1)
     pairs = tf.random.stateless_uniform([(size + 1) // 2], seed, None, None, tf.uint32)
     draws = tf.reshape(tf.reshape(tf.bitcast(pairs, tf.int16), [-1])[:size], tf.shape(x))
-    return tf.where(draws >= dropped - 2**15, x, tf.zeros([], x.dtype)) * (
-        1 / (1 - dropped / 2**16)
-    )
+    return draws >= dropped - 2**15, 1 / (1 - dropped / 2**16)
+
+
+def dropout(x: tf.Tensor, rate: float, seed: tf.Tensor | None) -> tf.Tensor:
+    if seed is None or not rate:
+        return x
+    is_kept, factor = draw_dropout(x, rate, seed)
+    return tf.where(is_kept, x, tf.zeros([], x.dtype)) * factor
 
 
 class Linear(keras.layers.Dense):

@@ -85,14 +85,17 @@ class AdamW(keras.optimizers.Optimizer):
 
     def update_step(self, gradient: Any, variable: tf.Variable, learning_rate: Any) -> None:
         decay, shared = learning_rate
+        gradient = tf.convert_to_tensor(gradient)
         if self.decay_rate and len(variable.shape) > 1:
-            variable.assign(variable * decay, read_value=False)
+            # Without the wait, a step would begin by making a decayed copy of every weight.
+            with tf.control_dependencies([gradient]):
+                variable.assign(variable * decay, read_value=False)
         index = self._get_variable_index(variable)
         tf.raw_ops.ResourceApplyAdam(
             var=variable.handle,
             m=self._means[index].value.handle,
             v=self._squares[index].value.handle,
-            grad=tf.convert_to_tensor(gradient),
+            grad=gradient,
             **shared,
         )
 

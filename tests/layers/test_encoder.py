@@ -84,10 +84,11 @@ def test_the_graph_optimizer_fuses_a_matmul_only_where_weights_are_frozen(is_fro
     try:
         with parts.frozen_weights() if is_frozen else contextlib.nullcontext():
             traced(tf.ones([8, 64]))
-        graphs = context.export_run_metadata().function_graphs[0].partition_graphs
+        functions = context.export_run_metadata().function_graphs
     finally:
         context.disable_run_metadata()
-    (product,) = [node.op for graph in graphs for node in graph.node if "MatMul" in node.op]
+    nodes = [node for f in functions for graph in f.partition_graphs for node in graph.node]
+    (product,) = [node.op for node in nodes if "MatMul" in node.op]
     assert ("Fused" in product) == is_frozen
 
 

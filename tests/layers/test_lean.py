@@ -37,9 +37,23 @@ def test_values_and_gradients_are_those_of_the_plain_op(ours, plain, rows, size,
     np.testing.assert_allclose(actual, expected, rtol=1e-6, atol=1e-7)
 
 
+@settings(max_examples=20)
+@given(queries=st.integers(1, 4), keys=st.integers(1, 5), rate=st.sampled_from([0, 0.3, 1]))
+def test_attention_with_dropout_has_the_plain_ops_values_and_gradients(queries, keys, rate):
+    scores = 3 * tf.random.stateless_normal([2, 3, queries, keys], [queries, keys])
+    value = tf.random.stateless_normal([2, 3, keys, 4], [keys, queries])
+    is_kept = tf.random.stateless_uniform(scores.shape, [5, 6]) >= rate
+    actual = value_and_gradients(lambda: lean.attend(scores, is_kept, value), [scores, value])
+    expected = value_and_gradients(
+        lambda: (tf.nn.softmax(scores) * tf.cast(is_kept, tf.float32)) @ value, [scores, value]
+    )
+    for ours, plain in zip(actual, expected, strict=True):
+        np.testing.assert_allclose(ours, plain, atol=1e-5)
+
+
 @pytest.fixture(scope="module", params=[False, True], ids=["both ways", "causal"])
 def encoder(request):
-    rates = {"dropout_rate": 0.0, "attention_dropout_rate": 0.0}
+    rates = {"dropout_rate": 1e-9, "attention_dropout_rate": 1e-9}  # on, but dropping nothing
     return zoo.Encoder(SMALL.override(causal=request.param, **rates))
 
 

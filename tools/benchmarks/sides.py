@@ -73,7 +73,7 @@ def in_turns(
 
 
 def spread(values: np.typing.ArrayLike) -> str:
-    low, median, high = np.quantile(values, [0.25, 0.5, 0.75])
+    low, median, high = np.quantile(np.asarray(values), [0.25, 0.5, 0.75])
     return f"{median:.3g} ({low:.3g} to {high:.3g})"
 
 
