@@ -54,7 +54,7 @@ def download_model(repository: str, revision: str | None = None, weights: bool =
     try:
         return fetch(offline=False)
     except Exception as error:  # the client lets its HTTP library's many errors through
-        failure = error
+        failure = error.__cause__ or error  # and it wraps some
     status = getattr(getattr(failure, "response", None), "status_code", None)
     try:
         folder = fetch(offline=True)

@@ -3,6 +3,7 @@ import re
 import shutil
 import subprocess
 import sys
+import types
 
 import keras
 import ml_dtypes
@@ -227,6 +228,20 @@ def test_offline_the_cache_serves_and_an_uncached_model_says_how_to_use_a_folder
     assert sources.locate("bert-tiny") == sources.locate("bert-tiny", cached.name) == cached
     with pytest.raises(zoo.InputError, match=r"at revision v0.*--model=FOLDER"):
         sources.locate("bert-tiny", "v0")
+
+
+@pytest.mark.parametrize(
+    ("status", "cause"), [(403, r"it is private \(HTTP 403\)"), (503, "downloaded: 503 No entry")]
+)
+def test_a_failed_download_gives_the_cause_that_the_hubs_client_wrapped(monkeypatch, status, cause):
+    def refuse(*_, **__):
+        refusal = OSError(f"{status} No entry. Try later.")
+        refusal.response = types.SimpleNamespace(status_code=status)
+        raise FileNotFoundError(f"Got: {refusal!r}") from refusal
+
+    monkeypatch.setattr("huggingface_hub.snapshot_download", refuse)
+    with pytest.raises(zoo.InputError, match=cause):
+        sources.locate("bert-mini")
 
 
 @pytest.mark.slow

@@ -87,13 +87,12 @@ def answer(job: Job) -> None:
     from keras_bert_zoo.serving.session import LoadedExport
 
     os.environ.update(ENVIRONMENT)  # as in the printed `docker run` line
-    export = LoadedExport(job["export"])
 
-    def ask(texts: list[str]) -> np.ndarray:
-        return export.call("serving_default", {"text": texts})["probabilities"]
+    def load() -> Any:
+        export = LoadedExport(job["export"])
+        return lambda texts: export.call("serving_default", {"text": texts})["probabilities"]
 
-    turns.send({"outputs": ask(job["requests"][0]).tolist()})
-    turns.take(ask, job["requests"])
+    turns.time_answers(job, load)
 
 
 def tokenize(job: Job) -> None:

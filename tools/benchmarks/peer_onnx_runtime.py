@@ -3,7 +3,9 @@
 import os
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import turns
@@ -55,17 +57,15 @@ def answer(job: Job) -> None:
     tokenizer.enable_padding()
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = len(os.sched_getaffinity(0))  # as many as TensorFlow takes
-    session = onnxruntime.InferenceSession(path, options)
 
-    def ask(texts: list[str]) -> np.ndarray:
+    def ask(session: Any, texts: list[str]) -> np.ndarray:
         found = tokenizer.encode_batch(texts)
         feed = {
             name: np.array([getattr(row, part) for row in found]) for name, part in INPUTS.items()
         }
         return session.run(None, feed)[0]
 
-    turns.send({"outputs": ask(job["requests"][0]).tolist()})
-    turns.take(ask, job["requests"])
+    turns.time_answers(job, lambda: partial(ask, onnxruntime.InferenceSession(path, options)))
 
 
 if __name__ == "__main__":

@@ -57,7 +57,7 @@ def finetune(job: Job) -> None:
     share = torch.cat([mask.flatten() for mask in masks]).float().mean().item()
     with torch.no_grad():
         logits = model.eval()(**batches[0]).logits.tolist()
-    turns.send({"outputs": logits, "real_share": share, "widths": [m.shape[1] for m in masks]})
+    turns.send({"outputs": logits, "real_share": share})
     _train(job, model, batches)
 
 

@@ -54,6 +54,14 @@ def in_order(job: Job, inputs: Sequence[Any]) -> Iterator[Any]:
     yield from itertools.islice(itertools.cycle(inputs), job["turns"])
 
 
+def time_answers(job: Job, load: Callable[[], Callable[[list[str]], Any]]) -> None:
+    """No request is timed twice, since a server meets new shapes all the time."""
+    began = time.perf_counter()
+    ask = load()
+    send({"outputs": ask(job["requests"][0]).tolist(), "ready": time.perf_counter() - began})
+    take(ask, job["requests"])
+
+
 def time_matmuls(multiply: Callable[[Any, Any], Any], draw: Callable[[list[int]], Any]) -> None:
     """Each turn is a run of plain products, of the size that a feed-forward layer has."""
     rows, inputs, units, count = 2048, 768, 3072, 12

@@ -56,7 +56,9 @@ class Workloads:
         parts = (examples.unzip(rows[i : i + size]) for i in range(0, len(rows), size))
         batches = [{"x": x, "y": list(map(int, y))} for x, y in parts]
         job = {"kind": "finetune", "model": self._classifier, "batches": batches, "length": 128}
-        return job | {"warm_up": 1, "turns": len(batches) * self._options.rounds} | changes
+        # A first pass over them all, in which XLA compiles for each width and allocators grow.
+        counts = {"warm_up": len(batches), "turns": len(batches) * self._options.rounds}
+        return job | counts | changes
 
     def _long_rows(self, count: int, copies: int = 1) -> list[Example]:
         texts = [text for text in self._paragraphs() if len(text.split()) > 128][:count]
@@ -71,8 +73,7 @@ class Workloads:
     ) -> Side:
         job = self._training_job(rows, size)
         ours, torch = self._ours(job), self._peer("transformers", job)
-        widths = torch.checked["widths"]  # XLA compiles for each, which is left out of the time
-        xla = self._peer("keras-nlp", job | {"warm_up": len(widths) if len(set(widths)) > 1 else 1})
+        xla = self._peer("keras-nlp", job)
         check_agreement(ours, torch)
         check_agreement(ours, xla, _TANH_GELU)
         print(f"{torch.checked['real_share']:.0%} of the positions are real.")
@@ -135,6 +136,8 @@ class Workloads:
             ours = self._ours(job | {"export": str(folder / "1")})
             onnx = self._peer("ONNX Runtime", job | {"model": self._classifier})
             check_agreement(ours, onnx)
+            for side in (ours, onnx):
+                print(f"{side.name} loads and first answers in {side.checked['ready']:.1f} s.")
             in_turns([ours, onnx], (len(requests) - warm_up) // at_once, at_once)
 
     def _file_of(self, count: int) -> Path:
@@ -180,7 +183,7 @@ class Workloads:
         ours, peer = self._ours(job), self._peer("transformers, by tokenizers", job)
         check_agreement(ours, peer, 0)
         print(f"{sum(len(text.encode()) for text in texts) / 1e6:.1f} MB of text.")
-        in_turns([ours, peer], 7)
+        in_turns([ours, peer], 40)
 
     def scaling(self) -> None:
         """bert-tiny on 10,000 and on 100,000 rows: one epoch, then predict"""
