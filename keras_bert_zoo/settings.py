@@ -254,3 +254,4 @@ class Columns:
     names: tuple[str, ...] = ()  # for a file with no header
     bare_tabs: bool = False  # the file is known to have tabs and no quoting
     label_separator: str | None = None
+    encoding: str | None = None  # in place of the one that is detected

@@ -10,17 +10,19 @@ import functools
 import json
 import os
 import shutil
+import sys
 import tempfile
 import threading
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import filelock
 
 from keras_bert_zoo.errors import InputError, require
-from keras_bert_zoo.files import atomic, plain
+from keras_bert_zoo.files import atomic, paths, plain
+from keras_bert_zoo.files.plain import InputFile
 
 Location = str | os.PathLike[str]
 LOCK = ".lock"
@@ -51,6 +53,16 @@ class Folder(abc.ABC):
 
     def read_json(self, name: str) -> dict[str, Any]:
         return plain.read_json_object(self.fetch(name))
+
+    def peek_json(self, name: str) -> dict[str, Any]:
+        """Of a file that may be anybody's: nothing, unless it holds a JSON object."""
+        with contextlib.suppress(InputError):
+            return self.read_json(name) if self.size(name) else {}
+        return {}
+
+    def remove_file(self, name: str) -> None:
+        if self.size(name) is not None:
+            self.remove(name)
 
     def write_json(self, name: str, value: Any) -> None:
         with self.staged() as scratch:
@@ -114,7 +126,7 @@ class _LocalFolder(Folder):
             raise self._taken() from None
         with held:
             for name in self.names():  # what a killed process was writing
-                if name.startswith(atomic.SCRATCH_PREFIX):
+                if atomic.is_scratch(name):
                     self.remove(name)
             yield
 
@@ -168,10 +180,10 @@ class _RemoteFolder(Folder):
         with atomic.scratch_folder(_copies()) as scratch:
             yield scratch
             with _gfile(self) as gfile:
-                for path in atomic.files_in_order(scratch):
-                    url = str(self / path.relative_to(scratch).as_posix())
+                for name in atomic.names_in(scratch):
+                    url = str(self / name)
                     gfile.makedirs(url.rpartition("/")[0])
-                    gfile.copy(str(path), url, overwrite=True)
+                    gfile.copy(str(scratch / name), url, overwrite=True)
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
@@ -206,17 +218,38 @@ def is_folder(location: str) -> bool:
 def matches(pattern: str) -> list[str]:
     """The files that one path, URL or glob names, where they are."""
     if not is_url(pattern):
-        return list(map(str, plain.find_files(pattern)))
+        return list(map(str, paths.find(pattern)))
     with _gfile(pattern) as gfile:
         found = sorted(gfile.glob(pattern))
     require(found, f"{pattern}: no such file. Check the path.")
     return found
 
 
-def local_files(patterns: str) -> list[Path]:
-    """As `plain.find_files`, with a copy on this machine of what is behind a URL."""
-    found = (name for pattern in plain.split_patterns(patterns) for name in matches(pattern))
-    return [_download(name) if is_url(name) else Path(name) for name in found]
+@functools.cache
+def _drained(pipe: str | BinaryIO, identity: object = None) -> Path:
+    """A pipe gives its content only once."""
+    with (
+        open(pipe, "rb") if isinstance(pipe, str) else contextlib.nullcontext(pipe) as stream,
+        tempfile.NamedTemporaryFile(dir=_copies(), delete=False) as copy,
+    ):
+        shutil.copyfileobj(stream, copy)
+    return Path(copy.name)
+
+
+def input_files(patterns: str, encoding: str | None = None) -> list[InputFile]:
+    """Readers go through a file more than once, so what is in a pipe or behind a URL is copied."""
+
+    def opened(name: str) -> InputFile:
+        if name in (paths.STANDARD_INPUT, "/dev/stdin"):
+            return InputFile(_drained(sys.stdin.buffer), encoding, "standard input")
+        if is_url(name):
+            return InputFile(_download(name), encoding, name)
+        if Path(name).is_file() or Path(name).is_dir():
+            return InputFile(Path(name), encoding)
+        require(Path(name).is_fifo(), f"{name}: is neither a file nor a pipe.")
+        return InputFile(_drained(name, os.stat(name).st_ino), encoding, name)
+
+    return [opened(name) for pattern in paths.split_patterns(patterns) for name in matches(pattern)]
 
 
 def local_folder(location: Location) -> Path:

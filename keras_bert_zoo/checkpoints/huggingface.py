@@ -1,5 +1,6 @@
 """The Hugging Face layout, which is also our own model folder."""
 
+import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -145,9 +146,7 @@ def write(checkpoint: Checkpoint, folder: Path) -> None:
         if task == "embedding":
             sentence_transformers.write(settings, config.hidden_size, scratch)
         atomic.write_json(scratch / "config.json", stored | {OUR_KEY: ours})
-        stale = [name for name in vocabularies.FILES if not (scratch / name).exists()]
-    for name in stale:  # an earlier model's, which would be read along with ours
-        (folder / name).unlink(missing_ok=True)
+        vocabularies.supersede(scratch, os.listdir(folder))
 
 
 def _describe_head(task: str | None, settings: Mapping[str, Any]) -> dict[str, Any]:

@@ -85,10 +85,10 @@ def read_vocabulary(folder: Path) -> Vocabulary:
     assets = folder / "assets/tokenizer"
     if _family(folder) == "roberta":
         ids = plain.read_json_object(assets / "vocabulary.json")
-        merges = [line.strip() for line in plain.read_lines(assets / "merges.txt")]
+        merges = [line.strip() for line in plain.InputFile(assets / "merges.txt").lines()]
         merges = [merge for merge in merges if merge and not merge.startswith("#version")]
         return vocabularies.build(sorted(ids, key=ids.__getitem__), merges)
-    tokens = [line.rstrip("\n") for line in plain.read_lines(assets / "vocabulary.txt")]
+    tokens = [line.rstrip("\n") for line in plain.InputFile(assets / "vocabulary.txt").lines()]
     options = plain.read_json_object(folder / "tokenizer.json")["config"]
     return vocabularies.build(tokens, options={"do_lower_case": options["lowercase"]})
 

@@ -15,7 +15,7 @@ _FOLDERS = {"Transformer": "", "Pooling": "1_Pooling", "Normalize": "2_Normalize
 def read(folder: Path) -> dict[str, Any]:
     """An embedder's settings."""
     settings: dict[str, Any] = {"normalize": False}
-    for module in plain.read_json(folder / MODULES):
+    for module in plain.InputFile(folder / MODULES).json():
         kind = module["type"].rsplit(".", 1)[-1]
         require(kind in _FOLDERS, f"{folder / MODULES}: the {kind} module is not supported.")
         settings["normalize"] |= kind == "Normalize"

@@ -1,7 +1,8 @@
 """Tokenizer files in the Hugging Face layout, to and from a `Vocabulary`."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+import json
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,10 +10,9 @@ import tokenizers
 from tokenizers import decoders, models, normalizers, pre_tokenizers, processors
 
 from keras_bert_zoo.errors import InputError, located, require
-from keras_bert_zoo.files import atomic, downloads, plain
+from keras_bert_zoo.files import atomic, plain
 from keras_bert_zoo.settings import Vocabulary, WholeToken
 
-FILES = downloads.TOKENIZER_FILES
 _BERT_SPECIALS = {role: f"[{role.upper()}]" for role in ("cls", "sep", "pad", "unk", "mask")}
 _ROBERTA_SPECIALS = {"cls": "<s>", "sep": "</s>", "pad": "<pad>", "unk": "<unk>", "mask": "<mask>"}
 _TOKENIZER_CLASSES = ("Bert", "DistilBert", "Roberta", "GPT2", "PreTrained", "TokenizersBackend")
@@ -103,13 +103,13 @@ def _read(folder: Path) -> Vocabulary:
         added |= {entry["id"]: entry for entry in described.get("added_tokens", ())}
         tokens = {index: token for token, index in ids.items()}
     elif (folder / "vocab.txt").exists():
-        listed = [line.rstrip() for line in plain.read_lines(folder / "vocab.txt")]
+        listed = [line.rstrip() for line in plain.InputFile(folder / "vocab.txt").lines()]
         while listed and not listed[-1]:  # a blank line before the last token has an id
             listed.pop()
         tokens = dict(enumerate(listed))
     elif (folder / "merges.txt").exists():
         tokens = {i: token for token, i in plain.read_json_object(folder / "vocab.json").items()}
-        lines = (line.strip() for line in plain.read_lines(folder / "merges.txt"))
+        lines = (line.strip() for line in plain.InputFile(folder / "merges.txt").lines())
         merges = [line for line in lines if line and not line.startswith("#version")]
     else:
         raise InputError("no tokenizer: none of tokenizer.json, vocab.txt and merges.txt is there.")
@@ -185,3 +185,28 @@ def write(vocabulary: Vocabulary, folder: Path, max_length: int) -> None:
     )
     atomic.write_text(folder / "tokenizer.json", tokenizer.to_str())
     atomic.write_json(folder / "tokenizer_config.json", options)
+
+
+def supersede(folder: Path, present: Collection[str]) -> None:
+    """For a tokenizer that is to move in beside the `present` files: writes its own version of
+    each of those that would be read along with it."""
+    older = {
+        "special_tokens_map.json",
+        "added_tokens.json",
+        "vocab.txt",
+        "vocab.json",
+        "merges.txt",
+    }
+    needed = [name for name in older if name in present and not (folder / name).exists()]
+    if not needed or not (folder / "tokenizer_config.json").exists():
+        return
+    vocabulary = read(folder)
+    contents = {
+        "special_tokens_map.json": [json.dumps(vocabulary.special_tokens)],
+        "added_tokens.json": ["{}"],
+        "vocab.txt": vocabulary.tokens,
+        "vocab.json": [json.dumps(vocabulary.ids)],
+        "merges.txt": ["#version: 0.2", *(vocabulary.merges or ())],
+    }
+    for name in needed:
+        atomic.write_text(folder / name, "".join(f"{line}\n" for line in contents[name]))

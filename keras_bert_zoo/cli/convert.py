@@ -22,4 +22,4 @@ def run(flags: FlagValues) -> None:
     startup.load_tensorflow()
     from keras_bert_zoo.runs.convert import convert
 
-    convert(model, output_dir, flags.format, flags.overwrite_output_dir)
+    convert(model, output_dir, flags.format, parsing.leave(flags))

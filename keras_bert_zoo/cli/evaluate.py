@@ -25,6 +25,7 @@ FLAGS = {
     **table.TOKENIZING,
     **table.DECODING,
     **table.BATCH,
+    **table.OVERWRITE,
 }
 
 
@@ -33,10 +34,7 @@ def run(flags: FlagValues) -> None:
     startup.load_tensorflow()
     from keras_bert_zoo.runs.evaluate import evaluate
 
-    output_dir, predictions, mistakes = (
-        parsing.path(flags, name) for name in ("output_dir", "predictions_file", "mistakes_file")
-    )
-    metrics = evaluate(
-        model, data, output_dir, predictions, flags.eval_batch_size, mistakes, flags.max_mistakes
-    )
+    output_dir, mistakes = (parsing.path(flags, name) for name in ("output_dir", "mistakes_file"))
+    files = (output_dir, flags.predictions_file, flags.eval_batch_size, mistakes)
+    metrics = evaluate(model, data, parsing.leave(flags), *files, flags.max_mistakes)
     printing.print_metrics(metrics)

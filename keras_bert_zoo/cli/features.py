@@ -15,16 +15,17 @@ FLAGS = {
     "layers": table.Flag(absl_flags.DEFINE_list, "0 is the first block, and -1 the last.", "-1"),
     **{name: table.COLUMNS[name] for name in ("text_column", "text_pair_column")},
     "column_names": table.TABLE["column_names"],
+    **table.ENCODING,
     **table.TOKENIZING,
     **table.BATCH,
 }
 
 
 def run(flags: FlagValues) -> None:
-    parsing.required(flags, "input_file")
     model, data = parsing.model_options(flags), parsing.data_options(flags)
     layers = parsing.numbers(flags, "layers", int)
     startup.load_tensorflow()
     from keras_bert_zoo.runs.features import features
 
-    features(model, data, layers, parsing.path(flags, "output_file"), flags.eval_batch_size)
+    output_file = parsing.path(flags, "output_file")
+    features(model, data, parsing.leave(flags), layers, output_file, flags.eval_batch_size)

@@ -53,7 +53,7 @@ def run(flags: FlagValues) -> None:
         seeds=seeds,
         eval_batch_size=flags.eval_batch_size,
         do_predict=flags.do_predict,
-        overwrite_output_dir=flags.overwrite_output_dir,
+        leave=parsing.leave(flags),
         dry_run=flags.dry_run,
         flagfile=parsing.as_flagfile(flags),
     )

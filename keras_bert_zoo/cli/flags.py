@@ -42,14 +42,21 @@ TASK = {
     ),
 }
 COLUMNS = {
-    "text_column": Flag(_text, "The column of texts. By default the model's own, then text."),
+    "text_column": Flag(
+        _text, "The column of texts, or in a CoNLL file its number. By default the model's own."
+    ),
     "text_pair_column": Flag(_text, "The column of second texts, for pairs."),
-    "label_column": Flag(_text, "The column of labels, scores, tags, entities or answers."),
+    "label_column": Flag(
+        _text,
+        "The same for labels, scores, tags, entities or answers; or one for each label: a,b,c.",
+    ),
     "question_column": Flag(_text, "The column of questions."),
     "context_column": Flag(_text, "The column of contexts."),
     "choices_column": Flag(_text, "The column that lists the choices, or one for each: a,b,c."),
 }
+ENCODING = {"encoding": Flag(_text, "Of the input files, such as cp1252. By default detected.")}
 TABLE = {
+    **ENCODING,
     "column_names": Flag(_list, "Names for the columns of a file that has no header."),
     "label_separator": Flag(_text, "What stands between several labels in one cell."),
 }
@@ -80,6 +87,10 @@ DECODING = {
     "version_2_with_negative": Flag(_switch, "Whether a question may get no answer."),
     "null_score_diff_threshold": Flag(_number, "By how much no answer must beat the best span."),
     "document_context": Flag(_switch, "Show the tagger as much of a sentence's document as fits."),
+    "tag_unit": Flag(
+        choice("auto", "word", "piece"),
+        "What a tagger tags. auto takes pieces if over 1% of the training spans cut a word.",
+    ),
     "positive_label": Flag(_text, "The label whose F1 is reported. Of two labels, the last."),
     "threshold": Flag(_number, "The least probability of a label, among several (0.5)."),
     "top_k": Flag(count, "The tokens offered for each [MASK] (5)."),
@@ -167,12 +178,14 @@ EVAL_FILE = {
     )
 }
 INPUT_OUTPUT = {
-    "input_file": Flag(_text, "A file or glob to read."),
+    "input_file": Flag(
+        _text, "A file, a glob or a pipe to read. By default, or with -, standard input."
+    ),
     "output_file": Flag(_text, "JSON Lines, or a .csv or .tsv file. By default standard output."),
 }
 BATCH = {"eval_batch_size": Flag(count, "Examples per batch when not training.", 64)}
 OVERWRITE = {
-    "overwrite_output_dir": Flag(_switch, "Replace the run or model that is there.", False)
+    "overwrite_output_dir": Flag(_switch, "Replace files of the same names that are there.", False)
 }
 
 

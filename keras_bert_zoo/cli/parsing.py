@@ -1,8 +1,10 @@
 """From the command line, flagfiles and recipes to a run's options."""
 
+import io
 import os
+import stat
 import textwrap
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -11,7 +13,8 @@ from absl.flags import FlagValues
 
 from keras_bert_zoo.cli import flags as table
 from keras_bert_zoo.errors import InputError, listing, require, suggestion
-from keras_bert_zoo.files import plain
+from keras_bert_zoo.files import flagfiles, paths
+from keras_bert_zoo.runs.leave import Leave
 from keras_bert_zoo.runs.options import DataOptions, ModelOptions, RunningOptions
 from keras_bert_zoo.settings import Columns, Execution, field_names
 
@@ -23,6 +26,7 @@ _RIVALS = [
     ("num_train_steps", "num_train_epochs"),
     ("num_warmup_steps", "warmup_proportion"),
 ]
+_DATA_FILES = ("train_file", "eval_file", "input_file", "phase2_input_file", "predictions_file")
 _PACKAGE = Path(__file__).parents[1]
 # Inside the package in a wheel, and beside it in a checkout.
 RECIPES = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
@@ -32,6 +36,8 @@ def define(wanted: Mapping[str, table.Flag]) -> FlagValues:
     flags = FlagValues()
     for name, flag in wanted.items():
         flag.define(name, flag.default, flag.help, flag_values=flags, module_name=__name__)
+    about = "A file of more flags, one on each line. Later flags win."
+    absl_flags.DEFINE_multi_string("flagfile", [], about, flag_values=flags, module_name=__name__)
     return flags
 
 
@@ -39,38 +45,23 @@ def describe(flags: FlagValues) -> str:
     lines = []
     for name in flags:
         flag = flags[name]
-        default = "" if flag.default in (None, False) else f" Default: {flag.default_unparsed}."
+        default = "" if flag.default in (None, False, []) else f" Default: {flag.default_unparsed}."
         text = str(flag.help).split(";\n    repeat")[0] + default
         lines += [
             f"  --{'[no]' if flag.boolean else ''}{name}",
             textwrap.fill(text, 96, initial_indent=" " * 6, subsequent_indent=" " * 6),
         ]
-    return "\n".join(
-        [*lines, "  --flagfile", "      A file of more flags, one on each line. Later flags win."]
-    )
-
-
-def _expanded(
-    arguments: Sequence[str], where: str, inside: tuple[Path, ...] = ()
-) -> Iterator[tuple[str, str]]:
-    """Each argument with its origin. absl's own flagfile reader keeps no line numbers."""
-    remaining = iter(arguments)
-    for argument in remaining:
-        name, has_value, value = argument.partition("=")
-        if name.lstrip("-") != "flagfile" or not name.startswith("-"):
-            yield where, argument
-            continue
-        path = Path(value if has_value else next(remaining, "")).expanduser()
-        require(path.is_file(), f"{path}: no such flagfile. Check the path.")
-        require(path.resolve() not in inside, f"{path}: the flagfile includes itself.")
-        for number, line in enumerate(map(str.strip, plain.read_lines(path)), 1):
-            if line and not line.startswith(("#", "//")):
-                yield from _expanded([line], f"{path}:{number}: ", (*inside, path.resolve()))
+    return "\n".join(lines)
 
 
 def _apply(flags: FlagValues, arguments: Sequence[tuple[str, str]]) -> None:
     try:
-        _, *stray = flags(["bert-zoo", *(argument for _, argument in arguments)])
+        named = [
+            a.removeprefix(flagfiles.FLAG) for _, a in arguments if a.startswith(flagfiles.FLAG)
+        ]
+        others = (a for _, a in arguments if not a.startswith(flagfiles.FLAG))
+        _, *stray = flags(["bert-zoo", *others])
+        flags["flagfile"].value = named
     except absl_flags.UnrecognizedFlagError as error:
         where = next((w for w, a in arguments if a.lstrip("-").startswith(error.flagname)), "")
         near = suggestion(f"--{error.flagname}", (f"--{name}" for name in flags))
@@ -83,7 +74,7 @@ def _apply(flags: FlagValues, arguments: Sequence[tuple[str, str]]) -> None:
 
 
 def parse(flags: FlagValues, arguments: Sequence[str]) -> None:
-    own = list(_expanded(arguments, ""))
+    own = list(flagfiles.expanded(arguments))
     _apply(flags, own)
     if recipe := value(flags, "recipe"):  # read first, so that every other flag wins over it
         names = sorted(path.stem for path in RECIPES.glob("*.flags"))
@@ -93,7 +84,7 @@ def parse(flags: FlagValues, arguments: Sequence[str]) -> None:
         )
         pairs = (pair for rivals in _RIVALS for pair in (rivals, rivals[::-1]))
         beaten = tuple(f"--{b}=" for a, b in pairs if a in flags and flags[a].present)
-        lines = _expanded([f"--flagfile={RECIPES / recipe}.flags"], "")
+        lines = flagfiles.expanded([f"--flagfile={RECIPES / recipe}.flags"])
         flags.unparse_flags()
         _apply(flags, [*(line for line in lines if not line[1].startswith(beaten)), *own])
 
@@ -136,18 +127,40 @@ def model_options(flags: FlagValues, ensemble: bool = False) -> ModelOptions:
     return ModelOptions(sources, value(flags, "task"), flags.revision, overrides)
 
 
+def encoding(flags: FlagValues) -> str | None:
+    if flags.encoding:
+        try:
+            io.TextIOWrapper(io.BytesIO(), flags.encoding)
+        except LookupError:
+            raise InputError(
+                f"--encoding={flags.encoding} is unknown. Give one such as utf-8, cp1252 or gbk."
+            ) from None
+        is_read = any(value(flags, name) for name in _DATA_FILES) or not value(flags, "dataset")
+        require(is_read, "--encoding applies to your own files, and not to --dataset.")
+    return flags.encoding
+
+
+def leave(flags: FlagValues) -> Leave:
+    models = [*(value(flags, "model") or ()), *given(flags, ["tokenizer"]).values()]
+    inputs = list(given(flags, _DATA_FILES).values())
+    return Leave(bool(value(flags, "overwrite_output_dir")), inputs, models, flags.flagfile)
+
+
 def data_options(flags: FlagValues) -> DataOptions:
     files = {name: value(flags, name) for name in ("train_file", "eval_file", "input_file")}
+    if "input_file" in flags and not (flags.input_file or value(flags, "dataset")):
+        is_piped = stat.S_IFMT(os.fstat(0).st_mode) in (stat.S_IFIFO, stat.S_IFREG, stat.S_IFSOCK)
+        require(is_piped, "give --input_file, or pipe the rows in. See --help.")
+        files["input_file"] = paths.STANDARD_INPUT
     for patterns in filter(None, files.values()):
-        if "://" not in patterns and not any(
-            map(os.path.isdir, patterns.split(","))
-        ):  # as of records
-            plain.find_files(patterns)  # so that a wrong path need not wait for TensorFlow
+        if "://" not in patterns:
+            paths.find(patterns)  # so that a wrong path need not wait for TensorFlow
     chosen = {n.removesuffix("_column"): value(flags, n) for n in table.COLUMNS if value(flags, n)}
     columns = Columns(
         chosen,
         names=tuple(flags.column_names or ()),
         label_separator=value(flags, "label_separator"),
+        encoding=encoding(flags),
     )
     return DataOptions(
         **files, dataset=value(flags, "dataset"), data_dir=path(flags, "data_dir"), columns=columns
@@ -163,8 +176,8 @@ def running_options(flags: FlagValues) -> RunningOptions:
 
 def as_flagfile(flags: FlagValues) -> str:
     """Defaults are written too, so that the file repeats the run even if they change."""
-    leave_out = ("recipe", "dry_run", "overwrite_output_dir")
-    kept = [
-        flags[name] for name in flags if name not in leave_out and flags[name].value is not None
-    ]
-    return "".join(f"{flag.serialize().splitlines()[-1]}\n" for flag in kept)
+    leave_out = ("recipe", "dry_run", "overwrite_output_dir", "flagfile")
+    kept = given(flags, (name for name in flags if name not in leave_out))
+    kept |= {"model": kept["model"][-1]} if "model" in kept else {}
+    joined = absl_flags.CsvListSerializer(",").serialize
+    return flagfiles.render({n: joined(v) if isinstance(v, list) else v for n, v in kept.items()})

@@ -21,6 +21,7 @@ FLAGS = {
     **table.TOKENIZING,
     **table.DECODING,
     **table.BATCH,
+    **table.OVERWRITE,
 }
 
 
@@ -30,4 +31,4 @@ def run(flags: FlagValues) -> None:
     from keras_bert_zoo.runs.predict import predict
 
     output_file, output_dir = parsing.path(flags, "output_file"), parsing.path(flags, "output_dir")
-    predict(model, data, output_file, output_dir, flags.eval_batch_size)
+    predict(model, data, parsing.leave(flags), output_file, output_dir, flags.eval_batch_size)

@@ -39,8 +39,8 @@ def run(flags: FlagValues) -> None:
         vocabulary,
         how,
         folder,
+        parsing.leave(flags),
         flags.num_workers,
-        flags.overwrite_output_dir,
         startup.load_tensorflow,
     )
     printing.print_metrics({k: described[k] for k in ("train", "held_out") if k in described})

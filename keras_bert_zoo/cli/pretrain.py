@@ -68,6 +68,7 @@ def run(flags: FlagValues) -> None:
     given = parsing.given(
         flags, set(field_names(PretrainOptions)) - {"model", "output_dir", "recipe"}
     )
+    given["encoding"] = parsing.encoding(flags)
     given["data_dir"] = parsing.path(flags, "data_dir")
     given.setdefault("phase2_share", 0.1 if flags.phase2_input_file else 0.0)
     packing = "segment_pair" if flags.objective == "mlm_nsp" else "doc_sentences"
@@ -78,6 +79,7 @@ def run(flags: FlagValues) -> None:
         preparation=pretraining_flags.preparation(flags, packing),
         running=parsing.running_options(flags),
         flagfile=parsing.as_flagfile(flags),
+        leave=parsing.leave(flags),
         start_up=startup.load_tensorflow,
         **given,
     )

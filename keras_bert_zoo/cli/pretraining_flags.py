@@ -6,12 +6,13 @@ from absl import flags as absl_flags
 from absl.flags import FlagValues
 
 from keras_bert_zoo.cli import parsing
-from keras_bert_zoo.cli.flags import Flag, choice, count, number, text
+from keras_bert_zoo.cli.flags import ENCODING, Flag, choice, count, number, text
 from keras_bert_zoo.settings import PACKINGS, Masking, Preparation
 
 CORPUS = {
     "input_file": text("Files, folders or globs of text, joined by commas."),
     "text_column": text("The column of texts, in JSON Lines or a table (text)."),
+    **ENCODING,
     "dataset": text("A text set of tensorflow-datasets, such as wikipedia/20230601.en."),
     "data_dir": text("Where tensorflow-datasets keeps it."),
 }
@@ -45,9 +46,8 @@ def packing(default: str) -> Flag:
 def corpus(flags: FlagValues) -> Any:
     from keras_bert_zoo.pretraining.corpus import Corpus
 
-    return Corpus(
-        flags.input_file, flags.dataset, parsing.path(flags, "data_dir"), flags.text_column
-    )
+    data_dir, encoding = parsing.path(flags, "data_dir"), parsing.encoding(flags)
+    return Corpus(flags.input_file, flags.dataset, data_dir, flags.text_column, encoding)
 
 
 def preparation(flags: FlagValues, default_packing: str) -> Preparation:

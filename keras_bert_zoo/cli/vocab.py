@@ -26,8 +26,8 @@ def run(flags: FlagValues) -> None:
     vocab(
         pretraining_flags.corpus(flags),
         parsing.required_path(flags, "output_dir"),
+        parsing.leave(flags),
         flags.vocab_size,
         flags.tokenizer_type,
         flags.do_lower_case,
-        flags.overwrite_output_dir,
     )

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
+from keras_bert_zoo.data.examples import CHUNK_CHARACTERS
 from keras_bert_zoo.errors import InputError, require
 
 
@@ -74,7 +75,13 @@ class Rows(NamedTuple):
         return Rows({name: column[start:end] for name, column in self.x.items()}, y, weights)
 
     def chunks(self, size: int) -> Iterator["Rows"]:
-        return (self.part(start, start + size) for start in range(0, self.size, size))
+        """Of `size` rows, or of fewer where their texts are very long."""
+        start, characters = 0, 0
+        for end, row in enumerate(zip(*self.x.values(), strict=True), 1):
+            characters += sum(len(value) for value in row if isinstance(value, str))
+            if end - start == size or characters > CHUNK_CHARACTERS or end == self.size:
+                yield self.part(start, end)
+                start, characters = end, 0
 
 
 def check_texts(name: str, column: Sequence[Any], rank: int) -> None:

@@ -9,7 +9,8 @@ from typing import Any
 from keras_bert_zoo.data import arrays, questions, sentences, tagged
 from keras_bert_zoo.data.examples import Example, Reader
 from keras_bert_zoo.errors import InputError, listing, require, suggestion
-from keras_bert_zoo.metrics import entities
+from keras_bert_zoo.files.plain import InputFile
+from keras_bert_zoo.metrics.entities import Scheme
 from keras_bert_zoo.settings import Columns
 
 # Each split by its name here, with its name in tensorflow-datasets.
@@ -35,6 +36,10 @@ class Benchmark:
         """`kind` is train, dev or test."""
         return [name for name in self.splits if name.startswith(kind)]
 
+    def submitted_splits(self) -> list[str]:
+        """The test splits, or the dev split if the test set is private."""
+        return self.split_names("test") or self.split_names("dev")
+
     def read(self, split: str, data_dir: Path | None, labelled: bool = True) -> list[Example]:
         if data_dir is None:
             return list(self._from_tfds(split, labelled))
@@ -43,7 +48,7 @@ class Benchmark:
         path = next(filter(Path.is_file, paths), None)
         if path is None:
             raise InputError(f"{paths[0]}: no such file. Check --data_dir.")
-        return list(self.reader(path, self.columns(split), labelled))
+        return list(self.reader(InputFile(path), self.columns(split), labelled))
 
     def columns(self, split: str) -> Columns:
         return Columns()
@@ -123,7 +128,8 @@ class Conll(Benchmark):
         return [record for record in records if record["tokens"]]  # -DOCSTART- leaves empty ones
 
     def _example(self, record: Mapping[str, Any], features: Any, where: str) -> Example:
-        tags = entities.to_iob2([features["ner"].names[index] for index in record["ner"]])
+        names = features["ner"].names
+        tags = Scheme(names).to_iob2([names[index] for index in record["ner"]])
         return Example({"tokens": record["tokens"], "before": "", "after": ""}, tags, where)
 
 

@@ -1,15 +1,18 @@
 """A user's row, as every reader gives it."""
 
 import collections
+import itertools
 import random
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from keras_bert_zoo import storage
 from keras_bert_zoo.errors import listing, log, require
+from keras_bert_zoo.files.plain import InputFile
 from keras_bert_zoo.files.tables import Row
 from keras_bert_zoo.settings import Columns
+
+CHUNK_CHARACTERS = 2_000_000  # each takes about 80 bytes while it is tokenized
 
 
 class Example(NamedTuple):
@@ -20,30 +23,47 @@ class Example(NamedTuple):
     flaw: str | None = None  # why it is of no use for training, such as "no label"
     can_be_scored: bool = False  # in spite of the flaw
     row: Row | None = None  # of a table, with all its columns; not kept for training
+    notes: tuple[str, ...] = ()  # what was mended in it, such as "overlapping spans"
+    labels: tuple[Any, ...] = ()  # all that there are, where the file's layout tells
 
 
-Reader = Callable[[Path, Columns, bool], Iterator[Example]]  # the bool: whether to read labels
+Reader = Callable[[InputFile, Columns, bool], Iterator[Example]]  # the bool: whether to read labels
 
 
 def stream(reader: Reader, patterns: str, columns: Columns, labelled: bool) -> Iterator[Example]:
-    paths = storage.local_files(patterns)  # outside the generator: a wrong path fails at once
-    found = (example for path in paths for example in reader(path, columns, labelled))
+    files = storage.input_files(patterns, columns.encoding)  # here, a wrong path fails at once
+    found = (example for file in files for example in reader(file, columns, labelled))
     return (example._replace(row=None) for example in found) if labelled else found
 
 
 def usable(examples: Iterable[Example], source: str, training: bool) -> list[Example]:
-    """Leaves out the flawed examples, and says which."""
-    kept, flawed = [], collections.defaultdict(list)
+    """Leaves out the flawed examples, and says which, and which were mended."""
+    kept, flawed, noted = [], collections.defaultdict(list), collections.defaultdict(list)
     for example in examples:
         if example.flaw is None or (example.can_be_scored and not training):
             kept.append(example)
+            for note in example.notes:
+                noted[note].append(example.where)
         else:
             flawed[example.flaw].append(example.where)
     reasons = [f"{len(rows):,} with {flaw} ({listing(rows, 5)})" for flaw, rows in flawed.items()]
     require(kept, f"{source}: there is no usable row. {'; '.join(reasons)}".strip())
     for reason in reasons:
         log.warning("Rows left out: %s.", reason)
+    for note, rows in noted.items():
+        log.warning("Rows mended: %s with %s (%s).", f"{len(rows):,}", note, listing(rows, 5))
     return kept
+
+
+def take(examples: Iterator[Example], count: int) -> list[Example]:
+    """The next ones: `count`, or fewer where their texts are very long."""
+    taken, characters = [], 0
+    for example in itertools.islice(examples, count):
+        taken.append(example)
+        characters += sum(map(len, example.x.values()))
+        if characters > CHUNK_CHARACTERS:
+            break
+    return taken
 
 
 def hold_out(

@@ -4,7 +4,7 @@ A step's global batch follows from the seed and the step alone. So a run can res
 each replica can fetch its own rows and no others.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import keras
@@ -90,14 +90,24 @@ def from_table(
     return Feed(steps or steps_per_pass, from_step)
 
 
-def from_windows(chunks: Sequence[Element], width: int, *arguments: Any) -> Feed:
+def from_windows(chunks: Iterable[Element], width: int, *arguments: Any) -> Feed:
     """Out of windows that were tokenized once. The other arguments are those of `from_table`."""
-    inputs, targets, weights = zip(*chunks, strict=True)
+    inputs, targets, weights, labels = [], [], [], 0
+    for batch, own_targets, own_weights in chunks:
+        if own_targets.dtype.is_floating and own_targets.shape[1] > 1:
+            # Zeros and ones by label. With thousands of labels, only the ones' places fit.
+            labels, most = own_targets.shape[1], tf.reduce_max(tf.reduce_sum(own_targets, axis=1))
+            ones = tf.math.top_k(own_targets, max(int(most), 1))
+            own_targets = tf.where(ones.values > 0, ones.indices, NO_TARGET)
+        inputs.append(batch)
+        targets.append(own_targets)
+        weights.append(own_weights)
     joined = {name: batches.stacked([batch[name] for batch in inputs], 0) for name in inputs[0]}
     table = joined, batches.stacked(targets, NO_TARGET), batches.stacked(weights, 0)
 
     def fetch(rows: tf.Tensor) -> Element:
-        return tf.nest.map_structure(lambda tensor: tf.gather(tensor, rows), table)
+        batch, found, weights = tf.nest.map_structure(lambda t: tf.gather(t, rows), table)
+        return batch, tf.reduce_sum(tf.one_hot(found, labels), 1) if labels else found, weights
 
     return from_table(len(table[2]), fetch, width, *arguments)
 

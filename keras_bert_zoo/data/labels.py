@@ -23,6 +23,14 @@ def plain_label(value: Any) -> Label:
     )
 
 
+def check_encodable(labels: Iterable[Any]) -> None:
+    for label in labels:
+        if isinstance(label, str) and not label.isascii() and re.search("[\ud800-\udfff]", label):
+            raise InputError(
+                f"the label {label!a:.40} holds half of a character (a lone surrogate). Mend it."
+            )
+
+
 def _key(value: Any) -> str:
     return " ".join(unicodedata.normalize("NFKC", str(plain_label(value))).casefold().split())
 
@@ -39,8 +47,22 @@ def labels_in(values: Iterable[Any]) -> list[Label]:
             log.warning('The labels %s are all read as "%s".', listing(counts), labels[-1])
     if not all(isinstance(label, int) for label in labels):
         labels = list(map(str, labels))
+    _hint_at_joined(labels)
     numeric = all(re.fullmatch(r"-?\d+(\.\d+)?", str(label)) for label in labels)
     return sorted(labels, key=float if numeric else str)
+
+
+def _hint_at_joined(labels: Sequence[Label]) -> None:
+    known = set(map(str, labels))
+    for label in sorted(known):
+        parts = re.split(r"\s*([,;|#])\s*", label)
+        if len(parts) > 1 and set(parts[::2]) <= known:
+            log.warning(
+                '"%s" is read as one label. If a row can have several, give '
+                "--task=multi-label-classification --label_separator='%s'.",
+                *(label, parts[1]),
+            )
+            return
 
 
 class LabelIndex:
@@ -48,6 +70,7 @@ class LabelIndex:
 
     def __init__(self, labels: Sequence[Label]) -> None:
         self.labels = labels
+        check_encodable(labels)
         self._exact = {str(label): index for index, label in enumerate(labels)}
         require(len(self._exact) == len(labels), f"a label is there twice: {listing(labels)}.")
         require(len(labels) <= MAX_LABELS, f"{len(labels):,} labels; the limit is {MAX_LABELS:,}.")

@@ -1,16 +1,15 @@
 """Reads questions on a context: SQuAD's JSON, MRQA's JSON Lines, and tables."""
 
-import itertools
 import re
 from collections.abc import Iterator, Mapping
-from pathlib import Path
 from typing import Any
 
-from keras_bert_zoo.data import cells
+from keras_bert_zoo.data import cells, spans
+from keras_bert_zoo.data.cells import RoleTable
 from keras_bert_zoo.data.examples import Example
-from keras_bert_zoo.errors import InputError
-from keras_bert_zoo.files import binary_tables, plain
-from keras_bert_zoo.files.tables import Table
+from keras_bert_zoo.errors import InputError, log
+from keras_bert_zoo.files import binary_tables
+from keras_bert_zoo.files.plain import InputFile
 from keras_bert_zoo.settings import Columns
 
 _MALFORMED = (KeyError, IndexError, TypeError, ValueError, AttributeError, OverflowError)
@@ -34,13 +33,20 @@ def question_example(question: str, context: str, answers: Any, where: str, id: 
     if not isinstance(question, str) or not isinstance(context, str):
         raise TypeError("the question and the context must be texts")
     y = None if answers is None else parse_answers(answers)
-    flaw = None
-    if y and y["text"]:
-        text, start = y["text"][0], y["answer_start"][0]
-        if start < 0 or not context.startswith(text, start):
-            flaw = "an answer that is not at its stated offset"
+    cells.check_windowed(len(context), where)
     x = {"question": question, "context": context}
-    return Example(x, y, where, None if id is None else str(id), flaw, can_be_scored=True)
+    example = Example(x, y, where, None if id is None else str(id), can_be_scored=True)
+    if not y or not y["text"] or _is_in_place(y, context):
+        return example
+    moved = y | {"answer_start": list(map(spans.from_utf16(context), y["answer_start"]))}
+    if _is_in_place(moved, context):
+        return example._replace(y=moved, notes=(spans.UTF16_NOTE,))
+    return example._replace(flaw="an answer that is not at its stated offset")
+
+
+def _is_in_place(answers: Mapping[str, list[Any]], context: str) -> bool:
+    start = answers["answer_start"][0]
+    return start >= 0 and context.startswith(answers["text"][0], start)
 
 
 def _malformed(where: str, error: Exception) -> InputError:
@@ -51,19 +57,22 @@ def _malformed(where: str, error: Exception) -> InputError:
     )
 
 
-def _read_squad(path: Path, labelled: bool) -> Iterator[Example]:
-    document, where = plain.read_json_object(path), str(path)
+def _read_squad(file: InputFile, labelled: bool) -> Iterator[Example]:
+    document, where = file.json_object(), str(file)
+    log.info("%s: %s, SQuAD's JSON.", file, file.describe_encoding())
     try:
         for number, article in enumerate(document["data"], 1):
             for paragraph in article["paragraphs"]:
                 for entry in paragraph["qas"]:
-                    where = f"{path}: article {number}, question {entry.get('id', '')}".strip()
+                    where = f"{file}: article {number}, question {entry.get('id', '')}".strip()
                     answers = None
                     if labelled:
                         answers = [] if entry.get("is_impossible") else entry["answers"]
                     yield question_example(
                         entry["question"], paragraph["context"], answers, where, entry.get("id")
                     )
+    except InputError:
+        raise
     except _MALFORMED as error:
         raise _malformed(where, error) from None
 
@@ -71,23 +80,23 @@ def _read_squad(path: Path, labelled: bool) -> Iterator[Example]:
 def _mrqa_answers(entry: Mapping[str, Any], context: str) -> list[dict[str, Any]]:
     """The first span is trained on. The other accepted wordings are only scored against."""
     found = [answer["char_spans"][0] for answer in entry["detected_answers"]]
-    spans = [
-        {"text": context[first : last + 1], "answer_start": first} for first, last in found[:1]
+    first = [
+        {"text": context[start : last + 1], "answer_start": start} for start, last in found[:1]
     ]
-    if (
-        spans
-        and spans[0]["text"].lower().split() != entry["detected_answers"][0]["text"].lower().split()
-    ):
-        spans[0]["text"] = entry["detected_answers"][0]["text"]  # so that it is reported
-    return spans + [{"text": text, "answer_start": -1} for text in entry.get("answers", ())]
+    for answer, stated in zip(first, entry["detected_answers"], strict=False):
+        if answer["text"].lower().split() != stated["text"].lower().split():
+            answer["text"] = stated["text"]  # so that it is reported
+    return first + [{"text": text, "answer_start": -1} for text in entry.get("answers", ())]
 
 
-def _read_table(table: Table, columns: Columns, labelled: bool) -> Iterator[Example]:
-    context_key = cells.find_column(table, columns, "context")
+def _read_table(file: InputFile, columns: Columns, labelled: bool) -> Iterator[Example]:
+    usual = {"context": ["context"], "question": ["question"]}
+    table = RoleTable(file, columns, usual | {"label": ["label", "answers"]} if labelled else usual)
+    context_key = table.column("context")
     is_mrqa = table.has("qas")
-    question_key = "" if is_mrqa else cells.find_column(table, columns, "question")
+    question_key = "" if is_mrqa else table.column("question")
     wants_answers = labelled and not is_mrqa
-    answers_key = cells.find_column(table, columns, "label", "answers") if wants_answers else ""
+    answers_key = table.column("label") if wants_answers else ""
     for row in table:
         context = cells.text(row, context_key)
         try:
@@ -108,12 +117,8 @@ def _read_table(table: Table, columns: Columns, labelled: bool) -> Iterator[Exam
             raise _malformed(row.where, error) from None
 
 
-def read_questions(path: Path, columns: Columns, labelled: bool) -> Iterator[Example]:
-    if binary_tables.kind_of(path):
-        return _read_table(Table(path, columns.names), columns, labelled)
-    opening = "".join(
-        line[:1000] for line in itertools.islice(plain.read_lines(path, limit=2**31), 20)
-    )
-    if re.search(r'"data"\s*:\s*\[', re.split('"question"|"context"', opening)[0]):
-        return _read_squad(path, labelled)
-    return _read_table(Table(path, columns.names), columns, labelled)
+def read_questions(file: InputFile, columns: Columns, labelled: bool) -> Iterator[Example]:
+    opening = "" if binary_tables.kind_of(file) else "".join(file.head())
+    if re.search(r'"data"\s*:\s*\[', re.split('"question"|"context"', opening, maxsplit=1)[0]):
+        return _read_squad(file, labelled)
+    return _read_table(file, columns, labelled)

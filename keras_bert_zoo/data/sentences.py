@@ -1,54 +1,85 @@
 """Readers for tables of texts or pairs, with a label, several labels, a number or nothing."""
 
 import functools
+import itertools
 import re
-from collections.abc import Callable, Iterator
-from pathlib import Path
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from keras_bert_zoo.data import cells
+from keras_bert_zoo.data.cells import RoleTable
 from keras_bert_zoo.data.examples import Example
-from keras_bert_zoo.errors import require
-from keras_bert_zoo.files.tables import Row, Table
+from keras_bert_zoo.data.labels import check_encodable, plain_label
+from keras_bert_zoo.errors import InputError, located, require
+from keras_bert_zoo.files.plain import InputFile
+from keras_bert_zoo.files.tables import Row
 from keras_bert_zoo.settings import Columns
 
+_TEXT = {"text": ("text", "sentence", "data")}
+_LABELLED = _TEXT | {"label": ("label", "labels", "accept", "cats")}
+_MARKS = {1: True, "true": True, "yes": True, "x": True, 0: False, "false": False, "no": False}
+_SAMPLE_ROWS = 1000
 
-def _read(
-    path: Path,
+
+def _examples(
+    table: RoleTable,
     columns: Columns,
-    read_label: Callable[[Row, str], Any] | None,
-    aliases: tuple[str, ...] = (),
+    read_label: Callable[[Row], Any] | None = None,
     may_pair: bool = True,
 ) -> Iterator[Example]:
-    table = Table(path, columns.names, columns.bare_tabs)
-    keys = {"text": cells.find_column(table, columns, "text", "sentence")}
-    if may_pair and (
-        "text_pair" in {*columns.chosen, *columns.remembered} or table.has("text_pair")
-    ):
-        keys["text_pair"] = cells.find_column(table, columns, "text_pair")
-    label_key = cells.find_column(table, columns, "label", *aliases) if read_label else ""
+    keys = {"text": table.column("text")}
+    is_named = "text_pair" in {*columns.chosen, *columns.remembered}
+    if may_pair and (is_named or table.has("text_pair")):
+        keys["text_pair"] = table.column("text_pair")
+    label = table.roles.get("label", "")
     require(
-        label_key not in keys.values(), f'{path}: "{label_key}" is both the text and the label.'
+        not (label and table.has(label) and table.key(label, "") in keys.values()),
+        f'{table.file}: "{label}" is both the text and the label.',
     )
     for row in table:
         x = {name: cells.text(row, key) for name, key in keys.items()}
-        y = read_label(row, label_key) if read_label else None
-        flaw = "no label" if read_label and y is None else None
-        if not any(text.strip() for text in x.values()):
+        y = read_label(row) if read_label and not row.flaw else None
+        flaw = (row.flaw or "no label") if read_label and y is None else None
+        if all(not text or text.isspace() for text in x.values()):
             flaw = "no text"
         yield Example(x, y, row.where, cells.row_id(row), flaw, row=row)
 
 
-def _label(row: Row, key: str) -> str | None:
-    return cells.text(row, key).strip() or None
+def _listed(row: Row, key: str) -> list[str] | None:
+    """The labels of a cell that holds a list, or what an annotation tool has for one."""
+    match cells.parsed(row.cells.get(key)):
+        case {"choices": list(labels)} | list(labels):
+            is_flat = not any(isinstance(label, list | dict | None) for label in labels)
+            require(is_flat, f'{row.where}: "{key}" must be a list of labels, such as ["a", "b"].')
+            return list(map(str, labels))
+        case dict(shares) if all(isinstance(share, int | float) for share in shares.values()):
+            return [label for label, share in shares.items() if share >= 0.5]  # spaCy's cats
+    return None
 
 
-def _label_list(separator: str | None, row: Row, key: str) -> list[str] | None:
-    value = cells.structured(row, key)
-    if value is None:
+def _checked(labels: list[str], row: Row) -> list[str]:
+    if not all(map(str.isascii, labels)):
+        with located(row.where):
+            check_encodable(labels)
+    return labels
+
+
+def _label(key: str, row: Row) -> str | None:
+    labels = _listed(row, key)
+    labels = [cells.text(row, key)] if labels is None else labels
+    if len(labels) > 1:
+        raise InputError(
+            f'{row.where}: "{key}" holds a list of {len(labels)} labels. For several labels in a '
+            "row, give --task=multi-label-classification."
+        )
+    return "".join(_checked(labels, row)).strip() or None
+
+
+def _label_list(key: str, separator: str | None, row: Row) -> list[str] | None:
+    if (labels := _listed(row, key)) is not None:
+        return _checked(labels, row)
+    if cells.structured(row, key) is None:
         return None
-    if isinstance(value, list):
-        return cells.strings(row, key)
     written = cells.text(row, key)
     require(
         separator or not set(written) & set(",;|"),
@@ -56,29 +87,87 @@ def _label_list(separator: str | None, row: Row, key: str) -> list[str] | None:
         'write a JSON list such as ["a", "b"].',
     )
     labels = written.split(separator) if separator else [written]
-    return [label.strip() for label in labels if label.strip()]
+    return _checked([label.strip() for label in labels if label.strip()], row)
 
 
-def read_texts(path: Path, columns: Columns, labelled: bool) -> Iterator[Example]:
-    return _read(path, columns, None, may_pair=False)
+def _mark(written: str) -> bool | None:
+    return _MARKS.get(plain_label(written.lower())) if written.strip() else False
 
 
-def read_texts_or_pairs(path: Path, columns: Columns, labelled: bool) -> Iterator[Example]:
-    return _read(path, columns, None)
+def _marked_columns(keys: Mapping[str, str], row: Row) -> list[str]:
+    marks = {name: _mark(cells.text(row, key)) for name, key in keys.items()}
+    for name, mark in marks.items():
+        if mark is None:
+            written = cells.text(row, keys[name])[:40]
+            raise InputError(f'{row.where}: "{name}" holds "{written}", where 0 or 1 is needed.')
+    return [name for name, mark in marks.items() if mark]
 
 
-def read_labelled(path: Path, columns: Columns, labelled: bool) -> Iterator[Example]:
-    return _read(path, columns, _label if labelled else None)
+def _are_indicators(lists: Sequence[list[str]]) -> bool:
+    """`[0, 1, 0]`. As names, only 0 and 1 could be there, once each."""
+    if not lists or any(
+        v.lower() not in ("0", "1", "0.0", "1.0", "true", "false") for row in lists for v in row
+    ):
+        return False
+    return min(map(len, lists)) > 1 or any(len(set(row)) < len(row) for row in lists)
 
 
-def read_multi_labelled(path: Path, columns: Columns, labelled: bool) -> Iterator[Example]:
-    read_label = functools.partial(_label_list, columns.label_separator)
-    return _read(path, columns, read_label if labelled else None, aliases=("labels",))
+def _by_position(found: Iterator[Example]) -> Iterator[Example]:
+    """Reads lists of indicators, if that is what the labels are."""
+    sample = list(itertools.islice(found, _SAMPLE_ROWS))
+    lists = [example.y for example in sample if example.y is not None]
+    positions = tuple(range(len(lists[0]))) if _are_indicators(lists) else None
+    for example in itertools.chain(sample, found):
+        if positions is not None and example.y is not None:
+            marks = list(map(_mark, example.y))
+            require(
+                len(marks) == len(positions) and None not in marks,
+                f"{example.where}: expected {len(positions)} zeros and ones, as in the first row.",
+            )
+            y = [str(position) for position in itertools.compress(positions, marks)]
+            example = example._replace(y=y, labels=positions)
+        yield example
 
 
-def read_scored(path: Path, columns: Columns, labelled: bool) -> Iterator[Example]:
-    found = _read(path, columns, cells.number if labelled else None, aliases=("score",))
-    return _with_total_marked(found) if labelled else found
+def read_texts(file: InputFile, columns: Columns, labelled: bool) -> Iterator[Example]:
+    return _examples(RoleTable(file, columns, _TEXT), columns, may_pair=False)
+
+
+def read_texts_or_pairs(file: InputFile, columns: Columns, labelled: bool) -> Iterator[Example]:
+    return _examples(RoleTable(file, columns, _TEXT), columns)
+
+
+def read_labelled(file: InputFile, columns: Columns, labelled: bool) -> Iterator[Example]:
+    if not labelled:
+        return read_texts_or_pairs(file, columns, labelled)
+    table = RoleTable(file, columns, _LABELLED)
+    require(
+        not table.several_columns("label"),
+        f"{file}: a column for each label goes with --task=multi-label-classification.",
+    )
+    return _examples(table, columns, functools.partial(_label, table.column("label")))
+
+
+def read_multi_labelled(file: InputFile, columns: Columns, labelled: bool) -> Iterator[Example]:
+    if not labelled:
+        return read_texts_or_pairs(file, columns, labelled)
+    table = RoleTable(file, columns, _LABELLED)
+    if keys := table.several_columns("label"):
+        found, labels = (
+            _examples(table, columns, functools.partial(_marked_columns, keys)),
+            (*keys,),
+        )
+        return (example._replace(labels=labels) for example in found)
+    read_label = functools.partial(_label_list, table.column("label"), columns.label_separator)
+    return _by_position(_examples(table, columns, read_label))
+
+
+def read_scored(file: InputFile, columns: Columns, labelled: bool) -> Iterator[Example]:
+    if not labelled:
+        return read_texts_or_pairs(file, columns, labelled)
+    table = RoleTable(file, columns, _TEXT | {"label": ("label", "score")})
+    read_label = functools.partial(cells.number, key=table.column("label"))
+    return _with_total_marked(_examples(table, columns, read_label))
 
 
 def _with_total_marked(found: Iterator[Example]) -> Iterator[Example]:
@@ -87,5 +176,5 @@ def _with_total_marked(found: Iterator[Example]) -> Iterator[Example]:
     for example in found:
         yield last
         last = example
-    is_total = re.fullmatch(r"(?i)\W*((grand )?totals?|sum|average|mean)\W*", last.x["text"])
+    is_total = re.fullmatch(r"(?i)\W*((grand )?totals?|sum|average|mean)\W*", last.x["text"][:99])
     yield last._replace(flaw="a spreadsheet's total") if is_total else last

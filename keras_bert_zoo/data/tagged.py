@@ -1,142 +1,157 @@
-"""Reads tagged words: CoNLL columns, and tables of words and tags or of texts and entities."""
+"""Reads what a tagger takes: words with their tags, or texts with their entities."""
 
-import itertools
+import dataclasses
 import re
-from collections.abc import Iterable, Iterator
-from pathlib import Path
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
 
-from keras_bert_zoo.data import cells
+from keras_bert_zoo.data import cells, spans
+from keras_bert_zoo.data.cells import RoleTable
+from keras_bert_zoo.data.conll import TAG_NAMES, WORD_NAMES, ConllFile
 from keras_bert_zoo.data.examples import Example
-from keras_bert_zoo.errors import InputError, log, require
-from keras_bert_zoo.files import binary_tables, plain
-from keras_bert_zoo.files.tables import Row, Table
-from keras_bert_zoo.metrics import entities
+from keras_bert_zoo.data.labels import check_encodable
+from keras_bert_zoo.errors import InputError, located, log, require
+from keras_bert_zoo.files import binary_tables, objects
+from keras_bert_zoo.files.headers import column_key
+from keras_bert_zoo.files.plain import InputFile
+from keras_bert_zoo.files.tables import Row
+from keras_bert_zoo.metrics.entities import Scheme
 from keras_bert_zoo.settings import Columns
 
-_TABLE_SUFFIXES = (".json", ".jsonl", ".ndjson", ".csv")
-_CONTEXT_WORDS = 512  # a word has at least one piece, so no window holds more
+_TEXT_NAMES = ("text", "sentence", "data")
+_SPAN_NAMES = ("entities", "spans", "ents", "label", "labels", "ner", "annotations")
+_SENTENCE_NUMBER = re.compile(r"sent(ence)?_?(#|id|idx|index|no\.?|nr\.?|num|number)?")
+_CONLL_SUFFIX = re.compile(r"\.(conll.*|iob2?|bioe?s?|bmes)")
 
 
-def read_tagged(path: Path, columns: Columns, labelled: bool) -> Iterator[Example]:
-    """Words come with the rest of their document, as `before` and `after`, where there is one."""
-    if binary_tables.kind_of(path):
-        return _read_table(Table(path, columns.names), columns, labelled)
-    first_line = next(plain.read_lines(path, limit=2**31), "")
-    header = {name.strip().lower() for name in first_line.split("\t")}
-    names_columns = plain.suffix_of(path) == ".tsv" and (
-        header & {"text", "tokens"} or columns.chosen
+def read_tagged(file: InputFile, columns: Columns, labelled: bool) -> Iterator[Example]:
+    found = _conll_file(file, columns, labelled) or _read_table(file, columns, labelled)
+    checked = map(_within_limit, found)
+    return _as_iob2(list(checked), file) if labelled else checked
+
+
+def read_predicted(file: InputFile, gold: InputFile | None, columns: Columns) -> Iterator[Example]:
+    """The gold file's columns hold for it if it has that file's layout. Else the tag is last."""
+    own, golds = (f and _conll_file(f, Columns(), True) for f in (file, gold))
+    if own and not (golds and golds.width == own.width):
+        columns = Columns(remembered={} if own.is_numbered or own.names else {"label": "-1"})
+    elif not own:
+        columns = dataclasses.replace(columns, chosen={}, remembered=columns.chosen)
+    return read_tagged(file, columns, True)
+
+
+def _conll_file(file: InputFile, columns: Columns, labelled: bool) -> ConllFile | None:
+    """None for a table, or for a text on each line."""
+    if file.path.is_dir() or binary_tables.kind_of(file) or file.suffix == ".csv":
+        return None
+    head = [line for line in file.head() if line.strip()]
+    if objects.is_json(file, "".join(head).lstrip()):
+        return None
+    found = ConllFile(file, columns, labelled)
+    if _CONLL_SUFFIX.fullmatch(file.suffix) or columns.chosen.get("text", "").isdigit():
+        return found
+    if found.is_convincing() and not found.names:
+        return found
+    asked = {**columns.remembered, **columns.chosen}.values()
+    known = {"text", "tokens", *(column_key(name) for name in asked if not name.isdigit())}
+    for number, line in enumerate([",".join(columns.names)] if columns.names else head[:3]):
+        keys = {column_key(name.strip('"\n')[:99]) for name in re.split(r"[\t,;|]", line)}
+        has_sentences = any(map(_SENTENCE_NUMBER.fullmatch, keys)) and keys & set(WORD_NAMES)
+        if has_sentences or (keys & known and (number == 0 or len(keys) > 1)):
+            return None
+    return found if labelled or found.is_convincing() else None
+
+
+def _within_limit(example: Example) -> Example:
+    x = example.x
+    cells.check_windowed(
+        len(x["text"]) if "text" in x else sum(map(len, x["tokens"])), example.where
     )
-    if plain.suffix_of(path) in _TABLE_SUFFIXES or re.match(r'{\s*"', first_line) or names_columns:
-        return _read_table(Table(path, columns.names), columns, labelled)
-    return _read_conll(path, labelled)
+    return example
 
 
-def _sentences(path: Path) -> Iterator[list[tuple[int, list[str]]]]:
-    """Each sentence's line numbers and fields. `-DOCSTART-` is a sentence of its own."""
-    sentence: list[tuple[int, list[str]]] = []
-    for number, line in enumerate(itertools.chain(plain.read_lines(path), [""]), 1):
-        line = line.strip(" \t\n")
-        # Only ASCII spaces part the fields: a no-break space can be a word.
-        fields = [field.strip(" ") for field in re.split(r"\t+" if "\t" in line else " +", line)]
-        if sentence and (not line or "-DOCSTART-" in (fields[0], sentence[0][1][0])):
-            yield sentence
+def _as_iob2(found: Sequence[Example], file: InputFile) -> Iterator[Example]:
+    if "tokens" not in found[0].x:
+        return iter(found)
+    scheme = Scheme(tag for example in found for tag in example.y or ())
+    if scheme.is_plain:
+        log.info("%s: no tag is O or marks a beginning, so each word stands alone.", file)
+    return (e._replace(y=scheme.to_iob2(e.y)) if e.y else e for e in found)
+
+
+def _read_table(file: InputFile, columns: Columns, labelled: bool) -> Iterator[Example]:
+    usual = {"text": (*_TEXT_NAMES, *WORD_NAMES)}
+    table = RoleTable(
+        file, columns, usual | {"label": _SPAN_NAMES + TAG_NAMES} if labelled else usual
+    )
+    has_spans = any(map(table.has, _SPAN_NAMES[:3]))
+    has_words = any(map(table.has, WORD_NAMES[:-1])) and not has_spans
+    prefers_words = has_words and (labelled or not table.has("text"))
+    key = table.column("text", WORD_NAMES if prefers_words else ())
+    first = table.first_row()
+    are_lists = isinstance(first.cells.get(key), list) or (
+        has_words and key != "text" and isinstance(cells.parsed(first.cells.get(key)), list)
+    )
+    is_tagged = are_lists or column_key(key) in WORD_NAMES[:-1]
+    names = TAG_NAMES + _SPAN_NAMES if is_tagged else _SPAN_NAMES + TAG_NAMES
+    label_key = table.column("label", names) if labelled else None
+    if are_lists:
+        return (_words_example(row, key, label_key) for row in table)
+    label = cells.parsed(first.cells.get(label_key)) if label_key else None
+    numbers = (column_key(name) for name in table.columns if column_key(name) != column_key(key))
+    sentence_key = next(filter(_SENTENCE_NUMBER.fullmatch, numbers), None)
+    is_one_word = len(cells.text(first, key)[:99].split()) == 1
+    if is_tagged or (is_one_word and isinstance(label, str) and label.strip()):
+        return (_words_example(row, key, label_key) for row in _joined(table, sentence_key))
+    return (_text_example(row, key, label_key) for row in table)
+
+
+def _joined(rows: Iterable[Row], sentence_key: str | None) -> Iterator[Row]:
+    """A row of lists for each sentence, which a new number begins, or else a blank row."""
+
+    def as_one(words: Sequence[Row]) -> Row:
+        names = [name for name, _ in words[0].written]
+        columns = [[cells.text(row, column_key(name)) for row in words] for name in names]
+        return Row.of(words[0].where, list(zip(names, columns, strict=True)))
+
+    sentence: list[Row] = []
+    number = None
+    for row in rows:
+        own = (cells.text(row, sentence_key).strip() or number) if sentence_key else None
+        if sentence and (own != number if sentence_key else row.follows_blank):
+            yield as_one(sentence)
             sentence = []
-        if line and (sentence or not re.match(r"# \w+ = ", line)):
-            sentence.append((number, fields))
-
-
-def _read_conll(path: Path, labelled: bool) -> Iterator[Example]:
-    """The word is the first field and the tag the last."""
-    log.info("%s: %s, CoNLL columns.", path, plain.encoding_name(plain.detect_encoding(path)))
-    document: list[Example] = []
-    width, has_documents = 0, False
-    for sentence in _sentences(path):
-        if sentence[0][1][0] == "-DOCSTART-":
-            yield from with_context(document)
-            document, has_documents = [], True
-            continue
-        width = width or len(sentence[0][1])
-        for number, fields in sentence:
-            if labelled and len(fields) != max(width, 2):
-                raise InputError(
-                    f"{path}:{number}: {len(fields)} fields, where {max(width, 2)} are expected. "
-                    "Each line needs a word first and its tag last."
-                )
-        words = [fields[0] for _, fields in sentence]
-        tags = entities.to_iob2([fields[-1] for _, fields in sentence]) if labelled else None
-        example = Example({"tokens": words}, tags, f"{path}:{sentence[0][0]}")
-        if has_documents:
-            document.append(example)
-        else:
-            yield from with_context([example])
-    require(width, f"{path}: the file is empty.")
-    yield from with_context(document)
-
-
-def with_context(document: Iterable[Example]) -> Iterator[Example]:
-    document = list(document)
-    words, start = [word for example in document for word in example.x["tokens"]], 0
-    for example in document:
-        end = start + len(example.x["tokens"])
-        before, after = (
-            words[max(start - _CONTEXT_WORDS, 0) : start],
-            words[end : end + _CONTEXT_WORDS],
-        )
-        yield example._replace(x=example.x | {"before": " ".join(before), "after": " ".join(after)})
-        start = end
-
-
-def parse_entities(spans: Any, text: str) -> list[dict[str, Any]]:
-    """From `{start, end, type}` objects or `[start, end, type]` lists. Raises ValueError."""
-    parsed: list[dict[str, Any]] = []
-    for span in spans:
-        if isinstance(span, dict):
-            span = (span.get("start"), span.get("end"), span.get("type", span.get("label")))
-        if not isinstance(span, list | tuple) or len(span) != 3 or None in span:
-            raise ValueError('an entity needs "start", "end" and "type"')
-        start, end, kind = int(span[0]), int(span[1]), str(span[2])
-        if not 0 <= start < end <= len(text) or not text[start:end].strip():
-            raise ValueError(f"{start} to {end} is no entity in a text of {len(text)} characters")
-        start += len(text[start:end]) - len(text[start:end].lstrip())
-        parsed.append({"start": start, "end": start + len(text[start:end].rstrip()), "type": kind})
-    parsed.sort(key=lambda entity: entity["start"])
-    for first, second in itertools.pairwise(parsed):
-        if second["start"] < first["end"]:
-            raise ValueError(f"the entities at {first['start']} and {second['start']} overlap")
-    return parsed
+        sentence.append(row)
+        number = own
+    yield as_one(sentence)
 
 
 def _words_example(row: Row, key: str, tags_key: str | None) -> Example:
     words = cells.strings(row, key)
-    tags = cells.strings(row, tags_key) if tags_key else None
-    if tags is not None:
-        require(len(tags) == len(words), f"{row.where}: {len(words)} tokens but {len(tags)} tags.")
+    x = {"tokens": words, "before": "", "after": ""}
+    if tags_key is None:
+        return Example(x, None, row.where, cells.row_id(row), row=row)
+    tags = [tag.strip() for tag in cells.strings(row, tags_key)]
+    with located(row.where):
+        require(len(tags) == len(words), f"{len(words)} tokens but {len(tags)} tags.")
         require(
             not any(tag.isdigit() for tag in tags),
-            f"{row.where}: the tags are numbers. Write their names, such as B-PER.",
+            "the tags are numbers. Write their names, such as B-PER.",
         )
-        tags = entities.to_iob2(tags)
-    return Example({"tokens": words, "before": "", "after": ""}, tags, row.where, cells.row_id(row))
+        check_encodable(tags)
+    flaw = row.flaw or (None if all(tags) else "a word that has no tag")
+    return Example(x, None if flaw else tags, row.where, cells.row_id(row), flaw, row=row)
 
 
 def _text_example(row: Row, key: str, entities_key: str | None) -> Example:
     text = cells.text(row, key)
-    spans = (cells.structured(row, entities_key) or []) if entities_key else None
+    example = Example({"text": text}, None, row.where, cells.row_id(row), row=row)
+    if entities_key is None or row.flaw:
+        return example._replace(flaw=row.flaw)
+    written = cells.structured(row, entities_key) or []
     try:
-        parsed = None if spans is None else parse_entities(spans, text)
+        entities, notes = spans.parse_entities(written, text)
+    except spans.MisplacedError:
+        return example._replace(flaw="a span whose text is not at its offsets")
     except (ValueError, TypeError, OverflowError) as error:
-        raise InputError(f"{row.where}: {error}.") from None
-    return Example({"text": text}, parsed, row.where, cells.row_id(row))
-
-
-def _read_table(table: Table, columns: Columns, labelled: bool) -> Iterator[Example]:
-    tagged_words = table.has("tokens") and (labelled or not table.has("text"))
-    key = cells.find_column(table, columns, "text", "tokens")
-    if tagged_words and "text" not in columns.chosen and not table.has("entities"):
-        key = "tokens"
-    is_list = key == "tokens" or isinstance(next(iter(table)).cells.get(key), list)
-    aliases = ("tags", "ner_tags", "labels") if is_list else ("entities", "spans")
-    label_key = cells.find_column(table, columns, "label", *aliases) if labelled else None
-    read = _words_example if is_list else _text_example
-    return (read(row, key, label_key)._replace(row=row) for row in table)
+        raise InputError(f"{row.where}: {str(error).rstrip('.')}.") from None
+    return example._replace(y=entities, notes=notes)

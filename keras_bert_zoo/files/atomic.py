@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import shutil
 import uuid
 from collections.abc import Iterator
@@ -11,7 +12,12 @@ from typing import IO, Any
 
 from keras_bert_zoo.errors import require
 
-SCRATCH_PREFIX = ".partial-"
+# A lone surrogate in a user's text is written as JSON would escape it.
+_AS_TEXT: dict[str, Any] = {"encoding": "utf-8", "errors": "backslashreplace", "newline": ""}
+
+
+def is_scratch(name: str) -> bool:
+    return bool(re.fullmatch(r"\.partial-[0-9a-f]{12}", name))
 
 
 def make_folder(folder: Path) -> None:
@@ -24,10 +30,14 @@ def make_folder(folder: Path) -> None:
 def scratch_folder(parent: Path) -> Iterator[Path]:
     """A hidden folder on `parent`'s file system, removed afterwards if it is still there."""
     make_folder(parent)
-    scratch = parent / f"{SCRATCH_PREFIX}{uuid.uuid4().hex[:12]}"
-    scratch.mkdir()
+    scratch = parent / f".partial-{uuid.uuid4().hex[:12]}"
     try:
+        scratch.mkdir()
         yield scratch
+    except OSError as error:  # the hidden folder's name would mean nothing to the user
+        if error.errno and scratch.name in str(error.filename or scratch):
+            error.filename = str(parent)
+        raise
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
 
@@ -37,30 +47,39 @@ def staged_files(folder: Path) -> Iterator[Path]:
     """Yields a place to write in. Its files move to `folder` only once all are written."""
     with scratch_folder(folder) as scratch:
         yield scratch
-        for path in files_in_order(scratch):
-            target = folder / path.relative_to(scratch)
-            make_folder(target.parent)
-            os.replace(path, target)
+        for name in names_in(scratch):
+            make_folder((folder / name).parent)
+            os.replace(scratch / name, folder / name)
 
 
-def files_in_order(folder: Path) -> list[Path]:
-    """config.json is what makes a folder a model, so it comes last."""
-    files = (path for path in folder.rglob("*") if path.is_file())
-    return sorted(files, key=lambda path: (path.name == "config.json", path))
+def names_in(folder: Path) -> list[str]:
+    """Of its files, at any depth. config.json is what makes a folder a model, so it comes last."""
+    names = (path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file())
+    return sorted(names, key=lambda name: (name == "config.json", name))
+
+
+def _descriptor(path: Path) -> int | None:
+    """The one that the shell has opened for us, if the path is such as /dev/stdout."""
+    if path.name.isdigit() and path.parent.resolve() == Path("/dev/fd").resolve():
+        return int(path.name)
+    for number in (1, 2):
+        with contextlib.suppress(OSError):
+            if os.path.samestat(path.stat(), os.fstat(number)):
+                return number
+    return None
 
 
 @contextlib.contextmanager
 def text_writer(path: Path) -> Iterator[IO[str]]:
+    """A device, a pipe or the log behind /dev/stdout is written to, and not replaced."""
     require(not path.is_dir(), f"{path}: is a folder. Name a file to write.")
-    if path.exists() and not path.is_file():  # a device or a pipe must not be replaced
-        with path.open("w", encoding="utf-8", newline="") as stream:
+    number = _descriptor(path)
+    if number is not None or (path.exists() and not path.is_file()):
+        with open(path if number is None else os.dup(number), "w", **_AS_TEXT) as stream:
             yield stream
         return
     path = path.resolve()
-    with (
-        staged_files(path.parent) as scratch,
-        (scratch / path.name).open("w", encoding="utf-8", newline="") as stream,
-    ):
+    with staged_files(path.parent) as scratch, open(scratch / path.name, "w", **_AS_TEXT) as stream:
         yield stream
 
 

@@ -1,62 +1,111 @@
-"""Splits CSV and TSV into records, finding the separator and the quoting from the content."""
+"""Splits CSV and TSV into records."""
 
 import collections
 import csv
 import itertools
-from collections.abc import Iterable, Iterator
-from pathlib import Path
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from keras_bert_zoo.errors import InputError
-from keras_bert_zoo.files import plain
+from keras_bert_zoo.errors import InputError, log
+from keras_bert_zoo.files import headers, plain
+from keras_bert_zoo.files.headers import Header, Record, Wanted
+from keras_bert_zoo.files.plain import InputFile
 
-SEPARATORS = {",": "commas", "\t": "tabs", ";": "semicolons", "|": "bars"}
-_SAMPLE_LINES = 200
-
-Record = tuple[int, list[str]]  # its first line, its cells
+_NO_SEPARATOR = "\uffff"  # for a single column, whose texts may hold any of the others
+_SEPARATORS = {",": "commas", "\t": "tabs", ";": "semicolons", "|": "bars"}
+_MOST_WARNINGS = 5
 
 csv.field_size_limit(plain.MAX_LINE_LENGTH)
 
 
-class DelimitedFile:
-    """Iterates over the records that are not blank."""
+def _sample(head: Sequence[str], separator: str) -> list[Record]:
+    reader = csv.reader(head, delimiter=separator, skipinitialspace=True)
+    ends = [(reader.line_num, cells) for cells in reader]
+    starts = [1, *(end + 1 for end, _ in ends)]
+    return [(start, cells) for start, (_, cells) in zip(starts, ends, strict=False)]
 
-    def __init__(self, path: Path, encoding: str, bare_tabs: bool = False) -> None:
+
+class DelimitedFile:
+    """Iterates over the records from the header on, or over all of them if `names` are given."""
+
+    def __init__(
+        self, file: InputFile, wanted: Wanted, names: Sequence[str] = (), bare_tabs: bool = False
+    ) -> None:
         """`bare_tabs` is for a file that is known to have tabs and no quoting."""
-        self.path, self.encoding = path, encoding
-        sample = list(itertools.islice(self._lines(), _SAMPLE_LINES))
-        first = sample[0].strip("\r\n") if sample else ""
-        self._declared = first[:4].lower() == "sep=" and len(first) == 5  # Excel's own hint
-        self.separator, self.quoted = "\t", False
-        if not bare_tabs:
-            self.separator = first[4] if self._declared else self._guess_separator(sample)
-            self.quoted = self.separator != "\t" or self._tabs_are_quoted()
+        self.file, self._bare_tabs = file, bare_tabs
+        head = file.head()
+        self._is_tsv = file.suffix in (".tsv", ".tab")
+        separators = sorted(_SEPARATORS, key=lambda mark: mark != "\t" or not self._is_tsv)
+        if hint := re.fullmatch(r"(?i)sep=(.)\n", head[0]):  # Excel's own
+            separators, head[0] = [hint[1]], "\n"
+        samples = {mark: _sample(head, mark) for mark in (["\t"] if bare_tabs else separators)}
+        header = self._named(samples, names) if names else headers.find(samples, wanted)
+        if header is None:
+            raise InputError(f"{file}: the file is empty.")
+        self.header = header
+        self.separator = header.separator if len(header.names) > 1 else _NO_SEPARATOR
+        self._sample = [cells for line, cells in samples[header.separator] if line > header.line]
+        self._first_line = head[header.line - 1]
+        # A file typed as `text, label` has that space before its quoted cells too.
+        later_cells = self._first_line.rstrip(f"{self.separator}\n").split(self.separator)[1:]
+        self._is_spaced = self.separator != "\t" and {c[:1] for c in later_cells} == {" "}
+        self._is_quoted: bool | None = None
+
+    @staticmethod
+    def _named(samples: dict[str, list[Record]], names: Sequence[str]) -> Header | None:
+        """The separator under which the most records have as many cells as there are names."""
+        mark = max(samples, key=lambda m: sum(len(cells) == len(names) for _, cells in samples[m]))
+        first = next((line for line, cells in samples[mark] if cells), None)
+        return None if first is None else Header(mark, first, list(names), len(names))
+
+    def describe(self) -> str:
+        if self.separator == _NO_SEPARATOR:
+            return "one column"
+        return f"separated by {_SEPARATORS.get(self.separator, 'a mark')}"
+
+    def is_prose(self) -> bool:
+        """Whether the header is rather the first of some lines of text, as "Text, or call" is."""
+        names, is_first = self.header.names, self.header.line == 1
+        is_regular = all(len(cells) == len(names) for cells in self._sample if cells)
+        if self.header.held and len(names) == 1:
+            return not is_first
+        if self.header.held and self._is_spaced:
+            return not is_regular or any(len(name.split()) > 1 for name in names)
+        if self.header.held:
+            return not (is_first or is_regular)
+        is_terse = self.file.suffix != ".txt" and " " not in self._first_line.strip()
+        return not (
+            is_first and is_regular and len(names) > 1 and (self.separator == "\t" or is_terse)
+        )
 
     def __iter__(self) -> Iterator[Record]:
-        return itertools.islice(self._records(self.quoted), int(self._declared), None)
+        if self._is_quoted is None:
+            has_tabs = self.separator == "\t" or (self._is_tsv and self.separator == _NO_SEPARATOR)
+            self._is_quoted = not self._bare_tabs and (not has_tabs or self._tabs_are_quoted())
+        warnings = 0
+        for line, cells in self._records(self._is_quoted):
+            if warnings < _MOST_WARNINGS and (count := self._swallowed_rows(cells)):
+                warnings += 1
+                log.warning(
+                    "%s:%d: a quote opens here and makes one row of %d lines. If they are rows of "
+                    'their own, close it, and write a quote inside a cell as "".',
+                    *(self.file, line, count),
+                )
+            yield line, cells
 
-    def _lines(self) -> Iterator[str]:
-        return plain.read_lines(self.path, self.encoding)
-
-    def _guess_separator(self, sample: list[str]) -> str:
-        """The separator that gives the most records the same number of cells as an early one."""
-        expected = "\t" if plain.suffix_of(self.path) in (".tsv", ".tab") else ","
-        first = next((line for line in sample if line.strip()), "")
-
-        def fitness(separator: str) -> tuple[float, bool]:
-            quoting: Any = csv.QUOTE_NONE if separator == "\t" else csv.QUOTE_MINIMAL
-            reader = csv.reader(sample, delimiter=separator, quoting=quoting)
-            widths = [len(cells) for cells in reader if cells]
-            counts = collections.Counter(widths)
-            if separator in first:
-                share = counts[widths[0]] / len(widths) if widths[0] > 1 else 0.0
-                return (share and 1 + share), separator == expected
-            # The first line is a title, or the header of a single column whose texts hold it.
-            share = max((counts[w] / len(widths) for w in widths[:6] if w > 1), default=0.0)
-            titled = len(first.split()) > 1 or separator == expected
-            return (2 * share if titled and share >= 0.5 else 0.0), separator == expected
-
-        return max(SEPARATORS, key=fitness)
+    def _swallowed_rows(self, cells: Sequence[str]) -> int:
+        """The lines of a record, if each has the cells of a whole row."""
+        if not any("\n" in cell for cell in cells):
+            return 0
+        text = self.separator.join(cells)
+        if text.partition("\n")[0].endswith(self.separator):  # as in "Dear all,"
+            return 0
+        # In prose, a space follows a comma.
+        mark = re.escape(self.separator) + ("" if self._is_spaced else "(?! )")
+        lines = (found[0] for found in re.finditer(r".+", text))
+        are_rows = all(len(re.findall(mark, line)) >= len(self.header.names) - 1 for line in lines)
+        return text.count("\n") + 1 if are_rows else 0
 
     def _tabs_are_quoted(self) -> bool:
         """Spreadsheets quote cells in TSV too; GLUE does not, and has stray quotes in its texts."""
@@ -66,34 +115,29 @@ class DelimitedFile:
             return False
         plain_widths = _widths(self._records(quoted=False))
         # A stray quote swallows whole rows. A real multi-line cell leaves short lines behind.
-        return quoted == plain_widths or len(plain_widths) > len(quoted) or set(plain_widths) == {1}
+        has_short_lines = len(plain_widths) > len(quoted) or set(plain_widths) == {1}
+        return quoted == plain_widths or has_short_lines
 
     def _records(self, quoted: bool) -> Iterator[Record]:
         quoting: Any = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
         reader = csv.reader(
-            self._lines(),
+            itertools.islice(self.file.lines(), self.header.line - 1, None),
             delimiter=self.separator,
             quoting=quoting,
             strict=True,
-            skipinitialspace=self.separator != "\t" and self._spaced_header(),
+            skipinitialspace=self._is_spaced,
         )
-        line = 1
+        line = self.header.line
         try:
             for cells in reader:
-                # A lone "" is an empty text that somebody took care to write.
-                if cells == [""] or any(cell.strip() for cell in cells):
-                    yield line, cells
-                line = reader.line_num + 1
+                yield line, cells
+                line = self.header.line + reader.line_num
         except csv.Error as error:
             raise InputError(
-                f"{self.path}:{line}: broken quoting ({error}). Close the quote that opens the "
+                f"{self.file}:{line}: broken quoting ({error}). Close the quote that opens the "
                 'cell, and write a quote inside a cell as "".'
             ) from None
 
-    def _spaced_header(self) -> bool:
-        """A file typed as `text, label` has that space before its quoted cells too."""
-        return f"{self.separator} " in next(self._lines(), "")
-
 
 def _widths(records: Iterable[Record]) -> collections.Counter[int]:
-    return collections.Counter(len(cells) for _, cells in records)
+    return collections.Counter(len(cells) for _, cells in records if headers.filled(cells))

@@ -1,151 +1,142 @@
-"""Finds users' files and opens them as text, whatever their encoding, line ends or compression."""
+"""Opens a file as lines of text or as JSON, whatever its encoding, line ends or compression."""
 
-import codecs
 import contextlib
-import glob
+import functools
 import gzip
-import hashlib
 import io
+import itertools
 import json
+import re
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
+
+import chardet
 
 from keras_bert_zoo.errors import InputError, require
 
 MAX_LINE_LENGTH = 64 * 2**20
-_BLOCK = 2**20
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
-_BINARY_FORMATS = {
-    b"PK\x03\x04": "a zip archive or a damaged xlsx workbook",
-    b"\xd0\xcf\x11\xe0": "an xls workbook",
-    b"PAR1": "a Parquet file",
-    b"BZh91AY&SY": "packed with bzip2",
-    b"\xfd7zXZ": "packed with xz",
-    b"%PDF-": "a PDF",
-}
+MAX_JSON_BYTES = 2**30
+_HEAD_LINES, _HEAD_CHARACTERS = 200, 2**20
+_BLOCK = 2**12
 
 
-def split_patterns(patterns: str) -> list[str]:
-    return [patterns] if Path(patterns).exists() else patterns.split(",")
+class InputFile:
+    """`name` is what messages call it: a pipe or a URL, where `path` is a copy of that."""
 
+    def __init__(self, path: Path, encoding: str | None = None, name: str | None = None) -> None:
+        self.path, self.name, self._given_encoding = path, name or str(path), encoding
+        # The ending that tells the format: `.csv` for `Train.CSV.gz`.
+        self.suffix = Path(self.name.lower().removesuffix(".gz")).suffix
 
-def find_files(patterns: str) -> list[Path]:
-    """The files that a path, a glob, or several of them joined by commas name."""
-    found = []
-    for pattern in split_patterns(patterns):
-        path = Path(pattern).expanduser()
-        matches = [path] if path.exists() else sorted(map(Path, glob.glob(str(path))))
-        require(matches, f"{pattern}: no such file. Check the path.")
-        found += matches
-    for path in found:
-        require(not path.is_dir(), f"{path}: is a folder. Name a file in it, or use a glob.")
-        require(path.is_file(), f"{path}: is not a regular file. Save the input to one first.")
-    return found
+    def __str__(self) -> str:
+        return self.name
 
+    def inner(self, path: Path) -> "InputFile":
+        """A file in this folder."""
+        return InputFile(path, self._given_encoding)
 
-def suffix_of(path: Path) -> str:
-    """The ending that tells the format: `.csv` for `Train.CSV.gz`."""
-    return Path(path.name.lower().removesuffix(".gz")).suffix
-
-
-def stays_inside(name: str) -> bool:
-    """Whether a stored file name leads to a place within its folder."""
-    return bool(Path(name).parts) and not Path(name).is_absolute() and ".." not in Path(name).parts
-
-
-def digest(path: Path) -> str:
-    with path.open("rb") as stream:
-        return hashlib.file_digest(stream, "sha256").hexdigest()
-
-
-@contextlib.contextmanager
-def _open_bytes(path: Path) -> Iterator[Any]:
-    try:
-        with path.open("rb") as stream:
-            yield gzip.GzipFile(fileobj=stream) if stream.peek(2)[:2] == b"\x1f\x8b" else stream
-    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-        raise InputError(f"{path}: the gzip data is damaged or cut off ({error}).") from None
-    except FileNotFoundError:
-        raise InputError(f"{path}: no such file. Check the path.") from None
-
-
-def detect_encoding(path: Path) -> str:
-    """UTF-8, UTF-16 or UTF-32 where the bytes say so, and otherwise Windows-1252."""
-    with _open_bytes(path) as stream:
-        block = stream.read(_BLOCK)
-        for magic, kind in _BINARY_FORMATS.items():
-            require(
-                not block.startswith(magic),
-                f"{path}: is {kind}. Save it as plain text, CSV or JSON Lines.",
-            )
-        for mark, encoding in _MARKS.items():
-            if block.startswith(mark):
-                return encoding
-        if block.count(0) > len(block) / 4:
-            return "utf-16-le" if block[1::2].count(0) > block[::2].count(0) else "utf-16-be"
-        decoder = codecs.getincrementaldecoder("utf-8")("surrogateescape")
-        valid = invalid = 0
-        while block:
-            text = decoder.decode(block, final=len(block) < _BLOCK)
-            readable = len(text.encode("utf-8", "ignore").decode("utf-8"))
-            invalid += len(text) - readable
-            valid += readable - len(text.encode("ascii", "ignore"))
-            block = stream.read(_BLOCK)
-    # UTF-8 with a few bad bytes is damaged UTF-8: as Windows-1252, every accent would be misread.
-    return "cp1252" if invalid > 20 * valid else "utf-8-sig"
-
-
-def encoding_name(encoding: str) -> str:
-    return "Windows-1252" if encoding == "cp1252" else encoding.removesuffix("-sig").upper()
-
-
-def read_lines(
-    path: Path, encoding: str | None = None, limit: int = MAX_LINE_LENGTH
-) -> Iterator[str]:
-    """The file's lines, each ending in `\\n` if it had any line end."""
-    encoding = encoding or detect_encoding(path)
-    name = encoding_name(encoding)
-    with _open_bytes(path) as raw:
-        stream: IO[str] = io.TextIOWrapper(raw, encoding=encoding, errors="surrogateescape")
-        number = 0
+    @contextlib.contextmanager
+    def _bytes(self) -> Iterator[Any]:
         try:
-            while line := stream.readline(limit + 1):
-                if len(line) > limit:
-                    raise InputError(f"{path}:{number + 1}: a line past {limit:,} characters.")
-                if not line.isascii():
-                    line.encode("utf-8")  # fails on the stand-in for a bad byte
-                number += 1
-                yield line
-        except UnicodeError:
-            raise InputError(
-                f"{path}:{number + 1}: bytes that are not valid {name}. Save the file as UTF-8."
-            ) from None
+            with self.path.open("rb") as raw:
+                yield gzip.GzipFile(fileobj=raw) if raw.peek(2)[:2] == b"\x1f\x8b" else raw
+        except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+            raise InputError(f"{self}: the gzip data is damaged or cut off ({error}).") from None
+        except FileNotFoundError:
+            raise InputError(f"{self}: no such file. Check the path.") from None
+        except IsADirectoryError:
+            raise InputError(f"{self}: is a folder. Name a file in it, or use a glob.") from None
+
+    @functools.cached_property
+    def encoding(self) -> str:
+        if self._given_encoding:
+            return self._given_encoding
+        with self._bytes() as stream:
+            # chardet reads only the start of what it is given, and a long ASCII start says nothing.
+            head = stream.read(_BLOCK)
+            blocks = itertools.chain([head], iter(lambda: stream.read(_BLOCK), b""))
+            sample = next(itertools.filterfalse(bytes.isascii, blocks), head)
+            sample += stream.read(chardet.DEFAULT_MAX_BYTES)
+        found = chardet.detect(sample, encoding_era=chardet.EncodingEra.MODERN_WEB)
+        require(
+            found["encoding"],
+            f"{self}: is not text but {found['mime_type']}, or a damaged xlsx workbook. Save it as "
+            "plain text, CSV or JSON Lines. If it is text, give --encoding.",
+        )
+        return str(found["encoding"])
+
+    @property
+    def is_unicode(self) -> bool:
+        return self.encoding.lower().startswith(("utf", "ascii"))
+
+    def describe_encoding(self) -> str:
+        """Of one that is not Unicode, with a word by which a person can see a wrong guess."""
+        if self.is_unicode:
+            return self.encoding.upper().removesuffix("-SIG").replace("ASCII", "UTF-8")
+        pattern = re.compile(r'[A-Za-z]{0,20}[^\x00-\x7f\s][^\s,;|"]{0,20}')
+        found = (pattern.search(line) for line in self.lines() if not line.isascii())
+        word = next(filter(None, found), None)
+        advice = "" if self._given_encoding else " (if that is garbled, give --encoding)"
+        return self.encoding + (f' as in "{word[0]}"' if word else "") + advice
+
+    @contextlib.contextmanager
+    def _text(self) -> Iterator[io.TextIOWrapper]:
+        with self._bytes() as stream:
+            yield io.TextIOWrapper(stream, self.encoding, errors="surrogateescape")
+
+    def head(self) -> list[str]:
+        """The first lines, to tell the format by. The last one may be cut."""
+        with self._text() as stream, contextlib.suppress(UnicodeError):
+            text = stream.read(_HEAD_CHARACTERS).removeprefix("\ufeff")
+            return list(itertools.islice(io.StringIO(text), _HEAD_LINES))
+        return list(itertools.islice(self.lines(), _HEAD_LINES))  # which names the bad line
+
+    def lines(self, limit: int = MAX_LINE_LENGTH) -> Iterator[str]:
+        """Each ends in `\\n` if it had any line end."""
+        number = 1
+        with self._text() as stream:
+            try:
+                while line := stream.readline(limit + 1):
+                    if len(line) > limit:
+                        raise InputError(f"{self}:{number}: a line past {limit:,} characters.")
+                    if not line.isascii():
+                        line.encode("utf-8")  # fails on the stand-in for a bad byte
+                    yield line.removeprefix("\ufeff") if number == 1 else line
+                    number += 1
+            except UnicodeError:
+                raise InputError(
+                    f"{self}:{number}: bytes that are not valid {self.encoding.upper()}. Give the "
+                    "right --encoding, or save the file as UTF-8."
+                ) from None
+
+    def json(self) -> Any:
+        with self._bytes() as stream:  # measured before any of it is held
+            stream.seek(MAX_JSON_BYTES)
+            require(not stream.read(1), f"{self}: a JSON file past 1 GB. Save it as JSON Lines.")
+        text = "".join(self.lines(MAX_JSON_BYTES))
+        require(text and not text.isspace(), f"{self}: the file is empty.")
+        return self.parse_json(text)
+
+    def json_object(self) -> dict[str, Any]:
+        value = self.json()
+        require(isinstance(value, dict), f"{self}: expected a JSON object.")
+        return value
+
+    def parse_json(self, text: str, first_line: int = 1) -> Any:
+        try:
+            return _DECODER.decode(text)
+        except json.JSONDecodeError as error:
+            line = first_line + min(error.lineno - 1, text.rstrip().count("\n"))
+            raise InputError(f"{self}:{line}: not valid JSON: {error.msg}.") from None
+        except (RecursionError, ValueError):
+            raise InputError(f"{self}:{first_line}: JSON too deeply nested or too large.") from None
 
 
-def parse_json(text: str, path: Path, first_line: int = 1) -> Any:
-    try:
-        return json.loads(text)
-    except json.JSONDecodeError as error:
-        line = first_line + min(error.lineno - 1, text.rstrip().count("\n"))
-        raise InputError(f"{path}:{line}: not valid JSON: {error.msg}.") from None
-    except (RecursionError, ValueError):
-        raise InputError(f"{path}:{first_line}: JSON too deeply nested or too large.") from None
-
-
-def read_json(path: Path) -> Any:
-    text = "".join(read_lines(path, limit=2**31))
-    require(text.strip(), f"{path}: the file is empty.")
-    return parse_json(text, path)
+# NaN is how Python writes a value that is missing.
+_DECODER = json.JSONDecoder(parse_constant=lambda name: None if name == "NaN" else float(name))
 
 
 def read_json_object(path: Path) -> dict[str, Any]:
-    value = read_json(path)
-    require(isinstance(value, dict), f"{path}: expected a JSON object.")
-    return value
+    return InputFile(path).json_object()

@@ -1,83 +1,106 @@
-"""The one way in for rows with named columns: CSV, TSV, xlsx, Parquet, JSON, lines of text."""
+"""The one way in for rows with named columns, whatever their format."""
 
 import functools
 import itertools
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from pathlib import Path
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from keras_bert_zoo.errors import InputError, listing, log, require
-from keras_bert_zoo.files import binary_tables, plain
-from keras_bert_zoo.files.delimited import SEPARATORS, DelimitedFile, Record
+from keras_bert_zoo.files import annotations, binary_tables, headers, objects
+from keras_bert_zoo.files.binary_tables import Workbook
+from keras_bert_zoo.files.delimited import DelimitedFile
+from keras_bert_zoo.files.headers import Record, Wanted, column_key
+from keras_bert_zoo.files.plain import InputFile
 
-TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".json", ".jsonl", ".ndjson", ".xlsx", ".parquet")
-_JSON_SAMPLE_ROWS = 1000
-_LINES = "a text on each line"
-_TXT_HEADER = r"(?i)\t|(^|[,;])text($|[,;])"  # a .txt file with neither is not a table
+_SAMPLE_ROWS = 1000
+_ADVICE = "Put quotes around a text that holds the separator"
 
 
 class Row(NamedTuple):
     where: str  # file and line, to begin a message with
-    cells: dict[str, Any]  # by `column_key`
-    columns: Sequence[str] = ()  # as the file spells them
+    cells: dict[str, Any]  # by `Table.key`
+    written: Sequence[tuple[str, Any]]  # every cell, under its column as the file spells that
+    flaw: str | None = None  # why the file itself says not to learn from it
+    follows_blank: bool = False
 
-    def as_written(self) -> dict[str, Any]:
-        names = {column_key(name): name for name in self.columns if name}
-        return {names.get(key, key): self.cells.get(key) for key in {**names, **self.cells} if key}
-
-
-@functools.lru_cache(maxsize=1024)
-def column_key(name: str) -> str:
-    """`Text Pair`, `text_pair` and ` text-pair` are one column."""
-    return re.sub(r"[\s_-]+", "_", name.strip("\ufeff \t\xa0").casefold())
+    @classmethod
+    def of(cls, where: str, written: Sequence[tuple[str, Any]], **others: Any) -> "Row":
+        cells = {column_key(name): value for name, value in written}
+        if len(cells) < len(written):  # of names that are alike, each then stands for itself
+            cells |= {name.strip(): value for name, value in written}
+        return cls(where, cells, written, **others)
 
 
 class Table:
-    """A file of rows, streamed anew by each iteration."""
+    """A file of rows, streamed anew by each iteration.
 
-    encoding = ""  # of a text file
+    `names` are for a file with no header. With `keeps_all`, every cell goes on to an output.
+    """
 
     def __init__(
-        self, path: Path, column_names: Sequence[str] = (), bare_tabs: bool = False
+        self,
+        file: InputFile,
+        wanted: Wanted,
+        names: Sequence[str] = (),
+        bare_tabs: bool = False,
+        keeps_all: bool = False,
     ) -> None:
-        self.path = path
+        self.file, self._names, self._keeps_all = file, list(names), keeps_all
         self.roles: dict[str, str] = {}  # the columns that were chosen, for the user to see
-        self._header_line = 1
-        self._records: Iterable[Record] | None = None
-        self._records_before_data = 0
         self._is_announced = False
-        self.format = binary_tables.kind_of(path) or self._text_format(column_names, bare_tabs)
-        if self.format == "xlsx":
-            self._records = binary_tables.Workbook(path)
-        if self._records is not None:
-            self.columns = list(column_names) or self._find_header(self._records)
-        elif self.format == _LINES:
-            self.columns = ["text"]
+        self._records: DelimitedFile | Workbook | None = None
+        self._objects: Callable[[], Iterable[tuple[str, Any]]]
+        kind = binary_tables.kind_of(file)
+        self._is_text = not kind and not file.path.is_dir()
+        if kind == "xlsx":
+            self._records = Workbook(file, wanted, names)
+        elif kind:
+            self._use(kind, binary_tables.parquet_objects)
+        elif self._is_text:
+            self._open_text(wanted, bare_tabs)
         else:
-            sample = itertools.islice(self._objects(), _JSON_SAMPLE_ROWS)
-            self.columns = list({column_key(n): n for _, row in sample for n in row}.values())
+            folders = objects.ClassFolders(file)
+            self._format, self.columns = "a text in each file", folders.columns
+            self._objects = lambda: folders
+        if self._records:
+            self._format, self.columns = self._records.describe(), self._records.header.names
 
-    def _text_format(self, column_names: Sequence[str], bare_tabs: bool) -> str:
-        self.encoding = plain.detect_encoding(self.path)
-        lines = (line.strip() for line in plain.read_lines(self.path, self.encoding, limit=2**31))
-        first, suffix = next(filter(None, lines), ""), plain.suffix_of(self.path)
-        require(first, f"{self.path}: the file is empty.")
-        if suffix in (".json", ".jsonl", ".ndjson") or re.match(r'{\s*"', first):
-            return "JSON" if first.startswith("[") else "JSON Lines"
-        if suffix == ".txt" and not column_names and not re.search(_TXT_HEADER, first):
-            return _LINES
-        self._records = delimited = DelimitedFile(self.path, self.encoding, bare_tabs)
-        return f"separated by {SEPARATORS.get(delimited.separator, 'a mark')}"
+    def _use(self, format: str, read: Callable[[InputFile], objects.Objects]) -> None:
+        self._format, self._objects = format, functools.partial(read, self.file)
+        sample = itertools.islice(self._object_rows(), _SAMPLE_ROWS)
+        self.columns = list({name: None for row in sample for name, _ in row.written})
+
+    def _open_text(self, wanted: Wanted, bare_tabs: bool) -> None:
+        opening = "".join(self.file.head()).lstrip()
+        require(
+            opening or any(map(str.strip, self.file.lines())), f"{self.file}: the file is empty."
+        )
+        if objects.is_json(self.file, opening):
+            is_whole = re.match(r'\[(?!")|{ *\n', opening)  # a line of spaCy's begins with ["
+            self._use(
+                *(("JSON", objects.json_items) if is_whole else ("JSON Lines", objects.json_lines))
+            )
+            return
+        first, is_table = opening.partition("\n")[0], self.file.suffix in objects.TABLE_SUFFIXES
+        if not self._names and objects.FASTTEXT_LABEL.search(first):
+            self._use("fastText's lines", objects.fasttext_lines)
+            return
+        records = DelimitedFile(self.file, wanted, self._names, bare_tabs)
+        may_be_lines = not is_table and len(wanted) == 1 and "text" in wanted[0]
+        if may_be_lines and (self._names == ["text"] if self._names else records.is_prose()):
+            self._use("a text on each line", objects.text_lines)
+        else:
+            self._records = records
 
     def has(self, name: str) -> bool:
         return column_key(name) in map(column_key, self.columns)
 
     def key(self, name: str, flag: str) -> str:
         """The key of a column in each row's cells. `flag` is how the user would choose another."""
-        matches = [column for column in self.columns if column_key(column) == column_key(name)]
-        where = f"{self.path}:{self._header_line}"
-        if not matches:
+        alike = [c.strip() for c in self.columns if column_key(c) == column_key(name)]
+        where = f"{self.file}:{self._records.header.line if self._records else 1}"
+        if not alike:
             names = listing((column.strip()[:40] for column in self.columns if column), most=20)
             headerless = " If there is no header, give --column_names." if self._records else ""
             raise InputError(
@@ -85,70 +108,83 @@ class Table:
                 f"Choose one with {flag}.{headerless}"
             )
         require(
-            len(matches) == 1, f'{where}: {len(matches)} columns are named "{name}". Rename one.'
+            len(alike) == 1 or alike.count(name) == 1,
+            f'{where}: {len(alike)} columns are named "{name}". Rename one.',
         )
-        return column_key(name)
+        return column_key(name) if len(alike) == 1 else name
 
     def __iter__(self) -> Iterator[Row]:
-        if self._records is not None:
-            rows = self._cell_rows(self._records)
-        else:
-            rows = self._line_rows() if self.format == _LINES else self._object_rows()
-        if self.roles and not self._is_announced:
-            self._is_announced = True
-            form = ", ".join(filter(None, (plain.encoding_name(self.encoding), self.format)))
-            chosen = ", ".join(f'{role} from "{name}"' for role, name in self.roles.items())
-            log.info("%s: %s; %s.", self.path, form, chosen)
+        self._announce()
+        return self._rows()
+
+    def first_row(self) -> Row:
+        return next(self._rows())
+
+    def _rows(self) -> Iterator[Row]:
+        rows = self._cell_rows(self._records) if self._records else self._object_rows()
         first = next(rows, None)
         if first is None:
-            raise InputError(f"{self.path}: the file has a header but no rows.")
+            raise InputError(f"{self.file}: the file has a header but no rows.")
         yield first
         yield from rows
 
-    def _find_header(self, records: Iterable[Record]) -> list[str]:
-        sample = list(itertools.islice(records, 10))
-        require(sample, f"{self.path}: the file is empty.")
-        # A title fills the first cell alone. One word there is rather a single column's name.
-        filled = [any(cell.strip() for cell in cells[1:]) for _, cells in sample]
-        first = sample[0][1]
-        if any(filled) and (len(first) > 1 or len(first[0].split()) > 1):
-            self._records_before_data = filled.index(True)
-        self._header_line, header = sample[self._records_before_data]
-        self._records_before_data += 1
-        return header
+    def _announce(self) -> None:
+        if self._is_announced or not (self.roles or (self._is_text and not self.file.is_unicode)):
+            return
+        self._is_announced = True
+        form = [self.file.describe_encoding(), self._format] if self._is_text else [self._format]
+        if self._records and self._records.header.line > 1 and not self._names:
+            form.append(f"with the header on line {self._records.header.line}")
+        roles = sorted(self.roles, key=lambda role: role == "label")
+        chosen = ", ".join(f'{role} from "{self.roles[role]}"' for role in roles)
+        log.info("%s: %s.", self.file, "; ".join(filter(None, (", ".join(form), chosen))))
+
+    def _data(self, records: Iterable[Record]) -> Iterator[Record]:
+        remaining = iter(records)
+        first = next(remaining)
+        is_header = not self._names or [*map(column_key, first[1])] == [
+            *map(column_key, self._names)
+        ]
+        return remaining if is_header else itertools.chain([first], remaining)
 
     def _cell_rows(self, records: Iterable[Record]) -> Iterator[Row]:
-        keys = [column_key(name) for name in self.columns]
-        for line, cells in itertools.islice(records, self._records_before_data, None):
-            if any(cell.strip() for cell in cells[len(keys) :]):
+        width, is_delimited = len(self.columns), isinstance(records, DelimitedFile)
+        named = max((n for n, name in enumerate(self.columns, 1) if name.strip()), default=0)
+        blanks: list[int] = []
+        stray, lacking = 0, False  # a line with a cell under no name, and whether any has none
+        for line, cells in self._data(records):
+            # A lone "" is an empty text that somebody took care to write.
+            if not headers.filled(cells) and (cells != [""] or not is_delimited):
+                blanks.append(line)
+                continue
+            if headers.filled(cells[width:]) and is_delimited:
                 raise InputError(
-                    f"{self.path}:{line}: {len(cells)} cells under {len(keys)} columns. "
-                    "Put quotes around a text that holds the separator."
+                    f"{self.file}:{line}: {len(cells)} cells under {width} columns. {_ADVICE}."
                 )
-            yield Row(f"{self.path}:{line}", dict(zip(keys, cells, strict=False)), self.columns)
+            if named < width and not (stray and lacking):
+                is_stray = headers.filled(cells[named:]) > 0
+                stray, lacking = stray or line * is_stray, lacking or not is_stray
+                if stray and lacking and is_delimited:
+                    self._report_stray(stray, named)
+            for blank in blanks if named == 1 else ():  # a single column has no other empty cell
+                yield Row.of(f"{self.file}:{blank}", [(name, "") for name in self.columns])
+            written = list(itertools.zip_longest(self.columns, cells, fillvalue=""))
+            written[width:] = [(name, cell) for name, cell in written[width:] if cell.strip()]
+            yield Row.of(f"{self.file}:{line}", written, follows_blank=bool(blanks))
+            blanks = []
 
-    def _line_rows(self) -> Iterator[Row]:
-        for number, line in enumerate(plain.read_lines(self.path, self.encoding), 1):
-            yield Row(f"{self.path}:{number}", {"text": line.removesuffix("\n")}, self.columns)
+    def _report_stray(self, line: int, named: int) -> None:
+        """Where every line ends in a separator, a text that holds one fills an unnamed column."""
+        message = (
+            f"{self.file}:{line}: more cells than the {named} named columns. {_ADVICE}, or name "
+            "the last column."
+        )
+        require(self._keeps_all, message)
+        log.warning("%s", message)
 
     def _object_rows(self) -> Iterator[Row]:
-        for where, row in self._objects():
-            yield Row(where, {column_key(name): value for name, value in row.items()}, self.columns)
-
-    def _objects(self) -> Iterator[tuple[str, dict[str, Any]]]:
-        values: Iterator[tuple[str, Any]]
-        if self.format == "Parquet":
-            values = binary_tables.parquet_objects(self.path)
-        elif self.format == "JSON":
-            items = enumerate(plain.read_json(self.path), 1)
-            values = ((f"{self.path}: item {number}", item) for number, item in items)
-        else:
-            values = (
-                (f"{self.path}:{number}", plain.parse_json(line, self.path, number))
-                for number, line in enumerate(plain.read_lines(self.path, self.encoding), 1)
-                if line.strip()
-            )
-        for where, value in values:
-            if not isinstance(value, dict):
+        for where, value in self._objects():
+            row, flaw = annotations.flattened(value)
+            if not isinstance(row, dict):
                 raise InputError(f'{where}: expected an object, such as {{"text": "..."}}.')
-            yield where, value
+            yield Row.of(where, list(row.items()), flaw=flaw)

@@ -1,11 +1,17 @@
 """Entities out of tags, and entity-level F1, by the rules of CoNLL's conlleval."""
 
 import collections
+import re
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
+from keras_bert_zoo.metrics.sentences import rates
+
 OUTSIDE = "O"
-_POSITIONS = {"B": "B", "I": "I", "E": "E", "S": "S", "L": "E", "U": "S"}
+# Begins, is inside, ends, stands alone; and the other letters that schemes have for these.
+_POSITIONS = {"B": "B", "I": "I", "M": "I", "E": "E", "L": "E", "S": "S", "U": "S", "W": "S"}
+_PREFIXED = re.compile(f"(?P<position>[{''.join(_POSITIONS)}])[-_](?P<type>.*)", re.DOTALL)
+_SUFFIXED = re.compile(f"(?P<type>.+)[-_](?P<position>[{''.join(_POSITIONS)}])", re.DOTALL)
 
 
 class Entity(NamedTuple):
@@ -14,43 +20,70 @@ class Entity(NamedTuple):
     type: str
 
 
-def parse_tag(tag: str) -> tuple[str, str]:
-    """`B-PER` is ("B", "PER"). A bare `PER` is inside its type, and `O` is ("O", "")."""
-    if tag == OUTSIDE:
-        return OUTSIDE, ""
-    if tag[:1] in _POSITIONS and tag[1:2] in ("-", "_"):
-        return _POSITIONS[tag[0]], tag[2:]
-    return (tag, "") if tag in ("B", "I") else ("I", tag)
+class Scheme:
+    """What each of a set of tags means. One tag cannot tell: `M` or `N-S` may be a part of speech.
 
+    It reads IOB1, IOB2, BIOES, BILOU and BMES, with the position before the type, after it or
+    alone; bare types beside `O`; and plain tags, of which each word's is an entity of its own.
+    """
 
-def from_tags(tags: Sequence[str]) -> list[Entity]:
-    """Reads IOB1, IOB2, BIOES and BILOU alike."""
-    entities: list[Entity] = []
-    is_open = False
-    for index, (position, kind) in enumerate(map(parse_tag, tags)):
-        if is_open and position in ("I", "E") and kind == entities[-1].type:
-            entities[-1] = entities[-1]._replace(end=index + 1)
-        elif position != OUTSIDE:
-            entities.append(Entity(index, index + 1, kind))
-        is_open = position in ("B", "I")
-    return entities
+    def __init__(self, tags: Iterable[str]) -> None:
+        known = list(dict.fromkeys(tags))
+        others = [tag for tag in known if tag != OUTSIDE]
+        before, after = (sum(map(bool, map(p.fullmatch, others))) for p in (_PREFIXED, _SUFFIXED))
+        self._pattern = _SUFFIXED if after > max(before, len(others) / 2) else _PREFIXED
+        self._is_untyped = "B" in others and set(others) <= set(_POSITIONS)
+        self.is_marked = max(before, after) == len(others)  # each states its position and type
+        begins = any(tag[:2] in ("B-", "I-", "B_", "I_") for tag in others)
+        self.is_plain = not (OUTSIDE in known or self.is_marked or self._is_untyped or begins)
+        self._tags = {self.parse(tag): tag for tag in known}
+        self.types = sorted({kind for _, kind in self._tags} - {""})
 
+    def parse(self, tag: str) -> tuple[str, str]:
+        """`B-PER` is ("B", "PER"). A bare `PER` is inside its type, and `O` is ("O", "")."""
+        if self.is_plain:
+            return "S", tag
+        if found := self._pattern.fullmatch(tag):
+            return _POSITIONS[found["position"]], found["type"]
+        if tag in ("B", "I") or (self._is_untyped and tag in _POSITIONS):
+            return _POSITIONS[tag], ""
+        return (OUTSIDE, "") if tag == OUTSIDE else ("I", tag)
 
-def to_iob2(tags: Sequence[str]) -> list[str]:
-    """Tags without a prefix, such as parts of speech, stay as they are."""
-    result = list(tags)
-    for start, end, kind in from_tags(tags):
-        if kind not in ("", tags[start]):
-            result[start:end] = [f"B-{kind}"] + [f"I-{kind}"] * (end - start - 1)
-    return result
+    def tags_for(self, kind: str) -> list[str | None]:
+        """Those of a type's lone, first, last and middle word, as far as the set has them."""
+        return [
+            next((self._tags[p, kind] for p in preferences if (p, kind) in self._tags), None)
+            for preferences in ("SBI", "BIS", "EIBS", "IBS")
+        ]
 
+    def entities(self, tags: Sequence[str]) -> list[Entity]:
+        found: list[Entity] = []
+        is_open = False
+        for index, (position, kind) in enumerate(map(self.parse, tags)):
+            if is_open and position in ("I", "E") and kind == found[-1].type:
+                found[-1] = found[-1]._replace(end=index + 1)
+            elif position != OUTSIDE:
+                found.append(Entity(index, index + 1, kind))
+            is_open = position in ("B", "I")
+        return found
 
-def _rates(right: int, found: int, wanted: int) -> dict[str, float]:
-    return {
-        "precision": right / max(found, 1),
-        "recall": right / max(wanted, 1),
-        "f1": 2 * right / max(found + wanted, 1),
-    }
+    def to_iob2(self, tags: Sequence[str]) -> list[str]:
+        """Tags that lack a position or a type stay as they are."""
+        result = list(tags)
+        for start, end, kind in self.entities(tags):
+            if kind not in ("", tags[start]):
+                result[start:end] = [f"B-{kind}"] + [f"I-{kind}"] * (end - start - 1)
+        return result
+
+    def respelled(self, tags: Sequence[str]) -> list[str]:
+        """Another scheme's tags in this one, for each type that this one has."""
+        result = list(tags)
+        for start, end, kind in Scheme([OUTSIDE, *tags]).entities(tags):
+            lone, first, last, middle = self.tags_for(kind)
+            if lone and first and last and middle:
+                inner = [middle] * (end - start - 2)
+                result[start:end] = [lone] if end - start == 1 else [first, *inner, last]
+        return result
 
 
 def score(
@@ -63,22 +96,28 @@ def score(
         found.update(entity.type for entity in given)
         wanted.update(entity.type for entity in expected)
     per_label = {
-        kind: _rates(right[kind], found[kind], wanted[kind]) | {"examples": wanted[kind]}
+        kind: rates(right[kind], found[kind], wanted[kind]) | {"examples": wanted[kind]}
         for kind in sorted(found | wanted)
     }
     return {
-        **_rates(right.total(), found.total(), wanted.total()),
-        "macro_f1": sum(rates["f1"] for rates in per_label.values()) / max(len(per_label), 1),
+        **rates(right.total(), found.total(), wanted.total()),
+        "macro_f1": sum(own["f1"] for own in per_label.values()) / max(len(per_label), 1),
         "per_label": per_label,
     }
 
 
 def score_tags(gold: Sequence[Sequence[str]], predicted: Sequence[Sequence[str]]) -> dict[str, Any]:
-    """Entity scores, and the share of words with the right tag."""
+    """Entity scores, and the share of words with the right tag. The schemes may differ."""
+    gold, predicted = (list(map(_scheme_of(side).to_iob2, side)) for side in (gold, predicted))
     same = [
         expected == given
         for tags, guesses in zip(gold, predicted, strict=True)
-        for expected, given in zip(to_iob2(tags), to_iob2(guesses), strict=True)
+        for expected, given in zip(tags, guesses, strict=True)
     ]
+    entities_in = _scheme_of([*gold, *predicted]).entities
     accuracy = {"accuracy": sum(same) / max(len(same), 1)}
-    return accuracy | score(map(from_tags, gold), map(from_tags, predicted))
+    return accuracy | score(map(entities_in, gold), map(entities_in, predicted))
+
+
+def _scheme_of(sentences: Iterable[Sequence[str]]) -> Scheme:
+    return Scheme(tag for tags in sentences for tag in tags)

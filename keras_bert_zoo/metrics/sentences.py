@@ -1,60 +1,55 @@
 """Scores for one label, several labels or one number per example."""
 
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-# scikit-learn and SciPy take a second to import, so each is imported where it is first needed.
-
 Scores = dict[str, Any]
 
 
-def _by_label(gold: Any, predicted: Any, names: Sequence[Any]) -> Scores:
-    from sklearn import metrics
-
-    columns = metrics.precision_recall_fscore_support(
-        gold, predicted, labels=range(len(names)), zero_division=0
-    )
+def rates(right: int, found: int, wanted: int) -> dict[str, float]:
     return {
-        str(name): {"precision": float(p), "recall": float(r), "f1": float(f), "examples": int(n)}
-        for name, p, r, f, n in zip(names, *columns, strict=True)
+        "precision": float(right / max(found, 1)),
+        "recall": float(right / max(wanted, 1)),
+        "f1": float(2 * right / max(found + wanted, 1)),
     }
+
+
+def _by_label(names: Sequence[Any], *counts: np.ndarray) -> Scores:
+    """The counts are those of `rates`. scikit-learn's tables do not fit thousands of labels."""
+    rows = zip(names, *counts, strict=True)
+    return {str(name): rates(*own) | {"examples": int(own[2])} for name, *own in rows}
 
 
 def classification(
     gold: Sequence[int], predicted: Sequence[int], names: Sequence[Any], positive: int | None
 ) -> Scores:
     """A gold index of -1 is a label that the model lacks, and counts as a mistake."""
-    from sklearn import metrics
-
-    with warnings.catch_warnings(action="ignore", category=UserWarning):  # on few rows or labels
-        per_label = _by_label(gold, predicted, names)
-        scores: Scores = {"accuracy": float(metrics.accuracy_score(gold, predicted))}
-        if positive is not None:
-            of_positive = per_label[str(names[positive])]
-            scores |= {name: of_positive[name] for name in ("precision", "recall", "f1")}
-        return scores | {
-            "macro_f1": float(metrics.f1_score(gold, predicted, average="macro", zero_division=0)),
-            "matthews": float(metrics.matthews_corrcoef(gold, predicted)),
-            "per_label": per_label,
-        }
+    expected, given = np.array(gold) + 1, np.array(predicted) + 1
+    sides = (given[given == expected], given, expected)
+    right, found, wanted = (np.bincount(side, minlength=len(names) + 1) for side in sides)
+    accuracy, seen = right.sum() / len(gold), found + wanted > 0
+    scores: Scores = {"accuracy": float(accuracy)}
+    if positive is not None:
+        scores |= rates(*(counts[positive + 1] for counts in (right, found, wanted)))
+    shares = np.stack([found, wanted]) / len(gold)
+    chance = shares @ shares.T  # that two draws from the sides have the same label
+    spread = (1 - chance[0, 0]) * (1 - chance[1, 1])
+    return scores | {
+        "macro_f1": float(np.mean(2 * right[seen] / (found + wanted)[seen])),
+        "matthews": float((accuracy - chance[0, 1]) / spread**0.5) if spread else 0.0,
+        "per_label": _by_label(names, right[1:], found[1:], wanted[1:]),
+    }
 
 
 def multi_label(gold: np.ndarray, predicted: np.ndarray, names: Sequence[Any]) -> Scores:
     """Both are bool [examples, labels]. `f1` is the micro average; `accuracy` wants a whole row."""
-    from sklearn import metrics
-
-    precision, recall, f1, _ = metrics.precision_recall_fscore_support(
-        gold, predicted, average="micro", zero_division=0
-    )
-    per_label = _by_label(gold, predicted, names)
+    counts = [side.sum(axis=0) for side in (gold & predicted, predicted, gold)]
+    per_label = _by_label(names, *counts)
     return {
-        "accuracy": float(metrics.accuracy_score(gold, predicted)),
-        "precision": float(precision),
-        "recall": float(recall),
-        "f1": float(f1),
+        "accuracy": float((gold == predicted).all(axis=1).mean()),
+        **rates(*map(np.sum, counts)),
         "macro_f1": float(np.mean([scores["f1"] for scores in per_label.values()])),
         "per_label": per_label,
     }
@@ -62,7 +57,7 @@ def multi_label(gold: np.ndarray, predicted: np.ndarray, names: Sequence[Any]) -
 
 def correlations(gold: Sequence[float], predicted: Sequence[float]) -> Scores:
     """Where either side is constant there is no correlation: 0, since JSON has no NaN."""
-    from scipy import stats
+    from scipy import stats  # slow to import
 
     if len(set(gold)) < 2 or len(set(predicted)) < 2:
         return {"pearson": 0.0, "spearman": 0.0}

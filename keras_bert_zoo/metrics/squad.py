@@ -3,16 +3,33 @@
 import collections
 import re
 import string
-from collections.abc import Sequence
+import unicodedata
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 _NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
 _ARTICLES = re.compile(r"\b(a|an|the)\b")
+# Han characters, and Japanese kana at full and at half width.
+_UNSPACED = re.compile(
+    "[\u3005-\u3007\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff\uff66-\uff9f\U00020000-\U0003ffff]"
+)
 
 
 def _words(answer: str) -> list[str]:
     return _ARTICLES.sub(" ", answer.lower().translate(_NO_PUNCTUATION)).split()
+
+
+def _characters_as_words(answer: str) -> list[str]:
+    """As MLQA's scorer has it for Chinese, which puts no spaces between words."""
+    unpunctuated = "".join(c for c in answer if not unicodedata.category(c).startswith("P"))
+    return _words(_UNSPACED.sub(r" \g<0> ", unpunctuated))
+
+
+def _splitter(answers: Sequence[Sequence[str]]) -> Callable[[str], list[str]]:
+    """SQuAD itself has a few answers with Chinese in them, and its scores must not change."""
+    unspaced = sum(any(map(_UNSPACED.search, texts)) for texts in answers)
+    return _characters_as_words if unspaced > len(answers) / 100 else _words
 
 
 def _overlap(gold: list[str], predicted: list[str]) -> float:
@@ -21,12 +38,15 @@ def _overlap(gold: list[str], predicted: list[str]) -> float:
 
 
 def _compare(
-    answers: Sequence[str], prediction: str | None, version_2: bool
+    answers: Sequence[str],
+    prediction: str | None,
+    version_2: bool,
+    split: Callable[[str], list[str]],
 ) -> tuple[float, float]:
     """Exact match and F1 against the nearest answer. A missing prediction scores nothing."""
     if prediction is None:
         return 0.0, 0.0
-    predicted, golds = _words(prediction), [_words(answer) for answer in answers]
+    predicted, golds = split(prediction), [split(answer) for answer in answers]
     if version_2:  # it drops answers that are only punctuation, and rewards a right silence
         golds = [gold for gold in golds if gold]
         if not golds:
@@ -36,9 +56,9 @@ def _compare(
 
 def score(answers: Sequence[Sequence[str]], predictions: Sequence[str | None]) -> dict[str, float]:
     """By the rules of 2.0 if any question has no answer, and otherwise by those of 1.1."""
-    version_2 = not all(answers)
+    version_2, split = not all(answers), _splitter(answers)
     pairs = zip(answers, predictions, strict=True)
-    exact_match, f1 = np.mean([_compare(gold, text, version_2) for gold, text in pairs], axis=0)
+    exact_match, f1 = np.mean([_compare(*pair, version_2, split) for pair in pairs], axis=0)
     return {"exact_match": float(exact_match), "f1": float(f1)}
 
 
@@ -46,8 +66,9 @@ def best_threshold(
     answers: Sequence[Sequence[str]], best_spans: Sequence[str], null_odds: Sequence[float]
 ) -> float:
     """The threshold with the best F1, if a question is answered when its odds are at most that."""
+    split = _splitter(answers)
     gains = [
-        _compare(gold, span, True)[1] - _compare(gold, "", True)[1]
+        _compare(gold, span, True, split)[1] - _compare(gold, "", True, split)[1]
         for gold, span in zip(answers, best_spans, strict=True)
     ]
     odds, group = np.unique(null_odds, return_inverse=True)

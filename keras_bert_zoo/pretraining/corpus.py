@@ -6,9 +6,11 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from keras_bert_zoo import storage
-from keras_bert_zoo.errors import InputError, require
-from keras_bert_zoo.files import binary_tables, plain
-from keras_bert_zoo.files.tables import TABLE_SUFFIXES, Table
+from keras_bert_zoo.errors import InputError, log, require
+from keras_bert_zoo.files import binary_tables, paths
+from keras_bert_zoo.files.objects import TABLE_SUFFIXES
+from keras_bert_zoo.files.plain import InputFile
+from keras_bert_zoo.files.tables import Table
 
 Document = list[str]
 # Longer ones are cut at a line end, so that a file with no blank line can be streamed.
@@ -30,17 +32,18 @@ class Corpus:
         dataset: str | None = None,
         data_dir: Path | None = None,
         text_column: str | None = None,
+        encoding: str | None = None,
     ) -> None:
         require(patterns or dataset, "give --input_file or --dataset.")
         self.name = ", ".join(filter(None, (patterns, dataset)))
         self.dataset, self.data_dir, self.column = dataset, data_dir, text_column or "text"
-        found = plain.split_patterns(patterns) if patterns else []
-        self.paths = [path for pattern in found for path in _files_in(pattern)]
+        found = paths.split_patterns(patterns) if patterns else []
+        self.files = [file for pattern in found for file in _files_in(pattern, encoding)]
         self.count = 0  # of the documents that the last pass has begun, before any was cut
 
     def __iter__(self) -> Iterator[Document]:
         self.count = 0
-        sources = [_read_file(path, self.column) for path in self.paths]
+        sources = [_read_file(file, self.column) for file in self.files]
         sources += [self._read_dataset()] if self.dataset else []
         for lines in itertools.chain.from_iterable(sources):
             for number, part in enumerate(_bounded(lines)):
@@ -61,12 +64,11 @@ class Corpus:
             yield running_text(lines) if builder.name.startswith("wiki") else lines
 
 
-def _files_in(pattern: str) -> list[Path]:
-    folder = Path(pattern).expanduser()
-    if not folder.is_dir():
-        return storage.local_files(pattern)
-    inside = (path.relative_to(folder) for path in sorted(folder.rglob("*")) if path.is_file())
-    found = [folder / path for path in inside if not any(p[0] == "." for p in path.parts)]
+def _files_in(pattern: str, encoding: str | None) -> list[InputFile]:
+    found: list[InputFile] = []
+    for file in storage.input_files(pattern, encoding):
+        inside = map(file.inner, paths.visible_files(file.path)) if file.path.is_dir() else [file]
+        found += inside
     require(found, f"{pattern}: the folder has no files.")
     return found
 
@@ -83,51 +85,51 @@ def _bounded(lines: Iterable[str]) -> Iterator[Document]:
         yield part
 
 
-def _read_file(path: Path, column: str) -> Iterator[Iterable[str]]:
-    if plain.suffix_of(path) in TABLE_SUFFIXES or binary_tables.kind_of(path):
-        yield from _read_table(path, column)
+def _read_file(file: InputFile, column: str) -> Iterator[Iterable[str]]:
+    is_table = file.suffix in TABLE_SUFFIXES or binary_tables.kind_of(file)
+    first = "" if is_table else next(filter(str.strip, file.lines()), "")
+    if is_table or re.match(r'\s*{\s*"', first):
+        yield from _read_table(file, column)
         return
-    encoding = plain.detect_encoding(path)
-    first = next((line for line in plain.read_lines(path, encoding) if line.strip()), "")
-    lines = plain.read_lines(path, encoding)
-    if re.match(r'\s*{\s*"', first):
-        yield from _read_table(path, column)
-    elif first.lstrip().startswith("<doc "):
-        yield from _read_doc_elements(lines, path)
+    if not file.is_unicode:
+        log.info("%s: %s.", file, file.describe_encoding())
+    lines = file.lines()
+    if first.lstrip().startswith("<doc "):
+        yield from _read_doc_elements(lines, file)
     elif _WIKITEXT_TITLE.fullmatch(first):
         yield from _read_wikitext(lines)
     else:
         yield from (group for _, group in itertools.groupby(lines, str.isspace))
 
 
-def _read_table(path: Path, column: str) -> Iterator[Iterable[str]]:
+def _read_table(file: InputFile, column: str) -> Iterator[Iterable[str]]:
     """A document in each row."""
-    table = Table(path)
+    table = Table(file, [[column]])
     key = table.key(column, "--text_column")
     for row in table:
         if isinstance(text := row.cells.get(key), list | dict):
             raise InputError(f'{row.where}: "{column}" holds a {type(text).__name__}, not a text.')
-        lines = str(text or "").split("\n")
+        lines = ("" if text is None else str(text)).encode(errors="replace").decode().split("\n")
         if "title" in row.cells and "curid=" in str(row.cells.get("url")):  # WikiExtractor's
             yield running_text(line for line in lines if line != row.cells["title"])
         else:
             yield lines
 
 
-def _read_doc_elements(lines: Iterable[str], path: Path) -> Iterator[Iterable[str]]:
+def _read_doc_elements(lines: Iterable[str], file: InputFile) -> Iterator[Iterable[str]]:
     """WikiExtractor's `<doc>` format, in which the title is the first line of each."""
     opened, article = 0, list[str]()
     for number, line in enumerate(lines, 1):
         if line.lstrip().startswith("<doc "):
-            require(not opened, f"{path}:{opened}: this <doc> is never closed.")
+            require(not opened, f"{file}:{opened}: this <doc> is never closed.")
             opened, article = number, []
         elif line.strip() == "</doc>":
             yield running_text(article[1:])
             opened, article = 0, []
         elif line.strip():
-            require(opened, f"{path}:{number}: text outside any <doc>.")
+            require(opened, f"{file}:{number}: text outside any <doc>.")
             article.append(line)
-    require(not opened, f"{path}:{opened}: this <doc> is never closed. The file is cut off.")
+    require(not opened, f"{file}:{opened}: this <doc> is never closed. The file is cut off.")
 
 
 def _read_wikitext(lines: Iterable[str]) -> Iterator[Iterable[str]]:

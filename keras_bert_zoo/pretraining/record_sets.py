@@ -13,7 +13,7 @@ from tensorflow.python.data.ops.dataset_ops import from_variant
 from keras_bert_zoo import storage
 from keras_bert_zoo.data import batches, feeds
 from keras_bert_zoo.errors import InputError, located, require
-from keras_bert_zoo.files import plain
+from keras_bert_zoo.files.paths import split_patterns
 from keras_bert_zoo.pretraining import manifest, records
 from keras_bert_zoo.settings import Masking, Vocabulary, check_format_version
 from keras_bert_zoo.training.failures import explained_errors
@@ -36,7 +36,7 @@ def paths_of(sources: Sources) -> list[str]:
     """A folder stands for the record files in it."""
     given = [sources] if isinstance(sources, str | os.PathLike) else sources
     paths = []
-    for pattern in (p for source in given for p in plain.split_patterns(os.fspath(source))):
+    for pattern in (p for source in given for p in split_patterns(os.fspath(source))):
         if storage.is_folder(pattern):
             folder = storage.Folder.at(pattern)
             paths += [str(folder / n) for n in folder.names() if n.endswith(manifest.RECORDS)]
@@ -50,6 +50,8 @@ def are_records(patterns: str) -> bool:
     paths = paths_of(patterns)
     if not paths or "tfrecord" in paths[0].rpartition(".")[2].replace("_", ""):
         return bool(paths)
+    if not (storage.is_url(paths[0]) or os.path.isfile(paths[0])):  # a pipe can be read only once
+        return False
     try:
         return bool(list(tf.data.TFRecordDataset(paths[0]).take(1)))
     except tf.errors.OpError:

@@ -5,8 +5,6 @@ and commits it, since a rename is not atomic on `gs://`.
 """
 
 import dataclasses
-import itertools
-import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -17,14 +15,11 @@ import safetensors
 from keras_bert_zoo import storage
 from keras_bert_zoo.checkpoints import huggingface, tensor_files
 from keras_bert_zoo.errors import InputError, Interrupted, log, require
-from keras_bert_zoo.files import atomic, plain
-from keras_bert_zoo.runs.folder import RunFolder
+from keras_bert_zoo.files import atomic, paths
+from keras_bert_zoo.runs.folder import MARKER, OPTIMIZER, RunFolder, checkpoint_name
 from keras_bert_zoo.settings import FORMAT_VERSION, check_format_version
 from keras_bert_zoo.tasks import weights
 from keras_bert_zoo.training import loop, strategies
-
-MARKER = "checkpoint.json"
-OPTIMIZER = "optimizer.safetensors"
 
 
 @dataclass
@@ -38,10 +33,6 @@ class Record:
     is_stopped: bool = False  # early
     training_losses: list[list[float]] = field(default_factory=list)  # step, loss
     held_out_losses: list[list[float]] = field(default_factory=list)
-
-
-def _name(step: int) -> str:
-    return f"step-{step:08}"
 
 
 class Checkpoints(loop.Keeper):
@@ -65,10 +56,10 @@ class Checkpoints(loop.Keeper):
         )
         if self.run.is_chief:
             earlier = {number for number in self._steps() if number <= step}
-            for number in set(self._steps(committed=False)) - earlier:  # damaged, or another run's
-                self.folder.remove(_name(number))
+            for number in set(self.run.checkpoint_steps()) - earlier:  # damaged, or another run's
+                self.folder.remove(checkpoint_name(number))
             if marker is None:
-                self.run.remove_events(keep_own=False)
+                self.run.remove_events([self.run.run])
         if marker is None:
             return None
         log.info("Resuming after step %s.", f"{step:,}")
@@ -81,7 +72,7 @@ class Checkpoints(loop.Keeper):
         return loop.Position(**marker["position"])
 
     def load_weights(self, step: int) -> Path:
-        local = storage.local_folder(str(self.folder / _name(step)))
+        local = storage.local_folder(str(self.folder / checkpoint_name(step)))
         weights.fill(self.model.named_weights, huggingface.read(local, str(local)))
         return local
 
@@ -98,14 +89,14 @@ class Checkpoints(loop.Keeper):
             )
 
     def _save(self, position: loop.Position) -> None:
-        target = self.folder / _name(position.step)
+        target = self.folder / checkpoint_name(position.step)
         try:
             with target.staged() as scratch:
                 self.model.save_pretrained(scratch)
                 state = enumerate(self.model.optimizer.variables)
                 arrays = {str(i): np.atleast_1d(variable.value.value()) for i, variable in state}
                 tensor_files.write(arrays, scratch / OPTIMIZER)
-                files = {path.name: plain.digest(path) for path in atomic.files_in_order(scratch)}
+                files = {name: paths.digest(scratch / name) for name in atomic.names_in(scratch)}
             marker = {
                 "format_version": FORMAT_VERSION,
                 "fingerprint": self.run.run,
@@ -115,7 +106,7 @@ class Checkpoints(loop.Keeper):
             }
             target.write_json(MARKER, marker)
         except OSError as error:
-            self.folder.remove(_name(position.step))
+            self.folder.remove(checkpoint_name(position.step))
             raise InputError(
                 f"{target}: could not be written: {error.strerror or error}. The earlier "
                 "checkpoints are whole. Make room, and the same command resumes."
@@ -125,33 +116,31 @@ class Checkpoints(loop.Keeper):
         steps = self._steps()
         kept = steps[-self.most :]
         kept += [
-            (self.folder / _name(step)).read_json(MARKER)["record"]["best_step"] for step in kept
+            (self.folder / checkpoint_name(step)).read_json(MARKER)["record"]["best_step"]
+            for step in kept
         ]
         for step in set(steps) - set(kept):
-            self.folder.remove(f"{_name(step)}/{MARKER}")
-            self.folder.remove(_name(step))
+            self.folder.remove(f"{checkpoint_name(step)}/{MARKER}")
+            self.folder.remove(checkpoint_name(step))
 
-    def _steps(self, committed: bool = True) -> list[int]:
-        found = [
-            int(name[5:]) for name in self.folder.names() if re.fullmatch(r"step-\d{8,}", name)
+    def _steps(self) -> list[int]:
+        """Those that are committed."""
+        found = self.run.checkpoint_steps()
+        return [
+            step for step in found if (self.folder / checkpoint_name(step)).size(MARKER) is not None
         ]
-        is_marked = [(self.folder / _name(step)).size(MARKER) is not None for step in found]
-        return sorted(itertools.compress(found, is_marked) if committed else found)
 
     def _sound_marker(self, step: int) -> dict[str, Any] | None:
         """None unless the checkpoint is this run's and whole, and so is the best that it names."""
-        folder = self.folder / _name(step)
-        try:
-            marker = folder.read_json(MARKER)
-        except InputError:
-            marker = {}
+        folder = self.folder / checkpoint_name(step)
+        marker = folder.peek_json(MARKER)
         check_format_version(marker, folder / MARKER)
         if marker.get("fingerprint", self.run.run) != self.run.run:
             return None
         damaged = [MARKER] * (not {"files", "position", "record"} <= marker.keys()) or [
             name
             for name, digest in marker["files"].items()
-            if folder.size(name) is None or plain.digest(folder.fetch(name)) != digest
+            if folder.size(name) is None or paths.digest(folder.fetch(name)) != digest
         ]
         if damaged:
             log.warning("%s: is damaged, so this checkpoint is passed over.", folder / damaged[0])

@@ -5,15 +5,17 @@ from pathlib import Path
 
 from keras_bert_zoo.checkpoints import sources, vocabularies
 from keras_bert_zoo.errors import listing, log
-from keras_bert_zoo.runs import folder
+from keras_bert_zoo.runs.folder import MODEL_FILES
+from keras_bert_zoo.runs.leave import Leave
 from keras_bert_zoo.runs.options import ModelOptions
 from keras_bert_zoo.storage import Folder
 from keras_bert_zoo.tasks import loading, weights
 from keras_bert_zoo.tasks.backbone import Encoder
 
 
-def convert(model: ModelOptions, output_dir: Path, format: str, overwrite: bool = False) -> None:
-    folder.check_free(Folder.at(output_dir), overwrite)
+def convert(model: ModelOptions, output_dir: Path, format: str, leave: Leave) -> None:
+    folder = Folder.at(output_dir)
+    leave.check(folder, MODEL_FILES)
     checkpoint = loading.read_checkpoint(model.source, model.revision)
     vocabulary = vocabularies.with_case(checkpoint.vocabulary, model.overrides.get("do_lower_case"))
     for name, variable in weights.by_name(
@@ -23,5 +25,7 @@ def convert(model: ModelOptions, output_dir: Path, format: str, overwrite: bool 
             weights.read_checked(checkpoint, name, tuple(variable.shape))
     if checkpoint.unplaced:
         log.warning("%s: dropped: %s.", model.source, listing(checkpoint.unplaced))
-    sources.WRITERS[format](dataclasses.replace(checkpoint, vocabulary=vocabulary), output_dir)
+    with leave.staged(folder) as scratch:
+        sources.WRITERS[format](dataclasses.replace(checkpoint, vocabulary=vocabulary), scratch)
+        vocabularies.supersede(scratch, folder.names())
     log.info("The model is in %s.", output_dir)

@@ -14,6 +14,7 @@ from keras_bert_zoo.errors import log
 from keras_bert_zoo.runs import callbacks
 from keras_bert_zoo.runs.checkpoints import Checkpoints, Record
 from keras_bert_zoo.runs.folder import RunFolder, fingerprint
+from keras_bert_zoo.runs.leave import Leave
 from keras_bert_zoo.runs.options import RunningOptions
 from keras_bert_zoo.settings import Recipe
 from keras_bert_zoo.storage import Folder
@@ -29,9 +30,9 @@ class Devices:
         self.strategy = strategies.create(options.distribution_strategy, options.tpu)
         self.is_chief = strategies.is_chief(self.strategy)
 
-    def run_folder(self, folder: Folder, identity: Sequence[Any], overwrite: bool) -> RunFolder:
+    def run_folder(self, folder: Folder, identity: Sequence[Any], leave: Leave) -> RunFolder:
         deciding = (self.options.dtype, self.options.execution.gradient_accumulation_steps)
-        return RunFolder(folder, fingerprint([*identity, deciding]), overwrite, self.is_chief)
+        return RunFolder(folder, fingerprint([*identity, deciding]), leave, self.is_chief)
 
     def model(self, make: Callable[[], Any], recipe: Recipe, seed: int) -> Any:
         policy = keras.config.dtype_policy()

@@ -4,14 +4,17 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from keras_bert_zoo import storage
 from keras_bert_zoo.data import examples
 from keras_bert_zoo.data.examples import Example
 from keras_bert_zoo.errors import located, require
 from keras_bert_zoo.files import atomic
+from keras_bert_zoo.files.plain import InputFile
 from keras_bert_zoo.pretraining import record_sets
 from keras_bert_zoo.pretraining.record_sets import RecordSet
 from keras_bert_zoo.runs import inputs, outputs
 from keras_bert_zoo.runs.folder import MANIFEST, METRICS
+from keras_bert_zoo.runs.leave import Leave
 from keras_bert_zoo.runs.options import DataOptions, ModelOptions
 from keras_bert_zoo.settings import FORMAT_VERSION
 from keras_bert_zoo.tasks import loading
@@ -28,9 +31,8 @@ class Evaluation(NamedTuple):
     reports: dict[str, Any]
 
     def write(self, folder: Path) -> None:
-        with atomic.staged_files(folder) as scratch:
-            for name, content in ({METRICS: self.metrics} | self.reports).items():
-                atomic.write_json(scratch / name, content)
+        for name, content in ({METRICS: self.metrics} | self.reports).items():
+            atomic.write_json(folder / name, content)
 
 
 def load_models(options: ModelOptions, data: DataOptions) -> Inference:
@@ -99,11 +101,19 @@ def _mistakes(task: Task, found: Sequence[Example], rows: Sequence[Row]) -> list
     return sorted(listed, key=lambda row: -row["confidence"])
 
 
+def _predicted_and_gold(predicted: str, data: DataOptions) -> tuple[InputFile, InputFile | None]:
+    encoding = data.columns.encoding
+    (file, *others), gold = storage.input_files(predicted, encoding), data.eval_file
+    require(not others, "--predictions_file takes one file.")
+    return file, storage.input_files(gold, encoding)[0] if gold else None
+
+
 def evaluate(
     model: ModelOptions,
     data: DataOptions,
+    leave: Leave,
     output_dir: Path | None = None,
-    predictions_file: Path | None = None,
+    predictions_file: str | None = None,
     batch_size: int = 64,
     mistakes_file: Path | None = None,
     most_mistakes: int = 100,
@@ -115,6 +125,8 @@ def evaluate(
             f"{output_dir}: is a run folder, whose {METRICS} would be lost. Choose another.",
         )
         atomic.make_folder(output_dir)
+        leave.check_reports(output_dir, [METRICS])
+    leave.spare_inputs(mistakes_file)
     are_records = bool(data.eval_file) and record_sets.are_records(str(data.eval_file))
     require(
         not mistakes_file or not (predictions_file or are_records),
@@ -127,7 +139,8 @@ def evaluate(
         require(name and not model.sources, "--predictions_file goes with --task, and no --model.")
         task = loading.task_class(str(name))
         found = [e for part in inputs.eval_sets(task, data, data.columns).values() for e in part]
-        scores = {"examples": len(found)} | task.score_file(found, predictions_file)
+        files = _predicted_and_gold(predictions_file, data)
+        scores = {"examples": len(found)} | task.score_file(found, *files, data.columns)
         evaluation = Evaluation({"format_version": FORMAT_VERSION} | scores, [], {})
     else:
         inference = load_models(model, data)
@@ -136,9 +149,10 @@ def evaluate(
         evaluation = score_sets(inference, sets, batch_size)
         if mistakes_file:
             mistakes = _mistakes(inference.lead, next(iter(sets.values())), evaluation.rows)
-            with outputs.row_writer(mistakes_file, data.eval_file) as write:
+            with outputs.row_writer(mistakes_file) as write:
                 for mistake in mistakes[:most_mistakes]:
                     write(mistake)
     if output_dir:
-        evaluation.write(output_dir)
+        with leave.reports(output_dir) as scratch:
+            evaluation.write(scratch)
     return evaluation.metrics

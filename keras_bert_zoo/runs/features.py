@@ -1,6 +1,5 @@
 """`bert-zoo features`: chosen layers' vectors for each token, as JSON Lines, streamed."""
 
-import itertools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -8,9 +7,10 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from keras_bert_zoo.data import arrays, examples, sentences
+from keras_bert_zoo.data import examples, sentences
 from keras_bert_zoo.errors import require
 from keras_bert_zoo.runs import outputs
+from keras_bert_zoo.runs.leave import Leave
 from keras_bert_zoo.runs.options import DataOptions, ModelOptions
 from keras_bert_zoo.tasks import loading
 from keras_bert_zoo.training import progress
@@ -22,12 +22,14 @@ _DECIMALS = 6
 def features(
     model: ModelOptions,
     data: DataOptions,
+    leave: Leave,
     layers: Sequence[int],
     output_file: Path | None = None,
     batch_size: int = 32,
 ) -> None:
     """Layers count as in the original: 0 is the first block, -1 the last. One further back are the
     embeddings."""
+    leave.spare_inputs(output_file or "/dev/stdout")
     found = examples.stream(
         sentences.read_texts_or_pairs, str(data.input_file), data.columns, False
     )
@@ -58,11 +60,13 @@ def features(
 
     traced = Traced(encode)
     with (
-        outputs.row_writer(output_file, data.input_file) as write,
+        outputs.row_writer(output_file) as write,
         progress.bar("Encoding") as bar,
     ):
-        while group := list(itertools.islice(found, batch_size)):
-            texts = {name: arrays.strings(c) for name, c in examples.unzip(group)[0].items()}
+        while group := examples.take(found, batch_size):
+            texts = {
+                name: embedder.strings(column) for name, column in examples.unzip(group)[0].items()
+            }
             batch = {name: value.numpy() for name, value in traced(texts).items()}
             for row, truncated in enumerate(batch["truncated"].tolist()):
                 write({"features": list(describe(batch, row)), "truncated": truncated})

@@ -10,7 +10,7 @@ from keras_bert_zoo.checkpoints.checkpoint import Checkpoint
 from keras_bert_zoo.data import arrays, benchmarks, examples
 from keras_bert_zoo.data.examples import Example
 from keras_bert_zoo.errors import InputError, listing, log, require
-from keras_bert_zoo.files import atomic
+from keras_bert_zoo.files import atomic, flagfiles
 from keras_bert_zoo.runs import callbacks, card, evaluate, inputs, predict, summary
 from keras_bert_zoo.runs.devices import Devices
 from keras_bert_zoo.runs.folder import MANIFEST, METRICS, RunFolder, fingerprint, model_identity
@@ -55,6 +55,7 @@ def finetune(options: FinetuneOptions) -> dict[str, Any]:
 
     first = next(iter(trials.values()))
     model = runner.new_model(first)
+    folder.check_free(*runner.other_results(model), *["sweep.json"] * (len(trials) > 1))
     runner.metric = _best_metric(model, options)
     runner.class_weight = _class_weights(model, options.training, material.training)
     summary.describe(model, material.training, material.evals)
@@ -147,7 +148,12 @@ class _Runner:
         # The held-out rows are in the material's identity, however they were chosen.
         described = [dataclasses.asdict(trial) | {"held_out_seed": None} for trial in trials]
         identity = [self.material.identity, described, self.options.do_predict]
-        return self.devices.run_folder(folder, identity, self.options.overwrite_output_dir)
+        return self.devices.run_folder(folder, identity, self.options.leave)
+
+    def other_results(self, model: Task) -> list[str]:
+        """The files that a run of this task writes, and one of another task may not."""
+        submitted = predict.submission_names(self.options.data) if self.options.do_predict else []
+        return [*model.report_names, *submitted]
 
     def new_model(self, training: TrainingOptions) -> Task:
         task, checkpoint, settings, *_ = self.material
@@ -209,11 +215,12 @@ class _Runner:
             trial = self.folder(run.folder / f"trials/{name}", [training])
             own = {"learning_rate": training.recipe.learning_rate, "seed": training.seed}
             if not trial.is_finished:
+                trial.check_free()
                 flags = own | {
                     "held_out_seed": _held_out_seed(options.training),
                     "output_dir": trial,
                 }
-                flagfile = options.flagfile + "".join(f"--{k}={v}\n" for k, v in flags.items())
+                flagfile = options.flagfile + flagfiles.render(flags)
                 with trial.claimed():
                     self.train(self.new_model(training), training, trial, flagfile)
             results[name] = trial

@@ -1,16 +1,20 @@
 """A run folder: whose it is, and what may be replaced in it."""
 
 import contextlib
+import fnmatch
 import hashlib
 import json
+import re
 import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 from keras_bert_zoo import storage
+from keras_bert_zoo.checkpoints import vocabularies
 from keras_bert_zoo.errors import require
-from keras_bert_zoo.files import atomic, plain
+from keras_bert_zoo.files import atomic, downloads, paths, plain
+from keras_bert_zoo.runs.leave import Leave
 from keras_bert_zoo.settings import FORMAT_VERSION, check_format_version
 from keras_bert_zoo.storage import Folder
 
@@ -19,7 +23,23 @@ METRICS = "metrics.json"
 CARD = "README.md"
 CARD_MARK = "<!-- Written by keras-bert-zoo. Remove this line to keep your edits. -->"
 EVENT_FOLDERS = ("train", "validation")
-_MODEL_FILES = ("config.json", "model.safetensors", "tokenizer.json", "vocab.txt", "vocab.json")
+MARKER = "checkpoint.json"
+OPTIMIZER = "optimizer.safetensors"
+MODEL_FILES = ("config.json", "model.safetensors", *downloads.TOKENIZER_FILES)
+_ALWAYS_WRITTEN = (*MODEL_FILES, METRICS, "run.flags", "loss.png")
+# Whatever a run.json lists, no file of another name is removed.
+_EVER_WRITTEN = (
+    *(*_ALWAYS_WRITTEN, "confusion.png", "sweep.json", "*predictions.json", "null_odds.json"),
+    *(
+        "dev.jsonl",
+        "test.jsonl",
+        "test_*matched.jsonl",
+    ),
+    *(
+        f"{name}.tsv"
+        for name in ("CoLA", "SST-2", "MRPC", "QQP", "STS-B", "MNLI-m*", "?NLI", "RTE")
+    ),
+)
 _IDENTIFYING = (
     "config.json",
     "*.safetensors",
@@ -43,17 +63,12 @@ def model_identity(source: str) -> Any:
     if not path.exists():
         return source
     files = [path] if path.is_file() else sorted(f for p in _IDENTIFYING for f in path.glob(p))
-    return [plain.digest(file) for file in files if file.is_file()]
+    return [paths.digest(file) for file in files if file.is_file()]
 
 
-def check_free(folder: Folder, overwrite: bool) -> None:
-    """Refuses to write a model over one that is there."""
-    taken = next(filter(folder.names().__contains__, _MODEL_FILES), None)
-    require(
-        overwrite or not taken,
-        f"{folder}: already holds a {taken}. Choose another --output_dir, or pass "
-        "--overwrite_output_dir.",
-    )
+def _our_names(listed: Any) -> list[str]:
+    names = (name for name in listed or () if isinstance(name, str) and "/" not in name)
+    return [n for n in names if any(fnmatch.fnmatchcase(n, known) for known in _EVER_WRITTEN)]
 
 
 class RunFolder:
@@ -63,35 +78,68 @@ class RunFolder:
     folder, and only the chief writes.
     """
 
-    def __init__(self, folder: Folder, run: str, overwrite: bool, is_chief: bool = True) -> None:
-        self.folder, self.run, self.is_chief = folder, run, is_chief
+    def __init__(self, folder: Folder, run: str, leave: Leave, is_chief: bool = True) -> None:
+        self.folder, self.run, self.leave, self.is_chief = folder, run, leave, is_chief
         self.checkpoints, self.tensorboard = folder / "checkpoints", folder / "tensorboard"
         self.event_suffix = f".{run[:8]}"
-        present = folder.names()
-        stored = folder.read_json(MANIFEST) if MANIFEST in present else {}
-        check_format_version(stored, folder / MANIFEST)
-        self._earlier_files = list(filter(plain.stays_inside, stored.get("files", ())))
-        is_same = stored.get("fingerprint") == run
-        is_whole = all(name in present for name in self._earlier_files if "/" not in name)
-        self.is_finished = bool(is_same and self._earlier_files and is_whole and not overwrite)
+        stored = folder.peek_json(MANIFEST)
+        self._is_ours = "format_version" in stored and bool(
+            re.fullmatch("[0-9a-f]{64}", str(stored.get("fingerprint")))
+        )
+        check_format_version(stored if self._is_ours else {}, folder / MANIFEST)
+        self._manifest: dict[str, Any] = (
+            stored if self._is_ours else {"fingerprint": run, "files": []}
+        )
+        finished = _our_names(self._manifest.get("files"))
+        # `pending` are the files that a run was moving in when it was killed.
+        self._own = [
+            *finished,
+            *_our_names(self._manifest.get("pending")),
+            *[MANIFEST] * self._is_ours,
+        ]
+        # Each of the runs that have begun here has TensorBoard events of its own.
+        self._begun = {self._manifest["fingerprint"], *self._manifest.get("begun", ()), run}
+        is_same = self._manifest["fingerprint"] == run and self._is_ours
+        is_whole = finished and {*finished} <= {*folder.names()} and "pending" not in stored
+        self.is_finished = bool(is_same and is_whole and not leave.overwrite)
         self.metrics: dict[str, Any] = folder.read_json(METRICS) if self.is_finished else {}
-        if not is_same:
-            require(
-                overwrite or not (self._earlier_files or self._checkpoint_names()),
-                f"{folder}: holds a run with other flags or data. Choose another --output_dir, or "
-                "pass --overwrite_output_dir.",
-            )
-            check_free(folder, overwrite)
+        require(
+            is_same or leave.overwrite or not (finished or self.checkpoint_steps()),
+            f"{folder}: holds a run with other flags or data. Choose another --output_dir, or "
+            "pass --overwrite_output_dir.",
+        )
 
     def __str__(self) -> str:
         return str(self.folder)
+
+    def check_free(self, *others: str) -> None:
+        """Before any training. `others` are the results that only some runs have."""
+        self.leave.check(self.folder, [MANIFEST, *_ALWAYS_WRITTEN, *others], self._own)
+        for name in filter(re.compile(r"step-\d{8,}").fullmatch, self.checkpoints.names()):
+            require(
+                int(name[5:]) in self.checkpoint_steps(),
+                f"{self.checkpoints / name}: is named like a run's checkpoint, and is not one. "
+                "Move it, or choose another --output_dir.",
+            )
+
+    def checkpoint_steps(self) -> list[int]:
+        """Of those that runs wrote here, whole or not."""
+
+        def is_ours(folder: Folder) -> bool:
+            known = (*MODEL_FILES, OPTIMIZER, MARKER)
+            has_others = any(n not in known and not atomic.is_scratch(n) for n in folder.names())
+            return "fingerprint" in folder.peek_json(MARKER) or (self._is_ours and not has_others)
+
+        named = filter(re.compile(r"step-\d{8,}").fullmatch, self.checkpoints.names())
+        folders = (name for name in named if self.checkpoints.size(name) is None)
+        return sorted(int(name[5:]) for name in folders if is_ours(self.checkpoints / name))
 
     @contextlib.contextmanager
     def claimed(self) -> Iterator[None]:
         """Keeps other runs out."""
         with self.folder.locked() if self.is_chief else contextlib.nullcontext():
-            if self.is_chief and not self._earlier_files:
-                self._write_manifest([])
+            owner = {} if self._manifest.get("files") else {"fingerprint": self.run}
+            self._note(self._manifest | owner | {"begun": sorted(self._begun)})
             yield
 
     @contextlib.contextmanager
@@ -100,35 +148,40 @@ class RunFolder:
         place = self.folder.staged() if self.is_chief else tempfile.TemporaryDirectory()
         with place as scratch_name:
             yield (scratch := Path(scratch_name))
+            self.metrics = plain.read_json_object(scratch / METRICS)
+            if not self.is_chief:
+                return
+            foreign = {*self.folder.names()} - {*self._own}
+            vocabularies.supersede(scratch, foreign)
             if self._has_foreign_card():
                 (scratch / CARD).unlink(missing_ok=True)
-            files = [
-                path.relative_to(scratch).as_posix() for path in atomic.files_in_order(scratch)
-            ]
-            self.metrics = plain.read_json_object(scratch / METRICS)
-        if not self.is_chief:
-            return
-        for name in set(self._earlier_files) - {*files, CARD}:
-            self.folder.remove(name)
-        self.remove_events(keep_own=True)
-        self._write_manifest(sorted(files))
-        for name in self._checkpoint_names():
-            self.checkpoints.remove(name)
+            files = sorted(atomic.names_in(scratch))
+            self.leave.check(self.folder, files, [*self._own, CARD])
+            self._note(self._manifest | {"pending": sorted({*files, *self._own})})
+        for name in set(self._own) - {*files, MANIFEST}:
+            self.folder.remove_file(name)
+        self.remove_events(self._begun - {self.run})
+        self._note({"fingerprint": self.run, "files": files})
+        for step in self.checkpoint_steps():
+            self.checkpoints.remove(checkpoint_name(step))
 
-    def remove_events(self, keep_own: bool) -> None:
-        """TensorBoard's files: those of other runs, or else those of this one."""
+    def remove_events(self, runs: Iterable[str]) -> None:
+        """Those runs' TensorBoard files."""
+        suffixes = tuple(f".{run[:8]}" for run in runs)
         for events in (self.tensorboard / name for name in EVENT_FOLDERS):
             for name in events.names():
-                if "tfevents" in name and name.endswith(self.event_suffix) != keep_own:
-                    events.remove(name)
+                if "tfevents" in name and name.endswith(suffixes):
+                    events.remove_file(name)
 
     def _has_foreign_card(self) -> bool:
         is_there = self.folder.size(CARD) is not None
         return is_there and CARD_MARK.encode() not in self.folder.fetch(CARD).read_bytes()
 
-    def _checkpoint_names(self) -> list[str]:
-        return [name for name in self.checkpoints.names() if name.startswith("step-")]
+    def _note(self, manifest: dict[str, Any]) -> None:
+        self._manifest, self._is_ours = {"format_version": FORMAT_VERSION} | manifest, True
+        if self.is_chief:
+            self.folder.write_json(MANIFEST, self._manifest)
 
-    def _write_manifest(self, files: list[str]) -> None:
-        manifest = {"format_version": FORMAT_VERSION, "fingerprint": self.run, "files": files}
-        self.folder.write_json(MANIFEST, manifest)
+
+def checkpoint_name(step: int) -> str:
+    return f"step-{step:08}"

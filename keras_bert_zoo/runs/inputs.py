@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from keras_bert_zoo.data import benchmarks, examples
 from keras_bert_zoo.data.examples import Example
 from keras_bert_zoo.errors import InputError, require
-from keras_bert_zoo.files import plain
+from keras_bert_zoo.files import paths
 from keras_bert_zoo.runs.options import DataOptions
 from keras_bert_zoo.settings import Columns
 from keras_bert_zoo.tasks.task import Task
@@ -47,7 +47,7 @@ def eval_sets(task: type[Task], data: DataOptions, columns: Columns) -> dict[str
     """By name. The files of one glob are one set; names joined by commas are a set each."""
     sets = {}
     if data.eval_file:
-        for pattern in plain.split_patterns(data.eval_file):
+        for pattern in paths.split_patterns(data.eval_file):
             sets[pattern] = list(examples.stream(task.reader, pattern, columns, True))
     elif data.dataset:
         benchmark = benchmarks.find(data.dataset)

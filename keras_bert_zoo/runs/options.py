@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from keras_bert_zoo.errors import require
+from keras_bert_zoo.runs.leave import Leave
 from keras_bert_zoo.settings import Columns, Execution, Preparation, Recipe
 
 
@@ -77,7 +78,7 @@ class FinetuneOptions:
     seeds: Sequence[int] = ()
     eval_batch_size: int = 64
     do_predict: bool = False
-    overwrite_output_dir: bool = False
+    leave: Leave = field(default_factory=Leave)
     dry_run: bool = False
     flagfile: str = ""  # the text of run.flags
 
@@ -91,6 +92,7 @@ class PretrainOptions:
     dataset: str | None = None
     data_dir: Path | None = None
     text_column: str | None = None
+    encoding: str | None = None
     architecture: str | None = None
     tokenizer: str | None = None
     objective: str | None = None
@@ -108,7 +110,7 @@ class PretrainOptions:
     eval_steps: int | None = None
     max_eval_steps: int = 100
     eval_batch_size: int = 64
-    overwrite_output_dir: bool = False
+    leave: Leave = field(default_factory=Leave)
     dry_run: bool = False
     flagfile: str = ""
     start_up: Callable[[], None] | None = None  # for the processes that prepare text

@@ -1,72 +1,87 @@
 """Writes rows as JSON Lines, or as CSV or TSV where the file's name asks for that."""
 
+import collections
 import contextlib
 import csv
 import json
 import re
 import sys
-from collections.abc import Callable, Iterator, Mapping
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, Protocol
 
-from keras_bert_zoo import storage
-from keras_bert_zoo.errors import listing, require
-from keras_bert_zoo.files import atomic, plain
+from keras_bert_zoo.errors import require
+from keras_bert_zoo.files import atomic
+from keras_bert_zoo.files.headers import column_key
 
 _SEPARATORS = {".csv": ",", ".tsv": "\t"}
 _FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\r]")  # noqa: RUF001
 _NUMBER = re.compile(r"[-+]?\d*[.,]?\d+([eE][-+]?\d+)?")
 
-Write = Callable[[Mapping[str, Any]], Any]
+Cells = Sequence[tuple[str, Any]]
 
 
-def is_table(path: Path | None) -> bool:
-    return path is not None and path.suffix.lower() in _SEPARATORS
+class Write(Protocol):
+    def __call__(self, answer: Mapping[str, Any], given: Cells = (), /) -> Any:
+        """A table also gets the cells of the input row."""
 
 
 @contextlib.contextmanager
-def row_writer(path: Path | None, input_file: str | None = None) -> Iterator[Write]:
+def row_writer(path: Path | None) -> Iterator[Write]:
     """To a file that appears only once it is whole, or else to standard output."""
-    if path is None:
-        yield _json_writer(sys.stdout)
-        return
-    patterns = plain.split_patterns(input_file) if input_file else []
-    read = [Path(name).resolve() for pattern in patterns for name in storage.matches(pattern)]
-    require(path.resolve() not in read, f"{path}: is the input. Name another file.")
+    suffix = path.suffix.lower() if path else ""
     require(
-        path.suffix.lower() not in (".xlsx", ".xls", ".parquet", ".gz"),
+        suffix not in (".xlsx", ".xls", ".parquet", ".gz"),
         f"{path}: this format is not written. End the name in .jsonl, .csv or .tsv.",
     )
-    with atomic.text_writer(path) as stream:
-        yield _table_writer(stream, path) if is_table(path) else _json_writer(stream)
+    with atomic.text_writer(path) if path else contextlib.nullcontext(sys.stdout) as stream:
+        if suffix in _SEPARATORS:
+            with tempfile.TemporaryFile("w+") as spool:
+                table = _Table(spool)
+                yield table.add
+                table.write(csv.writer(stream, delimiter=_SEPARATORS[suffix]))
+        else:
+            yield lambda answer, _=(): stream.write(
+                json.dumps(answer, ensure_ascii=False, allow_nan=False) + "\n"
+            )
 
 
-def _json_writer(stream: IO[str]) -> Write:
-    return lambda row: stream.write(json.dumps(row, ensure_ascii=False, allow_nan=False) + "\n")
+class _Table:
+    """The rows wait on disk, since the last one may still bring a new column."""
 
+    def __init__(self, spool: IO[str]) -> None:
+        self.spool = spool
+        self.inputs: dict[tuple[str, int], int] = {}  # a name and its repetition -> its place
+        self.outputs: dict[str, None] = {}
 
-def _table_writer(stream: IO[str], path: Path) -> Write:
-    """The first row gives the columns."""
-    writer = csv.writer(stream, delimiter=_SEPARATORS[path.suffix.lower()])
-    columns: dict[str, None] = {}
+    def add(self, answer: Mapping[str, Any], given: Cells = ()) -> None:
+        seen, cells = collections.Counter[str](), []
+        for name, value in given:
+            seen[name] += 1
+            cells.append(
+                (self.inputs.setdefault((name, seen[name]), len(self.inputs)), _cell(value))
+            )
+        self.outputs |= dict.fromkeys(answer)
+        self.spool.write(json.dumps([*cells, *((n, _cell(v)) for n, v in answer.items())]) + "\n")
 
-    def write(row: Mapping[str, Any]) -> None:
-        if not columns:
-            columns.update(dict.fromkeys(row))
-            writer.writerow(map(_cell, columns))
-        require(
-            row.keys() <= columns.keys(),
-            f"{path}: the first row lacks the columns {listing(row.keys() - columns.keys())}, "
-            "which a later one has. Give all rows the same, or write JSON Lines.",
-        )
-        writer.writerow(_cell(row.get(name)) for name in columns)
-
-    return write
+    def write(self, writer: Any) -> None:
+        """An output that an input column is named like becomes `predicted_...`."""
+        header = [name for name, _ in self.inputs]
+        taken = set(map(column_key, header))
+        for name in self.outputs:
+            while name in taken:
+                name = f"predicted_{name}"
+            header.append(name)
+        writer.writerows([map(_cell, header)] if header else [])
+        self.spool.seek(0)
+        for cells in map(dict, map(json.loads, self.spool)):
+            writer.writerow(cells.get(key, "") for key in (*self.inputs.values(), *self.outputs))
 
 
 def _cell(value: Any) -> str:
     """An apostrophe keeps a spreadsheet from taking a text for a formula."""
-    if not isinstance(value, str):
+    if value is None or isinstance(value, bool | int | float | list | tuple | dict):
         return "" if value is None else json.dumps(value, ensure_ascii=False, default=str)
-    value = value.encode(errors="replace").decode()
-    return f"'{value}" if _FORMULA.match(value) and not _NUMBER.fullmatch(value) else value
+    text = str(value).encode(errors="replace").decode()
+    return f"'{text}" if _FORMULA.match(text) and not _NUMBER.fullmatch(text) else text

@@ -9,8 +9,8 @@ from keras_bert_zoo.data import benchmarks, examples
 from keras_bert_zoo.data.examples import Example
 from keras_bert_zoo.errors import log, require
 from keras_bert_zoo.files import atomic
-from keras_bert_zoo.files.tables import column_key
 from keras_bert_zoo.runs import evaluate, inputs, outputs
+from keras_bert_zoo.runs.leave import Leave
 from keras_bert_zoo.runs.options import DataOptions, ModelOptions
 from keras_bert_zoo.serving import client
 from keras_bert_zoo.tasks.base import Row
@@ -36,7 +36,7 @@ class Predictor(NamedTuple):
         """In the examples' order. Rows of like length share a batch, since attention is padded."""
         remaining = iter(found)
         with progress.bar("Predicting") as bar:
-            while group := list(itertools.islice(remaining, batch_size * _BATCHES_SORTED_TOGETHER)):
+            while group := examples.take(remaining, batch_size * _BATCHES_SORTED_TOGETHER):
                 sizes = [sum(map(len, example.x.values())) for example in group]
                 order = sorted(range(len(group)), key=sizes.__getitem__)
                 answered: dict[int, Row] = {}
@@ -59,22 +59,17 @@ def load_predictor(model: ModelOptions, data: DataOptions) -> Predictor:
     return Predictor.of(evaluate.load_models(model, data))
 
 
-def _beside_its_input(example: Example, answer: Row) -> dict[str, Any]:
-    """An output that an input column is named like becomes `predicted_...`."""
-    identified = {"id": example.id} if example.id else {}
-    inputs = {name: x for name, x in example.x.items() if name not in ("before", "after")}
-    given = example.row.as_written() if example.row else identified | inputs
-    taken = set(map(column_key, given))
-    for name, value in answer.items():
-        while name in taken:
-            name = f"predicted_{name}"
-        given[name] = value
-    return given
+def _given_cells(example: Example) -> outputs.Cells:
+    if example.row:
+        return example.row.written
+    inputs = [(name, x) for name, x in example.x.items() if name not in ("before", "after")]
+    return [("id", example.id)] * bool(example.id) + inputs
 
 
 def predict(
     model: ModelOptions,
     data: DataOptions,
+    leave: Leave,
     output_file: Path | None = None,
     output_dir: Path | None = None,
     batch_size: int = 64,
@@ -83,10 +78,13 @@ def predict(
     if not data.input_file:
         require(data.dataset and output_dir, "give --input_file, or --dataset and --output_dir.")
         assert output_dir is not None
-        write_submission(load_predictor(model, data), data, output_dir, batch_size)
+        leave.check_reports(output_dir, submission_names(data))
+        with leave.reports(output_dir) as scratch:
+            write_submission(load_predictor(model, data), data, scratch, batch_size)
         return
 
-    with outputs.row_writer(output_file, data.input_file) as write:
+    leave.spare_inputs(output_file or "/dev/stdout")
+    with outputs.row_writer(output_file) as write:
         predictor = load_predictor(model, data)
         columns = inputs.columns(data, predictor.columns)
         found: Iterable[Example] = examples.stream(
@@ -97,25 +95,32 @@ def predict(
         rows, count, cut = [], 0, 0
         found, again = itertools.tee(found)
         for row, example in zip(predictor.rows(found, batch_size), again, strict=True):
-            answer = predictor.task.public(row)
-            write(_beside_its_input(example, answer) if outputs.is_table(output_file) else answer)
+            write(predictor.task.public(row), _given_cells(example))
             count, cut = count + 1, cut + row["truncated"]
             rows += [row] if output_dir else []
-        if output_dir:
-            for name, content in predictor.task.reports(evaluate.ids_of(kept), rows).items():
-                atomic.write_json(output_dir / name, content)
     if cut:
         log.warning("%s of %s rows were cut at the length limit.", f"{cut:,}", f"{count:,}")
     if output_file:
         log.info("Wrote %s rows to %s.", f"{count:,}", output_file)
+    if output_dir:
+        with leave.reports(output_dir) as scratch:
+            for name, content in predictor.task.reports(evaluate.ids_of(kept), rows).items():
+                atomic.write_json(scratch / name, content)
+
+
+def submission_names(data: DataOptions) -> list[str]:
+    benchmark = benchmarks.find(str(data.dataset))
+    splits = benchmark.submitted_splits()
+    return [
+        name for split in splits for name in (f"{split}.jsonl", *benchmark.submission(split, []))
+    ]
 
 
 def write_submission(
     predictor: Predictor, data: DataOptions, folder: Path, batch_size: int
 ) -> None:
-    """Predictions for a dataset's test splits, or for its dev split if the test set is private."""
     benchmark = benchmarks.find(str(data.dataset))
-    for split in benchmark.split_names("test") or benchmark.split_names("dev"):
+    for split in benchmark.submitted_splits():
         found = benchmark.read(split, data.data_dir, labelled=False)
         rows = list(predictor.rows(found, batch_size))
         with outputs.row_writer(folder / f"{split}.jsonl") as write:

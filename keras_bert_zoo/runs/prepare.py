@@ -5,20 +5,21 @@ This process only reads. It loads TensorFlow only if the corpus is too small to 
 
 import collections
 import itertools
-import os
+import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-import joblib
 import tqdm
 
 from keras_bert_zoo.checkpoints import vocabularies
 from keras_bert_zoo.errors import log, require
-from keras_bert_zoo.files import plain
+from keras_bert_zoo.files import paths
 from keras_bert_zoo.pretraining import chunks, manifest
 from keras_bert_zoo.pretraining.corpus import Corpus, Document
+from keras_bert_zoo.runs import workers
+from keras_bert_zoo.runs.leave import Leave
 from keras_bert_zoo.settings import EncoderConfig, Preparation, Vocabulary
 from keras_bert_zoo.storage import Folder
 
@@ -32,20 +33,20 @@ def prepare(
     vocabulary: Vocabulary,
     how: Preparation,
     folder: Folder,
-    workers: int | None = None,
-    overwrite: bool = False,
+    leave: Leave = Leave(),  # noqa: B008
+    num_workers: int | None = None,
     start_up: Callable[[], None] | None = None,
 ) -> dict[str, Any]:
     """Returns the content of records.json. `start_up` runs in each process before TensorFlow."""
-    taken = {manifest.NAME, "config.json"} & set(folder.names())
+    earlier = _earlier_files(folder)
     require(
-        not taken or (overwrite and taken == {manifest.NAME}),
-        f"{folder}: already holds a {min(taken, default='')}. Choose another --output_dir, or, "
-        "to replace records, pass --overwrite_output_dir.",
+        "config.json" not in folder.names(),
+        f"{folder}: already holds a config.json. Choose another --output_dir.",
     )
+    leave.check(folder, [manifest.NAME])
     found = chunks.chunks(corpus, how)
     first = list(itertools.islice(found, _CHUNKS_IN_THIS_PROCESS + 1))
-    workers = 1 if len(first) <= _CHUNKS_IN_THIS_PROCESS else workers or joblib.cpu_count()
+    num_workers = 1 if len(first) <= _CHUNKS_IN_THIS_PROCESS else num_workers
     counts: dict[str, collections.Counter[str]] = collections.defaultdict(collections.Counter)
     digests = {}
     wait = 1 if sys.stderr.isatty() else 30  # seconds; a log file needs few lines
@@ -53,21 +54,23 @@ def prepare(
     with folder.locked():
         with folder.staged() as scratch:
             jobs = (
-                joblib.delayed(_write)(
-                    documents, scratch / name, vocabulary, how, start_up, os.getpid()
-                )
+                (documents, scratch / name, vocabulary, how, start_up)
                 for name, documents in _named(itertools.chain(first, found))
             )
-            written = joblib.Parallel(workers, return_as="generator", batch_size=1)(jobs)
-            for path, shard_counts, digest in tqdm.tqdm(written, unit=" shards", **bar):
-                counts[chunks.TRAIN if path.parent == scratch else manifest.HELD_OUT] += (
-                    shard_counts
-                )
-                digests[path.relative_to(scratch).with_suffix(manifest.RECORDS).as_posix()] = digest
+            with workers.results(_write, jobs, num_workers, scratch) as written:
+                for path, shard_counts, digest in tqdm.tqdm(written, unit=" shards", **bar):
+                    split = chunks.TRAIN if path.parent == scratch else manifest.HELD_OUT
+                    counts[split] += shard_counts
+                    name = path.relative_to(scratch).with_suffix(manifest.RECORDS).as_posix()
+                    digests[name] = digest
             for name in digests:
                 (scratch / name).with_suffix(_UNFINISHED).rename(scratch / name)
             vocabularies.write(vocabulary, scratch, EncoderConfig.max_positions)
-            _remove_earlier(folder)
+            vocabularies.supersede(scratch, folder.names())
+            leave.check_changes(folder, scratch)
+            # The manifest goes first, so that old and new records never pass for one set.
+            for name in (manifest.NAME, *earlier):
+                folder.remove_file(name)
         described = manifest.describe(how, vocabulary, counts, digests)
         folder.write_json(manifest.NAME, described)
     if (share := described[chunks.TRAIN].get("random_pair_share", 0)) > _LOPSIDED:
@@ -94,26 +97,22 @@ def _write(
     vocabulary: Vocabulary,
     how: Preparation,
     start_up: Callable[[], None] | None,
-    parent: int,
 ) -> tuple[Path, collections.Counter[str], str]:
-    if os.getpid() != parent:  # a process of its own, on one core
-        os.environ.update(TF_NUM_INTRAOP_THREADS="1", TF_NUM_INTEROP_THREADS="1")
-        os.environ["CUDA_VISIBLE_DEVICES"] = ""
     if start_up:
         start_up()
     from keras_bert_zoo.pretraining.shards import write_shard
+    from keras_bert_zoo.training.failures import writing
 
     path.parent.mkdir(exist_ok=True)
-    counts = write_shard(documents, path, vocabulary, how)
-    return path, counts, plain.digest(path)
+    with writing(path):
+        counts = write_shard(documents, path, vocabulary, how)
+    return path, counts, paths.digest(path)
 
 
-def _remove_earlier(folder: Folder) -> None:
-    """The manifest goes first, so that old and new records never pass for one set."""
-    earlier = folder.read_json(manifest.NAME).get("files", ()) if folder.size(manifest.NAME) else ()
-    folder.remove(manifest.NAME)
-    for name in filter(plain.stays_inside, earlier):
-        folder.remove(name)
-        folder.remove(name.removesuffix(manifest.RECORDS) + manifest.SIZES)
-    for name in vocabularies.FILES if earlier else ():
-        folder.remove(name)
+def _earlier_files(folder: Folder) -> list[str]:
+    """Those that an earlier `prepare` wrote, whatever else a records.json may list."""
+    stored = folder.peek_json(manifest.NAME)
+    listed = stored.get("files", ()) if {"format_version", "vocabulary"} <= stored.keys() else ()
+    pattern = re.compile(rf"({chunks.TRAIN}|({manifest.HELD_OUT})/\2)-\d+(?=\{manifest.RECORDS}$)")
+    stems = [found[0] for name in listed if (found := pattern.match(str(name)))]
+    return [stem + suffix for stem in stems for suffix in (manifest.RECORDS, manifest.SIZES)]

@@ -43,10 +43,11 @@ def pretrain(options: PretrainOptions) -> dict[str, Any]:
         for found in filter(None, (*material.phases, material.held_out)):
             found.check_vocabulary(vocabulary)
         folder = Folder.at(options.output_dir)
-        run = devices.run_folder(folder, _identity(options, material), options.overwrite_output_dir)
+        run = devices.run_folder(folder, _identity(options, material), options.leave)
         if run.is_finished:
             log.info("%s: this run has finished already.", run)
             return run.metrics
+        run.check_free()
 
         def make() -> Pretrainer:
             overrides = {**options.model.overrides, "objective": material.objective}
@@ -91,7 +92,9 @@ def _gathered(
             if patterns and record_sets.are_records(patterns):
                 require(not dataset, "--dataset is text, and cannot be mixed with records.")
                 return RecordSet(patterns)
-            corpus = Corpus(patterns, dataset, options.data_dir, options.text_column)
+            corpus = Corpus(
+                patterns, dataset, options.data_dir, options.text_column, options.encoding
+            )
             folder = folders.enter_context(tempfile.TemporaryDirectory(prefix="bert-zoo-"))
             how = dataclasses.replace(options.preparation, **changes)
             prepare(corpus, vocabulary, how, Folder.at(folder), start_up=options.start_up)

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from keras_bert_zoo.files import flagfiles
 from keras_bert_zoo.runs.finetune import finetune
 from keras_bert_zoo.runs.options import DataOptions, FinetuneOptions, ModelOptions, TrainingOptions
 from keras_bert_zoo.serving import client, server_files
@@ -41,7 +42,7 @@ def quickstart(model: str, output_dir: Path) -> str:
             DataOptions(train_file, eval_file),
             TrainingOptions(Recipe(rate), epochs, batch_size, best_metric="loss"),
             run_folder,
-            flagfile="".join(f"--{name}={value}\n" for name, value in flags.items()),
+            flagfile=flagfiles.render(flags),
         )
     )
     version = export(loading.load(run_folder), export_dir)

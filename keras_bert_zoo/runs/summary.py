@@ -20,9 +20,11 @@ def describe(model: Task, training: Sequence[Example], evals: Mapping[str, list[
         log.info("%d labels: %s.", len(counts), listing(f"{k} ({n:,})" for k, n in counts.items()))
 
     sample = training[:: -(-len(training) // _SAMPLE_ROWS)]
-    windows = model.windows(model.features(arrays.Rows.of(examples.unzip(sample)[0]).x))
-    if cut := float(tf.reduce_mean(tf.cast(windows["truncated"], tf.float32))):
-        log.info("%.2g%% of the training rows are cut at the length limit.", 100 * cut)
+    chunks = arrays.Rows(examples.unzip(sample)[0]).chunks(_SAMPLE_ROWS)
+    are_cut = (model.windows(model.features(chunk.x))["truncated"] for chunk in chunks)
+    if cut := sum(int(tf.math.count_nonzero(flags)) for flags in are_cut) / len(sample):
+        log.info("%.3g%% of the training rows are cut at the length limit.", 100 * cut)
+    model.observe(arrays.Rows(*examples.unzip(training)))
 
     seen = {json.dumps(example.x) for example in training}
     for name, found in evals.items():

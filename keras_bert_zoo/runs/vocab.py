@@ -5,10 +5,10 @@ from pathlib import Path
 
 from keras_bert_zoo.checkpoints import vocabularies
 from keras_bert_zoo.errors import log, require
-from keras_bert_zoo.files import atomic
 from keras_bert_zoo.pretraining import learning
 from keras_bert_zoo.pretraining.corpus import Corpus
-from keras_bert_zoo.runs.folder import check_free
+from keras_bert_zoo.runs.folder import MODEL_FILES
+from keras_bert_zoo.runs.leave import Leave
 from keras_bert_zoo.settings import EncoderConfig
 from keras_bert_zoo.storage import Folder
 
@@ -16,12 +16,13 @@ from keras_bert_zoo.storage import Folder
 def vocab(
     corpus: Corpus,
     output_dir: Path,
+    leave: Leave,
     size: int,
     kind: str = "wordpiece",
     lowercase: bool | None = None,
-    overwrite: bool = False,
 ) -> None:
-    check_free(Folder.at(output_dir), overwrite)
+    folder = Folder.at(output_dir)
+    leave.check(folder, MODEL_FILES)
     texts = itertools.chain.from_iterable(corpus)
     if kind == "wordpiece":
         vocabulary = learning.learn_wordpiece(texts, size, lowercase is not False)
@@ -30,9 +31,7 @@ def vocab(
         vocabulary = learning.learn_byte_bpe(texts, size)
     if len(vocabulary.tokens) < size:
         log.warning("The corpus is too small for %s tokens.", f"{size:,}")
-    with atomic.staged_files(output_dir) as scratch:
+    with leave.staged(folder) as scratch:
         vocabularies.write(vocabulary, scratch, EncoderConfig.max_positions)
-        stale = [name for name in vocabularies.FILES if not (scratch / name).exists()]
-    for name in stale:
-        (output_dir / name).unlink(missing_ok=True)
+        vocabularies.supersede(scratch, folder.names())
     log.info("%s tokens are in %s.", f"{len(vocabulary.tokens):,}", output_dir)

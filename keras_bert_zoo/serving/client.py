@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import tensorflow as tf
 
 from keras_bert_zoo.errors import InputError, require
 from keras_bert_zoo.files import plain
@@ -40,8 +41,11 @@ class LocalExport:
             with silenced_stderr():
                 # Fused matmuls pay only in the server's environment.
                 self.loaded = LoadedExport(str(version), fuses_ops=False)
-        except OSError as error:
-            raise InputError(f"{version}: the SavedModel is damaged ({error!s:.200}).") from error
+        except (OSError, RuntimeError, ValueError, tf.errors.OpError) as error:
+            raise InputError(
+                f"{version}: the SavedModel is damaged or cut off ({type(error).__name__}). Copy "
+                "or export it again."
+            ) from error
 
     def answer(self, x: dict[str, list[Any]]) -> list[Row]:
         request = self.task.request(x)

@@ -19,6 +19,7 @@ from keras_bert_zoo.serving import check, client, server_files, signatures
 from keras_bert_zoo.serving.signatures import Signature, Tensors
 from keras_bert_zoo.settings import FORMAT_VERSION
 from keras_bert_zoo.tasks.task import Task
+from keras_bert_zoo.training.failures import writing
 
 MAX_CHARACTERS = 100_000
 MAX_WINDOWS = 128
@@ -54,7 +55,8 @@ def export(
             )
             for name, signature in offered.items()
         }
-        _save(model, offered, scratch)
+        with writing(folder):
+            _save(model, offered, scratch)
         calls, expected = _rehearse(model, offered)
         replies = check.check_in_fresh_process(scratch, arrays.to_python(calls), expected)
         description = {"format_version": FORMAT_VERSION, "max_characters": max_characters}

@@ -12,6 +12,7 @@ from tensorflow_serving.apis import prediction_log_pb2
 
 from keras_bert_zoo.data import arrays
 from keras_bert_zoo.files import atomic, plain
+from keras_bert_zoo.training.failures import writing
 
 IMAGE = "tensorflow/serving:2.20.0"
 EXTRAS = "assets.extra"
@@ -58,7 +59,8 @@ def write_extras(
     log.predict_log.request.model_spec.signature_name = "serving_default"
     for key, tensor in request.items():
         log.predict_log.request.inputs[key].CopyFrom(tf.make_tensor_proto(tensor))
-    with tf.io.TFRecordWriter(str(extras / "tf_serving_warmup_requests")) as writer:
+    path = extras / "tf_serving_warmup_requests"
+    with writing(path), tf.io.TFRecordWriter(str(path)) as writer:
         writer.write(log.SerializeToString())
 
 

@@ -2,7 +2,7 @@
 
 import dataclasses
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -23,6 +23,8 @@ from keras_bert_zoo.training import strategies
 from keras_bert_zoo.training.traced import Traced
 
 _CHUNK_BYTES = 400_000
+_CHARACTERS_PER_PIECE = 16  # more than nearly any text has
+_MOST_CHARACTERS = 2**20
 
 
 def without_version(config: Mapping[str, Any]) -> dict[str, Any]:
@@ -30,12 +32,12 @@ def without_version(config: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in config.items() if name != "format_version"}
 
 
-def _as_tensor(texts: Any) -> tf.Tensor:
+def _as_tensor(texts: Any, convert: Callable[[list[str]], tf.Tensor] = arrays.strings) -> tf.Tensor:
     if tf.is_tensor(texts):
         return texts
     column = arrays.Rows.of(texts).x["text"]
     arrays.check_texts("text", column, rank=1)
-    return arrays.strings(column)
+    return convert(column)
 
 
 @keras.saving.register_keras_serializable("keras_bert_zoo")
@@ -72,7 +74,7 @@ class Tokenizer(keras.layers.Layer):
     def __call__(self, texts: Any, **kwargs: Any) -> Any:
         # Keras would take a list of strings for a list of inputs.
         def convert(value: Any) -> Any:
-            return value if keras.backend.is_keras_tensor(value) else _as_tensor(value)
+            return value if keras.backend.is_keras_tensor(value) else _as_tensor(value, self.starts)
 
         if isinstance(texts, Mapping):
             return super().__call__({name: convert(v) for name, v in texts.items()}, **kwargs)
@@ -89,6 +91,26 @@ class Tokenizer(keras.layers.Layer):
         names = ["text", "text_pair"] if "text_pair" in texts else ["text"]
         runs = [windows.Runs.whole(self.splitter(tf.reshape(texts[name], [-1]))) for name in names]
         return windows.fit(self.vocabulary, max_length or self.max_seq_length, *runs)
+
+    def starts(self, texts: Sequence[str], max_length: int | None = None) -> tf.Tensor:
+        """Of each text, a start that `lay_out` gives the same row for. The rest would be cut."""
+        kept, pieces = list(texts), max_length or self.max_seq_length
+        size, pending = _CHARACTERS_PER_PIECE * pieces, list(range(len(texts)))
+        while pending := [index for index in pending if len(kept[index]) > 2 * size]:
+            with tf.init_scope():
+                ends = self.tokenize_with_offsets([texts[index][:size] for index in pending])[2]
+                # The cut can change only the pieces near it.
+                counts = tf.reduce_sum(tf.cast(ends <= size // 2, tf.int32), axis=1).numpy()
+            for index, count in zip(pending, counts, strict=True):
+                if count < pieces and size >= _MOST_CHARACTERS:
+                    log.warning(
+                        "A text has only %d tokens in its first %s characters, and is cut there.",
+                        *(count, f"{size:,}"),
+                    )
+                if count >= pieces or size >= _MOST_CHARACTERS:
+                    kept[index] = texts[index][:size]
+            size = min(8 * size, max(size, _MOST_CHARACTERS))
+        return arrays.strings(kept)
 
     def tokenize(self, texts: Any) -> tf.RaggedTensor:
         """Each text's ids, whole and without special tokens."""

@@ -3,17 +3,18 @@
 import dataclasses
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from keras_bert_zoo.data import arrays
 from keras_bert_zoo.data.examples import Example, Reader
 from keras_bert_zoo.errors import InputError, listing, require, suggestion
+from keras_bert_zoo.files.plain import InputFile
 from keras_bert_zoo.layers import heads, parts
-from keras_bert_zoo.settings import Vocabulary, field_names
+from keras_bert_zoo.settings import Columns, Vocabulary, field_names
 from keras_bert_zoo.tasks import weights
 from keras_bert_zoo.tasks.backbone import Encoder, Tokenizer
 from keras_bert_zoo.text.windows import ENCODER_INPUTS, Batch
@@ -68,6 +69,7 @@ class TaskDefinition(keras.Model):
     needs_answers: ClassVar[bool] = True
     item_accuracy: ClassVar[str | None] = None  # what to call the share of right items in the logs
     private_outputs: ClassVar[tuple[str, ...]] = ()  # of `decode`, that no signature has
+    report_names: ClassVar[tuple[str, ...]] = ()  # that a run writes for this task alone
     raw_output: ClassVar[str] = "logits"
 
     def __init__(
@@ -217,7 +219,11 @@ class TaskDefinition(keras.Model):
 
     @classmethod
     def public(cls, row: Row) -> Row:
-        return {name: value for name, value in row.items() if name not in cls.private_outputs}
+        return {
+            name: value.tolist() if isinstance(value, np.ndarray) else value
+            for name, value in row.items()
+            if name not in cls.private_outputs
+        }
 
     def collect(self, rows: Sequence[Row]) -> Any:
         """What `predict` returns."""
@@ -229,7 +235,9 @@ class TaskDefinition(keras.Model):
         return {}
 
     @classmethod
-    def score_file(cls, examples: Sequence[Example], predictions: Path) -> dict[str, Any]:
+    def score_file(
+        cls, examples: Sequence[Example], file: InputFile, gold: InputFile | None, columns: Columns
+    ) -> dict[str, Any]:
         raise InputError(f"{cls.task_name} has no predictions file to score. Give --model.")
 
     # The same for every task.
@@ -256,10 +264,16 @@ class TaskDefinition(keras.Model):
             if tf.is_tensor(column):
                 features[name] = arrays.as_ragged(column) if is_list else tf.reshape(column, [-1])
             elif is_list:
-                features[name] = arrays.ragged(arrays.strings(arrays.flatten(column)), column)
+                features[name] = arrays.ragged(self.strings(arrays.flatten(column)), column)
             else:
-                features[name] = arrays.strings(column)
+                features[name] = self.strings(column, name)
         return features
+
+    def strings(self, texts: Sequence[str], name: str = "") -> tf.Tensor:
+        """Without what would be cut anyway."""
+        if self.settings.slides and name != "question":
+            return arrays.strings(texts)
+        return self.tokenizer.starts(texts, self.settings.max_seq_length)
 
     def preprocess(self, x: Any, y: Any = None, sample_weight: Any = None) -> Any:
         """Raw examples to `batch`, `(batch, targets)` or `(batch, targets, weights)`.

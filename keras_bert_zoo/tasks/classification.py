@@ -47,6 +47,7 @@ class TextClassifier(SentenceTask, LabelledTask):
     settings_class = ClassifierSettings
     reader = sentences.read_labelled
     item_accuracy = "accuracy"
+    report_names = ("confusion.png",)
 
     @property
     def metric_names(self) -> tuple[str, ...]:
@@ -76,6 +77,13 @@ class TextClassifier(SentenceTask, LabelledTask):
         label = tf.gather(self.label_names(), tf.argmax(logits, axis=1))
         return {"label": label, "probabilities": tf.nn.softmax(logits)}
 
+    @classmethod
+    def rows(cls, outputs: Outputs) -> list[Row]:
+        """As Python's floats, the probabilities of many labels would take eight times the room."""
+        return arrays.transpose(
+            {n: v if n == "probabilities" else arrays.to_python(v) for n, v in outputs.items()}
+        )
+
     def collect(self, rows: Sequence[Row]) -> np.ndarray:
         probabilities = [row["probabilities"] for row in rows]
         return np.array(probabilities, np.float32).reshape(-1, len(self.labels))
@@ -87,7 +95,7 @@ class TextClassifier(SentenceTask, LabelledTask):
 
     def mistake(self, x: Mapping[str, Any], y: Any, row: Row) -> Mistake | None:
         is_right = self.label_name(y) == row["label"]
-        return None if is_right else Mistake(y, row["label"], max(row["probabilities"]))
+        return None if is_right else Mistake(y, row["label"], float(row["probabilities"].max()))
 
     def label_pairs(self, examples: arrays.Rows, rows: Sequence[Row]) -> list[tuple[str, str]]:
         right = map(self.label_name, examples.y or [])

@@ -43,7 +43,14 @@ class MultiLabelClassifier(SentenceTask, LabelledTask):
 
     @classmethod
     def settings_for(cls, examples: Sequence[Example]) -> dict[str, Any]:
-        labels = labels_in(label for example in examples for label in example.y)
+        found = labels_in(label for example in examples for label in example.y)
+        stated = dict.fromkeys(arrays.flatten({e.labels: None for e in examples}))
+        labels = list(stated) if set(map(str, found)) <= set(map(str, stated)) else found
+        require(
+            stated or found != [0, 1] or any(len(example.y) != 1 for example in examples),
+            f"{examples[0].where}: every row has the one label 0 or 1. With a column for each "
+            "label, name them all at once, as in --label_column=a,b,c.",
+        )
         require(
             len(labels) > 1, f"{examples[0].where}: the rows have fewer than two labels in all."
         )
@@ -101,9 +108,11 @@ class MultiLabelClassifier(SentenceTask, LabelledTask):
 
     @classmethod
     def rows(cls, outputs: Outputs) -> list[Row]:
-        return [
-            row | {"labels": row["labels"][: row["label_count"]]} for row in super().rows(outputs)
-        ]
+        given = [row[:n] for row, n in zip(outputs["labels"], outputs["label_count"], strict=True)]
+        columns = outputs | {"labels": given}
+        return arrays.transpose(
+            {n: v if n == "probabilities" else arrays.to_python(v) for n, v in columns.items()}
+        )
 
     def collect(self, rows: Sequence[Row]) -> np.ndarray:
         probabilities = [row["probabilities"] for row in rows]
@@ -121,6 +130,6 @@ class MultiLabelClassifier(SentenceTask, LabelledTask):
 
     def mistake(self, x: Mapping[str, Any], y: Any, row: Row) -> Mistake | None:
         wrong = set(map(self.label_name, y)) ^ set(row["labels"])
-        chances = dict(zip(map(str, self.labels), row["probabilities"], strict=True))
+        chances = dict(zip(map(str, self.labels), row["probabilities"].tolist(), strict=True))
         sure = (chances[n] if n in row["labels"] else 1 - chances.get(n, 0) for n in wrong)
         return Mistake(y, row["labels"], max(sure)) if wrong else None

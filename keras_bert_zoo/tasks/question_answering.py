@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, ClassVar
 
 import keras
@@ -13,10 +12,11 @@ from keras_bert_zoo.data import arrays, questions
 from keras_bert_zoo.data.batches import NO_TARGET
 from keras_bert_zoo.data.examples import Example
 from keras_bert_zoo.errors import InputError, log, require
-from keras_bert_zoo.files import plain
+from keras_bert_zoo.files.plain import InputFile
 from keras_bert_zoo.layers import heads
 from keras_bert_zoo.layers.parts import dropout_seed
 from keras_bert_zoo.metrics import squad
+from keras_bert_zoo.settings import Columns
 from keras_bert_zoo.tasks import spans
 from keras_bert_zoo.tasks.base import Features, Items, Mistake, Outputs, Row, Windows
 from keras_bert_zoo.tasks.task import Task
@@ -55,6 +55,7 @@ class QuestionAnswerer(Task):
     input_ranks: ClassVar = {"question": 1, "context": 1}
     input_sets = (("question", "context"),)
     metric_names = ("f1", "exact_match")
+    report_names = ("predictions.json", "nbest_predictions.json", "null_odds.json")
     private_outputs = ("null_odds", "n_best_text", "n_best_start_logit", "n_best_end_logit")
 
     @classmethod
@@ -230,17 +231,17 @@ class QuestionAnswerer(Task):
         return reports
 
     @classmethod
-    def score_file(cls, examples: Sequence[Example], predictions: Path) -> dict[str, Any]:
-        answers = plain.read_json_object(predictions)
+    def score_file(
+        cls, examples: Sequence[Example], file: InputFile, gold: InputFile | None, columns: Columns
+    ) -> dict[str, Any]:
+        answers = file.json_object()
         given = [answers.get(example.id or str(i)) for i, example in enumerate(examples)]
         require(
             all(isinstance(text, str | None) for text in given) and given.count(None) < len(given),
-            f"{predictions}: expected an object from the eval file's question ids to answer texts.",
+            f"{file}: expected an object from the eval file's question ids to answer texts.",
         )
         if None in given:
-            log.warning(
-                "%s: %d questions have no answer and score 0.", predictions, given.count(None)
-            )
+            log.warning("%s: %d questions have no answer and score 0.", file, given.count(None))
         return squad.score([example.y["text"] for example in examples], given)
 
 

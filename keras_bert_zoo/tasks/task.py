@@ -245,10 +245,10 @@ class Task(StoredTask):
         require(rows.size, "there is no example to train on.")
         require(rows.y is not None or not self.needs_answers, "fit needs the right answers, y.")
         self.observe(rows)
-        chunks = [
+        chunks = (
             batches.complete(*keras.utils.unpack_x_y_sample_weight(self.preprocess(*chunk)))
             for chunk in rows.chunks(_ROWS_TOKENIZED_AT_ONCE)
-        ]
+        )
         per_step = batch_size * self.execution.gradient_accumulation_steps
         width = self.settings.max_seq_length
         return feeds.from_windows(chunks, width, per_step, shuffle, seed, steps)

@@ -1,9 +1,9 @@
 """A tag for each word, and the entities that the tags make."""
 
 import dataclasses
+import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, ClassVar
 
 import keras
@@ -13,7 +13,9 @@ from keras_bert_zoo.data import arrays, tagged
 from keras_bert_zoo.data.batches import NO_TARGET
 from keras_bert_zoo.data.examples import Example
 from keras_bert_zoo.data.labels import UNKNOWN
-from keras_bert_zoo.errors import InputError, listing, require
+from keras_bert_zoo.data.spans import parse_entities, type_of
+from keras_bert_zoo.errors import InputError, listing, log, require
+from keras_bert_zoo.files.plain import InputFile
 from keras_bert_zoo.layers import heads
 from keras_bert_zoo.metrics import entities
 from keras_bert_zoo.settings import Columns, Vocabulary
@@ -25,14 +27,19 @@ from keras_bert_zoo.text import ragged
 from keras_bert_zoo.text.windows import Batch, Runs, join, slide
 
 _ENTITY_FIELDS = ("text", "type", "start", "end", "score")
+_MOST_CUT_SHARE = 0.01  # of the spans, under which words are tagged
+_ROWS_AT_ONCE = 4096
+_scheme_of = functools.lru_cache(maxsize=16)(entities.Scheme)
 
 
 @dataclass(frozen=True)
 class TaggerSettings(WindowSettings, LabelSettings):
     doc_stride: int = 64
     document_context: bool = False  # whether to read `before` and `after`
+    tag_unit: str = "auto"  # words, until training meets spans that cut them
 
     def __post_init__(self) -> None:
+        require(self.tag_unit in ("auto", "word", "piece"), "tag_unit is auto, word or piece.")
         WindowSettings.__post_init__(self)
         LabelSettings.__post_init__(self)
 
@@ -54,6 +61,7 @@ class TokenClassifier(LabelledTask):
     metric_names = ("f1", "precision", "recall", "macro_f1", "accuracy")
     item_accuracy = "accuracy"
     private_outputs = ("tag_scores",)
+    report_names = ("confusion.png",)
 
     @classmethod
     def settings_for(cls, examples: Sequence[Example]) -> dict[str, Any]:
@@ -74,6 +82,40 @@ class TokenClassifier(LabelledTask):
         """A signature takes no word lists, so they become texts, and the reply is entities."""
         return {"text": [" ".join(words) for words in x["tokens"]] if "tokens" in x else x["text"]}
 
+    def observe(self, rows: arrays.Rows) -> None:
+        unit = self.settings.tag_unit
+        if "tokens" in rows.x:
+            require(
+                unit != "piece",
+                "tag_unit=piece needs texts with spans, and these are words. Give tag_unit=word.",
+            )
+        elif rows.y and unit != "piece":
+            cut, total = self._cutting_spans(rows, by_piece=False)
+            share = f"{cut:,} of {total:,} training spans begin or end inside a word"
+            if unit == "auto" and cut > _MOST_CUT_SHARE * total:
+                self.configure(tag_unit="piece")
+                log.warning("%s, so pieces are tagged (tag_unit=piece).", share)
+            elif cut:
+                log.warning("%s, and cannot be found exactly. tag_unit=piece can.", share)
+        if rows.y and self.settings.tag_unit == "piece":
+            cut, total = self._cutting_spans(rows, by_piece=True)
+            if cut:
+                log.warning(
+                    "%s of %s training spans begin or end inside a piece, or a word that the "
+                    "vocabulary lacks, and cannot be found exactly.",
+                    *(f"{cut:,}", f"{total:,}"),
+                )
+
+    def _cutting_spans(self, rows: arrays.Rows, by_piece: bool) -> tuple[int, int]:
+        cut = total = 0
+        for chunk in rows.chunks(_ROWS_AT_ONCE):
+            texts, spans = arrays.strings(chunk.x["text"]), self.answers(chunk, strict=False)
+            found = words.in_texts(texts, self.tokenizer.splitter(texts), by_piece)
+            row = spans["start"].value_rowids()
+            starts, ends = (words.are_cut(found, spans[n].values, row) for n in ("start", "end"))
+            cut, total = cut + int(tf.math.count_nonzero(starts | ends)), total + len(row)
+        return cut, total
+
     def make_head(self) -> heads.Head:
         config = self.encoder.config
         return self.settings.make_head(config, len(self.labels), config.head_dropout_rate)
@@ -89,7 +131,7 @@ class TokenClassifier(LabelledTask):
             found, runs = words.in_lists(splitter, features["tokens"], before, after, room)
         else:
             runs = Runs.whole(splitter(features["text"]))
-            found = words.in_texts(features["text"], runs.pieces)
+            found = words.in_texts(features["text"], runs.pieces, settings.tag_unit == "piece")
         slides = slide(
             runs, tf.fill(tf.shape(runs.counts), room), settings.doc_stride, settings.max_windows
         )
@@ -110,20 +152,25 @@ class TokenClassifier(LabelledTask):
             ),  # position 0 for a word that is not read
         }
 
+    @property
+    def scheme(self) -> entities.Scheme:
+        return _scheme_of(tuple(map(str, self.labels)))
+
+    def _own_tags(self, tags: Sequence[Any]) -> list[Any]:
+        """A sentence's, in the model's scheme if they are not."""
+        is_known = UNKNOWN not in map(self.label_index.find, tags)
+        return list(tags) if is_known else self.scheme.respelled(list(map(str, tags)))
+
     def label_values(self, y: Sequence[Any]) -> list[Any]:
         """An entity counts as its first tag."""
-        first_tags = dict(zip(self._types(), self._tag_table()[1::4].numpy(), strict=True))
-        lists = (arrays.transpose(row) if isinstance(row, Mapping) else row for row in y)
-        values = []
-        for item in arrays.flatten(lists):
-            if isinstance(item, Mapping | list):
-                kind = item.get("type", item.get("label")) if isinstance(item, Mapping) else item[2]
-                item = self.labels[first_tags[kind]] if kind in first_tags else f"B-{kind}"
-            values.append(item)
+        values, scheme = [], self.scheme
+        for row in y:
+            row = arrays.transpose(row) if isinstance(row, Mapping) else row
+            if row and isinstance(row[0], Mapping | list):
+                values += [scheme.tags_for(kind)[1] or f"B-{kind}" for kind in map(type_of, row)]
+            else:
+                values += self._own_tags(row)
         return values
-
-    def _types(self) -> list[str]:
-        return sorted({entities.parse_tag(str(tag))[1] for tag in self.labels} - {""})
 
     def answers(self, rows: arrays.Rows, strict: bool) -> Any:
         """Ragged tag indices for words; for texts, ragged `start`, `end` and type index."""
@@ -133,9 +180,9 @@ class TokenClassifier(LabelledTask):
                 require(
                     len(tags) == len(tokens), f"{len(tags)} tags for the words {listing(tokens)}."
                 )
-            indices = self.label_index.find_all(arrays.flatten(lists), strict)
+            indices = self.label_index.find_all(arrays.flatten(map(self._own_tags, lists)), strict)
             return arrays.ragged(tf.constant(indices, tf.int32), lists)
-        lists, types = _gold_entities(rows), {kind: i for i, kind in enumerate(self._types())}
+        lists, types = _gold_entities(rows), {kind: i for i, kind in enumerate(self.scheme.types)}
         flat = [
             (start, end, types.get(kind, UNKNOWN)) for start, end, kind in arrays.flatten(lists)
         ]
@@ -154,7 +201,7 @@ class TokenClassifier(LabelledTask):
         kinds = arrays.as_ragged(y["type"])
         bounds = {name: tf.cast(arrays.as_ragged(y[name]), tf.int32) for name in ("start", "end")}
         return bounds | {
-            "type": kinds.with_values(index_of(tuple(self._types())).look_up(kinds.values))
+            "type": kinds.with_values(index_of(tuple(self.scheme.types)).look_up(kinds.values))
         }
 
     def targets(self, features: Features, windows: Windows, answers: Any) -> tf.Tensor:
@@ -166,31 +213,19 @@ class TokenClassifier(LabelledTask):
 
     def _tags_of(self, found: words.Words, spans: Mapping[str, tf.RaggedTensor]) -> tf.Tensor:
         """A word belongs to the first entity that overlaps it."""
-        row = ragged.rows_of(found.splits)
-        starts, ends, kinds = (
-            tf.gather(tf.pad(spans[name].to_tensor(), [[0, 0], [0, 1]]), row)
-            for name in ("start", "end", "type")
-        )
-        overlaps = (found.starts[:, None] < ends) & (found.ends[:, None] > starts)
-        inside, entity = tf.reduce_any(overlaps, axis=1), tf.argmax(overlaps, 1, tf.int32)
-        owner = tf.where(inside, row * tf.shape(overlaps)[1] + entity, -1)
-        has_earlier = tf.cast(owner == ragged.previous(owner, -1), tf.int32)
-        has_later = tf.cast(owner == ragged.following(owner, -1), tf.int32)
-        kind = tf.gather(kinds, entity, batch_dims=1)
-        tags = ragged.take(
-            self._tag_table(), tf.maximum(4 * kind + 2 * has_earlier + has_later, -1), NO_TARGET
-        )
-        return tf.where(inside, tags, self.label_index.find_all([entities.OUTSIDE], strict=True)[0])
-
-    def _tag_table(self) -> tf.Tensor:
-        """Per type, the tags of a lone, a first, a last and a middle word, by the labels."""
-        known = {entities.parse_tag(str(tag)): index for index, tag in enumerate(self.labels)}
+        row = spans["type"].value_rowids()
+        places = tf.stack([row, ragged.places_of(spans["type"].row_splits, row)], axis=1)
+        starts, ends = (tf.gather_nd(spans[name].to_tensor(), places) for name in ("start", "end"))
+        entity = words.covering(found, starts, ends, row)
+        has_earlier = tf.cast(entity == ragged.previous(entity, -1), tf.int32)
+        has_later = tf.cast(entity == ragged.following(entity, -1), tf.int32)
+        kind = ragged.take(spans["type"].values, entity, UNKNOWN)
         table = [
-            next((known[p, kind] for p in preferences if (p, kind) in known), NO_TARGET)
-            for kind in self._types()
-            for preferences in ("SBI", "BI", "EIB", "IB")
+            self.label_index.find(t) for k in self.scheme.types for t in self.scheme.tags_for(k)
         ]
-        return tf.constant(table, tf.int32)
+        place = tf.maximum(4 * kind + 2 * has_earlier + has_later, -1)
+        tags = ragged.take(tf.constant(table, tf.int32), place, NO_TARGET)
+        return tf.where(entity >= 0, tags, self.label_index.find_all([entities.OUTSIDE], True)[0])
 
     def items(self, batch: Batch, targets: tf.Tensor, logits: tf.Tensor) -> Items:
         width = tf.shape(logits)[1]
@@ -239,7 +274,7 @@ class TokenClassifier(LabelledTask):
 
     def mistake(self, x: Mapping[str, Any], y: Any, row: Row) -> Mistake | None:
         if "tokens" in x:
-            words = zip(y, row["tags"], row["tag_scores"], strict=True)
+            words = zip(self._own_tags(y), row["tags"], row["tag_scores"], strict=True)
             sure, given = [score for right, tag, score in words if right != tag], row["tags"]
         else:  # a missed entity has no score of its own
             right = set(_gold_entities(arrays.Rows({"text": [x["text"]]}, [y]))[0])
@@ -250,15 +285,17 @@ class TokenClassifier(LabelledTask):
     def label_pairs(self, examples: arrays.Rows, rows: Sequence[Row]) -> list[tuple[str, str]]:
         if "tokens" not in examples.x:
             return []
-        right = map(self.label_name, arrays.flatten(examples.y or []))
+        right = map(self.label_name, arrays.flatten(map(self._own_tags, examples.y or [])))
         return list(zip(right, arrays.flatten(row["tags"] for row in rows), strict=True))
 
     @classmethod
-    def score_file(cls, examples: Sequence[Example], predictions: Path) -> dict[str, Any]:
-        given = list(tagged.read_tagged(predictions, Columns(), True))
+    def score_file(
+        cls, examples: Sequence[Example], file: InputFile, gold: InputFile | None, columns: Columns
+    ) -> dict[str, Any]:
+        given = list(tagged.read_predicted(file, gold, columns))
         for example, guess in zip(examples, given, strict=False):
             require(
-                "tokens" in example.x and "tokens" in guess.x,
+                "tokens" in example.x and "tokens" in guess.x and not guess.flaw,
                 f"{guess.where}: expected tagged words.",
             )
             require(
@@ -267,7 +304,7 @@ class TokenClassifier(LabelledTask):
             )
         require(
             len(given) == len(examples),
-            f"{predictions}: {len(given):,} sentences, but the eval file has {len(examples):,}.",
+            f"{file}: {len(given):,} sentences, but the eval file has {len(examples):,}.",
         )
         return entities.score_tags([e.y for e in examples], [guess.y for guess in given])
 
@@ -277,11 +314,14 @@ def _entity(span: Mapping[str, Any]) -> entities.Entity:
 
 
 def _gold_entities(rows: arrays.Rows) -> list[list[entities.Entity]]:
-    lists = []
+    lists, noted = [], set[str]()
     for text, spans in zip(rows.x["text"], rows.y or [], strict=True):
         try:
-            listed = arrays.transpose(spans) if isinstance(spans, Mapping) else spans
-            lists.append([_entity(span) for span in tagged.parse_entities(listed, text)])
+            found, notes = parse_entities(spans, text)
         except (ValueError, TypeError) as error:
             raise InputError(f"y for {text[:40]!r}: {error}.") from None
+        lists.append(list(map(_entity, found)))
+        noted.update(notes)
+    for note in sorted(noted):
+        log.warning("y has %s.", note)
     return lists

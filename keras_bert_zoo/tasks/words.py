@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from keras_bert_zoo.metrics.entities import OUTSIDE, parse_tag
+from keras_bert_zoo.metrics.entities import OUTSIDE, Scheme
 from keras_bert_zoo.text import ragged
 from keras_bert_zoo.text.splitter import Pieces, Splitter
 from keras_bert_zoo.text.windows import Runs
@@ -20,9 +20,12 @@ class Words(NamedTuple):
     splits: tf.Tensor
 
 
-def in_texts(texts: tf.Tensor, pieces: Pieces) -> Words:
-    """The tokenizer's own words. Byte BPE makes words of spaces too; those are left out."""
-    bounds = ragged.splits_at(pieces.opens_word)
+def in_texts(texts: tf.Tensor, pieces: Pieces, by_piece: bool = False) -> Words:
+    """The tokenizer's own words, or each piece as one. Byte BPE's words of spaces are left out."""
+    opens = pieces.opens_word
+    if by_piece:  # those that share a character stay together, as the bytes of a kana do
+        opens |= pieces.starts >= ragged.previous(pieces.ends, 0)
+    bounds = ragged.splits_at(opens)
     first, last = bounds[:-1], bounds[1:] - 1
     starts, ends = tf.gather(pieces.starts, first), tf.gather(pieces.ends, last)
     row = tf.gather(ragged.rows_of(pieces.splits), first)
@@ -62,11 +65,33 @@ def in_lists(
     return found, Runs(pieces, low - left, left + high - low + right)
 
 
+def _keys(offsets: tf.Tensor, rows: tf.Tensor) -> tf.Tensor:
+    """Offsets in one order over all texts, so that one search serves them all."""
+    return tf.cast(rows, tf.int64) * 2**32 + tf.cast(offsets, tf.int64)
+
+
+def covering(words: Words, starts: tf.Tensor, ends: tf.Tensor, rows: tf.Tensor) -> tf.Tensor:
+    """For each word, the first of the spans that overlaps it, or -1."""
+    row = ragged.rows_of(words.splits)
+    order = tf.argsort(_keys(ends, rows), stable=True)
+    after = ragged.search(tf.gather(_keys(ends, rows), order), _keys(words.starts, row), "right")
+    span = tf.gather(tf.concat([order, [-1]], axis=0), after)
+    begins = ragged.take(_keys(starts, rows), span, tf.int64.max)
+    return tf.where(begins < _keys(words.ends, row), span, -1)
+
+
+def are_cut(words: Words, offsets: tf.Tensor, rows: tf.Tensor) -> tf.Tensor:
+    """For each offset, whether it lies within a word."""
+    row, places = ragged.rows_of(words.splits), _keys(offsets, rows)
+    word = ragged.search(_keys(words.starts, row), places) - 1
+    return ragged.take(_keys(words.ends, row), word) > places
+
+
 def group(
     texts: tf.Tensor, words: Words, tags: tf.Tensor, scores: tf.Tensor, labels: Sequence[str]
 ) -> dict[str, tf.Tensor]:
     """The signature's entity outputs, by conlleval's rules. A tag of -1 is outside any entity."""
-    positions, kinds = zip(*map(parse_tag, labels), strict=True)
+    positions, kinds = zip(*map(Scheme(labels).parse, labels), strict=True)
     position = ragged.take(tf.constant(positions), tags, OUTSIDE)
     kind = ragged.take(tf.constant(kinds), tags, "")
     row = ragged.rows_of(words.splits)

@@ -1,6 +1,8 @@
 """Turns errors from inside a graph into `InputError`s, where the user can mend them."""
 
 import contextlib
+import errno
+import os
 import re
 from collections.abc import Iterator
 
@@ -19,6 +21,18 @@ def explained_errors() -> Iterator[None]:
         if explanation := _explanation(error):
             raise InputError(explanation) from None
         raise
+
+
+@contextlib.contextmanager
+def writing(path: object) -> Iterator[None]:
+    """Gives TensorFlow's failure to write, as on a full disk, the form that Python's has."""
+    try:
+        yield
+    except tf.errors.OpError as error:
+        causes = (code for code in errno.errorcode if os.strerror(code) in str(error))
+        if (code := max(causes, key=lambda code: len(os.strerror(code)), default=None)) is None:
+            raise
+        raise OSError(code, os.strerror(code), str(path)) from None
 
 
 def _explanation(error: tf.errors.OpError) -> str | None:

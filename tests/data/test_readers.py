@@ -1,24 +1,12 @@
-import gzip
 import json
 
 import pytest
 
 from keras_bert_zoo.data import choices, examples, labels, questions, sentences, tagged
 from keras_bert_zoo.errors import InputError
+from keras_bert_zoo.files.plain import InputFile
 from keras_bert_zoo.settings import Columns
 from tests import real_data
-
-
-@pytest.fixture
-def read(tmp_path):
-    def read_file(reader, name, content, **columns):
-        if isinstance(content, list):
-            content = "".join(json.dumps(row) + "\n" for row in content)
-        data = content.encode()
-        (tmp_path / name).write_bytes(gzip.compress(data) if name.endswith(".gz") else data)
-        return list(reader(tmp_path / name, Columns(**columns), True))
-
-    return read_file
 
 
 def test_labels_are_merged_and_sorted_as_numbers_if_all_are(caplog):
@@ -114,7 +102,7 @@ def test_a_choice_is_named_by_index_letter_or_text(read):
         (
             sentences.read_labelled,
             "a.jsonl",
-            [{"text": "a", "label": [1]}],
+            [{"text": "a", "label": [1, 2]}],
             'a.jsonl:1: "label" holds a list',
         ),
         (sentences.read_multi_labelled, "a.csv", "text,label\na,x|y\n", "--label_separator"),
@@ -169,5 +157,5 @@ def test_a_bad_row_is_refused_with_its_line_and_cause(read, reader, name, conten
     ],
 )
 def test_real_files_give_their_published_row_counts(reader, name, chosen, count):
-    found = list(reader(real_data.path(name), Columns(chosen), True))
+    found = list(reader(InputFile(real_data.path(name)), Columns(chosen), True))
     assert len(examples.usable(found, name, training=True)) == count

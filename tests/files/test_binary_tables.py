@@ -6,13 +6,14 @@ from keras_bert_zoo.checkpoints import vocabularies
 from keras_bert_zoo.data import examples, questions, sentences, tagged
 from keras_bert_zoo.data.labels import plain_label
 from keras_bert_zoo.errors import InputError
+from keras_bert_zoo.files.plain import InputFile
 from keras_bert_zoo.settings import Columns
 
 ROWS = [('Zoë said:\n"no, never"', 1), ("NA", 0), ("null", 1), ("007", 0)]
 
 
 def read(path, reader=sentences.read_labelled):
-    return list(reader(path, Columns(), True))
+    return list(reader(InputFile(path), Columns(), True))
 
 
 def save_workbook(path, *sheets):
@@ -25,7 +26,7 @@ def save_workbook(path, *sheets):
     return path
 
 
-def test_a_workbook_with_a_title_blank_rows_and_a_second_sheet_reads_as_a_clean_file(
+def test_a_workbook_with_a_title_blank_rows_and_other_sheets_reads_as_a_clean_file(
     tmp_path, caplog
 ):
     rows = [
@@ -37,10 +38,10 @@ def test_a_workbook_with_a_title_blank_rows_and_a_second_sheet_reads_as_a_clean_
         *ROWS[2:],
         ["x", None],
     ]
-    *found, last = read(save_workbook(tmp_path / "a.xlsx", rows, [["notes"]]))
+    *found, last = read(save_workbook(tmp_path / "a.xlsx", [["A cover"]], rows, [["notes"]]))
     assert [(e.x["text"], plain_label(e.y)) for e in found] == ROWS
     assert (last.flaw, last.where) == ("no label", f"{tmp_path}/a.xlsx:9")
-    assert 'of its 2 sheets, only "Sheet1" is read' in caplog.text
+    assert 'of its 3 sheets, only "Sheet2" is read' in caplog.text
 
 
 def test_parquet_keeps_texts_lists_and_missing_values(tmp_path):
@@ -75,3 +76,20 @@ def test_a_spreadsheets_total_is_not_trained_on(tmp_path, caplog):
 def test_blank_lines_after_a_vocabulary_are_no_tokens(tmp_path):
     (tmp_path / "vocab.txt").write_text("[PAD]\n[UNK]\n\n[CLS]\n[SEP]\n[MASK]\n \n\n")
     assert vocabularies.read(tmp_path).tokens == ("[PAD]", "[UNK]", "", "[CLS]", "[SEP]", "[MASK]")
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda frame: frame.astype({"text": "category", "label": "Int8"}),
+        lambda frame: frame.astype({"label": float}).set_axis(list("wxyz")),
+        lambda frame: frame.assign(text=frame["text"].str.encode("utf-8")),
+        lambda frame: frame.rename(columns=str.upper).set_index("LABEL"),
+    ],
+    ids=["categories", "floats and an index", "bytes", "an index of labels"],
+)
+@pytest.mark.parametrize("compression", ["gzip", "zstd"])
+def test_parquet_reads_the_same_however_it_was_saved(tmp_path, change, compression):
+    frame = change(pandas.DataFrame(ROWS, columns=["text", "label"]))
+    frame.to_parquet(tmp_path / "part-0", compression=compression, row_group_size=3)
+    assert [(e.x["text"], plain_label(e.y)) for e in read(tmp_path / "part-0")] == ROWS

@@ -2,6 +2,7 @@ import json
 
 import numpy as np
 import pytest
+import sklearn.metrics
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -42,11 +43,17 @@ def test_entity_scorer_reproduces_the_shared_task(command, predictions, f1):
 
 @pytest.mark.parametrize(
     "tags",
-    ["I-A I-A B-A O I-B", "B-A I-A B-A O B-B", "B-A E-A S-A O S-B", "B-A L-A U-A O U-B"],
-    ids=["IOB1", "IOB2", "BIOES", "BILOU"],
+    [
+        "I-A I-A B-A O I-B",
+        "B-A I-A B-A O B-B",
+        "B-A E-A S-A O S-B",
+        "B-A L-A U-A O U-B",
+        "A-B A-I A-B O B-B",
+    ],
+    ids=["IOB1", "IOB2", "BIOES", "BILOU", "suffixes"],
 )
 def test_every_tagging_scheme_means_the_same(tags):
-    assert entities.to_iob2(tags.split()) == ["B-A", "I-A", "B-A", "O", "B-B"]
+    assert entities.Scheme(tags.split()).to_iob2(tags.split()) == ["B-A", "I-A", "B-A", "O", "B-B"]
 
 
 @given(st.lists(st.tuples(st.sampled_from([[], ["x"], ["x y"]]), st.integers(-3, 3)), min_size=1))
@@ -69,3 +76,64 @@ def test_binary_scores_follow_from_the_confusion_matrix():
 
 def test_a_constant_prediction_has_no_correlation_rather_than_nan():
     assert sentences.correlations([1, 2, 3], [2, 2, 2]) == {"pearson": 0, "spearman": 0}
+
+
+@pytest.mark.parametrize(
+    ("gold", "predicted", "f1"),
+    [
+        ("O B-X M-X M-X E-X S-Y", "O B-X M-X M-X O S-Y", 0.5),
+        ("O X-B X-I X-I Y-B", "O X-B X-I O Y-B", 0.5),
+        ("O X-B X-I X-I Y-B", "O B-X I-X I-X S-Y", 1.0),
+        ("B M E S B E", "B M E B E S", 1 / 3),
+        ("DET N N N-S V", "DET N V N-S V", 0.8),
+        ("O X X O Y", "O X O O Y", 0.5),
+    ],
+    ids=["BMES", "suffixes", "two schemes", "word segmentation", "parts of speech", "bare types"],
+)
+def test_each_scheme_is_scored_as_its_field_scores_it(gold, predicted, f1):
+    assert entities.score_tags([gold.split()], [predicted.split()])["f1"] == pytest.approx(f1)
+
+
+@pytest.mark.parametrize(
+    ("gold", "given", "exact_match", "f1"),
+    [
+        ("上海火车站", "上海火车", 0, 8 / 9),
+        ("「カイロ」の港", "カイロの 港。", 1, 1),
+        ("1990年", "1990", 0, 2 / 3),
+    ],
+)
+def test_each_chinese_or_japanese_character_is_a_word(gold, given, exact_match, f1):
+    assert squad.score([[gold]], [given]) == pytest.approx({"exact_match": exact_match, "f1": f1})
+
+
+@given(st.lists(st.tuples(st.integers(-1, 3), st.integers(0, 3)), min_size=1))
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_a_classifiers_scores_are_scikit_learns(rows):
+    gold, predicted = zip(*rows, strict=True)
+    scores = sentences.classification(gold, predicted, "abcd", None)
+    by_label = sklearn.metrics.precision_recall_fscore_support(gold, predicted, labels=range(4))
+    assert np.allclose(
+        [[*own.values()] for own in scores.pop("per_label").values()], np.transpose(by_label)
+    )
+    assert scores == pytest.approx(
+        {
+            "accuracy": sklearn.metrics.accuracy_score(gold, predicted),
+            "macro_f1": sklearn.metrics.f1_score(gold, predicted, average="macro"),
+            "matthews": sklearn.metrics.matthews_corrcoef(gold, predicted),
+        },
+        abs=1e-9,
+    )
+
+
+@given(st.lists(st.lists(st.booleans(), min_size=6, max_size=6), min_size=1))
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_the_scores_of_several_labels_are_scikit_learns(rows):
+    sides = np.hsplit(np.array(rows), 2)
+    scores = sentences.multi_label(*sides, "abc")
+    micro = sklearn.metrics.precision_recall_fscore_support(*sides, average="micro")[:3]
+    others = [
+        sklearn.metrics.f1_score(*sides, average="macro"),
+        sklearn.metrics.accuracy_score(*sides),
+    ]
+    names = ("precision", "recall", "f1", "macro_f1", "accuracy")
+    assert [scores[name] for name in names] == pytest.approx([*micro, *others])

@@ -16,6 +16,7 @@ from sides import Side, check_agreement, in_turns, processes_in_turns, spread, w
 from keras_bert_zoo.checkpoints.sources import locate
 from keras_bert_zoo.data import examples, sentences
 from keras_bert_zoo.data.examples import Example
+from keras_bert_zoo.files.plain import InputFile
 from keras_bert_zoo.pretraining.corpus import Corpus
 from keras_bert_zoo.settings import Columns
 
@@ -45,7 +46,9 @@ class Workloads:
     def _glue(self, task: str, split: str = "train") -> list[Example]:
         path = self._options.data_dir / f"glue/{task}/{split}.tsv"
         return list(
-            sentences.read_labelled(path, Columns(_GLUE_COLUMNS[task], bare_tabs=True), True)
+            sentences.read_labelled(
+                InputFile(path), Columns(_GLUE_COLUMNS[task], bare_tabs=True), True
+            )
         )
 
     def _paragraphs(self) -> list[str]:

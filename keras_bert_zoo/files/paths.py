@@ -1,0 +1,41 @@
+"""Finds the files that a flag names."""
+
+import glob
+import hashlib
+from pathlib import Path
+
+from keras_bert_zoo.errors import require
+
+STANDARD_INPUT = "-"
+
+
+def split_patterns(patterns: str) -> list[str]:
+    return [patterns] if Path(patterns).exists() else patterns.split(",")
+
+
+def find(patterns: str) -> list[Path]:
+    """What a path, a glob, or several of them joined by commas name: files, folders or pipes."""
+    found = []
+    for pattern in split_patterns(patterns):
+        path = Path(pattern).expanduser()
+        is_there = pattern and (path.exists() or pattern == STANDARD_INPUT)
+        matches = [path] if is_there else sorted(map(Path, glob.glob(str(path) if pattern else "")))
+        require(matches, f"{pattern}: no such file. Check the path.")
+        found += matches
+    return found
+
+
+def visible_files(folder: Path) -> list[Path]:
+    """At any depth, without those that a system or an editor leaves behind."""
+    return [
+        path
+        for path in sorted(folder.rglob("*"))
+        if path.is_file()
+        and path.name.lower() not in ("thumbs.db", "desktop.ini")
+        and not any(part.startswith((".", "__MACOSX")) for part in path.relative_to(folder).parts)
+    ]
+
+
+def digest(path: Path) -> str:
+    with path.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()

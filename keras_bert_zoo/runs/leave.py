@@ -1,0 +1,110 @@
+"""What a command may write over: never an input, and a file that is not its own only when told."""
+
+import contextlib
+import os
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from keras_bert_zoo import storage
+from keras_bert_zoo.errors import InputError, listing, require
+from keras_bert_zoo.files import atomic, downloads, paths
+from keras_bert_zoo.storage import Folder
+
+# Of a folder that holds a model, a run, records or an export, the files that are read.
+_READ_FROM_FOLDERS = (
+    *downloads.TOKENIZER_FILES,
+    *("config.json", "bert_config.json", "*.safetensors*", "*.h5", "*.ckpt*", "assets/*/*"),
+    *("modules.json", "sentence_bert_config.json", "*_Pooling/*"),
+    *("run.json", "run.flags", "metrics.json", "records.json", "*.tfrecord", "*.sizes"),
+    *("saved_model.pb", "fingerprint.pb", "variables/*", "assets.extra/*", "[0-9]*/**/*"),
+    *("models.config", "batching.config"),
+)
+_SCORES = "metrics.json"
+_RECEIPT = ".bert-zoo.json"  # the digests of the reports that were written beside it
+
+
+@dataclass(frozen=True)
+class Leave:
+    overwrite: bool = False  # --overwrite_output_dir
+    inputs: Sequence[str] = ()  # paths or globs of data, joined by commas
+    models: Sequence[str] = ()  # names, folders or files
+    flagfiles: Sequence[str] = ()
+
+    def _read(self) -> Iterator[Path]:
+        for pattern in (p for patterns in self.inputs for p in paths.split_patterns(patterns)):
+            with contextlib.suppress(InputError):  # a URL, or a wrong path, which its reader names
+                for path in paths.find(
+                    "/dev/stdin" if pattern == paths.STANDARD_INPUT else pattern
+                ):
+                    yield from paths.visible_files(path) if path.is_dir() else [path]
+        for path in (Path(model).expanduser() for model in self.models):
+            yield from (found for pattern in _READ_FROM_FOLDERS for found in path.glob(pattern))
+            yield path
+
+    def spare_inputs(self, *targets: object, is_own: bool = False) -> None:
+        """A run's own run.flags may be written again by the run that it repeats."""
+        there = {_identity(str(t)): t for t in targets if os.path.isfile(str(t))}
+        read = [*self._read(), *(() if is_own else self.flagfiles)] if there else []
+        for path in read:
+            if target := there.get(_identity(str(path))):
+                raise InputError(f"{target}: is an input of this command. Write somewhere else.")
+
+    def check(self, folder: Folder, names: Iterable[str], own: Collection[str] = ()) -> None:
+        """Refuses to write these files unless each is new, the command's `own`, or given up."""
+        there = [name for name in names if folder.size(name) is not None]
+        foreign = [name for name in there if name not in own]
+        self.spare_inputs(*(folder / name for name in there), is_own=True)
+        self.spare_inputs(*(folder / name for name in foreign))
+        if storage.is_url(str(folder)) and there:
+            is_model = str(folder) in (model.rstrip("/") for model in self.models)
+            require(not is_model, f"{folder}: is an input of this command. Write somewhere else.")
+        require(
+            self.overwrite or not foreign,
+            f"{folder}: already holds {listing(foreign, 5)}. Choose another --output_dir, or pass "
+            "--overwrite_output_dir.",
+        )
+
+    def check_changes(self, folder: Folder, scratch: Path, own: Collection[str] = ()) -> None:
+        """The same for the files in `scratch`, but for those that would stay as they are."""
+        names = atomic.names_in(scratch)
+        self.check(folder, [name for name in names if not _has(folder, name, scratch / name)], own)
+
+    @contextlib.contextmanager
+    def staged(self, folder: Folder, own: Collection[str] = ()) -> Iterator[Path]:
+        with folder.staged() as scratch:
+            yield scratch
+            self.check_changes(folder, scratch, own)
+
+    def check_reports(self, output_dir: Path, names: Iterable[str]) -> None:
+        self.check(Folder.at(output_dir), names, _own_reports(Folder.at(output_dir)))
+
+    @contextlib.contextmanager
+    def reports(self, output_dir: Path) -> Iterator[Path]:
+        """For scores and predictions, which replace earlier ones that nobody has changed since."""
+        folder = Folder.at(output_dir)
+        with self.staged(folder, _own_reports(folder)) as scratch:
+            yield scratch
+            written = {name: paths.digest(scratch / name) for name in atomic.names_in(scratch)}
+        if written.keys() - {_SCORES}:
+            folder.write_json(_RECEIPT, folder.peek_json(_RECEIPT) | written)
+
+
+def _own_reports(folder: Folder) -> list[str]:
+    receipt = folder.peek_json(_RECEIPT)
+    listed = (name for name in folder.names() if name in receipt and folder.size(name))
+    own = [name for name in listed if receipt[name] == paths.digest(folder.fetch(name))]
+    are_our_scores = {"format_version", "examples"} <= folder.peek_json(_SCORES).keys()
+    return own + [_SCORES] * are_our_scores
+
+
+def _identity(path: str) -> tuple[int, int] | None:
+    """The same for all names of a file, links included."""
+    with contextlib.suppress(OSError):
+        return os.stat(path).st_dev, os.stat(path).st_ino
+    return None
+
+
+def _has(folder: Folder, name: str, content: Path) -> bool:
+    is_alike = folder.size(name) == content.stat().st_size
+    return is_alike and paths.digest(folder.fetch(name)) == paths.digest(content)

@@ -1,0 +1,56 @@
+"""Shares jobs out among processes, none of which outlives this one."""
+
+import contextlib
+import os
+import shutil
+import signal
+import threading
+import time
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import joblib
+from joblib.externals.loky import BrokenProcessPool, get_reusable_executor
+
+from keras_bert_zoo.errors import InputError
+
+
+@contextlib.contextmanager
+def results(
+    function: Callable[..., Any], jobs: Iterable[tuple[Any, ...]], count: int | None, scratch: Path
+) -> Iterator[Iterator[Any]]:
+    """In the jobs' order. `scratch` is where they write: if this process is killed, it goes too."""
+    count = count or joblib.cpu_count()
+    if count == 1:
+        yield (function(*job) for job in jobs)
+        return
+    start = {"initializer": _start, "initargs": (os.getpid(), scratch), "max_nbytes": None}
+    pool = joblib.Parallel(count, return_as="generator", batch_size=1, **start)
+    found = pool(joblib.delayed(function)(*job) for job in jobs)
+    try:
+        yield found
+    except BrokenProcessPool:
+        raise InputError(
+            "a worker process was killed, most likely for lack of memory. Try fewer --num_workers."
+        ) from None
+    finally:
+        with warnings.catch_warnings(action="ignore"):  # that jobs were given up
+            found.close()
+        get_reusable_executor(reuse=True).shutdown(kill_workers=True)
+
+
+def _start(parent: int, scratch: Path) -> None:
+    """Each worker has one core, and leaves Ctrl-C to its parent."""
+    os.environ.update(TF_NUM_INTRAOP_THREADS="1", TF_NUM_INTEROP_THREADS="1")
+    os.environ["CUDA_VISIBLE_DEVICES"] = ""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+
+    def follow_parent() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.2)
+        shutil.rmtree(scratch, ignore_errors=True)
+        os._exit(1)
+
+    threading.Thread(target=follow_parent, daemon=True).start()
