@@ -1,0 +1,124 @@
+"""What was written with a release, or against it, still works. `tools/pin-release` adds a set."""
+
+import json
+import runpy
+import tarfile
+from pathlib import Path
+
+import keras
+import pytest
+import tensorflow as tf
+
+import keras_bert_zoo as zoo
+from keras_bert_zoo.serving import signatures
+from tests.samples import assert_same
+
+HERE = Path(__file__).parent
+RELEASES = {
+    path.parent.name: json.loads(path.read_text()) for path in sorted(HERE.glob("*/outputs.json"))
+}
+# What a task class once had for its own engine to call. No manual or docstring showed these to users.
+NEVER_PUBLIC = {"score_file"}
+
+
+def each(kind):
+    pairs = [(release, name) for release, outputs in RELEASES.items() for name in outputs[kind]]
+    return pytest.mark.parametrize(("release", "name"), pairs, indirect=["release"])
+
+
+@pytest.fixture
+def release(request, tmp_path, monkeypatch):
+    """The outputs of a release. Its files are in the current folder."""
+    with tarfile.open(HERE / request.param / "files.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    monkeypatch.chdir(tmp_path)
+    return RELEASES[request.param]
+
+
+@each("models")
+def test_a_model_folder_and_a_keras_file_answer_as_they_did(release, name):
+    expected = release["models"][name]
+    from_file, from_folder = keras.saving.load_model(f"{name}.keras"), zoo.load(name)
+    assert type(from_file).__name__ == expected["class"]
+    assert_same(from_file.predict(expected["x"]), expected["y"], tolerance=1e-4)
+    assert vars(from_folder.settings).items() <= vars(from_file.settings).items()
+    assert from_folder.encoder.config == from_file.encoder.config
+    assert from_folder.tokenizer.vocabulary == from_file.tokenizer.vocabulary
+    for path, variable in from_folder.named_weights.items():
+        assert (variable.numpy() == from_file.named_weights[path].numpy()).all(), path
+    assert name != "text-classification" or int(from_file.optimizer.iterations) == 3
+
+
+@pytest.mark.parametrize("release", RELEASES, indirect=True)
+def test_a_users_own_model_and_an_export_answer_as_they_did(release, command):
+    own = release["own"]
+    assert_same(zoo.load("own.keras")(tf.constant(own["x"])).numpy(), own["y"], tolerance=1e-4)
+    x, y = (release["models"]["regression"][key] for key in "xy")
+    rows = [dict(zip(x, row, strict=True)) for row in zip(*x.values(), strict=True)]
+    Path("pairs.json").write_text(json.dumps(rows))
+    lines = command("predict", model="export", input_file="pairs.json").out.splitlines()
+    assert_same([json.loads(line)["score"] for line in lines], y, tolerance=1e-4)
+
+
+@each("runs")
+def test_a_finished_run_stays_so_and_a_stopped_one_resumes_to_the_same_end(release, name, command):
+    line, expected = (
+        release["runs"][name].split(),
+        Path(f"{name}-finished/metrics.json").read_text(),
+    )
+    assert "finished already" in command(*line, output_dir=f"{name}-finished").err
+    assert "finished already" in command(name, flagfile=f"{name}-finished/run.flags").err
+    assert "Resuming after step" in command(*line, output_dir=f"{name}-stopped").err
+    resumed = json.loads(Path(f"{name}-stopped/metrics.json").read_text())
+    assert_same({key: resumed[key] for key in json.loads(expected)}, json.loads(expected), 1e-4)
+    assert Path(f"{name}-stopped/tensorboard/train").is_dir()
+
+
+@pytest.mark.parametrize("release", RELEASES, indirect=True)
+def test_the_same_corpus_gives_the_same_records(release, command):
+    command(
+        "prepare", input_file="corpus.txt", tokenizer="bert", max_seq_length=24, output_dir="new"
+    )
+    assert Path("new/records.json").read_text() == Path("records/records.json").read_text()
+
+
+@each("signatures")
+def test_no_signature_has_lost_an_output_or_changed_its_inputs(release, name):
+    def described(specs):
+        return {key: f"{spec.dtype.name}, rank {spec.shape.rank}" for key, spec in specs.items()}
+
+    model = zoo.load(f"{name}.keras")
+    offered = (signatures.of_functional if name == "own" else signatures.of_task)(model)
+    traced = {}
+    for key, released in release["signatures"][name].items():
+        function, specs = offered[key]
+        assert described(specs) == released["inputs"]
+        if function not in traced:
+            traced[function] = tf.function(function, autograph=False).get_concrete_function(specs)
+        assert released["outputs"].items() <= described(traced[function].structured_outputs).items()
+
+
+def takes(now, then):
+    """Whether every call with the arguments of `then` is still a valid one."""
+    bare = [argument.strip("*=") for argument in now]
+    by_place = [argument.rstrip("=") for argument in then if argument[0] not in "*."]
+    named = {argument.strip("*=") for argument in then if argument not in ("**", "...")}
+    needed = {argument.strip("*") for argument in now if argument[-1] not in "=*."}
+    return (
+        [argument.rstrip("=") for argument in now[: len(by_place)]] == by_place
+        and (named <= set(bare) or "**" in now)
+        and needed <= {argument.strip("*") for argument in then if argument[-1] != "="}
+    )
+
+
+@pytest.mark.parametrize("name", RELEASES)
+def test_no_name_argument_or_flag_is_gone(name):
+    interface = runpy.run_path(str(HERE.parents[1] / "tools/pinning/interface.py"))
+    names, flags, broken = interface["names"](), interface["flags"](), []
+    for key, then in json.loads((HERE / name / "interface.json").read_text()).items():
+        if key.startswith("bert-zoo "):
+            broken += [f"{key} --{flag}" for flag in then if flag not in flags[key.split()[1]]]
+        elif key.partition(".")[2] not in NEVER_PUBLIC:
+            is_kept = key in names and (then is None or takes(names[key], then))
+            broken += [] if is_kept else [key]
+    assert not broken

@@ -1,0 +1,169 @@
+"""Fills the current folder with one of everything that users store, and prints what each gives.
+
+It uses only the public names and the commands, so that any release can run it.
+"""
+
+import contextlib
+import json
+import random
+import signal
+import string
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+import keras_bert_zoo as zoo
+from keras_bert_zoo.cli import main
+
+# isort: split
+import keras
+import tensorflow as tf
+
+WORDS = ["good", "bad", "fine", "food", "we", "go", "to", "oslo", "is", "far"]
+TEXTS = ["Good food", "We go to Oslo. It is [MASK] far.", ""]
+TAGS = ["O", "B-LOC", "I-LOC"]
+TASKS: dict[str, tuple[dict[str, Any], dict[str, Any]]] = {
+    "text-classification": ({"labels": [1, 2, 5]}, {"text": TEXTS}),
+    "multi-label-classification": ({"labels": ["a", "b"], "threshold": 0.4}, {"text": TEXTS}),
+    "regression": ({"pairs": True}, {"text": TEXTS, "text_pair": TEXTS[::-1]}),
+    "token-classification": ({"labels": TAGS, "doc_stride": 3}, {"text": TEXTS}),
+    "question-answering": ({"max_answer_length": 3}, {"question": TEXTS[::-1], "context": TEXTS}),
+    "multiple-choice": ({}, {"context": TEXTS, "choices": [["we", "go far"]] * 3}),
+    "fill-mask": ({"top_k": 2}, {"text": TEXTS}),
+    "embedding": ({"pooling": "cls", "normalize": True}, {"text": TEXTS}),
+}
+RUNS = {
+    "finetune": "--task=text-classification --model=bert --train_file=rows.csv --label_column=stars "
+    "--max_seq_length=16 --class_weight=balanced --best_metric=loss --num_train_epochs=3",
+    "pretrain": "--model=bert --input_file=records --num_train_steps=150 --eval_steps=75",
+}
+SCHEDULE = "--train_batch_size=2 --learning_rate=1e-3 --save_checkpoints_steps=50"
+
+
+def plain(value: Any) -> Any:
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
+def command(line: str) -> None:
+    with contextlib.redirect_stdout(sys.stderr):
+        assert main.run(line.split()) == 0
+
+
+def write_inputs() -> None:
+    rng = random.Random(0)
+    lines = [" ".join(rng.choices(WORDS, k=5)).capitalize() + "." for _ in range(120)]
+    Path("corpus.txt").write_text("\n\n".join(" ".join(lines[n : n + 5]) for n in range(0, 60, 5)))
+    Path("rows.csv").write_text("text,stars\n" + "".join(f"{t},{int('ood' in t)}\n" for t in lines))
+    letters = [start + letter for start in ("", "##") for letter in string.ascii_lowercase]
+    specials = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "."]
+    Path("wordpiece").mkdir()
+    Path("wordpiece/vocab.txt").write_text("\n".join([*specials, *WORDS, *letters]))
+    command(
+        "vocab --input_file=corpus.txt --tokenizer_type=byte_bpe --vocab_size=280 --output_dir=bpe"
+    )
+
+
+def write_models() -> dict[str, Any]:
+    """Each is a model folder and a `.keras` file."""
+    small = {"initializer_range": 0.5, "intermediate_size": 8, "max_positions": 34}
+    models = {
+        family: zoo.Pretrainer.from_architecture("2-8-2", vocabulary, **small, max_seq_length=32)
+        for family, vocabulary in (("bert", "wordpiece"), ("roberta", "bpe"))
+    }
+    config = models["bert"].encoder.config.override(family="distilbert", num_segments=0)
+    encoder = zoo.Encoder(config, pooler=False)
+    models["distilbert"] = zoo.MaskedLM(models["bert"].tokenizer, encoder, max_seq_length=32)
+    inputs = {name: {"text": TEXTS} for name in models}
+    for name, model in models.items():
+        for variable in model.weights:  # or a misplaced bias or norm would go unseen
+            variable.assign_add(keras.random.normal(variable.shape, stddev=0.1))
+        model.save_pretrained(name)
+    for number, (task, (settings, x)) in enumerate(TASKS.items()):
+        family = ("distilbert", "bert", "roberta")[number % 3]
+        models[task], inputs[task] = zoo.load(family, task, max_seq_length=16, **settings), x
+    lstm = {"feature_layers": "sum_all", "bilstm_layers": 1, "bilstm_size": 4}
+    models["bilstm"] = zoo.TokenClassifier.from_pretrained("bert", labels=TAGS, **lstm)
+    inputs["bilstm"] = {"text": TEXTS}
+    models["text-classification"].compile(zoo.AdamW(1e-2), metrics=["accuracy"])
+    models["text-classification"].fit(TEXTS, [1, 2, 5], epochs=3, verbose=0)
+    for name, model in models.items():
+        model.save_pretrained(name)
+        model.save(f"{name}.keras")
+    return {
+        name: {
+            "class": type(model).__name__,
+            "x": inputs[name],
+            "y": plain(model.predict(inputs[name])),
+        }
+        for name, model in models.items()
+    }
+
+
+def write_own_model() -> dict[str, Any]:
+    text = keras.Input((), dtype="string", name="text")
+    batch = zoo.Tokenizer.from_pretrained("bert", max_seq_length=8)(text)
+    pooled = zoo.Encoder.from_pretrained("bert")(batch)["pooled_output"]
+    model = keras.Model(text, keras.layers.Dense(2)(pooled))
+    model.save("own.keras")
+    return {"x": TEXTS, "y": model(tf.constant(TEXTS)).numpy().tolist()}
+
+
+def write_runs() -> dict[str, Any]:
+    """Of each kind, one that has finished and one that was stopped. Gives their flags."""
+    command(
+        "prepare --input_file=corpus.txt --tokenizer=bert --max_seq_length=24 --output_dir=records"
+    )
+    lines = {name: f"{name} {flags} {SCHEDULE}" for name, flags in RUNS.items()}
+    for name, line in lines.items():
+        command(f"{line} --output_dir={name}-finished")
+        program = [
+            sys.executable,
+            "-m",
+            zoo.__name__,
+            *line.split(),
+            f"--output_dir={name}-stopped",
+        ]
+        with subprocess.Popen(program, stdout=sys.stderr) as process:
+            while not list(Path(f"{name}-stopped").glob("checkpoints/*/checkpoint.json")):
+                time.sleep(0.001)
+            process.terminate()
+        assert process.returncode == 128 + signal.SIGTERM
+    for number, path in enumerate(sorted(Path().rglob("*tfevents*"))):  # named after the host
+        path.rename(path.with_name(f"events.out.tfevents.{number}{path.suffix}"))
+    return lines
+
+
+def signatures_of(version: Path) -> dict[str, Any]:
+    def described(specs: dict[str, tf.TensorSpec]) -> dict[str, str]:
+        return {name: f"{s.dtype.name}, rank {s.shape.rank}" for name, s in sorted(specs.items())}
+
+    return {
+        name: {
+            "inputs": described(function.structured_input_signature[1]),
+            "outputs": described(function.structured_outputs),
+        }
+        for name, function in tf.saved_model.load(str(version)).signatures.items()
+    }
+
+
+def write_exports() -> dict[str, Any]:
+    """One is kept. Gives the signatures of all."""
+    with tempfile.TemporaryDirectory() as others:
+        return {
+            name: signatures_of(
+                zoo.export(zoo.load(f"{name}.keras"), "export" if name == "regression" else others)
+            )
+            for name in (*TASKS, "own")
+        }
+
+
+if __name__ == "__main__":
+    assert Path(zoo.__file__).is_relative_to(sys.argv[1]), "this is not the release"
+    keras.utils.set_random_seed(0)
+    write_inputs()
+    found = {"models": write_models(), "own": write_own_model(), "runs": write_runs()}
+    found["signatures"] = write_exports()
+    print(json.dumps(found, indent=1))
