@@ -11,6 +11,7 @@ from typing import Any
 import wrapt
 
 from keras_bert_zoo.errors import require_tensorflow_backend
+from keras_bert_zoo.specs.tasks import TASKS
 
 __version__ = "0.1.0"
 
@@ -19,26 +20,19 @@ if hasattr(os, "uname") and os.uname().machine == "x86_64":
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
 
 _KERAS_CLASSES = {
+    **{spec.path.split(".")[1]: f"tasks.{spec.path.split('.')[0]}" for spec in TASKS.values()},
     "AdamW": "training.optimizer",
-    "Encoder": "tasks.backbone",
-    "MaskedLM": "tasks.fill_mask",
-    "MultiLabelClassifier": "tasks.multi_label",
-    "MultipleChoice": "tasks.multiple_choice",
+    "Encoder": "layers.encoder",
     "Pretrainer": "tasks.pretrainer",
-    "QuestionAnswerer": "tasks.question_answering",
-    "TextClassifier": "tasks.classification",
-    "TextEmbedder": "tasks.embedding",
-    "TextRegressor": "tasks.regression",
-    "TokenClassifier": "tasks.token_classification",
-    "Tokenizer": "tasks.backbone",
+    "Tokenizer": "text.tokenizer",
 }
 _MODULES = {
     **_KERAS_CLASSES,
-    "EncoderConfig": "settings",
-    "Ensemble": "tasks.ensemble",
+    "EncoderConfig": "specs.encoder",
+    "Ensemble": "inference.ensemble",
     "InputError": "errors",
     "export": "serving.export",
-    "fit": "tasks.own_models",
+    "fit": "training.own_models",
     "load": "tasks.loading",
 }
 __all__ = sorted(_MODULES)
@@ -47,7 +41,7 @@ __all__ = sorted(_MODULES)
 def __getattr__(name: str) -> Any:
     if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    if _MODULES[name] not in ("errors", "settings"):
+    if _MODULES[name] not in ("errors", "specs.encoder"):
         keras = sys.modules.get("keras")
         chosen = (
             keras.backend.backend()

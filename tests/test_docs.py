@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import keras_bert_zoo as zoo
-from keras_bert_zoo.cli import parsing
+from keras_bert_zoo.cli import flags
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -68,5 +68,5 @@ def test_links_lead_somewhere_and_commands_have_the_flags_that_are_shown(page):
     for link in re.findall(r"\]\((?!http)([^)#]+)", text):
         assert (page.parent / link).exists()
     for name, rest in re.findall(r"bert-zoo ([a-z]+) ([^`\n]*)", text.replace("\\\n", " ")):
-        known = parsing.define(importlib.import_module(f"keras_bert_zoo.cli.{name}").FLAGS)
+        known = flags.define(name)
         assert set(re.findall(r"--(\w+)", rest)) <= {*known, "flagfile", "help"}

@@ -8,8 +8,9 @@ import pytest
 import tensorflow as tf
 
 import keras_bert_zoo as zoo
-from keras_bert_zoo.data.feeds import Share
+from keras_bert_zoo.batches.feeds import Order, Share
 from keras_bert_zoo.pretraining.record_sets import RecordSet
+from keras_bert_zoo.training.train import corrupted
 from tests import real_data, reference
 from tests.pretraining import original_records
 
@@ -46,16 +47,20 @@ def test_a_tiny_model_from_scratch_follows_transformers_and_beats_unigrams(recor
     model = zoo.Pretrainer.from_architecture("tiny", records, objective="mlm")
     model.save_pretrained(tmp_path / "start")
     rate, steps, every, found = 2e-3, 500, 100, RecordSet(records)
-    feed = model.corrupted(model.feed_of(found, 32, True, 0), 0).from_step(0, Share())
+    objective = model.objective()
+    feed = corrupted(model.feed(found, None, None, Order(32)), objective, 0).from_step(0, Share())
     held_out = [
-        model.corrupt(batch, targets, tf.constant([0, 64 * number]))
-        for number, (batch, targets, _) in enumerate(
-            found.held_out().in_order(model.tokenizer.vocabulary, 64)
-        )
+        objective.corrupt(element, tf.constant([0, 64 * number]))
+        for number, element in enumerate(found.held_out().in_order(model.tokenizer.vocabulary, 64))
     ]
     training = {
-        "batches": [original_records.for_transformers(*e[:2], "mlm") for e in feed.take(steps)],
-        "held_out": [original_records.for_transformers(*e, "mlm") for e in held_out],
+        "batches": [
+            original_records.for_transformers(e.batch.as_dict(), e.targets, "mlm")
+            for e in feed.take(steps)
+        ],
+        "held_out": [
+            original_records.for_transformers(e.batch.as_dict(), e.targets, "mlm") for e in held_out
+        ],
         "rate": rate,
         "every": every,
     }

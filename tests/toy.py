@@ -8,11 +8,11 @@ from typing import NamedTuple
 import keras
 
 import keras_bert_zoo as zoo
-from keras_bert_zoo.checkpoints import vocabularies
+from keras_bert_zoo.files.storage import Folder
+from keras_bert_zoo.formats import vocabularies
 from keras_bert_zoo.pretraining.corpus import Corpus
-from keras_bert_zoo.runs.prepare import prepare
-from keras_bert_zoo.settings import Preparation
-from keras_bert_zoo.storage import Folder
+from keras_bert_zoo.runs.prepare import write_records
+from keras_bert_zoo.specs.training import Preparation
 
 WORDS = ["good", "bad", "fine", "awful", "food", "people", "we", "go", "there", "is", "far", "in"]
 LETTERS = [prefix + c for prefix in ("", "##") for c in string.ascii_lowercase + string.digits]
@@ -43,6 +43,6 @@ def make(root):
     model = zoo.Pretrainer.from_architecture("1-16-2", tokenizer, initializer_range=0.1)
     model.save_pretrained(toy.model)
     toy.corpus.write_text(text())
-    how = Preparation(max_seq_length=24, held_out_share=0.2)
-    prepare(Corpus(str(toy.corpus)), VOCABULARY, how, Folder.at(toy.records))
+    how = Preparation("segment_pair", max_seq_length=24, held_out_share=0.2)
+    write_records(Corpus(str(toy.corpus)), VOCABULARY, how, Folder.at(toy.records))
     return toy

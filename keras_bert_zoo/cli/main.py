@@ -2,37 +2,36 @@
 
 import errno
 import importlib
+import inspect
 import io
+import json
 import os
 import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from keras_bert_zoo import __version__
-from keras_bert_zoo.cli import parsing, startup
+from keras_bert_zoo.backend import startup
+from keras_bert_zoo.cli import flags, notices, parsing
 from keras_bert_zoo.errors import InputError, Interrupted, suggestion
-
-COMMANDS = (
-    "quickstart",
-    "models",
-    "finetune",
-    "evaluate",
-    "predict",
-    "features",
-    "export",
-    "convert",
-    "vocab",
-    "prepare",
-    "pretrain",
-)
+from keras_bert_zoo.specs.commands import COMMANDS
 
 
 def _overview() -> str:
     lines = ["Usage: bert-zoo COMMAND [FLAGS]", ""]
-    for name in COMMANDS:
-        summary = str(importlib.import_module(f"{__package__}.{name}").__doc__).splitlines()[0]
-        lines.append(f"  {name:<12}{summary}")
+    for name, options in COMMANDS.items():
+        lines.append(f"  {name:<12}{str(options.__doc__).splitlines()[0]}")
     return "\n".join([*lines, "", "`bert-zoo COMMAND --help` lists a command's flags."])
+
+
+def _without_details(scores: Mapping[str, Any]) -> dict[str, Any]:
+    """The scores of each label can run to hundreds of lines."""
+    return {
+        name: _without_details(value) if isinstance(value, Mapping) else value
+        for name, value in scores.items()
+        if name not in ("per_label", "format_version")
+    }
 
 
 def _dispatch(arguments: Sequence[str]) -> None:
@@ -42,13 +41,20 @@ def _dispatch(arguments: Sequence[str]) -> None:
         return
     if name not in COMMANDS:
         raise InputError(f'no command "{name}".{suggestion(name, COMMANDS)} See `bert-zoo --help`.')
-    command = importlib.import_module(f"{__package__}.{name}")
-    flags = parsing.define(command.FLAGS)
+    values = flags.define(name)
     if {"--help", "-h", "--helpfull"} & set(rest):
-        print(f"bert-zoo {name}: {str(command.__doc__).strip()}\n\n{parsing.describe(flags)}")
+        about = inspect.cleandoc(str(COMMANDS[name].__doc__))
+        print(f"bert-zoo {name}: {about}\n\n{flags.describe(values)}")
         return
-    parsing.parse(flags, rest)
-    command.run(flags)
+    parsing.parse(values, rest)
+    options = flags.options(name, values)
+    if options.needs_tensorflow:
+        startup.load_tensorflow()
+    result = getattr(importlib.import_module(f"keras_bert_zoo.runs.{name}"), name)(options)
+    if isinstance(result, str):
+        print(result)
+    elif result:
+        print(json.dumps(_without_details(result), indent=2, ensure_ascii=False))
 
 
 def _discard_output() -> None:
@@ -62,7 +68,7 @@ def _discard_output() -> None:
 def run(arguments: Sequence[str]) -> int:
     """Returns the exit status."""
     try:
-        with startup.notices_on_stderr():
+        with notices.on_stderr():
             _dispatch(arguments)
         sys.stdout.flush()
     except BrokenPipeError:  # the reader, such as `head`, has seen enough
@@ -92,9 +98,7 @@ def _stop(number: int, frame: object) -> None:
 
 def main() -> None:
     for number, name in enumerate(("stdin", "stdout", "stderr")):
-        if (
-            getattr(sys, name) is None
-        ):  # closed, so the next file to be opened would stand in for it
+        if getattr(sys, name) is None:  # closed, so the next file opened would stand in for it
             os.dup2(os.open(os.devnull, os.O_RDWR if number == 2 else os.O_RDONLY), number)
             setattr(sys, name, open(number, "w" if number else "r", closefd=False))  # noqa: SIM115
     for number in (signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)):

@@ -20,11 +20,8 @@ def flattened(value: Any) -> tuple[Any, str | None]:
 def _label_studio(task: dict[str, Any], data: dict[str, Any]) -> tuple[Any, str | None]:
     """Of several annotations, the one that is marked as the truth, or else the first."""
     row = {"id": task["id"]} if "id" in task else {}
-    done = [
-        annotation
-        for annotation in _objects_in(task.get("annotations") or task.get("completions"))
-        if not annotation.get("was_cancelled")
-    ]
+    every = _objects_in(task.get("annotations") or task.get("completions"))
+    done = [annotation for annotation in every if not annotation.get("was_cancelled")]
     if not done:
         return row | data, "no labels yet"
     chosen = max(done, key=lambda annotation: bool(annotation.get("ground_truth")))

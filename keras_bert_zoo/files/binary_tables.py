@@ -9,7 +9,7 @@ from typing import Any
 
 from keras_bert_zoo.errors import InputError, log, require
 from keras_bert_zoo.files import headers
-from keras_bert_zoo.files.headers import Header, Record, Wanted
+from keras_bert_zoo.files.headers import Header, NumberedCells, Wanted
 from keras_bert_zoo.files.plain import InputFile
 
 MAX_WORKBOOK_BYTES = 4 * 2**30  # unpacked
@@ -33,9 +33,7 @@ def _parsing(file: InputFile, kind: str) -> Iterator[None]:
     except InputError:
         raise
     except Exception as error:  # both libraries pass on their parsers' many errors
-        raise InputError(
-            f"{file}: the {kind} file is damaged or cut off ({error!s:.100})."
-        ) from None
+        raise InputError(f"{file}: a damaged or cut-off {kind} file ({error!s:.100}).") from None
 
 
 def parquet_objects(file: InputFile) -> Iterator[tuple[str, dict[str, Any]]]:
@@ -76,7 +74,7 @@ class Workbook:
     def describe(self) -> str:
         return "xlsx"
 
-    def __iter__(self) -> Iterator[Record]:
+    def __iter__(self) -> Iterator[NumberedCells]:
         with self._opened() as book:
             yield from (r for r in self._records(book[self.sheet]) if r[0] >= self.header.line)
 
@@ -90,16 +88,13 @@ class Workbook:
             yield book
 
     @staticmethod
-    def _records(sheet: Any) -> Iterator[Record]:
+    def _records(sheet: Any) -> Iterator[NumberedCells]:
         sheet.reset_dimensions()  # which some programs state wrongly
-        rows = (
-            ["" if value is None else _written(value) for value in values]
-            for values in sheet.iter_rows(values_only=True)
-        )
+        rows = (list(map(_written, values)) for values in sheet.iter_rows(values_only=True))
         return itertools.dropwhile(lambda record: not headers.filled(record[1]), enumerate(rows, 1))
 
 
 def _written(value: Any) -> str:
     from openpyxl.utils.escape import unescape
 
-    return unescape(str(value)).replace("\r\n", "\n")
+    return "" if value is None else unescape(str(value)).replace("\r\n", "\n")

@@ -9,7 +9,7 @@ from typing import Any
 
 from keras_bert_zoo.errors import InputError, log
 from keras_bert_zoo.files import headers, plain
-from keras_bert_zoo.files.headers import Header, Record, Wanted
+from keras_bert_zoo.files.headers import Header, NumberedCells, Wanted
 from keras_bert_zoo.files.plain import InputFile
 
 _NO_SEPARATOR = "\uffff"  # for a single column, whose texts may hold any of the others
@@ -19,7 +19,7 @@ _MOST_WARNINGS = 5
 csv.field_size_limit(plain.MAX_LINE_LENGTH)
 
 
-def _sample(head: Sequence[str], separator: str) -> list[Record]:
+def _sample(head: Sequence[str], separator: str) -> list[NumberedCells]:
     reader = csv.reader(head, delimiter=separator, skipinitialspace=True)
     ends = [(reader.line_num, cells) for cells in reader]
     starts = [1, *(end + 1 for end, _ in ends)]
@@ -53,7 +53,7 @@ class DelimitedFile:
         self._is_quoted: bool | None = None
 
     @staticmethod
-    def _named(samples: dict[str, list[Record]], names: Sequence[str]) -> Header | None:
+    def _named(samples: dict[str, list[NumberedCells]], names: Sequence[str]) -> Header | None:
         """The separator under which the most records have as many cells as there are names."""
         mark = max(samples, key=lambda m: sum(len(cells) == len(names) for _, cells in samples[m]))
         first = next((line for line, cells in samples[mark] if cells), None)
@@ -75,11 +75,10 @@ class DelimitedFile:
         if self.header.held:
             return not (is_first or is_regular)
         is_terse = self.file.suffix != ".txt" and " " not in self._first_line.strip()
-        return not (
-            is_first and is_regular and len(names) > 1 and (self.separator == "\t" or is_terse)
-        )
+        is_table = is_first and is_regular and len(names) > 1
+        return not (is_table and (self.separator == "\t" or is_terse))
 
-    def __iter__(self) -> Iterator[Record]:
+    def __iter__(self) -> Iterator[NumberedCells]:
         if self._is_quoted is None:
             has_tabs = self.separator == "\t" or (self._is_tsv and self.separator == _NO_SEPARATOR)
             self._is_quoted = not self._bare_tabs and (not has_tabs or self._tabs_are_quoted())
@@ -118,7 +117,7 @@ class DelimitedFile:
         has_short_lines = len(plain_widths) > len(quoted) or set(plain_widths) == {1}
         return quoted == plain_widths or has_short_lines
 
-    def _records(self, quoted: bool) -> Iterator[Record]:
+    def _records(self, quoted: bool) -> Iterator[NumberedCells]:
         quoting: Any = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
         reader = csv.reader(
             itertools.islice(self.file.lines(), self.header.line - 1, None),
@@ -139,5 +138,5 @@ class DelimitedFile:
             ) from None
 
 
-def _widths(records: Iterable[Record]) -> collections.Counter[int]:
+def _widths(records: Iterable[NumberedCells]) -> collections.Counter[int]:
     return collections.Counter(len(cells) for _, cells in records if headers.filled(cells))

@@ -6,6 +6,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import absl.flags
+
 from keras_bert_zoo.errors import require
 from keras_bert_zoo.files.plain import InputFile
 
@@ -28,6 +30,8 @@ def _unquoted(written: str) -> str:
 
 def render(values: Mapping[str, Any]) -> str:
     def line(name: str, value: Any) -> str:
+        if isinstance(value, tuple):
+            value = absl.flags.CsvListSerializer(",").serialize(list(value))
         if isinstance(value, bool):
             return f"--{'' if value else 'no'}{name}\n"
         return f"--{name}={json.dumps(str(value)) if _needs_quotes(str(value)) else value}\n"

@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-Record = tuple[int, list[str]]  # its first line, its cells
+NumberedCells = tuple[int, list[str]]  # its first line, its cells
 Wanted = Sequence[Sequence[str]]  # for each column that is needed, the names that it may have
 
 _RECORDS_SEARCHED = 20
@@ -28,20 +28,17 @@ def filled(cells: Sequence[str]) -> int:
     return sum(1 for cell in cells if cell and not cell.isspace())
 
 
-def find(samples: Mapping[str, Sequence[Record]], wanted: Wanted) -> Header | None:
+def find(samples: Mapping[str, Sequence[NumberedCells]], wanted: Wanted) -> Header | None:
     """`samples` has the first records under each separator. None if all are blank.
 
     If no record has a wanted column, this is the first of several cells, for a message to list.
     """
     found = [h for separator in samples for h in _candidates(separator, samples[separator], wanted)]
-    return min(
-        found,
-        key=lambda h: (-h.held, not h.held and filled(h.names) < 2, h.line, -len(h.names)),
-        default=None,
-    )
+    found.sort(key=lambda h: (-h.held, not h.held and filled(h.names) < 2, h.line, -len(h.names)))
+    return found[0] if found else None
 
 
-def _candidates(separator: str, records: Sequence[Record], wanted: Wanted) -> list[Header]:
+def _candidates(separator: str, records: Sequence[NumberedCells], wanted: Wanted) -> list[Header]:
     found, widest, follows_gap = [], 0, False
     for line, cells in records[:_RECORDS_SEARCHED]:
         keys = {column_key(cell[:200]) for cell in cells}

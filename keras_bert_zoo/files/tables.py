@@ -10,7 +10,7 @@ from keras_bert_zoo.errors import InputError, listing, log, require
 from keras_bert_zoo.files import annotations, binary_tables, headers, objects
 from keras_bert_zoo.files.binary_tables import Workbook
 from keras_bert_zoo.files.delimited import DelimitedFile
-from keras_bert_zoo.files.headers import Record, Wanted, column_key
+from keras_bert_zoo.files.headers import NumberedCells, Wanted, column_key
 from keras_bert_zoo.files.plain import InputFile
 
 _SAMPLE_ROWS = 1000
@@ -78,9 +78,8 @@ class Table:
         )
         if objects.is_json(self.file, opening):
             is_whole = re.match(r'\[(?!")|{ *\n', opening)  # a line of spaCy's begins with ["
-            self._use(
-                *(("JSON", objects.json_items) if is_whole else ("JSON Lines", objects.json_lines))
-            )
+            read = objects.json_items if is_whole else objects.json_lines
+            self._use("JSON" if is_whole else "JSON Lines", read)
             return
         first, is_table = opening.partition("\n")[0], self.file.suffix in objects.TABLE_SUFFIXES
         if not self._names and objects.FASTTEXT_LABEL.search(first):
@@ -107,10 +106,8 @@ class Table:
                 f'{where}: no column "{name}". The columns are {names}. '
                 f"Choose one with {flag}.{headerless}"
             )
-        require(
-            len(alike) == 1 or alike.count(name) == 1,
-            f'{where}: {len(alike)} columns are named "{name}". Rename one.',
-        )
+        is_clear = len(alike) == 1 or alike.count(name) == 1
+        require(is_clear, f'{where}: {len(alike)} columns are named "{name}". Rename one.')
         return column_key(name) if len(alike) == 1 else name
 
     def __iter__(self) -> Iterator[Row]:
@@ -139,15 +136,14 @@ class Table:
         chosen = ", ".join(f'{role} from "{self.roles[role]}"' for role in roles)
         log.info("%s: %s.", self.file, "; ".join(filter(None, (", ".join(form), chosen))))
 
-    def _data(self, records: Iterable[Record]) -> Iterator[Record]:
+    def _data(self, records: Iterable[NumberedCells]) -> Iterator[NumberedCells]:
         remaining = iter(records)
         first = next(remaining)
-        is_header = not self._names or [*map(column_key, first[1])] == [
-            *map(column_key, self._names)
-        ]
+        keys = list(map(column_key, self._names))
+        is_header = not keys or list(map(column_key, first[1])) == keys
         return remaining if is_header else itertools.chain([first], remaining)
 
-    def _cell_rows(self, records: Iterable[Record]) -> Iterator[Row]:
+    def _cell_rows(self, records: Iterable[NumberedCells]) -> Iterator[Row]:
         width, is_delimited = len(self.columns), isinstance(records, DelimitedFile)
         named = max((n for n, name in enumerate(self.columns, 1) if name.strip()), default=0)
         blanks: list[int] = []
@@ -158,9 +154,8 @@ class Table:
                 blanks.append(line)
                 continue
             if headers.filled(cells[width:]) and is_delimited:
-                raise InputError(
-                    f"{self.file}:{line}: {len(cells)} cells under {width} columns. {_ADVICE}."
-                )
+                where = f"{self.file}:{line}"
+                raise InputError(f"{where}: {len(cells)} cells under {width} columns. {_ADVICE}.")
             if named < width and not (stray and lacking):
                 is_stray = headers.filled(cells[named:]) > 0
                 stray, lacking = stray or line * is_stray, lacking or not is_stray
@@ -175,10 +170,8 @@ class Table:
 
     def _report_stray(self, line: int, named: int) -> None:
         """Where every line ends in a separator, a text that holds one fills an unnamed column."""
-        message = (
-            f"{self.file}:{line}: more cells than the {named} named columns. {_ADVICE}, or name "
-            "the last column."
-        )
+        where, advice = f"{self.file}:{line}", f"{_ADVICE}, or name the last column"
+        message = f"{where}: more cells than the {named} named columns. {advice}."
         require(self._keeps_all, message)
         log.warning("%s", message)
 

@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from keras_bert_zoo.layers import lean, parts
 from keras_bert_zoo.layers.layout import Layout
-from keras_bert_zoo.settings import EncoderConfig
+from keras_bert_zoo.specs.encoder import EncoderConfig
 
 
 class HeadLayout:

@@ -5,7 +5,7 @@ import tensorflow as tf
 
 from keras_bert_zoo.layers import parts
 from keras_bert_zoo.layers.attention import HeadLayout, SelfAttention
-from keras_bert_zoo.settings import EncoderConfig
+from keras_bert_zoo.specs.encoder import EncoderConfig
 
 DROPOUTS = 3
 

@@ -4,7 +4,7 @@ import keras
 import tensorflow as tf
 
 from keras_bert_zoo.layers import parts
-from keras_bert_zoo.settings import EncoderConfig
+from keras_bert_zoo.specs.encoder import EncoderConfig
 
 
 class Embeddings(keras.layers.Layer):

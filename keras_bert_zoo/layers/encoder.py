@@ -7,11 +7,16 @@ from typing import Any, NamedTuple
 import keras
 import tensorflow as tf
 
-from keras_bert_zoo.layers import block, parts
+from keras_bert_zoo.backend import strategies
+from keras_bert_zoo.errors import log
+from keras_bert_zoo.formats import sources
+from keras_bert_zoo.layers import block, parts, weights
 from keras_bert_zoo.layers.attention import HeadLayout
 from keras_bert_zoo.layers.embeddings import Embeddings
 from keras_bert_zoo.layers.layout import Layout
-from keras_bert_zoo.settings import EncoderConfig
+from keras_bert_zoo.specs import versions
+from keras_bert_zoo.specs.encoder import EncoderConfig
+from keras_bert_zoo.text.batch import Batch, is_given
 
 
 class Encoded(NamedTuple):
@@ -19,11 +24,17 @@ class Encoded(NamedTuple):
     layout: Layout
 
 
-class FlatEncoder(keras.layers.Layer):
-    """Embeddings and blocks, which work on a batch's real tokens laid end to end.
+@keras.saving.register_keras_serializable("keras_bert_zoo")
+class Encoder(keras.layers.Layer):
+    """A tokenizer's batch to `sequence_output` [batch, width, hidden] and `pooled_output`.
 
-    A batch is `input_ids` and `segment_ids` [batch, width] and `lengths` [batch]. With
-    `initialize=False` the weights start at zero, for a checkpoint to fill.
+    It works on the batch's real tokens laid end to end. With `initialize=False` the weights start
+    at zero, for a checkpoint to fill.
+
+    >>> text = keras.Input((), dtype="string", name="text")
+    >>> batch = zoo.Tokenizer.from_pretrained("bert-tiny")(text)
+    >>> pooled = zoo.Encoder.from_pretrained("bert-tiny")(batch)["pooled_output"]
+    >>> model = keras.Model(text, keras.layers.Dense(1)(pooled))
     """
 
     def __init__(
@@ -32,17 +43,31 @@ class FlatEncoder(keras.layers.Layer):
         super().__init__(**kwargs)
         self.config = config
         deviation = config.initializer_range if initialize else 0.0
-        size = config.hidden_size
-        self.embeddings = Embeddings(config, deviation)
-        self.blocks = [
-            block.Block(config, deviation, f"block_{i}") for i in range(config.num_layers)
-        ]
-        self.pooler = parts.Linear(size, size, deviation, "pooler") if pooler else None
+        size, count = config.hidden_size, config.num_layers
+        with parts.under_policy(self.dtype_policy):
+            self.embeddings = Embeddings(config, deviation)
+            self.blocks = [block.Block(config, deviation, f"block_{i}") for i in range(count)]
+            self.pooler = parts.Linear(size, size, deviation, "pooler") if pooler else None
+        self.trainable = kwargs.get("trainable", True)  # which now reaches the layers within
         self.recomputes = False  # whether training keeps only each block's input
         self.built = True
 
+    @classmethod
+    def from_pretrained(
+        cls, source: sources.Source, revision: str | None = None, **overrides: Any
+    ) -> "Encoder":
+        """`overrides` are fields of `EncoderConfig`, `name`, `trainable`, `dtype` or `pooler`."""
+        if strategies.has_workers(tf.distribute.get_strategy()):
+            log.warning("Keras's own fit does not run on several workers. Train with zoo.fit.")
+        checkpoint = sources.read_checkpoint(source, revision)
+        own = overrides.keys() & {"name", "trainable", "dtype", "pooler"}
+        options = {name: overrides.pop(name) for name in own}
+        encoder = cls(checkpoint.config.override(**overrides), initialize=False, **options)
+        weights.fill(weights.by_name(encoder, "encoder"), checkpoint)
+        return encoder
+
     def call(self, batch: Mapping[str, tf.Tensor], training: bool | None = None) -> dict[str, Any]:
-        """`sequence_output` [batch, width, hidden], zero at padding, and `pooled_output`."""
+        """`sequence_output` is zero at padding."""
         states, layout = self.encode(batch, parts.dropout_seed(training, None))
         outputs = {"sequence_output": layout.pad(states[-1])}
         if self.pooler is not None:
@@ -52,7 +77,7 @@ class FlatEncoder(keras.layers.Layer):
 
     def encode(
         self,
-        batch: Mapping[str, tf.Tensor],
+        batch: Batch | Mapping[str, tf.Tensor],
         seed: tf.Tensor | None = None,
         positions: tf.Tensor | None = None,
     ) -> Encoded:
@@ -61,11 +86,11 @@ class FlatEncoder(keras.layers.Layer):
         Given `positions` [batch, n], the last block works only there, and its state is
         [batch * n, hidden].
         """
-        ids, segments, lengths = (
-            tf.cast(batch[name], tf.int32) for name in ("input_ids", "segment_ids", "lengths")
-        )
+        batch = Batch.of(batch)
+        ids, segments, lengths = (tf.cast(values, tf.int32) for values in batch[:3])
         # Flattened here, on each replica: a flat batch would be split in the wrong places.
-        layout = Layout(lengths, tf.shape(ids)[1], batch.get("capacity"))
+        capacity = batch.capacity if is_given(batch.capacity) else None
+        layout = Layout(lengths, tf.shape(ids)[1], capacity)
         heads = HeadLayout(layout, self.config, learns=seed is not None)
         hidden = self.embeddings(
             layout.flatten(ids), layout.token_positions, layout.flatten(segments)
@@ -87,8 +112,7 @@ class FlatEncoder(keras.layers.Layer):
 
     def pool(self, summary: tf.Tensor) -> tf.Tensor:
         assert self.pooler is not None
-        activation = tf.nn.relu if self.config.family == "distilbert" else tf.tanh
-        return activation(self.pooler(summary))
+        return parts.ACTIVATIONS[self.config.head_style.pooler_activation](self.pooler(summary))
 
     def compute_output_spec(self, batch: Any, training: bool | None = None) -> dict[str, Any]:
         rows, width = batch["input_ids"].shape
@@ -97,3 +121,23 @@ class FlatEncoder(keras.layers.Layer):
         if self.pooler is not None:
             specs["pooled_output"] = keras.KerasTensor((rows, size), dtype)
         return specs
+
+    def get_config(self) -> dict[str, Any]:
+        exceptions = weights.trainable_exceptions({"encoder": self})
+        return {
+            "name": self.name,
+            "trainable": self.trainable,
+            "dtype": self.dtype_policy.name,
+            "format_version": versions.FORMAT_VERSION,
+            "config": versions.stored(self.config),
+            "pooler": self.pooler is not None,
+        } | ({"trainable_parts": exceptions} if exceptions else {})
+
+    @classmethod
+    def from_config(cls, config: Mapping[str, Any]) -> "Encoder":
+        """With new random weights, as Keras's `clone_model` expects."""
+        options = versions.without_version(config)
+        exceptions = options.pop("trainable_parts", {})
+        encoder = cls(EncoderConfig(**options.pop("config")), **options)
+        weights.set_trainable({"encoder": encoder}, exceptions)
+        return encoder

@@ -1,22 +1,13 @@
 """What sits on the encoder. Each head's `call` goes from a batch to float32 logits."""
 
-from collections.abc import Mapping
-
 import keras
 import tensorflow as tf
 
 from keras_bert_zoo.layers import parts
-from keras_bert_zoo.layers.encoder import Encoded, FlatEncoder
-from keras_bert_zoo.settings import EncoderConfig
-
-FEATURE_LAYERS = (
-    "last",
-    "embeddings",
-    "second_to_last",
-    "sum_last_four",
-    "concat_last_four",
-    "sum_all",
-)
+from keras_bert_zoo.layers.encoder import Encoded, Encoder
+from keras_bert_zoo.specs.encoder import EncoderConfig
+from keras_bert_zoo.specs.settings import SlidingSettings
+from keras_bert_zoo.text.batch import Batch, is_given
 
 
 def _head_seed(seed: tf.Tensor | None, number: int = 1) -> tf.Tensor | None:
@@ -35,21 +26,33 @@ class Head(keras.layers.Layer):
 class SentenceHead(Head):
     """The pooler and a dense layer: [batch, outputs]."""
 
-    def __init__(self, config: EncoderConfig, outputs: int, early_dropout: bool = False) -> None:
+    def __init__(self, config: EncoderConfig, outputs: int) -> None:
         super().__init__(config)
-        self.early_dropout = early_dropout  # RoBERTa's classifier has one before its pooler too
+        self.early_dropout = config.head_style.drops_before_pooler
         self.logits = parts.Linear(config.hidden_size, outputs, 0.0, "logits")
 
-    def call(
-        self, batch: Mapping[str, tf.Tensor], *, encoder: FlatEncoder, seed: tf.Tensor | None
-    ) -> tf.Tensor:
+    def call(self, batch: Batch, *, encoder: Encoder, seed: tf.Tensor | None) -> tf.Tensor:
         rate = self.config.head_dropout_rate
-        positions = encoder.summary_positions(batch["lengths"])
+        positions = encoder.summary_positions(batch.lengths)
         summary = encoder.encode(batch, seed, positions).states[-1]
         if self.early_dropout:
             summary = parts.dropout(summary, rate, _head_seed(seed, 2))
         pooled = parts.dropout(encoder.pool(summary), rate, _head_seed(seed))
         return tf.cast(self.logits(pooled), tf.float32)
+
+
+class ChoiceHead(SentenceHead):
+    """A score for each choice: [batch, choices], and far below the others where there is none."""
+
+    def __init__(self, config: EncoderConfig) -> None:
+        super().__init__(config, 1)
+        self.early_dropout = False
+
+    def call(self, batch: Batch, *, encoder: Encoder, seed: tf.Tensor | None) -> tf.Tensor:
+        flat = batch.map_tokens(lambda values: tf.reshape(values, [-1, tf.shape(values)[2]]))
+        flat = flat._replace(lengths=tf.reshape(batch.lengths, [-1]))
+        scores = super().call(flat, encoder=encoder, seed=seed)
+        return tf.where(batch.lengths > 0, tf.reshape(scores, tf.shape(batch.lengths)), -1e9)
 
 
 class TokenHead(Head):
@@ -59,15 +62,10 @@ class TokenHead(Head):
     """
 
     def __init__(
-        self,
-        config: EncoderConfig,
-        outputs: int,
-        dropout_rate: float,
-        feature_layers: str = "last",
-        bilstm_layers: int = 0,
-        bilstm_size: int = 768,
+        self, config: EncoderConfig, outputs: int, dropout_rate: float, settings: SlidingSettings
     ) -> None:
         super().__init__(config)
+        feature_layers, bilstm_size = settings.feature_layers, settings.bilstm_size
         self.dropout_rate = dropout_rate
         blocks = list(range(1, config.num_layers + 1))
         single = {"embeddings": 0, "second_to_last": config.num_layers - 1, "last": blocks[-1]}
@@ -81,7 +79,7 @@ class TokenHead(Head):
         else:
             size *= len(self.read)
         self.bilstms = []
-        for number in range(bilstm_layers):
+        for number in range(settings.bilstm_layers):
             lstm = keras.layers.LSTM(
                 bilstm_size // 2, return_sequences=True, use_cudnn=False, name="lstm"
             )
@@ -90,9 +88,7 @@ class TokenHead(Head):
             size = bilstm_size
         self.logits = parts.Linear(size, outputs, 0.0, "logits")
 
-    def call(
-        self, batch: Mapping[str, tf.Tensor], *, encoder: FlatEncoder, seed: tf.Tensor | None
-    ) -> tf.Tensor:
+    def call(self, batch: Batch, *, encoder: Encoder, seed: tf.Tensor | None) -> tf.Tensor:
         encoded = encoder.encode(batch, seed if encoder.trainable else None)
         layout, hidden = encoded.layout, self._features(encoded)
         for number, bilstm in enumerate(self.bilstms):
@@ -118,20 +114,24 @@ class MaskedLmHead(Head):
         self.norm = parts.Norm(config, "norm")
         self.bias = self.add_weight(shape=(config.vocab_size,), initializer="zeros", name="bias")
 
-    def call(
-        self, batch: Mapping[str, tf.Tensor], *, encoder: FlatEncoder, seed: tf.Tensor | None
-    ) -> tf.Tensor:
-        positions = batch.get("positions")
-        states, layout = encoder.encode(batch, seed, positions)
-        logits = self.score(states[-1], encoder)
-        if positions is None:
-            return layout.pad(logits)
-        return tf.reshape(logits, [*tf.unstack(tf.shape(positions), 2), self.config.vocab_size])
+    def call(self, batch: Batch, *, encoder: Encoder, seed: tf.Tensor | None) -> tf.Tensor:
+        if not is_given(batch.positions):
+            states, layout = encoder.encode(batch, seed)
+            return layout.pad(self.score(states[-1], encoder))
+        logits = self.score(encoder.encode(batch, seed, batch.positions).states[-1], encoder)
+        return tf.reshape(logits, [*keras.ops.shape(batch.positions), self.config.vocab_size])
 
-    def score(self, states: tf.Tensor, encoder: FlatEncoder) -> tf.Tensor:
+    def states(self, batch: Batch, encoder: Encoder, seed: tf.Tensor | None) -> tf.Tensor:
+        """The last layer's at those positions: [batch, n, hidden]."""
+        if not is_given(batch.positions):
+            states, layout = encoder.encode(batch, seed)
+            return layout.pad(states[-1])
+        states = encoder.encode(batch, seed, batch.positions).states
+        return tf.reshape(states[-1], [*keras.ops.shape(batch.positions), self.config.hidden_size])
+
+    def score(self, states: tf.Tensor, encoder: Encoder) -> tf.Tensor:
         """[n, hidden] -> [n, vocabulary]."""
-        # RoBERTa's head uses GELU whatever its blocks use.
-        activation = "gelu" if self.config.family == "roberta" else self.config.activation
+        activation = self.config.head_style.masked_lm_activation or self.config.activation
         hidden = self.norm(parts.ACTIVATIONS[activation](self.transform(states)))
         tied, bias = (tf.cast(v, hidden.dtype) for v in (encoder.embeddings.tokens, self.bias))
         return tf.cast(tf.nn.bias_add(tf.matmul(hidden, tied, transpose_b=True), bias), tf.float32)
@@ -140,15 +140,11 @@ class MaskedLmHead(Head):
 class PoolingHead(Head):
     """One vector per row, with no weights of its own: [batch, hidden]."""
 
-    def __init__(self, config: EncoderConfig, pooling: str) -> None:
-        super().__init__(config)
-        self.pooling = pooling
-
     def call(
-        self, batch: Mapping[str, tf.Tensor], *, encoder: FlatEncoder, seed: tf.Tensor | None
+        self, batch: Batch, *, encoder: Encoder, seed: tf.Tensor | None, pooling: str
     ) -> tf.Tensor:
-        if self.pooling == "cls":
-            positions = encoder.summary_positions(batch["lengths"])
+        if pooling == "cls":
+            positions = encoder.summary_positions(batch.lengths)
             return tf.cast(encoder.encode(batch, seed, positions).states[-1], tf.float32)
         states, layout = encoder.encode(batch, seed)
         sums = tf.reduce_sum(layout.pad(tf.cast(states[-1], tf.float32)), axis=1)

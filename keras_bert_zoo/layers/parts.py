@@ -1,7 +1,6 @@
 """The small pieces that the encoder and the heads are made of."""
 
 import contextlib
-import contextvars
 import math
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -10,19 +9,18 @@ import keras
 import tensorflow as tf
 
 from keras_bert_zoo.layers import lean
-from keras_bert_zoo.settings import EncoderConfig
-
-_IS_FROZEN = contextvars.ContextVar("is_frozen", default=False)
+from keras_bert_zoo.specs.encoder import EncoderConfig
 
 
 @contextlib.contextmanager
-def frozen_weights() -> Iterator[None]:
-    """What is traced in here is for a server, which can pack each kernel once for fused ops."""
-    token = _IS_FROZEN.set(True)
+def under_policy(policy: Any) -> Iterator[None]:
+    """The dtype policy of the layers that are made in here."""
+    earlier = keras.config.dtype_policy()
+    keras.config.set_dtype_policy(policy)
     try:
         yield
     finally:
-        _IS_FROZEN.reset(token)
+        keras.config.set_dtype_policy(earlier)
 
 
 def gelu(x: tf.Tensor) -> tf.Tensor:
@@ -82,6 +80,8 @@ def dropout(x: tf.Tensor, rate: float, seed: tf.Tensor | None) -> tf.Tensor:
 class Linear(keras.layers.Dense):
     """A dense layer that is built at once."""
 
+    is_served = False  # a server can pack each kernel once, for fused ops
+
     def __init__(self, inputs: int, units: int, deviation: float, name: str) -> None:
         super().__init__(units, kernel_initializer=initializer(deviation), name=name)
         self.build((None, inputs))
@@ -89,7 +89,7 @@ class Linear(keras.layers.Dense):
     def call(self, x: tf.Tensor, units: slice | None = None) -> tf.Tensor:
         """x: [n, inputs]. `units` asks for only some of the outputs."""
         kernel, bias = tf.convert_to_tensor(self.kernel), tf.convert_to_tensor(self.bias)
-        if _IS_FROZEN.get():  # where a slice of the kernel would cost more than it saves
+        if self.is_served:  # where a slice of the kernel would cost more than it saves
             whole = tf.nn.bias_add(tf.matmul(x, kernel), bias)
             return whole if units is None else whole[:, units]
         if units is not None:

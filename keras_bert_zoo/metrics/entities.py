@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-from keras_bert_zoo.metrics.sentences import rates
+from keras_bert_zoo.metrics.scorers import rates
 
 OUTSIDE = "O"
 # Begins, is inside, ends, stands alone; and the other letters that schemes have for these.

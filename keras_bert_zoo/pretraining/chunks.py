@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from keras_bert_zoo.errors import log, require
 from keras_bert_zoo.pretraining.corpus import Corpus, Document
 from keras_bert_zoo.pretraining.manifest import HELD_OUT
-from keras_bert_zoo.settings import Preparation
+from keras_bert_zoo.specs.training import Preparation
 
 TRAIN = "train"
 SHARD_CHARACTERS = 2_000_000  # a random B comes from the same shard

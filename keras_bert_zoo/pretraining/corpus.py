@@ -1,16 +1,17 @@
 """Reads a corpus as a stream of documents, each a list of paragraphs. No TensorFlow for files."""
 
+import dataclasses
 import itertools
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from keras_bert_zoo import storage
 from keras_bert_zoo.errors import InputError, log, require
-from keras_bert_zoo.files import binary_tables, paths
+from keras_bert_zoo.files import binary_tables, paths, storage
 from keras_bert_zoo.files.objects import TABLE_SUFFIXES
 from keras_bert_zoo.files.plain import InputFile
 from keras_bert_zoo.files.tables import Table
+from keras_bert_zoo.specs.options import CorpusOptions
 
 Document = list[str]
 # Longer ones are cut at a line end, so that a file with no blank line can be streamed.
@@ -41,6 +42,10 @@ class Corpus:
         self.files = [file for pattern in found for file in _files_in(pattern, encoding)]
         self.count = 0  # of the documents that the last pass has begun, before any was cut
 
+    @classmethod
+    def of(cls, options: CorpusOptions) -> "Corpus":
+        return cls(*dataclasses.astuple(options))
+
     def __iter__(self) -> Iterator[Document]:
         self.count = 0
         sources = [_read_file(file, self.column) for file in self.files]
@@ -52,7 +57,7 @@ class Corpus:
         require(self.count, f"{self.name}: there is no running text in it.")
 
     def _read_dataset(self) -> Iterator[Iterable[str]]:
-        from keras_bert_zoo.data.benchmarks import prepared_builder  # which imports TensorFlow
+        from keras_bert_zoo.readers.benchmarks import prepared_builder  # which imports TensorFlow
 
         builder = prepared_builder(str(self.dataset), self.data_dir)
         require(

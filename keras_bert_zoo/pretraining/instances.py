@@ -5,32 +5,35 @@ import random
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from keras_bert_zoo.settings import Preparation, Vocabulary
+from keras_bert_zoo.specs.training import Preparation
+from keras_bert_zoo.specs.vocabulary import FIRST, SECOND, Vocabulary
 
 Sentences = Sequence[list[int]]  # one document's, none empty
 
 
 class Instance(NamedTuple):
     ids: list[int]  # with the special tokens
-    second_from: int  # where segment 1 begins
+    segment_ids: list[int]
     is_random: bool | None = None  # of a pair: whether B is from another document
 
 
 def pack(
     documents: Sequence[Sentences], vocabulary: Vocabulary, how: Preparation, rng: random.Random
 ) -> Iterator[Instance]:
-    cls, sep = vocabulary.ids[vocabulary.cls_token], vocabulary.ids[vocabulary.sep_token]
+    def framed(texts: Sequence[list[int]], is_random: bool | None = None) -> Instance:
+        parts = vocabulary.template[len(texts) - 1]
+        own = dict(zip((FIRST, SECOND), texts, strict=False))
+        runs = [(own[t] if t in own else [vocabulary.ids[t]], segment) for t, segment in parts]
+        segments = _joined([[segment] * len(ids) for ids, segment in runs])
+        return Instance(_joined([ids for ids, _ in runs]), segments, is_random)
+
+    room = how.max_seq_length - vocabulary.template.special_count(how.has_pairs)
     if not how.has_pairs:
         crosses = how.packing == "full_sentences"
-        for ids in _filled(documents, how.max_seq_length - 2, sep if crosses else None):
-            yield Instance([cls, *ids, sep], len(ids) + 2)
-        return
-    between = [sep, sep] if vocabulary.is_byte_bpe else [sep]
-    room = how.max_seq_length - 2 - len(between)
-    for first, second, is_random in _pairs(documents, room, how, rng):
-        first, second = _shortened(first, second, room, rng)
-        ids = [cls, *first, *between, *second, sep]
-        yield Instance(ids, len(ids) if vocabulary.is_byte_bpe else len(first) + 2, is_random)
+        separator = vocabulary.ids[vocabulary.sep_token] if crosses else None
+        return (framed([ids]) for ids in _filled(documents, room, separator))
+    pairs = _pairs(documents, room, how, rng)
+    return (framed(_shortened(a, b, room, rng), is_random) for a, b, is_random in pairs)
 
 
 def _filled(

@@ -6,9 +6,9 @@ from collections.abc import Iterable
 import tokenizers
 from tokenizers import models, normalizers, pre_tokenizers, trainers
 
-from keras_bert_zoo.checkpoints import vocabularies
 from keras_bert_zoo.errors import require
-from keras_bert_zoo.settings import Vocabulary
+from keras_bert_zoo.formats import vocabularies
+from keras_bert_zoo.specs.vocabulary import Vocabulary
 
 _BERT_SPECIALS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
 _ROBERTA_SPECIALS = ["<s>", "<pad>", "</s>", "<unk>", "<mask>"]  # positions count from <pad>'s id

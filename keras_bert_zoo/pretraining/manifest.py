@@ -1,12 +1,13 @@
 """records.json, which `prepare` writes last, and the names of the files beside it."""
 
-import dataclasses
 import hashlib
 import json
 from collections.abc import Mapping
 from typing import Any
 
-from keras_bert_zoo.settings import FORMAT_VERSION, Preparation, Vocabulary
+from keras_bert_zoo.specs.training import Preparation
+from keras_bert_zoo.specs.versions import FORMAT_VERSION, stored
+from keras_bert_zoo.specs.vocabulary import Vocabulary
 
 NAME = "records.json"
 RECORDS = ".tfrecord"
@@ -15,7 +16,8 @@ HELD_OUT = "held_out"  # a folder, so that a glob of the training files does not
 
 
 def vocabulary_digest(vocabulary: Vocabulary) -> str:
-    deciding = (vocabulary.tokens, vocabulary.merges, vocabulary.lowercase)
+    template = vocabulary.own_template or ()
+    deciding = (vocabulary.tokens, vocabulary.merges, vocabulary.lowercase, *template)
     return hashlib.sha256(json.dumps(deciding).encode()).hexdigest()
 
 
@@ -28,7 +30,7 @@ def describe(
     """`counts` are by split, and `digests` by record file."""
     return {
         "format_version": FORMAT_VERSION,
-        "settings": dataclasses.asdict(how),
+        "settings": stored(how),
         "vocabulary": vocabulary_digest(vocabulary),
         **{split: _measured(found, how) for split, found in counts.items()},
         "files": dict(digests),

@@ -1,26 +1,25 @@
 """Chooses and corrupts the positions that a masked language model has to predict."""
 
-from collections.abc import Mapping
-
 import tensorflow as tf
 
-from keras_bert_zoo.data.batches import NO_TARGET
-from keras_bert_zoo.settings import Masking, Vocabulary
+from keras_bert_zoo.specs.training import Masking
+from keras_bert_zoo.specs.vocabulary import Vocabulary
+from keras_bert_zoo.text.batch import NO_TARGET, Batch
 
 _BPE_SPACES = ("Ġ", "Ċ")  # how byte BPE spells a blank and a line end
 
 
 def mask_tokens(
-    batch: Mapping[str, tf.Tensor], vocabulary: Vocabulary, rule: Masking, seed: tf.Tensor
-) -> tuple[dict[str, tf.Tensor], tf.Tensor]:
+    batch: Batch, vocabulary: Vocabulary, rule: Masking, seed: tf.Tensor
+) -> tuple[Batch, tf.Tensor]:
     """The corrupted batch with its `positions` [rows, n], and the ids that stood there, or -1.
 
     Of the chosen tokens, 80% become `[MASK]`, 10% a random token, and 10% stay. `seed[1]` is the
     number of the first row. A row's masks depend on its own number, and not on its batch.
     """
-    ids, lengths = batch["input_ids"], batch["lengths"]
+    ids, lengths = batch.input_ids, batch.lengths
     rows, width = tf.shape(ids)[0], tf.shape(ids)[1]
-    special_ids = [vocabulary.ids[token] for token in vocabulary.special_tokens.values()]
+    special_ids = vocabulary.special_ids
     maskable = tf.sequence_mask(lengths, width) & tf.reduce_all(ids[..., None] != special_ids, -1)
     wanted = tf.cast(tf.round(rule.masked_lm_prob * tf.cast(lengths, tf.float64)), tf.int32)
     wanted = tf.clip_by_value(wanted, 1, rule.max_predictions_per_seq or width)
@@ -49,7 +48,7 @@ def mask_tokens(
     earliest = tf.math.top_k(tf.where(chosen, width - tf.range(width), 0), most)
     used = earliest.values > 0
     positions = tf.where(used, earliest.indices, 0)
-    corrupted = {**batch, "input_ids": tf.where(chosen, replaced, ids), "positions": positions}
+    corrupted = batch._replace(input_ids=tf.where(chosen, replaced, ids), positions=positions)
     return corrupted, tf.where(used, tf.gather(ids, positions, batch_dims=1), NO_TARGET)
 
 
@@ -78,8 +77,8 @@ def _choose_words(
     return maskable & tf.gather(taken, turn_of_word, batch_dims=1)
 
 
-def next_tokens(batch: Mapping[str, tf.Tensor]) -> tf.Tensor:
+def next_tokens(batch: Batch) -> tf.Tensor:
     """[rows, width]: what a left-to-right model has to predict at each position, or -1."""
-    ids = batch["input_ids"]
-    has_next = tf.range(tf.shape(ids)[1]) < batch["lengths"][:, None] - 1
+    ids = batch.input_ids
+    has_next = tf.range(tf.shape(ids)[1]) < batch.lengths[:, None] - 1
     return tf.where(has_next, tf.roll(ids, -1, axis=1), NO_TARGET)

@@ -10,13 +10,16 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.python.data.ops.dataset_ops import from_variant
 
-from keras_bert_zoo import storage
-from keras_bert_zoo.data import batches, feeds
+from keras_bert_zoo.backend.failures import explained_errors
+from keras_bert_zoo.batches import feeds
+from keras_bert_zoo.batches.elements import Element
 from keras_bert_zoo.errors import InputError, located, require
+from keras_bert_zoo.files import storage
 from keras_bert_zoo.files.paths import split_patterns
 from keras_bert_zoo.pretraining import manifest, records
-from keras_bert_zoo.settings import Masking, Vocabulary, check_format_version
-from keras_bert_zoo.training.failures import explained_errors
+from keras_bert_zoo.specs.training import Masking
+from keras_bert_zoo.specs.versions import check_format_version
+from keras_bert_zoo.specs.vocabulary import Vocabulary
 
 _FRAME = 16  # bytes around each record: its size and two checksums
 _READS_AT_ONCE = 32  # from a bucket, where each has to wait
@@ -28,7 +31,7 @@ class _File(NamedTuple):
     path: str
     sizes: np.ndarray
     digest: str
-    layout: records.Layout
+    shape: records.RecordShape
     folder: storage.Folder | None  # that of its records.json, unless the original wrote it
 
 
@@ -68,13 +71,13 @@ class RecordSet:
         require(
             self.files, f"{self.name}: no records are there. Run `bert-zoo prepare` to its end."
         )
-        layouts = [file.layout for file in self.files]
+        shapes = [file.shape for file in self.files]
         require(
-            len({bool(layout.slots) for layout in layouts}) == 1,
+            len({bool(shape.slots) for shape in shapes}) == 1,
             f"{self.name}: some records have static masks and some none. Prepare them alike.",
         )
-        widths, slots, pairs = zip(*layouts, strict=True)
-        self.layout = records.Layout(max(widths), max(slots), all(pairs))
+        widths, slots, pairs = zip(*shapes, strict=True)
+        self.shape = records.RecordShape(max(widths), max(slots), all(pairs))
         self.count = sum(len(file.sizes) for file in self.files)
         self.digests = [file.digest for file in self.files]
         self.folders = list({str(f.folder): f.folder for f in self.files if f.folder}.values())
@@ -102,10 +105,9 @@ class RecordSet:
 
     def in_order(self, vocabulary: Vocabulary, batch_size: int) -> tf.data.Dataset:
         serialized = tf.data.TFRecordDataset([file.path for file in self.files]).batch(batch_size)
-        return serialized.map(lambda batch: self.layout.parse(batch, vocabulary, self.name))
+        return serialized.map(lambda batch: self.shape.parse(batch, vocabulary, self.name))
 
-    def feed(self, vocabulary: Vocabulary, *arguments: Any) -> feeds.Feed:
-        """The other arguments are those of `feeds.from_table`, from `batch_size` on."""
+    def feed(self, vocabulary: Vocabulary, order: feeds.Order) -> feeds.Feed:
         paths = tf.constant([file.path for file in self.files])
         ends = tf.constant(np.cumsum([len(file.sizes) for file in self.files]), tf.int32)
         framed = [file.sizes.astype(np.int64) + _FRAME for file in self.files]
@@ -121,7 +123,7 @@ class RecordSet:
             )
             return from_variant(variant, tf.TensorSpec([], tf.string)).take(1).get_single_element()
 
-        def fetch(rows: tf.Tensor) -> batches.Element:
+        def fetch(rows: tf.Tensor) -> Element:
             places = (
                 tf.gather(paths, tf.searchsorted(ends, rows, "right")),
                 tf.gather(offsets, rows),
@@ -132,9 +134,9 @@ class RecordSet:
                 fn_output_signature=tf.string,
                 parallel_iterations=at_once or 1,
             )
-            return self.layout.parse(serialized, vocabulary, self.name)
+            return self.shape.parse(serialized, vocabulary, self.name)
 
-        return feeds.from_table(self.count, fetch, self.layout.width, *arguments)
+        return feeds.from_table(self.count, fetch, self.shape.width, order)
 
     @staticmethod
     def _read_manifest(location: str) -> dict[str, Any]:
@@ -174,8 +176,8 @@ class RecordSet:
             require(digest, f"{path}: {manifest.NAME} does not list it. Run `prepare` again.")
         require(len(sizes), f"{path}: the file holds no records.")
         with located(path), explained_errors():
-            layout = records.Layout.of(next(iter(tf.data.TFRecordDataset(path))).numpy())
-        return _File(path, sizes, digest, layout, home)
+            shape = records.RecordShape.of(next(iter(tf.data.TFRecordDataset(path))).numpy())
+        return _File(path, sizes, digest, shape, home)
 
 
 def _scanned(path: str) -> tuple[np.ndarray, str]:

@@ -11,9 +11,11 @@ import numpy as np
 import tensorflow as tf
 from google.protobuf.message import DecodeError
 
-from keras_bert_zoo.data import batches
+from keras_bert_zoo.batches.elements import Element
 from keras_bert_zoo.errors import InputError, listing, require
-from keras_bert_zoo.settings import Preparation, Vocabulary
+from keras_bert_zoo.specs.training import Preparation
+from keras_bert_zoo.specs.vocabulary import Vocabulary
+from keras_bert_zoo.text.batch import ABSENT, NO_TARGET, Batch
 
 _ALWAYS = ("input_ids", "input_mask", "segment_ids")
 _MASKS = ("masked_lm_positions", "masked_lm_ids", "masked_lm_weights")
@@ -36,13 +38,13 @@ def serialize(features: Mapping[str, np.ndarray]) -> Iterator[bytes]:
         yield example.SerializeToString(deterministic=True)
 
 
-class Layout(NamedTuple):
+class RecordShape(NamedTuple):
     width: int
     slots: int  # for static masks; 0 for none
     has_pairs: bool
 
     @classmethod
-    def of(cls, record: bytes) -> "Layout":
+    def of(cls, record: bytes) -> "RecordShape":
         try:
             features = tf.train.Example.FromString(record).features.feature
         except DecodeError:
@@ -53,7 +55,7 @@ class Layout(NamedTuple):
         sizes = {name: len(feature.int64_list.value) for name, feature in features.items()}
         return cls(sizes["input_ids"], sizes.get(_MASKS[0], 0), LABEL in sizes)
 
-    def parse(self, serialized: tf.Tensor, vocabulary: Vocabulary, source: str) -> batches.Element:
+    def parse(self, serialized: tf.Tensor, vocabulary: Vocabulary, source: str) -> Element:
         """Static masks come as the batch's `positions` and the targets."""
         names = _ALWAYS + _MASKS * bool(self.slots) + (LABEL,) * self.has_pairs
         kinds = {name: tf.float32 if name == _MASKS[2] else tf.int64 for name in names}
@@ -63,18 +65,15 @@ class Layout(NamedTuple):
         found = {name: tf.cast(parsed[name], tf.int32) for name in names}
         ids, lengths = found["input_ids"], tf.reduce_sum(found["input_mask"], axis=1)
         with tf.control_dependencies([_check_ids(found, lengths, vocabulary, source)]):
-            batch = {
-                "input_ids": _padded(ids, self.width, is_static=False),
-                "segment_ids": _padded(found["segment_ids"], self.width, is_static=False),
-                "lengths": lengths,
-            }
+            batch = Batch(ids, found["segment_ids"], lengths)
+            batch = batch.map_tokens(lambda values: _padded(values, self.width, is_static=False))
         if self.has_pairs:
-            batch[LABEL] = tf.reduce_sum(found[LABEL], axis=1)
+            batch = batch._replace(next_sentence_labels=tf.reduce_sum(found[LABEL], axis=1))
         if not self.slots:
-            return batches.complete(batch)
+            return Element.of(batch)
         positions, targets, used = (_padded(found[name], self.slots) for name in _MASKS)
-        targets = tf.where(used > 0, targets, batches.NO_TARGET)
-        return batches.complete(batch | {"positions": positions}, targets)
+        targets = tf.where(used > 0, targets, NO_TARGET)
+        return Element.of(batch._replace(positions=positions), targets)
 
 
 def _padded(values: tf.Tensor, width: int, is_static: bool = True) -> tf.Tensor:
@@ -89,10 +88,11 @@ def _check_ids(
     ids = found["input_ids"]
     every = tf.concat([ids, found.get("masked_lm_ids", ids)], axis=1)
     places = tf.range(tf.shape(ids)[1])
+    first, last = ([vocabulary.ids[p[end][0]] for p in vocabulary.template] for end in (0, -1))
     fits = [
         (every >= 0) & (every < len(vocabulary.tokens)),
-        (places != 0) | (ids == vocabulary.ids[vocabulary.cls_token]),
-        (places != lengths[:, None] - 1) | (ids == vocabulary.ids[vocabulary.sep_token]),
+        (places != 0) | (ids == first[0]) | (ids == first[1]),
+        (places != lengths[:, None] - 1) | (ids == last[0]) | (ids == last[1]),
     ]
     return tf.debugging.Assert(tf.reduce_all(list(map(tf.reduce_all, fits))), [foreign(source)])
 
@@ -104,9 +104,9 @@ def foreign(source: object) -> str:
     )
 
 
-def unmasked(batch: Mapping[str, tf.Tensor], targets: tf.Tensor) -> dict[str, tf.Tensor]:
+def unmasked(batch: Batch, targets: tf.Tensor) -> Batch:
     """A batch with static masks, as it was before them."""
-    at = batch["positions"][..., None] == tf.range(tf.shape(batch["input_ids"])[1])
-    original = tf.reduce_max(tf.where(at, targets[..., None], batches.NO_TARGET), axis=1)
-    restored = tf.where(original >= 0, original, batch["input_ids"])
-    return {name: batch[name] for name in batch if name != "positions"} | {"input_ids": restored}
+    at = batch.positions[..., None] == tf.range(tf.shape(batch.input_ids)[1])
+    original = tf.reduce_max(tf.where(at, targets[..., None], NO_TARGET), axis=1)
+    restored = tf.where(original >= 0, original, batch.input_ids)
+    return batch._replace(input_ids=restored, positions=ABSENT)

@@ -11,14 +11,15 @@ import numpy as np
 import sentencex
 import tensorflow as tf
 
+from keras_bert_zoo.backend.traced import Traced
 from keras_bert_zoo.errors import require
 from keras_bert_zoo.pretraining import instances, manifest, masking, records
 from keras_bert_zoo.pretraining.corpus import Document
 from keras_bert_zoo.pretraining.instances import Instance, Sentences
-from keras_bert_zoo.settings import Masking, Preparation, Vocabulary
-from keras_bert_zoo.text.byte_bpe import ByteBpe
-from keras_bert_zoo.text.wordpiece import WordPiece
-from keras_bert_zoo.training.traced import Traced
+from keras_bert_zoo.specs.training import Masking, Preparation
+from keras_bert_zoo.specs.vocabulary import Vocabulary
+from keras_bert_zoo.text.batch import Batch
+from keras_bert_zoo.text.tokenizer import splitter_for
 
 _SENTENCES_AT_ONCE = 512
 _ROWS_AT_ONCE = 512
@@ -54,7 +55,7 @@ def write_shard(
 
 @functools.lru_cache(maxsize=1)
 def _tokenizer(vocabulary: Vocabulary) -> Callable[[tf.Tensor], tuple[tf.Tensor, tf.Tensor]]:
-    splitter = (ByteBpe if vocabulary.is_byte_bpe else WordPiece)(vocabulary)
+    splitter = splitter_for(vocabulary)
 
     def ids_and_splits(texts: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         pieces = splitter(texts)
@@ -71,8 +72,7 @@ def _masker(vocabulary: Vocabulary, rule: Masking) -> Traced:
 def _ids_of(texts: Iterable[str], vocabulary: Vocabulary) -> Iterator[list[int]]:
     """A `[SEP]` or `[MASK]` in the corpus is dropped, since it would pass for one of ours."""
     tokenize, remaining = _tokenizer(vocabulary), iter(texts)
-    special = {vocabulary.ids[token] for token in vocabulary.special_tokens.values()}
-    special.remove(vocabulary.ids[vocabulary.unk_token])
+    special = set(vocabulary.special_ids) - {vocabulary.ids[vocabulary.unk_token]}
     while group := list(itertools.islice(remaining, _SENTENCES_AT_ONCE)):
         ids, splits = (t.numpy().tolist() for t in tokenize(tf.constant(group)))
         for start, end in itertools.pairwise(splits):
@@ -106,21 +106,18 @@ def _features(
     real = np.arange(how.max_seq_length) < lengths[:, None]
     ids = np.full(real.shape, vocabulary.ids[vocabulary.pad_token], np.int32)
     ids[real] = list(itertools.chain.from_iterable(instance.ids for instance in group))
-    second_from = np.array([instance.second_from for instance in group])[:, None]
-    features = {
-        "input_ids": ids,
-        "input_mask": real.astype(int),
-        "segment_ids": (real & (np.arange(how.max_seq_length) >= second_from)).astype(int),
-    }
+    segments = np.zeros_like(ids)
+    segments[real] = list(itertools.chain.from_iterable(i.segment_ids for i in group))
+    features = {"input_ids": ids, "input_mask": real.astype(int), "segment_ids": segments}
     if how.has_pairs:
         features["next_sentence_labels"] = np.array([[i.is_random] for i in group], int)
         counts["random_pairs"] += int(features["next_sentence_labels"].sum())
 
     if how.masking == "static" or not counts["records"]:  # dynamic masks are measured on a sample
-        batch = {"input_ids": tf.constant(ids), "lengths": tf.constant(lengths)}
+        batch = Batch(*map(tf.constant, (ids, segments, lengths)))
         seed = tf.constant([rng.getrandbits(62), 0], tf.int64)
         masked, targets = _masker(vocabulary, how.rule)(batch, seed)
-        masked_ids, positions = masked["input_ids"].numpy(), masked["positions"].numpy()
+        masked_ids, positions = masked.input_ids.numpy(), masked.positions.numpy()
         used = targets.numpy() >= 0
         seen = np.take_along_axis(masked_ids, positions, axis=1)[used]
         counts.update(

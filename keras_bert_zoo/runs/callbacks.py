@@ -6,7 +6,7 @@ import keras
 import tensorflow as tf
 
 from keras_bert_zoo.errors import log
-from keras_bert_zoo.runs.checkpoints import Record
+from keras_bert_zoo.runs.checkpoints import RunLog
 from keras_bert_zoo.runs.folder import EVENT_FOLDERS, RunFolder
 from keras_bert_zoo.training.loop import is_lower_better
 
@@ -35,35 +35,35 @@ class _AtStep(keras.callbacks.Callback):
 class NoteBest(_AtStep):
     """Notes the best epoch, and stops after `patience` epochs without a better one."""
 
-    def __init__(self, record: Record, metric: str, patience: int | None) -> None:
+    def __init__(self, noted: RunLog, metric: str, patience: int | None) -> None:
         super().__init__()
-        self.record, self.metric, self.patience = record, metric, patience
+        self.noted, self.metric, self.patience = noted, metric, patience
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
-        record, current = self.record, merit(self.metric, logs[f"val_{self.metric}"])
-        record.last_epoch = epoch + 1
-        if record.best_score is None or current > record.best_score:
-            record.best_score, record.best_epoch, record.best_step = current, epoch + 1, self.step
-        elif self.patience and record.last_epoch - record.best_epoch >= self.patience:
-            log.info("Stopping early: no better %s since epoch %d.", self.metric, record.best_epoch)
-            self.model.stop_training = record.is_stopped = True
+        noted, current = self.noted, merit(self.metric, logs[f"val_{self.metric}"])
+        noted.last_epoch = epoch + 1
+        if noted.best_score is None or current > noted.best_score:
+            noted.best_score, noted.best_epoch, noted.best_step = current, epoch + 1, self.step
+        elif self.patience and noted.last_epoch - noted.best_epoch >= self.patience:
+            log.info("Stopping early: no better %s since epoch %d.", self.metric, noted.best_epoch)
+            self.model.stop_training = noted.is_stopped = True
 
 
 class NoteLosses(_AtStep):
     """For the picture of the loss."""
 
-    def __init__(self, record: Record) -> None:
+    def __init__(self, noted: RunLog) -> None:
         super().__init__()
-        self.record = record
+        self.noted = noted
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
         if self.has_passed(self.params["epochs"] * self.params["steps"] // _CURVE_POINTS + 1, logs):
-            self.record.training_losses.append([logs["step"], logs["batch_loss"]])
+            self.noted.training_losses.append([logs["step"], logs["batch_loss"]])
         super().on_train_batch_end(batch, logs)
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         if "val_loss" in logs:
-            self.record.held_out_losses.append([self.step, logs["val_loss"]])
+            self.noted.held_out_losses.append([self.step, logs["val_loss"]])
 
 
 class Scalars(_AtStep):

@@ -1,4 +1,4 @@
-"""A run folder's model card, README.md, and its pictures."""
+"""A run folder's model card, README.md, with its pictures and the run.flags that it shows."""
 
 import re
 import shlex
@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from keras_bert_zoo.files import atomic
 from keras_bert_zoo.runs import pictures
-from keras_bert_zoo.runs.checkpoints import Record
+from keras_bert_zoo.runs.checkpoints import RunLog
 from keras_bert_zoo.runs.folder import CARD, CARD_MARK
 from keras_bert_zoo.tasks.task import Task
 
@@ -53,14 +53,14 @@ def _commands(story: Story) -> str:
 def write(
     folder: Path,
     story: Story,
-    record: Record,
+    noted: RunLog,
     metrics: Mapping[str, Any],
     pairs: Sequence[tuple[str, str]] = (),
 ) -> None:
     """`pairs` holds the right and the given label of each eval example, if the task has such."""
     config = story.model.encoder.config
     start = f"from {escaped(story.base_model)}" if story.base_model else "from scratch"
-    best = f" These are the weights after epoch {record.best_epoch}." * bool(record.best_epoch)
+    best = f" These are the weights after epoch {noted.best_epoch}." * bool(noted.best_epoch)
     scores = {k: v for k, v in metrics.items() if k != "format_version" and not isinstance(v, dict)}
     parts = [
         f"# {escaped(Path(story.folder).name or 'Model')}",
@@ -78,11 +78,12 @@ def write(
     if per_label := metrics.get("per_label"):
         header = ["label", *next(iter(per_label.values()))]
         parts.append(_table(header, ([label, *row.values()] for label, row in per_label.items())))
-    pictures.draw_losses(record, folder / "loss.png")
+    pictures.draw_losses(noted, folder / "loss.png")
     parts.append("![The loss by step](loss.png)")
     if pairs:
         pictures.draw_confusion(pairs, folder / "confusion.png")
         parts.append("![The confusion matrix](confusion.png)")
     parts += ["## Use", _commands(story)]
     parts += ["## Settings", "`--flagfile=run.flags` repeats the run.", _code(story.flagfile)]
+    atomic.write_text(folder / "run.flags", story.flagfile)
     atomic.write_text(folder / CARD, "\n\n".join([*parts, CARD_MARK]) + "\n")

@@ -12,18 +12,18 @@ from typing import Any
 import numpy as np
 import safetensors
 
-from keras_bert_zoo import storage
-from keras_bert_zoo.checkpoints import huggingface, tensor_files
+from keras_bert_zoo.backend import strategies
 from keras_bert_zoo.errors import InputError, Interrupted, log, require
-from keras_bert_zoo.files import atomic, paths
+from keras_bert_zoo.files import atomic, paths, storage
+from keras_bert_zoo.formats import huggingface, tensor_files
+from keras_bert_zoo.layers import weights
 from keras_bert_zoo.runs.folder import MARKER, OPTIMIZER, RunFolder, checkpoint_name
-from keras_bert_zoo.settings import FORMAT_VERSION, check_format_version
-from keras_bert_zoo.tasks import weights
-from keras_bert_zoo.training import loop, strategies
+from keras_bert_zoo.specs.versions import FORMAT_VERSION, check_format_version
+from keras_bert_zoo.training import loop
 
 
 @dataclass
-class Record:
+class RunLog:
     """What a run has seen so far. Its callbacks fill it in, and each checkpoint holds it."""
 
     best_score: float | None = None
@@ -36,9 +36,9 @@ class Record:
 
 
 class Checkpoints(loop.Keeper):
-    def __init__(self, run: RunFolder, record: Record, every: int, most: int) -> None:
+    def __init__(self, run: RunFolder, noted: RunLog, every: int, most: int) -> None:
         super().__init__()
-        self.run, self.folder, self.record = run, run.checkpoints, record
+        self.run, self.folder, self.noted = run, run.checkpoints, noted
         self.every, self.most = every, most
         self.signal: int | None = None  # that asked the run to stop
 
@@ -67,8 +67,8 @@ class Checkpoints(loop.Keeper):
         with safetensors.safe_open(local / OPTIMIZER, framework="np") as stored:
             for index, variable in enumerate(self.model.optimizer.variables):
                 variable.assign(stored.get_tensor(str(index)).reshape(variable.shape))
-        vars(self.record).update(marker["record"])
-        self.model.stop_training = self.record.is_stopped
+        vars(self.noted).update(marker["record"])
+        self.model.stop_training = self.noted.is_stopped
         return loop.Position(**marker["position"])
 
     def load_weights(self, step: int) -> Path:
@@ -101,7 +101,7 @@ class Checkpoints(loop.Keeper):
                 "format_version": FORMAT_VERSION,
                 "fingerprint": self.run.run,
                 "position": {"step": position.step, "totals": dict(position.totals)},
-                "record": dataclasses.asdict(self.record),
+                "record": dataclasses.asdict(self.noted),
                 "files": files,
             }
             target.write_json(MARKER, marker)
@@ -115,10 +115,8 @@ class Checkpoints(loop.Keeper):
     def _prune(self) -> None:
         steps = self._steps()
         kept = steps[-self.most :]
-        kept += [
-            (self.folder / checkpoint_name(step)).read_json(MARKER)["record"]["best_step"]
-            for step in kept
-        ]
+        markers = [(self.folder / checkpoint_name(step)).read_json(MARKER) for step in kept]
+        kept += [marker["record"]["best_step"] for marker in markers]
         for step in set(steps) - set(kept):
             self.folder.remove(f"{checkpoint_name(step)}/{MARKER}")
             self.folder.remove(checkpoint_name(step))
@@ -126,9 +124,7 @@ class Checkpoints(loop.Keeper):
     def _steps(self) -> list[int]:
         """Those that are committed."""
         found = self.run.checkpoint_steps()
-        return [
-            step for step in found if (self.folder / checkpoint_name(step)).size(MARKER) is not None
-        ]
+        return [n for n in found if (self.folder / checkpoint_name(n)).size(MARKER) is not None]
 
     def _sound_marker(self, step: int) -> dict[str, Any] | None:
         """None unless the checkpoint is this run's and whole, and so is the best that it names."""

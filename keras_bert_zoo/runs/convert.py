@@ -1,20 +1,20 @@
 """`bert-zoo convert`: a checkpoint in any format that we read, into one that we write."""
 
 import dataclasses
-from pathlib import Path
 
-from keras_bert_zoo.checkpoints import sources, vocabularies
 from keras_bert_zoo.errors import listing, log
+from keras_bert_zoo.files.storage import Folder
+from keras_bert_zoo.formats import sources, vocabularies
+from keras_bert_zoo.layers import weights
+from keras_bert_zoo.layers.encoder import Encoder
 from keras_bert_zoo.runs.folder import MODEL_FILES
 from keras_bert_zoo.runs.leave import Leave
-from keras_bert_zoo.runs.options import ModelOptions
-from keras_bert_zoo.storage import Folder
-from keras_bert_zoo.tasks import loading, weights
-from keras_bert_zoo.tasks.backbone import Encoder
+from keras_bert_zoo.specs.commands import ConvertOptions
+from keras_bert_zoo.tasks import loading
 
 
-def convert(model: ModelOptions, output_dir: Path, format: str, leave: Leave) -> None:
-    folder = Folder.at(output_dir)
+def convert(options: ConvertOptions) -> None:
+    model, leave, folder = options.model, Leave.of(options), Folder.at(str(options.output_dir))
     leave.check(folder, MODEL_FILES)
     checkpoint = loading.read_checkpoint(model.source, model.revision)
     vocabulary = vocabularies.with_case(checkpoint.vocabulary, model.overrides.get("do_lower_case"))
@@ -26,6 +26,7 @@ def convert(model: ModelOptions, output_dir: Path, format: str, leave: Leave) ->
     if checkpoint.unplaced:
         log.warning("%s: dropped: %s.", model.source, listing(checkpoint.unplaced))
     with leave.staged(folder) as scratch:
-        sources.WRITERS[format](dataclasses.replace(checkpoint, vocabulary=vocabulary), scratch)
+        checkpoint = dataclasses.replace(checkpoint, vocabulary=vocabulary)
+        sources.WRITERS[options.format](checkpoint, scratch)
         vocabularies.supersede(scratch, folder.names())
-    log.info("The model is in %s.", output_dir)
+    log.info("The model is in %s.", folder)

@@ -1,49 +1,41 @@
 """`bert-zoo features`: chosen layers' vectors for each token, as JSON Lines, streamed."""
 
-from collections.abc import Iterator, Sequence
-from pathlib import Path
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from keras_bert_zoo.data import examples, sentences
+from keras_bert_zoo.backend.traced import Traced
 from keras_bert_zoo.errors import require
+from keras_bert_zoo.readers import examples, sentences
+from keras_bert_zoo.readers.sets import DataSource
 from keras_bert_zoo.runs import outputs
 from keras_bert_zoo.runs.leave import Leave
-from keras_bert_zoo.runs.options import DataOptions, ModelOptions
+from keras_bert_zoo.specs.commands import FeaturesOptions
 from keras_bert_zoo.tasks import loading
 from keras_bert_zoo.training import progress
-from keras_bert_zoo.training.traced import Traced
 
 _DECIMALS = 6
 
 
-def features(
-    model: ModelOptions,
-    data: DataOptions,
-    leave: Leave,
-    layers: Sequence[int],
-    output_file: Path | None = None,
-    batch_size: int = 32,
-) -> None:
+def features(options: FeaturesOptions) -> None:
     """Layers count as in the original: 0 is the first block, -1 the last. One further back are the
     embeddings."""
-    leave.spare_inputs(output_file or "/dev/stdout")
-    found = examples.stream(
-        sentences.read_texts_or_pairs, str(data.input_file), data.columns, False
-    )
+    model, layers = options.model, options.layers
+    Leave.of(options).spare_inputs(options.output_file or "/dev/stdout")
+    found = DataSource(options.data).inputs(sentences.read_texts_or_pairs, options.data.columns())
     overrides = {"pooling": "mean", **model.overrides}  # a pooling that is never used cannot matter
     embedder = loading.load(model.source, "embedding", model.revision, **overrides)
     depth, tokens = embedder.encoder.config.num_layers, embedder.tokenizer.vocabulary.tokens
     require(
-        layers and all(-depth - 1 <= index < depth for index in layers),
+        all(-depth - 1 <= index < depth for index in layers),
         f"--layers must be from {-depth - 1} (the embeddings) to {depth - 1}, since the model has "
         f"{depth} blocks.",
     )
 
     def encode(texts: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
-        batch = embedder.windows(texts)
+        batch = embedder.tokenizer.lay_out(texts)
         states, layout = embedder.encoder.encode(batch)
         vectors = [layout.pad(states[index if index < 0 else index + 1]) for index in layers]
         return batch | {"vectors": tf.stack(vectors, axis=2)}
@@ -59,14 +51,9 @@ def features(
             }
 
     traced = Traced(encode)
-    with (
-        outputs.row_writer(output_file) as write,
-        progress.bar("Encoding") as bar,
-    ):
-        while group := examples.take(found, batch_size):
-            texts = {
-                name: embedder.strings(column) for name, column in examples.unzip(group)[0].items()
-            }
+    with outputs.row_writer(options.output_file) as write, progress.bar("Encoding") as bar:
+        while group := examples.take(found, options.eval_batch_size):
+            texts = {n: embedder.tokenizer.starts(c) for n, c in examples.unzip(group)[0].items()}
             batch = {name: value.numpy() for name, value in traced(texts).items()}
             for row, truncated in enumerate(batch["truncated"].tolist()):
                 write({"features": list(describe(batch, row)), "truncated": truncated})

@@ -6,17 +6,16 @@ import hashlib
 import json
 import re
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from keras_bert_zoo import storage
-from keras_bert_zoo.checkpoints import vocabularies
 from keras_bert_zoo.errors import require
-from keras_bert_zoo.files import atomic, downloads, paths, plain
+from keras_bert_zoo.files import atomic, downloads, paths, plain, storage
+from keras_bert_zoo.files.storage import Folder
+from keras_bert_zoo.formats import vocabularies
 from keras_bert_zoo.runs.leave import Leave
-from keras_bert_zoo.settings import FORMAT_VERSION, check_format_version
-from keras_bert_zoo.storage import Folder
+from keras_bert_zoo.specs.versions import FORMAT_VERSION, check_format_version
 
 MANIFEST = "run.json"
 METRICS = "metrics.json"
@@ -30,24 +29,10 @@ _ALWAYS_WRITTEN = (*MODEL_FILES, METRICS, "run.flags", "loss.png")
 # Whatever a run.json lists, no file of another name is removed.
 _EVER_WRITTEN = (
     *(*_ALWAYS_WRITTEN, "confusion.png", "sweep.json", "*predictions.json", "null_odds.json"),
-    *(
-        "dev.jsonl",
-        "test.jsonl",
-        "test_*matched.jsonl",
-    ),
-    *(
-        f"{name}.tsv"
-        for name in ("CoLA", "SST-2", "MRPC", "QQP", "STS-B", "MNLI-m*", "?NLI", "RTE")
-    ),
+    *("dev.jsonl", "test.jsonl", "test_*matched.jsonl", "CoLA.tsv", "SST-2.tsv", "MRPC.tsv"),
+    *("QQP.tsv", "STS-B.tsv", "MNLI-m.tsv", "MNLI-mm.tsv", "QNLI.tsv", "RTE.tsv", "WNLI.tsv"),
 )
-_IDENTIFYING = (
-    "config.json",
-    "*.safetensors",
-    "*.weights.h5",
-    "*.ckpt*.index",
-    "vocab.*",
-    "tokenizer*",
-)
+_IDENTIFYING = "config.json *.safetensors *.weights.h5 *.ckpt*.index vocab.* tokenizer*"
 
 
 def fingerprint(parts: Iterable[Any]) -> str:
@@ -62,7 +47,8 @@ def model_identity(source: str) -> Any:
     path = storage.local_folder(source)
     if not path.exists():
         return source
-    files = [path] if path.is_file() else sorted(f for p in _IDENTIFYING for f in path.glob(p))
+    inside = (found for pattern in _IDENTIFYING.split() for found in path.glob(pattern))
+    files = [path] if path.is_file() else sorted(inside)
     return [paths.digest(file) for file in files if file.is_file()]
 
 
@@ -83,20 +69,14 @@ class RunFolder:
         self.checkpoints, self.tensorboard = folder / "checkpoints", folder / "tensorboard"
         self.event_suffix = f".{run[:8]}"
         stored = folder.peek_json(MANIFEST)
-        self._is_ours = "format_version" in stored and bool(
-            re.fullmatch("[0-9a-f]{64}", str(stored.get("fingerprint")))
-        )
+        has_fingerprint = re.fullmatch("[0-9a-f]{64}", str(stored.get("fingerprint")))
+        self._is_ours = bool(has_fingerprint and "format_version" in stored)
         check_format_version(stored if self._is_ours else {}, folder / MANIFEST)
-        self._manifest: dict[str, Any] = (
-            stored if self._is_ours else {"fingerprint": run, "files": []}
-        )
+        self._manifest: Any = stored if self._is_ours else {"fingerprint": run, "files": []}
         finished = _our_names(self._manifest.get("files"))
         # `pending` are the files that a run was moving in when it was killed.
-        self._own = [
-            *finished,
-            *_our_names(self._manifest.get("pending")),
-            *[MANIFEST] * self._is_ours,
-        ]
+        pending = _our_names(self._manifest.get("pending"))
+        self._own = [*finished, *pending, *[MANIFEST] * self._is_ours]
         # Each of the runs that have begun here has TensorBoard events of its own.
         self._begun = {self._manifest["fingerprint"], *self._manifest.get("begun", ()), run}
         is_same = self._manifest["fingerprint"] == run and self._is_ours
@@ -108,6 +88,12 @@ class RunFolder:
             f"{folder}: holds a run with other flags or data. Choose another --output_dir, or "
             "pass --overwrite_output_dir.",
         )
+
+    @classmethod
+    def of(cls, options: Any, identity: Sequence[Any], is_chief: bool) -> "RunFolder":
+        """`identity` covers the first settings and the inputs. Later settings join it here."""
+        run = fingerprint([*identity, *filter(None, [options.later_settings()])])
+        return cls(Folder.at(options.output_dir), run, Leave.of(options), is_chief)
 
     def __str__(self) -> str:
         return str(self.folder)

@@ -6,10 +6,10 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from keras_bert_zoo import storage
 from keras_bert_zoo.errors import InputError, listing, require
-from keras_bert_zoo.files import atomic, downloads, paths
-from keras_bert_zoo.storage import Folder
+from keras_bert_zoo.files import atomic, downloads, paths, storage
+from keras_bert_zoo.files.storage import Folder
+from keras_bert_zoo.specs.options import Options
 
 # Of a folder that holds a model, a run, records or an export, the files that are read.
 _READ_FROM_FOLDERS = (
@@ -31,12 +31,19 @@ class Leave:
     models: Sequence[str] = ()  # names, folders or files
     flagfiles: Sequence[str] = ()
 
+    @classmethod
+    def of(cls, options: Options) -> "Leave":
+        found = {"data": [paths.STANDARD_INPUT], "model": []}
+        for owner, name, declared in options.walk():
+            if declared.reads and (value := getattr(owner, name)):
+                found[declared.reads] += [value] if isinstance(value, str) else value
+        overwrite = getattr(options, "overwrite_output_dir", False)
+        return cls(overwrite, found["data"], found["model"], options.flagfile)
+
     def _read(self) -> Iterator[Path]:
         for pattern in (p for patterns in self.inputs for p in paths.split_patterns(patterns)):
             with contextlib.suppress(InputError):  # a URL, or a wrong path, which its reader names
-                for path in paths.find(
-                    "/dev/stdin" if pattern == paths.STANDARD_INPUT else pattern
-                ):
+                for path in paths.find("/dev/stdin" if pattern == "-" else pattern):
                     yield from paths.visible_files(path) if path.is_dir() else [path]
         for path in (Path(model).expanduser() for model in self.models):
             yield from (found for pattern in _READ_FROM_FOLDERS for found in path.glob(pattern))

@@ -31,10 +31,8 @@ class Write(Protocol):
 def row_writer(path: Path | None) -> Iterator[Write]:
     """To a file that appears only once it is whole, or else to standard output."""
     suffix = path.suffix.lower() if path else ""
-    require(
-        suffix not in (".xlsx", ".xls", ".parquet", ".gz"),
-        f"{path}: this format is not written. End the name in .jsonl, .csv or .tsv.",
-    )
+    is_known = suffix not in (".xlsx", ".xls", ".parquet", ".gz")
+    require(is_known, f"{path}: this format is not written. End the name in .jsonl, .csv or .tsv.")
     with atomic.text_writer(path) if path else contextlib.nullcontext(sys.stdout) as stream:
         if suffix in _SEPARATORS:
             with tempfile.TemporaryFile("w+") as spool:
@@ -42,9 +40,8 @@ def row_writer(path: Path | None) -> Iterator[Write]:
                 yield table.add
                 table.write(csv.writer(stream, delimiter=_SEPARATORS[suffix]))
         else:
-            yield lambda answer, _=(): stream.write(
-                json.dumps(answer, ensure_ascii=False, allow_nan=False) + "\n"
-            )
+            encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False).encode
+            yield lambda answer, _=(): stream.write(encode(answer) + "\n")
 
 
 class _Table:
@@ -59,9 +56,8 @@ class _Table:
         seen, cells = collections.Counter[str](), []
         for name, value in given:
             seen[name] += 1
-            cells.append(
-                (self.inputs.setdefault((name, seen[name]), len(self.inputs)), _cell(value))
-            )
+            place = self.inputs.setdefault((name, seen[name]), len(self.inputs))
+            cells.append((place, _cell(value)))
         self.outputs |= dict.fromkeys(answer)
         self.spool.write(json.dumps([*cells, *((n, _cell(v)) for n, v in answer.items())]) + "\n")
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from keras_bert_zoo.runs.checkpoints import Record
+from keras_bert_zoo.runs.checkpoints import RunLog
 
 _MOST_LABELS = 25  # more would be too small to read
 _LONGEST_NAME = 32
@@ -27,17 +27,17 @@ def _save(axes: Any, path: Path) -> None:
         axes.figure.savefig(path, metadata={"Software": None})
 
 
-def draw_losses(record: Record, path: Path) -> None:
+def draw_losses(noted: RunLog, path: Path) -> None:
     axes = _axes(7, 4)
-    steps, losses = np.transpose(record.training_losses)
+    steps, losses = np.transpose(noted.training_losses)
     axes.plot(steps, losses, color="C0", linewidth=1, alpha=0.3)
     span = len(steps) // 50 + 1
     means = [losses[max(index - span, 0) : index + span].mean() for index in range(len(steps))]
     axes.plot(steps, means, color="C0", label="training, smoothed")
-    if record.held_out_losses:
-        axes.plot(*np.transpose(record.held_out_losses), "C1o-", label="held out")
-    if record.best_step:
-        axes.axvline(record.best_step, color="gray", linestyle=":", label="kept")
+    if noted.held_out_losses:
+        axes.plot(*np.transpose(noted.held_out_losses), "C1o-", label="held out")
+    if noted.best_step:
+        axes.axvline(noted.best_step, color="gray", linestyle=":", label="kept")
     axes.set(xlabel="step", ylabel="loss", xlim=(0, None))
     axes.locator_params(axis="x", integer=True)
     axes.legend()

@@ -4,45 +4,59 @@ This process only reads. It loads TensorFlow only if the corpus is too small to 
 """
 
 import collections
+import dataclasses
 import itertools
 import re
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import tqdm
 
-from keras_bert_zoo.checkpoints import vocabularies
+from keras_bert_zoo.backend import startup
 from keras_bert_zoo.errors import log, require
 from keras_bert_zoo.files import paths
+from keras_bert_zoo.files.storage import Folder
+from keras_bert_zoo.formats import sources, vocabularies
 from keras_bert_zoo.pretraining import chunks, manifest
 from keras_bert_zoo.pretraining.corpus import Corpus, Document
 from keras_bert_zoo.runs import workers
 from keras_bert_zoo.runs.leave import Leave
-from keras_bert_zoo.settings import EncoderConfig, Preparation, Vocabulary
-from keras_bert_zoo.storage import Folder
+from keras_bert_zoo.specs.commands import PrepareOptions
+from keras_bert_zoo.specs.encoder import EncoderConfig
+from keras_bert_zoo.specs.training import Preparation
+from keras_bert_zoo.specs.vocabulary import Vocabulary
 
 _UNFINISHED = ".part"
 _CHUNKS_IN_THIS_PROCESS = 4  # fewer take less time than starting others does
 _LOPSIDED = 0.6
 
 
-def prepare(
+def prepare(options: PrepareOptions) -> dict[str, Any]:
+    """Returns the counts of each split."""
+    corpus, how = Corpus.of(options.corpus), options.preparation
+    vocabulary = sources.read_vocabulary(options.tokenizer)
+    vocabulary = vocabularies.with_case(vocabulary, options.do_lower_case)
+    packing = "full_sentences" if vocabulary.is_byte_bpe else "segment_pair"
+    how = dataclasses.replace(how, packing=how.packing or packing)
+    where = (Folder.at(options.output_dir), Leave.of(options), options.num_workers)
+    described = write_records(corpus, vocabulary, how, *where)
+    return {n: described[n] for n in (chunks.TRAIN, manifest.HELD_OUT) if n in described}
+
+
+def write_records(
     corpus: Corpus,
     vocabulary: Vocabulary,
     how: Preparation,
     folder: Folder,
     leave: Leave = Leave(),  # noqa: B008
     num_workers: int | None = None,
-    start_up: Callable[[], None] | None = None,
 ) -> dict[str, Any]:
-    """Returns the content of records.json. `start_up` runs in each process before TensorFlow."""
+    """Returns the content of records.json."""
     earlier = _earlier_files(folder)
-    require(
-        "config.json" not in folder.names(),
-        f"{folder}: already holds a config.json. Choose another --output_dir.",
-    )
+    is_model = "config.json" in folder.names()
+    require(not is_model, f"{folder}: already holds a config.json. Choose another --output_dir.")
     leave.check(folder, [manifest.NAME])
     found = chunks.chunks(corpus, how)
     first = list(itertools.islice(found, _CHUNKS_IN_THIS_PROCESS + 1))
@@ -53,10 +67,8 @@ def prepare(
     bar = {"delay": wait, "mininterval": wait, "maxinterval": wait, "leave": False}
     with folder.locked():
         with folder.staged() as scratch:
-            jobs = (
-                (documents, scratch / name, vocabulary, how, start_up)
-                for name, documents in _named(itertools.chain(first, found))
-            )
+            named = _named(itertools.chain(first, found))
+            jobs = ((documents, scratch / name, vocabulary, how) for name, documents in named)
             with workers.results(_write, jobs, num_workers, scratch) as written:
                 for path, shard_counts, digest in tqdm.tqdm(written, unit=" shards", **bar):
                     split = chunks.TRAIN if path.parent == scratch else manifest.HELD_OUT
@@ -96,12 +108,10 @@ def _write(
     path: Path,
     vocabulary: Vocabulary,
     how: Preparation,
-    start_up: Callable[[], None] | None,
 ) -> tuple[Path, collections.Counter[str], str]:
-    if start_up:
-        start_up()
+    startup.load_tensorflow()
+    from keras_bert_zoo.backend.failures import writing
     from keras_bert_zoo.pretraining.shards import write_shard
-    from keras_bert_zoo.training.failures import writing
 
     path.parent.mkdir(exist_ok=True)
     with writing(path):

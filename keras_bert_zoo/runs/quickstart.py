@@ -2,12 +2,11 @@
 
 from pathlib import Path
 
-from keras_bert_zoo.files import flagfiles
 from keras_bert_zoo.runs.finetune import finetune
-from keras_bert_zoo.runs.options import DataOptions, FinetuneOptions, ModelOptions, TrainingOptions
 from keras_bert_zoo.serving import client, server_files
 from keras_bert_zoo.serving.export import export
-from keras_bert_zoo.settings import Recipe
+from keras_bert_zoo.specs.commands import FinetuneOptions, QuickstartOptions
+from keras_bert_zoo.specs.options import DataOptions, ModelOptions, TrainingOptions
 from keras_bert_zoo.tasks import loading
 
 SAMPLE = Path(__file__).parents[1] / "sample"
@@ -20,29 +19,16 @@ QUESTIONS = [
 ]
 
 
-def quickstart(model: str, output_dir: Path) -> str:
+def quickstart(options: QuickstartOptions) -> str:
     """Returns what there is to tell the user."""
-    run_folder, export_dir = output_dir / "run", output_dir / "support"
-    train_file, eval_file = (str(SAMPLE / name) for name in ("train.csv", "test.csv"))
-    rate, epochs, batch_size = 2e-4, 4, 16
-    flags = {
-        "task": "text-classification",
-        "model": model,
-        "train_file": train_file,
-        "eval_file": eval_file,
-        "learning_rate": rate,
-        "num_train_epochs": epochs,
-        "train_batch_size": batch_size,
-        "best_metric": "loss",
-        "output_dir": run_folder,
-    }
+    run_folder, export_dir = options.output_dir / "run", options.output_dir / "support"
     metrics = finetune(
         FinetuneOptions(
-            ModelOptions([model], "text-classification"),
-            DataOptions(train_file, eval_file),
-            TrainingOptions(Recipe(rate), epochs, batch_size, best_metric="loss"),
-            run_folder,
-            flagfile=flagfiles.render(flags),
+            output_dir=str(run_folder),
+            model=ModelOptions("text-classification", [options.source]),
+            data=DataOptions(str(SAMPLE / "train.csv"), str(SAMPLE / "test.csv")),
+            learning_rates=(2e-4,),
+            training=TrainingOptions(num_train_epochs=4, train_batch_size=16, best_metric="loss"),
         )
     )
     version = export(loading.load(run_folder), export_dir)

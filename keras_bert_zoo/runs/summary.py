@@ -5,9 +5,10 @@ from collections.abc import Mapping, Sequence
 
 import tensorflow as tf
 
-from keras_bert_zoo.data import arrays, examples
-from keras_bert_zoo.data.examples import Example
+from keras_bert_zoo.backend import arrays
 from keras_bert_zoo.errors import listing, located, log
+from keras_bert_zoo.readers import examples
+from keras_bert_zoo.readers.examples import Example
 from keras_bert_zoo.tasks.task import Task
 
 _SAMPLE_ROWS = 4096
@@ -21,7 +22,7 @@ def describe(model: Task, training: Sequence[Example], evals: Mapping[str, list[
 
     sample = training[:: -(-len(training) // _SAMPLE_ROWS)]
     chunks = arrays.Rows(examples.unzip(sample)[0]).chunks(_SAMPLE_ROWS)
-    are_cut = (model.windows(model.features(chunk.x))["truncated"] for chunk in chunks)
+    are_cut = (model.windows(model.features(chunk.x)).truncated for chunk in chunks)
     if cut := sum(int(tf.math.count_nonzero(flags)) for flags in are_cut) / len(sample):
         log.info("%.3g%% of the training rows are cut at the length limit.", 100 * cut)
     model.observe(arrays.Rows(*examples.unzip(training)))

@@ -33,7 +33,7 @@ def results(
         yield found
     except BrokenProcessPool:
         raise InputError(
-            "a worker process was killed, most likely for lack of memory. Try fewer --num_workers."
+            "a worker process was killed. If memory is short, lower --num_workers."
         ) from None
     finally:
         with warnings.catch_warnings(action="ignore"):  # that jobs were given up

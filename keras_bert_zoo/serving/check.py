@@ -15,34 +15,18 @@ from keras_bert_zoo.serving import session
 
 # The tensorflow-text ops that servers from 2.14 to 2.20 have, less those that need ICU's data.
 SERVER_TEXT_OPS = frozenset(
-    [
-        *("ConstrainedSequence", "MaxSpanningTree", "RougeL", "FindSourceOffsets"),
-        *("FastBertNormalize", "FastWordpieceTokenizeWithOffsets", "WordpieceTokenizeWithOffsets"),
-        *("PhraseTokenize", "RegexSplitWithOffsets", "SentenceFragments", "SentenceFragmentsV2"),
-        *("SplitMergeTokenizeWithOffsets", "TokenizerFromLogits"),
-        *("UnicodeScriptTokenizeWithOffsets", "WhitespaceTokenizeWithOffsets"),
-        *(
-            f"Sentencepiece{name}Op"
-            for name in (
-                "",
-                "Tokenize",
-                "TokenizeWithOffsets",
-                "Detokenize",
-                "IdToString",
-                "StringToId",
-                "VocabSize",
-            )
-        ),
-        *(
-            f"TFText>{name}"
-            for name in (
-                *("BoiseTagsToOffsets", "OffsetsToBoiseTags", "NgramsStringJoin"),
-                *("ByteSplitByOffsets", "ByteSplitWithOffsets", "WhitespaceTokenizeWithOffsetsV2"),
-                *("FastSentencepieceTokenize", "FastSentencepieceDetokenize"),
-                *("FastWordpieceDetokenize", "PhraseDetokenize"),
-            )
-        ),
-    ]
+    """
+    ConstrainedSequence FastBertNormalize FastWordpieceTokenizeWithOffsets FindSourceOffsets
+    MaxSpanningTree PhraseTokenize RegexSplitWithOffsets RougeL SentenceFragments
+    SentenceFragmentsV2 SentencepieceDetokenizeOp SentencepieceIdToStringOp SentencepieceOp
+    SentencepieceStringToIdOp SentencepieceTokenizeOp SentencepieceTokenizeWithOffsetsOp
+    SentencepieceVocabSizeOp SplitMergeTokenizeWithOffsets TFText>BoiseTagsToOffsets
+    TFText>ByteSplitByOffsets TFText>ByteSplitWithOffsets TFText>FastSentencepieceDetokenize
+    TFText>FastSentencepieceTokenize TFText>FastWordpieceDetokenize TFText>NgramsStringJoin
+    TFText>OffsetsToBoiseTags TFText>PhraseDetokenize TFText>WhitespaceTokenizeWithOffsetsV2
+    TokenizerFromLogits UnicodeScriptTokenizeWithOffsets WhitespaceTokenizeWithOffsets
+    WordpieceTokenizeWithOffsets
+    """.split()  # noqa: SIM905
 )
 _NEEDS_PYTHON_OR_XLA = ("PyFunc", "EagerPyFunc", "Xla")
 _REST_TYPES = (tf.string, tf.bool, tf.float32, tf.float64, tf.int32, tf.int64)

@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from keras_bert_zoo.backend.startup import silenced_stderr
 from keras_bert_zoo.errors import InputError, require
 from keras_bert_zoo.files import plain
-from keras_bert_zoo.files.quiet import silenced_stderr
+from keras_bert_zoo.inference.answers import Answer
 from keras_bert_zoo.serving.server_files import DESCRIPTION
 from keras_bert_zoo.serving.session import LoadedExport
-from keras_bert_zoo.settings import check_format_version
+from keras_bert_zoo.specs.versions import check_format_version
 from keras_bert_zoo.tasks import loading
-from keras_bert_zoo.tasks.base import Row
 
 
 def version_numbers(folder: Path) -> dict[int, Path]:
@@ -36,19 +36,17 @@ class LocalExport:
         check_format_version(description, version / DESCRIPTION)
         require(description["task"], f"{path}: holds a model that is not one of the tasks.")
         self.task = loading.task_class(description["task"])
-        self.columns: dict[str, str] = description["settings"]["columns"]
+        self.settings: dict[str, Any] = description["settings"]
         try:
             with silenced_stderr():
                 # Fused matmuls pay only in the server's environment.
                 self.loaded = LoadedExport(str(version), fuses_ops=False)
         except (OSError, RuntimeError, ValueError, tf.errors.OpError) as error:
-            raise InputError(
-                f"{version}: the SavedModel is damaged or cut off ({type(error).__name__}). Copy "
-                "or export it again."
-            ) from error
+            cause = f"the SavedModel is damaged or cut off ({type(error).__name__})"
+            raise InputError(f"{version}: {cause}. Copy or export it again.") from error
 
-    def answer(self, x: dict[str, list[Any]]) -> list[Row]:
-        request = self.task.request(x)
+    def answer(self, x: dict[str, list[Any]]) -> list[Answer]:
+        request = self.task.takes.request(x)
         fitting = (n for n in ("text", "text_pair") if self._inputs(n) == set(request))
         outputs = self.loaded.call(next(fitting, "serving_default"), request)
         echoed = {n: np.array(request[n]) for n in self.task.private_outputs if n in request}

@@ -1,7 +1,6 @@
 """Writes a model as the next version of a SavedModel that takes raw strings."""
 
 import contextlib
-import dataclasses
 import errno
 import os
 from collections.abc import Iterator, Mapping
@@ -11,17 +10,18 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from keras_bert_zoo.data import arrays
+from keras_bert_zoo.backend import arrays, private
+from keras_bert_zoo.backend.failures import writing
 from keras_bert_zoo.errors import require
 from keras_bert_zoo.files import atomic
 from keras_bert_zoo.layers import parts
 from keras_bert_zoo.serving import check, client, server_files, signatures
 from keras_bert_zoo.serving.signatures import Signature, Tensors
-from keras_bert_zoo.settings import FORMAT_VERSION
+from keras_bert_zoo.specs.commands import MAX_CHARACTERS
+from keras_bert_zoo.specs.versions import FORMAT_VERSION, stored
+from keras_bert_zoo.tasks import storing
 from keras_bert_zoo.tasks.task import Task
-from keras_bert_zoo.training.failures import writing
 
-MAX_CHARACTERS = 100_000
 MAX_WINDOWS = 128
 
 
@@ -43,7 +43,7 @@ def export(
         isinstance(model, keras.Model),
         f"export takes one Keras model, not a {type(model).__name__}.",
     )
-    with _configured(model, settings), atomic.scratch_folder(folder) as scratch:
+    with _serving_copy(model, settings) as model, atomic.scratch_folder(folder) as scratch:
         offered = (
             signatures.of_task(model)
             if isinstance(model, Task)
@@ -72,25 +72,29 @@ def export(
 
 
 @contextlib.contextmanager
-def _configured(model: keras.Model, changes: Mapping[str, Any]) -> Iterator[None]:
-    if not isinstance(model, Task):
-        require(not changes, f"{', '.join(changes)} applies to tasks only.")
-        yield
-        return
-    own = model.settings
-    is_unbounded = getattr(own, "max_windows", 0) is None
-    model.configure(**({"max_windows": MAX_WINDOWS} if is_unbounded else {}) | dict(changes))
+def _serving_copy(model: keras.Model, changes: Mapping[str, Any]) -> Iterator[keras.Model]:
+    """A task is built anew from its checkpoint. A user's own model has none, and is borrowed."""
+    require(isinstance(model, Task) or not changes, f"{', '.join(changes)} applies to tasks only.")
+    if isinstance(model, Task):
+        checkpoint = storing.to_checkpoint(model)
+        with parts.under_policy(model.dtype_policy):
+            model = storing.from_checkpoint(type(model), checkpoint, bool(model.encoder.pooler))
+        is_unbounded = getattr(model.settings, "max_windows", 0) is None
+        model.configure(**({"max_windows": MAX_WINDOWS} if is_unbounded else {}) | dict(changes))
+    dense = [layer for layer in private.layers_in(model) if isinstance(layer, parts.Linear)]
+    for layer in dense:
+        layer.is_served = True
     try:
-        yield
+        yield model
     finally:
-        model.settings = own
+        for layer in dense:
+            layer.is_served = False
 
 
 def _describe(model: keras.Model) -> dict[str, Any]:
     if not isinstance(model, Task):
         return {"task": None}
-    settings = dataclasses.asdict(model.settings) | {"columns": model.settings.expected_columns()}
-    return {"task": model.task_name, "settings": settings}
+    return {"task": model.task_name, "settings": stored(model.settings)}
 
 
 def _save(model: keras.Model, offered: Mapping[str, Signature], folder: Path) -> None:
@@ -104,8 +108,7 @@ def _save(model: keras.Model, offered: Mapping[str, Signature], folder: Path) ->
         key = (name == "tokenize", *specs)
         if key not in traces:
             traced = tf.function(lambda f=function, **inputs: f(inputs), autograph=False)
-            with parts.frozen_weights():
-                traces[key] = traced.get_concrete_function(**specs)
+            traces[key] = traced.get_concrete_function(**specs)
         functions[name] = traces[key]
         check.check_signature(name, specs)
         check.check_signature(name, functions[name].structured_outputs)
@@ -117,7 +120,7 @@ def _rehearse(
     model: keras.Model, offered: Mapping[str, Signature]
 ) -> tuple[dict[str, Tensors], dict[str, dict[str, Any]]]:
     """A sample call of each signature, and what the Keras model answers to it."""
-    samples = model.sample_inputs() if isinstance(model, Task) else {}
+    samples = model.takes.sample if isinstance(model, Task) else {}
     calls: dict[str, Tensors] = {}
     expected: dict[str, dict[str, Any]] = {}
     for name, (function, specs) in offered.items():

@@ -10,9 +10,9 @@ from typing import Any
 import tensorflow as tf
 from tensorflow_serving.apis import prediction_log_pb2
 
-from keras_bert_zoo.data import arrays
+from keras_bert_zoo.backend import arrays
+from keras_bert_zoo.backend.failures import writing
 from keras_bert_zoo.files import atomic, plain
-from keras_bert_zoo.training.failures import writing
 
 IMAGE = "tensorflow/serving:2.20.0"
 EXTRAS = "assets.extra"

@@ -6,13 +6,16 @@ from typing import Any, NamedTuple
 import keras
 import tensorflow as tf
 
+from keras_bert_zoo.backend import private
 from keras_bert_zoo.errors import require
-from keras_bert_zoo.tasks.backbone import Encoder, Tokenizer
-from keras_bert_zoo.tasks.base import Outputs, Windows
-from keras_bert_zoo.tasks.inference import Inference
+from keras_bert_zoo.inference.answers import Outputs
+from keras_bert_zoo.inference.respond import Inference
+from keras_bert_zoo.layers.encoder import Encoder
 from keras_bert_zoo.tasks.task import Task
 from keras_bert_zoo.text import ragged
-from keras_bert_zoo.text.windows import ENCODER_INPUTS, Batch
+from keras_bert_zoo.text.batch import ENCODER_INPUTS, Batch, is_given
+from keras_bert_zoo.text.tokenizer import Tokenizer
+from keras_bert_zoo.text.windows import Windows
 
 Tensors = dict[str, tf.Tensor]
 
@@ -47,15 +50,15 @@ def _token_specs(rank: int) -> dict[str, tf.TensorSpec]:
 
 def _token_outputs(windows: Windows) -> Outputs:
     """A signature has one row per example, so of a long text there is only the first window."""
-    outputs = {name: windows[name] for name in (*ENCODER_INPUTS, "starts", "ends")}
-    if "slides" not in windows:
-        return outputs | {"truncated": windows["truncated"]}
-    splits = windows["slides"].splits
+    outputs = Batch(*windows.batch[:3]).as_dict() | {"starts": windows.starts, "ends": windows.ends}
+    if not is_given(windows.slides):
+        return outputs | {"truncated": windows.truncated}
+    splits = windows.slides.splits
     first = {name: tf.gather(value, splits[:-1]) for name, value in outputs.items()}
-    return first | {"truncated": windows["truncated"] | (ragged.counts_of(splits) > 1)}
+    return first | {"truncated": windows.truncated | (ragged.counts_of(splits) > 1)}
 
 
-def _made_safe(batch: Tensors, tokenizer: Tokenizer, encoder: Encoder) -> tuple[Batch, tf.Tensor]:
+def _made_safe(batch: Tensors, tokenizer: Tokenizer, encoder: Encoder) -> tuple[Tensors, tf.Tensor]:
     """One client's wrong id or length must not fail the rows that are batched with it."""
     config, vocabulary = encoder.config, tokenizer.vocabulary
     width = tf.minimum(tf.shape(batch["input_ids"])[-1], config.max_length)
@@ -87,7 +90,8 @@ def of_task(model: Task) -> dict[str, Signature]:
         batch, truncated = _made_safe(inputs, model.tokenizer, model.encoder)
         return {model.raw_output: model.logits(batch), "truncated": truncated}
 
-    signatures = {name: Signature(answer, specs) for name, specs in model.signatures().items()}
+    served = model.takes.signatures(model.settings)
+    signatures = {name: Signature(answer, specs) for name, specs in served.items()}
     default = signatures["serving_default"].specs
     rank = 1 + max(spec.shape.rank for spec in default.values())
     return signatures | {
@@ -105,8 +109,7 @@ def _named(outputs: Any, names: list[str]) -> Tensors:
 
 def of_functional(model: keras.Model) -> dict[str, Signature]:
     """Inputs and outputs are named by their keys or their layers. A lone output is `output`."""
-    graph = [node for nodes in getattr(model, "_nodes_by_depth", {}).values() for node in nodes]
-    calls = [node for node in graph if isinstance(node.operation, Tokenizer)]
+    calls = [node for node in private.calls_in(model) if isinstance(node.operation, Tokenizer)]
     require(calls, "export takes a task, or a functional model that calls zoo.Tokenizer itself.")
     structure = model.input
     names = sorted(structure) if isinstance(structure, Mapping) else [t.name for t in model.inputs]
@@ -122,16 +125,16 @@ def of_functional(model: keras.Model) -> dict[str, Signature]:
     def windows(inputs: Tensors) -> list[Windows]:
         texts = (function(packed(inputs)) for function in texts_reaching)
         return [
-            node.operation.lay_out(given if isinstance(given, Mapping) else {"text": given})
+            node.operation.windows(given if isinstance(given, Mapping) else {"text": given})
             for node, given in zip(calls, texts, strict=True)
         ]
 
     def answer(inputs: Tensors) -> Outputs:
         outputs = _named(model(packed(inputs), training=False), model.output_names)
-        return outputs | {"truncated": tf.reduce_any([w["truncated"] for w in windows(inputs)], 0)}
+        return outputs | {"truncated": tf.reduce_any([w.truncated for w in windows(inputs)], 0)}
 
     signatures = {"serving_default": Signature(answer, specs)}
-    encoders = [layer for layer in model._flatten_layers() if isinstance(layer, Encoder)]
+    encoders = [layer for layer in private.layers_in(model) if isinstance(layer, Encoder)]
     if len(calls) == 1 and encoders and all(spec.dtype == tf.string for spec in specs.values()):
         rest = keras.Model(calls[0].outputs, model.output)  # from the flattened batch on
 
@@ -148,7 +151,7 @@ def of_functional(model: keras.Model) -> dict[str, Signature]:
 def resources_of(model: keras.Model) -> list[Any]:
     """Tables and the like, which a SavedModel has to own."""
     found = []
-    for layer in model._flatten_layers():
+    for layer in (model, *private.layers_in(model)):
         found += layer.splitter.resources if isinstance(layer, Tokenizer) else []
         kind = tf.saved_model.experimental.TrackableResource
         found += [value for value in vars(layer).values() if isinstance(value, kind)]

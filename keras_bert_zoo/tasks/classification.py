@@ -1,40 +1,27 @@
 """One label for a text or a pair."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-from keras_bert_zoo.data import arrays, sentences
-from keras_bert_zoo.data.examples import Example
-from keras_bert_zoo.data.labels import Label, labels_in
+from keras_bert_zoo.backend import arrays
 from keras_bert_zoo.errors import require
+from keras_bert_zoo.inference.answers import Answer, Features, Mistake, Outputs, matrix
 from keras_bert_zoo.layers import heads
-from keras_bert_zoo.metrics import sentences as scorers
-from keras_bert_zoo.tasks.base import Features, Mistake, Outputs, Row, Windows
-from keras_bert_zoo.tasks.labelled import LabelledTask, LabelSettings, index_of
-from keras_bert_zoo.tasks.sentence import SentenceSettings, SentenceTask
-
-
-@dataclass(frozen=True)
-class ClassifierSettings(SentenceSettings, LabelSettings):
-    positive_label: Label | None = None  # whose F1 is reported; of two labels, the last
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self.positive_index()
-
-    def positive_index(self) -> int | None:
-        if self.positive_label is None:
-            return 1 if len(self.labels) == 2 else None
-        return index_of(self.labels).find_all([self.positive_label], strict=True)[0]
+from keras_bert_zoo.metrics import scorers
+from keras_bert_zoo.readers import sentences
+from keras_bert_zoo.readers.examples import Example
+from keras_bert_zoo.specs.labels import labels_in
+from keras_bert_zoo.tasks.inputs import TEXT_OR_PAIR
+from keras_bert_zoo.tasks.task import Task
+from keras_bert_zoo.text.windows import Windows
 
 
 @keras.saving.register_keras_serializable("keras_bert_zoo")
-class TextClassifier(SentenceTask, LabelledTask):
+class TextClassifier(Task):
     """`predict` gives probabilities, [examples, labels], in the order of `labels`.
 
     >>> model = zoo.TextClassifier.from_pretrained("bert-tiny", labels=["ham", "spam"])
@@ -44,8 +31,9 @@ class TextClassifier(SentenceTask, LabelledTask):
     """
 
     task_name = "text-classification"
-    settings_class = ClassifierSettings
     reader = sentences.read_labelled
+    takes = TEXT_OR_PAIR
+    has_pooler = True
     item_accuracy = "accuracy"
     report_names = ("confusion.png",)
 
@@ -65,38 +53,30 @@ class TextClassifier(SentenceTask, LabelledTask):
         return {"labels": labels}
 
     def make_head(self) -> heads.Head:
-        return self.sentence_head(len(self.labels))
+        return heads.SentenceHead(self.encoder.config, len(self.labels))
 
     def answers(self, rows: arrays.Rows, strict: bool) -> tf.Tensor:
         return tf.constant(self.label_index.find_all(rows.y or [], strict), tf.int32)
 
     def symbolic_answers(self, y: tf.Tensor) -> tf.Tensor:
-        return self.label_index.look_up(tf.reshape(y, [-1]))
+        return arrays.label_indices(self.label_index, tf.reshape(y, [-1]))
 
     def decode(self, features: Features, windows: Windows, logits: tf.Tensor) -> Outputs:
-        label = tf.gather(self.label_names(), tf.argmax(logits, axis=1))
+        label = tf.gather(self.label_index.names, tf.argmax(logits, axis=1))
         return {"label": label, "probabilities": tf.nn.softmax(logits)}
 
-    @classmethod
-    def rows(cls, outputs: Outputs) -> list[Row]:
-        """As Python's floats, the probabilities of many labels would take eight times the room."""
-        return arrays.transpose(
-            {n: v if n == "probabilities" else arrays.to_python(v) for n, v in outputs.items()}
-        )
+    def collect(self, rows: Sequence[Answer]) -> np.ndarray:
+        return matrix(rows, "probabilities", len(self.labels))
 
-    def collect(self, rows: Sequence[Row]) -> np.ndarray:
-        probabilities = [row["probabilities"] for row in rows]
-        return np.array(probabilities, np.float32).reshape(-1, len(self.labels))
-
-    def score(self, examples: arrays.Rows, rows: Sequence[Row]) -> dict[str, Any]:
+    def score(self, examples: arrays.Rows, rows: Sequence[Answer]) -> dict[str, Any]:
         gold = self.label_index.find_all(examples.y or [], strict=False)
         predicted = self.label_index.find_all([row["label"] for row in rows], strict=True)
         return scorers.classification(gold, predicted, self.labels, self.settings.positive_index())
 
-    def mistake(self, x: Mapping[str, Any], y: Any, row: Row) -> Mistake | None:
-        is_right = self.label_name(y) == row["label"]
+    def mistake(self, x: Mapping[str, Any], y: Any, row: Answer) -> Mistake | None:
+        is_right = self.label_index.name_of(y) == row["label"]
         return None if is_right else Mistake(y, row["label"], float(row["probabilities"].max()))
 
-    def label_pairs(self, examples: arrays.Rows, rows: Sequence[Row]) -> list[tuple[str, str]]:
-        right = map(self.label_name, examples.y or [])
+    def label_pairs(self, examples: arrays.Rows, rows: Sequence[Answer]) -> list[tuple[str, str]]:
+        right = map(self.label_index.name_of, examples.y or [])
         return list(zip(right, (row["label"] for row in rows), strict=True))

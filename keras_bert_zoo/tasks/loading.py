@@ -1,48 +1,34 @@
-"""The table of tasks, and `load`, which picks from it."""
+"""`load`, which picks the task that a checkpoint was made for."""
 
+import importlib
 import os
 from pathlib import Path
 from typing import Any
 
 import keras
 
-from keras_bert_zoo.checkpoints import sources
-from keras_bert_zoo.checkpoints.checkpoint import Checkpoint
-from keras_bert_zoo.errors import InputError, listing, require, suggestion
-from keras_bert_zoo.tasks.classification import TextClassifier
-from keras_bert_zoo.tasks.embedding import TextEmbedder
-from keras_bert_zoo.tasks.fill_mask import MaskedLM
-from keras_bert_zoo.tasks.multi_label import MultiLabelClassifier
-from keras_bert_zoo.tasks.multiple_choice import MultipleChoice
-from keras_bert_zoo.tasks.question_answering import QuestionAnswerer
-from keras_bert_zoo.tasks.regression import TextRegressor
+from keras_bert_zoo.errors import InputError, require
+from keras_bert_zoo.files import storage
+from keras_bert_zoo.formats import sources
+from keras_bert_zoo.formats.checkpoint import Checkpoint
+from keras_bert_zoo.specs.tasks import spec_of
 from keras_bert_zoo.tasks.task import Task
-from keras_bert_zoo.tasks.token_classification import TokenClassifier
 
-TASKS: dict[str, type[Task]] = {
-    task.task_name: task
-    for task in (
-        TextClassifier,
-        MultiLabelClassifier,
-        TextRegressor,
-        TokenClassifier,
-        QuestionAnswerer,
-        MultipleChoice,
-        MaskedLM,
-        TextEmbedder,
-    )
-}
+_WITHOUT_HEAD = "embedding"
 
 
 def task_class(name: str) -> type[Task]:
-    require(
-        name in TASKS, f'no task "{name}".{suggestion(name, TASKS)} The tasks: {listing(TASKS)}.'
-    )
-    return TASKS[name]
+    module, _, class_name = spec_of(name).path.partition(".")
+    return getattr(importlib.import_module(f"{__package__}.{module}"), class_name)
 
 
 def is_keras_file(source: sources.Source) -> bool:
     return os.fspath(source).endswith(".keras") and not Path(source).is_dir()
+
+
+def is_stored(source: str) -> bool:
+    """Whether it is a folder or a file, and not a name to download."""
+    return storage.is_url(source) or Path(source).expanduser().exists()
 
 
 def _load_keras_file(source: sources.Source) -> Any:
@@ -78,7 +64,7 @@ def load(
     if is_keras_file(source) and task is None and not overrides:
         return _load_keras_file(source)
     checkpoint = read_checkpoint(source, revision)
-    name = task or checkpoint.task or TextEmbedder.task_name
+    name = task or checkpoint.task or _WITHOUT_HEAD
     return task_class(name).from_checkpoint(checkpoint, **overrides)
 
 
@@ -87,9 +73,9 @@ def load_trained(
 ) -> Task:
     """As `load`, for answering: a head that would be random is refused."""
     checkpoint = read_checkpoint(source, revision)
-    chosen = task_class(task or checkpoint.task or TextEmbedder.task_name)
+    chosen = task_class(task or checkpoint.task or _WITHOUT_HEAD)
     require(
-        chosen is TextEmbedder or chosen.task_name == checkpoint.task,
+        chosen.task_name in (_WITHOUT_HEAD, checkpoint.task),
         f"{source}: has no head for {task}. Train one with `bert-zoo finetune --task={task}`.",
     )
     return chosen.from_checkpoint(checkpoint, **overrides)

@@ -1,35 +1,28 @@
 """Any number of labels for a text or a pair."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-from keras_bert_zoo.data import arrays, sentences
-from keras_bert_zoo.data.examples import Example
-from keras_bert_zoo.data.labels import UNKNOWN, labels_in
+from keras_bert_zoo.backend import arrays
 from keras_bert_zoo.errors import require
+from keras_bert_zoo.inference.answers import Answer, Features, Mistake, Outputs, by_example, matrix
 from keras_bert_zoo.layers import heads
-from keras_bert_zoo.metrics import sentences as scorers
-from keras_bert_zoo.tasks.base import Features, Items, Mistake, Outputs, Row, Windows
-from keras_bert_zoo.tasks.labelled import LabelledTask, LabelSettings
-from keras_bert_zoo.tasks.sentence import SentenceSettings, SentenceTask
-
-
-@dataclass(frozen=True)
-class MultiLabelSettings(SentenceSettings, LabelSettings):
-    threshold: float = 0.5  # the least probability of a label that is given
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        require(0 < self.threshold < 1, f"threshold must be between 0 and 1, not {self.threshold}.")
+from keras_bert_zoo.metrics import scorers
+from keras_bert_zoo.readers import sentences
+from keras_bert_zoo.readers.examples import Example
+from keras_bert_zoo.specs.labels import UNKNOWN, labels_in
+from keras_bert_zoo.tasks.inputs import TEXT_OR_PAIR
+from keras_bert_zoo.tasks.task import Task
+from keras_bert_zoo.text.windows import Windows
+from keras_bert_zoo.training.losses import SIGMOID
 
 
 @keras.saving.register_keras_serializable("keras_bert_zoo")
-class MultiLabelClassifier(SentenceTask, LabelledTask):
+class MultiLabelClassifier(Task):
     """`predict` gives each label's own probability, [examples, labels].
 
     >>> model = zoo.MultiLabelClassifier.from_pretrained("bert-tiny", labels=["price", "service"])
@@ -37,8 +30,10 @@ class MultiLabelClassifier(SentenceTask, LabelledTask):
     """
 
     task_name = "multi-label-classification"
-    settings_class = MultiLabelSettings
     reader = sentences.read_multi_labelled
+    takes = TEXT_OR_PAIR
+    has_pooler = True
+    link = SIGMOID
     metric_names = ("f1", "macro_f1", "precision", "recall", "accuracy")
 
     @classmethod
@@ -57,7 +52,7 @@ class MultiLabelClassifier(SentenceTask, LabelledTask):
         return {"labels": labels}
 
     def make_head(self) -> heads.Head:
-        return self.sentence_head(len(self.labels))
+        return heads.SentenceHead(self.encoder.config, len(self.labels))
 
     def answers(self, rows: arrays.Rows, strict: bool) -> tf.Tensor:
         lists = rows.y or []
@@ -78,47 +73,29 @@ class MultiLabelClassifier(SentenceTask, LabelledTask):
 
     def symbolic_answers(self, y: Any) -> tf.Tensor:
         lists = arrays.as_ragged(y)
-        indices = lists.with_values(self.label_index.look_up(lists.values)).to_tensor(UNKNOWN)
+        indices = lists.with_values(arrays.label_indices(self.label_index, lists.values))
+        indices = indices.to_tensor(UNKNOWN)
         return tf.minimum(tf.reduce_sum(tf.one_hot(indices, len(self.labels)), axis=1), 1.0)
-
-    def balanced_weights(self, y: Sequence[Any]) -> dict[Any, float]:
-        """Each label is a question of its own, so its presence is weighed against its absence."""
-        return {label: max(len(y) - n, 1) / n for label, n in self.count_labels(y).items()}
-
-    def item_losses(self, items: Items) -> tf.Tensor:
-        return tf.nn.sigmoid_cross_entropy_with_logits(items.targets, items.logits)
-
-    def activate(self, logits: tf.Tensor) -> tf.Tensor:
-        return keras.activations.sigmoid(logits)
-
-    def combine(self, logits: Sequence[tf.Tensor]) -> tf.Tensor:
-        each = tf.stack(logits)
-        yes, no = (tf.reduce_logsumexp(tf.math.log_sigmoid(side), axis=0) for side in (each, -each))
-        return yes - no
 
     def decode(self, features: Features, windows: Windows, logits: tf.Tensor) -> Outputs:
         probabilities = tf.sigmoid(logits)
         ranked, order = tf.math.top_k(probabilities, len(self.labels))
         given = ranked >= self.settings.threshold
         return {
-            "labels": tf.where(given, tf.gather(self.label_names(), order), ""),
+            "labels": tf.where(given, tf.gather(self.label_index.names, order), ""),
             "label_count": tf.math.count_nonzero(given, axis=1, dtype=tf.int32),
             "probabilities": probabilities,
         }
 
     @classmethod
-    def rows(cls, outputs: Outputs) -> list[Row]:
+    def rows(cls, outputs: Outputs) -> list[Answer]:
         given = [row[:n] for row, n in zip(outputs["labels"], outputs["label_count"], strict=True)]
-        columns = outputs | {"labels": given}
-        return arrays.transpose(
-            {n: v if n == "probabilities" else arrays.to_python(v) for n, v in columns.items()}
-        )
+        return by_example(outputs | {"labels": given})
 
-    def collect(self, rows: Sequence[Row]) -> np.ndarray:
-        probabilities = [row["probabilities"] for row in rows]
-        return np.array(probabilities, np.float32).reshape(-1, len(self.labels))
+    def collect(self, rows: Sequence[Answer]) -> np.ndarray:
+        return matrix(rows, "probabilities", len(self.labels))
 
-    def score(self, examples: arrays.Rows, rows: Sequence[Row]) -> dict[str, Any]:
+    def score(self, examples: arrays.Rows, rows: Sequence[Answer]) -> dict[str, Any]:
         lists = examples.y or []
         unknown = {str(v) for v in arrays.flatten(lists) if self.label_index.find(v) == UNKNOWN}
         names = [*self.labels, *sorted(unknown)]
@@ -128,8 +105,8 @@ class MultiLabelClassifier(SentenceTask, LabelledTask):
         given = self._present([row["labels"] for row in rows], strict=True)
         return scorers.multi_label(gold, np.hstack([given, np.zeros_like(extra)]), names)
 
-    def mistake(self, x: Mapping[str, Any], y: Any, row: Row) -> Mistake | None:
-        wrong = set(map(self.label_name, y)) ^ set(row["labels"])
+    def mistake(self, x: Mapping[str, Any], y: Any, row: Answer) -> Mistake | None:
+        wrong = set(map(self.label_index.name_of, y)) ^ set(row["labels"])
         chances = dict(zip(map(str, self.labels), row["probabilities"].tolist(), strict=True))
         sure = (chances[n] if n in row["labels"] else 1 - chances.get(n, 0) for n in wrong)
         return Mistake(y, row["labels"], max(sure)) if wrong else None

@@ -1,35 +1,51 @@
 """Picks the choice that best follows a context."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-from keras_bert_zoo.data import arrays, choices
+from keras_bert_zoo.backend import arrays
 from keras_bert_zoo.errors import InputError
+from keras_bert_zoo.inference.answers import Answer, Features, Mistake, Outputs, by_example, matrix
 from keras_bert_zoo.layers import heads
-from keras_bert_zoo.tasks.base import (
-    Features,
-    Mistake,
-    Outputs,
-    Row,
-    Settings,
-    Windows,
-    string_specs,
-)
+from keras_bert_zoo.readers import choices
+from keras_bert_zoo.tasks.inputs import Inputs, Specs, string_specs
 from keras_bert_zoo.tasks.task import Task
 from keras_bert_zoo.text import ragged
-from keras_bert_zoo.text.windows import Batch, Runs, fit
-
-_NO_CHOICE = -1e9
+from keras_bert_zoo.text.windows import Runs, Windows, fit
 
 
-@dataclass(frozen=True)
-class ChoiceSettings(Settings):
-    max_windows: int | None = None  # the most choices that are read of one example
+class _ChoiceInputs(Inputs):
+    """In a request, `choices` is padded, and `choice_count` says how many are real."""
+
+    def tensors(self, x: Mapping[str, Any], cut: Any) -> Features:
+        if tf.is_tensor(x.get("choice_count")):
+            return {name: x[name] for name in ("context", "choices", "choice_count")}
+        features = super().tensors(x, cut)
+        lists = features["choices"]
+        return features | {"choices": lists.to_tensor(), "choice_count": lists.row_lengths()}
+
+    def signatures(self, settings: Any) -> dict[str, Specs]:
+        lists = {
+            "choices": tf.TensorSpec([None, None], tf.string, "choices"),
+            "choice_count": tf.TensorSpec([None], tf.int32, "choice_count"),
+        }
+        return {"serving_default": string_specs("context") | lists}
+
+    def request(self, x: Mapping[str, list[Any]]) -> dict[str, list[Any]]:
+        counts = [len(options) for options in x["choices"]]
+        padded = [options + [""] * (max(counts) - len(options)) for options in x["choices"]]
+        return {"context": x["context"], "choices": padded, "choice_count": counts}
+
+
+_SAMPLE: dict[str, list[Any]] = {
+    "context": ["She opens the door.", "The café is closed."],
+    "choices": [["She walks in.", "It sings.", "Rain falls up."], ["We stay.", "We go.", ""]],
+    "choice_count": [3, 2],
+}
 
 
 @keras.saving.register_keras_serializable("keras_bert_zoo")
@@ -42,48 +58,15 @@ class MultipleChoice(Task):
     """
 
     task_name = "multiple-choice"
-    settings_class = ChoiceSettings
     reader = choices.read_choices
-    input_ranks: ClassVar = {"context": 1, "choices": 2}
-    input_sets = (("context", "choices"),)
+    takes = _ChoiceInputs({"context": 1, "choices": 2}, [("context", "choices")], _SAMPLE)
     metric_names = ("accuracy",)
     item_accuracy = "accuracy"
     has_pooler = True
     private_outputs = ("choice_count",)
 
     def make_head(self) -> heads.Head:
-        return heads.SentenceHead(self.encoder.config, 1)
-
-    def signatures(self) -> dict[str, dict[str, tf.TensorSpec]]:
-        lists = {
-            "choices": tf.TensorSpec([None, None], tf.string, "choices"),
-            "choice_count": tf.TensorSpec([None], tf.int32, "choice_count"),
-        }
-        return {"serving_default": string_specs(["context"]) | lists}
-
-    def sample_inputs(self) -> dict[str, list[Any]]:
-        return {
-            "context": ["She opens the door.", "The café is closed."],
-            "choices": [
-                ["She walks in.", "It sings.", "Rain falls up."],
-                ["We stay.", "We go.", ""],
-            ],
-            "choice_count": [3, 2],
-        }
-
-    @classmethod
-    def request(cls, x: Mapping[str, list[Any]]) -> dict[str, list[Any]]:
-        counts = [len(options) for options in x["choices"]]
-        padded = [options + [""] * (max(counts) - len(options)) for options in x["choices"]]
-        return {"context": x["context"], "choices": padded, "choice_count": counts}
-
-    def features(self, x: Mapping[str, Any]) -> Features:
-        """`choices` is padded, as in a request, and `choice_count` says how many are real."""
-        if tf.is_tensor(x.get("choice_count")):
-            return {name: x[name] for name in ("context", "choices", "choice_count")}
-        features = super().features(x)
-        lists = features["choices"]
-        return features | {"choices": lists.to_tensor(), "choice_count": lists.row_lengths()}
+        return heads.ChoiceHead(self.encoder.config)
 
     def windows(self, features: Features) -> Windows:
         """A batch of [examples, choices, width], where a choice that is not there has no tokens."""
@@ -98,21 +81,13 @@ class MultipleChoice(Task):
         endings = Runs.whole(self.tokenizer.splitter(tf.gather_nd(features["choices"], places)))
         flat = fit(self.tokenizer.vocabulary, self.settings.max_seq_length, contexts, endings)
 
-        def by_example(values: tf.Tensor) -> tf.Tensor:
+        def in_slots(values: tf.Tensor) -> tf.Tensor:
             shape = tf.concat([[tf.size(counts), slots], tf.shape(values)[1:]], axis=0)
             scattered = tf.scatter_nd(places, tf.cast(values, tf.int32), shape)
             return tf.ensure_shape(scattered, [None] * (values.shape.rank + 1))
 
-        batch = {name: by_example(values) for name, values in flat.items()}
-        return batch | {
-            "truncated": tf.reduce_any(batch["truncated"] > 0, axis=1) | (counts < given)
-        }
-
-    def logits(self, batch: Batch, seed: tf.Tensor | None = None) -> tf.Tensor:
-        lengths, width = batch["lengths"], tf.shape(batch["input_ids"])[2]
-        flat = {name: tf.reshape(batch[name], [-1, width]) for name in ("input_ids", "segment_ids")}
-        scores = super().logits({**batch, **flat, "lengths": tf.reshape(lengths, [-1])}, seed)
-        return tf.where(lengths > 0, tf.reshape(scores, tf.shape(lengths)), _NO_CHOICE)
+        found = tf.nest.map_structure(in_slots, flat)
+        return found._replace(truncated=tf.reduce_any(found.truncated > 0, 1) | (counts < given))
 
     def answers(self, rows: arrays.Rows, strict: bool) -> tf.Tensor:
         for index, options in zip(rows.y or [], rows.x["choices"], strict=True):
@@ -128,25 +103,21 @@ class MultipleChoice(Task):
     def decode(self, features: Features, windows: Windows, logits: tf.Tensor) -> Outputs:
         return {
             "choice": tf.argmax(logits, axis=1, output_type=tf.int32),
-            "probabilities": tf.where(windows["lengths"] > 0, tf.nn.softmax(logits), 0.0),
+            "probabilities": tf.where(windows.batch.lengths > 0, tf.nn.softmax(logits), 0.0),
             "choice_count": features["choice_count"],
         }
 
     @classmethod
-    def rows(cls, outputs: Outputs) -> list[Row]:
-        rows = super().rows(outputs)
+    def rows(cls, outputs: Outputs) -> list[Answer]:
+        rows = by_example(outputs)
         for row in rows:
-            del row["probabilities"][row.pop("choice_count") :]
+            row["probabilities"] = row["probabilities"][: row.pop("choice_count")]
         return rows
 
-    def collect(self, rows: Sequence[Row]) -> np.ndarray:
-        lists = [row["probabilities"] for row in rows]
-        return keras.utils.pad_sequences(
-            lists or np.zeros((0, 1)), None if lists else 0, "float32", "post"
-        )
+    def collect(self, rows: Sequence[Answer]) -> np.ndarray:
+        most = max((len(row["probabilities"]) for row in rows), default=0)
+        return matrix(rows, "probabilities", most)
 
-    def score(self, examples: arrays.Rows, rows: Sequence[Row]) -> dict[str, Any]:
-        return {}  # the accuracy of its items is the whole score
-
-    def mistake(self, x: Mapping[str, Any], y: Any, row: Row) -> Mistake | None:
-        return None if y == row["choice"] else Mistake(y, row["choice"], max(row["probabilities"]))
+    def mistake(self, x: Mapping[str, Any], y: Any, row: Answer) -> Mistake | None:
+        confidence = float(row["probabilities"].max())
+        return None if y == row["choice"] else Mistake(y, row["choice"], confidence)

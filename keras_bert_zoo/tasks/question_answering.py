@@ -1,43 +1,33 @@
 """Finds the span of a context that answers a question, as in SQuAD 1.1 and 2.0."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-from keras_bert_zoo.data import arrays, questions
-from keras_bert_zoo.data.batches import NO_TARGET
-from keras_bert_zoo.data.examples import Example
+from keras_bert_zoo.backend import arrays
 from keras_bert_zoo.errors import InputError, log, require
 from keras_bert_zoo.files.plain import InputFile
+from keras_bert_zoo.inference.answers import Answer, Features, Mistake, Outputs
 from keras_bert_zoo.layers import heads
 from keras_bert_zoo.layers.parts import dropout_seed
 from keras_bert_zoo.metrics import squad
-from keras_bert_zoo.settings import Columns
-from keras_bert_zoo.tasks import spans
-from keras_bert_zoo.tasks.base import Features, Items, Mistake, Outputs, Row, Windows
+from keras_bert_zoo.readers import questions
+from keras_bert_zoo.readers.examples import Example
+from keras_bert_zoo.specs.options import Columns
+from keras_bert_zoo.tasks import best_spans
+from keras_bert_zoo.tasks.inputs import Inputs
 from keras_bert_zoo.tasks.task import Task
-from keras_bert_zoo.tasks.windowed import WindowSettings
 from keras_bert_zoo.text import ragged
-from keras_bert_zoo.text.windows import Batch, Runs, join, slide, special_count
+from keras_bert_zoo.text.batch import NO_TARGET, Batch
+from keras_bert_zoo.text.windows import Runs, Windows, join, slide
+from keras_bert_zoo.training import losses
+from keras_bert_zoo.training.losses import SOFTMAX, Items
 
-
-@dataclass(frozen=True)
-class AnswerSettings(WindowSettings):
-    max_seq_length: int = 384
-    max_query_length: int = 64
-    max_answer_length: int = 30
-    n_best_size: int = 20
-    version_2_with_negative: bool = False  # whether it may give no answer
-    null_score_diff_threshold: float = 0.0  # by how much `[CLS]` must beat the best span for that
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        for name in ("max_query_length", "max_answer_length", "n_best_size"):
-            require(getattr(self, name) > 0, f"{name} must be positive.")
+_CONTEXT = "The café opened in São Paulo in 1951. Ana Lima has run it since then."
+_SAMPLE = {"question": ["Who runs the café?", "When did it open?"], "context": [_CONTEXT] * 2}
 
 
 @keras.saving.register_keras_serializable("keras_bert_zoo")
@@ -50,10 +40,9 @@ class QuestionAnswerer(Task):
     """
 
     task_name = "question-answering"
-    settings_class = AnswerSettings
     reader = questions.read_questions
-    input_ranks: ClassVar = {"question": 1, "context": 1}
-    input_sets = (("question", "context"),)
+    takes = Inputs({"question": 1, "context": 1}, [("question", "context")], _SAMPLE, ("context",))
+    link = SOFTMAX._replace(combine=losses.mean)  # raw logits, since windows are compared by them
     metric_names = ("f1", "exact_match")
     report_names = ("predictions.json", "nbest_predictions.json", "null_odds.json")
     private_outputs = ("null_odds", "n_best_text", "n_best_start_logit", "n_best_end_logit")
@@ -67,28 +56,22 @@ class QuestionAnswerer(Task):
         if rows.y and any(not answers["text"] for answers in _parsed(rows.y)):
             self.configure(version_2_with_negative=True)
 
-    def sample_inputs(self) -> dict[str, list[Any]]:
-        context = "The café opened in São Paulo in 1951. Ana Lima has run it since then."
-        return {"question": ["Who runs the café?", "When did it open?"], "context": [context] * 2}
-
     def make_head(self) -> heads.Head:
         config = self.encoder.config
         rate = config.head_dropout_rate if self.settings.bilstm_layers else 0.0
-        return self.settings.make_head(config, 2, rate)
+        return heads.TokenHead(config, 2, rate, self.settings)
 
     def windows(self, features: Features) -> Windows:
         settings, vocabulary = self.settings, self.tokenizer.vocabulary
-        room = settings.max_seq_length - special_count(vocabulary, pair=True)
+        room = settings.max_seq_length - vocabulary.template.special_count(pair=True)
         stripped = tf.strings.strip(features["question"])
         whole_questions = Runs.whole(self.tokenizer.splitter(stripped))
         asked = whole_questions.at_most(min(settings.max_query_length, room // 2))
         contexts = Runs.whole(self.tokenizer.splitter(features["context"]))
         slides = slide(contexts, room - asked.counts, settings.doc_stride, settings.max_windows)
-        return join(vocabulary, asked.select(slides.example), slides.runs) | {
-            "example": slides.example,
-            "slides": slides,
-            "truncated": slides.truncated | (asked.counts < whole_questions.counts),
-        }
+        truncated = slides.truncated | (asked.counts < whole_questions.counts)
+        found = join(vocabulary, truncated, asked.select(slides.example), slides.runs)
+        return found._replace(slides=slides)
 
     def answers(self, rows: arrays.Rows, strict: bool) -> dict[str, tf.Tensor]:
         """The first answer of each example, or "" for none."""
@@ -133,12 +116,12 @@ class QuestionAnswerer(Task):
         in_place = ragged.cut(context, tf.range(tf.size(size)), start, end) == text
         in_place &= (answers["answer_start"] >= 0) | (text == "")
 
-        slides, pieces = windows["slides"], windows["slides"].runs.pieces
+        slides, pieces = windows.slides, windows.slides.runs.pieces
         row = ragged.rows_of(pieces.splits)
         covered = (pieces.ends > tf.gather(start, row)) & (pieces.starts < tf.gather(end, row))
         covered &= tf.gather(end > start, row)
         needed = tf.math.unsorted_segment_sum(tf.cast(covered, tf.int32), row, tf.size(size))
-        here = ragged.take(covered, windows["piece"], False)
+        here = ragged.take(covered, windows.piece, False)
         count = tf.math.count_nonzero(here, axis=1, dtype=tf.int32)
         first = tf.argmax(here, axis=1, output_type=tf.int32)
         is_whole = (count > 0) & (count == tf.gather(needed, slides.example))
@@ -148,20 +131,17 @@ class QuestionAnswerer(Task):
     def items(self, batch: Batch, targets: tf.Tensor, logits: tf.Tensor) -> Items:
         """The start and the end are an item each, with a softmax over the window's real tokens."""
         width = tf.shape(logits)[1]
-        real = tf.sequence_mask(batch["lengths"], width)[:, None]
-        by_end = tf.where(real, tf.transpose(logits, [0, 2, 1]), spans.IMPOSSIBLE)
+        real = tf.sequence_mask(batch.lengths, width)[:, None]
+        by_end = tf.where(real, tf.transpose(logits, [0, 2, 1]), best_spans.IMPOSSIBLE)
         return Items(tf.reshape(targets, [-1]), tf.reshape(by_end, [-1, width]))
 
-    def call(self, batch: Batch, training: bool | None = None) -> tf.Tensor:
+    def call(self, batch: Any, training: bool | None = None) -> tf.Tensor:
         """The start and end logits, [windows, width, 2]."""
         return self.logits(batch, dropout_seed(training, None))
 
-    def combine(self, logits: Sequence[tf.Tensor]) -> tf.Tensor:
-        return tf.add_n(logits) / len(logits)  # raw logits, since windows are compared by them
-
     def decode(self, features: Features, windows: Windows, logits: tf.Tensor) -> Outputs:
-        settings, example = self.settings, windows["example"]
-        best = spans.best_spans(windows, logits, settings.max_answer_length, settings.n_best_size)
+        settings, example = self.settings, windows.slides.example
+        best = best_spans.search(windows, logits, settings.max_answer_length, settings.n_best_size)
         count = tf.size(features["context"])
         rows = tf.repeat(tf.range(count), settings.n_best_size)
         bounds = (tf.reshape(best.starts, [-1]), tf.reshape(best.ends, [-1]))
@@ -174,7 +154,7 @@ class QuestionAnswerer(Task):
             return tf.math.unsorted_segment_min(values[:, 0, 0] + values[:, 0, 1], example, count)
 
         null_odds = least_at_cls(logits) - best.start_logits[:, 0] - best.end_logits[:, 0]
-        null_probability = tf.exp(least_at_cls(spans.log_probabilities(windows, logits)))
+        null_probability = tf.exp(least_at_cls(best_spans.log_probabilities(windows, logits)))
         silent = best.ends[:, 0] == 0
         if settings.version_2_with_negative:
             silent |= null_odds > settings.null_score_diff_threshold
@@ -190,9 +170,6 @@ class QuestionAnswerer(Task):
             "n_best_end_logit": best.end_logits,
         }
 
-    def collect(self, rows: Sequence[Row]) -> list[Row]:
-        return [self.public(row) for row in rows]
-
     def check_eval_answers(self, y: Sequence[Any]) -> None:
         if not all(_texts(y)) and not self.settings.version_2_with_negative:
             log.warning(
@@ -200,17 +177,17 @@ class QuestionAnswerer(Task):
                 "on such questions, set version_2_with_negative."
             )
 
-    def score(self, examples: arrays.Rows, rows: Sequence[Row]) -> dict[str, Any]:
+    def score(self, examples: arrays.Rows, rows: Sequence[Answer]) -> dict[str, Any]:
         return squad.score(_texts(examples.y or []), [row["answer"] for row in rows])
 
-    def mistake(self, x: Mapping[str, Any], y: Any, row: Row) -> Mistake | None:
+    def mistake(self, x: Mapping[str, Any], y: Any, row: Answer) -> Mistake | None:
         """An answer that shares no word with a right one."""
         gold = _texts([y])
         confidence = row["score"] if row["answer"] else row["no_answer_score"]
         is_near = squad.score(gold, [row["answer"]])["f1"] > 0
         return None if is_near else Mistake(gold[0], row["answer"], confidence)
 
-    def calibrate(self, examples: arrays.Rows, rows: Sequence[Row]) -> bool:
+    def calibrate(self, examples: arrays.Rows, rows: Sequence[Answer]) -> bool:
         gold = _texts(examples.y or [])
         if all(gold) or not self.settings.version_2_with_negative:
             return False
@@ -221,7 +198,7 @@ class QuestionAnswerer(Task):
         return True
 
     @classmethod
-    def reports(cls, ids: Sequence[str], rows: Sequence[Row]) -> dict[str, Any]:
+    def reports(cls, ids: Sequence[str], rows: Sequence[Answer]) -> dict[str, Any]:
         """The three files of the original run_squad.py. An export gives only the first."""
         by_id = dict(zip(ids, rows, strict=True))
         reports: dict[str, Any] = {"predictions.json": {i: r["answer"] for i, r in by_id.items()}}
@@ -256,7 +233,7 @@ def _texts(y: Sequence[Any]) -> list[list[str]]:
     return [answers["text"] for answers in _parsed(y)]
 
 
-def _n_best(row: Row) -> list[dict[str, Any]]:
+def _n_best(row: Answer) -> list[dict[str, Any]]:
     """Each distinct text once. As in the original, the probabilities sum to 1."""
     entries: dict[str, dict[str, Any]] = {}
     columns = (row[f"n_best_{name}"] for name in ("text", "start_logit", "end_logit"))

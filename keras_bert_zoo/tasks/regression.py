@@ -7,16 +7,20 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from keras_bert_zoo.data import arrays, sentences
+from keras_bert_zoo.backend import arrays
 from keras_bert_zoo.errors import InputError, require
+from keras_bert_zoo.inference.answers import Answer, Features, Mistake, Outputs
 from keras_bert_zoo.layers import heads
-from keras_bert_zoo.metrics import sentences as scorers
-from keras_bert_zoo.tasks.base import Features, Items, Mistake, Outputs, Row, Windows
-from keras_bert_zoo.tasks.sentence import SentenceSettings, SentenceTask
+from keras_bert_zoo.metrics import scorers
+from keras_bert_zoo.readers import sentences
+from keras_bert_zoo.tasks.inputs import TEXT_OR_PAIR
+from keras_bert_zoo.tasks.task import Task
+from keras_bert_zoo.text.windows import Windows
+from keras_bert_zoo.training.losses import IDENTITY
 
 
 @keras.saving.register_keras_serializable("keras_bert_zoo")
-class TextRegressor(SentenceTask):
+class TextRegressor(Task):
     """Trained on the squared error. `predict` gives one value per example.
 
     >>> model = zoo.TextRegressor.from_pretrained("bert-tiny")
@@ -24,12 +28,14 @@ class TextRegressor(SentenceTask):
     """
 
     task_name = "regression"
-    settings_class = SentenceSettings
     reader = sentences.read_scored
+    takes = TEXT_OR_PAIR
+    has_pooler = True
+    link = IDENTITY
     metric_names = ("pearson", "spearman")
 
     def make_head(self) -> heads.Head:
-        return self.sentence_head(1)
+        return heads.SentenceHead(self.encoder.config, 1)
 
     def answers(self, rows: arrays.Rows, strict: bool) -> tf.Tensor:
         try:
@@ -42,24 +48,15 @@ class TextRegressor(SentenceTask):
     def symbolic_answers(self, y: tf.Tensor) -> tf.Tensor:
         return tf.reshape(tf.cast(y, tf.float32), [-1, 1])
 
-    def item_losses(self, items: Items) -> tf.Tensor:
-        return tf.square(items.logits - items.targets)
-
-    def activate(self, logits: tf.Tensor) -> tf.Tensor:
-        return logits
-
-    def combine(self, logits: Sequence[tf.Tensor]) -> tf.Tensor:
-        return tf.add_n(logits) / len(logits)
-
     def decode(self, features: Features, windows: Windows, logits: tf.Tensor) -> Outputs:
         return {"score": logits[:, 0]}
 
-    def collect(self, rows: Sequence[Row]) -> np.ndarray:
+    def collect(self, rows: Sequence[Answer]) -> np.ndarray:
         return np.array([row["score"] for row in rows], np.float32)
 
-    def score(self, examples: arrays.Rows, rows: Sequence[Row]) -> dict[str, Any]:
+    def score(self, examples: arrays.Rows, rows: Sequence[Answer]) -> dict[str, Any]:
         gold = np.array(examples.y, float).ravel().tolist()
         return scorers.correlations(gold, [row["score"] for row in rows])
 
-    def mistake(self, x: Mapping[str, Any], y: Any, row: Row) -> Mistake | None:
+    def mistake(self, x: Mapping[str, Any], y: Any, row: Answer) -> Mistake | None:
         return Mistake(y, row["score"], abs(row["score"] - y))

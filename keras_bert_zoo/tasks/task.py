@@ -1,41 +1,336 @@
-"""Keras's `compile`, `fit`, `evaluate` and `predict`, on raw examples.
-
-Keras's own cannot take strings, and its training step is wrong on several replicas.
-"""
+"""The Keras model that every task is: a tokenizer, an encoder and a head."""
 
 import dataclasses
-import random
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, ClassVar, Self
 
 import keras
+import numpy as np
 import tensorflow as tf
 
-from keras_bert_zoo.data import arrays, batches, feeds
-from keras_bert_zoo.errors import require
-from keras_bert_zoo.settings import Execution, Recipe, field_names
-from keras_bert_zoo.tasks import objective
-from keras_bert_zoo.tasks.inference import Inference
-from keras_bert_zoo.tasks.stored import StoredTask
-from keras_bert_zoo.text.windows import Batch
-from keras_bert_zoo.training import loop, strategies
-from keras_bert_zoo.training.objectives import Measured, Objective
-from keras_bert_zoo.training.optimizer import AdamW
-from keras_bert_zoo.training.step import TrainingStep
+from keras_bert_zoo.backend import arrays, private, strategies
+from keras_bert_zoo.batches import elements, feeds
+from keras_bert_zoo.batches.elements import Element
+from keras_bert_zoo.errors import InputError, require
+from keras_bert_zoo.formats import adaptation, huggingface, sources
+from keras_bert_zoo.formats.checkpoint import Checkpoint
+from keras_bert_zoo.inference.answers import Answer, Features, Mistake, Outputs, by_example
+from keras_bert_zoo.inference.scoring import ScoringInference
+from keras_bert_zoo.layers import parts, weights
+from keras_bert_zoo.layers.encoder import Encoder
+from keras_bert_zoo.layers.heads import Head
+from keras_bert_zoo.readers.examples import Example, Reader
+from keras_bert_zoo.specs import versions
+from keras_bert_zoo.specs.declaring import field_names
+from keras_bert_zoo.specs.labels import Label, LabelIndex, index_of
+from keras_bert_zoo.specs.settings import Labelled, Settings
+from keras_bert_zoo.specs.tasks import spec_of
+from keras_bert_zoo.specs.training import Execution, Recipe
+from keras_bert_zoo.tasks import fitting, storing
+from keras_bert_zoo.tasks.inputs import TEXT, Inputs
+from keras_bert_zoo.text.batch import Batch
+from keras_bert_zoo.text.tokenizer import Tokenizer
+from keras_bert_zoo.text.windows import Windows
+from keras_bert_zoo.training.losses import SOFTMAX, ItemLoss, Items, Link
+from keras_bert_zoo.training.objective import Measured, Objective
 
-_ROWS_TOKENIZED_AT_ONCE = 4096
 
+class Task(keras.Model):
+    """An example goes through `features`, `windows`, `logits`, `decode` and `rows`, in that order,
+    in `predict`, in `evaluate` and in an export alike. Its right answer goes through `answers`,
+    `targets` and `items` to the loss.
+    """
 
-class Task(StoredTask):
+    # What a task states, and below, what it defines.
+
+    task_name: ClassVar[str]  # its key in the table of tasks
+    reader: ClassVar[Reader]
+    takes: ClassVar[Inputs] = TEXT
+    link: ClassVar[Link] = SOFTMAX
+    metric_names: Any = ()  # the official one first; none if it cannot be trained
+    item_accuracy: ClassVar[str | None] = None  # what to call the share of right items in the logs
+    has_pooler: ClassVar[bool] = False
+    needs_answers: ClassVar[bool] = True
+    private_outputs: ClassVar[tuple[str, ...]] = ()  # of `decode`, that no signature has
+    raw_output: ClassVar[str] = "logits"
+    report_names: ClassVar[tuple[str, ...]] = ()  # files that a run writes for this task alone
+    score_file: Any = None  # a class method, if it can score another system's predictions
+
+    def make_head(self) -> Head:
+        raise NotImplementedError
+
+    def windows(self, features: Features) -> Windows:
+        return self.tokenizer.windows(features, self.settings.max_seq_length)
+
+    def decode(self, features: Features, windows: Windows, logits: tf.Tensor) -> Outputs:
+        raise NotImplementedError
+
+    @classmethod
+    def rows(cls, outputs: Outputs) -> list[Answer]:
+        """Without the padding. `outputs` holds NumPy arrays."""
+        return by_example(outputs)
+
+    def collect(self, rows: Sequence[Answer]) -> Any:
+        """What `predict` returns."""
+        return [self.public(row) for row in rows]
+
+    def answers(self, rows: arrays.Rows, strict: bool) -> Any:
+        """`rows.y` as tensors. Unless `strict`, labels that the model lacks are let through."""
+        raise InputError(f"{type(self).__name__} takes no y.")
+
+    def symbolic_answers(self, y: Any) -> Any:
+        """The same for a batch's `y` inside tf.data."""
+        raise InputError(f"{type(self).__name__} takes no y in a dataset.")
+
+    def targets(self, features: Features, windows: Windows, answers: Any) -> tf.Tensor:
+        """One row per window."""
+        return answers
+
+    def items(self, batch: Batch, targets: tf.Tensor, logits: tf.Tensor) -> Items:
+        return Items(targets, logits)
+
+    def score(self, examples: arrays.Rows, rows: Sequence[Answer]) -> dict[str, Any]:
+        """Beside the loss and the items' accuracy."""
+        return {}
+
+    def mistake(self, x: Mapping[str, Any], y: Any, row: Answer) -> Mistake | None:
+        """None if the example's outputs are right."""
+        raise InputError(f"{self.task_name} has no right answers to miss.")
+
+    @classmethod
+    def settings_for(cls, examples: Sequence[Example]) -> dict[str, Any]:
+        """Those that follow from a training file, such as the labels."""
+        return {}
+
+    def observe(self, rows: arrays.Rows) -> None:
+        """Takes note of what `fit` was given. Of a dataset, only the inputs' names are there."""
+        if "text_pair" in self.takes.ranks:
+            self.configure(pairs="text_pair" in rows.x)
+
+    def label_values(self, y: Sequence[Any]) -> list[Any]:
+        """Every label that `y` names, as often as it does."""
+        return [value for row in y for value in (row if isinstance(row, list) else [row])]
+
+    def label_pairs(self, examples: arrays.Rows, rows: Sequence[Answer]) -> list[tuple[str, str]]:
+        """The right and the given label of each item, for a confusion matrix."""
+        return []
+
+    def calibrate(self, examples: arrays.Rows, rows: Sequence[Answer]) -> bool:
+        """Tunes settings on held-out examples' outputs, and says whether it changed any."""
+        return False
+
+    @classmethod
+    def reports(cls, ids: Sequence[str], rows: Sequence[Answer]) -> dict[str, Any]:
+        """JSON files that a benchmark expects of predictions, by file name."""
+        return {}
+
+    # The same for every task: making and storing it.
+
     recipe: Recipe | None = Recipe()  # None once the user has given an optimizer
     _execution = Execution()
-    _inference: Inference | None = None
+    _inference: ScoringInference | None = None
+
+    def __init_subclass__(cls) -> None:
+        if "task_name" in vars(cls) and "settings_class" not in vars(cls):
+            cls.settings_class = spec_of(cls.task_name).settings
+
+    def __init__(
+        self, tokenizer: Tokenizer, encoder: Encoder, *, name: str | None = None, **settings: Any
+    ) -> None:
+        """Puts a new head on the encoder. `from_pretrained` is the usual way to get a model."""
+        initialize = settings.pop("initialize", True)
+        super().__init__(name=name, dtype=encoder.dtype_policy)
+        self.tokenizer, self.encoder = tokenizer, encoder
+        if tokenizer.max_seq_length != Settings.max_seq_length:  # so it was chosen
+            settings.setdefault("max_seq_length", tokenizer.max_seq_length)
+        self.settings: Any = None
+        self.configure(**settings)
+        require(encoder.pooler or not self.has_pooler, f"{self.task_name} needs a pooler.")
+        with parts.under_policy(self.dtype_policy):
+            self.head = self.make_head()
+        if initialize:
+            new = {n: v for n, v in self.named_weights.items() if not n.startswith("encoder/")}
+            weights.draw(new, encoder.config.initializer_range)
+        self.built = True
+
+    def configure(self, **changes: Any) -> None:
+        """Changes settings that the weights do not depend on, such as `max_seq_length`."""
+        kind = (self.task_name, self.settings_class)
+        self.settings = adaptation.changed(*kind, self.settings, changes, self.encoder.config)
+        self.tokenizer.max_seq_length = self.settings.max_seq_length
+
+    @classmethod
+    def from_pretrained(
+        cls, source: sources.Source, revision: str | None = None, **overrides: Any
+    ) -> Self:
+        """Loads a short name, a Hugging Face id or a folder.
+
+        `overrides` are the task's settings, fields of `EncoderConfig`, or `do_lower_case`. The
+        checkpoint's head is kept if it was made for this task and these labels.
+        """
+        return cls.from_checkpoint(sources.read_checkpoint(source, revision), **overrides)
+
+    @classmethod
+    def from_checkpoint(cls, checkpoint: Checkpoint, **overrides: Any) -> Self:
+        checkpoint = adaptation.adapt(checkpoint, cls.task_name, cls.settings_class, overrides)
+        return storing.from_checkpoint(cls, checkpoint, cls.has_pooler)
+
+    to_checkpoint, get_config = storing.to_checkpoint, storing.to_config
+
+    def save_pretrained(self, folder: sources.Source) -> None:
+        """Writes a model folder, which `zoo.load` and transformers both open."""
+        huggingface.write(self.to_checkpoint(), Path(folder).expanduser())
+
+    @classmethod
+    def from_config(cls, config: Mapping[str, Any], custom_objects: Any = None) -> Self:
+        return storing.from_config(cls, config)
+
+    def parts(self) -> dict[str, keras.layers.Layer]:
+        """By the names under which their weights are stored."""
+        return {"encoder": self.encoder, "head": self.head}
+
+    @property
+    def named_weights(self) -> dict[str, keras.Variable]:
+        each = (weights.by_name(layer, name) for name, layer in self.parts().items())
+        return {name: variable for found in each for name, variable in found.items()}
+
+    @property
+    def labels(self) -> list[Label]:
+        """In the order of the model's outputs, if the task has any."""
+        return list(self.settings.labels)
+
+    @property
+    def label_index(self) -> LabelIndex:
+        require(isinstance(self.settings, Labelled), f"{self.task_name} has no classes to weigh.")
+        return index_of(self.settings.labels)
+
+    # From examples to logits.
+
+    def checked_rows(self, x: Any, y: Any = None, weights: Any = None) -> arrays.Rows:
+        rows = arrays.Rows.of(x, y, weights)
+        for name in self.takes.names_in(rows.x):
+            arrays.check_texts(name, rows.x[name], self.takes.ranks[name])
+        return rows
+
+    def features(self, x: Mapping[str, Any]) -> Features:
+        length = self.settings.max_seq_length
+        return self.takes.tensors(x, lambda texts: self.tokenizer.starts(texts, length))
+
+    def element(self, rows: arrays.Rows) -> Element:
+        return Element.of(*keras.utils.unpack_x_y_sample_weight(self.preprocess(*rows)))
+
+    def preprocess(self, x: Any, y: Any = None, sample_weight: Any = None) -> Any:
+        """Raw examples to `batch`, `(batch, targets)` or `(batch, targets, weights)`.
+
+        It works on lists and inside `dataset.map`. A long text can give several rows.
+        """
+        if arrays.is_symbolic(x):
+            features = self.features(x if isinstance(x, Mapping) else {"text": x})
+            answers = None if y is None else self.symbolic_answers(y)
+        else:
+            rows = self.checked_rows(x, y, sample_weight)
+            features, sample_weight = self.features(rows.x), rows.weights
+            answers = None if y is None else self.answers(rows, strict=True)
+        windows = self.windows(features)
+        batch = Batch(*windows.batch[:3]).as_dict()
+        if answers is None:
+            return batch
+        targets = self.targets(features, windows, answers)
+        if sample_weight is None:
+            return batch, targets
+        weights = tf.cast(tf.convert_to_tensor(sample_weight), tf.float32)
+        return batch, targets, windows.by_window(weights)
+
+    def logits(self, batch: Any, seed: tf.Tensor | None = None) -> tf.Tensor:
+        """Dropout is on if there is a seed."""
+        return self.head(Batch.of(batch), encoder=self.encoder, seed=seed)
+
+    def call(self, batch: Any, training: bool | None = None) -> tf.Tensor:
+        """A batch from `preprocess` to probabilities, or to a regression's values."""
+        return self.link.activate(self.logits(batch, parts.dropout_seed(training, None)))
+
+    @classmethod
+    def public(cls, row: Answer) -> Answer:
+        kept = ((name, value) for name, value in row.items() if name not in cls.private_outputs)
+        return {n: value.tolist() if isinstance(value, np.ndarray) else value for n, value in kept}
+
+    # What `train` is given.
+
+    @classmethod
+    def check_trainable(cls) -> None:
+        require(
+            cls.metric_names,
+            f"{cls.task_name} has no loss, so it cannot be trained or evaluated. Train a regressor "
+            f"or a classifier, then load its folder with {cls.__name__}.from_pretrained.",
+        )
+
+    def check_eval_answers(self, y: Sequence[Any]) -> None:
+        """Reports right answers that the model cannot give."""
+        if isinstance(self.settings, Labelled):
+            self.label_index.report_unknown(self.label_values(y))
+
+    def count_labels(self, y: Sequence[Any]) -> dict[Any, int]:
+        is_labelled = isinstance(self.settings, Labelled)
+        return self.label_index.counts(self.label_values(y)) if is_labelled else {}
+
+    def balanced_weights(self, y: Sequence[Any]) -> dict[Any, float]:
+        """Class weights that give each label the same share of the loss."""
+        return self.link.balance(self.label_index.counts(self.label_values(y)), len(y))
+
+    def item_loss(self, class_weight: Mapping[Any, float] | None = None) -> ItemLoss:
+        by_class = self.label_index.weights(class_weight) if class_weight else None
+        return ItemLoss(self.link, getattr(self, "loss", None), self.item_accuracy, by_class)
+
+    def objective(self, class_weights: Mapping[Any, float] | None = None) -> Objective:
+        loss = self.item_loss(class_weights)
+
+        def measure(element: Element, seed: Any, census: Any) -> Measured:
+            logits = self.logits(element.batch, seed)
+            return loss.measure(element, self.items(element.batch, element.targets, logits))
+
+        return Objective(measure)
+
+    def feed(self, x: Any, y: Any, sample_weight: Any, order: feeds.Order) -> feeds.Feed:
+        width = self.settings.max_seq_length
+        if isinstance(x, tf.data.Dataset):
+            require(y is None and sample_weight is None, "a dataset holds its own y and weights.")
+            inputs, y, _ = keras.utils.unpack_x_y_sample_weight(x.element_spec)
+            require(y is not None or not self.needs_answers, "the dataset must give (x, y) pairs.")
+            if not elements.is_preprocessed(inputs):
+                names = inputs if isinstance(inputs, Mapping) else ["text"]
+                self.observe(arrays.Rows({name: [] for name in names}))
+            dataset = elements.in_batches(x, self.takes.ranks, order.batch_size)
+            return feeds.from_dataset(dataset, self.preprocess, width, order)
+        rows = self.checked_rows(x, y, sample_weight)
+        require(rows.size, "there is no example to train on.")
+        require(rows.y is not None or not self.needs_answers, "fit needs the right answers, y.")
+        self.observe(rows)
+        return feeds.from_windows(map(self.element, rows.chunks()), width, order)
+
+    def held_out(
+        self, x: Any, y: Any, sample_weight: Any, batch_size: int | None
+    ) -> tuple[Any, Any, Any]:
+        """Examples to score, checked now and not after the first epoch."""
+        if isinstance(x, tf.data.Dataset) or elements.is_preprocessed(x):
+            return x, y, sample_weight
+        rows = self.checked_rows(x, y, sample_weight)
+        require(y is not None or not self.needs_answers, "evaluation needs the right answers, y.")
+        return rows
+
+    # Keras's methods, on raw examples.
 
     @property
     def execution(self) -> Execution:
         if strategies.is_tpu(self.distribute_strategy):
             return dataclasses.replace(self._execution, static_shapes=True)
         return self._execution
+
+    @property
+    def inference(self) -> ScoringInference:
+        if self._inference is None or self._inference.settings != [self.settings]:
+            self._inference = ScoringInference([self])
+        return self._inference
 
     def compile(self, optimizer: Any = None, loss: Any = None, **options: Any) -> None:
         """As in Keras, but optional, and so is each argument.
@@ -52,29 +347,21 @@ class Task(StoredTask):
         use_xla = options.pop("jit_compile", False) is True
         with self.distribute_strategy.scope():
             super().compile(optimizer, loss, jit_compile=False, **options)
-        self.loss, self._compile_loss, self._loss_tracker = loss, None, None
-        if not options.get("metrics") and not options.get("weighted_metrics"):
-            self._compile_metrics = None
-        self._jit_compile = use_xla  # Keras refuses it for a tokenizer, which XLA never reaches
-        self.recipe = Recipe(**numbers) if optimizer is None else None
+        has_metrics = bool(options.get("metrics") or options.get("weighted_metrics"))
+        private.leave_the_loss_to_us(self, has_metrics, use_xla)
+        self.loss, self.recipe = loss, Recipe(**numbers) if optimizer is None else None
         self._inference = None
 
     def get_compile_config(self) -> dict[str, Any]:
         config = super().get_compile_config()
         if config:
-            config |= dataclasses.asdict(self._execution) | {"jit_compile": self.jit_compile}
-        return config | dataclasses.asdict(self.recipe) if config and self.recipe else config
+            config |= versions.stored(self._execution) | {"jit_compile": self.jit_compile}
+        return config | versions.stored(self.recipe) if config and self.recipe else config
 
     def compile_from_config(self, config: dict[str, Any]) -> None:
         self.compile(**keras.saving.deserialize_keras_object(config))
         if self.optimizer is not None:
             self.optimizer.build(self.trainable_variables)
-
-    @property
-    def inference(self) -> Inference:
-        if self._inference is None or self._inference.settings != [self.settings]:
-            self._inference = Inference([self])
-        return self._inference
 
     def predict(
         self, x: Any, batch_size: int | None = None, verbose: Any = "auto", steps: int | None = None
@@ -82,190 +369,4 @@ class Task(StoredTask):
         """Takes lists, arrays, pandas objects or a `tf.data.Dataset`, and keeps their order."""
         return self.inference.predict(x, batch_size, steps, verbose in ("auto", 1))
 
-    def evaluate(
-        self,
-        x: Any = None,
-        y: Any = None,
-        batch_size: int | None = None,
-        verbose: Any = "auto",
-        sample_weight: Any = None,
-        steps: int | None = None,
-        callbacks: Sequence[keras.callbacks.Callback] | None = None,
-        return_dict: bool = False,
-    ) -> Any:
-        """The loss and the compiled metrics, or else the official one; as a dict, every score."""
-        hooks = keras.callbacks.CallbackList(callbacks, model=self, epochs=1, steps=steps)
-        hooks.on_test_begin()
-        scores, _ = self.inference.evaluate(
-            x, y, sample_weight, batch_size, steps, verbose in ("auto", 1)
-        )
-        hooks.on_test_end(_scalars(scores))
-        names = list(self.get_metrics_result()) or self.metric_names[:1]
-        return scores if return_dict else [scores[n] for n in ("loss", *names) if n in scores]
-
-    def fit(
-        self,
-        x: Any = None,
-        y: Any = None,
-        batch_size: int | None = None,
-        epochs: float = 1,
-        verbose: Any = "auto",
-        callbacks: Sequence[keras.callbacks.Callback] | None = None,
-        validation_split: float = 0.0,
-        validation_data: Any = None,
-        shuffle: bool = True,
-        class_weight: Mapping[Any, float] | None = None,
-        sample_weight: Any = None,
-        initial_epoch: int = 0,
-        steps_per_epoch: int | None = None,
-        validation_steps: int | None = None,
-        validation_batch_size: int | None = None,
-        validation_freq: int | Sequence[int] = 1,
-        seed: int | None = None,
-    ) -> keras.callbacks.History:
-        """As in Keras. `batch_size` is global; `seed` fixes the order, dropout and masks."""
-        self.check_trainable()
-        batch_size = 32 if batch_size is None else batch_size
-        require(batch_size > 0 and epochs > 0, "batch_size and epochs must be positive.")
-        seed = self.shared_seed(seed)
-        if isinstance(x, tf.data.Dataset):
-            require(
-                y is None and sample_weight is None and not validation_split,
-                "a dataset holds its own y and weights, and cannot be split. Give validation_data.",
-            )
-            feed = self._feed_from_dataset(x, batch_size, steps_per_epoch)
-        else:
-            rows = self.checked_rows(x, y, sample_weight)
-            if validation_split and validation_data is None:
-                kept = int(rows.size * (1 - validation_split))
-                require(
-                    0 < kept < rows.size, f"validation_split={validation_split} leaves no rows."
-                )
-                rows, validation_data = rows.part(0, kept), rows.part(kept, rows.size)
-            feed = self.feed_from_rows(rows, batch_size, shuffle, seed, steps_per_epoch)
-        held_out = None if validation_data is None else self._unpacked(validation_data)
-
-        def validate() -> dict[str, Any]:
-            assert held_out is not None
-            return self.inference.evaluate(*held_out, validation_batch_size, validation_steps)[0]
-
-        return self.fit_feed(
-            feed,
-            feed.steps_in(epochs),
-            seed,
-            None if held_out is None else validate,
-            validation_freq,
-            callbacks,
-            verbose,
-            class_weight,
-            initial_epoch,
-        )
-
-    def shared_seed(self, seed: int | None) -> int:
-        """The given seed or a random one, and the same on every worker."""
-        seed = random.randrange(2**31) if seed is None else seed
-        return int(strategies.from_chief(self.distribute_strategy, tf.constant(seed, tf.int64)))
-
-    def fit_feed(
-        self,
-        feed: feeds.Feed,
-        total_steps: int,
-        seed: int,
-        validate: Callable[[], Mapping[str, Any]] | None = None,
-        validation_freq: int | Sequence[int] = 1,
-        callbacks: Sequence[keras.callbacks.Callback] | None = None,
-        verbose: Any = "auto",
-        class_weight: Mapping[Any, float] | None = None,
-        initial_epoch: int = 0,
-    ) -> keras.callbacks.History:
-        """What `fit` does once its input has become batches."""
-        lengths = loop.epoch_lengths(total_steps, feed.steps_per_epoch)
-        if isinstance(validation_freq, int):
-            validation_freq = range(validation_freq, len(lengths) + 1, validation_freq)
-
-        def scores_after(epoch: int, hooks: keras.callbacks.CallbackList) -> dict[str, float]:
-            if validate is None or epoch + 1 not in validation_freq:
-                return {}
-            hooks.on_test_begin()
-            scores = _scalars(validate())
-            hooks.on_test_end(scores)
-            return scores
-
-        loop.tell_directions(callbacks or (), self.metric_names)
-        step = self.make_step(sum(lengths[initial_epoch:]), seed, class_weight)
-        corrupted = self.corrupted(feed, seed)
-        training = loop.Loop(step, corrupted, lengths, scores_after, callbacks or (), verbose)
-        return training.run(initial_epoch)
-
-    def corrupted(self, feed: feeds.Feed, seed: int) -> feeds.Feed:
-        """The elements as the training step sees them."""
-
-        def corrupt(number: tf.Tensor, element: batches.Element) -> batches.Element:
-            return *self.corrupt(*element[:2], tf.stack([seed, number])), element[2]
-
-        return feed._replace(from_step=lambda *at: feed.from_step(*at).map(corrupt))
-
-    def objective(self, class_weights: tf.Tensor | None = None) -> Objective:
-        def measure(batch: Batch, targets: Any, weights: tf.Tensor, seed: Any) -> Measured:
-            logits = self.logits(batch, seed)
-            return objective.measure(self, batch, targets, weights, logits, class_weights)
-
-        return Objective(measure)
-
-    def make_step(
-        self, total_steps: int, seed: int, class_weight: Mapping[Any, float] | None = None
-    ) -> TrainingStep:
-        """The training step, with a fresh optimizer unless the user has given one."""
-        if not self.compiled:
-            self.compile()
-        if self.recipe is not None:
-            self.optimizer = None  # the last one's state goes before the next one's is made
-            with self.distribute_strategy.scope():
-                optimizer = AdamW.from_recipe(self.recipe, total_steps)
-                if self.dtype_policy.name == "mixed_float16":
-                    optimizer = keras.optimizers.LossScaleOptimizer(optimizer)
-            self.optimizer = optimizer
-        class_weights = self.class_weights(class_weight) if class_weight else None
-        return TrainingStep(self, self.objective(class_weights), seed, self.execution)
-
-    def _unpacked(self, data: Any) -> tuple[Any, Any, Any]:
-        """Validation data as x, y and weights, checked now and not after the first epoch."""
-        is_bare = not self.needs_answers and not isinstance(data, tuple)  # a list of texts
-        x, y, weights = keras.utils.unpack_x_y_sample_weight((data,) if is_bare else data)
-        if not isinstance(x, tf.data.Dataset) and not batches.is_preprocessed(x):
-            rows = self.checked_rows(x, y, weights)
-            require(
-                rows.y or not self.needs_answers, "validation_data must be (x, y) or a dataset."
-            )
-        return x, y, weights
-
-    def feed_from_rows(
-        self, rows: arrays.Rows, batch_size: int, shuffle: bool, seed: int, steps: int | None = None
-    ) -> feeds.Feed:
-        require(rows.size, "there is no example to train on.")
-        require(rows.y is not None or not self.needs_answers, "fit needs the right answers, y.")
-        self.observe(rows)
-        chunks = (
-            batches.complete(*keras.utils.unpack_x_y_sample_weight(self.preprocess(*chunk)))
-            for chunk in rows.chunks(_ROWS_TOKENIZED_AT_ONCE)
-        )
-        per_step = batch_size * self.execution.gradient_accumulation_steps
-        width = self.settings.max_seq_length
-        return feeds.from_windows(chunks, width, per_step, shuffle, seed, steps)
-
-    def _feed_from_dataset(
-        self, dataset: tf.data.Dataset, batch_size: int, steps: int | None
-    ) -> feeds.Feed:
-        x, y, _ = keras.utils.unpack_x_y_sample_weight(dataset.element_spec)
-        require(y is not None or not self.needs_answers, "the dataset must give (x, y) pairs.")
-        if not batches.is_preprocessed(x):
-            self.observe(
-                arrays.Rows({name: [] for name in (x if isinstance(x, Mapping) else ["text"])})
-            )
-        dataset = batches.in_batches(dataset, self.input_ranks, batch_size)
-        width, merged = self.settings.max_seq_length, self.execution.gradient_accumulation_steps
-        return feeds.from_dataset(dataset, self.preprocess, width, merged, steps)
-
-
-def _scalars(scores: Mapping[str, Any]) -> dict[str, float]:
-    return {name: value for name, value in scores.items() if isinstance(value, float)}
+    fit, evaluate = fitting.fit, fitting.evaluate

@@ -3,49 +3,50 @@
 import dataclasses
 import functools
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, NamedTuple, Self
 
 import keras
 import tensorflow as tf
 
-from keras_bert_zoo.data import arrays, tagged
-from keras_bert_zoo.data.batches import NO_TARGET
-from keras_bert_zoo.data.examples import Example
-from keras_bert_zoo.data.labels import UNKNOWN
-from keras_bert_zoo.data.spans import parse_entities, type_of
+from keras_bert_zoo.backend import arrays
 from keras_bert_zoo.errors import InputError, listing, log, require
 from keras_bert_zoo.files.plain import InputFile
+from keras_bert_zoo.formats.checkpoint import Checkpoint
+from keras_bert_zoo.inference.answers import Answer, Features, Mistake, Outputs, by_example
 from keras_bert_zoo.layers import heads
 from keras_bert_zoo.metrics import entities
-from keras_bert_zoo.settings import Columns, Vocabulary
+from keras_bert_zoo.readers import tagged
+from keras_bert_zoo.readers.examples import Example
+from keras_bert_zoo.readers.spans import parse_entities, type_of
+from keras_bert_zoo.specs.labels import UNKNOWN, index_of
+from keras_bert_zoo.specs.options import Columns
 from keras_bert_zoo.tasks import words
-from keras_bert_zoo.tasks.base import Features, Items, Mistake, Outputs, Row, Windows
-from keras_bert_zoo.tasks.labelled import LabelledTask, LabelSettings, index_of
-from keras_bert_zoo.tasks.windowed import WindowSettings
+from keras_bert_zoo.tasks.inputs import Inputs
+from keras_bert_zoo.tasks.task import Task
 from keras_bert_zoo.text import ragged
-from keras_bert_zoo.text.windows import Batch, Runs, join, slide
+from keras_bert_zoo.text.batch import NO_TARGET, Batch
+from keras_bert_zoo.text.windows import Runs, Windows, join, slide
+from keras_bert_zoo.training.losses import Items
 
 _ENTITY_FIELDS = ("text", "type", "start", "end", "score")
 _MOST_CUT_SHARE = 0.01  # of the spans, under which words are tagged
-_ROWS_AT_ONCE = 4096
 _scheme_of = functools.lru_cache(maxsize=16)(entities.Scheme)
+_RANKS = {"text": 1, "tokens": 2, "before": 1, "after": 1}
 
 
-@dataclass(frozen=True)
-class TaggerSettings(WindowSettings, LabelSettings):
-    doc_stride: int = 64
-    document_context: bool = False  # whether to read `before` and `after`
-    tag_unit: str = "auto"  # words, until training meets spans that cut them
+class _TaggerInputs(Inputs):
+    def request(self, x: Mapping[str, list[Any]]) -> dict[str, list[Any]]:
+        """A signature takes no word lists, so they become texts, and the reply is entities."""
+        return {"text": [" ".join(words) for words in x["tokens"]] if "tokens" in x else x["text"]}
 
-    def __post_init__(self) -> None:
-        require(self.tag_unit in ("auto", "word", "piece"), "tag_unit is auto, word or piece.")
-        WindowSettings.__post_init__(self)
-        LabelSettings.__post_init__(self)
+
+class _Placed(NamedTuple):
+    words: words.Words
+    places: tf.Tensor  # [words, 2]: the window and position of each; position 0 if it is not read
 
 
 @keras.saving.register_keras_serializable("keras_bert_zoo")
-class TokenClassifier(LabelledTask):
+class TokenClassifier(Task):
     """Tags the first piece of each word. Texts give entities, and `{"tokens": ...}` gives tags.
 
     >>> model = zoo.TokenClassifier.from_pretrained("bert-tiny", labels=["O", "B-LOC", "I-LOC"])
@@ -54,10 +55,8 @@ class TokenClassifier(LabelledTask):
     """
 
     task_name = "token-classification"
-    settings_class = TaggerSettings
     reader = tagged.read_tagged
-    input_ranks: ClassVar = {"text": 1, "tokens": 2, "before": 1, "after": 1}
-    input_sets = (("text",), ("tokens",))
+    takes = _TaggerInputs(_RANKS, [("text",), ("tokens",)], read_whole=tuple(_RANKS))
     metric_names = ("f1", "precision", "recall", "macro_f1", "accuracy")
     item_accuracy = "accuracy"
     private_outputs = ("tag_scores",)
@@ -73,22 +72,17 @@ class TokenClassifier(LabelledTask):
         return {"labels": sorted(tags)}
 
     @classmethod
-    def adapt_vocabulary(cls, vocabulary: Vocabulary) -> Vocabulary:
+    def from_checkpoint(cls, checkpoint: Checkpoint, **overrides: Any) -> Self:
         # So that a word has the same pieces at the start of a text as anywhere else.
-        return dataclasses.replace(vocabulary, add_prefix_space=vocabulary.is_byte_bpe)
-
-    @classmethod
-    def request(cls, x: Mapping[str, list[Any]]) -> dict[str, list[Any]]:
-        """A signature takes no word lists, so they become texts, and the reply is entities."""
-        return {"text": [" ".join(words) for words in x["tokens"]] if "tokens" in x else x["text"]}
+        own = checkpoint.vocabulary
+        spaced = dataclasses.replace(own, add_prefix_space=own.is_byte_bpe)
+        checkpoint = dataclasses.replace(checkpoint, vocabulary=spaced)
+        return super().from_checkpoint(checkpoint, **overrides)
 
     def observe(self, rows: arrays.Rows) -> None:
         unit = self.settings.tag_unit
         if "tokens" in rows.x:
-            require(
-                unit != "piece",
-                "tag_unit=piece needs texts with spans, and these are words. Give tag_unit=word.",
-            )
+            require(unit != "piece", "tag_unit=piece needs texts with spans. For words, give word.")
         elif rows.y and unit != "piece":
             cut, total = self._cutting_spans(rows, by_piece=False)
             share = f"{cut:,} of {total:,} training spans begin or end inside a word"
@@ -108,7 +102,7 @@ class TokenClassifier(LabelledTask):
 
     def _cutting_spans(self, rows: arrays.Rows, by_piece: bool) -> tuple[int, int]:
         cut = total = 0
-        for chunk in rows.chunks(_ROWS_AT_ONCE):
+        for chunk in rows.chunks():
             texts, spans = arrays.strings(chunk.x["text"]), self.answers(chunk, strict=False)
             found = words.in_texts(texts, self.tokenizer.splitter(texts), by_piece)
             row = spans["start"].value_rowids()
@@ -118,12 +112,11 @@ class TokenClassifier(LabelledTask):
 
     def make_head(self) -> heads.Head:
         config = self.encoder.config
-        return self.settings.make_head(config, len(self.labels), config.head_dropout_rate)
+        return heads.TokenHead(config, len(self.labels), config.head_dropout_rate, self.settings)
 
     def windows(self, features: Features) -> Windows:
-        """Beside the batch: `words`, and `places` [words, 2], the window and position of each."""
         settings, splitter = self.settings, self.tokenizer.splitter
-        room = settings.max_seq_length - 2
+        room = settings.max_seq_length - self.tokenizer.vocabulary.template.special_count(False)
         if "tokens" in features:
             nothing = tf.fill([features["tokens"].nrows()], "")
             around = features if settings.document_context else {}
@@ -142,19 +135,13 @@ class TokenClassifier(LabelledTask):
             first < tf.gather(slides.owned.begins + slides.owned.counts, window)
         )
         position = tf.where(is_read, 1 + first - tf.gather(slides.runs.begins, window), 0)
-        return join(self.tokenizer.vocabulary, slides.runs) | {
-            "example": slides.example,
-            "slides": slides,
-            "truncated": slides.truncated,
-            "words": found,
-            "places": tf.stack(
-                [window, position], axis=1
-            ),  # position 0 for a word that is not read
-        }
+        placed = _Placed(found, tf.stack([window, position], axis=1))
+        joined = join(self.tokenizer.vocabulary, slides.truncated, slides.runs)
+        return joined._replace(slides=slides, own=placed)
 
     @property
     def scheme(self) -> entities.Scheme:
-        return _scheme_of(tuple(map(str, self.labels)))
+        return _scheme_of(self.label_index.names)
 
     def _own_tags(self, tags: Sequence[Any]) -> list[Any]:
         """A sentence's, in the model's scheme if they are not."""
@@ -197,19 +184,19 @@ class TokenClassifier(LabelledTask):
     def symbolic_answers(self, y: Any) -> Any:
         if not isinstance(y, Mapping):
             tags = arrays.as_ragged(y)
-            return tags.with_values(self.label_index.look_up(tags.values))
+            return tags.with_values(arrays.label_indices(self.label_index, tags.values))
         kinds = arrays.as_ragged(y["type"])
         bounds = {name: tf.cast(arrays.as_ragged(y[name]), tf.int32) for name in ("start", "end")}
-        return bounds | {
-            "type": kinds.with_values(index_of(tuple(self.scheme.types)).look_up(kinds.values))
-        }
+        types = arrays.label_indices(index_of(tuple(self.scheme.types)), kinds.values)
+        return bounds | {"type": kinds.with_values(types)}
 
     def targets(self, features: Features, windows: Windows, answers: Any) -> tf.Tensor:
         """[windows, width]: each word's tag at its first piece, in the window that owns it."""
-        found = windows["words"]
+        found = windows.own.words
         tags = self._tags_of(found, answers) if isinstance(answers, Mapping) else answers.values
-        counted = tf.where(windows["places"][:, 1] > 0, tags - NO_TARGET, 0)
-        return tf.scatter_nd(windows["places"], counted, tf.shape(windows["input_ids"])) + NO_TARGET
+        counted = tf.where(windows.own.places[:, 1] > 0, tags - NO_TARGET, 0)
+        shape = tf.shape(windows.batch.input_ids)
+        return tf.scatter_nd(windows.own.places, counted, shape) + NO_TARGET
 
     def _tags_of(self, found: words.Words, spans: Mapping[str, tf.RaggedTensor]) -> tf.Tensor:
         """A word belongs to the first entity that overlaps it."""
@@ -220,9 +207,8 @@ class TokenClassifier(LabelledTask):
         has_earlier = tf.cast(entity == ragged.previous(entity, -1), tf.int32)
         has_later = tf.cast(entity == ragged.following(entity, -1), tf.int32)
         kind = ragged.take(spans["type"].values, entity, UNKNOWN)
-        table = [
-            self.label_index.find(t) for k in self.scheme.types for t in self.scheme.tags_for(k)
-        ]
+        in_order = arrays.flatten(map(self.scheme.tags_for, self.scheme.types))
+        table = list(map(self.label_index.find, in_order))
         place = tf.maximum(4 * kind + 2 * has_earlier + has_later, -1)
         tags = ragged.take(tf.constant(table, tf.int32), place, NO_TARGET)
         return tf.where(entity >= 0, tags, self.label_index.find_all([entities.OUTSIDE], True)[0])
@@ -233,23 +219,23 @@ class TokenClassifier(LabelledTask):
         return Items(tf.reshape(fitted, [-1]), tf.reshape(logits, [-1, len(self.labels)]))
 
     def decode(self, features: Features, windows: Windows, logits: tf.Tensor) -> Outputs:
-        found, places = windows["words"], windows["places"]
+        found, places = windows.own.words, windows.own.places
         probabilities = tf.nn.softmax(tf.gather_nd(logits, places))
         tags = tf.where(places[:, 1] > 0, tf.argmax(probabilities, 1, tf.int32), -1)
         scores = tf.reduce_max(probabilities, axis=1)
         if "tokens" in features:
-            names = ragged.take(self.label_names(), tags, entities.OUTSIDE)
+            names = ragged.take(tf.constant(self.label_index.names), tags, entities.OUTSIDE)
             grid = ragged.grid(found.splits)
             return {
                 "tags": ragged.take(names, grid, ""),
                 "tag_scores": ragged.take(scores, grid, 0.0),
                 "tag_count": ragged.counts_of(found.splits),
             }
-        return words.group(features["text"], found, tags, scores, list(map(str, self.labels)))
+        return words.group(features["text"], found, tags, scores, self.label_index.names)
 
     @classmethod
-    def rows(cls, outputs: Outputs) -> list[Row]:
-        rows = super().rows(outputs)
+    def rows(cls, outputs: Outputs) -> list[Answer]:
+        rows = by_example(outputs)
         for row in rows:
             if "tags" in row:
                 count = row.pop("tag_count")
@@ -259,10 +245,10 @@ class TokenClassifier(LabelledTask):
                 row["entities"] = arrays.transpose(columns)[: row.pop("entity_count")]
         return rows
 
-    def collect(self, rows: Sequence[Row]) -> list[list[Any]]:
+    def collect(self, rows: Sequence[Answer]) -> list[list[Any]]:
         return [row["tags"] if "tags" in row else row["entities"] for row in rows]
 
-    def score(self, examples: arrays.Rows, rows: Sequence[Row]) -> dict[str, Any]:
+    def score(self, examples: arrays.Rows, rows: Sequence[Answer]) -> dict[str, Any]:
         if "tokens" in examples.x:
             lists = examples.y or []
             gold = [
@@ -272,7 +258,7 @@ class TokenClassifier(LabelledTask):
         given = [[_entity(entity) for entity in row["entities"]] for row in rows]
         return entities.score(_gold_entities(examples), given)
 
-    def mistake(self, x: Mapping[str, Any], y: Any, row: Row) -> Mistake | None:
+    def mistake(self, x: Mapping[str, Any], y: Any, row: Answer) -> Mistake | None:
         if "tokens" in x:
             words = zip(self._own_tags(y), row["tags"], row["tag_scores"], strict=True)
             sure, given = [score for right, tag, score in words if right != tag], row["tags"]
@@ -282,10 +268,10 @@ class TokenClassifier(LabelledTask):
             sure = [scores.get(entity, 0.0) for entity in right ^ set(scores)]
         return Mistake(y, given, max(sure)) if sure else None
 
-    def label_pairs(self, examples: arrays.Rows, rows: Sequence[Row]) -> list[tuple[str, str]]:
+    def label_pairs(self, examples: arrays.Rows, rows: Sequence[Answer]) -> list[tuple[str, str]]:
         if "tokens" not in examples.x:
             return []
-        right = map(self.label_name, arrays.flatten(map(self._own_tags, examples.y or [])))
+        right = map(self.label_index.name_of, arrays.flatten(map(self._own_tags, examples.y or [])))
         return list(zip(right, arrays.flatten(row["tags"] for row in rows), strict=True))
 
     @classmethod
@@ -294,18 +280,12 @@ class TokenClassifier(LabelledTask):
     ) -> dict[str, Any]:
         given = list(tagged.read_predicted(file, gold, columns))
         for example, guess in zip(examples, given, strict=False):
-            require(
-                "tokens" in example.x and "tokens" in guess.x and not guess.flaw,
-                f"{guess.where}: expected tagged words.",
-            )
-            require(
-                len(example.y) == len(guess.y),
-                f"{guess.where}: {len(guess.y)} words, but {example.where} has {len(example.y)}.",
-            )
-        require(
-            len(given) == len(examples),
-            f"{file}: {len(given):,} sentences, but the eval file has {len(examples):,}.",
-        )
+            are_words = "tokens" in example.x and "tokens" in guess.x and not guess.flaw
+            require(are_words, f"{guess.where}: expected tagged words.")
+            sizes = f"{len(guess.y)} words, but {example.where} has {len(example.y)}"
+            require(len(example.y) == len(guess.y), f"{guess.where}: {sizes}.")
+        sizes = f"{len(given):,} sentences, but the eval file has {len(examples):,}"
+        require(len(given) == len(examples), f"{file}: {sizes}.")
         return entities.score_tags([e.y for e in examples], [guess.y for guess in given])
 
 

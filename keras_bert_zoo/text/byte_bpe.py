@@ -8,9 +8,9 @@ import tensorflow as tf
 import tensorflow_text as tf_text
 from sentencepiece import sentencepiece_model_pb2
 
+from keras_bert_zoo.backend.startup import silenced_stderr
 from keras_bert_zoo.errors import require
-from keras_bert_zoo.files.quiet import silenced_stderr
-from keras_bert_zoo.settings import Vocabulary
+from keras_bert_zoo.specs.vocabulary import Vocabulary
 from keras_bert_zoo.text import characters, ragged
 from keras_bert_zoo.text.splitter import Pieces, Splitter
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import tensorflow as tf
 import tensorflow_text as tf_text
 
-from keras_bert_zoo.settings import Vocabulary, WholeToken
+from keras_bert_zoo.specs.vocabulary import Vocabulary, WholeToken
 from keras_bert_zoo.text import ragged
 
 _SPACES = r"[\t-\r\x{85}\pZ]*"

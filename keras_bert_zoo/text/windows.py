@@ -1,15 +1,13 @@
 """Lays pieces out as the encoder sees them: one text, a pair, or a long text in several windows."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from keras_bert_zoo.settings import Vocabulary
+from keras_bert_zoo.specs.vocabulary import FIRST, SECOND, Vocabulary
 from keras_bert_zoo.text import ragged
+from keras_bert_zoo.text.batch import ABSENT, Batch, is_given
 from keras_bert_zoo.text.splitter import Pieces
-
-Batch = dict[str, tf.Tensor]
-ENCODER_INPUTS = ("input_ids", "segment_ids", "lengths")
 
 
 class Runs(NamedTuple):
@@ -30,58 +28,62 @@ class Runs(NamedTuple):
         return Runs(self.pieces, tf.gather(self.begins, rows), tf.gather(self.counts, rows))
 
 
-def special_count(vocabulary: Vocabulary, pair: bool) -> int:
-    """`[CLS] A [SEP] B [SEP]`; RoBERTa doubles the separator between the two."""
-    return 3 + vocabulary.is_byte_bpe if pair else 2
+class Windows(NamedTuple):
+    """A batch, and what decoding needs beside it. A special token and padding have offsets of 0."""
+
+    batch: Batch
+    starts: tf.Tensor  # as `input_ids`, in characters
+    ends: tf.Tensor
+    piece: tf.Tensor  # the index into the last text's pieces, or -1 outside that text
+    truncated: tf.Tensor  # [examples]
+    slides: "Slides" = ABSENT  # if an example can have several windows
+    own: Any = ABSENT  # what one task alone needs
+
+    def by_window(self, values: tf.Tensor) -> tf.Tensor:
+        """Of one value for each example."""
+        return tf.gather(values, self.slides.example) if is_given(self.slides) else values
 
 
-def join(vocabulary: Vocabulary, first: Runs, second: Runs | None = None) -> Batch:
-    """The padded rows, with `starts` and `ends`, and `piece`: the index into the last runs' pieces.
-
-    A special token and padding have offsets of 0. `piece` is -1 outside the last runs.
-    """
-    lengths = first.counts + special_count(vocabulary, second is not None)
-    placed = [(first, tf.ones_like(lengths))]
-    if second is not None:
-        placed.append((second, lengths - 1))
-        lengths += second.counts
+def join(vocabulary: Vocabulary, truncated: tf.Tensor, *texts: Runs) -> Windows:
+    """One text or a pair in each row, within the vocabulary's template."""
+    parts = vocabulary.template[len(texts) - 1]
+    runs = dict(zip((FIRST, SECOND), texts, strict=False))
+    lengths = tf.add_n([run.counts for run in texts]) + (len(parts) - len(texts))
     positions = tf.range(tf.maximum(tf.reduce_max(lengths), 1))
     real = positions < lengths[:, None]
 
-    cls, sep, pad = (
-        vocabulary.ids[token]
-        for token in (vocabulary.cls_token, vocabulary.sep_token, vocabulary.pad_token)
-    )
-    input_ids = tf.where(real, tf.where(positions == 0, cls, sep), pad)
-    starts = ends = tf.zeros_like(input_ids)
-    for runs, first_position in placed:
-        places = positions - first_position[:, None]
-        inside = (places >= 0) & (places < runs.counts[:, None])
-        piece = tf.where(inside, runs.begins[:, None] + places, -1)
-        input_ids = tf.where(inside, ragged.take(runs.pieces.ids, piece), input_ids)
-        starts += ragged.take(runs.pieces.starts, piece)
-        ends += ragged.take(runs.pieces.ends, piece)
-
-    in_second = real & (positions >= first.counts[:, None] + 2) & (not vocabulary.is_byte_bpe)
-    return {
-        "input_ids": input_ids,
-        "segment_ids": tf.cast(in_second, tf.int32),
-        "lengths": lengths,
-        "starts": starts,
-        "ends": ends,
-        "piece": piece,
-    }
+    closing = parts[-1][0]  # which most of the special tokens are
+    ids = tf.where(real, vocabulary.ids[closing], vocabulary.ids[vocabulary.pad_token])
+    starts = ends = segments = tf.zeros_like(ids)
+    begin, earlier_segment = 0, 0  # of each part: a number, or [rows, 1]
+    for token, segment in parts:
+        if segment != earlier_segment:
+            segments = tf.where(real & (positions >= begin), segment, segments)
+            earlier_segment = segment
+        if run := runs.get(token):
+            places = positions - begin
+            inside = (places >= 0) & (places < run.counts[:, None])
+            piece = tf.where(inside, run.begins[:, None] + places, -1)
+            ids = tf.where(inside, ragged.take(run.pieces.ids, piece), ids)
+            starts += ragged.take(run.pieces.starts, piece)
+            ends += ragged.take(run.pieces.ends, piece)
+        elif token != closing:
+            ids = tf.where(positions == begin, vocabulary.ids[token], ids)
+        begin += run.counts[:, None] if run else 1
+    return Windows(Batch(ids, segments, lengths), starts, ends, piece, truncated)
 
 
-def fit(vocabulary: Vocabulary, max_length: int, first: Runs, second: Runs | None = None) -> Batch:
-    """`join`, after cutting each row to the length. `truncated` says which rows were cut."""
-    room = max_length - special_count(vocabulary, second is not None)
+def fit(
+    vocabulary: Vocabulary, max_length: int, first: Runs, second: Runs | None = None
+) -> Windows:
+    """`join`, after cutting each row to the length."""
+    room = max_length - vocabulary.template.special_count(pair=second is not None)
     if second is None:
-        return join(vocabulary, first.at_most(room)) | {"truncated": first.counts > room}
+        return join(vocabulary, first.counts > room, first.at_most(room))
     # The same as taking pieces one at a time from the longer side, and from B on a tie.
     kept = first.at_most(tf.maximum((room + 1) // 2, room - second.counts))
-    batch = join(vocabulary, kept, second.at_most(room - kept.counts))
-    return batch | {"truncated": first.counts + second.counts > room}
+    truncated = first.counts + second.counts > room
+    return join(vocabulary, truncated, kept, second.at_most(room - kept.counts))
 
 
 class Slides(NamedTuple):

@@ -7,7 +7,7 @@ import tensorflow as tf
 import tensorflow_text as tf_text
 from tensorflow_text.core.pybinds import pywrap_fast_wordpiece_tokenizer_model_builder as builder
 
-from keras_bert_zoo.settings import Vocabulary
+from keras_bert_zoo.specs.vocabulary import Vocabulary
 from keras_bert_zoo.text import characters, ragged
 from keras_bert_zoo.text.splitter import Pieces, Splitter
 

@@ -9,10 +9,11 @@ from typing import Any
 
 import keras
 
-from keras_bert_zoo.data.feeds import Feed
+from keras_bert_zoo.backend import private
+from keras_bert_zoo.backend.failures import explained_errors
+from keras_bert_zoo.batches.feeds import Feed
 from keras_bert_zoo.errors import InputError
-from keras_bert_zoo.training.failures import explained_errors
-from keras_bert_zoo.training.objectives import means
+from keras_bert_zoo.training.objective import means
 from keras_bert_zoo.training.progress import Progress
 from keras_bert_zoo.training.step import Taken, TrainingStep
 
@@ -87,9 +88,9 @@ class Loop:
 
     def run(self, initial_epoch: int = 0) -> keras.callbacks.History:
         model, logs = self.model, {}
-        model.stop_training, model._initial_epoch = False, None
+        model.stop_training = False
         self.hooks.on_train_begin()
-        initial_epoch = model._initial_epoch or initial_epoch  # BackupAndRestore sets it
+        initial_epoch = private.restored_epoch(model) or initial_epoch
         start = self.bounds[min(initial_epoch, len(self.bounds) - 1)]
         self.position = self.keeper.restore() or Position(start)
         for epoch, (begin, end) in enumerate(itertools.pairwise(self.bounds)):

@@ -5,11 +5,12 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from keras_bert_zoo.settings import Recipe
+from keras_bert_zoo.backend import private
+from keras_bert_zoo.specs.training import Recipe
 
 
 @keras.saving.register_keras_serializable("keras_bert_zoo")
-class AdamW(keras.optimizers.Optimizer):
+class AdamW(private.SharedStep, keras.optimizers.Optimizer):
     """Adam with decoupled weight decay that skips biases and norms, warm-up and linear decay.
 
     The schedule multiplies `learning_rate`, which stays a plain value that callbacks can set.
@@ -67,8 +68,8 @@ class AdamW(keras.optimizers.Optimizer):
             share = tf.minimum(share, step / self.warmup_steps)
         return tf.maximum(share, 0.0)
 
-    def _backend_update_step(self, gradients: Any, variables: Any, learning_rate: Any) -> None:
-        """Works out what all variables share once, and hands it on in the learning rate's place."""
+    def shared(self, learning_rate: Any) -> tuple[tf.Tensor, dict[str, tf.Tensor]]:
+        """The factor of the decay, and the arguments of Adam's op."""
         done = tf.cast(self.iterations, tf.float32)
         rate = tf.cast(learning_rate, tf.float32) * self.schedule(done)
         powers = tf.pow([self.beta_1, self.beta_2], done + 1) * float(self.bias_correction)
@@ -81,7 +82,7 @@ class AdamW(keras.optimizers.Optimizer):
             # The op adds epsilon before the correction; Adam as published adds it after.
             "epsilon": self.epsilon * tf.sqrt(1 - powers[1]),
         }
-        super()._backend_update_step(gradients, variables, (1 - rate * self.decay_rate, shared))
+        return 1 - rate * self.decay_rate, shared
 
     def update_step(self, gradient: Any, variable: tf.Variable, learning_rate: Any) -> None:
         decay, shared = learning_rate
@@ -90,7 +91,7 @@ class AdamW(keras.optimizers.Optimizer):
             # Without the wait, a step would begin by making a decayed copy of every weight.
             with tf.control_dependencies([gradient]):
                 variable.assign(variable * decay, read_value=False)
-        index = self._get_variable_index(variable)
+        index = self.index_of(variable)
         tf.raw_ops.ResourceApplyAdam(
             var=variable.handle,
             m=self._means[index].value.handle,

@@ -11,13 +11,14 @@ from typing import Any, NamedTuple
 import keras
 import tensorflow as tf
 
-from keras_bert_zoo.data import batches
-from keras_bert_zoo.data.batches import Element
-from keras_bert_zoo.data.feeds import Share
+from keras_bert_zoo.backend import private
+from keras_bert_zoo.batches import shapes
+from keras_bert_zoo.batches.elements import Element
+from keras_bert_zoo.batches.feeds import Share
 from keras_bert_zoo.errors import require
-from keras_bert_zoo.settings import Execution
-from keras_bert_zoo.training import objectives, shapes
-from keras_bert_zoo.training.objectives import Measured, Objective
+from keras_bert_zoo.specs.training import Execution
+from keras_bert_zoo.training import objective as measuring
+from keras_bert_zoo.training.objective import Measured, Objective
 
 _CLIPPINGS = ("global_clipnorm", "clipnorm", "clipvalue")
 _SEEDS_PER_STEP = 2**13  # more than any model has dropouts
@@ -72,7 +73,7 @@ class TrainingStep:
             own = range(context.input_pipeline_id * count, (context.input_pipeline_id + 1) * count)
             parts = self.execution.gradient_accumulation_steps
             dataset = make_dataset(Share(own, self.replicas, self.execution.static_shapes, parts))
-            objectives.build_metrics(self.model, self.objective, dataset.element_spec)
+            measuring.build_metrics_for(self.model, self.objective, dataset.element_spec)
             options = tf.data.Options()
             options.autotune.enabled = False  # or freeing the iterator can wait a minute for it
             return dataset.prefetch(2 * count).with_options(options)
@@ -99,22 +100,21 @@ class TrainingStep:
     def on_replica(self, element: Element, stop: tf.Tensor) -> Sums:
         """One step, on one replica's rows. On a TPU, this is what gets compiled."""
         context = tf.distribute.get_replica_context()
-        census = {}
-        if self.objective.census:
-            census["census"] = self._over_replicas(self.objective.census(*element[:2]))
+        count = self.objective.census
+        census = self._over_replicas(count(element)) if count else None
         parts = self.execution.gradient_accumulation_steps
         step = tf.cast(self.optimizer.iterations, tf.int64)
 
         def of_part(number: Any) -> tuple[Gradients, Sums]:
-            batch, targets, weights = batches.part(element, number, parts)[0]
+            batch, *others = element.part(number, parts)[0]
             if self.execution.static_shapes:
                 batch = shapes.with_fixed_capacity(batch)
             elif self.model.jit_compile:
                 batch = shapes.bucketed(batch)
             stream = tf.cast(context.replica_id_in_sync_group * parts + number, tf.int64)
             seed = tf.stack([self.seed + stream * 2**32, (step + 1) * _SEEDS_PER_STEP])
-            gradients, measured = self._gradients(batch | census, targets, weights, seed)
-            objectives.update_metrics(self.model, measured)
+            gradients, measured = self._gradients(Element(batch, *others), seed, census)
+            measuring.update_metrics(self.model, measured)
             return gradients, measured.sums
 
         found, sums = of_part(0) if parts == 1 else self._accumulated(of_part, parts)
@@ -194,12 +194,11 @@ def _repeated(
 @contextlib.contextmanager
 def _plain(optimizer: Any, limits: Mapping[str, float | None]) -> Iterator[None]:
     """Keeps an optimizer from clipping and from summing across replicas, which are done by then."""
-    optimizer._all_reduce_sum_gradients = list
     for name in limits:
         setattr(optimizer, name, None)
     try:
-        yield
+        with private.without_all_reduce(optimizer):
+            yield
     finally:
-        del optimizer._all_reduce_sum_gradients
         for name, limit in limits.items():
             setattr(optimizer, name, limit)

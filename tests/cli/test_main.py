@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from keras_bert_zoo.cli.main import COMMANDS
+from keras_bert_zoo.specs.commands import COMMANDS
 
 
 def test_help_models_and_a_mistyped_flag_answer_without_tensorflow():

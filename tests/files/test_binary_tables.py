@@ -2,12 +2,12 @@ import openpyxl
 import pandas
 import pytest
 
-from keras_bert_zoo.checkpoints import vocabularies
-from keras_bert_zoo.data import examples, questions, sentences, tagged
-from keras_bert_zoo.data.labels import plain_label
 from keras_bert_zoo.errors import InputError
 from keras_bert_zoo.files.plain import InputFile
-from keras_bert_zoo.settings import Columns
+from keras_bert_zoo.formats import vocabularies
+from keras_bert_zoo.readers import examples, questions, sentences, tagged
+from keras_bert_zoo.specs.labels import plain_label
+from keras_bert_zoo.specs.options import Columns
 
 ROWS = [('Zoë said:\n"no, never"', 1), ("NA", 0), ("null", 1), ("007", 0)]
 

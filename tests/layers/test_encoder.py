@@ -1,5 +1,3 @@
-import contextlib
-
 import keras
 import numpy as np
 import pytest
@@ -9,7 +7,7 @@ from hypothesis import strategies as st
 from tensorflow.python.eager import context
 
 import keras_bert_zoo as zoo
-from keras_bert_zoo.checkpoints.catalog import MODELS
+from keras_bert_zoo.formats.catalog import MODELS
 from keras_bert_zoo.layers import parts
 
 SMALL = zoo.EncoderConfig("bert", 50, 16, 2, 2, 32, initializer_range=0.3)
@@ -79,11 +77,11 @@ def test_dropout_takes_any_size_and_rate(shape, rate):
 @pytest.mark.parametrize("is_frozen", [False, True])
 def test_the_graph_optimizer_fuses_a_matmul_only_where_weights_are_frozen(is_frozen):
     layer = parts.Linear(64, 64, 0.1, "dense")
+    layer.is_served = is_frozen
     traced = tf.function(lambda x: tf.tanh(layer(x)), input_signature=[tf.TensorSpec([None, 64])])
     context.enable_run_metadata()
     try:
-        with parts.frozen_weights() if is_frozen else contextlib.nullcontext():
-            traced(tf.ones([8, 64]))
+        traced(tf.ones([8, 64]))
         functions = context.export_run_metadata().function_graphs
     finally:
         context.disable_run_metadata()

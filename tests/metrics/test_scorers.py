@@ -6,7 +6,7 @@ import sklearn.metrics
 from hypothesis import given
 from hypothesis import strategies as st
 
-from keras_bert_zoo.metrics import entities, sentences, squad
+from keras_bert_zoo.metrics import entities, scorers, squad
 from tests import real_data
 
 
@@ -69,13 +69,13 @@ def test_no_threshold_beats_the_chosen_one(rows):
 
 def test_binary_scores_follow_from_the_confusion_matrix():
     gold, predicted = [1] * 5 + [0] * 5, [1, 1, 1, 0, 0, 1, 0, 0, 0, 0]
-    scores = sentences.classification(gold, predicted, ["no", "yes"], positive=1)
+    scores = scorers.classification(gold, predicted, ["no", "yes"], positive=1)
     expected = {"accuracy": 0.7, "precision": 0.75, "recall": 0.6, "matthews": 10 / np.sqrt(600)}
     assert {name: scores[name] for name in expected} == pytest.approx(expected)
 
 
 def test_a_constant_prediction_has_no_correlation_rather_than_nan():
-    assert sentences.correlations([1, 2, 3], [2, 2, 2]) == {"pearson": 0, "spearman": 0}
+    assert scorers.correlations([1, 2, 3], [2, 2, 2]) == {"pearson": 0, "spearman": 0}
 
 
 @pytest.mark.parametrize(
@@ -110,7 +110,7 @@ def test_each_chinese_or_japanese_character_is_a_word(gold, given, exact_match, 
 @pytest.mark.filterwarnings("ignore::UserWarning")
 def test_a_classifiers_scores_are_scikit_learns(rows):
     gold, predicted = zip(*rows, strict=True)
-    scores = sentences.classification(gold, predicted, "abcd", None)
+    scores = scorers.classification(gold, predicted, "abcd", None)
     by_label = sklearn.metrics.precision_recall_fscore_support(gold, predicted, labels=range(4))
     assert np.allclose(
         [[*own.values()] for own in scores.pop("per_label").values()], np.transpose(by_label)
@@ -129,7 +129,7 @@ def test_a_classifiers_scores_are_scikit_learns(rows):
 @pytest.mark.filterwarnings("ignore::UserWarning")
 def test_the_scores_of_several_labels_are_scikit_learns(rows):
     sides = np.hsplit(np.array(rows), 2)
-    scores = sentences.multi_label(*sides, "abc")
+    scores = scorers.multi_label(*sides, "abc")
     micro = sklearn.metrics.precision_recall_fscore_support(*sides, average="micro")[:3]
     others = [
         sklearn.metrics.f1_score(*sides, average="macro"),

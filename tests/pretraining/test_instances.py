@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from keras_bert_zoo.pretraining.instances import pack
-from keras_bert_zoo.settings import Preparation
+from keras_bert_zoo.specs.training import Preparation
 from tests.toy import VOCABULARY
 
 CLS, SEP, STRIDE = 2, 3, 10_000
@@ -51,7 +51,7 @@ def test_b_follows_a_or_is_from_another_document_as_the_label_says(packing, size
     for instance in packed(sizes, packing):
         first, second = runs_in(instance)
         assert (first[0] // STRIDE != second[0] // STRIDE) == instance.is_random
-        assert instance.ids[instance.second_from] == second[0]
+        assert instance.ids[instance.segment_ids.index(1)] == second[0]
         was_cut = len(instance.ids) == 24
         assert instance.is_random or was_cut or second[0] == first[-1] + 1
 

@@ -17,8 +17,14 @@ HERE = Path(__file__).parent
 RELEASES = {
     path.parent.name: json.loads(path.read_text()) for path in sorted(HERE.glob("*/outputs.json"))
 }
-# What a task class once had for its own engine to call. No manual or docstring showed these to users.
-NEVER_PUBLIC = {"score_file"}
+# The parts of a task's own engine. No manual, docstring or example showed these to users.
+NEVER_PUBLIC = {
+    *("activate", "adapt_vocabulary", "class_weights", "combine", "corrupt"),
+    *("corrupted", "encoder_inputs", "feed_from_rows", "feed_of", "finish_scores", "fit_feed"),
+    *("input_ranks", "input_sets", "item_losses", "label_name", "label_names"),
+    *("make_step", "measure_states", "needs_pooler", "reader", "request"),
+    *("sample_inputs", "score_file", "sentence_head", "shared_seed", "signatures", "states_at"),
+}
 
 
 def each(kind):

@@ -5,8 +5,8 @@ import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import keras_bert_zoo as zoo
+from keras_bert_zoo.backend import arrays
 from keras_bert_zoo.cli.parsing import RECIPES
-from keras_bert_zoo.data import arrays
 from tests import real_data
 from tests.samples import SAMPLES, TEXTS, TRAINABLE, assert_same, quick_only
 

@@ -10,10 +10,10 @@ import time
 import pytest
 import tensorflow as tf
 
-from keras_bert_zoo.checkpoints import tensor_files
 from keras_bert_zoo.cli import main
+from keras_bert_zoo.files.storage import Folder
+from keras_bert_zoo.formats import tensor_files
 from keras_bert_zoo.runs import callbacks
-from keras_bert_zoo.storage import Folder
 from tests import processes
 
 

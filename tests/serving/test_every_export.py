@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import keras_bert_zoo as zoo
-from keras_bert_zoo.data import arrays
+from keras_bert_zoo.backend import arrays
 from tests import real_data, reference
 from tests.fresh_session import ask_exports
 from tests.samples import SAMPLES, TEXTS, assert_same, model_for
@@ -32,9 +32,9 @@ CASES = [
 
 
 def columns_for(model, texts):
-    names = model.signatures()["serving_default"]
+    names = model.takes.signatures(model.settings)["serving_default"]
     x = {name: [[t, "Yes"] for t in texts] if name == "choices" else texts for name in names}
-    return model.request(x)
+    return model.takes.request(x)
 
 
 def rows_of(model, reply, request):

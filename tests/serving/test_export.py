@@ -18,7 +18,7 @@ from tensorflow_serving.apis import predict_pb2, prediction_log_pb2, prediction_
 from tensorflow_serving.config import model_server_config_pb2
 
 import keras_bert_zoo as zoo
-from keras_bert_zoo.data import arrays
+from keras_bert_zoo.backend import arrays
 from keras_bert_zoo.serving import client, export, server_files
 from tests import real_data
 from tests.fresh_session import ask_export
@@ -79,7 +79,10 @@ def test_predict_queries_the_newest_version_with_texts_or_pairs(served, command,
     for x in ({"text": ["Bad.", "Good"]}, {"text": ["Bad.", "Good"], "text_pair": ["Yes", "No"]}):
         (tmp_path / "rows.json").write_text(json.dumps(arrays.transpose(x)))
         printed = command("predict", model=version.parent, input_file=tmp_path / "rows.json")
-        assert_same(list(map(json.loads, printed.out.splitlines())), model.inference.answer(x))
+        assert_same(
+            list(map(json.loads, printed.out.splitlines())),
+            list(map(model.public, model.inference.answer(x))),
+        )
 
 
 def resident_megabytes():
@@ -98,7 +101,7 @@ def test_eight_threads_get_the_single_threaded_answers_in_flat_memory(
     micro, tmp_path, task, family
 ):
     loaded = client.LocalExport(zoo.export(model_for(task, micro(family)), tmp_path))
-    requests = [dict.fromkeys(loaded.task.input_sets[0], TEXTS[number:]) for number in range(5)]
+    requests = [dict.fromkeys(loaded.task.takes.forms[0], TEXTS[number:]) for number in range(5)]
     expected = list(map(loaded.answer, requests))
     with concurrent.futures.ThreadPoolExecutor(8) as pool:
         assert list(pool.map(loaded.answer, requests * 40)) == expected * 40

@@ -9,7 +9,7 @@ import pytest
 import tensorflow as tf
 
 import keras_bert_zoo as zoo
-from keras_bert_zoo.data import arrays
+from keras_bert_zoo.backend import arrays
 from tests.samples import SAMPLES, TRAINABLE, assert_same, model_for, quick_only
 
 

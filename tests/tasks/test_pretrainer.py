@@ -4,9 +4,10 @@ import pytest
 import tensorflow as tf
 
 import keras_bert_zoo as zoo
-from keras_bert_zoo.checkpoints import names
-from keras_bert_zoo.data.feeds import Share
+from keras_bert_zoo.batches.feeds import Order, Share
+from keras_bert_zoo.formats import names
 from keras_bert_zoo.pretraining.record_sets import RecordSet
+from keras_bert_zoo.training.train import corrupted
 from tests import reference
 from tests.pretraining.original_records import for_transformers
 from tests.samples import assert_same
@@ -39,16 +40,11 @@ def test_the_loss_and_each_gradient_are_those_of_transformers(command, nano, tmp
             if variable.ndim == 1:
                 variable.assign_add(keras.random.normal(variable.shape, stddev=0.1))
         model.save_pretrained(folder)
-        batch, targets, weights = next(
-            iter(RecordSet(records).in_order(model.tokenizer.vocabulary, 6))
-        )
-        batch, targets = model.corrupt(batch, targets, tf.constant([3, 0]))
+        element = next(iter(RecordSet(records).in_order(model.tokenizer.vocabulary, 6)))
+        element = model.objective().corrupt(element, tf.constant([3, 0]))
+        batch, targets = element.batch.as_dict(), element.targets
         with tf.GradientTape() as tape:
-            sums = (
-                model.objective()
-                .measure(batch, targets, weights, tf.constant([0, 0], tf.int64))
-                .sums
-            )
+            sums = model.objective().measure(element, tf.constant([0, 0], tf.int64), None).sums
             loss = sums["loss"] / sums["items"]
         ours.append((model, float(loss), tape.gradient(loss, model.named_weights)))
         jobs.append(
@@ -99,8 +95,10 @@ def test_dynamic_masks_differ_between_passes_and_static_ones_do_not(command, nan
     command("prepare", **flags, masking="static", dupe_factor=1, output_dir=tmp_path)
     model = zoo.Pretrainer.from_pretrained(nano.model)
     for folder, are_same in ((tmp_path, True), (nano.records, False)):
-        feed = model.corrupted(model.feed_of(RecordSet(folder), 1000, False, 0), seed=0)
-        first, second = (batch["input_ids"] for batch, *_ in feed.from_step(0, Share()).take(2))
+        feed = corrupted(
+            model.feed(folder, None, None, Order(1000, shuffle=False)), model.objective(), 0
+        )
+        first, second = (batch.input_ids for batch, *_ in feed.from_step(0, Share()).take(2))
         assert np.array_equal(first, second) == are_same
 
 
@@ -127,5 +125,5 @@ def test_dynamic_masks_follow_prepares_flags_unless_the_model_was_given_others(
     command("prepare", input_file=nano.corpus, tokenizer=nano.model, **flags)
     for overrides, share in (({}, 0.4), ({"masked_lm_prob": 0.15}, 0.15)):
         model = zoo.Pretrainer.from_pretrained(nano.model, **overrides)
-        model.feed_of(RecordSet(tmp_path), 8, True, 0)
+        model.feed(tmp_path, None, None, Order(8))
         assert (model.settings.masked_lm_prob, model.settings.do_whole_word_mask) == (share, True)

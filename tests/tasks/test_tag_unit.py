@@ -5,7 +5,7 @@ import json
 import pytest
 
 import keras_bert_zoo as zoo
-from keras_bert_zoo.data import arrays
+from keras_bert_zoo.backend import arrays
 
 NAMES, PLACES = ["ケン", "ミカ", "ナオミ"], ["ナラ", "マニラ"]
 ROWS = [

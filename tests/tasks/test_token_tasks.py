@@ -7,8 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import keras_bert_zoo as zoo
-from keras_bert_zoo.layers.heads import FEATURE_LAYERS
 from keras_bert_zoo.metrics import entities
+from keras_bert_zoo.specs.settings import FEATURE_LAYERS
 from keras_bert_zoo.tasks import words
 from tests import real_data
 from tests.samples import SAMPLES, TEXTS, assert_same, model_for
@@ -23,7 +23,7 @@ def decoded_from_targets(model, x, y, logits_of):
     features = model.features(rows.x)
     windows = model.windows(features)
     targets = model.targets(features, windows, model.answers(rows, strict=True))
-    outputs = model.decode(features, windows, logits_of(targets, windows["input_ids"].shape[1]))
+    outputs = model.decode(features, windows, logits_of(targets, windows.batch.input_ids.shape[1]))
     return model.collect(model.rows(outputs))
 
 
@@ -46,10 +46,10 @@ def test_the_span_search_finds_what_trying_every_span_finds(micro, family):
     model = model_for("question-answering", micro(family), **options)
     x = {"question": ["Where?", "Who said so, and why?", ""], "context": [LONG, TEXTS[2], ""]}
     windows = model.windows(model.features(x))
-    logits = model.logits(model.encoder_inputs(windows)).numpy()
-    starts, ends, example = (windows[name].numpy() for name in ("starts", "ends", "example"))
-    inside = (windows["piece"].numpy() >= 0) & (ends > starts)
-    may_start = windows["slides"].owns(windows["piece"]).numpy() & inside
+    logits = model.logits(windows.batch).numpy()
+    starts, ends, example = map(np.array, (windows.starts, windows.ends, windows.slides.example))
+    inside = (windows.piece.numpy() >= 0) & (ends > starts)
+    may_start = windows.slides.owns(windows.piece).numpy() & inside
     for index, row in enumerate(model.inference.answer(x)):
         tried = [
             (logits[w, i, 0] + logits[w, j, 1], x["context"][index][starts[w, i] : ends[w, j]])
@@ -88,7 +88,7 @@ def test_the_graph_groups_tags_as_the_scorer_does(rows):
     )
     for row, result in zip(rows, zoo.TokenClassifier.rows(outputs), strict=True):
         spans = [(e["start"] // 2, (e["end"] + 1) // 2, e["type"]) for e in result["entities"]]
-        assert spans == entities.from_tags(row)
+        assert spans == entities.Scheme(TAGS).entities(row)
 
 
 @FAMILIES

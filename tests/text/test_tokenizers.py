@@ -10,9 +10,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import keras_bert_zoo as zoo
-from keras_bert_zoo.checkpoints import vocabularies
-from keras_bert_zoo.checkpoints.catalog import MODELS
-from keras_bert_zoo.tasks import backbone
+from keras_bert_zoo.formats import vocabularies
+from keras_bert_zoo.formats.catalog import MODELS
+from keras_bert_zoo.text.tokenizer import _CHUNK_BYTES
 from tests import real_data, reference
 
 NAMES = ["bert-base-uncased", "bert-base-cased", "bert-base-multilingual-cased", "roberta-base"]
@@ -122,6 +122,6 @@ def test_a_large_input_is_split_on_all_cores_with_the_same_result():
         zoo.Tokenizer.from_pretrained("bert-tiny"),
         ["Zoë 東京 [MASK] " * 9, "", "\u200b"],
     )
-    copies = 3 * backbone._CHUNK_BYTES // len("".join(texts).encode())
+    copies = 3 * _CHUNK_BYTES // len("".join(texts).encode())
     few, many = map(tokenizer.tokenize_with_offsets, (texts, texts * copies))
     assert [values.to_list() for values in many] == [values.to_list() * copies for values in few]

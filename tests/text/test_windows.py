@@ -2,7 +2,7 @@ import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
 
-from keras_bert_zoo.checkpoints import vocabularies
+from keras_bert_zoo.formats import vocabularies
 from keras_bert_zoo.text import ragged, windows
 from keras_bert_zoo.text.splitter import Pieces
 
@@ -21,10 +21,10 @@ def test_a_pair_is_cut_as_the_original_cuts_it(first, second, length):
     a, b = list(range(100, 100 + first)), list(range(200, 200 + second))
     while len(a) + len(b) > length - 3:
         (a if len(a) > len(b) else b).pop()
-    batch = windows.fit(VOCABULARY, length, runs([first]), runs([second], 200))
-    assert batch["input_ids"].numpy().tolist() == [[CLS, *a, SEP, *b, SEP]]
-    assert batch["segment_ids"].numpy().tolist() == [[0] * (len(a) + 2) + [1] * (len(b) + 1)]
-    assert batch["truncated"].numpy().tolist() == [len(a) + len(b) < first + second]
+    batch, *_, truncated, _, _ = windows.fit(VOCABULARY, length, runs([first]), runs([second], 200))
+    assert batch.input_ids.numpy().tolist() == [[CLS, *a, SEP, *b, SEP]]
+    assert batch.segment_ids.numpy().tolist() == [[0] * (len(a) + 2) + [1] * (len(b) + 1)]
+    assert truncated.numpy().tolist() == [len(a) + len(b) < first + second]
 
 
 @given(st.lists(st.integers(0, 40), min_size=1, max_size=4), st.integers(1, 12), st.integers(1, 15))

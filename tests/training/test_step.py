@@ -7,7 +7,7 @@ import pytest
 import tensorflow as tf
 
 import keras_bert_zoo as zoo
-from keras_bert_zoo.training import strategies
+from keras_bert_zoo.backend import strategies
 from tests import processes
 from tests.samples import SAMPLES, assert_same, model_for
 from tests.training.trials import flat_weights, train, train_all, train_own_model

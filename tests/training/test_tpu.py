@@ -4,9 +4,11 @@ import pytest
 import tensorflow as tf
 
 import keras_bert_zoo as zoo
-from keras_bert_zoo.data import batches
-from keras_bert_zoo.pretraining.record_sets import RecordSet
-from keras_bert_zoo.training import strategies
+from keras_bert_zoo.backend import strategies
+from keras_bert_zoo.batches.elements import Element
+from keras_bert_zoo.batches.feeds import Order
+from keras_bert_zoo.training.step import TrainingStep
+from keras_bert_zoo.training.train import corrupted
 from tests.samples import SAMPLES, TRAINABLE, model_for
 
 
@@ -25,21 +27,22 @@ def test_the_training_and_the_evaluation_step_lower_to_hlo_with_static_shapes(na
     if task in ("mlm_nsp", "ltr"):
         model = zoo.Pretrainer.from_pretrained(nano.model, objective=task, max_seq_length=24)
         model.compile(static_shapes=True, gradient_accumulation_steps=parts)
-        feed = model.feed_of(RecordSet(nano.records), 4, True, 0)
+        feed = model.feed(nano.records, None, None, Order(4, parts))
     else:
         extra = {"bilstm_layers": 1, "bilstm_size": 4} if task == "bilstm" else {}
         task = "token-classification" if extra else task
         model = model_for(task, nano.model, max_seq_length=96, **extra)
         model.compile(static_shapes=True)
-        feed = model.feed_from_rows(model.checked_rows(*SAMPLES[task][1:]), 4, True, 0)
-    step = model.make_step(10, seed=0)
-    iterator = step.distribute(lambda share: model.corrupted(feed, 0).from_step(0, share))
+        feed = model.feed(*SAMPLES[task][1:], None, Order(4))
+    model.optimizer, objective = zoo.AdamW(total_steps=10, global_clipnorm=1.0), model.objective()
+    step = TrainingStep(model, objective, 0, model.execution)
+    iterator = step.distribute(lambda share: corrupted(feed, objective, 0).from_step(0, share))
     assert all(spec.shape.is_fully_defined() for spec in tf.nest.flatten(iterator.element_spec))
     element = next(iterator)
     assert_static_hlo(step.on_replica, element, tf.constant(0.0))
     assert_static_hlo(model.inference.spread_sums.on_replica, element)
     if model.needs_answers:
-        assert_static_hlo(model.inference.spread_logits.on_replica, batches.complete(element[0]))
+        assert_static_hlo(model.inference.spread_logits.on_replica, Element.of(element.batch))
 
 
 def test_a_tpu_is_resolved_connected_and_initialized_in_that_order(

@@ -16,7 +16,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from keras_bert_zoo.training import strategies
+from keras_bert_zoo.backend import strategies
 from tests.samples import SAMPLES, model_for
 from tests.toy import Toy
 

@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from keras_bert_zoo.cli import startup
+from keras_bert_zoo.backend import startup
 
 startup.load_tensorflow()  # quietly
 
@@ -29,8 +29,8 @@ class TakeTurns(keras.callbacks.Callback):
 
 
 def classifier(job: Job) -> None:
-    from keras_bert_zoo.checkpoints import presets
     from keras_bert_zoo.errors import log
+    from keras_bert_zoo.formats import presets
 
     log.disabled = True
     keras.utils.set_random_seed(0)
@@ -67,15 +67,11 @@ def pretrain(job: Job) -> None:
 
     model = zoo.Pretrainer.from_pretrained(job["model"])
     found = RecordSet(job["records"]).in_order(model.tokenizer.vocabulary, job["size"])
-    masked = found.take(job["turns"]).map(
-        lambda batch, targets, weights: (
-            *model.corrupt(batch, targets, tf.constant([0, 0])),
-            weights,
-        )
-    )
-    sums = model.objective().measure(*next(iter(masked)), None).sums
+    objective = model.objective()
+    masked = found.take(job["turns"]).map(lambda e: objective.corrupt(e, tf.constant([0, 0])))
+    sums = objective.measure(next(iter(masked)), None, None).sums
     batches = [
-        {name: values.tolist() for name, values in (batch | {"targets": targets}).items()}
+        {name: values.tolist() for name, values in (batch.as_dict() | {"targets": targets}).items()}
         for batch, targets, _ in masked.as_numpy_iterator()
     ]
     turns.send({"outputs": float(sums["loss"] / sums["items"]), "batches": batches})

@@ -13,12 +13,12 @@ from typing import Any
 import numpy as np
 from sides import Side, check_agreement, in_turns, processes_in_turns, spread, whole_process
 
-from keras_bert_zoo.checkpoints.sources import locate
-from keras_bert_zoo.data import examples, sentences
-from keras_bert_zoo.data.examples import Example
 from keras_bert_zoo.files.plain import InputFile
+from keras_bert_zoo.formats.sources import locate
 from keras_bert_zoo.pretraining.corpus import Corpus
-from keras_bert_zoo.settings import Columns
+from keras_bert_zoo.readers import examples, sentences
+from keras_bert_zoo.readers.examples import Example
+from keras_bert_zoo.specs.options import Columns
 
 BERT_ZOO = (sys.executable, "-m", "keras_bert_zoo")
 _GLUE_COLUMNS = {

@@ -36,8 +36,9 @@ TASKS: dict[str, tuple[dict[str, Any], dict[str, Any]]] = {
     "embedding": ({"pooling": "cls", "normalize": True}, {"text": TEXTS}),
 }
 RUNS = {
-    "finetune": "--task=text-classification --model=bert --train_file=rows.csv --label_column=stars "
-    "--max_seq_length=16 --class_weight=balanced --best_metric=loss --num_train_epochs=3",
+    "finetune": "--task=text-classification --model=bert --train_file=rows.csv "
+    "--label_column=stars --max_seq_length=16 --class_weight=balanced --best_metric=loss "
+    "--num_train_epochs=3",
     "pretrain": "--model=bert --input_file=records --num_train_steps=150 --eval_steps=75",
 }
 SCHEDULE = "--train_batch_size=2 --learning_rate=1e-3 --save_checkpoints_steps=50"

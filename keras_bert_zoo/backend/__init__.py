@@ -1,0 +1,1 @@
+"""What every part needs of TensorFlow and Keras: tensors, traces, strategies, errors."""

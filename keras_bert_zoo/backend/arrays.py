@@ -1,0 +1,138 @@
+"""Turns what users pass to `fit`, `evaluate` and `predict` into columns, then into tensors."""
+
+import itertools
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from keras_bert_zoo.errors import InputError, listing, require
+from keras_bert_zoo.specs.labels import LabelIndex
+
+CHUNK_CHARACTERS = 2_000_000  # each takes about 80 bytes while it is tokenized
+
+
+def is_symbolic(value: Any) -> bool:
+    """Whether this is an element of a tf.data pipeline that is being traced."""
+    first = next(iter(value.values()), None) if isinstance(value, Mapping) else value
+    return tf.is_tensor(first) and not tf.executing_eagerly()
+
+
+def to_python(value: Any) -> Any:
+    """Lists, dicts, strings and numbers out of tensors, arrays and pandas objects."""
+    if isinstance(value, str | int | float | None):
+        return value.item() if isinstance(value, np.generic) else value
+    if isinstance(value, bytes):
+        return value.decode(errors="replace")
+    if isinstance(value, Mapping) or hasattr(value, "columns"):
+        return {name: to_python(value[name]) for name in value}
+    if isinstance(value, tf.RaggedTensor):
+        return to_python(value.to_list())
+    if isinstance(value, tf.Tensor):
+        return to_python(value.numpy())
+    if hasattr(value, "tolist"):
+        return to_python(value.tolist())
+    return [to_python(item) for item in value] if isinstance(value, Iterable) else value
+
+
+def transpose(columns: Mapping[str, Sequence[Any]]) -> list[dict[str, Any]]:
+    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+
+
+class Rows(NamedTuple):
+    """Examples as plain Python columns."""
+
+    x: dict[str, list[Any]]
+    y: list[Any] | None = None
+    weights: list[float] | None = None
+
+    @classmethod
+    def of(cls, x: Any, y: Any = None, weights: Any = None) -> "Rows":
+        x, y, weights = map(to_python, (x, y, weights))
+        if isinstance(x, list):
+            is_records = bool(x) and all(isinstance(row, dict) for row in x)
+            x = {name: [row.get(name) for row in x] for name in x[0]} if is_records else {"text": x}
+        require(
+            isinstance(x, dict) and x and all(isinstance(column, list) for column in x.values()),
+            "x must be a list of texts, or a dict of lists. Put a single text in a list.",
+        )
+        y = transpose(y) if isinstance(y, dict) else y
+        given = {**x, "y": y, "sample_weight": weights}
+        sizes = {name: len(column) for name, column in given.items() if column is not None}
+        require(len(set(sizes.values())) == 1, f"the inputs differ in length: {sizes}.")
+        return cls(x, y, weights)
+
+    @classmethod
+    def join(cls, chunks: Sequence["Rows"]) -> "Rows":
+        x = {name: flatten(chunk.x[name] for chunk in chunks) for name in chunks[0].x}
+        return cls(x, flatten(chunk.y or () for chunk in chunks))
+
+    @property
+    def size(self) -> int:
+        return len(next(iter(self.x.values())))
+
+    def part(self, start: int, end: int) -> "Rows":
+        y, weights = (None if v is None else v[start:end] for v in (self.y, self.weights))
+        return Rows({name: column[start:end] for name, column in self.x.items()}, y, weights)
+
+    def split(self, share: float) -> tuple["Rows", "Rows"]:
+        """The last `share` of the rows apart from the others."""
+        kept = int(self.size * (1 - share))
+        require(0 < kept < self.size, f"validation_split={share} leaves no rows.")
+        return self.part(0, kept), self.part(kept, self.size)
+
+    def chunks(self, size: int = 4096) -> Iterator["Rows"]:
+        """Of `size` rows, or of fewer where their texts are very long."""
+        start, characters = 0, 0
+        for end, row in enumerate(zip(*self.x.values(), strict=True), 1):
+            characters += sum(len(value) for value in row if isinstance(value, str))
+            if end - start == size or characters > CHUNK_CHARACTERS or end == self.size:
+                yield self.part(start, end)
+                start, characters = end, 0
+
+
+def check_texts(name: str, column: Sequence[Any], rank: int) -> None:
+    for index, value in enumerate(column):
+        texts = [value] if rank == 1 else value
+        if not isinstance(texts, list) or not all(isinstance(text, str) for text in texts):
+            wanted = "a string" if rank == 1 else "a list of strings"
+            raise InputError(f"{name}[{index}] is {value!r:.60}, where {wanted} is needed.")
+
+
+def strings(texts: Iterable[str]) -> tf.Tensor:
+    # A lone surrogate becomes one "?", which keeps the offsets right.
+    return tf.constant([text.encode(errors="replace") for text in texts], tf.string)
+
+
+def ragged(values: Any, rows: Sequence[Sequence[Any]]) -> tf.RaggedTensor:
+    """`values` holds one entry for each item of each row."""
+    lengths = tf.constant([len(row) for row in rows], tf.int32)
+    return tf.RaggedTensor.from_row_lengths(values, lengths, validate=False)
+
+
+def flatten(rows: Iterable[Iterable[Any]]) -> list[Any]:
+    return list(itertools.chain.from_iterable(rows))
+
+
+def as_ragged(values: tf.Tensor | tf.RaggedTensor) -> tf.RaggedTensor:
+    """Of a tf.data batch, which is either ragged or, if it holds strings, padded with ""."""
+    if not isinstance(values, tf.RaggedTensor):
+        values = tf.RaggedTensor.from_tensor(
+            values, padding="" if values.dtype == tf.string else None
+        )
+    return values.with_row_splits_dtype(tf.int32)
+
+
+def label_indices(index: LabelIndex, values: tf.Tensor) -> tf.Tensor:
+    """`index.find_all` in tf.data, where an unknown label fails when its batch is read."""
+    if values.dtype.is_floating:
+        values = tf.strings.regex_replace(tf.as_string(values), r"\.?0*$", "")
+    elif values.dtype != tf.string:
+        values = tf.as_string(tf.cast(values, tf.int64))
+    matches = values[..., None] == list(index.exact)
+    known = tf.reduce_any(matches, axis=-1)
+    message = f"a label is not one of the model's ({listing(index.labels)}):"
+    check = tf.debugging.Assert(tf.reduce_all(known), [message, values[~known]])
+    with tf.control_dependencies([check]):
+        return tf.gather(list(index.exact.values()), tf.argmax(matches, axis=-1))

@@ -1,0 +1,79 @@
+"""Every private name of Keras and keras-nlp that we use, to be checked at each upgrade."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+
+def layers_in(layer: Any, recursive: bool = True) -> list[Any]:
+    return layer._flatten_layers(include_self=False, recursive=recursive)
+
+
+def calls_in(model: Any) -> list[Any]:
+    """The nodes of a functional model. Any other has none."""
+    return [node for nodes in getattr(model, "_nodes_by_depth", {}).values() for node in nodes]
+
+
+def compiled_metrics(model: Any) -> Any:
+    """Those that were given to `compile`, or None."""
+    return model._compile_metrics
+
+
+def leave_the_loss_to_us(model: Any, has_metrics: bool, use_xla: bool) -> None:
+    """After `compile`. Keras refuses XLA for a tokenizer, which our step never compiles."""
+    model._compile_loss = model._loss_tracker = None
+    model._jit_compile = use_xla
+    if not has_metrics:
+        model._compile_metrics = None
+
+
+@contextlib.contextmanager
+def without_loss_tracker(model: Any) -> Iterator[None]:
+    """While our loop keeps the loss. Keras's `fit` and `evaluate` need it afterwards."""
+    tracker, model._loss_tracker = model._loss_tracker, None
+    try:
+        yield
+    finally:
+        vars(model)["_loss_tracker"] = tracker  # past Keras's tracking, which it is known to
+
+
+def restored_epoch(model: Any) -> int | None:
+    """What `BackupAndRestore` has found as the training began. It is given once."""
+    epoch, model._initial_epoch = getattr(model, "_initial_epoch", None), None
+    return epoch
+
+
+@contextlib.contextmanager
+def without_all_reduce(optimizer: Any) -> Iterator[None]:
+    optimizer._all_reduce_sum_gradients = list
+    try:
+        yield
+    finally:
+        del optimizer._all_reduce_sum_gradients
+
+
+class SharedStep:
+    """For an optimizer that works out once what all its variables share."""
+
+    def shared(self, learning_rate: Any) -> Any:
+        """`update_step` gets the result in the learning rate's place."""
+        raise NotImplementedError
+
+    def _backend_update_step(self: Any, gradients: Any, variables: Any, rate: Any) -> None:
+        super()._backend_update_step(gradients, variables, self.shared(rate))  # type: ignore[misc]
+
+    def index_of(self: Any, variable: Any) -> int:
+        return self._get_variable_index(variable)
+
+
+def keras_nlp_parts(block: Any) -> dict[str, list[Any]]:
+    """The layers of its `TransformerEncoder`, by the name of the layer that they make up here."""
+    attention = block._self_attention_layer
+    return {
+        "attention/qkv": [attention.query_dense, attention.key_dense, attention.value_dense],
+        "attention/out": [attention.output_dense],
+        "attention_norm": [block._self_attention_layer_norm],
+        "expand": [block._feedforward_intermediate_dense],
+        "contract": [block._feedforward_output_dense],
+        "output_norm": [block._feedforward_layer_norm],
+    }

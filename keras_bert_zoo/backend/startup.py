@@ -1,0 +1,50 @@
+"""Imports TensorFlow quickly, and without its start-up noise."""
+
+import contextlib
+import gc
+import logging
+import os
+import sys
+from collections.abc import Iterator
+
+from keras_bert_zoo.errors import require_tensorflow_backend
+
+
+@contextlib.contextmanager
+def silenced_stderr() -> Iterator[None]:
+    """C++ libraries write there past Python's logging."""
+    sys.stderr.flush()
+    saved = os.dup(2)
+    try:
+        with open(os.devnull, "w") as nowhere:
+            os.dup2(nowhere.fileno(), 2)
+            yield
+    finally:
+        os.dup2(saved, 2)
+        os.close(saved)
+
+
+def load_tensorflow() -> None:
+    require_tensorflow_backend(os.environ.setdefault("KERAS_BACKEND", "tensorflow"))
+    if "tensorflow" in sys.modules:
+        return
+    is_quiet = "TF_CPP_MIN_LOG_LEVEL" not in os.environ
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    # It writes some lines before it reads that setting.
+    with _kept_for_good(), silenced_stderr() if is_quiet else contextlib.nullcontext():
+        import tensorflow as tf
+
+        tf.config.list_physical_devices()
+    for name in ("tensorflow", "absl", "huggingface_hub") if is_quiet else ():
+        logging.getLogger(name).setLevel(logging.ERROR)
+
+
+@contextlib.contextmanager
+def _kept_for_good() -> Iterator[None]:
+    """The garbage collector passes over what is made here. It would slow the import by a third."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()

@@ -1,0 +1,1 @@
+"""Windows with their targets, as the elements of a training."""

@@ -1,0 +1,173 @@
+"""The batches of a whole training, as tf.data.
+
+A step's global batch follows from the seed and the step alone. So a run can resume anywhere, and
+each replica can fetch its own rows and no others.
+"""
+
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+import keras
+import tensorflow as tf
+
+from keras_bert_zoo.batches import elements
+from keras_bert_zoo.batches.elements import Element
+from keras_bert_zoo.errors import require
+from keras_bert_zoo.text.batch import NO_TARGET
+
+
+class Share(NamedTuple):
+    """The replicas that one process feeds, out of how many."""
+
+    own: range = range(1)
+    replicas: int = 1
+    static: bool = False  # whether all batches must have one shape
+    multiple: int = 1  # of which a replica's rows are then
+
+
+class Order(NamedTuple):
+    """How rows are dealt into steps."""
+
+    batch_size: int
+    batches_per_step: int = 1
+    shuffle: bool = True
+    seed: int = 0
+    steps_per_epoch: int | None = None  # by default, those of one pass
+
+
+class Feed(NamedTuple):
+    """`from_step` is endless. It gives `(first row's number, element)` by step and own replica."""
+
+    steps_per_epoch: int
+    from_step: Callable[[int, Share], tf.data.Dataset]
+    reopen_at: tuple[int, ...] = ()  # steps from which on the batches have another shape
+
+    def steps_in(self, epochs: float) -> int:
+        return max(int(epochs * self.steps_per_epoch), 1)
+
+    def then(self, step: int, other: "Feed") -> "Feed":
+        """This feed before `step`, and the other from there on."""
+
+        def from_step(first: int, share: Share) -> tf.data.Dataset:
+            if first < step:
+                return self.from_step(first, share)
+            return other.from_step(first - step, share)
+
+        return Feed(self.steps_per_epoch, from_step, (*self.reopen_at, step))
+
+
+def _shaped(element: Element, share: Share, batch_size: int, width: int) -> Element:
+    if not share.static:
+        return element.trimmed()
+    rows = -(-batch_size // (share.replicas * share.multiple)) * share.multiple
+    return element.filled(rows, width)
+
+
+def from_table(count: int, fetch: Callable[[tf.Tensor], Element], width: int, order: Order) -> Feed:
+    """Out of `count` rows that `fetch` gives by index. Each pass has an order of its own."""
+    batch_size = order.batch_size * order.batches_per_step
+    steps_per_pass = -(-count // batch_size)
+
+    def from_step(first: int, share: Share) -> tf.data.Dataset:
+        passes, skipped = divmod(first, steps_per_pass)
+
+        def one_pass(number: tf.Tensor) -> tf.data.Dataset:
+            rows = tf.range(count)
+            if order.shuffle:
+                rows = tf.random.experimental.stateless_shuffle(rows, [order.seed, number])
+
+            def rows_of(turn: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+                begin = turn // len(share.own) * batch_size
+                end = tf.minimum(begin + batch_size, count)
+                size = -((begin - end) // share.replicas)
+                begin += (share.own.start + turn % len(share.own)) * size
+                return number * count + begin, rows[begin : tf.minimum(begin + size, end)]
+
+            turns = len(share.own) * tf.cast(tf.where(number == passes, skipped, 0), tf.int64)
+            return tf.data.Dataset.range(turns, len(share.own) * steps_per_pass).map(rows_of)
+
+        def take(number: tf.Tensor, rows: tf.Tensor) -> tuple[tf.Tensor, Element]:
+            return number, _shaped(fetch(rows), share, batch_size, width)
+
+        return tf.data.Dataset.counter(passes).flat_map(one_pass).map(take, num_parallel_calls=2)
+
+    return Feed(order.steps_per_epoch or steps_per_pass, from_step)
+
+
+def from_windows(chunks: Iterable[Element], width: int, order: Order) -> Feed:
+    """Out of windows that were tokenized once."""
+    inputs, targets, weights, labels = [], [], [], 0
+    for batch, own_targets, own_weights in chunks:
+        if own_targets.dtype.is_floating and own_targets.shape[1] > 1:
+            # Zeros and ones by label. With thousands of labels, only the ones' places fit.
+            labels, most = own_targets.shape[1], tf.reduce_max(tf.reduce_sum(own_targets, axis=1))
+            ones = tf.math.top_k(own_targets, max(int(most), 1))
+            own_targets = tf.where(ones.values > 0, ones.indices, NO_TARGET)
+        inputs.append(batch)
+        targets.append(own_targets)
+        weights.append(own_weights)
+    joined = tf.nest.map_structure(lambda *each: elements.stacked(each), *inputs)
+    table = Element(joined, elements.stacked(targets, NO_TARGET), elements.stacked(weights))
+
+    def fetch(rows: tf.Tensor) -> Element:
+        found = tf.nest.map_structure(lambda values: tf.gather(values, rows), table)
+        ones = tf.reduce_sum(tf.one_hot(found.targets, labels), 1) if labels else found.targets
+        return found._replace(targets=ones)
+
+    return from_table(len(table.weights), fetch, width, order)
+
+
+def from_dataset(
+    dataset: tf.data.Dataset, preprocess: Callable[..., Any], width: int, order: Order
+) -> Feed:
+    """A user's batches, in the user's order."""
+    merged, steps = order.batches_per_step, order.steps_per_epoch
+    if steps is None:
+        count = int(dataset.cardinality())
+        require(
+            count != tf.data.INFINITE_CARDINALITY, "the dataset is endless. Give steps_per_epoch."
+        )
+        if count == tf.data.UNKNOWN_CARDINALITY:  # the schedule has to know, so it costs a pass
+            count = int(dataset.reduce(0, lambda count, _: count + 1))
+        steps = -(-count // merged)
+    require(steps, "the dataset is empty.")
+    if not elements.is_preprocessed(keras.utils.unpack_x_y_sample_weight(dataset.element_spec)[0]):
+        dataset = dataset.map(preprocess, num_parallel_calls=tf.data.AUTOTUNE)
+    dataset = dataset.map(Element.of)
+    if merged > 1:
+        fills = [
+            tf.nest.map_structure(lambda spec, fill=fill: tf.constant(fill, spec.dtype), specs)
+            for specs, fill in zip(dataset.element_spec, (0, NO_TARGET, 0), strict=True)
+        ]
+        dataset = dataset.padded_batch(merged, padding_values=Element(*fills)).map(_end_to_end)
+
+    def from_step(first: int, share: Share) -> tf.data.Dataset:
+        most_rows = _most_rows(dataset.take(steps)) if share.static else 0
+
+        def divide(first_row: tf.Tensor, element: Element) -> tf.data.Dataset:
+            def take(replica: tf.Tensor) -> tuple[tf.Tensor, Element]:
+                own, begin = element.part(replica, share.replicas)
+                number = first_row + tf.cast(begin, tf.int64)
+                return number, _shaped(own, share, most_rows, width) if share.static else own
+
+            return tf.data.Dataset.range(share.own.start, share.own.stop).map(take)
+
+        def number(first_row: tf.Tensor, element: Element) -> tuple[tf.Tensor, Any]:
+            return first_row + tf.size(element.weights, tf.int64), (first_row, element)
+
+        unused = tf.constant(first * 2**24, tf.int64)  # past any row of the earlier steps
+        return dataset.repeat().scan(unused, number).flat_map(divide)
+
+    return Feed(steps, from_step)
+
+
+def _end_to_end(element: Element) -> Element:
+    def join(tensor: tf.Tensor) -> tf.Tensor:
+        count, rows, *others = keras.ops.shape(tensor)
+        return tf.reshape(tensor, [count * rows, *others])
+
+    return tf.nest.map_structure(join, element)
+
+
+def _most_rows(dataset: tf.data.Dataset) -> int:
+    return int(dataset.reduce(0, lambda most, element: tf.maximum(most, tf.size(element.weights))))

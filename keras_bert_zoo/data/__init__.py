@@ -1,1 +1,0 @@
-"""Files and public benchmarks to examples, and examples to batches."""

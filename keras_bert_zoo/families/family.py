@@ -1,0 +1,78 @@
+"""What tells one family of encoders from another. The defaults are BERT's."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+_BERT_KEYS = {
+    "hidden_size": "hidden_size",
+    "num_layers": "num_hidden_layers",
+    "num_heads": "num_attention_heads",
+    "intermediate_size": "intermediate_size",
+    "num_segments": "type_vocab_size",
+    "activation": "hidden_act",
+    "layer_norm_epsilon": "layer_norm_eps",
+    "dropout_rate": "hidden_dropout_prob",
+    "attention_dropout_rate": "attention_probs_dropout_prob",
+    "head_dropout_rate": "classifier_dropout",
+    "causal": "is_decoder",
+}
+_BERT_QKV = ("attention.self.query", "attention.self.key", "attention.self.value")
+
+
+class BlockNames(NamedTuple):
+    """transformers' names for the layers of a block."""
+
+    block: str = "encoder.layer.{index}"
+    query_key_value: tuple[str, ...] = _BERT_QKV
+    attention_out: str = "attention.output.dense"
+    attention_norm: str = "attention.output.LayerNorm"
+    expand: str = "intermediate.dense"
+    contract: str = "output.dense"
+    output_norm: str = "output.LayerNorm"
+
+
+class HeadNames(NamedTuple):
+    """The same for the heads. `{encoder}` stands for the prefix of the encoder's own names."""
+
+    pooler: str = "{encoder}pooler.dense"
+    classifier: tuple[str, str] | None = None  # its own pooler and its logits, if it has a pooler
+    masked_lm_transform: str = "cls.predictions.transform.dense"
+    masked_lm_norm: str = "cls.predictions.transform.LayerNorm"
+    masked_lm_bias: str = "cls.predictions.bias"
+    masked_lm_decoder: str = "cls.predictions.decoder"  # a copy of the embeddings, in some files
+
+
+class HeadStyle(NamedTuple):
+    """What the heads compute differently, and no config.json says."""
+
+    is_released_with_pooler: bool = True
+    pooler_activation: str = "tanh"
+    drops_before_pooler: bool = False  # in a classifier
+    masked_lm_activation: str | None = None  # if that is not the blocks'
+
+
+@dataclass(frozen=True)
+class Family:
+    """Fields of `EncoderConfig` appear here by name."""
+
+    model_type: str  # as in config.json; also the prefix of the encoder's weights
+    class_prefix: str  # of its classes in transformers and keras-nlp
+    config_keys: Mapping[str, str] = field(default_factory=_BERT_KEYS.copy)  # by field
+    config_defaults: Mapping[str, Any] = field(default_factory=dict)  # where config.json is silent
+    counts_positions_from_padding: bool = False  # its first one is the padding token's id plus 1
+    block_names: BlockNames = BlockNames()
+    head_names: HeadNames = HeadNames()
+    head_style: HeadStyle = HeadStyle()
+    usual: Mapping[str, Any] = field(default_factory=dict)  # the fields that its models share
+    models: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # others, by Hub id
+    short_names: Mapping[str, str] = field(default_factory=dict)  # if not the end of the Hub id
+    vocabulary_kind: str = "wordpiece"
+    is_default: bool = False  # for a model from scratch with that kind of vocabulary
+    keras_nlp_fixes: Mapping[str, Any] | None = None  # what its backbone there has built in
+
+
+def sized(layers: int, hidden: int, **others: Any) -> dict[str, Any]:
+    """The papers' proportions."""
+    sizes = {"num_layers": layers, "hidden_size": hidden, "intermediate_size": 4 * hidden}
+    return sizes | {"num_heads": hidden // 64} | others

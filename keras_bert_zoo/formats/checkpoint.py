@@ -1,0 +1,36 @@
+"""What every weight format is read into and written from."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from keras_bert_zoo.errors import InputError
+from keras_bert_zoo.specs.encoder import EncoderConfig
+from keras_bert_zoo.specs.vocabulary import Vocabulary
+
+
+class Weight(NamedTuple):
+    """An array that is read only when asked for, so that loading holds one at a time."""
+
+    read: Callable[[], np.ndarray]
+    stored_as: tuple[str, ...]  # its names in the file, for messages
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    source: str
+    config: EncoderConfig
+    vocabulary: Vocabulary
+    weights: Mapping[str, Weight]  # by our names, such as encoder/block_0/attention/qkv/kernel
+    task: str | None = None  # that the weights under head/ belong to
+    settings: Mapping[str, Any] = field(default_factory=dict)  # of that task
+    unplaced: tuple[str, ...] = ()  # stored weights that no model here has a place for
+
+    def __post_init__(self) -> None:
+        if len(self.vocabulary.tokens) > self.config.vocab_size:
+            raise InputError(
+                f"{self.source}: the tokenizer has {len(self.vocabulary.tokens):,} tokens, but the "
+                f"model has embeddings for {self.config.vocab_size:,}. They do not belong together."
+            )

@@ -1,0 +1,161 @@
+"""The Hugging Face layout, which is also our own model folder."""
+
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from keras_bert_zoo.errors import log, require
+from keras_bert_zoo.families import FAMILIES
+from keras_bert_zoo.files import atomic, plain
+from keras_bert_zoo.formats import configs, names, sentence_transformers, tensor_files, vocabularies
+from keras_bert_zoo.formats.checkpoint import Checkpoint, Weight
+from keras_bert_zoo.formats.tensor_files import WEIGHTS, TensorFiles
+from keras_bert_zoo.specs import tasks
+from keras_bert_zoo.specs.settings import Labelled
+from keras_bert_zoo.specs.tasks import TASKS
+from keras_bert_zoo.specs.versions import FORMAT_VERSION, TEMPLATE_VERSION, check_format_version
+from keras_bert_zoo.specs.vocabulary import Vocabulary
+
+OUR_KEY = "keras_bert_zoo"
+_HARMLESS_PARAMETERS = 100_000_000
+_BUFFERS = ("embeddings.position_ids", "embeddings.token_type_ids")
+
+
+def read(folder: Path, source: str) -> Checkpoint:
+    stored = plain.read_json_object(folder / "config.json")
+    config = configs.parse(stored, folder / "config.json")
+    ours = stored.get(OUR_KEY, {})
+    check_format_version(ours, folder / "config.json", TEMPLATE_VERSION)
+    vocabulary = vocabularies.read(folder)
+    check_format_version(ours, folder / "config.json", _version_for(vocabulary))
+    tensors = TensorFiles(folder, source)
+    require(  # before so large a model is made, only to find that nothing fits it
+        config.parameter_count <= max(2 * tensors.bytes, _HARMLESS_PARAMETERS),
+        f"{folder / 'config.json'}: calls for {config.parameter_count:,} parameters, but the "
+        f"weights have only {tensors.bytes:,} bytes. The config is another model's.",
+    )
+    available = {name for name in tensors.places if not name.endswith(_BUFFERS)}
+
+    if ours and stored.get("architectures") == [_class_name(config.family, ours.get("task"))]:
+        task, settings = ours.get("task"), dict(ours.get("settings", {}))
+    else:  # not ours, or transformers has since given it another head
+        task, settings = _recognize_head(stored, tensors, config.family, folder, source)
+    if task and issubclass(TASKS[task].settings, Labelled):
+        settings["labels"] = _labels(stored, settings.get("labels"), tensors)
+
+    prefix = (
+        f"{config.family}." if any(n.startswith(f"{config.family}.") for n in available) else ""
+    )
+    own_names = {
+        name.removeprefix(f"{OUR_KEY}."): names.Stored((name,))
+        for name in available
+        if name.startswith(f"{OUR_KEY}.")
+    }
+    name_map = names.name_map(config, task, prefix) | own_names
+    weights, unplaced = names.gather(name_map, available, tensors.read, source)
+
+    decoder = FAMILIES[config.family].head_names.masked_lm_decoder
+    if f"{decoder}.weight" in unplaced and task == "fill-mask":
+        tokens = weights["encoder/embeddings/tokens"]
+        if not np.array_equal(tensors.read(f"{decoder}.weight"), tokens.read()):
+            log.warning("%s: its masked-LM head is not tied to the embeddings.", source)
+            unplaced += [n for k in weights if k[:5] == "head/" for n in weights[k].stored_as]
+            weights = {name: weight for name, weight in weights.items() if name[:5] != "head/"}
+            task = None
+        else:
+            unplaced = [name for name in unplaced if not name.startswith(decoder)]
+    return Checkpoint(source, config, vocabulary, weights, task, settings, tuple(unplaced))
+
+
+def _class_name(family: str, task: str | None) -> str:
+    return FAMILIES[family].class_prefix + tasks.head_of(task)
+
+
+def _version_for(vocabulary: Vocabulary) -> int:
+    return TEMPLATE_VERSION if vocabulary.own_template else FORMAT_VERSION
+
+
+def _output_count(tensors: TensorFiles) -> int:
+    biases = [n for n in ("classifier.bias", "classifier.out_proj.bias") if n in tensors.places]
+    return len(tensors.read(biases[0])) if biases else 0
+
+
+def _recognize_head(
+    stored: Mapping[str, Any], tensors: TensorFiles, family: str, folder: Path, source: str
+) -> tuple[str | None, dict[str, Any]]:
+    if (folder / sentence_transformers.MODULES).exists() and not _output_count(tensors):
+        return "embedding", sentence_transformers.read(folder)
+    class_name = (stored.get("architectures") or [""])[0]
+    headed = {name: spec for name, spec in TASKS.items() if spec.head != tasks.NO_HEAD}
+    task = next((name for name, spec in headed.items() if class_name.endswith(spec.head)), None)
+    if task is None and FAMILIES[family].head_names.masked_lm_bias in tensors.places:
+        return "fill-mask", {}
+    if task == "question-answering":
+        return task, {"version_2_with_negative": _mentions_squad_2(folder, source)}
+    if tasks.head_of(task) == tasks.SEQUENCE:
+        by_problem = {spec.problem_type: name for name, spec in reversed(TASKS.items())}
+        default = "regression" if _output_count(tensors) == 1 else "text-classification"
+        task = by_problem.get(stored.get("problem_type") or "", default)
+    return task, {}
+
+
+def _mentions_squad_2(folder: Path, source: str) -> bool:
+    """No config says whether a model has learnt to give no answer; its name or card may."""
+    card = folder / "README.md"
+    parts = card.read_text(errors="replace").split("---") if card.exists() else []
+    metadata = parts[1].split("model-index")[0] if len(parts) > 2 else ""
+    return bool(re.search(r"squad[-_]?v?2", f"{Path(source).name} {metadata}", re.IGNORECASE))
+
+
+def _labels(stored: Mapping[str, Any], typed: list[Any] | None, tensors: TensorFiles) -> list[Any]:
+    """id2label has the last word. Our own copy only remembers which labels were integers."""
+    named = stored.get("id2label") or {}
+    count = len(named) or _output_count(tensors)
+    labels = [named.get(str(index), f"LABEL_{index}") for index in range(count)]
+    return typed if typed and list(map(str, typed)) == labels else labels
+
+
+def write(checkpoint: Checkpoint, folder: Path) -> None:
+    config, task, settings = checkpoint.config, checkpoint.task, checkpoint.settings
+    stored = {"architectures": [_class_name(config.family, task)]}
+    stored |= configs.render(config, checkpoint.vocabulary) | _describe_head(task, settings)
+    version = _version_for(checkpoint.vocabulary)
+    ours = {"format_version": version, "task": task, "settings": dict(settings)}
+
+    prefix = "" if tasks.head_of(task) == tasks.NO_HEAD else f"{config.family}."
+    arrays = _stored_arrays(checkpoint.weights, names.name_map(config, task, prefix), settings)
+    with atomic.staged_files(folder) as scratch:
+        tensor_files.write(arrays, scratch / WEIGHTS)
+        vocabularies.write(checkpoint.vocabulary, scratch, config.max_length)
+        if task == "embedding":
+            sentence_transformers.write(settings, config.hidden_size, scratch)
+        atomic.write_json(scratch / "config.json", stored | {OUR_KEY: ours})
+        vocabularies.supersede(scratch, os.listdir(folder))
+
+
+def _describe_head(task: str | None, settings: Mapping[str, Any]) -> dict[str, Any]:
+    described: dict[str, Any] = {}
+    problem_type = task and TASKS[task].problem_type
+    if labels := ["score"] if problem_type == "regression" else settings.get("labels"):
+        described["id2label"] = {str(index): str(label) for index, label in enumerate(labels)}
+        described["label2id"] = {str(label): index for index, label in enumerate(labels)}
+    if problem_type:
+        described["problem_type"] = problem_type
+    return described
+
+
+def _stored_arrays(
+    weights: Mapping[str, Weight], name_map: names.NameMap, settings: Mapping[str, Any]
+) -> dict[str, np.ndarray]:
+    # transformers has no such head. Under its names, it would load and give wrong answers.
+    foreign_head = settings.get("bilstm_layers") or settings.get("feature_layers", "last") != "last"
+    arrays: dict[str, np.ndarray] = {}
+    for name, weight in weights.items():
+        ours = name not in name_map or (foreign_head and name.startswith("head/"))
+        stored = names.Stored((f"{OUR_KEY}.{name}",)) if ours else name_map[name]
+        arrays |= names.scatter(stored, weight.read())
+    return arrays

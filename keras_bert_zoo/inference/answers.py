@@ -1,0 +1,32 @@
+"""The forms that an example takes on the way to its answer."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from keras_bert_zoo.backend import arrays
+
+Features = dict[str, Any]  # raw inputs by name, as tensors
+Outputs = dict[str, Any]  # a signature's outputs, rows first
+Answer = dict[str, Any]  # one example's outputs, as plain Python
+
+
+class Mistake(NamedTuple):
+    expected: Any
+    predicted: Any
+    confidence: float  # the model's in its wrong answer; of a regression, the size of the error
+
+
+def by_example(outputs: Outputs) -> list[Answer]:
+    """Probabilities stay arrays: for many labels, Python's floats take eight times the room."""
+    columns = {n: v if n == "probabilities" else arrays.to_python(v) for n, v in outputs.items()}
+    return arrays.transpose(columns)
+
+
+def matrix(answers: Sequence[Answer], name: str, width: int) -> np.ndarray:
+    """[examples, width] of one output, with zeros where an example has fewer."""
+    found = np.zeros((len(answers), width), np.float32)
+    for row, answer in zip(found, answers, strict=True):
+        row[: len(answer[name])] = answer[name]
+    return found

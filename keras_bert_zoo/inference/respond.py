@@ -1,0 +1,118 @@
+"""Raw inputs to answers, for a model or an ensemble: in Python, and traced into an export."""
+
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from keras_bert_zoo.backend import arrays
+from keras_bert_zoo.backend.traced import Traced
+from keras_bert_zoo.batches import elements
+from keras_bert_zoo.batches.elements import Element
+from keras_bert_zoo.errors import require
+from keras_bert_zoo.inference.answers import Answer, Features, Outputs
+from keras_bert_zoo.inference.spread import Spread
+from keras_bert_zoo.text.batch import Batch
+from keras_bert_zoo.text.windows import Windows
+from keras_bert_zoo.training import progress
+
+BATCH_SIZE = 64
+_WINDOWS_AT_ONCE = 16
+
+
+def window_logits(task: Any, windows: Windows) -> tf.Tensor:
+    """A long text can make hundreds of windows, so those go through the encoder a few at a time."""
+    batch = windows.batch
+    if not task.settings.slides:
+        return task.logits(batch)
+
+    def one_part(number: tf.Tensor, parts: tf.TensorArray) -> tuple[tf.Tensor, tf.TensorArray]:
+        rows = slice(number * _WINDOWS_AT_ONCE, (number + 1) * _WINDOWS_AT_ONCE)
+        part = tf.nest.map_structure(lambda values: values[rows], batch).trimmed()
+        lacking = tf.shape(batch.input_ids)[1] - tf.shape(part.input_ids)[1]
+        padded = tf.pad(task.logits(part), [[0, 0], [0, lacking], [0, 0]])
+        return number + 1, parts.write(number, padded)
+
+    count = tf.maximum(-(-tf.size(batch.lengths) // _WINDOWS_AT_ONCE), 1)
+    shape = tf.TensorShape([None, None, task.head.logits.units])
+    parts = tf.TensorArray(tf.float32, count, infer_shape=False, element_shape=shape)
+    _, parts = tf.while_loop(lambda n, _: n < count, one_part, (0, parts), parallel_iterations=1)
+    return tf.ensure_shape(parts.concat(), shape)
+
+
+class Inference:
+    """`members` are tasks, and the first decodes. Under a strategy, all replicas share the work."""
+
+    def __init__(self, members: Sequence[Any]) -> None:
+        self.members, self.lead = members, members[0]
+        self.settings = [member.settings for member in members]  # which the traces hold
+        self._activate = Traced(self.lead.call)
+        strategy, is_static = self.lead.distribute_strategy, self.lead.execution.static_shapes
+        self.width = self.lead.settings.max_seq_length if is_static else None
+        self.spread_logits = Spread(strategy, lambda e: self.lead.logits(e.batch), self.width)
+        self.traced: Callable[[Features], Any] = Traced(self.respond)
+        if len(members) == 1 and (is_static or strategy.num_replicas_in_sync > 1):
+            self.traced = self._respond_on_replicas
+            self._windows = Traced(self.lead.windows)
+            self._decode = Traced(self._outputs)
+
+    def respond(self, features: Features) -> tuple[Outputs, Windows, tf.Tensor]:
+        """Raw inputs to a signature's outputs, and the windows and logits on the way."""
+        windows = [member.windows(features) for member in self.members]
+        each = list(map(window_logits, self.members, windows))
+        logits = each[0] if len(each) == 1 else self.lead.link.combine(each)
+        return self._outputs(features, windows[0], logits), windows[0], logits
+
+    def _outputs(self, features: Features, windows: Windows, logits: tf.Tensor) -> Outputs:
+        return self.lead.decode(features, windows, logits) | {"truncated": windows.truncated}
+
+    def _respond_on_replicas(self, features: Features) -> tuple[Outputs, Windows, tf.Tensor]:
+        """The same in three parts, since only the host can work on strings."""
+        windows = self._windows(features)
+        logits = elements.stacked(self.spread_logits(Element.of(windows.batch)))
+        logits = logits[: len(windows.batch.lengths)]
+        if self.lead.settings.slides:  # one for each token
+            logits = logits[:, : windows.batch.input_ids.shape[1]]
+        return self._decode(features, windows, logits), windows, logits
+
+    def answers_of(self, outputs: Outputs) -> list[Answer]:
+        return self.lead.rows({name: value.numpy() for name, value in outputs.items()})
+
+    def answer(self, x: dict[str, list[Any]]) -> list[Answer]:
+        return self.answers_of(self.traced(self.lead.features(x))[0])
+
+    def predict(self, x: Any, batch_size: int | None, steps: int | None, verbose: bool) -> Any:
+        answers, raw = [], []
+        for chunk in self.chunks((x, None, None), batch_size, steps, "Predicting" * verbose):
+            if isinstance(chunk, arrays.Rows):
+                answers += self.answer(chunk.x)
+            else:
+                raw.append(self._activate(chunk.batch))
+        return elements.stacked(raw).numpy() if raw else self.lead.collect(answers)
+
+    def chunks(
+        self, data: tuple[Any, Any, Any], batch_size: int | None, steps: int | None, shown_as: str
+    ) -> Iterator[arrays.Rows | Element]:
+        """Of x, y and weights: raw examples, or what has been through `preprocess`."""
+        x, batch_size, total = data[0], batch_size or BATCH_SIZE, None
+        chunks: Iterator[Any]
+        if isinstance(x, tf.data.Dataset):
+            endless = x.cardinality() == tf.data.INFINITE_CARDINALITY
+            require(steps or not endless, "the dataset is endless. Give the number of steps.")
+            dataset = elements.in_batches(x, self.lead.takes.ranks, batch_size)
+            found = map(keras.utils.unpack_x_y_sample_weight, dataset)
+            is_ready = elements.is_preprocessed
+            chunks = (Element.of(*e) if is_ready(e[0]) else arrays.Rows.of(*e) for e in found)
+        elif elements.is_preprocessed(x):
+            batch = Batch.of({n: tf.convert_to_tensor(v) for n, v in Batch.of(x).as_dict().items()})
+            others = (None if value is None else tf.convert_to_tensor(value) for value in data[1:])
+            chunks = iter([Element.of(batch, *others)])
+        else:
+            rows = self.lead.checked_rows(*data)
+            chunks, total = rows.chunks(batch_size), rows.size
+        with progress.bar(shown_as, total, bool(shown_as)) as bar:
+            for chunk in itertools.islice(chunks, steps):
+                yield chunk
+                bar.update(chunk.size if isinstance(chunk, arrays.Rows) else len(chunk.weights))

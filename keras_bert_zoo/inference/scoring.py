@@ -1,0 +1,107 @@
+"""An `Inference` that also scores: the loss, the compiled metrics and the task's own."""
+
+import collections
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from keras_bert_zoo.backend import arrays
+from keras_bert_zoo.backend.failures import explained_errors
+from keras_bert_zoo.backend.traced import Traced
+from keras_bert_zoo.batches.elements import Element
+from keras_bert_zoo.errors import require
+from keras_bert_zoo.inference.answers import Answer, Features, Outputs
+from keras_bert_zoo.inference.respond import Inference
+from keras_bert_zoo.inference.spread import Spread
+from keras_bert_zoo.text.windows import Windows
+from keras_bert_zoo.training import objective
+from keras_bert_zoo.training.objective import Measured
+
+
+class ScoringInference(Inference):
+    def __init__(self, members: Sequence[Any]) -> None:
+        super().__init__(members)
+        self._measure_raw = Traced(self._measure_logits)
+        self._corrupt = Traced(lambda *given: self.lead.objective().corrupt(*given))
+        self.spread_sums = Spread(self.lead.distribute_strategy, self._sums_of, self.width)
+
+    @explained_errors()
+    def evaluate(
+        self,
+        x: Any,
+        y: Any = None,
+        weights: Any = None,
+        batch_size: int | None = None,
+        steps: int | None = None,
+        verbose: bool = False,
+    ) -> tuple[dict[str, Any], list[Answer]]:
+        """The scores, with the keys of metrics.json, and each example's outputs."""
+        task = self.lead
+        task.check_trainable()
+        task.reset_metrics()
+        sums: dict[str, float] = collections.defaultdict(float)
+        chunks, answers, count = [], [], 0
+        for chunk in self.chunks((x, y, weights), batch_size, steps, "Evaluating" * verbose):
+            if isinstance(chunk, arrays.Rows) and task.needs_answers:
+                outputs, measured = self._answer_and_measure(chunk)
+                found = [measured.sums]
+                chunks.append(chunk)
+                answers += self.answers_of(outputs)
+                count += chunk.size
+            else:
+                element = task.element(chunk) if isinstance(chunk, arrays.Rows) else chunk
+                found = self._measure_element(element, count)
+                count += len(element.weights)
+            for name, value in itertools.chain.from_iterable(map(dict.items, found)):
+                sums[name] += float(tf.reduce_sum(value))
+        require(count, "there is no example to evaluate.")
+        results = task.get_metrics_result().items()
+        compiled = {name: float(value) if tf.rank(value) == 0 else value for name, value in results}
+        scores = {"examples": count} | compiled | objective.means(sums)
+        if chunks:
+            examples = arrays.Rows.join(chunks)
+            task.check_eval_answers(examples.y or [])
+            scores |= task.score(examples, answers)
+        return task.objective().finish(scores), answers
+
+    def _answer_and_measure(self, chunk: arrays.Rows) -> tuple[Outputs, Measured]:
+        require(chunk.y is not None, "evaluation needs the right answers, y.")
+        features, right = self.lead.features(chunk.x), self.lead.answers(chunk, strict=False)
+        outputs, windows, logits = self.traced(features)
+        weights = tf.constant(chunk.weights or [1.0] * chunk.size, tf.float32)
+        measured = self._measure_raw(features, windows, right, weights, logits)
+        objective.build_metrics(self.lead, lambda: measured)
+        self.lead.distribute_strategy.run(self._update_metrics, args=(measured,))
+        return outputs, measured
+
+    def _update_metrics(self, measured: Measured) -> None:
+        # Every replica is given the whole batch here, so only one may count it.
+        if tf.get_static_value(tf.distribute.get_replica_context().replica_id_in_sync_group) == 0:
+            objective.update_metrics(self.lead, measured)
+
+    def _measure_logits(
+        self,
+        features: Features,
+        windows: Windows,
+        right: Any,
+        weights: tf.Tensor,
+        logits: tf.Tensor,
+    ) -> Measured:
+        targets = self.lead.targets(features, windows, right)
+        element = Element(windows.batch, targets, windows.by_window(weights))
+        items = self.lead.items(element.batch, targets, logits)
+        return self.lead.item_loss().measure(element, items)
+
+    def _measure_element(self, element: Element, first_row: int) -> list[Any]:
+        require(len(self.members) == 1, "an ensemble is evaluated on raw examples with answers.")
+        element = self._corrupt(element, tf.constant([0, first_row], tf.int64))
+        specs = tf.nest.map_structure(tf.type_spec_from_value, element)
+        objective.build_metrics_for(self.lead, self.lead.objective(), specs)
+        return self.spread_sums(element)
+
+    def _sums_of(self, element: Element) -> Outputs:
+        measured = self.lead.objective().measure(element, None, None)
+        objective.update_metrics(self.lead, measured)
+        return {name: total[None] for name, total in measured.sums.items()}

@@ -1,0 +1,79 @@
+"""Moves weights between a model's variables and a checkpoint, by name."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from keras_bert_zoo.backend import private, strategies
+from keras_bert_zoo.errors import listing, log, require
+from keras_bert_zoo.formats.checkpoint import Checkpoint
+from keras_bert_zoo.layers import parts
+
+
+def _within(layer: keras.layers.Layer, path: str) -> Iterator[tuple[str, Any, keras.layers.Layer]]:
+    """Each variable and layer under the path of names that leads to it, and its parent."""
+    children = private.layers_in(layer, recursive=False)
+    nested = {id(variable) for child in children for variable in child.weights}
+    yield from ((f"{path}/{v.name}", v, layer) for v in layer.weights if id(v) not in nested)
+    for child in children:
+        yield f"{path}/{child.name}", child, layer
+        yield from _within(child, f"{path}/{child.name}")
+
+
+def by_name(layer: keras.layers.Layer, prefix: str) -> dict[str, keras.Variable]:
+    return {n: part for n, part, _ in _within(layer, prefix) if isinstance(part, keras.Variable)}
+
+
+def _parts(layers: Mapping[str, Any], parent: Any = None) -> Iterator[tuple[str, Any, Any]]:
+    for name, layer in layers.items():
+        yield name, layer, parent or layer
+        yield from _within(layer, name)
+
+
+def trainable_exceptions(layers: Mapping[str, Any], within: Any = None) -> dict[str, bool]:
+    """By path, the `trainable` of each layer and variable that differs in it from its parent."""
+    found = _parts(layers, within)
+    return {path: own.trainable for path, own, parent in found if own.trainable != parent.trainable}
+
+
+def set_trainable(layers: Mapping[str, Any], exceptions: Mapping[str, bool]) -> None:
+    for path, part, _ in _parts(layers):
+        if path in exceptions:
+            part.trainable = exceptions[path]
+
+
+def draw(variables: Mapping[str, keras.Variable], deviation: float) -> None:
+    """Gives the dense kernels, which were left at zero, their random start."""
+    for name, variable in variables.items():
+        if deviation and name.endswith("/kernel") and "lstm" not in name:
+            drawn = parts.initializer(deviation)(variable.shape)
+            variable.assign(strategies.from_chief(tf.distribute.get_strategy(), drawn))
+
+
+def read_checked(checkpoint: Checkpoint, name: str, shape: tuple[int, ...]) -> np.ndarray:
+    weight = checkpoint.weights[name]
+    array, where = weight.read(), f"{checkpoint.source}: {listing(weight.stored_as)}"
+    require(
+        array.shape == shape,
+        f"{where}: the shape is {array.shape}, but the config calls for {shape}.",
+    )
+    require(np.isfinite(array).all(), f"{where}: holds NaN or infinity.")
+    return array
+
+
+def fill(variables: Mapping[str, keras.Variable], checkpoint: Checkpoint) -> None:
+    """Loads what the checkpoint has and draws the rest. Both kinds of leftover are reported."""
+    for name, variable in variables.items():
+        if name in checkpoint.weights:
+            variable.assign(read_checked(checkpoint, name, tuple(variable.shape)))
+
+    new = {name: v for name, v in variables.items() if name not in checkpoint.weights}
+    draw(new, checkpoint.config.initializer_range)
+    if new:
+        log.warning("%s: left random until trained: %s.", checkpoint.source, listing(new))
+    unused = [n for k, w in checkpoint.weights.items() if k not in variables for n in w.stored_as]
+    if unused := [*unused, *checkpoint.unplaced]:
+        log.warning("%s: not used: %s.", checkpoint.source, listing(unused))

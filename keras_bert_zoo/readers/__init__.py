@@ -1,0 +1,1 @@
+"""Users' files and benchmarks, to examples."""

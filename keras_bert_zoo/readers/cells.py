@@ -1,0 +1,121 @@
+"""Picks a table's columns by role, and reads its cells as text, numbers or lists."""
+
+import ast
+import contextlib
+import json
+import math
+import re
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from keras_bert_zoo.errors import InputError, require
+from keras_bert_zoo.files.plain import InputFile
+from keras_bert_zoo.files.tables import Row, Table
+from keras_bert_zoo.specs.options import Columns
+
+MAX_WINDOWED_CHARACTERS = 4_000_000  # of a text that is read to its end; a long novel has 3 million
+
+
+class RoleTable(Table):
+    """`usual` has, for each role that is needed, the names that its column usually has."""
+
+    def __init__(
+        self, file: InputFile, columns: Columns, usual: Mapping[str, Sequence[str]]
+    ) -> None:
+        self._asked, self._usual = columns, usual
+        names = map(self._names_for, usual)
+        wanted = [[part for name in own for part in (name, *name.split(","))] for own in names]
+        super().__init__(file, wanted, columns.names, columns.bare_tabs, "label" not in usual)
+
+    def _names_for(self, role: str, usual: Sequence[str] = ()) -> list[str]:
+        """The chosen one; else the one that the model was trained on, then the usual ones."""
+        if role in self._asked.chosen:
+            return [self._asked.chosen[role]]
+        remembered = self._asked.remembered.get(role)
+        return list(filter(None, (remembered, *(usual or self._usual.get(role) or [role]))))
+
+    def column(self, role: str, usual: Sequence[str] = ()) -> str:
+        names = self._names_for(role, usual)
+        self.roles[role] = next(filter(self.has, names), names[0])
+        return self.key(self.roles[role], f"--{role}_column")
+
+    def several_columns(self, role: str) -> dict[str, str]:
+        """Their keys by name, if the role's column is given as `a,b,c`."""
+        joined = self._names_for(role)[0]
+        names = [name.strip() for name in joined.split(",")]
+        is_meant = role in self._asked.chosen or all(map(self.has, names))
+        if len(names) < 2 or self.has(joined) or not is_meant:
+            return {}
+        self.roles[role] = joined
+        return {name: self.key(name, f"--{role}_column") for name in names}
+
+
+def row_id(row: Row) -> str | None:
+    return next((str(row.cells[k]) for k in ("id", "qid", "index", "idx") if k in row.cells), None)
+
+
+def text(row: Row, key: str) -> str:
+    value = row.cells.get(key)
+    if isinstance(value, list | dict):
+        raise InputError(f'{row.where}: "{key}" holds a {type(value).__name__}, not a text.')
+    return "" if value is None else str(value)
+
+
+def check_windowed(size: int, where: str) -> None:
+    require(
+        size <= MAX_WINDOWED_CHARACTERS,
+        f"{where}: a text of {size:,} characters. This task reads every one, up to "
+        f"{MAX_WINDOWED_CHARACTERS:,}. Split it into several rows.",
+    )
+
+
+def number(row: Row, key: str) -> float | None:
+    """None for an empty cell. A decimal comma is read, unless it could mark thousands."""
+    written = text(row, key).strip()
+    if not written:
+        return None
+    if re.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}", written):
+        raise InputError(f'{row.where}: "{written}" can be read in two ways. Use a decimal point.')
+    try:
+        value = float(written.replace(",", "."))
+    except ValueError:
+        value = math.nan
+    if not math.isfinite(value):
+        raise InputError(f'{row.where}: "{written[:40]}" in "{key}" is not a finite number.')
+    return value
+
+
+def parsed(value: Any) -> Any:
+    """The list or the object that a cell spells, in JSON or as pandas does. Else the cell."""
+    if not isinstance(value, str) or value.lstrip()[:1] not in ("[", "{"):
+        return value
+    with contextlib.suppress(ValueError, RecursionError):
+        return json.loads(value)
+    with (
+        contextlib.suppress(ValueError, TypeError, SyntaxError, RecursionError, MemoryError),
+        warnings.catch_warnings(action="ignore"),
+    ):
+        found = ast.literal_eval(value.strip())
+        # Python would read NumPy's ['a' 'b'] as ['ab'].
+        if isinstance(found, list | dict) and _unspaced(repr(found)) == _unspaced(value):
+            return found
+    return value
+
+
+def _unspaced(written: str) -> str:
+    return "".join(written.split())
+
+
+def structured(row: Row, key: str) -> Any:
+    value = parsed(row.cells.get(key))
+    if isinstance(value, str) and value.lstrip()[:1] in ("[", "{"):
+        raise InputError(f'{row.where}: "{key}" is not valid JSON. A list is written ["a", "b"].')
+    return value
+
+
+def strings(row: Row, key: str) -> list[str]:
+    values = structured(row, key)
+    if not isinstance(values, list) or any(isinstance(v, list | dict | None) for v in values):
+        raise InputError(f'{row.where}: "{key}" must be a list, such as ["a", "b"].')
+    return [str(value) for value in values]

@@ -1,0 +1,174 @@
+"""Readers for tables of texts or pairs, with a label, several labels, a number or nothing."""
+
+import functools
+import itertools
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+from keras_bert_zoo.errors import InputError, located, require
+from keras_bert_zoo.files.plain import InputFile
+from keras_bert_zoo.files.tables import Row
+from keras_bert_zoo.readers import cells
+from keras_bert_zoo.readers.cells import RoleTable
+from keras_bert_zoo.readers.examples import Example
+from keras_bert_zoo.specs.labels import check_encodable, plain_label
+from keras_bert_zoo.specs.options import Columns
+
+_TEXT = {"text": ("text", "sentence", "data")}
+_LABELLED = _TEXT | {"label": ("label", "labels", "accept", "cats")}
+_MARKS = {1: True, "true": True, "yes": True, "x": True, 0: False, "false": False, "no": False}
+_SAMPLE_ROWS = 1000
+
+
+def _examples(
+    table: RoleTable,
+    columns: Columns,
+    read_label: Callable[[Row], Any] | None = None,
+    may_pair: bool = True,
+) -> Iterator[Example]:
+    keys = {"text": table.column("text")}
+    is_there = table.has("text_pair") or table.has(columns.remembered.get("text_pair", "text_pair"))
+    if may_pair and (is_there or columns.needs_pair or "text_pair" in columns.chosen):
+        keys["text_pair"] = table.column("text_pair")
+    label = table.roles.get("label", "")
+    is_both = label and table.has(label) and table.key(label, "") in keys.values()
+    require(not is_both, f'{table.file}: "{label}" is both the text and the label.')
+    for row in table:
+        x = {name: cells.text(row, key) for name, key in keys.items()}
+        y = read_label(row) if read_label and not row.flaw else None
+        flaw = (row.flaw or "no label") if read_label and y is None else None
+        if all(not text or text.isspace() for text in x.values()):
+            flaw = "no text"
+        yield Example(x, y, row.where, cells.row_id(row), flaw, row=row)
+
+
+def _listed(row: Row, key: str) -> list[str] | None:
+    """The labels of a cell that holds a list, or what an annotation tool has for one."""
+    match cells.parsed(row.cells.get(key)):
+        case {"choices": list(labels)} | list(labels):
+            is_flat = not any(isinstance(label, list | dict | None) for label in labels)
+            require(is_flat, f'{row.where}: "{key}" must be a list of labels, such as ["a", "b"].')
+            return list(map(str, labels))
+        case dict(shares) if all(isinstance(share, int | float) for share in shares.values()):
+            return [label for label, share in shares.items() if share >= 0.5]  # spaCy's cats
+    return None
+
+
+def _checked(labels: list[str], row: Row) -> list[str]:
+    if not all(map(str.isascii, labels)):
+        with located(row.where):
+            check_encodable(labels)
+    return labels
+
+
+def _label(key: str, row: Row) -> str | None:
+    labels = _listed(row, key)
+    labels = [cells.text(row, key)] if labels is None else labels
+    if len(labels) > 1:
+        raise InputError(
+            f'{row.where}: "{key}" holds a list of {len(labels)} labels. For several labels in a '
+            "row, give --task=multi-label-classification."
+        )
+    return "".join(_checked(labels, row)).strip() or None
+
+
+def _label_list(key: str, separator: str | None, row: Row) -> list[str] | None:
+    if (labels := _listed(row, key)) is not None:
+        return _checked(labels, row)
+    if cells.structured(row, key) is None:
+        return None
+    written = cells.text(row, key)
+    require(
+        separator or not set(written) & set(",;|"),
+        f'{row.where}: "{written[:40]}" looks like several labels. Give --label_separator, or '
+        'write a JSON list such as ["a", "b"].',
+    )
+    labels = written.split(separator) if separator else [written]
+    return _checked([label.strip() for label in labels if label.strip()], row)
+
+
+def _mark(written: str) -> bool | None:
+    return _MARKS.get(plain_label(written.lower())) if written.strip() else False
+
+
+def _marked_columns(keys: Mapping[str, str], row: Row) -> list[str]:
+    marks = {name: _mark(cells.text(row, key)) for name, key in keys.items()}
+    for name, mark in marks.items():
+        if mark is None:
+            written = cells.text(row, keys[name])[:40]
+            raise InputError(f'{row.where}: "{name}" holds "{written}", where 0 or 1 is needed.')
+    return [name for name, mark in marks.items() if mark]
+
+
+def _are_indicators(lists: Sequence[list[str]]) -> bool:
+    """`[0, 1, 0]`. As names, only 0 and 1 could be there, once each."""
+    if not lists or any(
+        plain_label(v.lower()) not in (0, 1, "true", "false") for r in lists for v in r
+    ):
+        return False
+    return min(map(len, lists)) > 1 or any(len(set(row)) < len(row) for row in lists)
+
+
+def _by_position(found: Iterator[Example]) -> Iterator[Example]:
+    """Reads lists of indicators, if that is what the labels are."""
+    sample = list(itertools.islice(found, _SAMPLE_ROWS))
+    lists = [example.y for example in sample if example.y is not None]
+    positions = tuple(range(len(lists[0]))) if _are_indicators(lists) else None
+    for example in itertools.chain(sample, found):
+        if positions is not None and example.y is not None:
+            marks = list(map(_mark, example.y))
+            require(
+                len(marks) == len(positions) and None not in marks,
+                f"{example.where}: expected {len(positions)} zeros and ones, as in the first row.",
+            )
+            y = [str(position) for position in itertools.compress(positions, marks)]
+            example = example._replace(y=y, labels=positions)
+        yield example
+
+
+def read_texts(file: InputFile, columns: Columns, labelled: bool) -> Iterator[Example]:
+    return _examples(RoleTable(file, columns, _TEXT), columns, may_pair=False)
+
+
+def read_texts_or_pairs(file: InputFile, columns: Columns, labelled: bool) -> Iterator[Example]:
+    return _examples(RoleTable(file, columns, _TEXT), columns)
+
+
+def read_labelled(file: InputFile, columns: Columns, labelled: bool) -> Iterator[Example]:
+    if not labelled:
+        return read_texts_or_pairs(file, columns, labelled)
+    table = RoleTable(file, columns, _LABELLED)
+    is_one = not table.several_columns("label")
+    require(is_one, f"{file}: a column for each label goes with --task=multi-label-classification.")
+    return _examples(table, columns, functools.partial(_label, table.column("label")))
+
+
+def read_multi_labelled(file: InputFile, columns: Columns, labelled: bool) -> Iterator[Example]:
+    if not labelled:
+        return read_texts_or_pairs(file, columns, labelled)
+    table = RoleTable(file, columns, _LABELLED)
+    if keys := table.several_columns("label"):
+        found = _examples(table, columns, functools.partial(_marked_columns, keys))
+        labels = tuple(keys)
+        return (example._replace(labels=labels) for example in found)
+    read_label = functools.partial(_label_list, table.column("label"), columns.label_separator)
+    return _by_position(_examples(table, columns, read_label))
+
+
+def read_scored(file: InputFile, columns: Columns, labelled: bool) -> Iterator[Example]:
+    if not labelled:
+        return read_texts_or_pairs(file, columns, labelled)
+    table = RoleTable(file, columns, _TEXT | {"label": ("label", "score")})
+    read_label = functools.partial(cells.number, key=table.column("label"))
+    return _with_total_marked(_examples(table, columns, read_label))
+
+
+def _with_total_marked(found: Iterator[Example]) -> Iterator[Example]:
+    """A spreadsheet's last row may be the sum or the mean of the scores above it."""
+    last = next(found)
+    for example in found:
+        yield last
+        last = example
+    is_total = re.fullmatch(r"(?i)\W*((grand )?totals?|sum|average|mean)\W*", last.x["text"][:99])
+    yield last._replace(flaw="a spreadsheet's total") if is_total else last

@@ -1,0 +1,78 @@
+"""Reads the sets of examples that a command's `DataOptions` name."""
+
+import os
+import stat
+from collections.abc import Iterator, Mapping
+
+from keras_bert_zoo.errors import InputError, require
+from keras_bert_zoo.files import paths
+from keras_bert_zoo.files.headers import column_key
+from keras_bert_zoo.readers import benchmarks, examples
+from keras_bert_zoo.readers.examples import Example, Reader
+from keras_bert_zoo.specs.options import Columns, DataOptions
+
+
+class DataSource:
+    """Files or a benchmark."""
+
+    def __init__(self, data: DataOptions) -> None:
+        self.data = data
+        self.benchmark = benchmarks.find(data.dataset) if data.dataset else None
+
+    def task_name(self, asked: str | None) -> str | None:
+        """The task that the user or the benchmark asks for."""
+        task = self.benchmark.task if self.benchmark else asked
+        require(asked in (None, task), f"{self.data.dataset} is {task}, not {asked}.")
+        return task
+
+    def chosen_columns(self) -> dict[str, str]:
+        named = None if self.data.train_file else self.benchmark
+        return dict((named.columns("dev") if named else self.data.columns()).chosen)
+
+    def training_set(self, reader: Reader, columns: Columns) -> list[Example]:
+        if self.data.train_file:
+            found = list(examples.stream(reader, self.data.train_file, columns, True))
+        elif self.benchmark:
+            found = self.benchmark.read("train", self.data.data_dir)
+        else:
+            raise InputError("give --train_file or --dataset.")
+        return examples.usable(found, self.training_name, training=True)
+
+    @property
+    def training_name(self) -> str:
+        return str(self.data.train_file or self.data.dataset)
+
+    def eval_sets(self, reader: Reader, columns: Columns) -> dict[str, list[Example]]:
+        """By name. The files of one glob are one set; names joined by commas are a set each."""
+        sets = {}
+        if self.data.eval_file:
+            for pattern in paths.split_patterns(self.data.eval_file):
+                sets[pattern] = list(examples.stream(reader, pattern, columns, True))
+        elif self.benchmark:
+            splits = self.benchmark.split_names("dev")
+            sets = {name: self.benchmark.read(name, self.data.data_dir) for name in splits}
+        return {name: examples.usable(found, name, training=False) for name, found in sets.items()}
+
+    def inputs(self, reader: Reader, columns: Columns) -> Iterator[Example]:
+        """Without labels, streamed. By default from standard input, unless that is a terminal."""
+        is_piped = stat.S_IFMT(os.fstat(0).st_mode) in (stat.S_IFIFO, stat.S_IFREG, stat.S_IFSOCK)
+        require(self.data.input_file or is_piped, "give --input_file, or pipe the rows in.")
+        return examples.stream(reader, self.data.input_file or paths.STANDARD_INPUT, columns, False)
+
+    def submitted(self) -> Iterator[tuple[str, list[Example]]]:
+        """The benchmark's splits that a leaderboard wants predictions for."""
+        assert self.benchmark
+        for split in self.benchmark.submitted_splits():
+            yield split, self.benchmark.read(split, self.data.data_dir, labelled=False)
+
+    def submission_names(self) -> list[str]:
+        assert self.benchmark
+        splits, files = self.benchmark.submitted_splits(), self.benchmark.submission
+        return [name for split in splits for name in (f"{split}.jsonl", *files(split, []))]
+
+
+def columns_in(example: Example, columns: Mapping[str, str]) -> dict[str, str]:
+    """Those of them that the example's table has."""
+    has = example.row.cells.__contains__ if example.row else lambda _: True
+    named = ((role, name, [name, *name.split(",")]) for role, name in columns.items())
+    return {role: name for role, name, parts in named if any(map(has, map(column_key, parts)))}

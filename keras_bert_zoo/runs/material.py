@@ -1,0 +1,66 @@
+"""What all the trials of a fine-tuning share: the task, the checkpoint and the examples."""
+
+import itertools
+from typing import Any, NamedTuple
+
+from keras_bert_zoo.errors import listing, log, require
+from keras_bert_zoo.formats.checkpoint import Checkpoint
+from keras_bert_zoo.readers import examples
+from keras_bert_zoo.readers.examples import Example
+from keras_bert_zoo.readers.sets import DataSource, columns_in
+from keras_bert_zoo.runs.folder import fingerprint, model_identity
+from keras_bert_zoo.specs.options import ModelOptions
+from keras_bert_zoo.specs.tasks import TASKS
+from keras_bert_zoo.specs.versions import FIRST_SETTINGS
+from keras_bert_zoo.tasks import loading
+from keras_bert_zoo.tasks.task import Task
+
+# A checkpoint with one of these says nothing about what the user wants to train.
+_NOT_FINE_TUNED = (None, "fill-mask", "embedding")
+
+
+class Material(NamedTuple):
+    task: type[Task]
+    checkpoint: Checkpoint
+    settings: dict[str, Any]
+    source: DataSource
+    training: list[Example]
+    evals: dict[str, list[Example]]
+    identity: str
+
+    def uses(self) -> list[tuple[Any, str]]:
+        """Each input, and what it is for."""
+        scored = [(n, f"{len(found):,} rows for the scores") for n, found in self.evals.items()]
+        return [(self.source.training_name, f"{len(self.training):,} rows for training"), *scored]
+
+
+def gather(model: ModelOptions, source: DataSource, held_out_share: float, seed: int) -> Material:
+    name, checkpoint = source.task_name(model.task), None
+    if name is None or loading.is_stored(model.source):  # else the files come before a download
+        checkpoint = loading.read_checkpoint(model.source, model.revision)
+        lacks = f"{model.source}: has no fine-tuned head, so give --task: {listing(TASKS, 99)}."
+        require(name or checkpoint.task not in _NOT_FINE_TUNED, lacks)
+    task = loading.task_class(name := name or str(checkpoint and checkpoint.task))
+    task.check_trainable()
+    remembered = checkpoint.settings.get("columns", {}) if checkpoint else {}
+    training = source.training_set(task.reader, source.data.columns(remembered))
+    remembered = columns_in(training[0], remembered)
+    evals = source.eval_sets(task.reader, source.data.columns(remembered))
+    settings = task.settings_for(training) | {"columns": source.chosen_columns()}
+    if not evals:
+        training, evals["held-out rows"] = examples.hold_out(training, held_out_share, seed)
+        log.info(
+            "There is no --eval_file, so %s of the training rows are held out, by seed %d.",
+            *(f"{len(evals['held-out rows']):,}", seed),
+        )
+    for found in evals.values():
+        examples.unzip([training[0], *found])  # which checks that both have the same inputs
+
+    checkpoint = checkpoint or loading.read_checkpoint(model.source, model.revision)
+    settings |= model.overrides
+    first = {key: value for key, value in settings.items() if key in FIRST_SETTINGS}
+    rows = ((e.x, e.y) for part in (training, *evals.values()) for e in part)
+    described = (name, first, model.revision, model_identity(model.source), len(training))
+    identity = fingerprint(itertools.chain(described, rows))
+    settings["columns"] = remembered | settings["columns"]
+    return Material(task, checkpoint, settings, source, training, evals, identity)

@@ -1,0 +1,1 @@
+"""What is declared, and needs no TensorFlow: shapes, vocabularies, settings, tasks, options."""

@@ -1,0 +1,262 @@
+"""The commands, each as the class of its options. `runs.NAME.NAME(options)` carries one out."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from keras_bert_zoo.errors import require
+from keras_bert_zoo.specs import checks
+from keras_bert_zoo.specs.declaring import like, setting
+from keras_bert_zoo.specs.options import (
+    Casing,
+    CorpusOptions,
+    DataOptions,
+    ModelOptions,
+    Options,
+    RunningOptions,
+    TrainingOptions,
+)
+from keras_bert_zoo.specs.settings import PretrainerSettings
+from keras_bert_zoo.specs.training import Preparation, Recipe
+from keras_bert_zoo.specs.vocabulary import BYTE_BPE, WORDPIECE
+
+MAX_CHARACTERS = 100_000
+
+
+@dataclass(frozen=True)
+class _Writing(Options):
+    overwrite_output_dir: bool = setting(False, "Replace files that have our names.", once=True)
+
+
+@dataclass(frozen=True)
+class _Batched(Options):
+    eval_batch_size: int = setting(64, "Examples per batch when not training.", checks.COUNT)
+
+
+@dataclass(frozen=True)
+class _Run(_Writing, _Batched):
+    needed = ("output_dir",)
+    output_dir: str = setting("", "The run folder to write.")
+    recipe_name: str | None = setting(
+        None, "A flagfile in configs/. Other flags win over it.", flag="recipe", once=True
+    )
+    dry_run: bool = setting(
+        False, "Check and describe the data and the model, and stop.", once=True
+    )
+    model: ModelOptions = ModelOptions()
+    running: RunningOptions = RunningOptions()
+
+
+@dataclass(frozen=True)
+class QuickstartOptions(Options):
+    """Fine-tunes a small model on a shipped sample, exports it and queries the export."""
+
+    output_dir: Path = setting(Path("runs/quickstart"), "Where the run and the export go.")
+    source: str = setting("all-MiniLM-L6-v2", "A short name, a Hub id or a folder.", flag="model")
+
+
+@dataclass(frozen=True)
+class ModelsOptions(Options):
+    """Lists the named models, with their sizes and sources."""
+
+    needs_tensorflow = False
+
+
+@dataclass(frozen=True)
+class FinetuneOptions(_Run):
+    """Fine-tunes a model on your files or on a benchmark.
+
+    bert-zoo finetune --task=text-classification --model=bert-base-uncased \\
+        --train_file=reviews.csv --output_dir=runs/reviews
+    """
+
+    learning_rates: tuple[float, ...] = setting(
+        (Recipe.learning_rate,),
+        "The peak rate. Several are swept: 2e-5,3e-5.",
+        flag="learning_rate",
+    )
+    seeds: tuple[int, ...] = setting(
+        (TrainingOptions.seed,),
+        "For the head, the order and dropout. Several are swept.",
+        flag="seed",
+    )
+    do_predict: bool = setting(False, "Also write the leaderboard's files for --dataset.")
+    data: DataOptions = DataOptions()
+    training: TrainingOptions = TrainingOptions()
+
+
+@dataclass(frozen=True)
+class EvaluateOptions(_Writing, _Batched):
+    """Scores a model, an ensemble or a predictions file on labelled data.
+
+    bert-zoo evaluate --model=runs/reviews --eval_file=test.csv
+    bert-zoo evaluate --task=question-answering --eval_file=dev.json --predictions_file=out.json
+
+    --model given several times is an ensemble.
+    """
+
+    output_dir: Path | None = setting(None, "For metrics.json, and SQuAD's predictions files.")
+    predictions_file: str | None = setting(
+        None, "SQuAD or CoNLL predictions to score, in place of --model.", reads="data"
+    )
+    mistakes_file: Path | None = setting(None, "For the most confident mistakes: .csv or .jsonl.")
+    max_mistakes: int = setting(100, "How many of them.", checks.COUNT)
+    model: ModelOptions = ModelOptions()
+    data: DataOptions = DataOptions()
+
+
+@dataclass(frozen=True)
+class PredictOptions(_Writing, _Batched):
+    """Answers each row of a file, as JSON Lines, CSV or TSV.
+
+    bert-zoo predict --model=runs/reviews --input_file=new.csv --output_file=labels.jsonl
+
+    --model may be an export. Given several times, it is an ensemble.
+    """
+
+    output_file: Path | None = setting(None, "JSON Lines, .csv or .tsv. Else standard output.")
+    output_dir: Path | None = setting(None, "For the files that GLUE's or SQuAD's scorer expects.")
+    model: ModelOptions = ModelOptions()
+    data: DataOptions = DataOptions()
+
+
+@dataclass(frozen=True)
+class FeaturesOptions(_Batched):
+    """Writes chosen layers' vectors for each token, with its offsets.
+
+    bert-zoo features --model=bert-base-uncased --input_file=texts.txt --layers=-1,-2
+    """
+
+    needed = ("layers",)
+    layers: tuple[int, ...] = setting((-1,), "0 is the first block, and -1 the last.")
+    output_file: Path | None = like(PredictOptions, "output_file")
+    model: ModelOptions = ModelOptions()
+    data: DataOptions = DataOptions()
+
+
+@dataclass(frozen=True)
+class ExportOptions(Options):
+    """Exports a model for TF-Serving, as the next version in a folder.
+
+    bert-zoo export --model=runs/reviews --export_dir=saved_models/reviews
+    """
+
+    export_dir: Path | None = setting(None, "The folder of versions. Else saved_models/NAME.")
+    max_characters: int = setting(
+        MAX_CHARACTERS, "The most characters read of a string.", checks.COUNT
+    )
+    model: ModelOptions = ModelOptions()
+
+
+@dataclass(frozen=True)
+class ConvertOptions(_Writing):
+    """Converts a checkpoint to the Hugging Face layout or to a keras-nlp preset.
+
+    bert-zoo convert --model=uncased_L-12_H-768_A-12 --output_dir=bert --format=huggingface
+    """
+
+    needed = ("output_dir",)
+    output_dir: Path | None = setting(None, "The folder to write.")
+    format: str = setting(
+        "huggingface", "What to write.", checks.one_of("huggingface", "keras_nlp")
+    )
+    model: ModelOptions = ModelOptions()
+
+
+@dataclass(frozen=True, kw_only=True)
+class VocabOptions(_Writing):
+    """Learns a WordPiece or a byte-BPE vocabulary from a corpus.
+
+    bert-zoo vocab --input_file='corpus/*.txt' --vocab_size=30000 --output_dir=tokenizer
+    """
+
+    needed, needs_tensorflow = ("output_dir",), False
+    output_dir: Path | None = setting(None, "The tokenizer folder to write.")
+    vocab_size: int = setting(30_000, "The tokens to learn, special ones included.", checks.COUNT)
+    tokenizer_type: str = setting(
+        WORDPIECE, "BERT's kind, or RoBERTa's.", checks.one_of(WORDPIECE, BYTE_BPE)
+    )
+    do_lower_case: bool | None = setting(None, "WordPiece does by default.")
+    corpus: CorpusOptions
+
+
+@dataclass(frozen=True, kw_only=True)
+class PrepareOptions(_Writing):
+    """Turns a corpus into records for pre-training.
+
+    bert-zoo prepare --input_file='corpus/*.txt' --tokenizer=bert-base-uncased --output_dir=records
+    """
+
+    needed, needs_tensorflow = ("output_dir", "tokenizer"), False
+    output_dir: str = setting("", "The folder of records to write.")
+    tokenizer: str = setting("", "A folder from `bert-zoo vocab`, or a model's.", reads="model")
+    do_lower_case: bool | None = like(Casing, "do_lower_case")
+    num_workers: int | None = setting(
+        None, "Processes. By default one for each core.", checks.COUNT
+    )
+    corpus: CorpusOptions
+    preparation: Preparation = Preparation()
+
+
+@dataclass(frozen=True, kw_only=True)
+class PretrainOptions(_Run):
+    """Pre-trains a model from scratch, or continues one on your own text.
+
+    bert-zoo pretrain --model=bert-base-uncased --input_file='notes/*.txt' --output_dir=runs/notes
+    bert-zoo pretrain --architecture=base --input_file=records --num_train_steps=100000 \\
+        --output_dir=runs/base
+
+    --input_file is text, or records. The flags from --packing to --language apply to text.
+    """
+
+    architecture: str | None = setting(
+        None, "From scratch: tiny, mini, small, medium, base, large, or 6-768-12."
+    )
+    tokenizer: str | None = like(PrepareOptions, "tokenizer", help="For it; else the records'.")
+    objective: str | None = like(
+        PretrainerSettings, "objective", help="By default mlm_nsp for pairs, and otherwise mlm."
+    )
+    eval_file: str | None = setting(None, "To score. Else the held-out documents.", reads="data")
+    num_train_steps: int | None = setting(None, "Updates in all.", checks.COUNT)
+    num_train_epochs: float | None = like(TrainingOptions, "num_train_epochs", help="Or passes; 1.")
+    train_batch_size: int = like(TrainingOptions, "train_batch_size", 32)
+    seed: int = like(TrainingOptions, "seed", 42)
+    phase2_input_file: str | None = setting(None, "Longer records, to end on.", reads="data")
+    phase2_share: float | None = setting(
+        None, "That phase's share of steps; with its file, 0.1.", checks.RATE
+    )
+    phase2_max_seq_length: int = setting(512, "Its length, for text.", checks.COUNT)
+    phase2_train_batch_size: int | None = setting(
+        None, "Its batch size, if it is another.", checks.COUNT
+    )
+    eval_steps: int | None = setting(
+        None, "Steps between scores. Else those between saves.", checks.COUNT
+    )
+    max_eval_steps: int = setting(100, "The most batches of a score during the run.", checks.COUNT)
+    corpus: CorpusOptions
+    preparation: Preparation = Preparation()
+    recipe: Recipe = Recipe(learning_rate=1e-4)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(
+            bool(self.model.sources) != bool(self.architecture),
+            "give --model to continue one, or --architecture to start from scratch.",
+        )
+        require(
+            not (self.model.sources and self.tokenizer),
+            "--tokenizer goes with --architecture: a --model has its own.",
+        )
+        require(
+            not (self.num_train_epochs and self.num_train_steps),
+            "give --num_train_steps or --num_train_epochs.",
+        )
+
+
+COMMANDS: dict[str, type[Options]] = {
+    options.__name__.removesuffix("Options").lower(): options
+    for options in (
+        *(QuickstartOptions, ModelsOptions, FinetuneOptions, EvaluateOptions, PredictOptions),
+        *(FeaturesOptions, ExportOptions, ConvertOptions, VocabOptions, PrepareOptions),
+        PretrainOptions,
+    )
+}

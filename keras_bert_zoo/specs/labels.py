@@ -1,0 +1,116 @@
+"""Label values, and their indices."""
+
+import collections
+import functools
+import re
+import unicodedata
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from keras_bert_zoo.errors import InputError, listing, log, require
+
+Label = str | int
+MAX_LABELS = 100_000
+UNKNOWN = -1
+
+
+def plain_label(value: Any) -> Label:
+    """`1`, `1.0` and ` 1` are the integer 1. `007` stays text, since it may be a code."""
+    written = str(value).strip()
+    return (
+        int(written.split(".")[0]) if re.fullmatch(r"-?(0|[1-9]\d*)(\.0*)?", written) else written
+    )
+
+
+def check_encodable(labels: Iterable[Any]) -> None:
+    for label in labels:
+        if isinstance(label, str) and not label.isascii() and re.search("[\ud800-\udfff]", label):
+            raise InputError(
+                f"the label {label!a:.40} holds half of a character (a lone surrogate). Mend it."
+            )
+
+
+def _key(value: Any) -> str:
+    return " ".join(unicodedata.normalize("NFKC", str(plain_label(value))).casefold().split())
+
+
+def labels_in(values: Iterable[Any]) -> list[Label]:
+    """The distinct labels, sorted, as numbers if all are. Case and spaces make no difference."""
+    spellings: dict[str, collections.Counter[Label]] = collections.defaultdict(collections.Counter)
+    for value, count in collections.Counter(values).items():
+        spellings[_key(value)][plain_label(value)] += count
+    labels = []
+    for counts in spellings.values():
+        labels.append(counts.most_common(1)[0][0])
+        if len(counts) > 1:
+            log.warning('The labels %s are all read as "%s".', listing(counts), labels[-1])
+    if not all(isinstance(label, int) for label in labels):
+        labels = list(map(str, labels))
+    _hint_at_joined(labels)
+    numeric = all(re.fullmatch(r"-?\d+(\.\d+)?", str(label)) for label in labels)
+    return sorted(labels, key=float if numeric else str)
+
+
+def _hint_at_joined(labels: Sequence[Label]) -> None:
+    known = set(map(str, labels))
+    for label in sorted(known):
+        parts = re.split(r"\s*([,;|#])\s*", label)
+        if len(parts) > 1 and set(parts[::2]) <= known:
+            log.warning(
+                '"%s" is read as one label. If a row can have several, give '
+                "--task=multi-label-classification --label_separator='%s'.",
+                *(label, parts[1]),
+            )
+            return
+
+
+class LabelIndex:
+    """Finds a label's index. Where no label is a number, an index also stands for itself."""
+
+    def __init__(self, labels: Sequence[Label]) -> None:
+        self.labels, self.names = labels, tuple(map(str, labels))
+        check_encodable(labels)
+        self.exact = {str(label): index for index, label in enumerate(labels)}
+        require(len(self.exact) == len(labels), f"a label is there twice: {listing(labels)}.")
+        require(len(labels) <= MAX_LABELS, f"{len(labels):,} labels; the limit is {MAX_LABELS:,}.")
+        if not any(isinstance(plain_label(label), int) for label in labels):
+            self.exact |= {str(index): index for index in range(len(labels))}
+        self._loose = {_key(written): index for written, index in self.exact.items()}
+
+    def find(self, value: Any) -> int:
+        index = self.exact.get(str(value))
+        return self._loose.get(_key(value), UNKNOWN) if index is None else index
+
+    def find_all(self, values: Sequence[Any], strict: bool) -> list[int]:
+        """Unless `strict`, a label that the model lacks gives UNKNOWN."""
+        indices = [self.find(value) for value in values]
+        if strict and UNKNOWN in indices:
+            raise InputError(
+                f"the label {values[indices.index(UNKNOWN)]!r} is not one of the model's: "
+                f"{listing(self.labels)}."
+            )
+        return indices
+
+    def name_of(self, value: Any) -> str:
+        """The model's spelling of a label, if it has the label."""
+        index = self.find(value)
+        return str(value if index == UNKNOWN else self.labels[index])
+
+    def counts(self, values: Iterable[Any]) -> dict[Label, int]:
+        found = collections.Counter(map(self.find, values))
+        return {label: found[index] for index, label in enumerate(self.labels) if found[index]}
+
+    def weights(self, by_label: Mapping[Any, float]) -> list[float]:
+        """One for each label, which is 1 unless it is given."""
+        given = dict(zip(self.find_all([*by_label], strict=True), by_label.values(), strict=True))
+        return [float(given.get(index, 1)) for index in range(len(self.labels))]
+
+    def report_unknown(self, values: Iterable[Any]) -> None:
+        distinct = set(map(str, values))
+        if unknown := sorted(value for value in distinct if self.find(value) == UNKNOWN):
+            lacks = f"the model lacks the labels {listing(unknown)}. It has {listing(self.labels)}."
+            require(len(unknown) < len(distinct), lacks)
+            log.warning("Some answers can only count as mistakes, since %s", lacks)
+
+
+index_of = functools.lru_cache(maxsize=16)(LabelIndex)

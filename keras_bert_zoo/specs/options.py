@@ -1,0 +1,218 @@
+"""The groups of options that commands share. Each goes, whole, to the part that reads it."""
+
+import functools
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, ClassVar
+
+from keras_bert_zoo.errors import listing, require
+from keras_bert_zoo.specs import checks
+from keras_bert_zoo.specs.declaring import (
+    Declared,
+    Repeated,
+    declaration,
+    field_names,
+    like,
+    setting,
+)
+from keras_bert_zoo.specs.encoder import EncoderConfig
+from keras_bert_zoo.specs.settings import USING_A_TASK
+from keras_bert_zoo.specs.tasks import TASKS
+from keras_bert_zoo.specs.training import Execution, Recipe
+from keras_bert_zoo.specs.versions import FIRST_SETTINGS
+
+
+@dataclass(frozen=True)
+class Columns:
+    """How to read a file. A role is an input's name, or "label"."""
+
+    chosen: Mapping[str, str] = field(default_factory=dict)  # by role, columns that must be there
+    remembered: Mapping[str, str] = field(default_factory=dict)  # by role, those to try first
+    names: tuple[str, ...] = ()  # for a file with no header
+    bare_tabs: bool = False  # the file is known to have tabs and no quoting
+    label_separator: str | None = None
+    encoding: str | None = None  # in place of the one that is detected
+    needs_pair: bool = False
+
+
+_TOKENIZING = (*USING_A_TASK, "features", "convert", "prepare", "pretrain")
+
+
+@dataclass(frozen=True)
+class Casing(Declared):
+    do_lower_case: bool | None = setting(None, "By default as the files say.", None, _TOKENIZING)
+
+
+def override_classes() -> list[type[Declared]]:
+    """Those whose fields `from_pretrained` takes."""
+    return [*(spec.settings for spec in TASKS.values()), EncoderConfig, Casing]
+
+
+@dataclass(frozen=True)
+class ModelOptions(Declared):
+    task: str | None = setting(None, f"{listing(TASKS, 99)}. Else the model's.", None, USING_A_TASK)
+    sources: Repeated = setting(
+        (), "A short name, a Hub id, a folder or a .keras file.", flag="model", reads="model"
+    )
+    revision: str | None = setting(None, "The branch, tag or commit of the model to download.")
+    overrides: Mapping[str, Any] = field(default_factory=dict, hash=False)  # see `from_pretrained`
+
+    @property
+    def source(self) -> str:
+        """Where there can be no ensemble, the last --model wins, as with any other flag."""
+        require(self.sources, "give --model. See --help.")
+        return self.sources[-1]
+
+
+def _files(help: str, *commands: str) -> Any:
+    return setting(None, help, commands=commands or None, reads="data")
+
+
+_for_tasks = functools.partial(setting, None, commands=("finetune", "evaluate", "predict"))
+
+
+@dataclass(frozen=True)
+class DataOptions(Declared):
+    train_file: str | None = _files("A file, a glob or a folder to train on.", "finetune")
+    eval_file: str | None = _files(
+        "To score. Several, as a,b, are kept apart.", "finetune", "evaluate"
+    )
+    input_file: str | None = _files(
+        "A file, glob or pipe. Else standard input.", "predict", "features"
+    )
+    dataset: str | None = _for_tasks(
+        "In place of files: glue/NAME, squad/v1.1, squad/v2.0, conll2003."
+    )
+    data_dir: Path | None = _for_tasks("A local copy of it. Else tensorflow-datasets fetches it.")
+    text_column: str | None = setting(None, "Its name, or in CoNLL its number. Else the model's.")
+    text_pair_column: str | None = setting(None, "The column of second texts, for pairs.")
+    label_column: str | None = _for_tasks("That of right answers, or one for each label: a,b,c.")
+    question_column: str | None = _for_tasks("That of questions.")
+    context_column: str | None = _for_tasks("That of contexts.")
+    choices_column: str | None = _for_tasks("That of the choices, or one for each: a,b,c.")
+    column_names: tuple[str, ...] = setting((), "Names for the columns of a file with no header.")
+    label_separator: str | None = _for_tasks("What stands between several labels in one cell.")
+    encoding: str | None = setting(
+        None, "Overrules the detection.", checks.ENCODING, identifies=False
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(self.dataset or not self.data_dir, "--data_dir goes with --dataset.")
+        has_files = self.train_file or self.eval_file or self.input_file or not self.dataset
+        require(has_files or not self.encoding, "--encoding is for your own files, not --dataset.")
+
+    def columns(self, remembered: Mapping[str, str] = {}, needs_pair: bool = False) -> Columns:
+        given = {name: getattr(self, name) for name in field_names(self) if name[-7:] == "_column"}
+        chosen = {name.removesuffix("_column"): column for name, column in given.items() if column}
+        how = (self.label_separator, self.encoding, needs_pair)
+        return Columns(chosen, remembered, self.column_names, False, *how)
+
+
+@dataclass(frozen=True)
+class CorpusOptions(Declared):
+    input_file: str | None = _files("Files, folders or globs of text, joined by commas.")
+    dataset: str | None = setting(None, "A text set of tensorflow-datasets: wikipedia/20230601.en.")
+    data_dir: Path | None = setting(None, "Where tensorflow-datasets keeps it.")
+    text_column: str | None = setting(None, "The column of texts in a table. By default text.")
+    encoding: str | None = like(DataOptions, "encoding")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(self.input_file or self.dataset, "give --input_file or --dataset.")
+
+
+@dataclass(frozen=True)
+class TrainingOptions(Declared):
+    """One trial of `finetune`."""
+
+    recipe: Recipe = Recipe()
+    num_train_epochs: float = setting(3.0, "Passes over the data.", checks.EPOCHS)
+    train_batch_size: int = setting(32, "Windows per batch, over all replicas.", checks.COUNT)
+    seed: int = setting(42, "For new weights, the order, masks and dropout.", checks.SEED)
+    held_out_share: float = setting(0.1, "Of the training rows, with no --eval_file.", checks.SHARE)
+    held_out_seed: int | None = setting(None, "Chooses those rows. By default the first --seed.")
+    best_metric: str | None = setting(None, "Chooses the best epoch. By default the official one.")
+    early_stopping_patience: int | None = setting(
+        None, "Epochs with no better score.", checks.COUNT
+    )
+    class_weight: str | None = setting(None, "balanced, or weights such as spam:5,ham:1.")
+    freeze_encoder: bool = setting(False, "Train the head alone.")
+
+
+@dataclass(frozen=True)
+class RunningOptions(Declared):
+    """Where and how a training runs."""
+
+    distribution_strategy: str = setting(
+        "auto",
+        "auto takes --tpu, else the workers of TF_CONFIG, else every local GPU.",
+        checks.one_of("auto", "one_device", "mirrored", "multi_worker_mirrored", "tpu"),
+    )
+    tpu: str | None = setting(None, "The TPU's name, or local on a TPU VM.")
+    dtype: str = setting(
+        "float32",
+        "Of the computation. Weights stay float32.",
+        checks.one_of("float32", "mixed_bfloat16", "mixed_float16"),
+    )
+    steps_per_execution: int | None = setting(None, "Per call: 1, or 100 with --tpu.", checks.COUNT)
+    execution: Execution = Execution()
+    save_checkpoints_steps: int = setting(1000, "Steps between checkpoints.", checks.COUNT)
+    keep_checkpoint_max: int = setting(3, "How many are kept.", checks.COUNT)
+
+
+@dataclass(frozen=True)
+class Options(Declared):
+    """What every command has. A subclass's docstring is the command's help."""
+
+    needed: ClassVar[tuple[str, ...]] = ()  # the options that must be given
+    needs_tensorflow: ClassVar[bool] = True
+    flagfile: Repeated = setting((), "A file with a flag on each line. Later flags win.", once=True)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name in self.needed:
+            require(getattr(self, name), f"give --{name}. See --help.")
+
+    def overrides(self) -> Mapping[str, Any]:
+        return getattr(self, "model", ModelOptions()).overrides
+
+    def later_settings(self) -> dict[str, Any]:
+        """Those that tell runs apart beside the first ones. At its default, none does."""
+        found = [(type(own), name, getattr(own, name)) for own, name, _ in self.walk()]
+        for name, value in self.overrides().items():
+            found.append((next(c for c in override_classes() if hasattr(c, name)), name, value))
+        return {
+            name: value
+            for cls, name, value in found
+            if name not in FIRST_SETTINGS
+            and declaration(cls, name).identifies
+            and value != getattr(cls, name)
+        }
+
+    def as_flags(self, command: str) -> dict[str, Any]:
+        """Defaults are among them, so that they repeat the run even if those change."""
+        found: dict[str, Any] = {}
+        overriding = override_flags(command)
+        for owner, name, declared in self.walk():
+            if declared.is_flag_of(command) and not declared.once and name not in overriding:
+                found.setdefault(declared.flag or name, getattr(owner, name))
+        found["model"] = found["model"][-1] if found["model"] else None
+        return {
+            n: value
+            for n, value in {**found, **self.overrides()}.items()
+            if value not in (None, ())
+        }
+
+
+def override_flags(command: str) -> dict[str, type[Declared]]:
+    """Those of a command that has a model, each with the first class that declares it."""
+    found: dict[str, type[Declared]] = {}
+    for cls in override_classes():
+        for name in field_names(cls):
+            declared = declaration(cls, name)
+            usual = ("finetune",) if declared.shapes_head else USING_A_TASK
+            if declared.help and command in (declared.commands or usual):
+                found.setdefault(name, cls)
+    return found

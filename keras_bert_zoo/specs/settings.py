@@ -1,0 +1,131 @@
+"""What each task stores with its weights. Its flags are overrides: they count only if given."""
+
+import functools
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import ClassVar
+
+from keras_bert_zoo.errors import require
+from keras_bert_zoo.specs import checks
+from keras_bert_zoo.specs.declaring import Declared, setting
+from keras_bert_zoo.specs.labels import Label, index_of
+from keras_bert_zoo.specs.training import Masking
+
+ANSWERING = ("evaluate", "predict", "export")
+USING_A_TASK = ("finetune", *ANSWERING)  # the commands that have a flag, unless it names others
+_SUMS = ("sum_last_four", "sum_all")
+FEATURE_LAYERS = ("last", "embeddings", "second_to_last", "concat_last_four", *_SUMS)
+_for_answering = functools.partial(setting, commands=ANSWERING)
+_shaping = functools.partial(setting, shapes_head=True)
+
+
+@dataclass(frozen=True)
+class Settings(Declared):
+    slides: ClassVar[bool] = False  # whether a long text becomes several windows, or is cut
+
+    max_seq_length: int = setting(
+        128,
+        "The most tokens in a window. Under a head from elsewhere that reads a text in one window, "
+        "it is all that the model takes.",
+        checks.COUNT,
+        commands=(*USING_A_TASK, "features"),
+    )
+    columns: Mapping[str, str] = field(default_factory=dict)  # by role, those it was trained on
+
+
+@dataclass(frozen=True)
+class Labelled(Settings):
+    labels: tuple[Label, ...] = _shaping(())
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(self.labels, "the checkpoint has no head for this task. Give labels=[...].")
+        require(
+            len(self.labels) > 1, f'there is only one label, "{self.labels[0]}". Give two or more.'
+        )
+        index_of(self.labels)
+
+
+@dataclass(frozen=True)
+class SentenceSettings(Settings):
+    pairs: bool = False  # whether it was trained on pairs, which decides `serving_default`
+
+
+@dataclass(frozen=True)
+class ClassifierSettings(SentenceSettings, Labelled):
+    positive_label: Label | None = setting(None, "Whose F1 is reported. Of two labels, the last.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.positive_index()
+
+    def positive_index(self) -> int | None:
+        if self.positive_label is None:
+            return 1 if len(self.labels) == 2 else None
+        return index_of(self.labels).find_all([self.positive_label], strict=True)[0]
+
+
+@dataclass(frozen=True)
+class MultiLabelSettings(SentenceSettings, Labelled):
+    threshold: float = setting(0.5, "The least probability of a given label.", checks.SHARE)
+
+
+@dataclass(frozen=True)
+class WindowedSettings(Settings):
+    max_windows: int | None = setting(
+        None,
+        "The most windows or choices that one row may cost; else 128.",
+        checks.COUNT,
+        ("export",),
+    )
+
+
+@dataclass(frozen=True)
+class SlidingSettings(WindowedSettings):
+    slides: ClassVar[bool] = True
+
+    doc_stride: int = setting(128, "The step between the windows of a long text.", checks.COUNT)
+    feature_layers: str = _shaping(
+        "last", "What a token head reads.", checks.one_of(*FEATURE_LAYERS)
+    )
+    bilstm_layers: int = _shaping(0, "BiLSTM layers under that head.", checks.NOT_NEGATIVE)
+    bilstm_size: int = _shaping(768, "Their width, both directions together.", checks.EVEN)
+
+
+@dataclass(frozen=True)
+class TaggerSettings(SlidingSettings, Labelled):
+    doc_stride: int = 64
+    document_context: bool = setting(False, "Show as much of a sentence's document as fits.")
+    tag_unit: str = setting(
+        "auto",
+        "What a tagger tags. auto is words, until over 1% of the training spans cut one.",
+        checks.one_of("auto", "word", "piece"),
+    )
+
+
+@dataclass(frozen=True)
+class AnswerSettings(SlidingSettings):
+    max_seq_length: int = 384
+    max_query_length: int = setting(64, "The most pieces of a question.", checks.COUNT)
+    max_answer_length: int = setting(30, "The most pieces of an answer.", checks.COUNT)
+    n_best_size: int = setting(20, "Spans per question in nbest_predictions.json.", checks.COUNT)
+    version_2_with_negative: bool = setting(False, "Whether a question may get no answer.")
+    null_score_diff_threshold: float = _for_answering(0.0, "By how much that must beat any span.")
+
+
+@dataclass(frozen=True)
+class MaskSettings(Masking, Settings):
+    top_k: int = _for_answering(5, "The tokens offered for each [MASK].", checks.COUNT)
+    max_masks: int = _for_answering(64, "The most masks that are filled in a text.", checks.COUNT)
+
+
+@dataclass(frozen=True)
+class PretrainerSettings(MaskSettings):
+    objective: str = _shaping("mlm_nsp", check=checks.one_of("mlm_nsp", "mlm", "ltr"))
+
+
+@dataclass(frozen=True)
+class EmbedderSettings(Settings):
+    max_seq_length: int = 512
+    pooling: str = _for_answering("mean", "How an embedder pools.", checks.one_of("mean", "cls"))
+    normalize: bool = _for_answering(False, "Whether embeddings have length 1.")

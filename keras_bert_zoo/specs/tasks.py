@@ -1,0 +1,53 @@
+"""The table of tasks. The commands, the formats, `zoo.load` and the public names all read it."""
+
+from typing import NamedTuple
+
+from keras_bert_zoo.errors import listing, require, suggestion
+from keras_bert_zoo.specs import settings as s
+
+# The endings of transformers' class names, which stand for the kinds of head.
+SEQUENCE, TOKENS = "ForSequenceClassification", "ForTokenClassification"
+SPAN, CHOICE = "ForQuestionAnswering", "ForMultipleChoice"
+MASKED_LM, NO_HEAD = "ForMaskedLM", "Model"
+
+
+class TaskSpec(NamedTuple):
+    path: str  # of its class, under tasks/
+    settings: type[s.Settings]
+    head: str = NO_HEAD  # under which the weights of any other head are stored by our own names
+    problem_type: str | None = None  # as config.json has it
+
+
+TASKS = {
+    "text-classification": TaskSpec(
+        "classification.TextClassifier",
+        s.ClassifierSettings,
+        SEQUENCE,
+        "single_label_classification",
+    ),
+    "multi-label-classification": TaskSpec(
+        "multi_label.MultiLabelClassifier",
+        s.MultiLabelSettings,
+        SEQUENCE,
+        "multi_label_classification",
+    ),
+    "regression": TaskSpec("regression.TextRegressor", s.SentenceSettings, SEQUENCE, "regression"),
+    "token-classification": TaskSpec(
+        "token_classification.TokenClassifier", s.TaggerSettings, TOKENS
+    ),
+    "question-answering": TaskSpec("question_answering.QuestionAnswerer", s.AnswerSettings, SPAN),
+    "multiple-choice": TaskSpec("multiple_choice.MultipleChoice", s.WindowedSettings, CHOICE),
+    "fill-mask": TaskSpec("fill_mask.MaskedLM", s.MaskSettings, MASKED_LM),
+    "embedding": TaskSpec("embedding.TextEmbedder", s.EmbedderSettings),
+}
+
+
+def spec_of(task: str) -> TaskSpec:
+    require(
+        task in TASKS, f'no task "{task}".{suggestion(task, TASKS)} The tasks: {listing(TASKS)}.'
+    )
+    return TASKS[task]
+
+
+def head_of(task: str | None) -> str:
+    return spec_of(task).head if task else NO_HEAD

@@ -1,0 +1,132 @@
+"""Everything that decides token ids."""
+
+import dataclasses
+import functools
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from keras_bert_zoo.errors import require
+from keras_bert_zoo.specs.declaring import field_names
+
+WORDPIECE, BYTE_BPE = "wordpiece", "byte_bpe"
+FIRST, SECOND = "$A", "$B"  # stand for the texts in a template
+
+Parts = tuple[tuple[str, int], ...]  # special tokens and texts, each with its segment id
+
+
+class Template(NamedTuple):
+    """How special tokens frame one text, and a pair."""
+
+    single: Parts
+    pair: Parts
+
+    @classmethod
+    def like_bert(cls, first: str, separator: str) -> "Template":
+        single = ((first, 0), (FIRST, 0), (separator, 0))
+        return cls(single, (*single, (SECOND, 1), (separator, 1)))
+
+    @classmethod
+    def like_roberta(cls, first: str, separator: str) -> "Template":
+        single = ((first, 0), (FIRST, 0), (separator, 0))
+        return cls(single, (*single, (separator, 0), (SECOND, 0), (separator, 0)))
+
+    def special_count(self, pair: bool) -> int:
+        return len(self.pair) - 2 if pair else len(self.single) - 1
+
+
+@dataclass(frozen=True)
+class WholeToken:
+    """A token that is matched in the raw text and never split, such as `[MASK]`."""
+
+    text: str
+    takes_space_before: bool = False
+    takes_space_after: bool = False
+
+
+@dataclass(frozen=True, repr=False)
+class Vocabulary:
+    tokens: tuple[str, ...]
+    merges: tuple[str, ...] | None = None  # of byte BPE: "left right", best first
+    whole_tokens: tuple[WholeToken, ...] = ()
+    cls_token: str = "[CLS]"
+    sep_token: str = "[SEP]"
+    pad_token: str = "[PAD]"
+    unk_token: str = "[UNK]"
+    mask_token: str = "[MASK]"
+    lowercase: bool = False
+    strip_accents: bool = False
+    split_cjk: bool = True
+    max_word_length: int = 100
+    add_prefix_space: bool = False
+    kind: str = WORDPIECE
+    own_template: Template | None = None  # if that is not the usual one of its kind
+
+    def __post_init__(self) -> None:
+        require(self.is_byte_bpe == (self.merges is not None), "merges go with byte BPE alone.")
+        single, pair = ([token for token, _ in parts] for parts in self.template)
+        require(
+            len(single) == 3 and single[1] == FIRST and pair[1:2] + pair[-2:-1] == [FIRST, SECOND],
+            f'the template "{" ".join(single)}", "{" ".join(pair)}" is not supported: the heads '
+            "need one special token before the texts and one after them.",
+        )
+        framing = (*single[::2], pair[0], *pair[2:-2], pair[-1])
+        for token in (
+            *self.special_tokens.values(),
+            *(t.text for t in self.whole_tokens),
+            *framing,
+        ):
+            require(token in self.ids, f"the vocabulary lacks the token {token}.")
+
+    @functools.cached_property
+    def ids(self) -> dict[str, int]:
+        return {token: index for index, token in enumerate(self.tokens)}
+
+    @property
+    def special_tokens(self) -> dict[str, str]:
+        roles = ("cls_token", "sep_token", "pad_token", "unk_token", "mask_token")
+        return {role: getattr(self, role) for role in roles}
+
+    @property
+    def special_ids(self) -> list[int]:
+        """Of the tokens that have a role, or a place in the template."""
+        framing = (token for parts in self.template for token, _ in parts)
+        tokens = {*self.special_tokens.values(), *framing} - {FIRST, SECOND}
+        return sorted(self.ids[token] for token in tokens)
+
+    @property
+    def is_byte_bpe(self) -> bool:
+        return self.kind == BYTE_BPE
+
+    @property
+    def template(self) -> Template:
+        usual = Template.like_roberta if self.is_byte_bpe else Template.like_bert
+        return self.own_template or usual(self.cls_token, self.sep_token)
+
+    def to_json(self) -> dict[str, Any]:
+        """The long lists become one string each, which Keras need not walk item by item."""
+        stored = {name: getattr(self, name) for name in field_names(self)}
+        stored["tokens"] = "\0".join(self.tokens)
+        stored["merges"] = None if self.merges is None else "\n".join(self.merges)
+        stored["whole_tokens"] = [dataclasses.asdict(token) for token in self.whole_tokens]
+        if template := stored.pop("own_template"):
+            stored["own_template"] = [list(map(list, parts)) for parts in template]
+        if self.kind == _first_kind(stored):
+            del stored["kind"]
+        return stored
+
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any]) -> "Vocabulary":
+        fields = {"kind": _first_kind(stored), **stored}
+        fields["tokens"] = tuple(stored["tokens"].split("\0"))
+        if stored["merges"] is not None:
+            fields["merges"] = tuple(filter(None, stored["merges"].split("\n")))
+        fields["whole_tokens"] = tuple(WholeToken(**token) for token in stored["whole_tokens"])
+        if template := stored.get("own_template"):
+            fields["own_template"] = Template(*(tuple(map(tuple, parts)) for parts in template))
+        return cls(**fields)
+
+
+def _first_kind(stored: Mapping[str, Any]) -> str:
+    """Format version 1 has these two kinds, and does not name them."""
+    return WORDPIECE if stored["merges"] is None else BYTE_BPE

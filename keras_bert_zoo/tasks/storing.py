@@ -1,0 +1,59 @@
+"""A task from a checkpoint and back, and as the config of a `.keras` file."""
+
+import functools
+from collections.abc import Mapping
+from typing import Any
+
+import keras
+
+from keras_bert_zoo.formats.checkpoint import Checkpoint, Weight
+from keras_bert_zoo.layers import weights
+from keras_bert_zoo.layers.encoder import Encoder
+from keras_bert_zoo.specs import versions
+from keras_bert_zoo.specs.encoder import EncoderConfig
+from keras_bert_zoo.specs.vocabulary import Vocabulary
+from keras_bert_zoo.text.tokenizer import Tokenizer
+
+
+def from_checkpoint(cls: Any, checkpoint: Checkpoint, pooler: bool) -> Any:
+    """The checkpoint has been adapted to the task."""
+    encoder = Encoder(checkpoint.config, pooler, initialize=False, name="encoder")
+    model = cls(Tokenizer(checkpoint.vocabulary), encoder, initialize=False, **checkpoint.settings)
+    weights.fill(model.named_weights, checkpoint)
+    return model
+
+
+def to_checkpoint(model: Any) -> Checkpoint:
+    held = {
+        name: Weight(functools.partial(keras.ops.convert_to_numpy, variable), (name,))
+        for name, variable in model.named_weights.items()
+    }
+    config, settings = model.encoder.config, versions.stored(model.settings)
+    vocabulary = model.tokenizer.vocabulary
+    return Checkpoint(model.name, config, vocabulary, held, model.task_name, settings)
+
+
+def to_config(model: Any) -> dict[str, Any]:
+    return {
+        "format_version": versions.FORMAT_VERSION,
+        "name": model.name,
+        "dtype": model.dtype_policy.name,
+        "trainable": model.trainable,
+        "encoder_trainable": model.encoder.trainable,
+        "trainable_parts": weights.trainable_exceptions(model.parts(), within=model),
+        "encoder": versions.stored(model.encoder.config),
+        "pooler": model.encoder.pooler is not None,
+        "vocabulary": model.tokenizer.vocabulary.to_json(),
+        "settings": versions.stored(model.settings),
+    }
+
+
+def from_config(cls: Any, config: Mapping[str, Any]) -> Any:
+    config = versions.without_version(config)
+    shape, dtype = EncoderConfig(**config["encoder"]), config.get("dtype")
+    encoder = Encoder(shape, config["pooler"], name="encoder", dtype=dtype)
+    tokenizer = Tokenizer(Vocabulary.from_json(config["vocabulary"]))
+    model = cls(tokenizer, encoder, name=config["name"], **config["settings"])
+    model.trainable, encoder.trainable = config["trainable"], config["encoder_trainable"]
+    weights.set_trainable(model.parts(), config.get("trainable_parts", {}))
+    return model

@@ -1,0 +1,168 @@
+"""The tokenizer as a Keras layer."""
+
+import functools
+import os
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from keras_bert_zoo.backend import arrays
+from keras_bert_zoo.backend.traced import Traced
+from keras_bert_zoo.errors import log, require
+from keras_bert_zoo.formats import sources, vocabularies
+from keras_bert_zoo.specs.versions import FORMAT_VERSION, without_version
+from keras_bert_zoo.specs.vocabulary import BYTE_BPE, WORDPIECE, Vocabulary
+from keras_bert_zoo.text import ragged
+from keras_bert_zoo.text.batch import ENCODER_INPUTS
+from keras_bert_zoo.text.byte_bpe import ByteBpe
+from keras_bert_zoo.text.splitter import Pieces, Splitter
+from keras_bert_zoo.text.windows import Runs, Windows, fit
+from keras_bert_zoo.text.wordpiece import WordPiece
+
+_CHUNK_BYTES = 400_000
+_CHARACTERS_PER_PIECE = 16  # more than nearly any text has
+_MOST_CHARACTERS = 2**20
+
+
+@functools.lru_cache(maxsize=4)
+def splitter_for(vocabulary: Vocabulary) -> Splitter:
+    """Building one takes a while, and models often share a vocabulary."""
+    with tf.init_scope():
+        return {WORDPIECE: WordPiece, BYTE_BPE: ByteBpe}[vocabulary.kind](vocabulary)
+
+
+def _as_tensor(texts: Any, convert: Callable[[list[str]], tf.Tensor] = arrays.strings) -> tf.Tensor:
+    if tf.is_tensor(texts):
+        return texts
+    column = arrays.Rows.of(texts).x["text"]
+    arrays.check_texts("text", column, rank=1)
+    return convert(column)
+
+
+@keras.saving.register_keras_serializable("keras_bert_zoo")
+class Tokenizer(keras.layers.Layer):
+    """Strings to a padded batch: `input_ids`, `segment_ids` and `lengths`.
+
+    >>> tokenizer = zoo.Tokenizer.from_pretrained("bert-tiny")
+    >>> tokenizer.tokenize(["Hello there"]).to_list()
+    [[7592, 2045]]
+    >>> tokenizer({"text": ["Hello"], "text_pair": ["there"]})["input_ids"].numpy().tolist()
+    [[101, 7592, 102, 2045, 102]]
+    """
+
+    def __init__(self, vocabulary: Vocabulary, max_seq_length: int = 128, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        require(max_seq_length >= 5, f"max_seq_length must be at least 5, not {max_seq_length}.")
+        self.vocabulary, self.max_seq_length = vocabulary, max_seq_length
+        self.splitter = splitter_for(vocabulary)
+        self._traced_split = Traced(self._split)
+        self.supports_jit = False
+        self.built = True
+
+    @classmethod
+    def from_pretrained(
+        cls,
+        source: sources.Source,
+        revision: str | None = None,
+        do_lower_case: bool | None = None,
+        **kwargs: Any,
+    ) -> "Tokenizer":
+        vocabulary = sources.read_vocabulary(source, revision)
+        return cls(vocabularies.with_case(vocabulary, do_lower_case), **kwargs)
+
+    def __call__(self, texts: Any, **kwargs: Any) -> Any:
+        # Keras would take a list of strings for a list of inputs.
+        def convert(value: Any) -> Any:
+            return value if keras.backend.is_keras_tensor(value) else _as_tensor(value, self.starts)
+
+        if isinstance(texts, Mapping):
+            return super().__call__({name: convert(v) for name, v in texts.items()}, **kwargs)
+        return super().__call__(convert(texts), **kwargs)
+
+    def call(self, texts: Any) -> dict[str, tf.Tensor]:
+        texts = texts if isinstance(texts, Mapping) else {"text": texts}
+        return self.windows(texts).batch.as_dict()
+
+    def windows(self, texts: Mapping[str, tf.Tensor], max_length: int | None = None) -> Windows:
+        """For `text` and perhaps `text_pair`."""
+        names = ["text", "text_pair"] if "text_pair" in texts else ["text"]
+        runs = [Runs.whole(self.splitter(tf.reshape(texts[name], [-1]))) for name in names]
+        return fit(self.vocabulary, max_length or self.max_seq_length, *runs)
+
+    def lay_out(
+        self, texts: Mapping[str, tf.Tensor], max_length: int | None = None
+    ) -> dict[str, Any]:
+        """The same as a dict: the batch, with `starts`, `ends`, `piece` and `truncated`."""
+        found = self.windows(texts, max_length)
+        return found.batch.as_dict() | {n: getattr(found, n) for n in Windows._fields[1:5]}
+
+    def starts(self, texts: Sequence[str], max_length: int | None = None) -> tf.Tensor:
+        """Of each text, a start that `lay_out` gives the same row for. The rest would be cut."""
+        kept, pieces = list(texts), max_length or self.max_seq_length
+        size, pending = _CHARACTERS_PER_PIECE * pieces, list(range(len(texts)))
+        while pending := [index for index in pending if len(kept[index]) > 2 * size]:
+            with tf.init_scope():
+                ends = self.tokenize_with_offsets([texts[index][:size] for index in pending])[2]
+                # The cut can change only the pieces near it.
+                counts = tf.reduce_sum(tf.cast(ends <= size // 2, tf.int32), axis=1).numpy()
+            for index, count in zip(pending, counts, strict=True):
+                if count < pieces and size >= _MOST_CHARACTERS:
+                    log.warning(
+                        f"A text has only {count} tokens in {size:,} characters, and is cut there."
+                    )
+                if count >= pieces or size >= _MOST_CHARACTERS:
+                    kept[index] = texts[index][:size]
+            size = min(8 * size, max(size, _MOST_CHARACTERS))
+        return arrays.strings(kept)
+
+    def tokenize(self, texts: Any) -> tf.RaggedTensor:
+        """Each text's ids, whole and without special tokens."""
+        return self.tokenize_with_offsets(texts)[0]
+
+    def tokenize_with_offsets(self, texts: Any) -> tuple[tf.RaggedTensor, ...]:
+        """Ids, starts and ends. A piece came from `text[start:end]`."""
+        texts = _as_tensor(texts)
+        if tf.executing_eagerly() and tf.reduce_sum(tf.strings.length(texts)) > _CHUNK_BYTES:
+            ids, starts, ends, counts = self._split_on_all_cores(texts)
+        else:
+            ids, starts, ends, counts = self._split(texts)
+        return tuple(
+            tf.RaggedTensor.from_row_lengths(values, counts, validate=False)
+            for values in (ids, starts, ends)
+        )
+
+    def _split(self, texts: tf.Tensor) -> tuple[tf.Tensor, ...]:
+        pieces: Pieces = self.splitter(texts)
+        return pieces.ids, pieces.starts, pieces.ends, ragged.counts_of(pieces.splits)
+
+    def _split_on_all_cores(self, texts: tf.Tensor) -> tuple[tf.Tensor, ...]:
+        """In chunks that stay in a core's cache."""
+        numbers = tf.cumsum(tf.cast(tf.strings.length(texts), tf.int64)) // _CHUNK_BYTES
+        chunks = tf.split(texts, tf.unique_with_counts(numbers).count)
+        self._traced_split(texts[:0])  # so that the threads find it traced
+        with ThreadPoolExecutor(os.cpu_count()) as pool:
+            parts = list(pool.map(self._traced_split, chunks))
+        return tuple(tf.concat(values, axis=0) for values in zip(*parts, strict=True))
+
+    def compute_output_spec(self, texts: Any) -> dict[str, keras.KerasTensor]:
+        rows = keras.tree.flatten(texts)[0].shape[0]
+        return {
+            name: keras.KerasTensor((rows,) if name == "lengths" else (rows, None), "int32")
+            for name in ENCODER_INPUTS
+        }
+
+    def get_config(self) -> dict[str, Any]:
+        return {
+            "name": self.name,
+            "format_version": FORMAT_VERSION,
+            "vocabulary": self.vocabulary.to_json(),
+            "max_seq_length": self.max_seq_length,
+        }
+
+    @classmethod
+    def from_config(cls, config: Mapping[str, Any]) -> "Tokenizer":
+        options = without_version(config)
+        return cls(Vocabulary.from_json(options.pop("vocabulary")), **options)

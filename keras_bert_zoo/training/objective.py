@@ -1,0 +1,59 @@
+"""What `train` minimizes: sums over a batch, which the step divides only at the end."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import keras
+import tensorflow as tf
+
+from keras_bert_zoo.backend import private
+from keras_bert_zoo.batches.elements import Element
+
+PER_ROW = "/row"  # ends the name of a sum that is over rows, not over items
+_COUNTS = ("items", "rows")
+
+
+class Measured(NamedTuple):
+    sums: dict[str, tf.Tensor]  # float32 scalars, among them "loss", "items" and "rows"
+    metric_inputs: tuple[tf.Tensor, ...]  # per item: target, prediction, weight, whether it counts
+
+
+class Objective(NamedTuple):
+    # Of an element, the dropout seed or None, and the global batch's census or None.
+    measure: Callable[[Element, Any, Any], Measured]
+    # Counts in an element, for a loss whose terms are means over different things.
+    census: Callable[[Element], tf.Tensor] | None = None
+    # Changes an element each time that it is met. `seed[1]` is its first row's number.
+    corrupt: Callable[[Element, tf.Tensor], Element] = lambda element, seed: element
+    # Adds the scores that follow from an evaluation's means.
+    finish: Callable[[dict[str, Any]], dict[str, Any]] = dict
+
+
+def means(sums: Mapping[str, float]) -> dict[str, float]:
+    return {
+        name.removesuffix(PER_ROW): total / max(sums[_COUNTS[name.endswith(PER_ROW)]], 1)
+        for name, total in sums.items()
+        if name not in _COUNTS
+    }
+
+
+def build_metrics(model: keras.Model, measure: Callable[[], Measured]) -> None:
+    """Their variables cannot be made on a replica, so this comes first."""
+    metrics = private.compiled_metrics(model)
+    if metrics is not None and not metrics.built:
+        inputs = measure().metric_inputs[:2]
+        with model.distribute_strategy.scope():
+            metrics.build(*inputs)
+
+
+def build_metrics_for(model: keras.Model, objective: Objective, element_spec: Any) -> None:
+    """From the shapes of what it measures. Nothing is computed."""
+    trace = tf.function(objective.measure, autograph=False).get_concrete_function
+    build_metrics(model, lambda: trace(element_spec, None, None).structured_outputs)
+
+
+def update_metrics(model: keras.Model, measured: Measured) -> None:
+    """Feeds the metrics that were given to `compile` with the items that have a target."""
+    if (metrics := private.compiled_metrics(model)) is not None:
+        *inputs, real = measured.metric_inputs
+        metrics.update_state(*(tf.boolean_mask(t, real > 0) for t in inputs))

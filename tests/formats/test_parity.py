@@ -1,0 +1,126 @@
+"""The same numbers as transformers, for checkpoints that come in and for those that go out."""
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import keras_bert_zoo as zoo
+from keras_bert_zoo.formats import names
+from keras_bert_zoo.formats.catalog import MODELS
+from keras_bert_zoo.specs.tasks import TASKS
+from tests import reference
+from tests.samples import SAMPLES, TEXTS, model_for
+
+HEADS = {task: spec.head.removesuffix("Model") for task, spec in TASKS.items()}
+PAIRS = {"text": TEXTS, "text_pair": TEXTS[::-1]}
+SMALL = {
+    MODELS["bert-tiny"].repository: "fill-mask",
+    "sentence-transformers/all-MiniLM-L6-v2": "embedding",
+}
+LARGE = {
+    "google-bert/bert-base-uncased": "fill-mask",
+    "google-bert/bert-base-cased": "fill-mask",
+    "google-bert/bert-base-multilingual-cased": "fill-mask",
+    "FacebookAI/roberta-base": "fill-mask",
+    "distilbert/distilroberta-base": "fill-mask",
+    "distilbert/distilbert-base-uncased": "fill-mask",
+    "dslim/bert-base-NER": "token-classification",
+    "deepset/roberta-base-squad2": "question-answering",
+    "distilbert/distilbert-base-uncased-finetuned-sst-2-english": "text-classification",
+    "distilbert/distilbert-base-cased-distilled-squad": "question-answering",
+}
+
+
+def gap(ours, theirs):
+    """The largest difference; relative, for large values."""
+    return (np.abs(np.subtract(ours, theirs)) / np.maximum(np.abs(theirs), 1)).max()
+
+
+def compare(model, reply):
+    batch = model.tokenizer(PAIRS)
+    assert batch["input_ids"].numpy().tolist() == reply["input_ids"]
+    hidden = gap(model.encoder.encode(batch).states, reply["hidden"])
+    if model.task_name == "multiple-choice":
+        batch = {name: value[None] for name, value in batch.items()}
+    logits = model.logits(batch).numpy()
+    if logits.ndim == 3:
+        logits = logits[tf.sequence_mask(batch["lengths"])]
+    return hidden, gap(
+        logits[:, ::7] if model.task_name == "fill-mask" else logits, reply["logits"]
+    )
+
+
+@pytest.mark.parametrize(
+    "checkpoints", [SMALL, pytest.param(LARGE, marks=pytest.mark.slow)], ids=["small", "large"]
+)
+def test_released_checkpoints_give_transformers_outputs(checkpoints):
+    jobs = [
+        {"model": name, "head": HEADS[task], "inputs": PAIRS} for name, task in checkpoints.items()
+    ]
+    named = {entry.repository: entry.config for entry in MODELS.values()}
+    for (name, task), reply in zip(
+        checkpoints.items(), reference.ask("outputs", jobs=jobs), strict=True
+    ):
+        model = zoo.load(name)
+        assert model.task_name == task
+        assert model.encoder.config == named.get(name, model.encoder.config)
+        assert getattr(model, "labels", reply["labels"]) == reply["labels"]
+        hidden, logits = compare(model, reply)
+        print(f"{name}: hidden states {hidden:.1e}, head {logits:.1e}")
+        assert hidden < 1e-4 and logits < (1e-5 if task == "embedding" else 1e-4)
+
+
+def test_every_head_of_every_family_loads_in_transformers_with_the_same_logits(micro, tmp_path):
+    models = {
+        f"{family}-{task}": model_for(task, micro(family))
+        for family in ("bert", "roberta", "distilbert")
+        for task in SAMPLES
+    }
+    models["causal"] = model_for(
+        "token-classification", micro(), causal=True, activation="gelu_tanh"
+    )
+    for name, model in models.items():
+        model.save_pretrained(tmp_path / name)
+    jobs = [{"model": n, "head": HEADS[m.task_name], "inputs": PAIRS} for n, m in models.items()]
+    replies = reference.ask("outputs", jobs=jobs, **{name: tmp_path / name for name in models})
+    for (name, model), reply in zip(models.items(), replies, strict=True):
+        # transformers gives every bare model a pooler, which an embedder does not use.
+        assert [n for n in reply["missing"] if not n.startswith("pooler.")] == [], name
+        assert reply["unexpected"] == [], name
+        assert max(compare(model, reply)) < 1e-4, name
+
+
+def test_gradients_and_ten_steps_of_the_recipe_are_those_of_transformers(tmp_path):
+    model = zoo.TextClassifier.from_pretrained("bert-tiny", labels=[0, 1, 2], dropout_rate=0.0)
+    model.save_pretrained(tmp_path)
+    labels = [0, 2, 1, 1, 0]
+    job = {"model": "ours", "head": HEADS[model.task_name], "inputs": PAIRS}
+    (reply,) = reference.ask("outputs", jobs=[job | {"labels": labels, "steps": 10}], ours=tmp_path)
+    batch, name_map = (
+        model.preprocess(PAIRS),
+        names.name_map(model.encoder.config, model.task_name, "bert."),
+    )
+
+    def pairs(arrays, theirs):
+        for ours, array in arrays.items():
+            array = tf.convert_to_tensor(array).numpy()
+            array = array[np.unique(batch["input_ids"])] if ours.endswith("/tokens") else array
+            for name, part in names.scatter(name_map[ours], array).items():
+                if not name.endswith("key.bias"):  # softmax ignores it, so its gradient is noise
+                    yield name, part, np.array(theirs[name])
+
+    with tf.GradientTape() as tape:
+        loss = tf.reduce_mean(
+            tf.nn.sparse_softmax_cross_entropy_with_logits(labels, model.logits(batch))
+        )
+    gradients = tape.gradient(loss, model.named_weights)
+    errors = {
+        n: np.abs(a - b).max() / np.abs(b).max() for n, a, b in pairs(gradients, reply["gradients"])
+    }
+    print("largest gradient error, of its tensor's scale", max(errors.values()))
+    assert max(errors.values()) < 1e-4, errors
+
+    model.compile(learning_rate=1e-3, weight_decay=0.1, warmup_proportion=0.2)
+    model.fit(PAIRS, labels, epochs=10, verbose=0)
+    for name, ours, theirs in pairs(model.named_weights, reply["weights"]):
+        np.testing.assert_allclose(ours, theirs, atol=2e-5, err_msg=name)
