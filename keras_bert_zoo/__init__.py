@@ -43,12 +43,8 @@ def __getattr__(name: str) -> Any:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     if _MODULES[name] not in ("errors", "specs.encoder"):
         keras = sys.modules.get("keras")
-        chosen = (
-            keras.backend.backend()
-            if keras
-            else os.environ.setdefault("KERAS_BACKEND", "tensorflow")
-        )
-        require_tensorflow_backend(chosen)
+        chosen = keras and keras.backend.backend()
+        require_tensorflow_backend(chosen or os.environ.setdefault("KERAS_BACKEND", "tensorflow"))
     return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)
 
 

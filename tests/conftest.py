@@ -43,6 +43,13 @@ def seeded():
     keras.utils.set_random_seed(0)
 
 
+@pytest.fixture(autouse=True)
+def graph_optimizer(request):
+    """Grappler takes a fifth of a small model's time. Commands, exports and --slow keep it."""
+    is_kept = request.config.getoption("--slow") or request.path.parent.name in ("runs", "serving")
+    tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": not is_kept})
+
+
 @pytest.fixture(scope="session")
 def micro(tmp_path_factory):
     """Folders of very small random models with real vocabularies, by family."""

@@ -4,6 +4,7 @@ import re
 import shlex
 from pathlib import Path
 
+import keras
 import pytest
 
 import keras_bert_zoo as zoo
@@ -51,15 +52,26 @@ def test_the_pages_commands_run_at_a_small_scale(command, nano, tmp_path, monkey
     assert list(tmp_path.glob("runs/*/model.safetensors"))
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("module", sorted({getattr(zoo, name).__module__ for name in zoo.__all__}))
-def test_the_docstrings_examples_run(module):
-    import keras
+WITH_EXAMPLES = [
+    ".".join(path.relative_to(ROOT).with_suffix("").parts)
+    for path in sorted(ROOT.glob("keras_bert_zoo/**/*.py"))
+    if ">>> " in path.read_text()
+]
 
+
+def test_each_public_model_and_layer_has_an_example():
+    public = (getattr(zoo, name) for name in zoo.__all__)
+    layers = [c for c in public if isinstance(c, type) and issubclass(c, keras.layers.Layer)]
+    assert len(layers) > 10 and all(">>> " in layer.__doc__ for layer in layers)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("module", WITH_EXAMPLES)
+def test_the_docstrings_examples_run(module):
     results = doctest.testmod(
         importlib.import_module(module), extraglobs={"zoo": zoo, "keras": keras}
     )
-    assert not results.failed
+    assert results.attempted and not results.failed
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -44,16 +44,10 @@ def export(
         f"export takes one Keras model, not a {type(model).__name__}.",
     )
     with _serving_copy(model, settings) as model, atomic.scratch_folder(folder) as scratch:
-        offered = (
-            signatures.of_task(model)
-            if isinstance(model, Task)
-            else signatures.of_functional(model)
-        )
+        of_model = signatures.of_task if isinstance(model, Task) else signatures.of_functional
         offered = {
-            name: signature._replace(
-                function=signatures.bounded(signature.function, max_characters)
-            )
-            for name, signature in offered.items()
+            name: Signature(signatures.bounded(function, max_characters), specs)
+            for name, (function, specs) in of_model(model).items()
         }
         with writing(folder):
             _save(model, offered, scratch)
@@ -76,7 +70,7 @@ def _serving_copy(model: keras.Model, changes: Mapping[str, Any]) -> Iterator[ke
     """A task is built anew from its checkpoint. A user's own model has none, and is borrowed."""
     require(isinstance(model, Task) or not changes, f"{', '.join(changes)} applies to tasks only.")
     if isinstance(model, Task):
-        checkpoint = storing.to_checkpoint(model)
+        checkpoint = model.to_checkpoint()
         with parts.under_policy(model.dtype_policy):
             model = storing.from_checkpoint(type(model), checkpoint, bool(model.encoder.pooler))
         is_unbounded = getattr(model.settings, "max_windows", 0) is None
@@ -135,11 +129,8 @@ def _rehearse(
 
 def _any_value(spec: tf.TensorSpec) -> tf.Tensor:
     shape = [2, *(size or 1 for size in spec.shape[1:])]
-    return (
-        tf.fill(shape, "That was a good day.")
-        if spec.dtype == tf.string
-        else tf.zeros(shape, spec.dtype)
-    )
+    is_text = spec.dtype == tf.string
+    return tf.fill(shape, "That was a good day.") if is_text else tf.zeros(shape, spec.dtype)
 
 
 def _publish(scratch: Path, folder: Path) -> Path:

@@ -25,10 +25,8 @@ class LoadedExport:
         self.session = tf.compat.v1.Session(graph=tf.Graph(), config=config)
         with self.session.graph.as_default():
             meta_graph = tf.compat.v1.saved_model.load(self.session, ["serve"], version)
-        self.signatures = {
-            name: type(signature).FromString(
-                signature.SerializeToString()
-            )  # frees the graph's copy
+        self.signatures = {  # copies, so that the graph's definition can be freed
+            name: type(signature).FromString(signature.SerializeToString())
             for name, signature in meta_graph.signature_def.items()
             if not name.startswith("__")
         }
@@ -65,11 +63,8 @@ def _report(version: str, calls: Mapping[str, Mapping[str, Any]]) -> dict[str, A
         name: {key: value.tolist() for key, value in export.call(name, inputs).items()}
         for name, inputs in calls.items()
     }
-    return {
-        "ops": sorted(export.ops),
-        "core_ops": sorted(core_ops & export.ops),
-        "replies": replies,
-    }
+    ops = export.ops
+    return {"ops": sorted(ops), "core_ops": sorted(core_ops & ops), "replies": replies}
 
 
 if __name__ == "__main__":

@@ -41,7 +41,9 @@ _TOKENIZING = (*USING_A_TASK, "features", "convert", "prepare", "pretrain")
 
 @dataclass(frozen=True)
 class Casing(Declared):
-    do_lower_case: bool | None = setting(None, "By default as the files say.", None, _TOKENIZING)
+    do_lower_case: bool | None = setting(
+        None, "Overrules the tokenizer's files.", None, _TOKENIZING
+    )
 
 
 def override_classes() -> list[type[Declared]]:
@@ -156,7 +158,9 @@ class RunningOptions(Declared):
         "Of the computation. Weights stay float32.",
         checks.one_of("float32", "mixed_bfloat16", "mixed_float16"),
     )
-    steps_per_execution: int | None = setting(None, "Per call: 1, or 100 with --tpu.", checks.COUNT)
+    steps_per_execution: int | None = setting(
+        None, "Steps in one call to the devices: 1, or 100 with --tpu.", checks.COUNT
+    )
     execution: Execution = Execution()
     save_checkpoints_steps: int = setting(1000, "Steps between checkpoints.", checks.COUNT)
     keep_checkpoint_max: int = setting(3, "How many are kept.", checks.COUNT)
@@ -199,11 +203,8 @@ class Options(Declared):
             if declared.is_flag_of(command) and not declared.once and name not in overriding:
                 found.setdefault(declared.flag or name, getattr(owner, name))
         found["model"] = found["model"][-1] if found["model"] else None
-        return {
-            n: value
-            for n, value in {**found, **self.overrides()}.items()
-            if value not in (None, ())
-        }
+        found.update(self.overrides())
+        return {name: value for name, value in found.items() if value not in (None, ())}
 
 
 def override_flags(command: str) -> dict[str, type[Declared]]:

@@ -9,6 +9,7 @@ from keras_bert_zoo.specs import settings as s
 SEQUENCE, TOKENS = "ForSequenceClassification", "ForTokenClassification"
 SPAN, CHOICE = "ForQuestionAnswering", "ForMultipleChoice"
 MASKED_LM, NO_HEAD = "ForMaskedLM", "Model"
+_ONE_LABEL, _MANY_LABELS = "single_label_classification", "multi_label_classification"
 
 
 class TaskSpec(NamedTuple):
@@ -20,16 +21,10 @@ class TaskSpec(NamedTuple):
 
 TASKS = {
     "text-classification": TaskSpec(
-        "classification.TextClassifier",
-        s.ClassifierSettings,
-        SEQUENCE,
-        "single_label_classification",
+        "classification.TextClassifier", s.ClassifierSettings, SEQUENCE, _ONE_LABEL
     ),
     "multi-label-classification": TaskSpec(
-        "multi_label.MultiLabelClassifier",
-        s.MultiLabelSettings,
-        SEQUENCE,
-        "multi_label_classification",
+        "multi_label.MultiLabelClassifier", s.MultiLabelSettings, SEQUENCE, _MANY_LABELS
     ),
     "regression": TaskSpec("regression.TextRegressor", s.SentenceSettings, SEQUENCE, "regression"),
     "token-classification": TaskSpec(

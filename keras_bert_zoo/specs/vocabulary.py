@@ -71,11 +71,8 @@ class Vocabulary:
             "need one special token before the texts and one after them.",
         )
         framing = (*single[::2], pair[0], *pair[2:-2], pair[-1])
-        for token in (
-            *self.special_tokens.values(),
-            *(t.text for t in self.whole_tokens),
-            *framing,
-        ):
+        whole = (token.text for token in self.whole_tokens)
+        for token in (*self.special_tokens.values(), *whole, *framing):
             require(token in self.ids, f"the vocabulary lacks the token {token}.")
 
     @functools.cached_property

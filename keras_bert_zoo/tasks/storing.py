@@ -23,28 +23,28 @@ def from_checkpoint(cls: Any, checkpoint: Checkpoint, pooler: bool) -> Any:
     return model
 
 
-def to_checkpoint(model: Any) -> Checkpoint:
+def to_checkpoint(self: Any) -> Checkpoint:
     held = {
         name: Weight(functools.partial(keras.ops.convert_to_numpy, variable), (name,))
-        for name, variable in model.named_weights.items()
+        for name, variable in self.named_weights.items()
     }
-    config, settings = model.encoder.config, versions.stored(model.settings)
-    vocabulary = model.tokenizer.vocabulary
-    return Checkpoint(model.name, config, vocabulary, held, model.task_name, settings)
+    config, settings = self.encoder.config, versions.stored(self.settings)
+    vocabulary = self.tokenizer.vocabulary
+    return Checkpoint(self.name, config, vocabulary, held, self.task_name, settings)
 
 
-def to_config(model: Any) -> dict[str, Any]:
+def to_config(self: Any) -> dict[str, Any]:
     return {
         "format_version": versions.FORMAT_VERSION,
-        "name": model.name,
-        "dtype": model.dtype_policy.name,
-        "trainable": model.trainable,
-        "encoder_trainable": model.encoder.trainable,
-        "trainable_parts": weights.trainable_exceptions(model.parts(), within=model),
-        "encoder": versions.stored(model.encoder.config),
-        "pooler": model.encoder.pooler is not None,
-        "vocabulary": model.tokenizer.vocabulary.to_json(),
-        "settings": versions.stored(model.settings),
+        "name": self.name,
+        "dtype": self.dtype_policy.name,
+        "trainable": self.trainable,
+        "encoder_trainable": self.encoder.trainable,
+        "trainable_parts": weights.trainable_exceptions(self.parts(), within=self),
+        "encoder": versions.stored(self.encoder.config),
+        "pooler": self.encoder.pooler is not None,
+        "vocabulary": self.tokenizer.vocabulary.to_json(),
+        "settings": versions.stored(self.settings),
     }
 
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import tensorflow as tf
 import tensorflow_text as tf_text
 
+from keras_bert_zoo.backend.traced import Traced
 from keras_bert_zoo.specs.vocabulary import Vocabulary, WholeToken
 from keras_bert_zoo.text import ragged
 
@@ -34,6 +35,7 @@ class Splitter(abc.ABC):
 
     def __init__(self, vocabulary: Vocabulary) -> None:
         self.vocabulary = vocabulary
+        self.traced = Traced(self._split)  # once for all the graphs that use it: it takes a second
         self.resources: list[object] = []  # what a SavedModel has to track
         whole = sorted(vocabulary.whole_tokens, key=lambda token: -len(token.text))
         self._whole_pattern = "|".join(map(_pattern, whole)) or r"[^\x00-\x{10FFFF}]"
@@ -49,6 +51,9 @@ class Splitter(abc.ABC):
         """Each token as the text that it stands for."""
 
     def __call__(self, texts: tf.Tensor) -> Pieces:
+        return self._split(texts) if tf.executing_eagerly() else self.traced(texts)
+
+    def _split(self, texts: tf.Tensor) -> Pieces:
         points, text_bounds = ragged.decode(texts)
         segments, text_splits = self._segments(texts)
         text = ragged.rows_of(text_splits)

@@ -10,7 +10,6 @@ import keras
 import tensorflow as tf
 
 from keras_bert_zoo.backend import arrays
-from keras_bert_zoo.backend.traced import Traced
 from keras_bert_zoo.errors import log, require
 from keras_bert_zoo.formats import sources, vocabularies
 from keras_bert_zoo.specs.versions import FORMAT_VERSION, without_version
@@ -42,6 +41,10 @@ def _as_tensor(texts: Any, convert: Callable[[list[str]], tf.Tensor] = arrays.st
     return convert(column)
 
 
+def _flat(pieces: Pieces) -> tuple[tf.Tensor, ...]:
+    return pieces.ids, pieces.starts, pieces.ends, ragged.counts_of(pieces.splits)
+
+
 @keras.saving.register_keras_serializable("keras_bert_zoo")
 class Tokenizer(keras.layers.Layer):
     """Strings to a padded batch: `input_ids`, `segment_ids` and `lengths`.
@@ -58,7 +61,6 @@ class Tokenizer(keras.layers.Layer):
         require(max_seq_length >= 5, f"max_seq_length must be at least 5, not {max_seq_length}.")
         self.vocabulary, self.max_seq_length = vocabulary, max_seq_length
         self.splitter = splitter_for(vocabulary)
-        self._traced_split = Traced(self._split)
         self.supports_jit = False
         self.built = True
 
@@ -128,23 +130,19 @@ class Tokenizer(keras.layers.Layer):
         if tf.executing_eagerly() and tf.reduce_sum(tf.strings.length(texts)) > _CHUNK_BYTES:
             ids, starts, ends, counts = self._split_on_all_cores(texts)
         else:
-            ids, starts, ends, counts = self._split(texts)
+            ids, starts, ends, counts = _flat(self.splitter(texts))
         return tuple(
             tf.RaggedTensor.from_row_lengths(values, counts, validate=False)
             for values in (ids, starts, ends)
         )
 
-    def _split(self, texts: tf.Tensor) -> tuple[tf.Tensor, ...]:
-        pieces: Pieces = self.splitter(texts)
-        return pieces.ids, pieces.starts, pieces.ends, ragged.counts_of(pieces.splits)
-
     def _split_on_all_cores(self, texts: tf.Tensor) -> tuple[tf.Tensor, ...]:
         """In chunks that stay in a core's cache."""
         numbers = tf.cumsum(tf.cast(tf.strings.length(texts), tf.int64)) // _CHUNK_BYTES
         chunks = tf.split(texts, tf.unique_with_counts(numbers).count)
-        self._traced_split(texts[:0])  # so that the threads find it traced
+        self.splitter.traced(texts[:0])  # so that the threads find it traced
         with ThreadPoolExecutor(os.cpu_count()) as pool:
-            parts = list(pool.map(self._traced_split, chunks))
+            parts = list(map(_flat, pool.map(self.splitter.traced, chunks)))
         return tuple(tf.concat(values, axis=0) for values in zip(*parts, strict=True))
 
     def compute_output_spec(self, texts: Any) -> dict[str, keras.KerasTensor]:

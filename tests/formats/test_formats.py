@@ -111,7 +111,7 @@ DAMAGE = {
     ),
     '"albert" models are not supported': lambda f: edit_config(f, model_type="albert"),
     "relative_key": lambda f: edit_config(f, position_embedding_type="relative_key"),
-    '"mish" is not supported': lambda f: edit_config(f, hidden_act="mish"),
+    "activation must be one of .* not 'mish'": lambda f: edit_config(f, hidden_act="mish"),
     "past the limits": lambda f: edit_config(f, num_hidden_layers=10**9),
     "do not belong together": lambda f: edit_config(f, vocab_size=100),
     "format version 99": lambda f: edit_config(f, keras_bert_zoo={"format_version": 99}),

@@ -18,7 +18,7 @@ def read_json(path):
 
 
 @pytest.fixture
-def flags(micro, tmp_path):
+def flags(nano, tmp_path):
     with (tmp_path / "train.csv").open("w", newline="") as stream:
         rows = [
             (f"{word} {number}", stars) for number in range(10) for word, stars in WORDS.items()
@@ -26,7 +26,7 @@ def flags(micro, tmp_path):
         csv.writer(stream).writerows([("review", "stars"), *rows])
     return {
         "task": "text-classification",
-        "model": micro(),
+        "model": nano.model,
         "train_file": tmp_path / "train.csv",
         "text_column": "review",
         "label_column": "stars",
@@ -116,7 +116,7 @@ def test_a_sweep_keeps_its_best_trial_which_can_start_the_next_run(command, flag
         in command("finetune", flagfile=run / "trials/rate-1e-09-seed-2/run.flags").err
     )
 
-    del flags["task"]
+    del flags["task"], flags["text_column"], flags["label_column"]  # which the run remembers
     printed = command("finetune", **flags | {"model": run, "output_dir": tmp_path / "next"})
     assert "left random" not in printed.err
     trials = [f"--model={path}" for path in (run / "trials").iterdir()]
@@ -166,13 +166,13 @@ def test_an_eval_file_with_none_of_the_labels_is_refused_before_training(command
 @pytest.mark.parametrize(
     "task", quick_only(TRAINABLE, "token-classification", "question-answering", "fill-mask")
 )
-def test_every_task_goes_through_finetune_evaluate_and_predict(command, micro, tmp_path, task):
+def test_every_task_goes_through_finetune_evaluate_and_predict(command, nano, tmp_path, task):
     _, x, y = SAMPLES[task]
     file, run = tmp_path / "rows.jsonl", tmp_path / "run"
     rows = arrays.transpose(x | ({"label": y} if y else {}))
     file.write_text("".join(json.dumps(row) + "\n" for row in rows))
     trained = command(
-        "finetune", task=task, model=micro(), train_file=file, eval_file=file, output_dir=run
+        "finetune", task=task, model=nano.model, train_file=file, eval_file=file, output_dir=run
     )
     listing = {"mistakes_file": tmp_path / "wrong.csv"} if y else {}
     assert command("evaluate", model=run, eval_file=file, **listing).out == trained.out
@@ -194,8 +194,8 @@ def test_every_task_goes_through_finetune_evaluate_and_predict(command, micro, t
             assert sum(entry["probability"] for entry in n_best[key]) == pytest.approx(1)
 
 
-def test_mnli_scores_both_dev_sets_and_writes_the_leaderboards_files(command, micro, tmp_path):
-    data = {"dataset": "glue/mnli", "data_dir": real_data.path("glue"), "model": micro()}
+def test_mnli_scores_both_dev_sets_and_writes_the_leaderboards_files(command, nano, tmp_path):
+    data = {"dataset": "glue/mnli", "data_dir": real_data.path("glue"), "model": nano.model}
     command("finetune", "--do_predict", **data, num_train_epochs=1, output_dir=tmp_path)
     assert list(read_json(tmp_path / "metrics.json")["splits"]) == ["dev_mismatched"]
     for name in ("MNLI-m.tsv", "MNLI-mm.tsv"):

@@ -1,12 +1,16 @@
 """Each task's export, with each tokenizer, as a fresh `Session` finds it."""
 
+import concurrent.futures
 import json
+import re
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import keras_bert_zoo as zoo
 from keras_bert_zoo.backend import arrays
+from keras_bert_zoo.serving import client
 from tests import real_data, reference
 from tests.fresh_session import ask_exports
 from tests.samples import SAMPLES, TEXTS, assert_same, model_for
@@ -98,6 +102,30 @@ def test_the_export_answers_as_the_model_does_whatever_shares_the_batch(exports,
     for text, row in zip(arrays.to_python(HOSTILE + texts), rows, strict=True):
         for span in row.get("entities", [row] if "answer" in row else []):
             assert text[span["start"] : span["end"]] == span.get("text", span.get("answer"))
+
+
+def resident_megabytes():
+    return int(re.findall(r"VmRSS:\s*(\d+)", Path("/proc/self/status").read_text())[0]) / 1024
+
+
+@pytest.mark.skipif(not Path("/proc/self").exists(), reason="reads memory use from /proc")
+@pytest.mark.parametrize(
+    ("task", "family"),
+    [
+        ("token-classification", "roberta"),
+        pytest.param("question-answering", "bert", marks=pytest.mark.slow),
+    ],
+)
+def test_eight_threads_get_the_single_threaded_answers_in_flat_memory(exports, task, family):
+    loaded = client.LocalExport(exports(task, family)[1])
+    requests = [dict.fromkeys(loaded.task.takes.forms[0], TEXTS[number:]) for number in range(5)]
+    expected = list(map(loaded.answer, requests))
+    with concurrent.futures.ThreadPoolExecutor(8) as pool:
+        assert list(pool.map(loaded.answer, requests * 40)) == expected * 40
+        before = resident_megabytes()
+        assert list(pool.map(loaded.answer, requests * 160)) == expected * 160
+    print(f"memory grew by {resident_megabytes() - before:.1f} MB")
+    assert resident_megabytes() - before < 20
 
 
 @pytest.mark.slow

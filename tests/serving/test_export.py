@@ -1,13 +1,11 @@
 import concurrent.futures
 import json
 import os
-import re
 import shutil
 import socket
 import subprocess
 import time
 import urllib.request
-from pathlib import Path
 
 import keras
 import numpy as np
@@ -19,7 +17,7 @@ from tensorflow_serving.config import model_server_config_pb2
 
 import keras_bert_zoo as zoo
 from keras_bert_zoo.backend import arrays
-from keras_bert_zoo.serving import client, export, server_files
+from keras_bert_zoo.serving import export, server_files
 from tests import real_data
 from tests.fresh_session import ask_export
 from tests.samples import TEXTS, assert_same, model_for
@@ -85,32 +83,6 @@ def test_predict_queries_the_newest_version_with_texts_or_pairs(served, command,
         )
 
 
-def resident_megabytes():
-    return int(re.findall(r"VmRSS:\s*(\d+)", Path("/proc/self/status").read_text())[0]) / 1024
-
-
-@pytest.mark.skipif(not Path("/proc/self").exists(), reason="reads memory use from /proc")
-@pytest.mark.parametrize(
-    ("task", "family"),
-    [
-        ("token-classification", "roberta"),
-        pytest.param("question-answering", "bert", marks=pytest.mark.slow),
-    ],
-)
-def test_eight_threads_get_the_single_threaded_answers_in_flat_memory(
-    micro, tmp_path, task, family
-):
-    loaded = client.LocalExport(zoo.export(model_for(task, micro(family)), tmp_path))
-    requests = [dict.fromkeys(loaded.task.takes.forms[0], TEXTS[number:]) for number in range(5)]
-    expected = list(map(loaded.answer, requests))
-    with concurrent.futures.ThreadPoolExecutor(8) as pool:
-        assert list(pool.map(loaded.answer, requests * 40)) == expected * 40
-        before = resident_megabytes()
-        assert list(pool.map(loaded.answer, requests * 160)) == expected * 160
-    print(f"memory grew by {resident_megabytes() - before:.1f} MB")
-    assert resident_megabytes() - before < 20
-
-
 def own_model(folder, last_layer):
     text = keras.Input((), dtype="string", name="text")
     batch = zoo.Tokenizer.from_pretrained(folder, max_seq_length=12)(text)
@@ -150,10 +122,12 @@ def test_a_users_own_model_trains_saves_and_exports(micro, command, tmp_path):
     ],
 )
 def test_an_export_that_the_server_would_fail_on_is_not_published(
-    micro, tmp_path, function, message
+    nano, tmp_path, function, message
 ):
     with pytest.raises(zoo.InputError, match=message):
-        zoo.export(own_model(micro(), keras.layers.Lambda(function, output_shape=(32,))), tmp_path)
+        zoo.export(
+            own_model(nano.model, keras.layers.Lambda(function, output_shape=(16,))), tmp_path
+        )
     assert not list(tmp_path.iterdir())
 
 

@@ -46,10 +46,10 @@ def test_it_learns_its_examples_by_heart(micro, task, family):
 @pytest.mark.parametrize(
     "task", quick_only(TRAINABLE, "text-classification", "token-classification", "fill-mask")
 )
-def test_lists_and_datasets_train_and_score_alike(micro, task):
+def test_lists_and_datasets_train_and_score_alike(nano, task):
     _, x, y = SAMPLES[task]
-    from_lists = model_for(task, micro())
-    from_dataset = model_for(task, micro())
+    from_lists = model_for(task, nano.model)
+    from_dataset = model_for(task, nano.model)
     from_dataset.set_weights(from_lists.get_weights())
     first = from_lists.fit(x, y, batch_size=3, epochs=2, shuffle=False, seed=1, verbose=0)
     second = from_dataset.fit(as_dataset(x, y), batch_size=3, epochs=2, seed=1, verbose=0)
@@ -74,16 +74,16 @@ def test_it_answers_the_same_alone_in_a_batch_and_after_saving(micro, tmp_path, 
         loaded = zoo.load(tmp_path / name)
         assert type(loaded) is type(model) and loaded.settings == model.settings
         assert all(map(np.array_equal, loaded.get_weights(), model.get_weights()))
-    assert_same(loaded.predict(x), expected, tolerance=0)
+        assert_same(loaded.predict(x), expected, tolerance=0)
 
 
 @pytest.mark.parametrize(
     "imports",
     quick_only(["keras, keras_bert_zoo", "keras_bert_zoo, keras"], "keras, keras_bert_zoo"),
 )
-def test_keras_opens_a_saved_model_in_a_fresh_offline_process(micro, tmp_path, imports):
+def test_keras_opens_a_saved_model_in_a_fresh_offline_process(nano, tmp_path, imports):
     _, x, y = SAMPLES["text-classification"]
-    model = model_for("text-classification", micro())
+    model = model_for("text-classification", nano.model)
     model.compile(zoo.AdamW(1e-3), "sparse_categorical_crossentropy", metrics=["accuracy"])
     model.fit(x, y, verbose=0)
     model.save(tmp_path / "model.keras")

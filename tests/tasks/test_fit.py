@@ -13,8 +13,8 @@ LABELS = SAMPLES["text-classification"].y
 
 
 @pytest.fixture
-def model(micro):
-    return model_for("text-classification", micro())
+def model(nano):
+    return model_for("text-classification", nano.model)
 
 
 def moved(model, *data, **options):
@@ -130,13 +130,13 @@ def test_wrong_input_is_refused_with_its_cause(model, x, y, message):
         model.fit(x, y, verbose=0)
 
 
-def test_a_loss_that_is_not_finite_stops_the_fit(micro):
+def test_a_loss_that_is_not_finite_stops_the_fit(nano):
     with pytest.raises(zoo.InputError, match="the loss is inf at step 1"):
-        model_for("regression", micro()).fit(TEXTS, [1e30] * 5, verbose=0)
+        model_for("regression", nano.model).fit(TEXTS, [1e30] * 5, verbose=0)
 
 
-def test_a_masked_lm_is_validated_on_a_bare_list_of_texts(micro):
-    model = model_for("fill-mask", micro())
+def test_a_masked_lm_is_validated_on_a_bare_list_of_texts(nano):
+    model = model_for("fill-mask", nano.model)
     logs = model.fit(TEXTS, validation_data=TEXTS[:2], verbose=0).history
     assert logs["val_masked_lm_perplexity"] == pytest.approx(np.exp(logs["val_loss"]))
 

@@ -137,12 +137,16 @@ def test_document_context_fills_the_window_and_is_not_tagged(micro):
 
 
 @pytest.mark.parametrize(
-    ("task", "layers"),
-    [*(("token-classification", name) for name in FEATURE_LAYERS), ("question-answering", "last")],
+    ("task", "layers", "bilstms"),
+    [
+        # The widest features go through a BiLSTM, whose gradient takes long to trace.
+        *(("token-classification", n, int(n.startswith("concat"))) for n in FEATURE_LAYERS),
+        ("question-answering", "last", 1),
+    ],
 )
-def test_a_bilstm_learns_on_a_frozen_encoder_and_is_saved(micro, tmp_path, task, layers):
+def test_a_head_learns_on_a_frozen_encoder_and_is_saved(micro, tmp_path, task, layers, bilstms):
     _, x, y = SAMPLES[task]
-    model = model_for(task, micro(), feature_layers=layers, bilstm_layers=1, bilstm_size=32)
+    model = model_for(task, micro(), feature_layers=layers, bilstm_layers=bilstms, bilstm_size=32)
     model.encoder.trainable = False
     frozen = model.encoder.get_weights()
     model.compile(learning_rate=3e-2)

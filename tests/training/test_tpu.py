@@ -81,5 +81,5 @@ def test_a_tpu_is_resolved_connected_and_initialized_in_that_order(
 )
 def test_a_strategy_that_cannot_be_had_is_refused(command, monkeypatch, flags, config, message):
     monkeypatch.setenv("TF_CONFIG", config)
-    printed = command("pretrain", model="x", input_file="x", output_dir="x", **flags, status=1)
+    printed = command("pretrain", model="x", input_file=__file__, output_dir="x", **flags, status=1)
     assert message in printed.err

@@ -1,0 +1,45 @@
+"""A setting's flag, help, check and part in a run's fingerprint follow from its one declaration."""
+
+from dataclasses import dataclass
+
+import pytest
+
+from keras_bert_zoo.cli import flags, parsing
+from keras_bert_zoo.errors import InputError
+from keras_bert_zoo.specs import checks, versions
+from keras_bert_zoo.specs.commands import COMMANDS, FinetuneOptions
+from keras_bert_zoo.specs.declaring import setting
+
+
+@dataclass(frozen=True)
+class Later(FinetuneOptions):
+    """With a setting that no release had."""
+
+    softness: int = setting(3, "How soft.", checks.COUNT)
+
+
+@pytest.fixture
+def options(monkeypatch):
+    monkeypatch.setitem(COMMANDS, "finetune", Later)
+
+    def parsed(*given):
+        values = flags.define("finetune")
+        parsing.parse(values, ["--output_dir=run", *given])
+        return flags.options("finetune", values)
+
+    return parsed
+
+
+def test_it_has_a_flag_with_help_and_a_check(options):
+    assert "How soft. Default: 3." in flags.describe(flags.define("finetune"))
+    assert options("--softness=4").softness == 4
+    with pytest.raises(InputError, match="softness must be"):
+        options("--softness=0")
+
+
+def test_it_is_stored_and_tells_runs_apart_only_away_from_its_default(options):
+    assert options().later_settings() == options("--softness=3").later_settings() == {}
+    assert options("--softness=4", "--tag_unit=auto").later_settings() == {"softness": 4}
+    assert options("--tag_unit=piece").later_settings() == {"tag_unit": "piece"}
+    assert "softness" not in versions.stored(options())
+    assert versions.stored(options("--softness=4"))["softness"] == 4
