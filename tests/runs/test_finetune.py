@@ -35,9 +35,12 @@ def flags(nano, tmp_path):
     }
 
 
-def test_a_run_folder_holds_the_model_its_scores_and_the_way_to_repeat_it(command, flags, tmp_path):
+def test_a_run_folder_holds_the_model_its_scores_and_the_way_to_repeat_it(
+    command, flags, micro, tmp_path
+):
     run = flags["output_dir"]
     flags |= {
+        "model": micro(),
         "num_train_epochs": 8,
         "learning_rate": 5e-3,
         "train_batch_size": 8,
@@ -80,10 +83,11 @@ def test_a_finished_run_is_not_repeated_and_another_needs_leave_to_replace_it(co
 
 
 def test_the_best_epoch_is_kept_and_a_run_that_only_gets_worse_stops_early(
-    command, flags, tmp_path
+    command, flags, micro, tmp_path
 ):
     (tmp_path / "opposite.csv").write_text("review,stars\ngood 1,2\nbad 1,10\n")
     flags |= {
+        "model": micro(),
         "num_train_epochs": 30,
         "learning_rate": 5e-3,
         "train_batch_size": 4,
