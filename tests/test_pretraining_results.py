@@ -78,7 +78,7 @@ def test_a_tiny_model_from_scratch_follows_transformers_and_beats_unigrams(recor
 
     seen = original_records.read(records)["input_ids"]
     counts = np.bincount(seen[seen > 4], minlength=4000) + 1
-    targets = np.concatenate([t.numpy()[t.numpy() >= 0] for _, t in held_out])
+    targets = np.concatenate([e.targets[e.targets >= 0] for e in held_out])
     unigram = -np.log(counts[targets] / counts.sum()).mean()
     print(
         "ours",
