@@ -45,8 +45,9 @@ def seeded():
 
 @pytest.fixture(autouse=True)
 def graph_optimizer(request):
-    """Grappler takes a fifth of a small model's time. Commands, exports and --slow keep it."""
-    is_kept = request.config.getoption("--slow") or request.path.parent.name in ("runs", "serving")
+    """Grappler takes a fifth of a small model's time, so only some of the quick tests keep it."""
+    folder = request.path.parent.name
+    is_kept = request.config.getoption("--slow") or folder in ("layers", "runs", "serving")
     tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": not is_kept})
 
 
