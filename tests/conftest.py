@@ -43,7 +43,7 @@ def seeded():
     keras.utils.set_random_seed(0)
 
 
-@pytest.fixture(autouse=True)
+@pytest.fixture(autouse=True, scope="module")  # so that it comes before a module's own fixtures
 def graph_optimizer(request):
     """Grappler takes a fifth of a small model's time, so only some of the quick tests keep it."""
     folder = request.path.parent.name
