@@ -29,6 +29,7 @@ gc.freeze()  # or each collection would go through all of TensorFlow
 
 def pytest_addoption(parser):
     parser.addoption("--slow", action="store_true", help="run the slow tests instead")
+    parser.addoption("--traced", action="store_true", help="trace in the tests marked eager too")
 
 
 def pytest_collection_modifyitems(config, items):
@@ -49,6 +50,15 @@ def graph_optimizer(request):
     folder = request.path.parent.name
     is_kept = request.config.getoption("--slow") or folder in ("layers", "runs", "serving")
     tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": not is_kept})
+
+
+@pytest.fixture(autouse=True)
+def tracing(request):
+    """Tracing takes longer than a few small steps, so some tests go without."""
+    is_eager = request.node.get_closest_marker("eager") and not request.config.getoption("--traced")
+    tf.config.run_functions_eagerly(bool(is_eager))
+    yield
+    tf.config.run_functions_eagerly(False)
 
 
 @pytest.fixture(scope="session")

@@ -86,6 +86,7 @@ def from_table(count: int, fetch: Callable[[tf.Tensor], Element], width: int, or
             turns = len(share.own) * tf.cast(tf.where(number == passes, skipped, 0), tf.int64)
             return tf.data.Dataset.range(turns, len(share.own) * steps_per_pass).map(rows_of)
 
+        @tf.autograph.experimental.do_not_convert
         def take(number: tf.Tensor, rows: tf.Tensor) -> tuple[tf.Tensor, Element]:
             return number, _shaped(fetch(rows), share, batch_size, width)
 
@@ -144,6 +145,7 @@ def from_dataset(
     def from_step(first: int, share: Share) -> tf.data.Dataset:
         most_rows = _most_rows(dataset.take(steps)) if share.static else 0
 
+        @tf.autograph.experimental.do_not_convert
         def divide(first_row: tf.Tensor, element: Element) -> tf.data.Dataset:
             def take(replica: tf.Tensor) -> tuple[tf.Tensor, Element]:
                 own, begin = element.part(replica, share.replicas)

@@ -47,9 +47,7 @@ def read(folder: Path, source: str) -> Checkpoint:
     if task and issubclass(TASKS[task].settings, Labelled):
         settings["labels"] = _labels(stored, settings.get("labels"), tensors)
 
-    prefix = (
-        f"{config.family}." if any(n.startswith(f"{config.family}.") for n in available) else ""
-    )
+    prefix = f"{config.family}." * any(n.startswith(f"{config.family}.") for n in available)
     own_names = {
         name.removeprefix(f"{OUR_KEY}."): names.Stored((name,))
         for name in available

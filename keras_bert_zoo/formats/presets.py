@@ -155,9 +155,7 @@ def _tokenizer(vocabulary: Vocabulary, family: Family) -> Any:
         kept = vocabularies.build(vocabulary.tokens, vocabulary.merges)
         tokenizer = tokenizer_class(vocabulary=vocabulary.ids, merges=list(vocabulary.merges or ()))
     else:
-        kept = vocabularies.build(
-            vocabulary.tokens, options={"do_lower_case": vocabulary.lowercase}
-        )
+        kept = vocabularies.build(vocabulary.tokens, None, {"do_lower_case": vocabulary.lowercase})
         tokenizer = tokenizer_class(
             vocabulary=list(vocabulary.tokens),
             lowercase=vocabulary.lowercase,

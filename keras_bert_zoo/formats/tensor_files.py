@@ -49,9 +49,7 @@ def _shards(folder: Path, source: str) -> list[Path]:
 
 
 def _modern(name: str) -> str:
-    return name.replace("LayerNorm.gamma", "LayerNorm.weight").replace(
-        "LayerNorm.beta", "LayerNorm.bias"
-    )
+    return name.replace("Norm.gamma", "Norm.weight").replace("Norm.beta", "Norm.bias")
 
 
 def write(arrays: Mapping[str, np.ndarray], path: Path) -> None:

@@ -22,7 +22,7 @@ class Ensemble:
         require(members, "an ensemble needs a model.")
         self.members = list(members)
         self._made_from: list[ScoringInference] = []
-        assert self.inference  # which checks the members
+        self._check()
 
     @property
     def inference(self) -> ScoringInference:

@@ -66,6 +66,7 @@ class Encoder(keras.layers.Layer):
         weights.fill(weights.by_name(encoder, "encoder"), checkpoint)
         return encoder
 
+    @tf.autograph.experimental.do_not_convert
     def call(self, batch: Mapping[str, tf.Tensor], training: bool | None = None) -> dict[str, Any]:
         """`sequence_output` is zero at padding."""
         states, layout = self.encode(batch, parts.dropout_seed(training, None))

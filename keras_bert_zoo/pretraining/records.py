@@ -55,6 +55,7 @@ class RecordShape(NamedTuple):
         sizes = {name: len(feature.int64_list.value) for name, feature in features.items()}
         return cls(sizes["input_ids"], sizes.get(_MASKS[0], 0), LABEL in sizes)
 
+    @tf.autograph.experimental.do_not_convert
     def parse(self, serialized: tf.Tensor, vocabulary: Vocabulary, source: str) -> Element:
         """Static masks come as the batch's `positions` and the targets."""
         names = _ALWAYS + _MASKS * bool(self.slots) + (LABEL,) * self.has_pairs

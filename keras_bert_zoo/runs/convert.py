@@ -18,9 +18,8 @@ def convert(options: ConvertOptions) -> None:
     leave.check(folder, MODEL_FILES)
     checkpoint = loading.read_checkpoint(model.source, model.revision)
     vocabulary = vocabularies.with_case(checkpoint.vocabulary, model.overrides.get("do_lower_case"))
-    for name, variable in weights.by_name(
-        Encoder(checkpoint.config, initialize=False), "encoder"
-    ).items():
+    encoder = Encoder(checkpoint.config, initialize=False)
+    for name, variable in weights.by_name(encoder, "encoder").items():
         if name in checkpoint.weights:  # a broken checkpoint is refused, not passed on
             weights.read_checked(checkpoint, name, tuple(variable.shape))
     if checkpoint.unplaced:

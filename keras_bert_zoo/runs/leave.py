@@ -49,11 +49,11 @@ class Leave:
             yield from (found for pattern in _READ_FROM_FOLDERS for found in path.glob(pattern))
             yield path
 
-    def spare_inputs(self, *targets: object, is_own: bool = False) -> None:
-        """A run's own run.flags may be written again by the run that it repeats."""
+    def spare_inputs(self, *targets: object, own: Collection[object] = ()) -> None:
+        """A run's `own` run.flags may be written again by the run that it repeats."""
         there = {_identity(str(t)): t for t in targets if os.path.isfile(str(t))}
-        read = [*self._read(), *(() if is_own else self.flagfiles)] if there else []
-        for path in read:
+        flagfiles = (path for path in self.flagfiles if there.get(_identity(path)) not in own)
+        for path in [*self._read(), *flagfiles] if there else []:
             if target := there.get(_identity(str(path))):
                 raise InputError(f"{target}: is an input of this command. Write somewhere else.")
 
@@ -61,8 +61,7 @@ class Leave:
         """Refuses to write these files unless each is new, the command's `own`, or given up."""
         there = [name for name in names if folder.size(name) is not None]
         foreign = [name for name in there if name not in own]
-        self.spare_inputs(*(folder / name for name in there), is_own=True)
-        self.spare_inputs(*(folder / name for name in foreign))
+        self.spare_inputs(*(str(folder / n) for n in there), own=[str(folder / n) for n in own])
         if storage.is_url(str(folder)) and there:
             is_model = str(folder) in (model.rstrip("/") for model in self.models)
             require(not is_model, f"{folder}: is an input of this command. Write somewhere else.")
@@ -108,7 +107,7 @@ def _own_reports(folder: Folder) -> list[str]:
 def _identity(path: str) -> tuple[int, int] | None:
     """The same for all names of a file, links included."""
     with contextlib.suppress(OSError):
-        return os.stat(path).st_dev, os.stat(path).st_ino
+        return (found := os.stat(path)).st_dev, found.st_ino
     return None
 
 

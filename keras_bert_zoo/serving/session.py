@@ -9,7 +9,12 @@ imports nothing of the package, so that it can run alone in a fresh process:
 import json
 import sys
 from collections.abc import Mapping
+from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
+
+if __name__ == "__main__":  # TensorFlow would import these, which takes as long as all the rest
+    sys.modules.update(dict.fromkeys(("keras", "pandas", "scipy")))  # type: ignore[arg-type]
 
 import numpy as np
 import tensorflow as tf
@@ -17,8 +22,9 @@ import tensorflow as tf
 
 class LoadedExport:
     def __init__(self, version: str, fuses_ops: bool = True) -> None:
-        import tensorflow_text  # noqa: F401  (the server has these ops built in)
-
+        text_ops = Path(str(find_spec("tensorflow_text").origin)).parent  # type: ignore[union-attr]
+        for library in text_ops.glob("python/ops/*.so"):  # the server has these built in
+            tf.load_op_library(str(library))
         config = tf.compat.v1.ConfigProto()
         rewrites = config.graph_options.rewrite_options
         rewrites.remapping = rewrites.DEFAULT if fuses_ops else rewrites.OFF

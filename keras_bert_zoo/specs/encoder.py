@@ -23,9 +23,7 @@ class EncoderConfig(Declared):
     num_layers: int = setting(12, check=checks.COUNT)
     num_heads: int = setting(12, check=checks.COUNT)
     intermediate_size: int = setting(3072, check=checks.COUNT)
-    max_positions: int = setting(
-        512, check=checks.COUNT
-    )  # rows of the table, the skipped ones included
+    max_positions: int = setting(512, check=checks.COUNT)  # the skipped ones included
     first_position: int = 0  # RoBERTa skips two rows
     num_segments: int = 2  # 1 in RoBERTa, 0 in DistilBERT
     activation: str = setting(

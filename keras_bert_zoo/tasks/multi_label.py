@@ -46,9 +46,7 @@ class MultiLabelClassifier(Task):
             f"{examples[0].where}: every row has the one label 0 or 1. With a column for each "
             "label, name them all at once, as in --label_column=a,b,c.",
         )
-        require(
-            len(labels) > 1, f"{examples[0].where}: the rows have fewer than two labels in all."
-        )
+        require(labels[1:], f"{examples[0].where}: the rows have fewer than two labels in all.")
         return {"labels": labels}
 
     def make_head(self) -> heads.Head:

@@ -69,12 +69,10 @@ class Pretrainer(Task):
         """
         if not isinstance(tokenizer, Tokenizer):
             tokenizer = Tokenizer.from_pretrained(tokenizer)
-        vocabulary = vocabularies.with_case(
-            tokenizer.vocabulary, overrides.pop("do_lower_case", None)
-        )
-        objective = overrides.setdefault(
-            "objective", "mlm" if vocabulary.is_byte_bpe else "mlm_nsp"
-        )
+        case = overrides.pop("do_lower_case", None)
+        vocabulary = vocabularies.with_case(tokenizer.vocabulary, case)
+        usual = "mlm" if vocabulary.is_byte_bpe else "mlm_nsp"
+        objective = overrides.setdefault("objective", usual)
         changes = {n: overrides.pop(n) for n in field_names(EncoderConfig) if n in overrides}
         config = catalog.architecture(architecture, vocabulary)
         config = config.override(**{"causal": objective == "ltr"} | changes)

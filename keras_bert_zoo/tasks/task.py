@@ -220,6 +220,7 @@ class Task(keras.Model):
     def element(self, rows: arrays.Rows) -> Element:
         return Element.of(*keras.utils.unpack_x_y_sample_weight(self.preprocess(*rows)))
 
+    @tf.autograph.experimental.do_not_convert  # which would take ten seconds, and change nothing
     def preprocess(self, x: Any, y: Any = None, sample_weight: Any = None) -> Any:
         """Raw examples to `batch`, `(batch, targets)` or `(batch, targets, weights)`.
 

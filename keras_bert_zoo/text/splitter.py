@@ -5,7 +5,7 @@ import re
 from typing import NamedTuple
 
 import tensorflow as tf
-import tensorflow_text as tf_text
+from tensorflow_text.python.ops.regex_split_ops import gen_regex_split_ops
 
 from keras_bert_zoo.backend.traced import Traced
 from keras_bert_zoo.specs.vocabulary import Vocabulary, WholeToken
@@ -86,8 +86,9 @@ class Splitter(abc.ABC):
         has_one = tf.strings.regex_full_match(texts, rf"\C*(?:{pattern})\C*")
         marked = ragged.valid_utf8(tf.where(has_one, texts, "")) + "\x01"
         without_nul = tf.strings.regex_replace(marked, r"\x00", "\x01")  # the op would stop at one
-        by_text = tf_text.regex_split(without_nul, pattern, pattern)
-        return by_text.values, tf.cast(by_text.row_splits, tf.int32)
+        # The op's wrapper would add a hundred ops, to check its results.
+        found = gen_regex_split_ops.regex_split_with_offsets(without_nul, *[f"({pattern})"] * 2)
+        return found.tokens, tf.cast(found.row_splits, tf.int32)
 
     def _look_up_whole(self, segments: tf.Tensor) -> Pieces:
         """One piece for each segment. Its offsets leave out the spaces that the token took."""

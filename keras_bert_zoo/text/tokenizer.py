@@ -84,6 +84,7 @@ class Tokenizer(keras.layers.Layer):
             return super().__call__({name: convert(v) for name, v in texts.items()}, **kwargs)
         return super().__call__(convert(texts), **kwargs)
 
+    @tf.autograph.experimental.do_not_convert
     def call(self, texts: Any) -> dict[str, tf.Tensor]:
         texts = texts if isinstance(texts, Mapping) else {"text": texts}
         return self.windows(texts).batch.as_dict()

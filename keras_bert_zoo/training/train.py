@@ -62,6 +62,7 @@ def train(
 def corrupted(feed: Feed, objective: Objective, seed: int) -> Feed:
     """The elements as the training step sees them."""
 
+    @tf.autograph.experimental.do_not_convert
     def corrupt(number: tf.Tensor, element: Element) -> Element:
         return objective.corrupt(element, tf.stack([seed, number]))
 

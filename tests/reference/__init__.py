@@ -3,10 +3,11 @@
 import functools
 import hashlib
 import json
-import subprocess
 from pathlib import Path
 
 import pytest
+
+from tests import resident
 
 ROOT = Path(__file__).parents[2]
 PYTHON = ROOT / ".venvs/reference/bin/python"
@@ -36,17 +37,8 @@ def ask(script, **request):
     reply = CACHE / f"{script}-{hashlib.sha256(key.encode()).hexdigest()[:20]}.json"
     if not reply.exists():
         CACHE.mkdir(exist_ok=True)
-        program = (
-            f"import json, sys; from {script} import main; "
-            "json.dump(main(**json.load(sys.stdin)), open(sys.argv[1], 'w'))"
-        )
+        plain = json.loads(json.dumps(request, default=str))
         partial = reply.with_suffix(".partial")
-        subprocess.run(
-            [PYTHON, "-c", program, partial],
-            input=json.dumps(request, default=str),
-            cwd=source.parent,
-            text=True,
-            check=True,
-        )
+        partial.write_text(json.dumps(resident.call(PYTHON, source, plain)))
         partial.rename(reply)
     return json.loads(reply.read_text())
