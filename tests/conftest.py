@@ -8,7 +8,6 @@ import pytest
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 
-import keras_bert_zoo as zoo
 
 # isort: split
 import hypothesis
@@ -16,7 +15,7 @@ import keras
 import tensorflow as tf
 
 from keras_bert_zoo.cli import main
-from tests import toy
+from tests import micro_models, toy
 
 # For the tests on several replicas. It has to be set before TensorFlow's first op.
 tf.config.set_logical_device_configuration(
@@ -65,25 +64,10 @@ def tracing(request):
 def micro(tmp_path_factory):
     """Folders of very small random models with real vocabularies, by family."""
     root = tmp_path_factory.mktemp("micro")
-    sizes = {"hidden_size": 32, "num_layers": 2, "num_heads": 2, "intermediate_size": 64}
-    sizes |= {"initializer_range": 0.1}
-    roberta = {"vocab_size": 50265, "max_positions": 514, "first_position": 2, "num_segments": 1}
-    families = {
-        "bert": ("bert-tiny", {}),
-        "roberta": ("roberta-base", roberta | {"layer_norm_epsilon": 1e-5}),
-        "distilbert": ("bert-tiny", {"num_segments": 0}),
-    }
 
     def folder(family="bert"):
         if not (root / family).exists():
-            keras.utils.set_random_seed(1)
-            vocabulary, changes = families[family]
-            encoder = zoo.Encoder(zoo.EncoderConfig(family, **sizes, **changes), pooler=False)
-            model = zoo.MaskedLM(zoo.Tokenizer.from_pretrained(vocabulary), encoder)
-            for variable in model.weights:  # or a misplaced bias or norm would go unseen
-                if variable.ndim == 1:
-                    variable.assign_add(keras.random.normal(variable.shape, stddev=0.1))
-            model.save_pretrained(root / family)
+            micro_models.make(family).save_pretrained(root / family)
         return root / family
 
     return folder

@@ -20,6 +20,10 @@ FAMILY = Family(
         "google-bert/bert-large-uncased-whole-word-masking": sized(24, 1024),
         "google-bert/bert-large-cased-whole-word-masking": sized(24, 1024, vocab_size=28996),
         "sentence-transformers/all-MiniLM-L6-v2": sized(6, 384, num_heads=12),
+        "intfloat/e5-small-v2": sized(12, 384, num_heads=12),
+        "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2": sized(
+            12, 384, num_heads=12, vocab_size=250037
+        ),
     },
     short_names={repository: f"bert-{size}" for size, repository in _IDS.items()},
     is_default=True,

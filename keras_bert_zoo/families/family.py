@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-_BERT_KEYS = {
+BERT_KEYS = {
     "hidden_size": "hidden_size",
     "num_layers": "num_hidden_layers",
     "num_heads": "num_attention_heads",
@@ -32,11 +32,25 @@ class BlockNames(NamedTuple):
     output_norm: str = "output.LayerNorm"
 
 
+class OuterNames(NamedTuple):
+    """The same for what lies before and after the blocks, where a model has it."""
+
+    tokens: str = "embeddings.word_embeddings"
+    positions: str = "embeddings.position_embeddings"
+    segments: str = "embeddings.token_type_embeddings"
+    norm: str = "embeddings.LayerNorm"
+    projection: str = "embeddings_project"
+    distances: str = "encoder.relative_attention_bias"
+    final_norm: str = "final_norm"
+
+
 class HeadNames(NamedTuple):
     """The same for the heads. `{encoder}` stands for the prefix of the encoder's own names."""
 
     pooler: str = "{encoder}pooler.dense"
     classifier: tuple[str, str] | None = None  # its own pooler and its logits, if it has a pooler
+    pooler_norm: str = "head.norm"
+    span_logits: str = "qa_outputs"
     masked_lm_transform: str = "cls.predictions.transform.dense"
     masked_lm_norm: str = "cls.predictions.transform.LayerNorm"
     masked_lm_bias: str = "cls.predictions.bias"
@@ -48,6 +62,7 @@ class HeadStyle(NamedTuple):
 
     is_released_with_pooler: bool = True
     pooler_activation: str = "tanh"
+    shares_pooler: bool = False  # whether that ends in a norm, and every head begins with it
     drops_before_pooler: bool = False  # in a classifier
     masked_lm_activation: str | None = None  # if that is not the blocks'
 
@@ -56,12 +71,16 @@ class HeadStyle(NamedTuple):
 class Family:
     """Fields of `EncoderConfig` appear here by name."""
 
-    model_type: str  # as in config.json; also the prefix of the encoder's weights
+    model_type: str  # as in config.json
     class_prefix: str  # of its classes in transformers and keras-nlp
-    config_keys: Mapping[str, str] = field(default_factory=_BERT_KEYS.copy)  # by field
+    weight_prefix: str = ""  # of the encoder's weights under a head, if not `model_type`
+    config_keys: Mapping[str, str] = field(default_factory=BERT_KEYS.copy)  # by field
     config_defaults: Mapping[str, Any] = field(default_factory=dict)  # where config.json is silent
+    config_aliases: Mapping[str, str] = field(default_factory=dict)  # keys by a newer, dotted one
+    config_demands: Mapping[str, Any] = field(default_factory=dict)  # keys with one value only
     counts_positions_from_padding: bool = False  # its first one is the padding token's id plus 1
     block_names: BlockNames = BlockNames()
+    outer_names: OuterNames = OuterNames()
     head_names: HeadNames = HeadNames()
     head_style: HeadStyle = HeadStyle()
     usual: Mapping[str, Any] = field(default_factory=dict)  # the fields that its models share
@@ -70,6 +89,10 @@ class Family:
     vocabulary_kind: str = "wordpiece"
     is_default: bool = False  # for a model from scratch with that kind of vocabulary
     keras_nlp_fixes: Mapping[str, Any] | None = None  # what its backbone there has built in
+
+    @property
+    def prefix(self) -> str:
+        return f"{self.weight_prefix or self.model_type}."
 
 
 def sized(layers: int, hidden: int, **others: Any) -> dict[str, Any]:

@@ -1,10 +1,11 @@
 """Fetches a model's files from the Hugging Face Hub, or finds them in its download cache."""
 
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from keras_bert_zoo.errors import InputError, log
+from keras_bert_zoo.errors import InputError, located, log
 
 TOKENIZER_FILES = (
     "tokenizer.json",
@@ -15,22 +16,36 @@ TOKENIZER_FILES = (
     "vocab.json",
     "merges.txt",
 )
+SENTENCE_TRANSFORMERS_FILES = (
+    "modules.json",
+    "config_sentence_transformers.json",
+    "sentence_*_config.json",
+    *(f"*_{module}/config.json" for module in ("Pooling", "Dense", "Normalize")),
+    "*_Dense/model.safetensors",
+)
 # No pickle is fetched, since none is ever loaded.
 _WANTED = [
     "config.json",
     "model.safetensors",
     "model.safetensors.index.json",
     "model-*-of-*.safetensors",
-    *TOKENIZER_FILES,
     "README.md",
-    "modules.json",
-    "sentence_bert_config.json",
-    "*_Pooling/config.json",
+    *TOKENIZER_FILES,
+    *SENTENCE_TRANSFORMERS_FILES,
 ]
 
 
-def download_model(repository: str, revision: str | None = None, weights: bool = True) -> Path:
-    """The local folder of a repository. Without a connection, the cached copy is used."""
+def download_model(
+    repository: str,
+    revision: str | None = None,
+    weights: bool = True,
+    check_config: Callable[[Path], None] | None = None,
+) -> Path:
+    """The local folder of a repository. Without a connection, the cached copy is used.
+
+    `check_config` can refuse a model before its weights are fetched.
+    """
+    import huggingface_hub.errors
     import huggingface_hub.utils  # slow to import, and a folder does not need it
 
     class Bar(huggingface_hub.utils.tqdm):
@@ -41,24 +56,36 @@ def download_model(repository: str, revision: str | None = None, weights: bool =
 
     wanted = [name for name in _WANTED if weights or "safetensors" not in name]
 
-    def fetch(offline: bool) -> Path:
+    def fetch(offline: bool, patterns: list[str] = wanted) -> Path:
         folder = huggingface_hub.snapshot_download(
             repository,
             revision=revision,
-            allow_patterns=wanted,
+            allow_patterns=patterns,
             local_files_only=offline,
             tqdm_class=Bar,
         )
         return Path(str(folder))
 
     try:
+        if check_config:
+            config = fetch(False, ["config.json"]) / "config.json"
+            with located(repository):
+                check_config(config)
         return fetch(offline=False)
+    except InputError:
+        raise
     except Exception as error:  # the client lets its HTTP library's many errors through
         failure = error.__cause__ or error  # and it wraps some
     status = getattr(getattr(failure, "response", None), "status_code", None)
     try:
-        folder = fetch(offline=True)
+        needed = ["config.json", "model*.safetensors"] if weights else ["tokenizer_config.json"]
+        folder = fetch(True, needed)  # another program may have cached only what it reads
     except (OSError, ValueError):
+        if isinstance(failure, huggingface_hub.errors.GatedRepoError):
+            raise InputError(
+                f"{repository}: this model is gated. Accept its terms on its page of the Hugging "
+                "Face Hub, then run `hf auth login`, or set HF_TOKEN."
+            ) from None
         at = f" at revision {revision}" if revision else ""
         cause = re.split(r"[.:]\s|\n", str(failure).strip())[0]
         if status in (401, 403, 404):
@@ -69,4 +96,8 @@ def download_model(repository: str, revision: str | None = None, weights: bool =
             "tokenizer files into a local folder and pass --model=FOLDER."
         ) from None
     log.warning("%s: the Hub did not answer, so the cached copy is used.", repository)
+    try:
+        fetch(True, [name for name in SENTENCE_TRANSFORMERS_FILES if name in wanted])
+    except OSError as error:
+        log.warning("%s An embedder may give other vectors without them.", error)
     return folder

@@ -140,3 +140,7 @@ _DECODER = json.JSONDecoder(parse_constant=lambda name: None if name == "NaN" el
 
 def read_json_object(path: Path) -> dict[str, Any]:
     return InputFile(path).json_object()
+
+
+def optional_json_object(path: Path) -> dict[str, Any]:
+    return read_json_object(path) if path.exists() else {}

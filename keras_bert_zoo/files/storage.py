@@ -9,6 +9,7 @@ import contextlib
 import functools
 import json
 import os
+import re
 import shutil
 import sys
 import tempfile
@@ -253,10 +254,13 @@ def input_files(patterns: str, encoding: str | None = None) -> list[InputFile]:
 
 
 def local_folder(location: Location) -> Path:
-    """The folder itself, or a copy of the files at its top."""
+    """The folder itself, or a copy of the files at its top and in modules such as 1_Pooling."""
     if not is_url(location):
         return Path(location).expanduser()
     folder = Folder.at(location)
-    copies = [folder.fetch(name) for name in folder.names() if folder.size(name) is not None]
+    names = folder.names()
+    modules = [name for name in names if re.fullmatch(r"\d+_\w+", name)]
+    names += [f"{module}/{name}" for module in modules for name in (folder / module).names()]
+    copies = [folder.fetch(name) for name in names if folder.size(name) is not None]
     require(copies, f"{location}: no such folder, or it is empty.")
     return copies[0].parent

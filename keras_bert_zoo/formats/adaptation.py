@@ -6,7 +6,7 @@ from typing import Any
 
 from keras_bert_zoo.backend.arrays import to_python
 from keras_bert_zoo.errors import require, suggestion
-from keras_bert_zoo.formats import vocabularies
+from keras_bert_zoo.formats import added_tokens, vocabularies
 from keras_bert_zoo.formats.checkpoint import Checkpoint, Weight
 from keras_bert_zoo.specs.declaring import declaration, field_names
 from keras_bert_zoo.specs.encoder import EncoderConfig
@@ -17,9 +17,10 @@ def adapt(
 ) -> Checkpoint:
     """The checkpoint with the overrides applied, and without a head that no longer fits."""
     config_names, setting_names = field_names(EncoderConfig), field_names(settings_class)
-    known = [*config_names, *setting_names, "do_lower_case"]
+    known = [*config_names, *setting_names, "do_lower_case", "add_tokens"]
     for name in overrides:
         require(name in known, f"{name} does not apply to {task}.{suggestion(name, known)}")
+    checkpoint = with_tokenizer_changes(checkpoint, overrides)
     config = checkpoint.config.override(**{n: overrides[n] for n in config_names if n in overrides})
     changes = {name: to_python(overrides[name]) for name in setting_names if name in overrides}
 
@@ -34,15 +35,15 @@ def adapt(
     else:
         head = [name for name in weights if name.startswith("head/")]
         unplaced += tuple(stored for name in head for stored in weights.pop(name).stored_as)
-    vocabulary = vocabularies.with_case(checkpoint.vocabulary, overrides.get("do_lower_case"))
     return dataclasses.replace(
-        checkpoint,
-        config=config,
-        vocabulary=vocabulary,
-        weights=weights,
-        settings=settings | changes,
-        unplaced=unplaced,
+        checkpoint, config=config, weights=weights, settings=settings | changes, unplaced=unplaced
     )
+
+
+def with_tokenizer_changes(checkpoint: Checkpoint, overrides: Mapping[str, Any]) -> Checkpoint:
+    vocabulary = vocabularies.with_case(checkpoint.vocabulary, overrides.get("do_lower_case"))
+    cased = dataclasses.replace(checkpoint, vocabulary=vocabulary)
+    return added_tokens.grown(cased, overrides.get("add_tokens"))
 
 
 def _head_fits(cls: Any, stored: Mapping[str, Any], changes: Mapping[str, Any]) -> bool:

@@ -6,7 +6,10 @@ from typing import Any
 
 from keras_bert_zoo.errors import InputError, listing, located, require
 from keras_bert_zoo.families import FAMILIES
+from keras_bert_zoo.families.family import Family
+from keras_bert_zoo.specs.declaring import field_names
 from keras_bert_zoo.specs.encoder import EncoderConfig
+from keras_bert_zoo.specs.versions import FIRST_SETTINGS
 from keras_bert_zoo.specs.vocabulary import Vocabulary
 
 _SHARED_KEYS = {
@@ -31,35 +34,63 @@ def parse(stored: Mapping[str, Any], path: Path) -> EncoderConfig:
             raise InputError(str(error)) from None
 
 
+def family_of(stored: Mapping[str, Any]) -> Family:
+    name = stored.get("model_type", "bert")  # the first configs did not say
+    require(name in FAMILIES, f'"{name}" models are not supported, only {listing(FAMILIES, 99)}.')
+    return FAMILIES[name]
+
+
+def _dotted(stored: Mapping[str, Any]) -> dict[str, Any]:
+    """With what is nested too, as outer.inner."""
+    nested = ((key, _dotted(value)) for key, value in stored.items() if isinstance(value, dict))
+    return {**stored} | {f"{key}.{k}": v for key, inner in nested for k, v in inner.items()}
+
+
 def _parse(stored: Mapping[str, Any]) -> EncoderConfig:
-    family = stored.get("model_type", "bert")  # the first configs did not say
-    require(family in FAMILIES, f'"{family}" models are not supported, only {listing(FAMILIES)}.')
-    positions = stored.get("position_embedding_type") or "absolute"
-    require(positions == "absolute", f'position_embedding_type "{positions}" is not supported.')
+    family = family_of(stored)
+    stored = {key: value for key, value in _dotted(stored).items() if value is not None}
     for key in ("pruned_heads", "auto_map", "quantization_config"):
         require(not stored.get(key), f"a model with {key} is not supported.")
+    for key, only in {"position_embedding_type": "absolute", **family.config_demands}.items():
+        require(stored.get(key, only) == only, f'{key} "{stored.get(key)}" is not supported.')
+    stored |= {old: stored[new] for new, old in family.config_aliases.items() if new in stored}
 
-    keys = {**_SHARED_KEYS, **FAMILIES[family].config_keys}
-    fields = dict(FAMILIES[family].config_defaults)
-    fields |= {ours: stored[key] for ours, key in keys.items() if stored.get(key) is not None}
-    activation = fields.get("activation", "gelu")
-    fields["activation"] = _ACTIVATION_NAMES.get(activation, activation)
-    if FAMILIES[family].counts_positions_from_padding:
+    keys = {**_SHARED_KEYS, **family.config_keys}
+    fields = {**family.config_defaults} | {o: stored[t] for o, t in keys.items() if t in stored}
+    for name in {"activation", "pooler_activation"} & fields.keys():
+        fields[name] = _ACTIVATION_NAMES.get(fields[name], fields[name])
+    if family.counts_positions_from_padding:
         fields["first_position"] = stored.get("pad_token_id", 1) + 1
+    if "global_every" in keys and "layer_types" in stored:
+        fields["global_every"] = _period(stored["layer_types"])
     fields.setdefault("head_dropout_rate", fields.get("dropout_rate", 0.1))
-    return EncoderConfig(family=family, **fields)
+    return EncoderConfig(family=family.model_type, **fields)
+
+
+def _period(layer_types: list[str]) -> int:
+    is_global = [kind == "full_attention" for kind in layer_types]
+    every = [*is_global, True].index(True, 1)
+    require(
+        is_global == [layer % every == 0 for layer in range(len(is_global))],
+        "layer_types must have full attention in the first layer, and then at equal steps.",
+    )
+    return every
 
 
 def render(config: EncoderConfig, vocabulary: Vocabulary) -> dict[str, Any]:
     family = FAMILIES[config.family]
     keys = {**_SHARED_KEYS, **family.config_keys}
-    require("causal" in keys or not config.causal, f"a {config.family} config cannot say causal.")
+    for name in ({*field_names(config)} - FIRST_SETTINGS | {"causal"}) - keys.keys():
+        usual = family.config_defaults.get(name, getattr(EncoderConfig, name))
+        require(getattr(config, name) == usual, f"a {config.family} config cannot say {name}.")
     stored = {"model_type": config.family} | {t: getattr(config, o) for o, t in keys.items()}
-    if config.activation == "gelu_tanh":
-        stored[keys["activation"]] = "gelu_new"
+    stored |= {key: "gelu_new" for key, value in stored.items() if value == "gelu_tanh"}
+    if "embedding_size" in keys:
+        stored[keys["embedding_size"]] = config.table_width
     stored["pad_token_id"] = vocabulary.ids[vocabulary.pad_token]
     if family.counts_positions_from_padding:
         stored["pad_token_id"] = config.first_position - 1
+    if not vocabulary.is_wordpiece or family.counts_positions_from_padding:
         stored["bos_token_id"] = vocabulary.ids[vocabulary.cls_token]
         stored["eos_token_id"] = vocabulary.ids[vocabulary.sep_token]
     return stored

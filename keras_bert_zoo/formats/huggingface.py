@@ -1,5 +1,6 @@
 """The Hugging Face layout, which is also our own model folder."""
 
+import dataclasses
 import os
 import re
 from collections.abc import Mapping
@@ -15,6 +16,7 @@ from keras_bert_zoo.formats import configs, names, sentence_transformers, tensor
 from keras_bert_zoo.formats.checkpoint import Checkpoint, Weight
 from keras_bert_zoo.formats.tensor_files import WEIGHTS, TensorFiles
 from keras_bert_zoo.specs import tasks
+from keras_bert_zoo.specs.encoder import EncoderConfig
 from keras_bert_zoo.specs.settings import Labelled
 from keras_bert_zoo.specs.tasks import TASKS
 from keras_bert_zoo.specs.versions import FORMAT_VERSION, TEMPLATE_VERSION, check_format_version
@@ -30,7 +32,7 @@ def read(folder: Path, source: str) -> Checkpoint:
     config = configs.parse(stored, folder / "config.json")
     ours = stored.get(OUR_KEY, {})
     check_format_version(ours, folder / "config.json", TEMPLATE_VERSION)
-    vocabulary = vocabularies.read(folder)
+    vocabulary = read_vocabulary(folder)
     check_format_version(ours, folder / "config.json", _version_for(vocabulary))
     tensors = TensorFiles(folder, source)
     require(  # before so large a model is made, only to find that nothing fits it
@@ -44,10 +46,12 @@ def read(folder: Path, source: str) -> Checkpoint:
         task, settings = ours.get("task"), dict(ours.get("settings", {}))
     else:  # not ours, or transformers has since given it another head
         task, settings = _recognize_head(stored, tensors, config.family, folder, source)
+    task, settings, others = _with_sentence_transformers(folder, stored, config, task, settings)
     if task and issubclass(TASKS[task].settings, Labelled):
         settings["labels"] = _labels(stored, settings.get("labels"), tensors)
 
-    prefix = f"{config.family}." * any(n.startswith(f"{config.family}.") for n in available)
+    prefix = FAMILIES[config.family].prefix
+    prefix *= any(name.startswith(prefix) for name in available)
     own_names = {
         name.removeprefix(f"{OUR_KEY}."): names.Stored((name,))
         for name in available
@@ -66,7 +70,30 @@ def read(folder: Path, source: str) -> Checkpoint:
             task = None
         else:
             unplaced = [name for name in unplaced if not name.startswith(decoder)]
-    return Checkpoint(source, config, vocabulary, weights, task, settings, tuple(unplaced))
+    return Checkpoint(source, config, vocabulary, weights | others, task, settings, tuple(unplaced))
+
+
+def read_vocabulary(folder: Path) -> Vocabulary:
+    vocabulary = vocabularies.read(folder)
+    is_lowered = sentence_transformers.lowers_case(folder)
+    return dataclasses.replace(vocabulary, lowercase=True) if is_lowered else vocabulary
+
+
+def _with_sentence_transformers(
+    folder: Path, stored: Mapping[str, Any], config: EncoderConfig, task: str | None, settings: Any
+) -> tuple[str | None, dict[str, Any], dict[str, Weight]]:
+    """The task, its settings, and the weights in sub-folders."""
+    if task == "embedding" and (folder / sentence_transformers.MODULES).exists():
+        return task, *sentence_transformers.read_embedder(folder, config.max_length, settings)
+    if tasks.head_of(task) == tasks.SEQUENCE:
+        settings |= sentence_transformers.read_cross_encoder(folder, stored, config.max_length)
+        activation = "identity" if task == "regression" else settings.pop("score_activation", None)
+        require(
+            activation in (None, "identity", "sigmoid"),
+            f"{folder}: the activation {activation} is not supported for several labels.",
+        )
+        task = "multi-label-classification" if activation == "sigmoid" else task
+    return task, settings, {}
 
 
 def _class_name(family: str, task: str | None) -> str:
@@ -74,7 +101,7 @@ def _class_name(family: str, task: str | None) -> str:
 
 
 def _version_for(vocabulary: Vocabulary) -> int:
-    return TEMPLATE_VERSION if vocabulary.own_template else FORMAT_VERSION
+    return TEMPLATE_VERSION if vocabulary.own_template or vocabulary.cuts_start else FORMAT_VERSION
 
 
 def _output_count(tensors: TensorFiles) -> int:
@@ -86,7 +113,7 @@ def _recognize_head(
     stored: Mapping[str, Any], tensors: TensorFiles, family: str, folder: Path, source: str
 ) -> tuple[str | None, dict[str, Any]]:
     if (folder / sentence_transformers.MODULES).exists() and not _output_count(tensors):
-        return "embedding", sentence_transformers.read(folder)
+        return "embedding", {}
     class_name = (stored.get("architectures") or [""])[0]
     headed = {name: spec for name, spec in TASKS.items() if spec.head != tasks.NO_HEAD}
     task = next((name for name, spec in headed.items() if class_name.endswith(spec.head)), None)
@@ -124,13 +151,17 @@ def write(checkpoint: Checkpoint, folder: Path) -> None:
     version = _version_for(checkpoint.vocabulary)
     ours = {"format_version": version, "task": task, "settings": dict(settings)}
 
-    prefix = "" if tasks.head_of(task) == tasks.NO_HEAD else f"{config.family}."
-    arrays = _stored_arrays(checkpoint.weights, names.name_map(config, task, prefix), settings)
+    prefix = "" if tasks.head_of(task) == tasks.NO_HEAD else FAMILIES[config.family].prefix
+    is_apart = task == "embedding"  # whose head lies in sub-folders
+    weights = {n: w for n, w in checkpoint.weights.items() if not (is_apart and n[:5] == "head/")}
+    arrays = _stored_arrays(weights, names.name_map(config, task, prefix), settings)
     with atomic.staged_files(folder) as scratch:
         tensor_files.write(arrays, scratch / WEIGHTS)
         vocabularies.write(checkpoint.vocabulary, scratch, config.max_length)
         if task == "embedding":
-            sentence_transformers.write(settings, config.hidden_size, scratch)
+            embedder = sentence_transformers.Embedder(dict(settings), dict(checkpoint.weights))
+            sentence_transformers.write_embedder(embedder, config.hidden_size, scratch)
+        sentence_transformers.supersede(scratch, os.listdir(folder))
         atomic.write_json(scratch / "config.json", stored | {OUR_KEY: ours})
         vocabularies.supersede(scratch, os.listdir(folder))
 
@@ -143,6 +174,8 @@ def _describe_head(task: str | None, settings: Mapping[str, Any]) -> dict[str, A
         described["label2id"] = {str(label): index for index, label in enumerate(labels)}
     if problem_type:
         described["problem_type"] = problem_type
+    if problem_type == "regression":
+        described |= sentence_transformers.describe_regressor(settings)
     return described
 
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from keras_bert_zoo.errors import InputError, listing
 from keras_bert_zoo.families import FAMILIES
+from keras_bert_zoo.families.family import OuterNames
 from keras_bert_zoo.formats.checkpoint import Weight
 from keras_bert_zoo.specs import tasks
 from keras_bert_zoo.specs.encoder import EncoderConfig
@@ -22,47 +23,78 @@ class Stored(NamedTuple):
 NameMap = dict[str, Stored]
 
 
-def _layer(ours: str, *theirs: str) -> NameMap:
+def _layer(ours: str, *theirs: str, has_bias: bool = True) -> NameMap:
     matrix, offset = ("gamma", "beta") if ours.endswith("norm") else ("kernel", "bias")
-    return {
-        f"{ours}/{matrix}": Stored(tuple(f"{name}.weight" for name in theirs), matrix == "kernel"),
-        f"{ours}/{offset}": Stored(tuple(f"{name}.bias" for name in theirs)),
-    }
+    names = {f"{ours}/{matrix}": Stored(tuple(f"{n}.weight" for n in theirs), matrix == "kernel")}
+    return (
+        names | {f"{ours}/{offset}": Stored(tuple(f"{n}.bias" for n in theirs))}
+        if has_bias
+        else names
+    )
 
 
 def name_map(config: EncoderConfig, task: str | None, prefix: str) -> NameMap:
     """`prefix` stands before the encoder's names: `bert.` under a head, nothing in a bare model."""
-    tables = {"tokens": "word", "positions": "position"}
-    if config.num_segments:
-        tables["segments"] = "token_type"
-    names = {
-        f"encoder/embeddings/{ours}": Stored((f"{prefix}embeddings.{theirs}_embeddings.weight",))
-        for ours, theirs in tables.items()
-    }
-    names |= _layer("encoder/embeddings/norm", f"{prefix}embeddings.LayerNorm")
-    block, heads = FAMILIES[config.family].block_names, FAMILIES[config.family].head_names
-    parts = {
-        "attention/qkv": block.query_key_value,
-        "attention/out": [block.attention_out],
-        **{n: [getattr(block, n)] for n in ("attention_norm", "expand", "contract", "output_norm")},
-    }
+    names = _outer_names(config, prefix)
     for index in range(config.num_layers):
-        inside = prefix + block.block.format(index=index)
-        for part, layers in parts.items():
-            names |= _layer(f"encoder/block_{index}/{part}", *(f"{inside}.{n}" for n in layers))
+        names |= _block_names(config, index, prefix)
+    return names | _head_names(config, tasks.head_of(task), prefix)
 
+
+def _outer_names(config: EncoderConfig, prefix: str) -> NameMap:
+    outer = OuterNames(*(prefix + name for name in FAMILIES[config.family].outer_names))
+    tables = {
+        "embeddings/tokens": outer.tokens,
+        "embeddings/positions": not config.rotary_base and outer.positions,
+        "embeddings/segments": config.num_segments and outer.segments,
+        "distances": config.distance_buckets and outer.distances,
+    }
+    names = {f"encoder/{ours}": Stored((f"{t}.weight",)) for ours, t in tables.items() if t}
+    names |= _layer("encoder/embeddings/norm", outer.norm, has_bias=config.norm_bias)
+    if config.table_width != config.hidden_size:
+        names |= _layer("encoder/projection", outer.projection)
+    if config.norms_first:
+        names |= _layer("encoder/final_norm", outer.final_norm, has_bias=config.norm_bias)
+    return names
+
+
+def _block_names(config: EncoderConfig, index: int, prefix: str) -> NameMap:
+    block = FAMILIES[config.family].block_names
+    parts = {
+        "attention/qkv": (block.query_key_value, config.attention_bias),
+        "attention/out": ([block.attention_out], config.attention_bias),
+        "attention_norm": ([block.attention_norm], config.norm_bias),
+        "expand": ([block.expand], config.mlp_bias),
+        "contract": ([block.contract], config.mlp_bias),
+        "output_norm": ([block.output_norm], config.norm_bias),
+    }
+    if config.norms_first and index == 0:
+        del parts["attention_norm"]
+    names: NameMap = {}
+    inside = prefix + block.block.format(index=index)
+    for part, (layers, has_bias) in parts.items():
+        theirs = (f"{inside}.{layer}" for layer in layers)
+        names |= _layer(f"encoder/block_{index}/{part}", *theirs, has_bias=has_bias)
+    return names
+
+
+def _head_names(config: EncoderConfig, head: str, prefix: str) -> NameMap:
     # Each family has a dense layer between [CLS] and the logits, under a name of its own.
-    head, pooler, logits = tasks.head_of(task), heads.pooler.format(encoder=prefix), "classifier"
+    heads, is_shared = FAMILIES[config.family].head_names, config.head_style.shares_pooler
+    pooler, logits = heads.pooler.format(encoder=prefix), "classifier"
     if head == tasks.SEQUENCE and heads.classifier:
         pooler, logits = heads.classifier
-    names |= _layer("encoder/pooler", pooler)
+    names = _layer("encoder/pooler", pooler, has_bias=config.pooler_bias)
+    if is_shared:
+        names |= _layer("encoder/pooler_norm", heads.pooler_norm, has_bias=config.norm_bias)
     if head == tasks.MASKED_LM:
-        names |= _layer("head/transform", heads.masked_lm_transform)
-        names |= _layer("head/norm", heads.masked_lm_norm)
+        if not is_shared:
+            names |= _layer("head/transform", heads.masked_lm_transform)
+            names |= _layer("head/norm", heads.masked_lm_norm)
         names["head/bias"] = Stored((heads.masked_lm_bias,))
         names |= _layer("next_sentence", "cls.seq_relationship")
     elif head != tasks.NO_HEAD:
-        names |= _layer("head/logits", "qa_outputs" if head == tasks.SPAN else logits)
+        names |= _layer("head/logits", heads.span_logits if head == tasks.SPAN else logits)
     return names
 
 

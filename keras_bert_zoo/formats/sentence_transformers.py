@@ -1,47 +1,253 @@
-"""The files with which sentence-transformers describes pooling and normalization."""
+"""What sentence-transformers' files say of an embedder or a cross-encoder, and the way back.
 
-from collections.abc import Mapping
+A key is obeyed, or known to leave the result alone, or refused.
+"""
+
+import functools
+import re
+from collections.abc import Collection, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from keras_bert_zoo.errors import require
+import numpy as np
+
+from keras_bert_zoo.errors import InputError, listing, located, require
 from keras_bert_zoo.files import atomic, plain
+from keras_bert_zoo.formats import tensor_files
+from keras_bert_zoo.formats.checkpoint import Weight
+from keras_bert_zoo.specs.settings import EmbedderSettings
 
-MODULES = "modules.json"
+MODULES, MODEL_CONFIG = "modules.json", "config_sentence_transformers.json"
+_TRANSFORMER_CONFIGS = [
+    f"sentence_{name}_config.json"
+    for name in ("bert", "roberta", "distilbert", "camembert", "albert", "xlm-roberta", "xlnet")
+]
 _MODES = {"mean": "pooling_mode_mean_tokens", "cls": "pooling_mode_cls_token"}
-_FOLDERS = {"Transformer": "", "Pooling": "1_Pooling", "Normalize": "2_Normalize"}
+_ACTIVATIONS = {
+    "identity": "linear.Identity",
+    **{name.lower(): f"activation.{name}" for name in ("Tanh", "Sigmoid", "ReLU", "GELU", "SiLU")},
+}
+_DENSE_WEIGHTS = {
+    "dense_{}/kernel": "linear.weight",
+    "dense_{}/bias": "linear.bias",
+    "residual_{}/kernel": "residual.weight",
+}
+_ON_THE_VECTOR = dict.fromkeys(("module_input_name", "module_output_name"), "sentence_embedding")
 
 
-def read(folder: Path) -> dict[str, Any]:
-    """An embedder's settings."""
-    settings: dict[str, Any] = {"normalize": False}
-    for module in plain.InputFile(folder / MODULES).json():
-        kind = module["type"].rsplit(".", 1)[-1]
-        require(kind in _FOLDERS, f"{folder / MODULES}: the {kind} module is not supported.")
-        settings["normalize"] |= kind == "Normalize"
-        if kind == "Pooling":
-            stored = plain.read_json_object(folder / Path(module["path"]).name / "config.json")
-            modes = [key for key, on in stored.items() if key.startswith("pooling_mode_") and on]
-            short = {key: name for name, key in _MODES.items()}
-            # A mode that the embedder lacks keeps its name, and the embedder refuses it.
-            named = "+".join(short.get(mode, mode) for mode in modes)
-            settings["pooling"] = stored.get("pooling_mode", named)
-    if (folder / "sentence_bert_config.json").exists():
-        length = plain.read_json_object(folder / "sentence_bert_config.json").get("max_seq_length")
-        settings |= {"max_seq_length": length} if length else {}
+class Embedder(NamedTuple):
+    settings: dict[str, Any]
+    weights: dict[str, Weight]
+
+
+def _checked(path: Path, known: Collection[str], fixed: Mapping[str, Any] = {}) -> dict[str, Any]:
+    """The file's content. Any key but the `known` is empty, or has its `fixed` value."""
+    stored = plain.optional_json_object(path)
+    for key, value in stored.items():
+        is_obeyed = key in known or not value or value == fixed.get(key)
+        require(is_obeyed, f"{path}: {key} is {value!r:.80}, which is not supported.")
+    return stored
+
+
+def _modules(folder: Path, order: str) -> list[tuple[str, Path]]:
+    listed = plain.InputFile(folder / MODULES).json()
+    with located(folder / MODULES):
+        try:
+            found = [(entry["type"], entry["path"]) for entry in listed]
+            kinds = [re.sub(r"^sentence_transformers\..*\.", "", kind) for kind, _ in found]
+        except (LookupError, TypeError):
+            raise InputError("each module needs a type and a path.") from None
+        for kind in kinds:
+            require(kind in re.findall(r"\w+", order), f"the {kind} module is not supported.")
+        is_in_order = re.fullmatch(order, " ".join(kinds))
+        require(is_in_order, f"the modules {listing(kinds, 9)} are not supported in this order.")
+        require(not found[0][1], f'a Transformer in the folder "{found[0][1]}" is not supported.')
+    return [(kind, folder / Path(path).name) for kind, (_, path) in zip(kinds, found, strict=True)]
+
+
+def _transformer_config(folder: Path) -> Path:
+    paths = [folder / name for name in _TRANSFORMER_CONFIGS]
+    return next(filter(Path.exists, paths), paths[0])
+
+
+def lowers_case(folder: Path) -> bool:
+    stored = plain.optional_json_object(_transformer_config(folder))
+    return (folder / MODULES).exists() and bool(stored.get("do_lower_case"))
+
+
+def _length(folder: Path, most: int, task: str, output: str, name: str) -> int:
+    text = {"text": {"method": "forward", "method_output_name": output}}
+    fixed = {"transformer_task": task, "modality_config": text, "module_output_name": name}
+    known = ("max_seq_length", "do_lower_case", "unpad_inputs")
+    stated = _checked(_transformer_config(folder), known, fixed).get("max_seq_length")
+    tokenizers = plain.optional_json_object(folder / "tokenizer_config.json")
+    return stated or int(min(tokenizers.get("model_max_length") or most, most))
+
+
+def _activation(path: object, where: Path) -> str:
+    name = str(path).rpartition(".")[2].lower()
+    is_known = str(path).startswith("torch.") and name in _ACTIVATIONS
+    require(is_known, f"{where}: the activation {path} is not supported.")
+    return name
+
+
+def _model_config(folder: Path, kind: str, *known: str) -> dict[str, Any]:
+    """With the default prompt's text as `prompt`."""
+    path, harmless = folder / MODEL_CONFIG, ("__version__", "prompts", "similarity_fn_name")
+    stored = _checked(path, (*harmless, "default_prompt_name", *known), {"model_type": kind})
+    prompts, name = stored.get("prompts") or {}, stored.get("default_prompt_name")
+    require(isinstance(prompts, dict), f"{path}: prompts must be texts by their names.")
+    require(not name or name in prompts, f'{path}: default_prompt_name "{name}" is no prompt\'s.')
+    return stored | {
+        "prompts": {n: p for n, p in prompts.items() if p},
+        "prompt": prompts.get(name),
+    }
+
+
+def read_embedder(folder: Path, max_length: int, ours: Mapping[str, Any]) -> Embedder:
+    """`ours` are the settings that we stored, if any. These files have the last word over them."""
+    stored = _model_config(folder, "SentenceTransformer", "truncate_dim")
+    modules = _modules(folder, "Transformer Pooling( Dense| Dropout)*( Normalize)?")
+    for kind, path in modules:
+        require(
+            kind not in ("Pooling", "Dense") or (path / "config.json").exists(),
+            f"{folder}: {MODULES} names {path.name}, but {path.name}/config.json is missing. Copy "
+            "or download the model with its sub-folders.",
+        )
+    length = _length(
+        folder, max_length, "feature-extraction", "last_hidden_state", "token_embeddings"
+    )
+    settings = {**ours, **_pooling(modules[1][1] / "config.json"), "max_seq_length": length}
+    settings |= {"prompt": stored["prompt"] or "", "prompts": stored["prompts"] or None}
+    settings["normalize"] = modules[-1][0] == "Normalize"
+    if settings["normalize"]:
+        _checked(modules[-1][1] / "config.json", (), _ON_THE_VECTOR)
+    cut = stored.get("truncate_dim")
+    cuts_last = settings["normalize"] and cut != ours.get("dimensions")
+    settings["dimensions"], settings["truncate_dim"] = (None, cut) if cuts_last else (cut, None)
+
+    dense = [path for kind, path in modules if kind == "Dense"]
+    found = [_dense(path, number) for number, path in enumerate(dense)]
+    settings["dense_layers"] = tuple(layer.settings for layer in found)
+    return Embedder(settings, {n: w for layer in found for n, w in layer.weights.items()})
+
+
+def _pooling(path: Path) -> dict[str, Any]:
+    flags = {k: on for k, on in plain.read_json_object(path).items() if k[:13] == "pooling_mode_"}
+    sizes = ("embedding_dimension", "word_embedding_dimension")
+    stored = _checked(path, (*flags, *sizes, "pooling_mode", "include_prompt"))
+    short = {key: name for name, key in _MODES.items()}
+    modes = stored.get("pooling_mode") or [short.get(key, key) for key in flags if flags[key]]
+    # A mode that the embedder lacks keeps its name, and the embedder refuses it.
+    pooling = modes if isinstance(modes, str) else "+".join(modes) or "mean"
+    return {"pooling": pooling, "pools_prompt": bool(stored.get("include_prompt", True))}
+
+
+def _dense(folder: Path, number: int) -> Embedder:
+    path, known = folder / "config.json", ("in_features", "out_features", "bias", "use_residual")
+    stored = _checked(path, (*known, "activation_function"), _ON_THE_VECTOR)
+    require(stored.get("out_features"), f"{path}: there is no out_features.")
+    require(
+        (folder / tensor_files.WEIGHTS).exists(),
+        f"{folder}: there is no {tensor_files.WEIGHTS}, and a pytorch_model.bin is a pickle that "
+        "can run code. If you trust it, load the model in sentence-transformers and save it again.",
+    )
+    layer = {
+        "units": stored["out_features"],
+        "activation": _activation(stored.get("activation_function", "torch.nn.Tanh"), path),
+        "has_bias": stored.get("bias", True),
+        "adds_input": stored.get("use_residual", False),
+    }
+    is_projected = layer["adds_input"] and stored.get("in_features") != layer["units"]
+    tensors, weights = tensor_files.TensorFiles(folder, str(folder)), {}
+    needed = zip(_DENSE_WEIGHTS.items(), (True, layer["has_bias"], is_projected), strict=True)
+    for ours, theirs in (names for names, is_needed in needed if is_needed):
+        require(theirs in tensors.places, f"{folder}: the weights lack {theirs}.")
+        read = functools.partial(lambda name: tensors.read(name).T, theirs)
+        weights[f"head/{ours.format(number)}"] = Weight(read, (f"{folder.name}/{theirs}",))
+    return Embedder(layer, weights)
+
+
+def write_embedder(embedder: Embedder, hidden_size: int, folder: Path) -> None:
+    settings = {**vars(EmbedderSettings()), **embedder.settings}
+    modes = {key: name == settings["pooling"] for name, key in _MODES.items()}
+    modes |= {} if settings["pools_prompt"] else {"include_prompt": False}
+    kinds = ["Pooling", *["Dense"] * len(settings["dense_layers"])]
+    kinds = ["Transformer", *kinds, *["Normalize"] * settings["normalize"]]
+    paths = [f"{index}_{kind}" if index else "" for index, kind in enumerate(kinds)]
+    modules = [
+        {"idx": i, "name": str(i), "path": paths[i], "type": f"sentence_transformers.models.{kind}"}
+        for i, kind in enumerate(kinds)
+    ]
+    atomic.write_json(folder / MODULES, modules)
+    atomic.write_json(
+        folder / paths[1] / "config.json", {"word_embedding_dimension": hidden_size, **modes}
+    )
+    length = {"max_seq_length": settings["max_seq_length"]}
+    atomic.write_json(folder / _TRANSFORMER_CONFIGS[0], length)
+    for number, layer in enumerate(settings["dense_layers"]):
+        _write_dense(layer, embedder.weights, number, folder / paths[2 + number])
+
+    prompts, prompt = dict(settings["prompts"] or {}), settings["prompt"]
+    name = next(
+        (name for name in prompts if prompts[name] == prompt), "default" if prompt else None
+    )
+    stored = {"prompts": prompts | ({name: prompt} if name else {}), "default_prompt_name": name}
+    if cut := settings["dimensions"] or settings["truncate_dim"]:
+        stored["truncate_dim"] = cut
+    atomic.write_json(folder / MODEL_CONFIG, stored)
+
+
+def _write_dense(
+    layer: Mapping[str, Any], weights: Mapping[str, Weight], number: int, folder: Path
+) -> None:
+    held = {theirs: weights.get(f"head/{o.format(number)}") for o, theirs in _DENSE_WEIGHTS.items()}
+    arrays = {name: np.ascontiguousarray(own.read().T) for name, own in held.items() if own}
+    stored = {
+        "in_features": arrays["linear.weight"].shape[1],
+        "out_features": layer["units"],
+        "bias": layer["has_bias"],
+        "activation_function": _class_path(layer["activation"]),
+    }
+    residual = {"use_residual": True} if layer["adds_input"] else {}
+    atomic.write_json(folder / "config.json", stored | residual)
+    tensor_files.write(arrays, folder / tensor_files.WEIGHTS)
+
+
+def _class_path(activation: str) -> str:
+    return f"torch.nn.modules.{_ACTIVATIONS[activation]}"
+
+
+def read_cross_encoder(folder: Path, config: Mapping[str, Any], max_length: int) -> dict[str, Any]:
+    """Its `score_activation`, if one is stated, and its length. `config` is config.json's."""
+    older = config.get("sbert_ce_default_activation_function")
+    stated = (config.get("sentence_transformers") or {}).get("activation_fn", older)
+    settings: dict[str, Any] = {}
+    if plain.optional_json_object(folder / MODEL_CONFIG).get("model_type") == "CrossEncoder":
+        stored = _model_config(folder, "CrossEncoder", "activation_fn", "keep_in_fp32_modules")
+        require(
+            not stored["prompt"],
+            f"{folder / MODEL_CONFIG}: a cross-encoder's default_prompt_name is not supported.",
+        )
+        _modules(folder, "Transformer")
+        length = _length(folder, max_length, "sequence-classification", "logits", "scores")
+        settings["max_seq_length"] = length
+        usual = "sigmoid" if len(config.get("id2label") or "12") == 1 else "identity"
+        stated = stored.get("activation_fn") or stated or _class_path(usual)
+    if stated and not str(stated).endswith(".Softmax"):  # which a classifier applies anyway
+        settings["score_activation"] = _activation(stated, folder)
     return settings
 
 
-def write(settings: Mapping[str, Any], hidden_size: int, folder: Path) -> None:
-    kinds = list(_FOLDERS)[: 2 + settings["normalize"]]
-    modules = [
-        {"idx": i, "name": str(i), "path": _FOLDERS[k], "type": f"sentence_transformers.models.{k}"}
-        for i, k in enumerate(kinds)
-    ]
-    modes = {key: name == settings["pooling"] for name, key in _MODES.items()}
-    atomic.write_json(folder / MODULES, modules)
-    atomic.write_json(
-        folder / "1_Pooling/config.json", {"word_embedding_dimension": hidden_size, **modes}
-    )
-    length = {"max_seq_length": settings.get("max_seq_length")}
-    atomic.write_json(folder / "sentence_bert_config.json", length)
+def describe_regressor(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """For config.json. Where that is silent, sentence-transformers applies a sigmoid."""
+    path = _class_path(settings.get("score_activation", "identity"))
+    return {"sentence_transformers": {"activation_fn": path}}
+
+
+def supersede(folder: Path, present: Collection[str]) -> None:
+    """For a model that is to move in beside the `present` files: empties those that would still be
+    obeyed."""
+    for name in {MODEL_CONFIG, *_TRANSFORMER_CONFIGS} & {*present}:
+        if not (folder / name).exists():
+            atomic.write_json(folder / name, {})

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from keras_bert_zoo.errors import InputError, require, suggestion
 from keras_bert_zoo.files import downloads, plain, storage
-from keras_bert_zoo.formats import huggingface, original, presets, vocabularies
+from keras_bert_zoo.formats import configs, huggingface, original, presets
 from keras_bert_zoo.formats.catalog import MODELS
 from keras_bert_zoo.formats.checkpoint import Checkpoint
 from keras_bert_zoo.specs.vocabulary import Vocabulary
@@ -25,11 +25,15 @@ def locate(source: Source, revision: str | None = None, weights: bool = True) ->
     if name in MODELS:
         return downloads.download_model(MODELS[name].repository, revision, weights)
     if re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name):
-        return downloads.download_model(name, revision, weights)
+        return downloads.download_model(name, revision, weights, _check_family if weights else None)
     raise InputError(
         f'unknown model "{name}": not a folder, a Hugging Face id such as owner/name, or a name '
         f"that `bert-zoo models` lists.{suggestion(name, MODELS)}"
     )
+
+
+def _check_family(config: Path) -> None:
+    configs.family_of(plain.optional_json_object(config))
 
 
 def _is_preset(folder: Path) -> bool:
@@ -52,4 +56,8 @@ def read_checkpoint(source: Source, revision: str | None = None) -> Checkpoint:
 
 def read_vocabulary(source: Source, revision: str | None = None) -> Vocabulary:
     folder = locate(source, revision, weights=False)
-    return presets.read_vocabulary(folder) if _is_preset(folder) else vocabularies.read(folder)
+    return (
+        presets.read_vocabulary(folder)
+        if _is_preset(folder)
+        else huggingface.read_vocabulary(folder)
+    )

@@ -42,4 +42,5 @@ def processor(vocabulary: Vocabulary) -> Any:
     special = [(vocabulary.tokens[index], index) for index in vocabulary.special_ids]
     framing = processors.TemplateProcessing(single, pair, special_tokens=special)
     trimming = processors.ByteLevel(add_prefix_space=vocabulary.add_prefix_space)
-    return processors.Sequence([trimming, framing]) if vocabulary.is_byte_bpe else framing
+    trims = vocabulary.trims_offsets and vocabulary.has_spaced_tokens
+    return processors.Sequence([trimming, framing]) if trims else framing

@@ -2,23 +2,36 @@
 
 import dataclasses
 import json
+import re
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import tokenizers
-from tokenizers import decoders, models, normalizers, pre_tokenizers, processors
-
-from keras_bert_zoo.errors import InputError, located, require
+from keras_bert_zoo.errors import InputError, listing, located, log, require
+from keras_bert_zoo.families import FAMILIES
 from keras_bert_zoo.files import atomic, downloads, plain
-from keras_bert_zoo.formats import templates
-from keras_bert_zoo.specs.vocabulary import BYTE_BPE, WORDPIECE, Vocabulary, WholeToken
+from keras_bert_zoo.formats import templates, tokenizer_json
+from keras_bert_zoo.formats.tokenizer_json import Described
+from keras_bert_zoo.specs.vocabulary import (
+    BYTE_BPE,
+    UNIGRAM,
+    WORDPIECE,
+    Template,
+    Vocabulary,
+    WholeToken,
+)
 
-_SPECIALS = {
-    WORDPIECE: {role: f"[{role.upper()}]" for role in ("cls", "sep", "pad", "unk", "mask")},
-    BYTE_BPE: {"cls": "<s>", "sep": "</s>", "pad": "<pad>", "unk": "<unk>", "mask": "<mask>"},
+_BERTS = {f"{role}_token": f"[{role.upper()}]" for role in ("cls", "sep", "pad", "unk", "mask")}
+_ROBERTAS = dict(zip(_BERTS, ("<s>", "</s>", "<pad>", "<unk>", "<mask>"), strict=True))
+# transformers' classes that we follow, and what each assumes where the files are silent.
+_CLASSES: dict[str, dict[str, Any]] = {
+    "Roberta": {"trim_offsets": True},
+    "GPT2": {"trim_offsets": True},
+    "MPNet": _ROBERTAS | {"unk_token": "[UNK]"},
+    "Camembert": {"additional_special_tokens": ["<s>NOTUSED", "</s>NOTUSED", "<unk>NOTUSED"]},
+    **{name: {} for name in ("Bert", "DistilBert", "Electra", "XLMRoberta", "ModernBert")},
+    **{name: {} for name in ("PreTrained", "TokenizersBackend")},
 }
-_TOKENIZER_CLASSES = ("Bert", "DistilBert", "Roberta", "GPT2", "PreTrained", "TokenizersBackend")
 
 
 def build(
@@ -26,54 +39,59 @@ def build(
     merges: Sequence[str] | None = None,
     options: Mapping[str, Any] | None = None,
     added: Sequence[Mapping[str, Any]] = (),
+    **fields: Any,
 ) -> Vocabulary:
     """`options` has the keys of tokenizer_config.json; `added` is like tokenizer.json's list."""
     options = options or {}
-    specials, whole = {}, {}
-    kind = WORDPIECE if merges is None else BYTE_BPE  # as the files of both tell it
-    for role, default in _SPECIALS[kind].items():
-        entry = options.get(f"{role}_token") or default
+    kind = UNIGRAM if "scores" in fields else WORDPIECE if merges is None else BYTE_BPE
+    whole = {}
+    for role, default in (_BERTS if kind == WORDPIECE else _ROBERTAS).items():
+        entry = options.get(role) or default
         if isinstance(entry, str):
-            entry = {"content": entry, "lstrip": kind == BYTE_BPE and role == "mask"}
-        specials[f"{role}_token"] = entry["content"]
-        whole[entry["content"]] = entry
-    for entry in added:
-        matched_late = (
-            kind == WORDPIECE and entry.get("normalized") and entry["content"] not in whole
-        )
-        require(
-            not matched_late and not entry.get("single_word"),
-            f'the added token "{entry["content"]}" is matched after normalization or only as a '
-            "single word, which is not supported. Add it as a special token.",
-        )
-        whole[entry["content"]] = entry
+            entry = {"content": entry, "lstrip": kind == BYTE_BPE and role == "mask_token"}
+        fields[role] = entry["content"]
+        whole[entry["content"]] = entry | {"normalized": False}
+    whole |= {entry["content"]: entry for entry in added}
 
-    lowercase = options.get("do_lower_case")
+    lowercase = options.get("do_lower_case") if kind == WORDPIECE else False
     if lowercase is None:  # the original releases do not say, but their tokens tell
         lowercase = not any(t.isascii() and t.isalpha() and not t.islower() for t in tokens)
-    lowercase = lowercase and kind == WORDPIECE
-    strip_accents = options.get("strip_accents")
+    strip_accents = options.get("strip_accents") if kind == WORDPIECE else False
+    fields["lowercase"] = fields.get("lowercase") or lowercase
+    side = str(options.get("truncation_side", "right")).lower()
+    require(side in ("left", "right"), f'truncation_side is left or right, not "{side}".')
+    normalizes = kind != BYTE_BPE or fields["lowercase"] or fields.get("composes")
     return Vocabulary(
         tokens=tuple(tokens),
         merges=None if merges is None else tuple(merges),
-        whole_tokens=tuple(
-            WholeToken(text, bool(entry.get("lstrip")), bool(entry.get("rstrip")))
-            for text, entry in whole.items()
-        ),
-        lowercase=lowercase,
+        whole_tokens=tuple(_whole_token(entry, bool(normalizes)) for entry in whole.values()),
         strip_accents=lowercase if strip_accents is None else strip_accents,
         split_cjk=options.get("tokenize_chinese_chars", True),
         max_word_length=options.get("max_input_chars_per_word", 100),
         add_prefix_space=bool(options.get("add_prefix_space")),
         kind=kind,
-        **specials,
+        cuts_start=side == "left",
+        **fields,
+    )
+
+
+def _whole_token(entry: Mapping[str, Any], normalizes: bool) -> WholeToken:
+    is_special = bool(entry.get("special", True))
+    return WholeToken(
+        entry["content"],
+        takes_space_before=bool(entry.get("lstrip")),
+        takes_space_after=bool(entry.get("rstrip")),
+        is_special=is_special,
+        is_normalized=bool(entry.get("normalized")) and (normalizes or not is_special),
+        is_single_word=bool(entry.get("single_word")),
+        is_piece=bool(entry.get("is_piece")) and not is_special,
     )
 
 
 def with_case(vocabulary: Vocabulary, do_lower_case: bool | None) -> Vocabulary:
     if do_lower_case in (None, vocabulary.lowercase):
         return vocabulary
-    require(not vocabulary.is_byte_bpe, "do_lower_case applies to WordPiece, not to byte BPE.")
+    require(vocabulary.is_wordpiece, "do_lower_case applies to WordPiece, not to this tokenizer.")
     lower = bool(do_lower_case)
     return dataclasses.replace(vocabulary, lowercase=lower, strip_accents=lower)
 
@@ -84,119 +102,115 @@ def read(folder: Path) -> Vocabulary:
             return _read(folder)
     except InputError:
         raise
-    except (KeyError, TypeError, AttributeError, ValueError) as error:
+    except (LookupError, TypeError, AttributeError, ValueError) as error:
         raise InputError(f"{folder}: the tokenizer files are malformed ({error!r}).") from None
 
 
-def _read(folder: Path) -> Vocabulary:
-    def optional(name: str) -> dict[str, Any]:
-        return plain.read_json_object(folder / name) if (folder / name).exists() else {}
+def _class_of(folder: Path, options: Mapping[str, Any]) -> str:
+    config = plain.optional_json_object(folder / "config.json")
+    family = FAMILIES.get(config.get("model_type", ""))
+    stated = options.get("tokenizer_class") or config.get("tokenizer_class")
+    name = re.sub("Tokenizer(Fast)?$", "", stated or (family.class_prefix if family else "Bert"))
+    require(name in _CLASSES, f"{stated} is not supported, only those of {listing(FAMILIES, 99)}.")
+    return name
 
-    options = optional("tokenizer_config.json") | optional("special_tokens_map.json")
-    kind = options.get("tokenizer_class") or "Bert"
-    require(
-        kind.startswith(_TOKENIZER_CLASSES) and "Japanese" not in kind and kind[:6] != "Bertwe",
-        f"{kind} is not supported, only BERT's WordPiece and RoBERTa's byte BPE.",
-    )
-    extra = options.get("additional_special_tokens") or ()
-    added = {
-        index: {"content": text, "normalized": text not in extra}
-        for text, index in optional("added_tokens.json").items()
-    }
-    merges = None
-    if described := optional("tokenizer.json"):
-        ids, merges, defaults = _described(described)
-        options = defaults | options
-        added |= {entry["id"]: entry for entry in described.get("added_tokens", ())}
-        tokens = {index: token for token, index in ids.items()}
-    elif (folder / "vocab.txt").exists():
-        listed = [line.rstrip() for line in plain.InputFile(folder / "vocab.txt").lines()]
-        while listed and not listed[-1]:  # a blank line before the last token has an id
-            listed.pop()
-        tokens = dict(enumerate(listed))
-    elif (folder / "merges.txt").exists():
-        tokens = {i: token for token, i in plain.read_json_object(folder / "vocab.json").items()}
-        lines = (line.strip() for line in plain.InputFile(folder / "merges.txt").lines())
-        merges = [line for line in lines if line and not line.startswith("#version")]
+
+def _read(folder: Path) -> Vocabulary:
+    options = plain.optional_json_object(folder / "tokenizer_config.json")
+    options |= plain.optional_json_object(folder / "special_tokens_map.json")
+    class_name = _class_of(folder, options)
+    if described := plain.optional_json_object(folder / "tokenizer.json"):
+        found = tokenizer_json.parse(described, class_name in ("XLMRoberta", "Camembert"))
     else:
-        raise InputError("no tokenizer: none of tokenizer.json, vocab.txt and merges.txt is there.")
+        found = _from_older_files(folder)
+    options = found.options | _CLASSES[class_name] | options
+
+    extra = [t for t in options.get("additional_special_tokens") or () if isinstance(t, str)]
+    named = [*extra, *_BERTS.values(), *(options.get(role) for role in _BERTS)]
+    added: dict[int, dict[str, Any]] = {
+        index: {"content": text, "special": text in named, "normalized": text not in named}
+        for text, index in plain.optional_json_object(folder / "added_tokens.json").items()
+    }
+    added |= {entry["id"]: entry for entry in described.get("added_tokens", ())}
     added |= {int(i): entry for i, entry in options.get("added_tokens_decoder", {}).items()}
-    tokens |= {index: entry["content"] for index, entry in added.items()}
+    tokens = found.pieces | {index: entry["content"] for index, entry in added.items()}
     require(tokens and max(tokens) < 2 * len(tokens), "the vocabulary is empty or mostly gaps.")
     ordered = [tokens.get(index, f"[gap{index}]") for index in range(max(tokens) + 1)]
-    named = [{"content": text} for text in extra if isinstance(text, str) and text in ordered]
-    vocabulary = build(ordered, merges, options, [*named, *added.values()])
+    is_wordpiece = found.merges is None and "scores" not in found.fields
+    entries = [{"content": text} for text in extra if text in ordered]
+    entries += [e | {"is_piece": is_wordpiece and i in found.pieces} for i, e in added.items()]
+    vocabulary = build(ordered, found.merges, options, entries, **found.fields)
+    if described and is_wordpiece:
+        _compare_with_list(folder / "vocab.txt", found.pieces.values(), vocabulary)
+
     template = templates.parse(described.get("post_processor"), ordered)
-    is_usual = template in (None, vocabulary.template)
-    return vocabulary if is_usual else dataclasses.replace(vocabulary, own_template=template)
-
-
-def _described(
-    described: Mapping[str, Any],
-) -> tuple[dict[str, int], list[str] | None, dict[str, Any]]:
-    """The ids, merges and options of a tokenizer.json."""
-    model, normalizer = described["model"], described.get("normalizer") or {}
-    splitter = described.get("pre_tokenizer") or {}
-    pipeline = (normalizer.get("type"), splitter.get("type"))
-    if pipeline == (None, "ByteLevel") and "merges" in model:
-        merges = [m if isinstance(m, str) else " ".join(m) for m in model["merges"]]
-        return model["vocab"], merges, {"add_prefix_space": splitter.get("add_prefix_space")}
-    require(
-        pipeline == ("BertNormalizer", "BertPreTokenizer")
-        and model.get("continuing_subword_prefix") == "##",
-        "tokenizer.json describes neither BERT's WordPiece nor RoBERTa's byte BPE.",
+    if class_name == "MPNet":
+        template = Template.like_roberta(vocabulary.cls_token, vocabulary.sep_token)
+    trims = options.get("trim_offsets", class_name == "MPNet" or tokenizer_json.trims(described))
+    return dataclasses.replace(
+        vocabulary,
+        own_template=None if template == vocabulary.template else template,
+        trims_offsets=bool(trims) or not vocabulary.has_spaced_tokens,
     )
-    options = {
-        "do_lower_case": normalizer["lowercase"],
-        "strip_accents": normalizer["strip_accents"],
-        "tokenize_chinese_chars": normalizer["handle_chinese_chars"],
-        "max_input_chars_per_word": model["max_input_chars_per_word"],
-    }
-    return model["vocab"], None, options
+
+
+def _listed_tokens(path: Path) -> list[str]:
+    listed = [line.rstrip() for line in plain.InputFile(path).lines()]
+    while listed and not listed[-1]:  # a blank line before the last token has an id
+        listed.pop()
+    return listed
+
+
+def _from_older_files(folder: Path) -> Described:
+    if (folder / "vocab.txt").exists():
+        return Described(dict(enumerate(_listed_tokens(folder / "vocab.txt"))), None, {}, {})
+    require(
+        (folder / "merges.txt").exists(),
+        "no tokenizer: none of tokenizer.json, vocab.txt and merges.txt is there. transformers "
+        "makes the first from a SentencePiece model, with AutoTokenizer's save_pretrained.",
+    )
+    lines = (line.strip() for line in plain.InputFile(folder / "merges.txt").lines())
+    merges = [line for line in lines if line and not line.startswith("#version")]
+    pieces = tokenizer_json.by_id(plain.read_json_object(folder / "vocab.json"))
+    return Described(pieces, merges, {}, {})
+
+
+def _compare_with_list(path: Path, pieces: Collection[str], vocabulary: Vocabulary) -> None:
+    if not path.exists():
+        return
+    listed = {token: index for index, token in enumerate(_listed_tokens(path)) if token}
+    edited = [token for token, index in listed.items() if vocabulary.ids.get(token) != index]
+    edited += [token for token in pieces if token.strip() and token.rstrip() not in listed]
+    if edited:
+        log.warning(
+            "%s differs from tokenizer.json at %s, and tokenizer.json is what counts. To use the "
+            "list, remove tokenizer.json; to add tokens, give --add_tokens.",
+            *(path, listing(edited, 3)),
+        )
 
 
 def write(vocabulary: Vocabulary, folder: Path, max_length: int) -> None:
     options: dict[str, Any] = {"model_max_length": max_length, **vocabulary.special_tokens}
-    cls, sep = ((t, vocabulary.ids[t]) for t in (vocabulary.cls_token, vocabulary.sep_token))
-    if vocabulary.kind == WORDPIECE:
-        model = models.WordPiece(
-            vocabulary.ids,
-            unk_token=vocabulary.unk_token,
-            max_input_chars_per_word=vocabulary.max_word_length,
-        )
-        tokenizer = tokenizers.Tokenizer(model)
-        tokenizer.normalizer = normalizers.BertNormalizer(
-            True, vocabulary.split_cjk, vocabulary.strip_accents, vocabulary.lowercase
-        )
-        tokenizer.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
-        tokenizer.post_processor = processors.BertProcessing(sep, cls)
-        tokenizer.decoder = decoders.WordPiece()
+    if vocabulary.is_wordpiece:
         options |= {
             "tokenizer_class": "BertTokenizer",
             "do_lower_case": vocabulary.lowercase,
             "strip_accents": vocabulary.strip_accents,
             "tokenize_chinese_chars": vocabulary.split_cjk,
         }
-        atomic.write_text(folder / "vocab.txt", "".join(f"{t}\n" for t in vocabulary.tokens))
+        pieces = tokenizer_json.wordpieces(vocabulary)
+        atomic.write_text(folder / "vocab.txt", "".join(f"{token}\n" for token in pieces))
     else:
-        prefix = vocabulary.add_prefix_space
-        pairs = [(left, right) for left, right in (m.split(" ") for m in vocabulary.merges or ())]
-        tokenizer = tokenizers.Tokenizer(models.BPE(vocabulary.ids, pairs))
-        tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=prefix)
-        tokenizer.post_processor = processors.RobertaProcessing(sep, cls, add_prefix_space=prefix)
-        tokenizer.decoder = decoders.ByteLevel()
-        options |= {"tokenizer_class": "RobertaTokenizer", "add_prefix_space": prefix}
+        options |= {"tokenizer_class": "RobertaTokenizer"}
+        options |= {"add_prefix_space": vocabulary.add_prefix_space}
         options |= {"bos_token": vocabulary.cls_token, "eos_token": vocabulary.sep_token}
-    if vocabulary.own_template:  # which BERT's and RoBERTa's own classes would replace
-        tokenizer.post_processor = templates.processor(vocabulary)
+    if not tokenizer_json.is_usual(vocabulary):
+        segments = ["token_type_ids"] * any(segment for _, segment in vocabulary.template.pair)
         options["tokenizer_class"] = "PreTrainedTokenizerFast"
-    tokenizer.add_special_tokens(
-        [
-            tokenizers.AddedToken(t.text, lstrip=t.takes_space_before, rstrip=t.takes_space_after)
-            for t in vocabulary.whole_tokens
-        ]
-    )
-    atomic.write_text(folder / "tokenizer.json", tokenizer.to_str())
+        options["model_input_names"] = ["input_ids", *segments, "attention_mask"]
+    if vocabulary.cuts_start:
+        options["truncation_side"] = "left"
+    atomic.write_text(folder / "tokenizer.json", tokenizer_json.build(vocabulary).to_str())
     atomic.write_json(folder / "tokenizer_config.json", options)
 
 

@@ -36,7 +36,12 @@ class Ensemble:
         members, lead = self.members, self.members[0]
         require(len(members) == 1 or lead.metric_names, f"{lead.task_name}s cannot be averaged.")
         by_token = lead.settings.slides or not lead.needs_answers
-        shared = ("labels", "document_context", *(_WINDOW_SETTINGS if by_token else ()))
+        shared = (
+            "labels",
+            "document_context",
+            "score_activation",
+            *(_WINDOW_SETTINGS if by_token else ()),
+        )
         for number, member in enumerate(members[1:], 2):
             differs = f"model {number} of the ensemble differs from the first in its"
             require(member.task_name == lead.task_name, f"{differs} task.")

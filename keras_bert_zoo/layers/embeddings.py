@@ -13,24 +13,26 @@ class Embeddings(keras.layers.Layer):
         self.config = config
 
         def table(name: str, rows: int) -> keras.Variable:
-            shape = (rows, config.hidden_size)
+            shape = (rows, config.table_width)
             return self.add_weight(
                 shape=shape, initializer=parts.initializer(deviation), name=name, autocast=False
             )
 
         self.tokens = table("tokens", config.vocab_size)
-        self.positions = table("positions", config.max_positions)
+        self.positions = None if config.rotary_base else table("positions", config.max_positions)
         self.segments = table("segments", config.num_segments) if config.num_segments else None
-        self.norm = parts.Norm(config, "norm")
+        self.norm = parts.Norm(config, "norm", config.table_width)
         self.built = True
 
     def call(self, ids: tf.Tensor, positions: tf.Tensor, segments: tf.Tensor) -> tf.Tensor:
-        """Three of [tokens] -> [tokens, hidden]."""
+        """Three of [tokens] -> [tokens, table_width]."""
         hidden = _look_up(self.tokens, ids)
         if self.segments is not None:
             # RoBERTa's single row is added to every token.
             hidden += _look_up(self.segments, tf.minimum(segments, self.config.num_segments - 1))
-        return self.norm(hidden + _look_up(self.positions, positions + self.config.first_position))
+        if self.positions is not None:
+            hidden += _look_up(self.positions, positions + self.config.first_position)
+        return self.norm(hidden)
 
 
 def _look_up(table: keras.Variable, rows: tf.Tensor) -> tf.Tensor:

@@ -10,10 +10,10 @@ import tensorflow as tf
 from keras_bert_zoo.backend import strategies
 from keras_bert_zoo.errors import log
 from keras_bert_zoo.formats import sources
-from keras_bert_zoo.layers import block, parts, weights
-from keras_bert_zoo.layers.attention import HeadLayout
+from keras_bert_zoo.layers import block, parts, views, weights
 from keras_bert_zoo.layers.embeddings import Embeddings
 from keras_bert_zoo.layers.layout import Layout
+from keras_bert_zoo.layers.positions import distance_bias
 from keras_bert_zoo.specs import versions
 from keras_bert_zoo.specs.encoder import EncoderConfig
 from keras_bert_zoo.text.batch import Batch, is_given
@@ -46,8 +46,20 @@ class Encoder(keras.layers.Layer):
         size, count = config.hidden_size, config.num_layers
         with parts.under_policy(self.dtype_policy):
             self.embeddings = Embeddings(config, deviation)
-            self.blocks = [block.Block(config, deviation, f"block_{i}") for i in range(count)]
-            self.pooler = parts.Linear(size, size, deviation, "pooler") if pooler else None
+            self.projection = self.distances = self.pooler = self.pooler_norm = None
+            if config.table_width != size:
+                self.projection = parts.Linear(config.table_width, size, deviation, "projection")
+            if config.distance_buckets:
+                shape, drawn = (config.distance_buckets, config.num_heads), parts.initializer
+                self.distances = self.add_weight(
+                    shape, drawn(deviation), name="distances", autocast=False
+                )
+            self.blocks = [block.Block(config, deviation, index) for index in range(count)]
+            self.final_norm = parts.Norm(config, "final_norm") if config.norms_first else None
+            if pooler:
+                self.pooler = parts.Linear(size, size, deviation, "pooler", config.pooler_bias)
+            if pooler and config.head_style.shares_pooler:
+                self.pooler_norm = parts.Norm(config, "pooler_norm")
         self.trainable = kwargs.get("trainable", True)  # which now reaches the layers within
         self.recomputes = False  # whether training keeps only each block's input
         self.built = True
@@ -72,8 +84,7 @@ class Encoder(keras.layers.Layer):
         states, layout = self.encode(batch, parts.dropout_seed(training, None))
         outputs = {"sequence_output": layout.pad(states[-1])}
         if self.pooler is not None:
-            summary = layout.pick(states[-1], self.summary_positions(layout.lengths))[:, 0]
-            outputs["pooled_output"] = self.pool(summary)
+            outputs["pooled_output"] = self.pool(self._summary(states[-1], layout))
         return outputs
 
     def encode(
@@ -92,19 +103,42 @@ class Encoder(keras.layers.Layer):
         # Flattened here, on each replica: a flat batch would be split in the wrong places.
         capacity = batch.capacity if is_given(batch.capacity) else None
         layout = Layout(lengths, tf.shape(ids)[1], capacity)
-        heads = HeadLayout(layout, self.config, learns=seed is not None)
+        config, learns = self.config, seed is not None
+        whole = views.Rows(layout, config, learns)
+        near = views.Band(layout, config) if config.global_every > 1 else whole
+        # An argument of each block, since a recomputed one has gradients for those alone.
+        shared = [] if self.distances is None else [distance_bias(self.distances, layout.width)]
+
         hidden = self.embeddings(
             layout.flatten(ids), layout.token_positions, layout.flatten(segments)
         )
-        states = [parts.dropout(hidden, self.config.dropout_rate, seed)]
-        for layer in self.blocks:
+        rate = config.embedding_dropout_rate
+        hidden = parts.dropout(hidden, config.dropout_rate if rate is None else rate, seed)
+        states = [hidden := self.projection(hidden) if self.projection else hidden]
+        for index, layer in enumerate(self.blocks):
             seed = parts.next_seed(seed, block.DROPOUTS)
+            view = near if config.is_local(index) else whole
             wanted = positions if layer is self.blocks[-1] else None
-            run: Any = functools.partial(layer.__call__, heads=heads, positions=wanted, seed=seed)
-            if self.recomputes and seed is not None:  # which draws the same dropout again
+            run: Any = functools.partial(layer.__call__, view=view, positions=wanted, seed=seed)
+            if self.recomputes and learns:  # which draws the same dropout again
                 run = tf.recompute_grad(run)
-            states.append(run(states[-1]))
+            hidden = run(hidden, *shared)
+            states.append(tf.cast(hidden, self.compute_dtype))
+        if self.final_norm:
+            states[-1] = self.final_norm(hidden, learns=learns)
         return Encoded(states, layout)
+
+    def summarize(self, batch: Batch, seed: tf.Tensor | None) -> tf.Tensor:
+        """[batch, hidden]: what the pooler is given."""
+        if self.config.summary == "cls":
+            return self.encode(batch, seed, self.summary_positions(batch.lengths)).states[-1]
+        states, layout = self.encode(batch, seed)
+        return self._summary(states[-1], layout)
+
+    def _summary(self, last: tf.Tensor, layout: Layout) -> tf.Tensor:
+        if self.config.summary == "cls":
+            return layout.only(last, self.summary_positions(layout.lengths))
+        return tf.cast(layout.mean(last), last.dtype)
 
     def summary_positions(self, lengths: tf.Tensor) -> tf.Tensor:
         """[batch, 1]: `[CLS]`, or the last token in a causal model, where `[CLS]` sees nothing."""
@@ -113,7 +147,9 @@ class Encoder(keras.layers.Layer):
 
     def pool(self, summary: tf.Tensor) -> tf.Tensor:
         assert self.pooler is not None
-        return parts.ACTIVATIONS[self.config.head_style.pooler_activation](self.pooler(summary))
+        activation = self.config.pooler_activation or self.config.head_style.pooler_activation
+        pooled = parts.ACTIVATIONS[activation](self.pooler(summary))
+        return self.pooler_norm(pooled) if self.pooler_norm else pooled
 
     def compute_output_spec(self, batch: Any, training: bool | None = None) -> dict[str, Any]:
         rows, width = batch["input_ids"].shape

@@ -1,12 +1,15 @@
 """What sits on the encoder. Each head's `call` goes from a batch to float32 logits."""
 
+from collections.abc import Mapping, Sequence
+from typing import Any
+
 import keras
 import tensorflow as tf
 
 from keras_bert_zoo.layers import parts
 from keras_bert_zoo.layers.encoder import Encoded, Encoder
 from keras_bert_zoo.specs.encoder import EncoderConfig
-from keras_bert_zoo.specs.settings import SlidingSettings
+from keras_bert_zoo.specs.settings import EmbedderSettings, SlidingSettings
 from keras_bert_zoo.text.batch import Batch, is_given
 
 
@@ -32,9 +35,7 @@ class SentenceHead(Head):
         self.logits = parts.Linear(config.hidden_size, outputs, 0.0, "logits")
 
     def call(self, batch: Batch, *, encoder: Encoder, seed: tf.Tensor | None) -> tf.Tensor:
-        rate = self.config.head_dropout_rate
-        positions = encoder.summary_positions(batch.lengths)
-        summary = encoder.encode(batch, seed, positions).states[-1]
+        rate, summary = self.config.head_dropout_rate, encoder.summarize(batch, seed)
         if self.early_dropout:
             summary = parts.dropout(summary, rate, _head_seed(seed, 2))
         pooled = parts.dropout(encoder.pool(summary), rate, _head_seed(seed))
@@ -66,7 +67,8 @@ class TokenHead(Head):
     ) -> None:
         super().__init__(config)
         feature_layers, bilstm_size = settings.feature_layers, settings.bilstm_size
-        self.dropout_rate = dropout_rate
+        self.is_pooled = config.head_style.shares_pooler and feature_layers == "last"
+        self.dropout_rate = config.head_dropout_rate if self.is_pooled else dropout_rate
         blocks = list(range(1, config.num_layers + 1))
         single = {"embeddings": 0, "second_to_last": config.num_layers - 1, "last": blocks[-1]}
         self.read = (single[feature_layers],) if feature_layers in single else tuple(blocks)
@@ -91,6 +93,8 @@ class TokenHead(Head):
     def call(self, batch: Batch, *, encoder: Encoder, seed: tf.Tensor | None) -> tf.Tensor:
         encoded = encoder.encode(batch, seed if encoder.trainable else None)
         layout, hidden = encoded.layout, self._features(encoded)
+        if self.is_pooled:
+            hidden = encoder.pool(hidden)
         for number, bilstm in enumerate(self.bilstms):
             hidden = parts.dropout(hidden, self.dropout_rate, _head_seed(seed, 2 + number))
             padded = bilstm(layout.pad(hidden), mask=layout.mask)
@@ -110,8 +114,9 @@ class MaskedLmHead(Head):
 
     def __init__(self, config: EncoderConfig) -> None:
         super().__init__(config)
-        self.transform = parts.Linear(config.hidden_size, config.hidden_size, 0.0, "transform")
-        self.norm = parts.Norm(config, "norm")
+        if not config.head_style.shares_pooler:
+            self.transform = parts.Linear(config.hidden_size, config.table_width, 0.0, "transform")
+            self.norm = parts.Norm(config, "norm", config.table_width)
         self.bias = self.add_weight(shape=(config.vocab_size,), initializer="zeros", name="bias")
 
     def call(self, batch: Batch, *, encoder: Encoder, seed: tf.Tensor | None) -> tf.Tensor:
@@ -131,21 +136,52 @@ class MaskedLmHead(Head):
 
     def score(self, states: tf.Tensor, encoder: Encoder) -> tf.Tensor:
         """[n, hidden] -> [n, vocabulary]."""
-        activation = self.config.head_style.masked_lm_activation or self.config.activation
-        hidden = self.norm(parts.ACTIVATIONS[activation](self.transform(states)))
+        style = self.config.head_style
+        if style.shares_pooler:
+            hidden = encoder.pool(states)
+        else:
+            activation = parts.ACTIVATIONS[style.masked_lm_activation or self.config.activation]
+            hidden = self.norm(activation(self.transform(states)))
         tied, bias = (tf.cast(v, hidden.dtype) for v in (encoder.embeddings.tokens, self.bias))
         return tf.cast(tf.nn.bias_add(tf.matmul(hidden, tied, transpose_b=True), bias), tf.float32)
 
 
 class PoolingHead(Head):
-    """One vector per row, with no weights of its own: [batch, hidden]."""
+    """One vector per row, perhaps through dense layers: [batch, width]."""
+
+    def __init__(self, config: EncoderConfig, layers: Sequence[Mapping[str, Any]]) -> None:
+        super().__init__(config)
+        self.width = config.hidden_size
+        self.dense, self.residuals = [], {}
+        for number, layer in enumerate(layers):
+            sizes = (self.width, layer["units"], 0.0)
+            self.dense.append(parts.Linear(*sizes, f"dense_{number}", layer["has_bias"]))
+            if layer["adds_input"] and self.width != layer["units"]:
+                self.residuals[str(number)] = parts.Linear(*sizes, f"residual_{number}", False)
+            self.width = layer["units"]
 
     def call(
-        self, batch: Batch, *, encoder: Encoder, seed: tf.Tensor | None, pooling: str
+        self,
+        batch: Batch,
+        *,
+        encoder: Encoder,
+        seed: tf.Tensor | None,
+        settings: EmbedderSettings,
+        skipped: int,
     ) -> tf.Tensor:
-        if pooling == "cls":
+        """The pooling leaves out the first `skipped` tokens."""
+        if settings.pooling == "cls":
             positions = encoder.summary_positions(batch.lengths)
-            return tf.cast(encoder.encode(batch, seed, positions).states[-1], tf.float32)
-        states, layout = encoder.encode(batch, seed)
-        sums = tf.reduce_sum(layout.pad(tf.cast(states[-1], tf.float32)), axis=1)
-        return sums / tf.cast(tf.maximum(layout.lengths, 1), tf.float32)[:, None]
+            if skipped:
+                positions = tf.where(batch.lengths > skipped, skipped, 0)[:, None]
+            vectors = tf.cast(encoder.encode(batch, seed, positions).states[-1], tf.float32)
+        else:
+            states, layout = encoder.encode(batch, seed)
+            vectors = layout.mean(states[-1], skipped)
+        for number, layer in enumerate(settings.dense_layers):
+            changed = parts.ACTIVATIONS[layer["activation"]](self.dense[number](vectors))
+            if layer["adds_input"]:
+                carried = self.residuals.get(str(number), tf.identity)(vectors)
+                changed += tf.cast(carried, changed.dtype)
+            vectors = tf.cast(changed, tf.float32)
+        return vectors

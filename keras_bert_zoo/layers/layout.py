@@ -2,7 +2,7 @@
 
 import tensorflow as tf
 
-_HIDDEN = -1e9  # added to the attention score of a key that may not be seen
+HIDDEN = -1e9  # added to the attention score of a key that may not be seen
 
 
 class Layout:
@@ -41,9 +41,16 @@ class Layout:
             self.mask[:, :, None], tf.gather(flat, self.slots), tf.zeros([], flat.dtype)
         )
 
-    def pick(self, flat: tf.Tensor, positions: tf.Tensor) -> tf.Tensor:
-        """[tokens, size] -> [batch, n, size], for `positions` [batch, n]."""
-        return tf.gather(flat, tf.gather(self.slots, positions, batch_dims=1))
+    def only(self, flat: tf.Tensor, positions: tf.Tensor | None) -> tf.Tensor:
+        """[tokens, size] -> [batch * n, size], for `positions` [batch, n]. Without them, all."""
+        if positions is None:
+            return flat
+        return tf.gather(flat, tf.reshape(tf.gather(self.slots, positions, batch_dims=1), [-1]))
+
+    def mean(self, flat: tf.Tensor, skipped: int = 0) -> tf.Tensor:
+        """[tokens, size] -> [batch, size] in float32, leaving out each row's first tokens."""
+        sums = tf.reduce_sum(self.pad(tf.cast(flat, tf.float32))[:, skipped:], axis=1)
+        return sums / tf.cast(tf.maximum(self.lengths - skipped, 1), tf.float32)[:, None]
 
     def attention_bias(self, causal: bool, positions: tf.Tensor | None = None) -> tf.Tensor:
         """[batch, 1, queries or 1, width], for queries at `positions`, or at all of them."""
@@ -51,4 +58,4 @@ class Layout:
         if causal:
             queries = tf.range(self.width)[None] if positions is None else positions
             visible &= tf.range(self.width) <= queries[:, :, None]
-        return tf.where(visible, 0.0, _HIDDEN)[:, None]
+        return tf.where(visible, 0.0, HIDDEN)[:, None]

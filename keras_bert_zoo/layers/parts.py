@@ -1,6 +1,7 @@
 """The small pieces that the encoder and the heads are made of."""
 
 import contextlib
+import functools
 import math
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -35,6 +36,8 @@ def activate(name: str, x: tf.Tensor, training: bool) -> tf.Tensor:
 ACTIVATIONS: dict[str, Callable[[tf.Tensor], tf.Tensor]] = {
     "gelu": gelu,
     "gelu_tanh": lambda x: tf.nn.gelu(x, approximate=True),
+    "identity": lambda x: x,
+    "sigmoid": tf.sigmoid,
     "relu": tf.nn.relu,
     "silu": tf.nn.silu,
     "tanh": tf.tanh,
@@ -82,13 +85,18 @@ class Linear(keras.layers.Dense):
 
     is_served = False  # a server can pack each kernel once, for fused ops
 
-    def __init__(self, inputs: int, units: int, deviation: float, name: str) -> None:
-        super().__init__(units, kernel_initializer=initializer(deviation), name=name)
+    def __init__(
+        self, inputs: int, units: int, deviation: float, name: str, has_bias: bool = True
+    ) -> None:
+        super().__init__(units, None, has_bias, initializer(deviation), name=name)
         self.build((None, inputs))
 
     def call(self, x: tf.Tensor, units: slice | None = None) -> tf.Tensor:
         """x: [n, inputs]. `units` asks for only some of the outputs."""
-        kernel, bias = tf.convert_to_tensor(self.kernel), tf.convert_to_tensor(self.bias)
+        kernel = tf.convert_to_tensor(self.kernel)
+        if not self.use_bias:
+            return tf.matmul(x, kernel if units is None else kernel[:, units])
+        bias = tf.convert_to_tensor(self.bias)
         if self.is_served:  # where a slice of the kernel would cost more than it saves
             whole = tf.nn.bias_add(tf.matmul(x, kernel), bias)
             return whole if units is None else whole[:, units]
@@ -100,17 +108,18 @@ class Linear(keras.layers.Dense):
 
 
 class Norm(keras.layers.Layer):
-    """Layer normalization of [n, hidden], in float32 whatever the dtype policy."""
+    """Layer normalization of [n, size], in float32 whatever the dtype policy."""
 
-    def __init__(self, config: EncoderConfig, name: str) -> None:
+    def __init__(self, config: EncoderConfig, name: str, size: int | None = None) -> None:
         super().__init__(name=name, autocast=False)
         self.epsilon = config.layer_norm_epsilon
-        shape = (config.hidden_size,)
-        self.gamma = self.add_weight(shape=shape, initializer="ones", name="gamma", autocast=False)
-        self.beta = self.add_weight(shape=shape, initializer="zeros", name="beta", autocast=False)
+        add = functools.partial(self.add_weight, (size or config.hidden_size,), autocast=False)
+        self.gamma = add(initializer="ones", name="gamma")
+        self.beta = add(initializer="zeros", name="beta") if config.norm_bias else None
         self.built = True
 
     def call(self, x: tf.Tensor, learns: bool = False) -> tf.Tensor:
         x = tf.cast(x, tf.float32)
         x = lean.standardize(x, self.epsilon) if learns else lean.standardized(x, self.epsilon)[0]
-        return tf.cast(tf.nn.bias_add(x * self.gamma, self.beta), self.compute_dtype)
+        x = x * self.gamma if self.beta is None else tf.nn.bias_add(x * self.gamma, self.beta)
+        return tf.cast(x, self.compute_dtype)

@@ -55,6 +55,8 @@ def mask_tokens(
 def _continues_word(vocabulary: Vocabulary) -> list[bool]:
     if vocabulary.is_byte_bpe:
         return [t[:1].isalnum() and not t.startswith(_BPE_SPACES) for t in vocabulary.tokens]
+    if not vocabulary.is_wordpiece:
+        return [token[:1].isalnum() for token in vocabulary.tokens]
     return [token.startswith("##") for token in vocabulary.tokens]
 
 

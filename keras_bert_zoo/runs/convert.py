@@ -1,10 +1,8 @@
 """`bert-zoo convert`: a checkpoint in any format that we read, into one that we write."""
 
-import dataclasses
-
 from keras_bert_zoo.errors import listing, log
 from keras_bert_zoo.files.storage import Folder
-from keras_bert_zoo.formats import sources, vocabularies
+from keras_bert_zoo.formats import adaptation, sentence_transformers, sources, vocabularies
 from keras_bert_zoo.layers import weights
 from keras_bert_zoo.layers.encoder import Encoder
 from keras_bert_zoo.runs.folder import MODEL_FILES
@@ -17,7 +15,7 @@ def convert(options: ConvertOptions) -> None:
     model, leave, folder = options.model, Leave.of(options), Folder.at(str(options.output_dir))
     leave.check(folder, MODEL_FILES)
     checkpoint = loading.read_checkpoint(model.source, model.revision)
-    vocabulary = vocabularies.with_case(checkpoint.vocabulary, model.overrides.get("do_lower_case"))
+    checkpoint = adaptation.with_tokenizer_changes(checkpoint, model.overrides)
     encoder = Encoder(checkpoint.config, initialize=False)
     for name, variable in weights.by_name(encoder, "encoder").items():
         if name in checkpoint.weights:  # a broken checkpoint is refused, not passed on
@@ -25,7 +23,7 @@ def convert(options: ConvertOptions) -> None:
     if checkpoint.unplaced:
         log.warning("%s: dropped: %s.", model.source, listing(checkpoint.unplaced))
     with leave.staged(folder) as scratch:
-        checkpoint = dataclasses.replace(checkpoint, vocabulary=vocabulary)
         sources.WRITERS[options.format](checkpoint, scratch)
         vocabularies.supersede(scratch, folder.names())
+        sentence_transformers.supersede(scratch, folder.names())
     log.info("The model is in %s.", folder)

@@ -15,7 +15,7 @@ from keras_bert_zoo.specs.options import Options
 _READ_FROM_FOLDERS = (
     *downloads.TOKENIZER_FILES,
     *("config.json", "bert_config.json", "*.safetensors*", "*.h5", "*.ckpt*", "assets/*/*"),
-    *("modules.json", "sentence_bert_config.json", "*_Pooling/*"),
+    *downloads.SENTENCE_TRANSFORMERS_FILES,
     *("run.json", "run.flags", "metrics.json", "records.json", "*.tfrecord", "*.sizes"),
     *("saved_model.pb", "fingerprint.pb", "variables/*", "assets.extra/*", "[0-9]*/**/*"),
     *("models.config", "batching.config"),
@@ -37,6 +37,8 @@ class Leave:
         for owner, name, declared in options.walk():
             if declared.reads and (value := getattr(owner, name)):
                 found[declared.reads] += [value] if isinstance(value, str) else value
+        if tokens := options.overrides().get("add_tokens"):
+            found["data"].append(str(tokens))
         overwrite = getattr(options, "overwrite_output_dir", False)
         return cls(overwrite, found["data"], found["model"], options.flagfile)
 

@@ -4,6 +4,7 @@ import itertools
 from typing import Any, NamedTuple
 
 from keras_bert_zoo.errors import listing, log, require
+from keras_bert_zoo.formats import adaptation
 from keras_bert_zoo.formats.checkpoint import Checkpoint
 from keras_bert_zoo.readers import examples
 from keras_bert_zoo.readers.examples import Example
@@ -58,9 +59,13 @@ def gather(model: ModelOptions, source: DataSource, held_out_share: float, seed:
 
     checkpoint = checkpoint or loading.read_checkpoint(model.source, model.revision)
     settings |= model.overrides
+    known = len(checkpoint.vocabulary.tokens)
+    checkpoint = adaptation.with_tokenizer_changes(checkpoint, settings)
+    settings.pop("add_tokens", None)
+    added = checkpoint.vocabulary.tokens[known:]
     first = {key: value for key, value in settings.items() if key in FIRST_SETTINGS}
     rows = ((e.x, e.y) for part in (training, *evals.values()) for e in part)
     described = (name, first, model.revision, model_identity(model.source), len(training))
-    identity = fingerprint(itertools.chain(described, rows))
+    identity = fingerprint(itertools.chain(described, added, rows))
     settings["columns"] = remembered | settings["columns"]
     return Material(task, checkpoint, settings, source, training, evals, identity)

@@ -18,7 +18,7 @@ from keras_bert_zoo.backend import startup
 from keras_bert_zoo.errors import log, require
 from keras_bert_zoo.files import paths
 from keras_bert_zoo.files.storage import Folder
-from keras_bert_zoo.formats import sources, vocabularies
+from keras_bert_zoo.formats import added_tokens, sources, vocabularies
 from keras_bert_zoo.pretraining import chunks, manifest
 from keras_bert_zoo.pretraining.corpus import Corpus, Document
 from keras_bert_zoo.runs import workers
@@ -37,8 +37,8 @@ def prepare(options: PrepareOptions) -> dict[str, Any]:
     """Returns the counts of each split."""
     corpus, how = Corpus.of(options.corpus), options.preparation
     vocabulary = sources.read_vocabulary(options.tokenizer)
-    vocabulary = vocabularies.with_case(vocabulary, options.do_lower_case)
-    packing = "full_sentences" if vocabulary.is_byte_bpe else "segment_pair"
+    vocabulary = added_tokens.changed(vocabulary, options.do_lower_case, options.add_tokens)
+    packing = "segment_pair" if vocabulary.is_wordpiece else "full_sentences"
     how = dataclasses.replace(how, packing=how.packing or packing)
     where = (Folder.at(options.output_dir), Leave.of(options), options.num_workers)
     described = write_records(corpus, vocabulary, how, *where)

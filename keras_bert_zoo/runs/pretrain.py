@@ -10,7 +10,7 @@ from keras_bert_zoo.batches import feeds
 from keras_bert_zoo.errors import log, require
 from keras_bert_zoo.files import flagfiles
 from keras_bert_zoo.files.storage import Folder
-from keras_bert_zoo.formats import sources, vocabularies
+from keras_bert_zoo.formats import adaptation, added_tokens, sources, vocabularies
 from keras_bert_zoo.pretraining import record_sets
 from keras_bert_zoo.pretraining.corpus import Corpus
 from keras_bert_zoo.pretraining.record_sets import RecordSet
@@ -52,12 +52,14 @@ class _Pretraining:
         self.options, self.devices, model = options, Devices(options.running), options.model
         is_new = not model.sources
         self.start = None if is_new else loading.read_checkpoint(model.source, model.revision)
-        case = model.overrides.get("do_lower_case")
-        self.vocabulary = vocabularies.with_case(self._vocabulary(), case)
-
-    def _vocabulary(self) -> Vocabulary:
         if self.start:
-            return self.start.vocabulary
+            self.start = adaptation.with_tokenizer_changes(self.start, model.overrides)
+            self.vocabulary = self.start.vocabulary
+        else:
+            changes = map(model.overrides.get, ("do_lower_case", "add_tokens"))
+            self.vocabulary = added_tokens.changed(self._given_vocabulary(), *changes)
+
+    def _given_vocabulary(self) -> Vocabulary:
         if self.options.tokenizer:
             return sources.read_vocabulary(self.options.tokenizer)
         patterns = self.options.corpus.input_file
@@ -92,7 +94,7 @@ class _Pretraining:
         return run.metrics
 
     def _new_model(self, objective: str) -> Pretrainer:
-        overrides = {**self.options.model.overrides, "objective": objective}
+        overrides = {**self.options.model.overrides, "objective": objective, "add_tokens": None}
         if self.start:
             return Pretrainer.from_checkpoint(self.start, **overrides)
         tokenizer = Tokenizer(self.vocabulary)

@@ -45,8 +45,10 @@ def export(
     )
     with _serving_copy(model, settings) as model, atomic.scratch_folder(folder) as scratch:
         of_model = signatures.of_task if isinstance(model, Task) else signatures.of_functional
+        is_cut = isinstance(model, Task) and not model.settings.slides
+        cuts_start = is_cut and model.tokenizer.vocabulary.cuts_start
         offered = {
-            name: Signature(signatures.bounded(function, max_characters), specs)
+            name: Signature(signatures.bounded(function, max_characters, cuts_start), specs)
             for name, (function, specs) in of_model(model).items()
         }
         with writing(folder):
@@ -94,7 +96,6 @@ def _describe(model: keras.Model) -> dict[str, Any]:
 def _save(model: keras.Model, offered: Mapping[str, Signature], folder: Path) -> None:
     # Keras 3's own variables fail in a Session, so the module holds the tf.Variables behind them.
     module = tf.Module()
-    module.resources = signatures.resources_of(model)
     module.held = [variable.value for variable in model.variables]
     traces: dict[tuple[Any, ...], Any] = {}  # `serving_default` is often another signature's twin
     functions = {}
@@ -106,6 +107,7 @@ def _save(model: keras.Model, offered: Mapping[str, Signature], folder: Path) ->
         functions[name] = traces[key]
         check.check_signature(name, specs)
         check.check_signature(name, functions[name].structured_outputs)
+    module.resources = signatures.resources_of(model)  # of which tracing can make some
     options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
     tf.saved_model.save(module, str(folder), signatures=functions, options=options)
 

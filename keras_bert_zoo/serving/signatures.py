@@ -25,15 +25,25 @@ class Signature(NamedTuple):
     specs: dict[str, tf.TensorSpec]
 
 
-def bounded(function: Callable[[Tensors], Outputs], limit: int) -> Callable[[Tensors], Outputs]:
+def bounded(
+    function: Callable[[Tensors], Outputs], limit: int, cuts_start: bool = False
+) -> Callable[[Tensors], Outputs]:
     """Cuts each string to `limit` characters before anything else sees it."""
+
+    def part(texts: tf.Tensor, size: int, unit: str) -> tf.Tensor:
+        if not cuts_start:
+            return tf.strings.substr(texts, 0, size, unit=unit)
+        begins = tf.maximum(tf.strings.length(texts, unit=unit) - size, 0)
+        flat, begins = tf.reshape(texts, [-1]), tf.reshape(begins, [-1])
+        ends = tf.strings.substr(flat, begins, tf.fill(tf.shape(flat), size), unit=unit)
+        return tf.reshape(ends, tf.shape(texts))
 
     def cut_first(inputs: Tensors) -> Outputs:
         kept, flags = dict(inputs), []
         for name, texts in inputs.items():
             if texts.dtype == tf.string:
-                valid = ragged.valid_utf8(tf.strings.substr(texts, 0, 4 * limit + 4))
-                kept[name] = tf.strings.substr(valid, 0, limit, unit="UTF8_CHAR")
+                valid = ragged.valid_utf8(part(texts, 4 * limit + 4, "BYTE"))
+                kept[name] = part(valid, limit, "UTF8_CHAR")
                 flags.append(tf.reduce_any(kept[name] != valid, axis=range(1, texts.shape.rank)))
         outputs = function(kept)
         return outputs | {"truncated": tf.reduce_any([outputs["truncated"], *flags], axis=0)}
@@ -152,7 +162,7 @@ def resources_of(model: keras.Model) -> list[Any]:
     """Tables and the like, which a SavedModel has to own."""
     found = []
     for layer in (model, *private.layers_in(model)):
-        found += layer.splitter.resources if isinstance(layer, Tokenizer) else []
+        found += layer.resources() if isinstance(layer, Tokenizer) else []
         kind = tf.saved_model.experimental.TrackableResource
         found += [value for value in vars(layer).values() if isinstance(value, kind)]
     return found

@@ -7,12 +7,12 @@ from keras_bert_zoo.errors import require
 from keras_bert_zoo.specs import checks
 from keras_bert_zoo.specs.declaring import like, setting
 from keras_bert_zoo.specs.options import (
-    Casing,
     CorpusOptions,
     DataOptions,
     ModelOptions,
     Options,
     RunningOptions,
+    TokenizerChanges,
     TrainingOptions,
 )
 from keras_bert_zoo.specs.settings import PretrainerSettings
@@ -189,7 +189,8 @@ class PrepareOptions(_Writing):
     needed, needs_tensorflow = ("output_dir", "tokenizer"), False
     output_dir: str = setting("", "The folder of records to write.")
     tokenizer: str = setting("", "A folder from `bert-zoo vocab`, or a model's.", reads="model")
-    do_lower_case: bool | None = like(Casing, "do_lower_case")
+    do_lower_case: bool | None = like(TokenizerChanges, "do_lower_case")
+    add_tokens: str | None = like(TokenizerChanges, "add_tokens")
     num_workers: int | None = setting(
         None, "Processes. By default one for each core.", checks.COUNT
     )

@@ -11,6 +11,7 @@ from keras_bert_zoo.specs import checks
 from keras_bert_zoo.specs.declaring import Declared, setting
 
 MAX_PARAMETERS = 20_000_000_000
+_ACTIVATION = checks.one_of("gelu", "gelu_tanh", "relu", "silu", "tanh")
 
 
 @dataclass(frozen=True)
@@ -26,9 +27,7 @@ class EncoderConfig(Declared):
     max_positions: int = setting(512, check=checks.COUNT)  # the skipped ones included
     first_position: int = 0  # RoBERTa skips two rows
     num_segments: int = 2  # 1 in RoBERTa, 0 in DistilBERT
-    activation: str = setting(
-        "gelu", check=checks.one_of("gelu", "gelu_tanh", "relu", "silu", "tanh")
-    )
+    activation: str = setting("gelu", check=_ACTIVATION)
     layer_norm_epsilon: float = 1e-12
     dropout_rate: float = setting(
         0.1,
@@ -40,6 +39,21 @@ class EncoderConfig(Declared):
     head_dropout_rate: float = setting(0.1, check=checks.RATE)
     initializer_range: float = 0.02
     causal: bool = False
+    embedding_size: int | None = setting(None, check=checks.COUNT)  # if narrower, it is projected
+    embedding_dropout_rate: float | None = setting(None, check=checks.RATE)  # else `dropout_rate`
+    distance_buckets: int | None = setting(None, check=checks.EVEN)  # of a bias by distance
+    rotary_base: float | None = setting(None, check=checks.POSITIVE)  # in place of the positions
+    local_rotary_base: float | None = setting(None, check=checks.POSITIVE)
+    window: int | None = setting(None, check=checks.COUNT)  # a local layer sees half to each side
+    global_every: int = setting(1, check=checks.COUNT)  # layers, from the first. Others are local
+    norms_first: bool = False  # before each part of a block, and once after the last
+    gated: bool = False
+    attention_bias: bool = True
+    mlp_bias: bool = True
+    norm_bias: bool = True
+    pooler_bias: bool = True
+    pooler_activation: str | None = setting(None, check=_ACTIVATION)  # else the family's
+    summary: str = setting("cls", check=checks.one_of("cls", "mean"))  # what the pooler is given
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -47,6 +61,8 @@ class EncoderConfig(Declared):
             self.hidden_size % self.num_heads == 0,
             f"{self.num_heads} heads do not divide the hidden size {self.hidden_size}.",
         )
+        require(not self.rotary_base or self.head_size % 2 == 0, "rotary heads need an even size.")
+        require(self.window or self.global_every == 1, "local layers need a window.")
         require(
             self.parameter_count <= MAX_PARAMETERS and self.num_layers <= 1000,
             f"{self.num_layers:,} layers with {self.parameter_count:,} parameters are past the "
@@ -58,21 +74,38 @@ class EncoderConfig(Declared):
         return FAMILIES[self.family].head_style
 
     @property
+    def head_size(self) -> int:
+        return self.hidden_size // self.num_heads
+
+    @property
+    def table_width(self) -> int:
+        return self.embedding_size or self.hidden_size
+
+    def is_local(self, layer: int) -> bool:
+        return layer % self.global_every > 0
+
+    @property
     def max_length(self) -> int:
         return self.max_positions - self.first_position
 
     @property
     def parameter_count(self) -> int:
         """Of the encoder and, in the families that are released with one, the pooler."""
-        hidden, inner = self.hidden_size, self.intermediate_size
-        embeddings = (self.vocab_size + self.max_positions + self.num_segments + 2) * hidden
-        block = 4 * (hidden + 1) * hidden + 2 * hidden * inner + inner + 5 * hidden
+        hidden, inner, width = self.hidden_size, self.intermediate_size, self.table_width
+        norm, expanded = 1 + self.norm_bias, inner * (1 + self.gated)
+        rows = self.vocab_size + self.num_segments + (0 if self.rotary_base else self.max_positions)
+        outer = (rows + norm) * width + (width + 1) * hidden * (width != hidden)
+        outer += (self.distance_buckets or 0) * self.num_heads
+        block = 4 * (hidden + self.attention_bias) * hidden + 2 * norm * hidden
+        block += hidden * (expanded + inner) + (expanded + hidden) * self.mlp_bias
         pooler = (hidden + 1) * hidden * self.head_style.is_released_with_pooler
-        return embeddings + self.num_layers * block + pooler
+        return outer + self.num_layers * block + pooler
 
     def override(self, **changes: Any) -> "EncoderConfig":
-        """A changed copy. `dropout_rate` sets the other two rates too, unless they are given."""
+        """A changed copy. `dropout_rate` sets the other rates too, unless they are given."""
         if "dropout_rate" in changes:
             rate = changes["dropout_rate"]
             changes = {"attention_dropout_rate": rate, "head_dropout_rate": rate, **changes}
+            if self.embedding_dropout_rate is not None:
+                changes.setdefault("embedding_dropout_rate", rate)
         return dataclasses.replace(self, **changes)

@@ -40,15 +40,22 @@ _TOKENIZING = (*USING_A_TASK, "features", "convert", "prepare", "pretrain")
 
 
 @dataclass(frozen=True)
-class Casing(Declared):
+class TokenizerChanges(Declared):
     do_lower_case: bool | None = setting(
         None, "Overrules the tokenizer's files.", None, _TOKENIZING
+    )
+    add_tokens: str | None = setting(
+        None,
+        "A file with a token on each line, to add to the vocabulary.",
+        commands=("finetune", "prepare", "pretrain"),
+        identifies=False,  # its content does
+        reads="data",
     )
 
 
 def override_classes() -> list[type[Declared]]:
     """Those whose fields `from_pretrained` takes."""
-    return [*(spec.settings for spec in TASKS.values()), EncoderConfig, Casing]
+    return [*(spec.settings for spec in TASKS.values()), EncoderConfig, TokenizerChanges]
 
 
 @dataclass(frozen=True)

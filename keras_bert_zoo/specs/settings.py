@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from keras_bert_zoo.errors import require
 from keras_bert_zoo.specs import checks
@@ -47,6 +47,15 @@ class Labelled(Settings):
 @dataclass(frozen=True)
 class SentenceSettings(Settings):
     pairs: bool = False  # whether it was trained on pairs, which decides `serving_default`
+
+
+@dataclass(frozen=True)
+class RegressorSettings(SentenceSettings):
+    score_activation: str = setting(
+        "identity",
+        "Turns a regression's output into its score.",
+        checks.one_of("identity", "sigmoid", "tanh", "relu", "gelu", "silu"),
+    )
 
 
 @dataclass(frozen=True)
@@ -127,3 +136,12 @@ class EmbedderSettings(Settings):
     max_seq_length: int = 512
     pooling: str = _for_answering("mean", "How an embedder pools.", checks.one_of("mean", "cls"))
     normalize: bool = _for_answering(False, "Whether embeddings have length 1.")
+    prompt: str = _for_answering(
+        "", 'What an embedder puts before each text: "query: ".', checks.TEXT
+    )
+    dimensions: int | None = _for_answering(None, "Cuts embeddings to this width.", checks.COUNT)
+    # The rest comes from a sentence-transformers folder.
+    prompts: Mapping[str, str] | None = None  # that it offers, by name
+    pools_prompt: bool = True
+    truncate_dim: int | None = setting(None, check=checks.COUNT)  # a cut after the normalization
+    dense_layers: tuple[Mapping[str, Any], ...] = _shaping(())  # between that and the pooling

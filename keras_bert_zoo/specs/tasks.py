@@ -26,7 +26,7 @@ TASKS = {
     "multi-label-classification": TaskSpec(
         "multi_label.MultiLabelClassifier", s.MultiLabelSettings, SEQUENCE, _MANY_LABELS
     ),
-    "regression": TaskSpec("regression.TextRegressor", s.SentenceSettings, SEQUENCE, "regression"),
+    "regression": TaskSpec("regression.TextRegressor", s.RegressorSettings, SEQUENCE, "regression"),
     "token-classification": TaskSpec(
         "token_classification.TokenClassifier", s.TaggerSettings, TOKENS
     ),

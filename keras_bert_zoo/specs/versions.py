@@ -9,7 +9,8 @@ from keras_bert_zoo.specs.declaring import Declared, field_names
 # Of model folders, `.keras` files, run folders with their checkpoints and metrics.json, prepared
 # records, and an export's description.
 FORMAT_VERSION = 1
-TEMPLATE_VERSION = 2  # of a model folder with its own pair template, which version 1 would ignore
+# Of a model folder with its own pair template, or a cut on the left, which version 1 would ignore.
+TEMPLATE_VERSION = 2
 
 # These never change. Any later setting is stored, and tells runs apart, only away from its default.
 FIRST_SETTINGS = frozenset(

@@ -1,6 +1,5 @@
 """Everything that decides token ids."""
 
-import dataclasses
 import functools
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -9,7 +8,9 @@ from typing import Any, NamedTuple
 from keras_bert_zoo.errors import require
 from keras_bert_zoo.specs.declaring import field_names
 
-WORDPIECE, BYTE_BPE = "wordpiece", "byte_bpe"
+WORDPIECE, BYTE_BPE, UNIGRAM = "wordpiece", "byte_bpe", "unigram"
+WORD_MARK = "\u2581"  # begins a word in a unigram vocabulary
+MAX_ADDED_CHARACTERS = 200_000  # of all whole tokens, which make up one regular expression
 FIRST, SECOND = "$A", "$B"  # stand for the texts in a template
 
 Parts = tuple[tuple[str, int], ...]  # special tokens and texts, each with its segment id
@@ -37,11 +38,15 @@ class Template(NamedTuple):
 
 @dataclass(frozen=True)
 class WholeToken:
-    """A token that is matched in the raw text and never split, such as `[MASK]`."""
+    """A token that is matched in the text and never split: `[MASK]`, or one that was added."""
 
     text: str
     takes_space_before: bool = False
     takes_space_after: bool = False
+    is_special: bool = True
+    is_normalized: bool = False  # whether it is looked for after normalization
+    is_single_word: bool = False  # whether it is passed over within a word
+    is_piece: bool = False  # whether words can be split into it as well
 
 
 @dataclass(frozen=True, repr=False)
@@ -61,9 +66,19 @@ class Vocabulary:
     add_prefix_space: bool = False
     kind: str = WORDPIECE
     own_template: Template | None = None  # if that is not the usual one of its kind
+    scores: tuple[float, ...] = ()  # of a unigram's pieces, which come first among the tokens
+    charsmap: str = ""  # SentencePiece's normalization table, in base64
+    composes: bool = False  # whether texts are normalized to NFC
+    trims_offsets: bool = True  # whether they leave out the spaces at a token's ends
+    cuts_start: bool = False  # of a text that is too long, and not its end
 
     def __post_init__(self) -> None:
         require(self.is_byte_bpe == (self.merges is not None), "merges go with byte BPE alone.")
+        require(bool(self.scores) == (self.kind == UNIGRAM), "scores go with a unigram alone.")
+        require(
+            sum(len(token.text) for token in self.whole_tokens) <= MAX_ADDED_CHARACTERS,
+            f"the added tokens are past the limit of {MAX_ADDED_CHARACTERS:,} characters in all.",
+        )
         single, pair = ([token for token, _ in parts] for parts in self.template)
         require(
             len(single) == 3 and single[1] == FIRST and pair[1:2] + pair[-2:-1] == [FIRST, SECOND],
@@ -92,22 +107,34 @@ class Vocabulary:
         return sorted(self.ids[token] for token in tokens)
 
     @property
+    def is_wordpiece(self) -> bool:
+        return self.kind == WORDPIECE
+
+    @property
     def is_byte_bpe(self) -> bool:
         return self.kind == BYTE_BPE
 
     @property
+    def has_spaced_tokens(self) -> bool:
+        """Whether `trims_offsets` can matter."""
+        spaced = (t.takes_space_before or t.takes_space_after for t in self.whole_tokens)
+        return self.is_byte_bpe or any(spaced)
+
+    @property
     def template(self) -> Template:
-        usual = Template.like_roberta if self.is_byte_bpe else Template.like_bert
+        usual = Template.like_bert if self.is_wordpiece else Template.like_roberta
         return self.own_template or usual(self.cls_token, self.sep_token)
 
     def to_json(self) -> dict[str, Any]:
         """The long lists become one string each, which Keras need not walk item by item."""
-        stored = {name: getattr(self, name) for name in field_names(self)}
+        stored = _stored(self, first_later="own_template")
         stored["tokens"] = "\0".join(self.tokens)
         stored["merges"] = None if self.merges is None else "\n".join(self.merges)
-        stored["whole_tokens"] = [dataclasses.asdict(token) for token in self.whole_tokens]
-        if template := stored.pop("own_template"):
-            stored["own_template"] = [list(map(list, parts)) for parts in template]
+        stored["whole_tokens"] = [_stored(token, "is_special") for token in self.whole_tokens]
+        if self.own_template:
+            stored["own_template"] = [list(map(list, parts)) for parts in self.own_template]
+        if self.scores:
+            stored["scores"] = " ".join(map(repr, self.scores))
         if self.kind == _first_kind(stored):
             del stored["kind"]
         return stored
@@ -121,7 +148,16 @@ class Vocabulary:
         fields["whole_tokens"] = tuple(WholeToken(**token) for token in stored["whole_tokens"])
         if template := stored.get("own_template"):
             fields["own_template"] = Template(*(tuple(map(tuple, parts)) for parts in template))
+        fields["scores"] = tuple(map(float, stored.get("scores", "").split()))
         return cls(**fields)
+
+
+def _stored(record: Any, first_later: str) -> dict[str, Any]:
+    """The fields from that one on, which format version 1 lacks, only away from their defaults."""
+    names = field_names(record)
+    later = names[names.index(first_later) :]
+    values = {name: getattr(record, name) for name in names}
+    return {n: v for n, v in values.items() if n not in later or v != getattr(type(record), n)}
 
 
 def _first_kind(stored: Mapping[str, Any]) -> str:

@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from keras_bert_zoo.batches import feeds
 from keras_bert_zoo.errors import require
-from keras_bert_zoo.formats import adaptation, catalog, sources, vocabularies
+from keras_bert_zoo.formats import adaptation, added_tokens, catalog, sources
 from keras_bert_zoo.formats.checkpoint import Checkpoint
 from keras_bert_zoo.inference.respond import BATCH_SIZE
 from keras_bert_zoo.layers import parts
@@ -65,13 +65,14 @@ class Pretrainer(Task):
     ) -> Self:
         """With random weights. `architecture` is a size such as "base", or "6-768-12".
 
-        A byte-BPE tokenizer makes it a RoBERTa. `overrides` are those of `from_pretrained`.
+        A byte-BPE tokenizer makes it a RoBERTa, and a unigram an XLM-RoBERTa. `overrides` are those
+        of `from_pretrained`.
         """
         if not isinstance(tokenizer, Tokenizer):
             tokenizer = Tokenizer.from_pretrained(tokenizer)
-        case = overrides.pop("do_lower_case", None)
-        vocabulary = vocabularies.with_case(tokenizer.vocabulary, case)
-        usual = "mlm" if vocabulary.is_byte_bpe else "mlm_nsp"
+        case, added = overrides.pop("do_lower_case", None), overrides.pop("add_tokens", None)
+        vocabulary = added_tokens.changed(tokenizer.vocabulary, case, added)
+        usual = "mlm_nsp" if vocabulary.is_wordpiece else "mlm"
         objective = overrides.setdefault("objective", usual)
         changes = {n: overrides.pop(n) for n in field_names(EncoderConfig) if n in overrides}
         config = catalog.architecture(architecture, vocabulary)

@@ -65,9 +65,9 @@ class QuestionAnswerer(Task):
         settings, vocabulary = self.settings, self.tokenizer.vocabulary
         room = settings.max_seq_length - vocabulary.template.special_count(pair=True)
         stripped = tf.strings.strip(features["question"])
-        whole_questions = Runs.whole(self.tokenizer.splitter(stripped))
+        whole_questions = Runs.whole(self.tokenizer.span_splitter()(stripped))
         asked = whole_questions.at_most(min(settings.max_query_length, room // 2))
-        contexts = Runs.whole(self.tokenizer.splitter(features["context"]))
+        contexts = Runs.whole(self.tokenizer.span_splitter()(features["context"]))
         slides = slide(contexts, room - asked.counts, settings.doc_stride, settings.max_windows)
         truncated = slides.truncated | (asked.counts < whole_questions.counts)
         found = join(vocabulary, truncated, asked.select(slides.example), slides.runs)

@@ -10,13 +10,14 @@ import tensorflow as tf
 from keras_bert_zoo.backend import arrays
 from keras_bert_zoo.errors import InputError, require
 from keras_bert_zoo.inference.answers import Answer, Features, Mistake, Outputs
-from keras_bert_zoo.layers import heads
+from keras_bert_zoo.layers import heads, parts
 from keras_bert_zoo.metrics import scorers
 from keras_bert_zoo.readers import sentences
 from keras_bert_zoo.tasks.inputs import TEXT_OR_PAIR
 from keras_bert_zoo.tasks.task import Task
+from keras_bert_zoo.text.batch import Batch
 from keras_bert_zoo.text.windows import Windows
-from keras_bert_zoo.training.losses import IDENTITY
+from keras_bert_zoo.training.losses import IDENTITY, Items
 
 
 @keras.saving.register_keras_serializable("keras_bert_zoo")
@@ -49,7 +50,16 @@ class TextRegressor(Task):
         return tf.reshape(tf.cast(y, tf.float32), [-1, 1])
 
     def decode(self, features: Features, windows: Windows, logits: tf.Tensor) -> Outputs:
-        return {"score": logits[:, 0]}
+        return {"score": self._activated(logits)[:, 0]}
+
+    def items(self, batch: Batch, targets: tf.Tensor, logits: tf.Tensor) -> Items:
+        return Items(targets, self._activated(logits))
+
+    def call(self, batch: Any, training: bool | None = None) -> tf.Tensor:
+        return self._activated(super().call(batch, training))
+
+    def _activated(self, logits: tf.Tensor) -> tf.Tensor:
+        return parts.ACTIVATIONS[self.settings.score_activation](logits)
 
     def collect(self, rows: Sequence[Answer]) -> np.ndarray:
         return np.array([row["score"] for row in rows], np.float32)

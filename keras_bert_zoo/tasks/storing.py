@@ -15,8 +15,9 @@ from keras_bert_zoo.specs.vocabulary import Vocabulary
 from keras_bert_zoo.text.tokenizer import Tokenizer
 
 
-def from_checkpoint(cls: Any, checkpoint: Checkpoint, pooler: bool) -> Any:
-    """The checkpoint has been adapted to the task."""
+def from_checkpoint(cls: Any, checkpoint: Checkpoint, pooler: bool = False) -> Any:
+    """The checkpoint has been adapted to the task. `pooler` keeps one that it does not need."""
+    pooler = pooler or cls.needs_pooler(checkpoint.config)
     encoder = Encoder(checkpoint.config, pooler, initialize=False, name="encoder")
     model = cls(Tokenizer(checkpoint.vocabulary), encoder, initialize=False, **checkpoint.settings)
     weights.fill(model.named_weights, checkpoint)

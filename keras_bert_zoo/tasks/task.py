@@ -23,9 +23,10 @@ from keras_bert_zoo.layers.heads import Head
 from keras_bert_zoo.readers.examples import Example, Reader
 from keras_bert_zoo.specs import versions
 from keras_bert_zoo.specs.declaring import field_names
+from keras_bert_zoo.specs.encoder import EncoderConfig
 from keras_bert_zoo.specs.labels import Label, LabelIndex, index_of
 from keras_bert_zoo.specs.settings import Labelled, Settings
-from keras_bert_zoo.specs.tasks import spec_of
+from keras_bert_zoo.specs.tasks import NO_HEAD, head_of, spec_of
 from keras_bert_zoo.specs.training import Execution, Recipe
 from keras_bert_zoo.tasks import fitting, storing
 from keras_bert_zoo.tasks.inputs import TEXT, Inputs
@@ -59,6 +60,9 @@ class Task(keras.Model):
 
     def make_head(self) -> Head:
         raise NotImplementedError
+
+    def check_settings(self, settings: Any) -> None:
+        """Against the encoder, before they take effect."""
 
     def windows(self, features: Features) -> Windows:
         return self.tokenizer.windows(features, self.settings.max_seq_length)
@@ -146,7 +150,8 @@ class Task(keras.Model):
             settings.setdefault("max_seq_length", tokenizer.max_seq_length)
         self.settings: Any = None
         self.configure(**settings)
-        require(encoder.pooler or not self.has_pooler, f"{self.task_name} needs a pooler.")
+        lacks_pooler = self.needs_pooler(encoder.config) and not encoder.pooler
+        require(not lacks_pooler, f"{self.task_name} needs a pooler.")
         with parts.under_policy(self.dtype_policy):
             self.head = self.make_head()
         if initialize:
@@ -154,10 +159,17 @@ class Task(keras.Model):
             weights.draw(new, encoder.config.initializer_range)
         self.built = True
 
+    @classmethod
+    def needs_pooler(cls, config: EncoderConfig) -> bool:
+        has_head = head_of(cls.task_name) != NO_HEAD
+        return cls.has_pooler or (has_head and config.head_style.shares_pooler)
+
     def configure(self, **changes: Any) -> None:
         """Changes settings that the weights do not depend on, such as `max_seq_length`."""
         kind = (self.task_name, self.settings_class)
-        self.settings = adaptation.changed(*kind, self.settings, changes, self.encoder.config)
+        settings = adaptation.changed(*kind, self.settings, changes, self.encoder.config)
+        self.check_settings(settings)
+        self.settings = settings
         self.tokenizer.max_seq_length = self.settings.max_seq_length
 
     @classmethod
@@ -166,15 +178,16 @@ class Task(keras.Model):
     ) -> Self:
         """Loads a short name, a Hugging Face id or a folder.
 
-        `overrides` are the task's settings, fields of `EncoderConfig`, or `do_lower_case`. The
-        checkpoint's head is kept if it was made for this task and these labels.
+        `overrides` are the task's settings, fields of `EncoderConfig`, `do_lower_case` or
+        `add_tokens`. The checkpoint's head is kept if it was made for this task and these
+        labels.
         """
         return cls.from_checkpoint(sources.read_checkpoint(source, revision), **overrides)
 
     @classmethod
     def from_checkpoint(cls, checkpoint: Checkpoint, **overrides: Any) -> Self:
         checkpoint = adaptation.adapt(checkpoint, cls.task_name, cls.settings_class, overrides)
-        return storing.from_checkpoint(cls, checkpoint, cls.has_pooler)
+        return storing.from_checkpoint(cls, checkpoint)
 
     to_checkpoint, get_config = storing.to_checkpoint, storing.to_config
 

@@ -75,8 +75,9 @@ class TokenClassifier(Task):
     def from_checkpoint(cls, checkpoint: Checkpoint, **overrides: Any) -> Self:
         # So that a word has the same pieces at the start of a text as anywhere else.
         own = checkpoint.vocabulary
-        spaced = dataclasses.replace(own, add_prefix_space=own.is_byte_bpe)
-        checkpoint = dataclasses.replace(checkpoint, vocabulary=spaced)
+        if own.is_byte_bpe and not own.own_template:  # as RoBERTa's taggers are trained
+            spaced = dataclasses.replace(own, add_prefix_space=True)
+            checkpoint = dataclasses.replace(checkpoint, vocabulary=spaced)
         return super().from_checkpoint(checkpoint, **overrides)
 
     def observe(self, rows: arrays.Rows) -> None:
@@ -104,7 +105,7 @@ class TokenClassifier(Task):
         cut = total = 0
         for chunk in rows.chunks():
             texts, spans = arrays.strings(chunk.x["text"]), self.answers(chunk, strict=False)
-            found = words.in_texts(texts, self.tokenizer.splitter(texts), by_piece)
+            found = words.in_texts(texts, self.tokenizer.span_splitter()(texts), by_piece)
             row = spans["start"].value_rowids()
             starts, ends = (words.are_cut(found, spans[n].values, row) for n in ("start", "end"))
             cut, total = cut + int(tf.math.count_nonzero(starts | ends)), total + len(row)
@@ -115,7 +116,7 @@ class TokenClassifier(Task):
         return heads.TokenHead(config, len(self.labels), config.head_dropout_rate, self.settings)
 
     def windows(self, features: Features) -> Windows:
-        settings, splitter = self.settings, self.tokenizer.splitter
+        settings, splitter = self.settings, self.tokenizer.span_splitter()
         room = settings.max_seq_length - self.tokenizer.vocabulary.template.special_count(False)
         if "tokens" in features:
             nothing = tf.fill([features["tokens"].nrows()], "")

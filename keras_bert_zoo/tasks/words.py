@@ -7,7 +7,8 @@ import tensorflow as tf
 
 from keras_bert_zoo.metrics.entities import OUTSIDE, Scheme
 from keras_bert_zoo.text import ragged
-from keras_bert_zoo.text.splitter import Pieces, Splitter
+from keras_bert_zoo.text.pieces import Pieces
+from keras_bert_zoo.text.splitter import Splitter
 from keras_bert_zoo.text.windows import Runs
 
 

@@ -1,18 +1,16 @@
-"""RoBERTa's byte-level BPE, with the ids and offsets of Hugging Face's.
+"""The byte-level BPE of RoBERTa and ModernBERT, with the ids and offsets of Hugging Face's.
 
 TF-Serving has no such op, but it has SentencePiece. That merges in the same order when each byte is
 spelled as its stand-in character and each merge scores minus its rank.
 """
 
 import tensorflow as tf
-import tensorflow_text as tf_text
-from sentencepiece import sentencepiece_model_pb2
 
-from keras_bert_zoo.backend.startup import silenced_stderr
 from keras_bert_zoo.errors import require
 from keras_bert_zoo.specs.vocabulary import Vocabulary
-from keras_bert_zoo.text import characters, ragged
-from keras_bert_zoo.text.splitter import Pieces, Splitter
+from keras_bert_zoo.text import characters, ragged, sentencepiece_op
+from keras_bert_zoo.text.pieces import Pieces
+from keras_bert_zoo.text.splitter import Splitter
 
 _CONTRACTIONS = ("s", "t", "m", "d", "re", "ve", "ll")
 _BLANK = ord(" ")
@@ -28,19 +26,6 @@ def _stand_ins() -> list[str]:
 STAND_INS = _stand_ins()
 
 
-def _sentencepiece_model(pieces: list[str]) -> bytes:
-    """A BPE model that prefers earlier pieces. Its id 0 is the unknown piece, which it demands."""
-    model = sentencepiece_model_pb2.ModelProto()  # type: ignore[attr-defined]
-    model.trainer_spec.model_type = model.trainer_spec.BPE
-    model.normalizer_spec.name = "identity"
-    model.normalizer_spec.add_dummy_prefix = False
-    model.normalizer_spec.remove_extra_whitespaces = False
-    model.pieces.add(piece="\u2047", type=model.SentencePiece.UNKNOWN)
-    for rank, piece in enumerate(pieces):
-        model.pieces.add(piece=piece, score=-rank)
-    return model.SerializeToString()
-
-
 class ByteBpe(Splitter):
     def __init__(self, vocabulary: Vocabulary) -> None:
         super().__init__(vocabulary)
@@ -48,8 +33,7 @@ class ByteBpe(Splitter):
         pieces = list(dict.fromkeys([*merged, *STAND_INS]))
         for piece in merged:
             require(piece in vocabulary.ids, f'the merge "{piece}" is not in the vocabulary.')
-        with silenced_stderr():  # it announces that it does not normalize
-            self._merger = tf_text.SentencepieceTokenizer(_sentencepiece_model(pieces))
+        self._merger = sentencepiece_op.tokenizer("BPE", ((p, -n) for n, p in enumerate(pieces)))
         self.resources.append(self._merger)
 
         unknown, blank = vocabulary.ids[vocabulary.unk_token], STAND_INS[_BLANK]
@@ -71,19 +55,15 @@ class ByteBpe(Splitter):
             for token in self.vocabulary.tokens
         ]
 
-    def _split_plain(self, points: tf.Tensor, text_splits: tf.Tensor) -> Pieces:
-        texts = ragged.encode(points, text_splits)
-        prefixed = tf.zeros_like(texts, tf.bool)
+    def _split_plain(self, points: tf.Tensor, splits: tf.Tensor) -> Pieces:
+        texts, text_splits = ragged.encode(points, splits), splits
         if self.vocabulary.add_prefix_space:
-            prefixed = (texts != "") & (tf.strings.substr(texts, 0, 1) != " ")
-            texts = tf.where(prefixed, " " + texts, texts)
+            is_bare = (texts != "") & (tf.strings.substr(texts, 0, 1) != " ")
+            texts = tf.where(is_bare, " " + texts, texts)
             points, text_splits = ragged.decode(texts)
-        text = ragged.rows_of(text_splits)
-        places = ragged.places_of(text_splits, text)
-        opens_word = self._find_words(points, opens_text=places == 0)
+        opens_word = self._find_words(points, ragged.openings(text_splits, tf.size(points)) > 0)
 
-        byte_counts = 1 + sum(tf.cast(points >= step, tf.int32) for step in (0x80, 0x800, 0x10000))
-        byte_splits = ragged.splits_of(byte_counts)
+        byte_splits = ragged.splits_of(ragged.byte_counts(points))
         all_bytes = tf.io.decode_raw(tf.strings.reduce_join(texts), tf.uint8)
         spelled = tf.gather(self._stand_ins, tf.cast(all_bytes, tf.int32))
         word_splits = tf.gather(byte_splits, ragged.splits_at(opens_word))
@@ -92,19 +72,22 @@ class ByteBpe(Splitter):
         lengths, leading, trailing = tf.unstack(tf.gather(self._sizes, merged), 3, axis=1)
         bounds = ragged.splits_of(lengths)  # the pieces tile the bytes
         first, last = bounds[:-1], bounds[1:] - 1
+        by_text = ragged.search(first, tf.gather(byte_splits, text_splits))
         point_of_byte = ragged.rows_of(byte_splits)
-        offsets = tf.gather(places - tf.cast(tf.gather(prefixed, text), tf.int32), point_of_byte)
-        # Offsets leave out a piece's blanks, so one that is all blanks covers nothing.
-        ends = tf.gather(offsets, last) + 1
-        starts = tf.gather(offsets, first) + leading
+        starts, ends = tf.gather(point_of_byte, first), tf.gather(point_of_byte, last) + 1
+        if self.vocabulary.trims_offsets:  # so a piece that is all blanks covers nothing
+            starts += leading
+            ends = tf.maximum(ends - trailing, starts)
+        if self.vocabulary.add_prefix_space:
+            text = ragged.rows_of(by_text)
+            added, begins = tf.gather((text_splits - splits)[1:], text), tf.gather(splits, text)
+            least = 0 if self.vocabulary.trims_offsets else 1
+            starts, ends = (
+                tf.maximum(starts - added, begins),
+                tf.maximum(ends - added, begins + least),
+            )
         opens = tf.gather(word_splits, ragged.search(word_splits, first)) == first
-        return Pieces(
-            ids=tf.gather(self._ids, merged),
-            starts=starts,
-            ends=tf.maximum(ends - trailing, starts),
-            opens_word=opens,
-            splits=ragged.search(first, tf.gather(byte_splits, text_splits)),
-        )
+        return Pieces(tf.gather(self._ids, merged), starts, ends, opens, by_text)
 
     def _find_words(self, points: tf.Tensor, opens_text: tf.Tensor) -> tf.Tensor:
         """Where GPT-2's pattern begins a match. RE2 lacks its look-ahead and newer Unicode."""

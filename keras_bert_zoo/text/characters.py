@@ -7,21 +7,27 @@ some hundred code points, and change with the Python version.
 import contextlib
 import functools
 import os
+import tempfile
+import unicodedata
 import zipfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+import sentencepiece
 import tokenizers
+from sentencepiece import sentencepiece_model_pb2
 from tokenizers import normalizers, pre_tokenizers
 
-from keras_bert_zoo.errors import InputError
+from keras_bert_zoo.errors import InputError, require
 from keras_bert_zoo.files import atomic
 
 CODE_POINTS = 0x110000
-COUNT_BITS = 3
+COUNT_BITS = 5
 LETTER, SPACE, PUNCTUATION, NUMBER = range(4)
-_TABLES_VERSION = 1
+JOINS_NOTHING, EXTENDS, PREPENDS, CONTROL = range(4)  # within a grapheme
+_TABLES_VERSION = 3
 
 Tables = dict[str, np.ndarray]
 
@@ -49,31 +55,97 @@ def _cached(name: str, derive: Callable[[], Tables]) -> Tables:
     return tables
 
 
+def _each(normalizer: Any, points: np.ndarray, before: str = "", after: str = "") -> list[str]:
+    """What a normalizer makes of each code point on its own, or between those two."""
+    fence = "\n|\n" if before or after else "|\u2502\u2503|"  # which stays, and joins nothing
+    joined = (after + fence + before).join(_text(points))
+    return normalizer.normalize_str(before + joined + after).split(fence)
+
+
+def entries_for(texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
+    """An entry for each replacement, and the `expansions` that the entries point into.
+
+    The low `COUNT_BITS` of an entry count the code points. The other bits are the code point if
+    there is one, and otherwise where they begin in `expansions`.
+    """
+    counts = np.fromiter(map(len, texts), np.int32, len(texts))
+    require(
+        counts.max(initial=0) < 2**COUNT_BITS, "the tokenizer replaces a character by too many."
+    )
+    points = np.frombuffer(("".join(texts) + "\0").encode("utf-32-le"), "<i4")
+    expanded = np.where(counts > 1, counts, 0)
+    firsts = points[np.cumsum(counts) - counts]
+    payloads = np.where(counts == 1, firsts, np.cumsum(expanded) - expanded)
+    expansions = points[np.append(np.repeat(counts > 1, counts), True)]
+    return (payloads << COUNT_BITS | counts).astype(np.int32), expansions
+
+
+def _replacements_by(normalizer: Any) -> Tables:
+    entries, points = np.zeros(CODE_POINTS, np.int32), _all_points()
+    entries[points], expansions = entries_for(_each(normalizer, points))
+    return {"entries": entries, "expansions": expansions}
+
+
 @functools.cache
 def replacements(lowercase: bool, strip_accents: bool, split_cjk: bool) -> Tables:
-    """BERT's normalization, which turns each code point into none, one or a few.
+    """BERT's normalization, as `entries` by code point and their `expansions`."""
+    normalizer = normalizers.BertNormalizer(True, split_cjk, strip_accents, lowercase)
+    name = f"replacements-{lowercase:d}{strip_accents:d}{split_cjk:d}"
+    return _cached(name, lambda: _replacements_by(normalizer))
 
-    The low `COUNT_BITS` of `entries[point]` say how many. The other bits are the replacement itself
-    if there is one, and otherwise where the replacements begin in `expansions`.
-    """
+
+@functools.cache
+def lower_case() -> Tables:
+    return _cached("lower-case", lambda: _replacements_by(normalizers.Lowercase()))
+
+
+@functools.cache
+def compositions() -> Tables:
+    """NFD's replacements, the combining `classes`, the `pairs` that make `composites`, and whether
+    NFC `may_change` a text that holds a code point."""
 
     def derive() -> Tables:
-        normalizer = normalizers.BertNormalizer(True, split_cjk, strip_accents, lowercase)
-        fence = ord("|")  # normalization neither changes nor produces it
-        points = np.setdiff1d(_all_points(), [fence])
-        fenced = np.stack([points, np.full_like(points, fence)], axis=1)
-        result = np.frombuffer(normalizer.normalize_str(_text(fenced)).encode("utf-32-le"), "<i4")
-        ends = np.flatnonzero(result == fence)
-        counts = np.diff(ends, prepend=-1) - 1
-        expanded = np.where(counts > 1, counts, 0)
-        payloads = np.where(counts == 1, result[ends - 1], np.cumsum(expanded) - expanded)
-        entries = np.zeros(CODE_POINTS, np.int32)
-        entries[points] = payloads << COUNT_BITS | counts
-        entries[fence] = fence << COUNT_BITS | 1
-        expansions = result[np.repeat(counts > 1, counts + 1) & (result != fence)]
-        return {"entries": entries, "expansions": np.append(expansions, np.int32(0))}
+        apart, together = normalizers.NFD().normalize_str, normalizers.NFC().normalize_str
+        tables, classes = _replacements_by(normalizers.NFD()), np.zeros(CODE_POINTS, np.uint8)
+        for mark in filter(unicodedata.combining, _text(_all_points())):
+            between = f"\u0345{mark}\u0334"  # the last and the first of all marks
+            if apart(mark) == mark and apart(between)[0] != "\u0345":  # so `tokenizers` knows it
+                classes[ord(mark)] = unicodedata.combining(mark)
+        may_change, pairs = classes > 0, {}
+        unchanged = _all_points() << COUNT_BITS | 1
+        for letter in _text(_all_points()[tables["entries"][_all_points()] != unchanged]):
+            parts, is_made = apart(letter), together(letter) == letter
+            may_change[ord(parts[-1] if is_made else letter)] = True
+            if is_made:
+                pairs[ord(together(parts[:-1])) << 21 | ord(parts[-1])] = ord(letter)
+        made = {"pairs": np.array([*pairs]), "composites": np.array([*pairs.values()])}
+        return tables | made | {"classes": classes, "may_change": may_change}
 
-    return _cached(f"replacements-{lowercase:d}{strip_accents:d}{split_cjk:d}", derive)
+    return _cached("compositions", derive)
+
+
+@functools.cache
+def grapheme_kinds() -> np.ndarray:
+    """Seen by what a charsmap's rule swallows, since it replaces a short grapheme whole."""
+
+    def derive() -> Tables:
+        with tempfile.TemporaryDirectory() as folder:
+            (rules := Path(folder, "rules.tsv")).write_text("61\t62\n600\t62\n")
+            sentencepiece.set_min_log_level(2)
+            made = sentencepiece.SentencePieceNormalizer(rule_tsv=str(rules))
+        parse = sentencepiece_model_pb2.NormalizerSpec.FromString  # type: ignore[attr-defined]
+        probe = normalizers.Precompiled(
+            parse(made.serialized_normalizer_spec()).precompiled_charsmap
+        )
+        kinds, points = np.full(CODE_POINTS, JOINS_NOTHING, np.uint8), _all_points()
+        short = points[points < 0x10000]
+        kinds[short[[text != "b" for text in _each(probe, short, before="\u0600")]]] = CONTROL
+        kinds[points[[text == "b" for text in _each(probe, points, before="a")]]] = EXTENDS
+        stays_apart = [text[-1] == "b" for text in _each(probe, points, after="a\u0301")]
+        kinds[[0x600, *points[~np.array(stays_apart)]]] = PREPENDS
+        return {"kinds": kinds}
+
+    return _cached("grapheme-kinds", derive)["kinds"]
 
 
 @functools.cache

@@ -3,6 +3,7 @@
 `tf.RaggedTensor` can do all of this, with several times the ops to trace and to run.
 """
 
+import numpy as np
 import tensorflow as tf
 
 
@@ -69,6 +70,30 @@ def grid(splits: tf.Tensor) -> tf.Tensor:
     counts = counts_of(splits)
     places = tf.range(tf.maximum(tf.reduce_max(counts), 1))
     return tf.where(places < counts[:, None], splits[:-1, None] + places, -1)
+
+
+def key(*points: tf.Tensor) -> tf.Tensor:
+    """One integer for up to three code points."""
+    last = tf.cast(points[-1], tf.int64)
+    return key(*points[:-1]) * 2**21 + last if points[:-1] else last
+
+
+class Lookup:
+    """From keys to values, or to -1. Unlike a hash table, it needs no initializing in a server."""
+
+    def __init__(self, keys: np.ndarray, values: np.ndarray) -> None:
+        order = np.argsort(keys)
+        self._keys = tf.constant(np.append(keys[order], tf.int64.max), tf.int64)
+        self._values = tf.constant(np.append(values[order], -1), tf.int32)
+
+    def __call__(self, keys: tf.Tensor) -> tf.Tensor:
+        places = search(self._keys, keys)
+        return tf.where(tf.gather(self._keys, places) == keys, tf.gather(self._values, places), -1)
+
+
+def byte_counts(points: tf.Tensor) -> tf.Tensor:
+    """In UTF-8."""
+    return 1 + sum(tf.cast(points >= step, tf.int32) for step in (0x80, 0x800, 0x10000))
 
 
 def decode(texts: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:

@@ -1,50 +1,56 @@
-"""What WordPiece and byte BPE share: the result's form, and tokens that are never split."""
+"""The order of work that all kinds of tokenizer share, which is that of the `tokenizers` package.
+
+Special tokens are found in the raw text. The rest is normalized, added tokens are found in it, and
+what then remains is split.
+"""
 
 import abc
-import re
-from typing import NamedTuple
+from collections.abc import Sequence
 
 import tensorflow as tf
-from tensorflow_text.python.ops.regex_split_ops import gen_regex_split_ops
 
 from keras_bert_zoo.backend.traced import Traced
-from keras_bert_zoo.specs.vocabulary import Vocabulary, WholeToken
-from keras_bert_zoo.text import ragged
-
-_SPACES = r"[\t-\r\x{85}\pZ]*"
-
-
-class Pieces(NamedTuple):
-    """The pieces of several texts, end to end. Offsets count code points within each text."""
-
-    ids: tf.Tensor
-    starts: tf.Tensor
-    ends: tf.Tensor
-    opens_word: tf.Tensor
-    splits: tf.Tensor  # [texts + 1]
+from keras_bert_zoo.specs.vocabulary import Vocabulary
+from keras_bert_zoo.text import characters, ragged
+from keras_bert_zoo.text.charsmap import Charsmap
+from keras_bert_zoo.text.composing import Composing
+from keras_bert_zoo.text.normalizing import Normalized, Normalizer, Replacing
+from keras_bert_zoo.text.pieces import Pieces
+from keras_bert_zoo.text.whole_tokens import WholeTokens
 
 
-def _pattern(token: WholeToken) -> str:
-    before = _SPACES if token.takes_space_before else ""
-    after = _SPACES if token.takes_space_after else ""
-    return before + re.escape(token.text) + after
+def _normalizers(vocabulary: Vocabulary) -> list[Normalizer]:
+    steps: list[Normalizer] = []
+    if vocabulary.is_wordpiece:
+        options = (vocabulary.lowercase, vocabulary.strip_accents, vocabulary.split_cjk)
+        steps.append(Replacing(characters.replacements(*options)))
+    elif vocabulary.lowercase:
+        steps.append(Replacing(characters.lower_case()))
+    if vocabulary.composes:
+        steps.append(Composing())
+    if vocabulary.charsmap:
+        steps.append(Charsmap(vocabulary.charsmap))
+    return steps
 
 
 class Splitter(abc.ABC):
-    """Turns a batch of strings into `Pieces`."""
+    """Turns a batch of strings into `Pieces`, whose offsets count within each text."""
 
     def __init__(self, vocabulary: Vocabulary) -> None:
         self.vocabulary = vocabulary
         self.traced = Traced(self._split)  # once for all the graphs that use it: it takes a second
         self.resources: list[object] = []  # what a SavedModel has to track
-        whole = sorted(vocabulary.whole_tokens, key=lambda token: -len(token.text))
-        self._whole_pattern = "|".join(map(_pattern, whole)) or r"[^\x00-\x{10FFFF}]"
-        self._whole_texts = tf.constant([token.text for token in whole], tf.string)
-        self._whole_ids = tf.constant([vocabulary.ids[token.text] for token in whole], tf.int32)
+        self._normalizers = _normalizers(vocabulary)
+        raw = {token.text: token for token in vocabulary.whole_tokens if not token.is_normalized}
+        late = [token for token in reversed(vocabulary.whole_tokens) if token.is_normalized]
+        by_text = dict(zip(self._normalized_texts([t.text for t in late]), late, strict=True))
+        by_text.pop("", None)
+        self._in_raw_text = WholeTokens(raw, vocabulary)
+        self._in_normalized_text = WholeTokens(by_text, vocabulary) if by_text else None
 
     @abc.abstractmethod
-    def _split_plain(self, points: tf.Tensor, text_splits: tf.Tensor) -> Pieces:
-        """Splits the code points of texts, with no regard for whole tokens."""
+    def _split_plain(self, points: tf.Tensor, splits: tf.Tensor) -> Pieces:
+        """Of normalized texts with no whole token. Offsets are indices into `points`."""
 
     @abc.abstractmethod
     def readable_tokens(self) -> list[str]:
@@ -54,47 +60,35 @@ class Splitter(abc.ABC):
         return self._split(texts) if tf.executing_eagerly() else self.traced(texts)
 
     def _split(self, texts: tf.Tensor) -> Pieces:
-        points, text_bounds = ragged.decode(texts)
-        segments, text_splits = self._segments(texts)
-        text = ragged.rows_of(text_splits)
-        passed = ragged.splits_of(ragged.length(segments))[:-1]
-        segment_starts = passed - tf.gather(passed, tf.gather(text_splits, text))
-        begins = tf.gather(text_bounds, text) + segment_starts
+        points, splits = ragged.decode(texts)
+        pieces = self._in_raw_text.split(texts, points, splits, self._split_raw)
+        begins = tf.gather(splits, ragged.rows_of(pieces.splits))
+        return pieces._replace(starts=pieces.starts - begins, ends=pieces.ends - begins)
 
-        # Whole tokens are split too, and their pieces passed over: cutting them out costs more.
-        plain = self._split_plain(points, tf.concat([begins, text_bounds[-1:]], axis=0))
-        is_whole = tf.strings.regex_full_match(segments, self._whole_pattern)
-        whole = self._look_up_whole(tf.boolean_mask(segments, is_whole))
-        among_whole = tf.cumsum(tf.cast(is_whole, tf.int32), exclusive=True)
-        firsts = tf.where(is_whole, plain.splits[-1] + among_whole, plain.splits[:-1])
+    def _split_raw(self, points: tf.Tensor, splits: tf.Tensor) -> Pieces:
+        steps = self._normalize(points, splits)
+        points, splits = steps[-1][:2] if steps else (points, splits)
+        if late := self._in_normalized_text:
+            pieces = late.split(ragged.encode(points, splits), points, splits, self._split_plain)
+        else:
+            pieces = self._split_plain(points, splits)
+        if not steps:
+            return pieces
+        first, last = tf.minimum(pieces.starts, pieces.ends - 1), pieces.ends - 1
+        for step in reversed(steps):
+            first, last = tf.unstack(ragged.take(step.sources, tf.stack([first, last]), -1), 2)
+        starts = tf.where(pieces.starts < pieces.ends, first, last + 1)
+        return pieces._replace(starts=starts, ends=last + 1)
 
-        counts = tf.where(is_whole, 1, ragged.counts_of(plain.splits))
-        splits, chosen = ragged.splits_of(counts), ragged.ranges(firsts, counts)
-        ids, starts, ends, opens_word = (
-            tf.gather(tf.concat([plain[field], whole[field]], axis=0), chosen) for field in range(4)
-        )
-        shift = tf.gather(segment_starts, ragged.rows_of(splits))
-        return Pieces(ids, starts + shift, ends + shift, opens_word, tf.gather(splits, text_splits))
+    def _normalize(self, points: tf.Tensor, splits: tf.Tensor) -> list[Normalized]:
+        steps = []
+        for normalizer in self._normalizers:
+            steps.append(normalizer(points, splits))
+            points, splits, _ = steps[-1]
+        return steps
 
-    def _segments(self, texts: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        """The whole tokens and what lies between them, and their splits by text.
-
-        A text's last segment only marks where its rest begins. So the many texts that hold no whole
-        token are not worked on here.
-        """
-        pattern = self._whole_pattern
-        has_one = tf.strings.regex_full_match(texts, rf"\C*(?:{pattern})\C*")
-        marked = ragged.valid_utf8(tf.where(has_one, texts, "")) + "\x01"
-        without_nul = tf.strings.regex_replace(marked, r"\x00", "\x01")  # the op would stop at one
-        # The op's wrapper would add a hundred ops, to check its results.
-        found = gen_regex_split_ops.regex_split_with_offsets(without_nul, *[f"({pattern})"] * 2)
-        return found.tokens, tf.cast(found.row_splits, tf.int32)
-
-    def _look_up_whole(self, segments: tf.Tensor) -> Pieces:
-        """One piece for each segment. Its offsets leave out the spaces that the token took."""
-        unindented = tf.strings.regex_replace(segments, f"^{_SPACES}", "")
-        bare = tf.strings.regex_replace(unindented, f"{_SPACES}$", "")
-        ids = tf.reduce_sum(tf.where(bare[:, None] == self._whole_texts, self._whole_ids, 0), 1)
-        starts = ragged.length(segments) - ragged.length(unindented)
-        ends = starts + ragged.length(bare)
-        return Pieces(ids, starts, ends, tf.ones_like(ids, tf.bool), tf.range(tf.size(ids) + 1))
+    def _normalized_texts(self, texts: Sequence[str]) -> Sequence[str]:
+        if not (texts and self._normalizers):
+            return texts
+        points, splits, _ = self._normalize(*ragged.decode(tf.constant(texts)))[-1]
+        return [text.decode() for text in ragged.encode(points, splits).numpy()]

@@ -1,5 +1,6 @@
 """The tokenizer as a Keras layer."""
 
+import dataclasses
 import functools
 import os
 from collections.abc import Callable, Mapping, Sequence
@@ -13,14 +14,17 @@ from keras_bert_zoo.backend import arrays
 from keras_bert_zoo.errors import log, require
 from keras_bert_zoo.formats import sources, vocabularies
 from keras_bert_zoo.specs.versions import FORMAT_VERSION, without_version
-from keras_bert_zoo.specs.vocabulary import BYTE_BPE, WORDPIECE, Vocabulary
+from keras_bert_zoo.specs.vocabulary import BYTE_BPE, UNIGRAM, WORDPIECE, Vocabulary
 from keras_bert_zoo.text import ragged
 from keras_bert_zoo.text.batch import ENCODER_INPUTS
 from keras_bert_zoo.text.byte_bpe import ByteBpe
-from keras_bert_zoo.text.splitter import Pieces, Splitter
+from keras_bert_zoo.text.pieces import Pieces
+from keras_bert_zoo.text.splitter import Splitter
+from keras_bert_zoo.text.unigram import Unigram
 from keras_bert_zoo.text.windows import Runs, Windows, fit
 from keras_bert_zoo.text.wordpiece import WordPiece
 
+_SPLITTERS: dict[str, Any] = {WORDPIECE: WordPiece, BYTE_BPE: ByteBpe, UNIGRAM: Unigram}
 _CHUNK_BYTES = 400_000
 _CHARACTERS_PER_PIECE = 16  # more than nearly any text has
 _MOST_CHARACTERS = 2**20
@@ -30,7 +34,7 @@ _MOST_CHARACTERS = 2**20
 def splitter_for(vocabulary: Vocabulary) -> Splitter:
     """Building one takes a while, and models often share a vocabulary."""
     with tf.init_scope():
-        return {WORDPIECE: WordPiece, BYTE_BPE: ByteBpe}[vocabulary.kind](vocabulary)
+        return _SPLITTERS[vocabulary.kind](vocabulary)
 
 
 def _as_tensor(texts: Any, convert: Callable[[list[str]], tf.Tensor] = arrays.strings) -> tf.Tensor:
@@ -61,6 +65,7 @@ class Tokenizer(keras.layers.Layer):
         require(max_seq_length >= 5, f"max_seq_length must be at least 5, not {max_seq_length}.")
         self.vocabulary, self.max_seq_length = vocabulary, max_seq_length
         self.splitter = splitter_for(vocabulary)
+        self._span_splitter: Splitter | None = None
         self.supports_jit = False
         self.built = True
 
@@ -74,6 +79,19 @@ class Tokenizer(keras.layers.Layer):
     ) -> "Tokenizer":
         vocabulary = sources.read_vocabulary(source, revision)
         return cls(vocabularies.with_case(vocabulary, do_lower_case), **kwargs)
+
+    def span_splitter(self) -> Splitter:
+        """For tasks that cut spans out of a text. Offsets leave out the space before a piece."""
+        if self.vocabulary.trims_offsets or not self.vocabulary.is_byte_bpe:
+            return self.splitter
+        if self._span_splitter is None:
+            trimming = dataclasses.replace(self.vocabulary, trims_offsets=True)
+            self._span_splitter = splitter_for(trimming)
+        return self._span_splitter
+
+    def resources(self) -> list[object]:
+        """What a SavedModel has to track."""
+        return [r for own in (self.splitter, self._span_splitter) if own for r in own.resources]
 
     def __call__(self, texts: Any, **kwargs: Any) -> Any:
         # Keras would take a list of strings for a list of inputs.
@@ -104,6 +122,12 @@ class Tokenizer(keras.layers.Layer):
 
     def starts(self, texts: Sequence[str], max_length: int | None = None) -> tf.Tensor:
         """Of each text, a start that `lay_out` gives the same row for. The rest would be cut."""
+        if self.vocabulary.cuts_start:  # so it is the end that is read
+            require(
+                max(map(len, texts), default=0) <= 4 * _MOST_CHARACTERS,
+                f"with truncation_side=left, a text may have {4 * _MOST_CHARACTERS:,} characters.",
+            )
+            return arrays.strings(texts)
         kept, pieces = list(texts), max_length or self.max_seq_length
         size, pending = _CHARACTERS_PER_PIECE * pieces, list(range(len(texts)))
         while pending := [index for index in pending if len(kept[index]) > 2 * size]:

@@ -7,7 +7,7 @@ import tensorflow as tf
 from keras_bert_zoo.specs.vocabulary import FIRST, SECOND, Vocabulary
 from keras_bert_zoo.text import ragged
 from keras_bert_zoo.text.batch import ABSENT, Batch, is_given
-from keras_bert_zoo.text.splitter import Pieces
+from keras_bert_zoo.text.pieces import Pieces
 
 
 class Runs(NamedTuple):
@@ -21,8 +21,10 @@ class Runs(NamedTuple):
     def whole(cls, pieces: Pieces) -> "Runs":
         return cls(pieces, pieces.splits[:-1], ragged.counts_of(pieces.splits))
 
-    def at_most(self, counts: tf.Tensor | int) -> "Runs":
-        return self._replace(counts=tf.minimum(self.counts, counts))
+    def at_most(self, counts: tf.Tensor | int, cuts_start: bool = False) -> "Runs":
+        counts = tf.minimum(self.counts, counts)
+        begins = self.begins + self.counts - counts if cuts_start else self.begins
+        return Runs(self.pieces, begins, counts)
 
     def select(self, rows: tf.Tensor) -> "Runs":
         return Runs(self.pieces, tf.gather(self.begins, rows), tf.gather(self.counts, rows))
@@ -78,12 +80,13 @@ def fit(
 ) -> Windows:
     """`join`, after cutting each row to the length."""
     room = max_length - vocabulary.template.special_count(pair=second is not None)
+    cuts_start = vocabulary.cuts_start
     if second is None:
-        return join(vocabulary, first.counts > room, first.at_most(room))
+        return join(vocabulary, first.counts > room, first.at_most(room, cuts_start))
     # The same as taking pieces one at a time from the longer side, and from B on a tie.
-    kept = first.at_most(tf.maximum((room + 1) // 2, room - second.counts))
+    kept = first.at_most(tf.maximum((room + 1) // 2, room - second.counts), cuts_start)
     truncated = first.counts + second.counts > room
-    return join(vocabulary, truncated, kept, second.at_most(room - kept.counts))
+    return join(vocabulary, truncated, kept, second.at_most(room - kept.counts, cuts_start))
 
 
 class Slides(NamedTuple):

@@ -9,7 +9,8 @@ from tensorflow_text.core.pybinds import pywrap_fast_wordpiece_tokenizer_model_b
 
 from keras_bert_zoo.specs.vocabulary import Vocabulary
 from keras_bert_zoo.text import characters, ragged
-from keras_bert_zoo.text.splitter import Pieces, Splitter
+from keras_bert_zoo.text.pieces import Pieces
+from keras_bert_zoo.text.splitter import Splitter
 
 _CONTINUES = "##"
 _IN_NO_VOCABULARY = "\x01"  # normalization drops control characters
@@ -18,15 +19,10 @@ _IN_NO_VOCABULARY = "\x01"  # normalization drops control characters
 class WordPiece(Splitter):
     def __init__(self, vocabulary: Vocabulary) -> None:
         super().__init__(vocabulary)
-        tables = characters.replacements(
-            vocabulary.lowercase, vocabulary.strip_accents, vocabulary.split_cjk
-        )
-        self._entries = tf.constant(tables["entries"])
-        self._expansions = tf.constant(tables["expansions"])
         self._kinds = tf.constant(characters.wordpiece_kinds())
 
         # The matcher refuses blank and repeated tokens. Of a repeated one, the last id counts.
-        added = {token.text for token in vocabulary.whole_tokens} - {vocabulary.unk_token}
+        added = {t.text for t in vocabulary.whole_tokens if not t.is_piece} - {vocabulary.unk_token}
         tokens = [
             token
             if vocabulary.ids[token] == index
@@ -48,10 +44,9 @@ class WordPiece(Splitter):
     def readable_tokens(self) -> list[str]:
         return list(self.vocabulary.tokens)
 
-    def _split_plain(self, points: tf.Tensor, text_splits: tf.Tensor) -> Pieces:
+    def _split_plain(self, points: tf.Tensor, splits: tf.Tensor) -> Pieces:
         # Work on every character is most of the time, so what can wait is done on the pieces.
-        points, sources, new_splits = self._normalize(points, text_splits)
-        opens_text = ragged.openings(new_splits, tf.size(points)) > 0
+        opens_text = ragged.openings(splits, tf.size(points)) > 0
         kinds = tf.cast(tf.gather(self._kinds, points), tf.int32)
         is_letter = kinds == characters.LETTER
         opens_word = opens_text | ~(is_letter & ragged.previous(is_letter, False))
@@ -60,43 +55,9 @@ class WordPiece(Splitter):
 
         ids, lengths = self._match(points, ragged.splits_at(opens_word))
         bounds = ragged.splits_of(lengths)  # the pieces tile the kept characters
-        first, last = (
-            tf.gather(sources, tf.gather(kept, b)) for b in (bounds[:-1], bounds[1:] - 1)
-        )
-        splits = ragged.search(first, text_splits)
-        text_begins = tf.gather(text_splits, ragged.rows_of(splits))
-        return Pieces(
-            ids=ids,
-            starts=first - text_begins,
-            ends=last + 1 - text_begins,
-            opens_word=tf.gather(opens_word, bounds[:-1]),
-            splits=splits,
-        )
-
-    def _normalize(self, points: tf.Tensor, text_splits: tf.Tensor) -> tuple[tf.Tensor, ...]:
-        """The new code points, the old one behind each, and the texts' new splits."""
-        entries, size = tf.gather(self._entries, points), tf.size(points)
-        payloads = tf.bitwise.right_shift(entries, characters.COUNT_BITS)
-        counts = tf.bitwise.bitwise_and(entries, 2**characters.COUNT_BITS - 1)
-
-        # Few characters become none or several. Theirs are appended, then moved into place.
-        odd = ragged.indices_of(counts != 1)
-        begins, odd_counts = tf.gather(payloads, odd), tf.gather(counts, odd)
-        appended = tf.gather(self._expansions, ragged.ranges(begins, odd_counts))
-        own = ragged.splits_of(odd_counts)
-        run_begins = tf.pad(odd + 1, [[1, 0]])
-        run_counts = tf.concat([odd, [size]], axis=0) - run_begins
-        order = ragged.ranges(
-            ragged.interleave(run_begins, size + own),
-            ragged.interleave(run_counts, tf.pad(odd_counts, [[0, 1]])),
-        )
-        sources = tf.concat([tf.range(size), tf.gather(odd, ragged.rows_of(own))], axis=0)
-        odd_before = ragged.search(odd, text_splits)
-        return (
-            tf.gather(tf.concat([payloads, appended], axis=0), order),
-            tf.gather(sources, order),
-            text_splits - odd_before + tf.gather(own, odd_before),
-        )
+        first, last = tf.gather(kept, bounds[:-1]), tf.gather(kept, bounds[1:] - 1)
+        opens_word = tf.gather(opens_word, bounds[:-1])
+        return Pieces(ids, first, last + 1, opens_word, ragged.search(first, splits))
 
     def _match(self, points: tf.Tensor, word_splits: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """The ids of the words' pieces, and how many characters each covers."""

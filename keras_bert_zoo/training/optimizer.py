@@ -7,6 +7,7 @@ import tensorflow as tf
 
 from keras_bert_zoo.backend import private
 from keras_bert_zoo.specs.training import Recipe
+from keras_bert_zoo.training import rows
 
 
 @keras.saving.register_keras_serializable("keras_bert_zoo")
@@ -86,19 +87,24 @@ class AdamW(private.SharedStep, keras.optimizers.Optimizer):
 
     def update_step(self, gradient: Any, variable: tf.Variable, learning_rate: Any) -> None:
         decay, shared = learning_rate
-        gradient = tf.convert_to_tensor(gradient)
-        if self.decay_rate and len(variable.shape) > 1:
-            # Without the wait, a step would begin by making a decayed copy of every weight.
-            with tf.control_dependencies([gradient]):
-                variable.assign(variable * decay, read_value=False)
+        decay = decay if self.decay_rate and len(variable.shape) > 1 else None
         index = self.index_of(variable)
-        tf.raw_ops.ResourceApplyAdam(
-            var=variable.handle,
-            m=self._means[index].value.handle,
-            v=self._squares[index].value.handle,
-            grad=gradient,
-            **shared,
-        )
+        means, squares = self._means[index].value, self._squares[index].value
+
+        def update_all() -> None:
+            dense = tf.convert_to_tensor(gradient)
+            if decay is not None:
+                # Without the wait, a step would begin by making a decayed copy of every weight.
+                with tf.control_dependencies([dense]):
+                    variable.assign(variable * decay, read_value=False)
+            tf.raw_ops.ResourceApplyAdam(
+                var=variable.handle, m=means.handle, v=squares.handle, grad=dense, **shared
+            )
+
+        if isinstance(gradient, rows.RowGradient):
+            rows.update(gradient, (variable, means, squares), decay, shared, update_all)
+        else:
+            update_all()
 
     def get_config(self) -> dict[str, Any]:
         names = ("total_steps", "warmup_steps", "beta_1", "beta_2", "epsilon", "bias_correction")

@@ -5,6 +5,7 @@ on the number of replicas. This one does not.
 """
 
 import contextlib
+import math
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -18,7 +19,9 @@ from keras_bert_zoo.batches.feeds import Share
 from keras_bert_zoo.errors import require
 from keras_bert_zoo.specs.training import Execution
 from keras_bert_zoo.training import objective as measuring
+from keras_bert_zoo.training import rows
 from keras_bert_zoo.training.objective import Measured, Objective
+from keras_bert_zoo.training.optimizer import AdamW
 
 _CLIPPINGS = ("global_clipnorm", "clipnorm", "clipvalue")
 _SEEDS_PER_STEP = 2**13  # more than any model has dropouts
@@ -59,6 +62,10 @@ class TrainingStep:
         if not self.optimizer.built:
             with self.strategy.scope():
                 self.optimizer.build(self.variables)
+        is_summed = self.replicas > 1 or execution.gradient_accumulation_steps > 1
+        is_static = model.jit_compile or execution.static_shapes
+        is_ours = type(self.optimizer) is AdamW and not self.optimizer.gradient_accumulation_steps
+        self._keeps_rows = is_ours and not (is_summed or is_static)
         # XLA goes around the forward and backward pass only: it cannot hold the all-reduce.
         self._gradients = self._differentiate
         if model.jit_compile:
@@ -133,7 +140,13 @@ class TrainingStep:
             measured = self.objective.measure(*inputs)
             loss = self.optimizer.scale_loss(measured.sums["loss"]) / self._headroom
         gradients = tape.gradient(loss, self.variables)
-        return [None if g is None else tf.convert_to_tensor(g) for g in gradients], measured
+        return list(map(self._as_handed, gradients, self.variables)), measured
+
+    def _as_handed(self, gradient: Any, variable: keras.Variable) -> Any:
+        is_large = math.prod(variable.shape) >= rows.LARGE
+        if self._keeps_rows and is_large and isinstance(gradient, tf.IndexedSlices):
+            return rows.RowGradient.of(gradient)
+        return None if gradient is None else tf.convert_to_tensor(gradient)
 
     def _accumulated(
         self, of_part: Callable[[Any], tuple[Gradients, Sums]], parts: int
@@ -152,12 +165,13 @@ class TrainingStep:
         return gradients, {name: tf.reduce_sum(values) for name, values in each.items()}
 
     def _apply(
-        self, summed: list[tf.Tensor], variables: list[keras.Variable], items: tf.Tensor
+        self, gradients: list[Any], variables: list[keras.Variable], items: tf.Tensor
     ) -> tf.Tensor:
         """Takes the step, and returns the true gradient's norm before clipping.
 
         An overflow on one replica is in every replica's sum, so all of them skip the step.
         """
+        summed = [g.values if isinstance(g, rows.RowGradient) else g for g in gradients]
         loss_scale = self.optimizer.scale_loss(tf.ones([]))  # which the optimizer undoes itself
         to_true = self._headroom / (tf.maximum(items, 1) * loss_scale)
         norm = tf.linalg.global_norm(summed) * to_true
@@ -171,6 +185,9 @@ class TrainingStep:
             limit = self.clipping.get("global_clipnorm")
             factor = to_true * loss_scale * (limit / tf.maximum(norm, limit) if limit else 1.0)
             handed = [g * factor for g in summed]
+        for index, gradient in enumerate(gradients):
+            if isinstance(gradient, rows.RowGradient):
+                handed[index] = gradient.with_values(handed[index])
         self.optimizer.apply(handed, variables)
         return norm
 

@@ -5,10 +5,11 @@ import pytest
 import tensorflow as tf
 
 import keras_bert_zoo as zoo
+from keras_bert_zoo.families import FAMILIES
 from keras_bert_zoo.formats import names
 from keras_bert_zoo.formats.catalog import MODELS
 from keras_bert_zoo.specs.tasks import TASKS
-from tests import reference
+from tests import micro_models, real_data, reference
 from tests.samples import SAMPLES, TEXTS, model_for
 
 HEADS = {task: spec.head.removesuffix("Model") for task, spec in TASKS.items()}
@@ -28,6 +29,14 @@ LARGE = {
     "deepset/roberta-base-squad2": "question-answering",
     "distilbert/distilbert-base-uncased-finetuned-sst-2-english": "text-classification",
     "distilbert/distilbert-base-cased-distilled-squad": "question-answering",
+    "FacebookAI/xlm-roberta-base": "fill-mask",
+    "answerdotai/ModernBERT-base": "fill-mask",
+    "sentence-transformers/all-mpnet-base-v2": "embedding",
+}
+BIASES = dict.fromkeys(("attention_bias", "mlp_bias", "norm_bias", "pooler_bias"), True)
+VARIANTS = {
+    "bert": ("token-classification", {"causal": True, "activation": "gelu_tanh"}),
+    "modernbert": ("regression", {"summary": "cls", "pooler_activation": "silu", **BIASES}),
 }
 
 
@@ -36,15 +45,17 @@ def gap(ours, theirs):
     return (np.abs(np.subtract(ours, theirs)) / np.maximum(np.abs(theirs), 1)).max()
 
 
-def compare(model, reply):
-    batch = model.tokenizer(PAIRS)
+def compare(model, reply, inputs=PAIRS, thinned=1):
+    batch = model.tokenizer(inputs)
     assert batch["input_ids"].numpy().tolist() == reply["input_ids"]
-    hidden = gap(model.encoder.encode(batch).states, reply["hidden"])
+    hidden = gap(
+        [state[::thinned] for state in model.encoder.encode(batch).states], reply["hidden"]
+    )
     if model.task_name == "multiple-choice":
         batch = {name: value[None] for name, value in batch.items()}
     logits = model.logits(batch).numpy()
     if logits.ndim == 3:
-        logits = logits[tf.sequence_mask(batch["lengths"])]
+        logits = logits[tf.sequence_mask(batch["lengths"])][::thinned]
     return hidden, gap(
         logits[:, ::7] if model.task_name == "fill-mask" else logits, reply["logits"]
     )
@@ -70,15 +81,12 @@ def test_released_checkpoints_give_transformers_outputs(checkpoints):
         assert hidden < 1e-4 and logits < (1e-5 if task == "embedding" else 1e-4)
 
 
-def test_every_head_of_every_family_loads_in_transformers_with_the_same_logits(micro, tmp_path):
-    models = {
-        f"{family}-{task}": model_for(task, micro(family))
-        for family in ("bert", "roberta", "distilbert")
-        for task in SAMPLES
-    }
-    models["causal"] = model_for(
-        "token-classification", micro(), causal=True, activation="gelu_tanh"
-    )
+@pytest.mark.parametrize("family", micro_models.FAMILIES)
+def test_every_head_loads_in_transformers_with_the_same_logits(micro, tmp_path, family):
+    models = {task: model_for(task, micro(family)) for task in SAMPLES}
+    if family in VARIANTS:
+        task, changes = VARIANTS[family]
+        models["variant"] = model_for(task, micro(family), **changes)
     for name, model in models.items():
         model.save_pretrained(tmp_path / name)
     jobs = [{"model": n, "head": HEADS[m.task_name], "inputs": PAIRS} for n, m in models.items()]
@@ -90,23 +98,38 @@ def test_every_head_of_every_family_loads_in_transformers_with_the_same_logits(m
         assert max(compare(model, reply)) < 1e-4, name
 
 
-def test_gradients_and_ten_steps_of_the_recipe_are_those_of_transformers(tmp_path):
-    model = zoo.TextClassifier.from_pretrained("bert-tiny", labels=[0, 1, 2], dropout_rate=0.0)
+@pytest.mark.slow
+def test_modernbert_gives_transformers_outputs_at_2048_tokens():
+    text = " ".join(dict.fromkeys(row["context"] for row in real_data.squad("dev-v1.1")[:900]))
+    model = zoo.load("ModernBERT-base", max_seq_length=2048)
+    end = int(model.tokenizer.tokenize_with_offsets([text])[2][0, 2045])
+    inputs = {"text": [text[:end], text[:700]]}
+    job = {"model": MODELS["ModernBERT-base"].repository, "head": "ForMaskedLM", "inputs": inputs}
+    (reply,) = reference.ask("outputs", jobs=[job | {"thinned": 16}])
+    assert len(reply["input_ids"][0]) == 2048
+    hidden, logits = compare(model, reply, inputs, thinned=16)
+    print(f"hidden states {hidden:.1e}, head {logits:.1e}")
+    assert hidden < 1e-4 and logits < 1e-4
+
+
+@pytest.mark.eager
+@pytest.mark.parametrize("family", ["bert-tiny", "xlm-roberta", "mpnet", "electra", "modernbert"])
+def test_gradients_and_ten_steps_of_the_recipe_are_those_of_transformers(micro, tmp_path, family):
+    source = family if family in MODELS else micro(family)
+    model = zoo.TextClassifier.from_pretrained(source, labels=[0, 1, 2], dropout_rate=0.0)
     model.save_pretrained(tmp_path)
     labels = [0, 2, 1, 1, 0]
     job = {"model": "ours", "head": HEADS[model.task_name], "inputs": PAIRS}
     (reply,) = reference.ask("outputs", jobs=[job | {"labels": labels, "steps": 10}], ours=tmp_path)
-    batch, name_map = (
-        model.preprocess(PAIRS),
-        names.name_map(model.encoder.config, model.task_name, "bert."),
-    )
+    batch, config = model.preprocess(PAIRS), model.encoder.config
+    name_map = names.name_map(config, model.task_name, FAMILIES[config.family].prefix)
 
     def pairs(arrays, theirs):
         for ours, array in arrays.items():
             array = tf.convert_to_tensor(array).numpy()
             array = array[np.unique(batch["input_ids"])] if ours.endswith("/tokens") else array
             for name, part in names.scatter(name_map[ours], array).items():
-                if not name.endswith("key.bias"):  # softmax ignores it, so its gradient is noise
+                if not name.endswith(("key.bias", ".k.bias")):  # which softmax ignores
                     yield name, part, np.array(theirs[name])
 
     with tf.GradientTape() as tape:

@@ -16,14 +16,14 @@ CACHE = ROOT / ".venvs/reference-results"
 
 @functools.cache
 def _installed_versions():
-    return sorted(path.name for path in PYTHON.parents[1].glob("lib/*/site-packages/t*.dist-info"))
+    return sorted(path.name for path in PYTHON.parents[1].glob("lib/*/*/[st]*.dist-info"))
 
 
 def _content(value):
     """A folder stands in the cache's key by what it holds."""
     if not isinstance(value, Path):
         return value
-    files = sorted(path for path in value.iterdir() if path.is_file())
+    files = sorted(path for path in value.rglob("*") if path.is_file())
     return [hashlib.sha256(path.read_bytes()).hexdigest() for path in files]
 
 

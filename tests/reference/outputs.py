@@ -4,7 +4,7 @@ import torch
 import transformers
 
 
-def describe(model, head, inputs, labels=None, steps=0):
+def describe(model, head, inputs, labels=None, steps=0, thinned=1):
     tokenizer = transformers.AutoTokenizer.from_pretrained(model)
     loader = getattr(transformers, f"AutoModel{head}")
     network, loading = loader.from_pretrained(model, output_loading_info=True)
@@ -19,7 +19,7 @@ def describe(model, head, inputs, labels=None, steps=0):
     if head == "ForMultipleChoice":  # the rows are one example's choices
         batch = {name: value[None] for name, value in batch.items()}
     output = network.eval()(**batch, output_hidden_states=True)
-    reply["hidden"] = [state[mask].tolist() for state in output.hidden_states]
+    reply["hidden"] = [state[mask][::thinned].tolist() for state in output.hidden_states]
     if head == "":
         mean = (output.last_hidden_state * mask[..., None]).sum(1) / mask.sum(1, keepdim=True)
         logits = torch.nn.functional.normalize(mean)
@@ -28,7 +28,7 @@ def describe(model, head, inputs, labels=None, steps=0):
     else:
         logits = output.logits
     reply["logits"] = (
-        logits[mask][:, ::7]
+        logits[mask][::thinned, ::7]
         if head == "ForMaskedLM"
         else logits[mask]
         if logits.ndim == 3
@@ -43,7 +43,8 @@ def train(network, batch, labels, steps):
     """Without dropout: the first gradient, and the weights after some steps of the recipe."""
 
     def used(name, tensor):
-        return (tensor[batch["input_ids"].unique()] if "word_emb" in name else tensor).tolist()
+        is_table = "word_emb" in name or "tok_emb" in name
+        return (tensor[batch["input_ids"].unique()] if is_table else tensor).tolist()
 
     network(**batch, labels=labels).loss.backward()
     gradients = {name: used(name, p.grad) for name, p in network.named_parameters()}

@@ -16,6 +16,7 @@ from keras_bert_zoo.text.tokenizer import _CHUNK_BYTES
 from tests import real_data, reference
 
 NAMES = ["bert-base-uncased", "bert-base-cased", "bert-base-multilingual-cased", "roberta-base"]
+NAMES += ["xlm-roberta-base", "all-mpnet-base-v2", "ModernBERT-base"]
 AWKWARD = [
     *("", " ", "\n\n", "a  b   c ", " leading", "tab\there\r\n", "no\xa0break\u2009thin\u3000wide"),
     *(
@@ -50,7 +51,10 @@ def both(name):
     path = huggingface_hub.hf_hub_download(MODELS[name].repository, "tokenizer.json")
     ours = zoo.Tokenizer.from_pretrained(name).tokenize_with_offsets
     traced = tf.function(ours, input_signature=[tf.TensorSpec([None], tf.string)], autograph=False)
-    return traced, tokenizers.Tokenizer.from_file(path)
+    theirs = tokenizers.Tokenizer.from_file(path)
+    theirs.no_truncation()
+    theirs.no_padding()
+    return traced, theirs
 
 
 def assert_agree(ours, theirs, texts):

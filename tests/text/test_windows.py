@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from keras_bert_zoo.formats import vocabularies
 from keras_bert_zoo.text import ragged, windows
-from keras_bert_zoo.text.splitter import Pieces
+from keras_bert_zoo.text.pieces import Pieces
 
 PAD, UNK, CLS, SEP = range(4)
 VOCABULARY = vocabularies.build(["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"])
