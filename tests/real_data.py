@@ -39,6 +39,13 @@ def banking_texts(split):
         return [row["text"] for row in csv.DictReader(stream)]
 
 
+def labelled_rows(name):
+    """Of a file whose two columns are the text and the label."""
+    dialect = {"delimiter": "\t", "quoting": csv.QUOTE_NONE} if name.endswith(".tsv") else {}
+    with path(name).open(newline="") as stream:
+        return list(csv.reader(stream, **dialect))[1:]
+
+
 def all_texts():
     """Every line of every file, and every string of the JSON files."""
 

@@ -1,11 +1,13 @@
 """The figures of docs/results.md: real data, real checkpoints, and transformers beside them."""
 
 import json
+import random
 
 import numpy as np
 import pytest
 
 import keras_bert_zoo as zoo
+from keras_bert_zoo.formats.catalog import MODELS
 from keras_bert_zoo.metrics import squad
 from tests import real_data, reference
 from tests.fresh_session import ask_export
@@ -14,7 +16,7 @@ pytestmark = pytest.mark.slow
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 
 
-def write_questions(path, rows):
+def write_rows(path, rows):
     path.write_text("".join(json.dumps(row) + "\n" for row in rows))
     return path
 
@@ -50,6 +52,35 @@ def test_banking77_is_learnt_and_its_export_agrees_with_predict(scores, command,
     ).max()
     print("largest difference in probability", gap)
     assert gap < 1e-5
+
+
+@pytest.mark.parametrize(
+    ("model", "files", "count", "rate"),
+    [
+        (
+            "paraphrase-multilingual-MiniLM-L12-v2",
+            ("banking77/train.csv", "banking77/test.csv"),
+            10_003,
+            2e-4,
+        ),
+        ("ModernBERT-base", ("glue/SST-2/train.tsv", "glue/SST-2/dev.tsv"), 1000, 8e-5),
+    ],
+    ids=["banking77", "sst2"],
+)
+def test_one_epoch_of_a_newer_family_ends_where_transformers_does(
+    scores, tmp_path, model, files, count, rate
+):
+    train, test = map(real_data.labelled_rows, files)
+    train = random.Random(0).sample(train, count)
+    for name, rows in (("train", train), ("test", test)):
+        write_rows(tmp_path / f"{name}.jsonl", [{"text": t, "label": y} for t, y in rows])
+    files = {"train_file": tmp_path / "train.jsonl", "eval_file": tmp_path / "test.jsonl"}
+    how = {"num_train_epochs": 1, "learning_rate": rate, "output_dir": tmp_path / "run"}
+    ours = scores("finetune", task="text-classification", model=model, **files, **how)["accuracy"]
+    same = {"model": MODELS[model].repository, "train": train, "test": test, "rate": rate}
+    theirs = reference.ask("finetuning", **same, seed=42)
+    print(f"{model}: accuracy {ours:.4f}, and in transformers {theirs:.4f}")
+    assert ours >= theirs - 0.02
 
 
 @pytest.mark.parametrize(
@@ -122,7 +153,7 @@ def test_minilm_learns_squad_as_well_as_in_transformers(scores, tmp_path):
         task="question-answering",
         model=MINILM,
         train_file=real_data.path("squad/train-v1.1-head.json"),
-        eval_file=write_questions(tmp_path / "dev.jsonl", rows),
+        eval_file=write_rows(tmp_path / "dev.jsonl", rows),
         max_seq_length=256,
         num_train_epochs=1,
         train_batch_size=16,
@@ -139,7 +170,7 @@ def test_minilm_learns_squad_as_well_as_in_transformers(scores, tmp_path):
 def test_a_squad_2_checkpoint_scores_as_in_transformers(scores, tmp_path):
     model, rows = "deepset/roberta-base-squad2", real_data.squad("dev-v2.0", 1000)
     theirs = f1_of(rows, reference.ask("answers", model=model, rows=rows, may_abstain=True))
-    ours = scores("evaluate", model=model, eval_file=write_questions(tmp_path / "dev.jsonl", rows))
+    ours = scores("evaluate", model=model, eval_file=write_rows(tmp_path / "dev.jsonl", rows))
     print("transformers", theirs)
     assert ours["f1"] == pytest.approx(theirs, abs=0.005)
 

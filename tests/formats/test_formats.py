@@ -1,10 +1,12 @@
 import json
+import os
 import re
 import shutil
 import subprocess
 import sys
 import types
 
+import huggingface_hub.errors
 import keras
 import ml_dtypes
 import numpy as np
@@ -242,6 +244,40 @@ def test_a_failed_download_gives_the_cause_that_the_hubs_client_wrapped(monkeypa
     monkeypatch.setattr("huggingface_hub.snapshot_download", refuse)
     with pytest.raises(zoo.InputError, match=cause):
         sources.locate("bert-mini")
+
+
+def test_a_gated_model_says_how_to_get_access(monkeypatch):
+    def refuse(*_, **__):
+        raise huggingface_hub.errors.GatedRepoError.__new__(huggingface_hub.errors.GatedRepoError)
+
+    monkeypatch.setattr("huggingface_hub.snapshot_download", refuse)
+    with pytest.raises(zoo.InputError, match=r"gated\. Accept its terms.*HF_TOKEN"):
+        sources.locate("owner/name")
+
+
+def test_another_kind_of_model_is_refused_before_its_weights_are_fetched(monkeypatch, tmp_path):
+    (tmp_path / "config.json").write_text('{"model_type": "deberta-v2"}')
+    asked = []
+    monkeypatch.setattr(
+        "huggingface_hub.snapshot_download",
+        lambda _, allow_patterns, **__: asked.extend(allow_patterns) or tmp_path,
+    )
+    with pytest.raises(zoo.InputError, match=r'owner/name: "deberta-v2" .* only bert, camembert'):
+        zoo.load("owner/name")
+    assert asked == ["config.json"]
+
+
+def test_a_cache_that_another_program_filled_serves_offline(monkeypatch, tmp_path, caplog):
+    cached = sources.locate("all-MiniLM-L6-v2").parents[1]
+    unread = shutil.ignore_patterns("README.md", "vocab.txt", "config_sentence_transformers.json")
+    copy = shutil.copytree(cached, tmp_path / cached.name, ignore=unread, copy_function=os.symlink)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
+    assert sources.read_checkpoint("all-MiniLM-L6-v2").settings["max_seq_length"] == 256
+    assert "config_sentence_transformers.json" in caplog.text
+    shutil.rmtree(next(copy.glob("snapshots/*/1_Pooling")))
+    with pytest.raises(zoo.InputError, match=r"1_Pooling/config\.json is missing"):
+        sources.read_checkpoint("all-MiniLM-L6-v2")
 
 
 @pytest.mark.slow

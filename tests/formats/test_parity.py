@@ -29,8 +29,6 @@ LARGE = {
     "deepset/roberta-base-squad2": "question-answering",
     "distilbert/distilbert-base-uncased-finetuned-sst-2-english": "text-classification",
     "distilbert/distilbert-base-cased-distilled-squad": "question-answering",
-    "FacebookAI/xlm-roberta-base": "fill-mask",
-    "answerdotai/ModernBERT-base": "fill-mask",
     "sentence-transformers/all-mpnet-base-v2": "embedding",
 }
 BIASES = dict.fromkeys(("attention_bias", "mlp_bias", "norm_bias", "pooler_bias"), True)
@@ -99,17 +97,25 @@ def test_every_head_loads_in_transformers_with_the_same_logits(micro, tmp_path, 
 
 
 @pytest.mark.slow
-def test_modernbert_gives_transformers_outputs_at_2048_tokens():
-    text = " ".join(dict.fromkeys(row["context"] for row in real_data.squad("dev-v1.1")[:900]))
-    model = zoo.load("ModernBERT-base", max_seq_length=2048)
-    end = int(model.tokenizer.tokenize_with_offsets([text])[2][0, 2045])
-    inputs = {"text": [text[:end], text[:700]]}
-    job = {"model": MODELS["ModernBERT-base"].repository, "head": "ForMaskedLM", "inputs": inputs}
-    (reply,) = reference.ask("outputs", jobs=[job | {"thinned": 16}])
-    assert len(reply["input_ids"][0]) == 2048
-    hidden, logits = compare(model, reply, inputs, thinned=16)
-    print(f"hidden states {hidden:.1e}, head {logits:.1e}")
-    assert hidden < 1e-4 and logits < 1e-4
+@pytest.mark.parametrize(
+    ("name", "length"), [("xlm-roberta-base", 0), ("ModernBERT-base", 0), ("ModernBERT-base", 2048)]
+)
+def test_where_float32_is_too_coarse_we_are_about_as_exact_as_transformers(name, length):
+    """These have channels so large that rounding alone moves others by more than 1e-4."""
+    model, inputs, thinned = zoo.load(name, max_seq_length=length or 128), PAIRS, 1
+    if length:
+        text = " ".join(dict.fromkeys(row["context"] for row in real_data.squad("dev-v1.1")[:900]))
+        end = int(model.tokenizer.tokenize_with_offsets([text])[2][0, length - 3])
+        inputs, thinned = {"text": [text[:end], text[:700]]}, 32
+    job = {"model": MODELS[name].repository, "head": "ForMaskedLM", "inputs": inputs}
+    jobs = [job | {"thinned": thinned, "dtype": dtype} for dtype in ("float32", "float64")]
+    rounded, exact = reference.ask("outputs", jobs=jobs)
+    assert len(exact["input_ids"][0]) == length or not length
+    ours = compare(model, exact, inputs, thinned)
+    theirs = [gap(rounded[part], exact[part]) for part in ("hidden", "logits")]
+    apart = compare(model, rounded, inputs, thinned)
+    print(f"states and head, from float64: ours {ours}, theirs {theirs}; from each other {apart}")
+    assert all(own < max(2 * other, 1e-4) for own, other in zip(ours, theirs, strict=True))
 
 
 @pytest.mark.eager

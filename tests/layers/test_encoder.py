@@ -8,15 +8,25 @@ from tensorflow.python.eager import context
 
 import keras_bert_zoo as zoo
 from keras_bert_zoo.formats.catalog import MODELS
-from keras_bert_zoo.layers import parts
+from keras_bert_zoo.layers import attention, parts, views
+from keras_bert_zoo.layers.layout import Layout
 
 SMALL = zoo.EncoderConfig("bert", 50, 16, 2, 2, 32, initializer_range=0.3)
 ROWS = st.lists(st.lists(st.integers(0, 49), max_size=9), min_size=1, max_size=5)
 
 
-@pytest.fixture(scope="module", params=[False, True], ids=["both ways", "causal"])
+MODERN = {"rotary_base": 100.0, "window": 4, "global_every": 2, "norms_first": True, "gated": True}
+KINDS = {
+    "both ways": {},
+    "causal": {"causal": True},
+    "distances": {"distance_buckets": 32, "embedding_size": 8},
+    "rotary and local": MODERN | {"max_positions": 8192},
+}
+
+
+@pytest.fixture(scope="module", params=KINDS)
 def encoder(request):
-    return zoo.Encoder(SMALL.override(causal=request.param))
+    return zoo.Encoder(SMALL.override(**KINDS[request.param]))
 
 
 def batch_of(rows, padding=0):
@@ -55,6 +65,43 @@ def test_filler_tokens_change_nothing(encoder):
 def test_only_a_causal_encoder_ignores_later_tokens(encoder):
     first, second = encoder(batch_of([[1, 2, 3], [1, 2, 9]]))["sequence_output"][:, :2]
     assert np.allclose(first, second, atol=1e-6) == encoder.config.causal
+
+
+@pytest.mark.parametrize("at_once", [1, 20, 81, 250])
+def test_attention_in_slices_gives_the_same(monkeypatch, at_once):
+    encoder, batch = zoo.Encoder(SMALL.override(max_positions=513)), batch_of([[1, 2] * 4, [3], []])
+    sliced = encoder(batch)["sequence_output"]
+    monkeypatch.setattr(attention, "_SCORES_AT_ONCE", at_once)
+    np.testing.assert_allclose(encoder(batch)["sequence_output"], sliced, atol=1e-6)
+    monkeypatch.setattr(attention, "_SHORT", 513)
+    np.testing.assert_allclose(encoder(batch)["sequence_output"], sliced, atol=1e-5)
+
+
+@settings(max_examples=20)
+@given(lengths=st.lists(st.integers(0, 150), min_size=1, max_size=4), window=st.integers(1, 140))
+def test_a_band_shows_each_token_those_near_it_in_its_row(lengths, window):
+    layout = Layout(tf.constant(lengths), tf.constant(max(*lengths, 1)))
+    band = views.Band(layout, SMALL.override(window=window, global_every=2))
+    numbers = tf.tile(tf.range(tf.size(layout.token_rows), dtype=tf.float32)[:, None], [1, 16])
+    _, _, values = band.group(numbers, numbers, numbers)
+    sums = band.merge(tf.cast(band.bias == 0, tf.float32) @ values)[: sum(lengths), -1]
+    rows = np.split(np.arange(sum(lengths)), np.cumsum(lengths))
+    assert sums.numpy().tolist() == [r[abs(r - t) <= window // 2].sum() for r in rows for t in r]
+    assert band.bias.shape[-1] <= 64 + window
+
+
+def test_recomputing_keeps_every_gradient(encoder):
+    def gradients(recomputes):
+        encoder.recomputes = recomputes
+        with tf.GradientTape() as tape:
+            last = encoder.encode(batch_of([[1, 2, 3], [4]]), tf.constant([1, 2], tf.int64)).states[
+                -1
+            ]
+            loss = tf.reduce_sum(tf.sin(encoder.pool(last)))
+        return map(tf.convert_to_tensor, tape.gradient(loss, encoder.trainable_variables))
+
+    for recomputed, kept in zip(gradients(True), gradients(False), strict=True):
+        np.testing.assert_allclose(recomputed, kept, atol=1e-5)
 
 
 def test_dropout_drops_its_share_keeps_the_mean_and_follows_the_seed():
@@ -100,11 +147,15 @@ PUBLISHED = {
     "bert-large-uncased": 335_141_888,
     "roberta-base": 124_645_632,
     "roberta-large": 355_359_744,
+    "xlm-roberta-base": 278_043_648,
+    "ModernBERT-base": 149_014_272,
+    "electra-small-discriminator": 13_483_008,
 }
 
 
 @pytest.mark.parametrize(("name", "count"), PUBLISHED.items())
 def test_parameter_counts_are_the_published_ones(name, count):
     with keras.StatelessScope(initialize_variables=False):  # which allocates nothing
-        built = zoo.Encoder(MODELS[name].config, initialize=False).count_params()
-    assert built == MODELS[name].config.parameter_count == count
+        config = MODELS[name].config
+        built = zoo.Encoder(config, config.head_style.is_released_with_pooler, initialize=False)
+    assert built.count_params() == config.parameter_count == count

@@ -27,18 +27,23 @@ def _content(value):
     return [hashlib.sha256(path.read_bytes()).hexdigest() for path in files]
 
 
-def ask(script, **request):
-    """Runs `main(**request)` of a script in this folder. Some take minutes, so replies are kept."""
+def run(script, **request):
+    """Runs `main(**request)` of a script in this folder."""
     if not PYTHON.exists():
         pytest.skip("needs transformers: run tools/environment reference")
-    source = Path(__file__).with_name(f"{script}.py")
+    plain = json.loads(json.dumps(request, default=str))
+    return resident.call(PYTHON, Path(__file__).with_name(f"{script}.py"), plain)
+
+
+def ask(script, **request):
+    """The same for a script that writes no file. Some take minutes, so replies are kept."""
+    source = Path(__file__).with_name(f"{script}.py").read_text()
     content = {name: _content(value) for name, value in request.items()}
-    key = json.dumps([source.read_text(), _installed_versions(), content], sort_keys=True)
+    key = json.dumps([source, _installed_versions(), content], sort_keys=True)
     reply = CACHE / f"{script}-{hashlib.sha256(key.encode()).hexdigest()[:20]}.json"
     if not reply.exists():
+        found, partial = json.dumps(run(script, **request)), reply.with_suffix(".partial")
         CACHE.mkdir(exist_ok=True)
-        plain = json.loads(json.dumps(request, default=str))
-        partial = reply.with_suffix(".partial")
-        partial.write_text(json.dumps(resident.call(PYTHON, source, plain)))
+        partial.write_text(found)
         partial.rename(reply)
     return json.loads(reply.read_text())

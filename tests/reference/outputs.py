@@ -4,10 +4,10 @@ import torch
 import transformers
 
 
-def describe(model, head, inputs, labels=None, steps=0, thinned=1):
+def describe(model, head, inputs, labels=None, steps=0, thinned=1, dtype="auto"):
     tokenizer = transformers.AutoTokenizer.from_pretrained(model)
     loader = getattr(transformers, f"AutoModel{head}")
-    network, loading = loader.from_pretrained(model, output_loading_info=True)
+    network, loading = loader.from_pretrained(model, output_loading_info=True, dtype=dtype)
     batch = tokenizer(**inputs, padding=True, return_tensors="pt")
     mask = batch.attention_mask.bool()
     reply = {

@@ -31,7 +31,12 @@ QUICK = [("token-classification", "roberta"), ("question-answering", "bert")]
 CASES = [
     pytest.param(task, family, marks=[] if (task, family) in QUICK else [pytest.mark.slow])
     for task in SAMPLES
-    for family in ("bert", "roberta")
+    for family in ("bert", "roberta", "modernbert")
+]
+CASES += [
+    pytest.param(task, family, marks=pytest.mark.slow)
+    for task in ("token-classification", "fill-mask")
+    for family in ("xlm-roberta", "mpnet", "electra")
 ]
 
 

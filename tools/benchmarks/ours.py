@@ -1,5 +1,6 @@
 """Our side: the public functions with their defaults, held at each step until it is our turn."""
 
+import functools
 import itertools
 import os
 from pathlib import Path
@@ -36,7 +37,8 @@ def classifier(job: Job) -> None:
     keras.utils.set_random_seed(0)
     model = zoo.TextClassifier.from_pretrained(job["model"], labels=[0, 1])
     model.save_pretrained(job["folder"])
-    presets.write(model.to_checkpoint(), Path(f"{job['folder']}-preset"))
+    if job["has_preset"]:
+        presets.write(model.to_checkpoint(), Path(f"{job['folder']}-preset"))
     turns.send(None)
 
 
@@ -59,6 +61,14 @@ def finetune(job: Job) -> None:
     x = {name: [text for batch in batches for text in batch["x"][name]] for name in batches[0]["x"]}
     y = [label for batch in batches for label in batch["y"]]
     model.fit(x, y, len(batches[0]["y"]), shuffle=False, verbose=0, callbacks=[TakeTurns()])
+
+
+def forward(job: Job) -> None:
+    load, start_bytes = zoo.load, turns.peak_bytes()
+    model = load(job["model"], max_seq_length=job["length"])
+    ask = functools.partial(model.predict, verbose=0)
+    turns.send({"outputs": ask([job["text"]]).tolist(), "start_bytes": start_bytes})
+    turns.take(ask, itertools.repeat([job["text"]]))
 
 
 def pretrain(job: Job) -> None:
@@ -102,4 +112,4 @@ def matmul(job: Job) -> None:
 
 
 if __name__ == "__main__":
-    turns.serve(classifier, finetune, pretrain, answer, tokenize, matmul)
+    turns.serve(classifier, finetune, forward, pretrain, answer, tokenize, matmul)

@@ -61,6 +61,20 @@ def finetune(job: Job) -> None:
     _train(job, model, batches)
 
 
+def forward(job: Job) -> None:
+    _, start_bytes = transformers.ModernBertModel, turns.peak_bytes()  # which imports its module
+    tokenizer = transformers.AutoTokenizer.from_pretrained(job["model"])
+    model = load("SequenceClassification", job["model"]).eval()
+
+    @torch.inference_mode()
+    def ask(texts: list[str]) -> torch.Tensor:
+        batch = tokenizer(texts, truncation=True, max_length=job["length"], return_tensors="pt")
+        return model(**batch).logits.softmax(1)
+
+    turns.send({"outputs": ask([job["text"]]).tolist(), "start_bytes": start_bytes})
+    turns.take(ask, itertools.repeat([job["text"]]))
+
+
 def _for_pretraining(ours: dict[str, Any]) -> dict[str, Any]:
     given = {name: torch.tensor(values) for name, values in ours.items()}
     width = int(given["lengths"].max())
@@ -102,4 +116,4 @@ def matmul(job: Job) -> None:
 
 
 if __name__ == "__main__":
-    turns.serve(finetune, pretrain, tokenize, matmul)
+    turns.serve(finetune, forward, pretrain, tokenize, matmul)

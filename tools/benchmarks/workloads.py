@@ -32,9 +32,18 @@ class Workloads:
     def __init__(self, options: argparse.Namespace, scratch: Path) -> None:
         self._options, self._scratch = options, scratch
         self._whole_peer = (options.peer_python, Path(__file__).with_name("peer_programs.py"))
-        self._classifier = str(scratch / "classifier")  # so that all sides get one random head
-        job = {"kind": "classifier", "model": options.model, "folder": self._classifier}
-        self._ours(job).process.communicate()
+
+    def _classifier_on(self, model: str, has_preset: bool = False) -> str:
+        """So that all sides get one random head."""
+        folder = self._scratch / f"classifier-{Path(model).name}"
+        if not folder.exists():
+            job = {"kind": "classifier", "model": model, "folder": str(folder)}
+            self._ours(job | {"has_preset": has_preset}).process.communicate()
+        return str(folder)
+
+    @property
+    def _classifier(self) -> str:
+        return self._classifier_on(self._options.model, has_preset=True)
 
     def _ours(self, job: dict[str, Any], name: str = "keras-bert-zoo") -> Side:
         return Side(name, sys.executable, "ours.py", job)
@@ -58,7 +67,8 @@ class Workloads:
     def _training_job(self, rows: Sequence[Example], size: int, **changes: Any) -> dict[str, Any]:
         parts = (examples.unzip(rows[i : i + size]) for i in range(0, len(rows), size))
         batches = [{"x": x, "y": list(map(int, y))} for x, y in parts]
-        job = {"kind": "finetune", "model": self._classifier, "batches": batches, "length": 128}
+        job = {"kind": "finetune", "batches": batches, "length": 128}
+        job["model"] = changes.get("model") or self._classifier
         # A first pass over them all, in which XLA compiles for each width and allocators grow.
         counts = {"warm_up": len(batches), "turns": len(batches) * self._options.rounds}
         return job | counts | changes
@@ -109,6 +119,25 @@ class Workloads:
             rates = side.checked["flops"] / np.array(side.seconds) / 1e9
             share = np.median(useful) / np.median(rates)
             print(f"A plain matmul in {name}: {spread(rates)}, of which ours is {share:.0%}")
+
+    def families(self) -> None:
+        """the SST-2 step for ModernBERT-base, then for xlm-roberta-base"""
+        for name in ("ModernBERT-base", "xlm-roberta-base"):
+            job = self._training_job(self._sample("SST-2"), 32, model=self._classifier_on(name))
+            ours, torch = self._ours(job), self._peer("transformers", job)
+            check_agreement(ours, torch)
+            in_turns([ours, torch], job["turns"])
+
+    def long_text(self) -> None:
+        """ModernBERT-base classifies one text of 4,096 tokens"""
+        text, model = " ".join(self._paragraphs()[:200]), self._classifier_on("ModernBERT-base")
+        job = {"kind": "forward", "model": model, "text": text, "length": 4096, "warm_up": 1}
+        sides = [self._ours(job), self._peer("transformers", job)]
+        check_agreement(*sides)
+        in_turns(sides, 2 * self._options.rounds)
+        for side in sides:
+            above = (side.peak_bytes - side.checked["start_bytes"]) / 1e9
+            print(f"{side.name}: {above:.2f} GB above its imports, weights included.")
 
     def pretraining(self) -> None:
         """a step of masked LM and next sentence on 16 records of length 128"""
@@ -180,13 +209,15 @@ class Workloads:
         print(f"The accuracies are {accuracies}.")
 
     def tokenizer(self) -> None:
-        """WordPiece with offsets over the corpus"""
+        """ids and offsets over the corpus: WordPiece, then the unigram"""
         texts = self._paragraphs()
-        job = {"kind": "tokenize", "model": self._classifier, "texts": texts, "warm_up": 1}
-        ours, peer = self._ours(job), self._peer("transformers, by tokenizers", job)
-        check_agreement(ours, peer, 0)
         print(f"{sum(len(text.encode()) for text in texts) / 1e6:.1f} MB of text.")
-        in_turns([ours, peer], 40)
+        for name in (self._options.model, "xlm-roberta-base"):
+            folder = str(locate(name, weights=False))
+            job = {"kind": "tokenize", "model": folder, "texts": texts, "warm_up": 1}
+            ours, peer = self._ours(job), self._peer("transformers, by tokenizers", job)
+            check_agreement(ours, peer, 0)
+            in_turns([ours, peer], 10 * self._options.rounds)
 
     def scaling(self) -> None:
         """bert-tiny on 10,000 and on 100,000 rows: one epoch, then predict"""
