@@ -65,6 +65,10 @@ def _in_label_order(weights: Mapping[str, Weight], old: Any, new: Any) -> dict[s
     return {name: reordered(w) for name, w in weights.items() if name.startswith("head/logits/")}
 
 
+def hashable(settings: Mapping[str, Any]) -> dict[str, Any]:
+    return {n: tuple(v) if isinstance(v, list) else v for n, v in to_python(settings).items()}
+
+
 def changed(
     task: str, cls: Any, now: Any, changes: Mapping[str, Any], config: EncoderConfig
 ) -> Any:
@@ -72,7 +76,7 @@ def changed(
     for name in changes:
         known = field_names(cls)
         require(name in known, f"{task} has no {name}.{suggestion(name, known)}")
-    changes = {n: tuple(v) if isinstance(v, list) else v for n, v in to_python(changes).items()}
+    changes = hashable(changes)
     settings = dataclasses.replace(now, **changes) if now else cls(**changes)
     for name in changes if now else ():
         old, new = getattr(now, name), getattr(settings, name)

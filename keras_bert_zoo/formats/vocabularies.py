@@ -137,7 +137,7 @@ def _read(folder: Path) -> Vocabulary:
     require(tokens and max(tokens) < 2 * len(tokens), "the vocabulary is empty or mostly gaps.")
     ordered = [tokens.get(index, f"[gap{index}]") for index in range(max(tokens) + 1)]
     is_wordpiece = found.merges is None and "scores" not in found.fields
-    entries = [{"content": text} for text in extra if text in ordered]
+    entries: list[dict[str, Any]] = [{"content": text} for text in extra if text in ordered]
     entries += [e | {"is_piece": is_wordpiece and i in found.pieces} for i, e in added.items()]
     vocabulary = build(ordered, found.merges, options, entries, **found.fields)
     if described and is_wordpiece:

@@ -1,6 +1,6 @@
 """The forms that an example takes on the way to its answer."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +10,7 @@ from keras_bert_zoo.backend import arrays
 Features = dict[str, Any]  # raw inputs by name, as tensors
 Outputs = dict[str, Any]  # a signature's outputs, rows first
 Answer = dict[str, Any]  # one example's outputs, as plain Python
+Answering = Callable[[dict[str, list[Any]]], list[Answer]]  # of Python columns
 
 
 class Mistake(NamedTuple):
@@ -30,3 +31,11 @@ def matrix(answers: Sequence[Answer], name: str, width: int) -> np.ndarray:
     for row, answer in zip(found, answers, strict=True):
         row[: len(answer[name])] = answer[name]
     return found
+
+
+def without_scores(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: without_scores(own) for name, own in value.items()}
+    if isinstance(value, list):
+        return [without_scores(own) for own in value if not isinstance(own, float)]
+    return None if isinstance(value, float) else value

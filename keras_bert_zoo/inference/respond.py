@@ -19,27 +19,7 @@ from keras_bert_zoo.text.windows import Windows
 from keras_bert_zoo.training import progress
 
 BATCH_SIZE = 64
-_WINDOWS_AT_ONCE = 16
-
-
-def window_logits(task: Any, windows: Windows) -> tf.Tensor:
-    """A long text can make hundreds of windows, so those go through the encoder a few at a time."""
-    batch = windows.batch
-    if not task.settings.slides:
-        return task.logits(batch)
-
-    def one_part(number: tf.Tensor, parts: tf.TensorArray) -> tuple[tf.Tensor, tf.TensorArray]:
-        rows = slice(number * _WINDOWS_AT_ONCE, (number + 1) * _WINDOWS_AT_ONCE)
-        part = tf.nest.map_structure(lambda values: values[rows], batch).trimmed()
-        lacking = tf.shape(batch.input_ids)[1] - tf.shape(part.input_ids)[1]
-        padded = tf.pad(task.logits(part), [[0, 0], [0, lacking], [0, 0]])
-        return number + 1, parts.write(number, padded)
-
-    count = tf.maximum(-(-tf.size(batch.lengths) // _WINDOWS_AT_ONCE), 1)
-    shape = tf.TensorShape([None, None, task.head.logits.units])
-    parts = tf.TensorArray(tf.float32, count, infer_shape=False, element_shape=shape)
-    _, parts = tf.while_loop(lambda n, _: n < count, one_part, (0, parts), parallel_iterations=1)
-    return tf.ensure_shape(parts.concat(), shape)
+_SLICE_TOKENS = 8192  # enough to keep a GPU busy
 
 
 class Inference:
@@ -56,16 +36,25 @@ class Inference:
         if len(members) == 1 and (is_static or strategy.num_replicas_in_sync > 1):
             self.traced = self._respond_on_replicas
             self._windows = Traced(self.lead.windows)
-            self._decode = Traced(self._outputs)
+            self._decode = Traced(lambda x, w, y: self._outputs(x, w, self.lead.condensed(y)))
 
-    def respond(self, features: Features) -> tuple[Outputs, Windows, tf.Tensor]:
+    def respond(self, features: Features) -> tuple[Outputs, Windows, Any]:
         """Raw inputs to a signature's outputs, and the windows and logits on the way."""
-        windows = [member.windows(features) for member in self.members]
-        each = list(map(window_logits, self.members, windows))
-        logits = each[0] if len(each) == 1 else self.lead.link.combine(each)
+        lead, windows = self.lead, [member.windows(features) for member in self.members]
+        if len(windows) == 1:
+            return self.respond_to(features, windows[0], _SLICE_TOKENS)
+        pairs = zip(self.members, windows, strict=True)
+        each = [member.sliced_logits(own.batch, _SLICE_TOKENS) for member, own in pairs]
+        logits = lead.condensed(lead.link.combine(each))
         return self._outputs(features, windows[0], logits), windows[0], logits
 
-    def _outputs(self, features: Features, windows: Windows, logits: tf.Tensor) -> Outputs:
+    def respond_to(
+        self, features: Features, windows: Windows, slice_tokens: int
+    ) -> tuple[Outputs, Windows, Any]:
+        logits = self.lead.window_logits(windows, slice_tokens)
+        return self._outputs(features, windows, logits), windows, logits
+
+    def _outputs(self, features: Features, windows: Windows, logits: Any) -> Outputs:
         return self.lead.decode(features, windows, logits) | {"truncated": windows.truncated}
 
     def _respond_on_replicas(self, features: Features) -> tuple[Outputs, Windows, tf.Tensor]:

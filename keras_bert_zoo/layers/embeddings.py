@@ -1,5 +1,7 @@
 """Token, position and segment embeddings, summed and normalized."""
 
+from typing import Any
+
 import keras
 import tensorflow as tf
 
@@ -8,6 +10,8 @@ from keras_bert_zoo.specs.encoder import EncoderConfig
 
 
 class Embeddings(keras.layers.Layer):
+    served: Any = None  # the token table as it is stored, while an export is traced
+
     def __init__(self, config: EncoderConfig, deviation: float) -> None:
         super().__init__(name="embeddings")
         self.config = config
@@ -26,13 +30,19 @@ class Embeddings(keras.layers.Layer):
 
     def call(self, ids: tf.Tensor, positions: tf.Tensor, segments: tf.Tensor) -> tf.Tensor:
         """Three of [tokens] -> [tokens, table_width]."""
-        hidden = _look_up(self.tokens, ids)
+        hidden = self.served.rows(ids) if self.served else _look_up(self.tokens, ids)
         if self.segments is not None:
             # RoBERTa's single row is added to every token.
             hidden += _look_up(self.segments, tf.minimum(segments, self.config.num_segments - 1))
         if self.positions is not None:
             hidden += _look_up(self.positions, positions + self.config.first_position)
         return self.norm(hidden)
+
+    def match(self, hidden: tf.Tensor) -> tf.Tensor:
+        """[n, table_width] -> its product with each token's row, [n, vocabulary]."""
+        if self.served:
+            return tf.cast(self.served.product(hidden), hidden.dtype)
+        return tf.matmul(hidden, tf.cast(self.tokens, hidden.dtype), transpose_b=True)
 
 
 def _look_up(table: keras.Variable, rows: tf.Tensor) -> tf.Tensor:

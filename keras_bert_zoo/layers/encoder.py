@@ -14,6 +14,7 @@ from keras_bert_zoo.layers import block, parts, views, weights
 from keras_bert_zoo.layers.embeddings import Embeddings
 from keras_bert_zoo.layers.layout import Layout
 from keras_bert_zoo.layers.positions import distance_bias
+from keras_bert_zoo.layers.slices import in_slices
 from keras_bert_zoo.specs import versions
 from keras_bert_zoo.specs.encoder import EncoderConfig
 from keras_bert_zoo.text.batch import Batch, is_given
@@ -36,6 +37,8 @@ class Encoder(keras.layers.Layer):
     >>> pooled = zoo.Encoder.from_pretrained("bert-tiny")(batch)["pooled_output"]
     >>> model = keras.Model(text, keras.layers.Dense(1)(pooled))
     """
+
+    served: int | None = None  # the tokens of a slice, while an export is traced
 
     def __init__(
         self, config: EncoderConfig, pooler: bool = True, initialize: bool = True, **kwargs: Any
@@ -81,11 +84,16 @@ class Encoder(keras.layers.Layer):
     @tf.autograph.experimental.do_not_convert
     def call(self, batch: Mapping[str, tf.Tensor], training: bool | None = None) -> dict[str, Any]:
         """`sequence_output` is zero at padding."""
-        states, layout = self.encode(batch, parts.dropout_seed(training, None))
-        outputs = {"sequence_output": layout.pad(states[-1])}
-        if self.pooler is not None:
-            outputs["pooled_output"] = self.pool(self._summary(states[-1], layout))
-        return outputs
+        names = ["sequence_output", "pooled_output"][: 1 + (self.pooler is not None)]
+
+        def outputs(part: Batch) -> list[tf.Tensor]:
+            states, layout = self.encode(part, parts.dropout_seed(training, None))
+            pooled = [self.pool(self._summary(states[-1], layout))] if self.pooler else []
+            return [layout.pad(states[-1]), *pooled]
+
+        given, dtypes = Batch.of(batch), [self.compute_dtype] * len(names)
+        found = in_slices(outputs, given, self.served, dtypes) if self.served else outputs(given)
+        return dict(zip(names, found, strict=True))
 
     def encode(
         self,

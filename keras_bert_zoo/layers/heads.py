@@ -12,6 +12,8 @@ from keras_bert_zoo.specs.encoder import EncoderConfig
 from keras_bert_zoo.specs.settings import EmbedderSettings, SlidingSettings
 from keras_bert_zoo.text.batch import Batch, is_given
 
+NO_CHOICE = -1e9
+
 
 def _head_seed(seed: tf.Tensor | None, number: int = 1) -> tf.Tensor | None:
     return parts.next_seed(seed, -number)  # the encoder counts upward
@@ -19,6 +21,8 @@ def _head_seed(seed: tf.Tensor | None, number: int = 1) -> tf.Tensor | None:
 
 class Head(keras.layers.Layer):
     """The encoder is an argument, so that its weights have one owner."""
+
+    outputs_per_token = 0
 
     def __init__(self, config: EncoderConfig) -> None:
         super().__init__(name="head")
@@ -53,7 +57,7 @@ class ChoiceHead(SentenceHead):
         flat = batch.map_tokens(lambda values: tf.reshape(values, [-1, tf.shape(values)[2]]))
         flat = flat._replace(lengths=tf.reshape(batch.lengths, [-1]))
         scores = super().call(flat, encoder=encoder, seed=seed)
-        return tf.where(batch.lengths > 0, tf.reshape(scores, tf.shape(batch.lengths)), -1e9)
+        return tf.where(batch.lengths > 0, tf.reshape(scores, tf.shape(batch.lengths)), NO_CHOICE)
 
 
 class TokenHead(Head):
@@ -89,6 +93,7 @@ class TokenHead(Head):
             self.bilstms[-1].build((None, None, size))
             size = bilstm_size
         self.logits = parts.Linear(size, outputs, 0.0, "logits")
+        self.outputs_per_token = outputs
 
     def call(self, batch: Batch, *, encoder: Encoder, seed: tf.Tensor | None) -> tf.Tensor:
         encoded = encoder.encode(batch, seed if encoder.trainable else None)
@@ -118,6 +123,7 @@ class MaskedLmHead(Head):
             self.transform = parts.Linear(config.hidden_size, config.table_width, 0.0, "transform")
             self.norm = parts.Norm(config, "norm", config.table_width)
         self.bias = self.add_weight(shape=(config.vocab_size,), initializer="zeros", name="bias")
+        self.outputs_per_token = config.vocab_size
 
     def call(self, batch: Batch, *, encoder: Encoder, seed: tf.Tensor | None) -> tf.Tensor:
         if not is_given(batch.positions):
@@ -142,8 +148,8 @@ class MaskedLmHead(Head):
         else:
             activation = parts.ACTIVATIONS[style.masked_lm_activation or self.config.activation]
             hidden = self.norm(activation(self.transform(states)))
-        tied, bias = (tf.cast(v, hidden.dtype) for v in (encoder.embeddings.tokens, self.bias))
-        return tf.cast(tf.nn.bias_add(tf.matmul(hidden, tied, transpose_b=True), bias), tf.float32)
+        bias = tf.cast(self.bias, hidden.dtype)
+        return tf.cast(tf.nn.bias_add(encoder.embeddings.match(hidden), bias), tf.float32)
 
 
 class PoolingHead(Head):

@@ -83,7 +83,7 @@ def dropout(x: tf.Tensor, rate: float, seed: tf.Tensor | None) -> tf.Tensor:
 class Linear(keras.layers.Dense):
     """A dense layer that is built at once."""
 
-    is_served = False  # a server can pack each kernel once, for fused ops
+    served: Any = None  # what stands in for it while an export is traced
 
     def __init__(
         self, inputs: int, units: int, deviation: float, name: str, has_bias: bool = True
@@ -91,15 +91,15 @@ class Linear(keras.layers.Dense):
         super().__init__(units, None, has_bias, initializer(deviation), name=name)
         self.build((None, inputs))
 
+    def __call__(self, x: tf.Tensor, **options: Any) -> tf.Tensor:
+        return (self.served or super().__call__)(x, **options)
+
     def call(self, x: tf.Tensor, units: slice | None = None) -> tf.Tensor:
         """x: [n, inputs]. `units` asks for only some of the outputs."""
         kernel = tf.convert_to_tensor(self.kernel)
         if not self.use_bias:
             return tf.matmul(x, kernel if units is None else kernel[:, units])
         bias = tf.convert_to_tensor(self.bias)
-        if self.is_served:  # where a slice of the kernel would cost more than it saves
-            whole = tf.nn.bias_add(tf.matmul(x, kernel), bias)
-            return whole if units is None else whole[:, units]
         if units is not None:
             kernel, bias = kernel[:, units], bias[units]
         # The new axis keeps the graph optimizer from fusing the two ops. oneDNN's fused kernel

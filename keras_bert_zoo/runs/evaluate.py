@@ -1,5 +1,6 @@
-"""`bert-zoo evaluate`: scores a model, an ensemble, or a file of predictions."""
+"""`bert-zoo evaluate`: scores a model, an ensemble, an export, or a file of predictions."""
 
+import functools
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,9 +16,10 @@ from keras_bert_zoo.pretraining.record_sets import RecordSet
 from keras_bert_zoo.readers import examples
 from keras_bert_zoo.readers.examples import Example
 from keras_bert_zoo.readers.sets import DataSource
-from keras_bert_zoo.runs import outputs
+from keras_bert_zoo.runs import exported, outputs
 from keras_bert_zoo.runs.folder import MANIFEST, METRICS
 from keras_bert_zoo.runs.leave import Leave
+from keras_bert_zoo.serving.client import LocalExport
 from keras_bert_zoo.specs.commands import EvaluateOptions
 from keras_bert_zoo.specs.options import Columns, DataOptions, ModelOptions
 from keras_bert_zoo.specs.versions import FORMAT_VERSION
@@ -69,13 +71,52 @@ def score_sets(
     batch_size: int,
     known: Mapping[str, Result] | None = None,
 ) -> Evaluation:
-    task, results = inference.lead, {}
+    results = {}
     for name, found in sets.items():
         with located(name):
             results[name] = (known or {}).get(name) or score(inference, found, batch_size, True)
+    return _gathered(inference.lead, sets, results)
+
+
+def _gathered(
+    task: Task, sets: Mapping[str, list[Example]], results: Mapping[str, Result]
+) -> Evaluation:
     (first, (scores, rows)), *others = results.items()
     splits = {"splits": {name: result[0] for name, result in others}} if others else {}
     return Evaluation.of(scores | splits, rows, task.reports(examples.ids_of(sets[first]), rows))
+
+
+def _score_export(
+    task: Task, export: LocalExport, sets: Mapping[str, list[Example]], batch_size: int
+) -> Evaluation:
+    results = {}
+    for name, found in sets.items():
+        with located(name):
+            rows = exported.ask(task, export.answer, found, batch_size)
+            results[name] = exported.score(task, found, rows), rows
+    return _gathered(task, sets, results)
+
+
+def _score_answers(options: EvaluateOptions, source: DataSource) -> Evaluation:
+    if export := exported.find(options.model, source):
+        task = export.task.without_weights(export.settings)
+        require(
+            exported.has_scores(task),
+            f"{options.model.source}: a {task.task_name} export has no right answers to be scored "
+            "by. `export --eval_file` compares one with its model.",
+        )
+        score_all = functools.partial(_score_export, task, export)
+    else:
+        inference = load_models(options.model, source)
+        task, score_all = inference.lead, functools.partial(score_sets, inference)
+    sets = source.eval_sets(type(task).reader, trained_columns(options.data, vars(task.settings)))
+    evaluation = score_all(sets, options.eval_batch_size)
+    if options.mistakes_file:
+        mistakes = _mistakes(task, next(iter(sets.values())), evaluation.rows)
+        with outputs.row_writer(options.mistakes_file) as write:
+            for mistake in mistakes[: options.max_mistakes]:
+                write(mistake)
+    return evaluation
 
 
 def _score_records(model: ModelOptions, found: RecordSet, batch_size: int) -> Evaluation:
@@ -133,15 +174,7 @@ def evaluate(options: EvaluateOptions) -> dict[str, Any]:
     elif options.predictions_file:
         evaluation = _score_predictions(model, source, options.predictions_file)
     else:
-        inference = load_models(model, source)
-        task = inference.lead
-        sets = source.eval_sets(type(task).reader, trained_columns(data, vars(task.settings)))
-        evaluation = score_sets(inference, sets, options.eval_batch_size)
-        if options.mistakes_file:
-            mistakes = _mistakes(task, next(iter(sets.values())), evaluation.rows)
-            with outputs.row_writer(options.mistakes_file) as write:
-                for mistake in mistakes[: options.max_mistakes]:
-                    write(mistake)
+        evaluation = _score_answers(options, source)
     if output_dir:
         with leave.reports(output_dir) as scratch:
             evaluation.write(scratch)

@@ -1,20 +1,19 @@
 """`bert-zoo predict`: an answer for each input row, streamed."""
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from keras_bert_zoo.errors import InputError, log, require
+from keras_bert_zoo.errors import InputError, log
 from keras_bert_zoo.files import atomic
-from keras_bert_zoo.inference.answers import Answer
+from keras_bert_zoo.inference.answers import Answer, Answering
 from keras_bert_zoo.inference.respond import Inference
 from keras_bert_zoo.readers import examples
 from keras_bert_zoo.readers.examples import Example
 from keras_bert_zoo.readers.sets import DataSource
-from keras_bert_zoo.runs import evaluate, outputs
+from keras_bert_zoo.runs import evaluate, exported, outputs
 from keras_bert_zoo.runs.leave import Leave
-from keras_bert_zoo.serving import client
 from keras_bert_zoo.specs.commands import PredictOptions
 from keras_bert_zoo.specs.options import ModelOptions
 from keras_bert_zoo.tasks.task import Task
@@ -26,7 +25,7 @@ _BATCHES_SORTED_TOGETHER = 16
 class Predictor(NamedTuple):
     task: type[Task]
     settings: dict[str, Any]
-    answer: Callable[[dict[str, list[Any]]], list[Answer]]
+    answer: Answering
 
     @classmethod
     def of(cls, inference: Inference) -> "Predictor":
@@ -64,12 +63,7 @@ class Predictor(NamedTuple):
 
 
 def load_predictor(model: ModelOptions, source: DataSource) -> Predictor:
-    if len(model.sources) == 1 and client.find_version(Path(model.source)):
-        require(not model.overrides, f"an export's {', '.join(model.overrides)} cannot be changed.")
-        export = client.LocalExport(Path(model.source))
-        require(
-            model.task in (None, export.task.task_name), f"{model.source}: is not {model.task}."
-        )
+    if export := exported.find(model, source):
         return Predictor(export.task, export.settings, export.answer)
     return Predictor.of(evaluate.load_models(model, source))
 

@@ -1,5 +1,6 @@
 """Queries an export in this process."""
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -7,9 +8,11 @@ import numpy as np
 import tensorflow as tf
 
 from keras_bert_zoo.backend.startup import silenced_stderr
-from keras_bert_zoo.errors import InputError, require
+from keras_bert_zoo.errors import InputError, located, require
 from keras_bert_zoo.files import plain
 from keras_bert_zoo.inference.answers import Answer
+from keras_bert_zoo.serving import processors
+from keras_bert_zoo.serving.limits import REFUSAL
 from keras_bert_zoo.serving.server_files import DESCRIPTION
 from keras_bert_zoo.serving.session import LoadedExport
 from keras_bert_zoo.specs.versions import check_format_version
@@ -37,6 +40,9 @@ class LocalExport:
         require(description["task"], f"{path}: holds a model that is not one of the tasks.")
         self.task = loading.task_class(description["task"])
         self.settings: dict[str, Any] = description["settings"]
+        self.version, self.precision = version, description.get("precision", "float32")
+        with located(version):
+            processors.require_ops(self.precision)
         try:
             with silenced_stderr():
                 # Fused matmuls pay only in the server's environment.
@@ -48,7 +54,12 @@ class LocalExport:
     def answer(self, x: dict[str, list[Any]]) -> list[Answer]:
         request = self.task.takes.request(x)
         fitting = (n for n in ("text", "text_pair") if self._inputs(n) == set(request))
-        outputs = self.loaded.call(next(fitting, "serving_default"), request)
+        try:
+            outputs = self.loaded.call(next(fitting, "serving_default"), request)
+        except tf.errors.InvalidArgumentError as error:
+            if not (refusal := re.search(rf"{REFUSAL}[^\]]*(?= It has)", error.message)):
+                raise
+            raise InputError(f"{self.version}: {refusal[0]} See --eval_batch_size.") from None
         echoed = {n: np.array(request[n]) for n in self.task.private_outputs if n in request}
         return self.task.rows(outputs | echoed)
 

@@ -1,23 +1,26 @@
 """Writes a model as the next version of a SavedModel that takes raw strings."""
 
-import contextlib
 import errno
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 import keras
 import tensorflow as tf
+from tensorflow.core.protobuf import saved_model_pb2
 
 from keras_bert_zoo.backend import arrays, private
 from keras_bert_zoo.backend.failures import writing
 from keras_bert_zoo.errors import require
 from keras_bert_zoo.files import atomic
 from keras_bert_zoo.layers import parts
-from keras_bert_zoo.serving import check, client, server_files, signatures
-from keras_bert_zoo.serving.signatures import Signature, Tensors
-from keras_bert_zoo.specs.commands import MAX_CHARACTERS
+from keras_bert_zoo.layers.encoder import Encoder
+from keras_bert_zoo.serving import check, client, processors, samples, server_files, signatures
+from keras_bert_zoo.serving.precisions import Served
+from keras_bert_zoo.serving.signatures import Signature
+from keras_bert_zoo.specs.declaring import field_names
+from keras_bert_zoo.specs.options import ServingOptions
 from keras_bert_zoo.specs.versions import FORMAT_VERSION, stored
 from keras_bert_zoo.tasks import storing
 from keras_bert_zoo.tasks.task import Task
@@ -29,110 +32,112 @@ def export(
     model: keras.Model,
     export_dir: str | os.PathLike[str],
     *,
-    max_characters: int = MAX_CHARACTERS,
+    precision: str = ServingOptions.precision,
+    max_characters: int = ServingOptions.max_characters,
     **settings: Any,
 ) -> Path:
     """Writes `export_dir/<next version>`, checks it as TF-Serving would, and returns its path.
 
-    `model` is a task, or a functional model on `Tokenizer` and `Encoder`. `settings` change the
-    task's for this export alone: `max_seq_length`, `max_windows`, `top_k`.
+    `model` is a task, or a functional model on `Tokenizer` and `Encoder`. `precision` is
+    "float32", "bfloat16" or "int8". `settings` are the command's other flags: limits such as
+    `max_rows`, and a task's settings for this export alone, such as `max_seq_length` or `top_k`.
     """
-    folder = Path(export_dir).expanduser()
-    require(max_characters > 0, "max_characters must be positive.")
+    limits = {name: settings.pop(name) for name in field_names(ServingOptions) if name in settings}
+    options = ServingOptions(precision, max_characters, **limits)
+    return write_version(serving_copy(model, settings), Path(export_dir).expanduser(), options)
+
+
+def serving_copy(model: keras.Model, changes: Mapping[str, Any]) -> keras.Model:
+    """A task is built anew from its checkpoint. A user's own model has none, and is borrowed."""
     require(
         isinstance(model, keras.Model),
         f"export takes one Keras model, not a {type(model).__name__}.",
     )
-    with _serving_copy(model, settings) as model, atomic.scratch_folder(folder) as scratch:
-        of_model = signatures.of_task if isinstance(model, Task) else signatures.of_functional
-        is_cut = isinstance(model, Task) and not model.settings.slides
-        cuts_start = is_cut and model.tokenizer.vocabulary.cuts_start
-        offered = {
-            name: Signature(signatures.bounded(function, max_characters, cuts_start), specs)
-            for name, (function, specs) in of_model(model).items()
-        }
+    if not isinstance(model, Task):
+        require(not changes, f"{', '.join(changes)} applies to tasks only.")
+        return model
+    checkpoint = model.to_checkpoint()
+    with parts.under_policy("float32"):
+        model = storing.from_checkpoint(type(model), checkpoint, bool(model.encoder.pooler))
+    is_unbounded = getattr(model.settings, "max_windows", 0) is None
+    model.configure(**({"max_windows": MAX_WINDOWS} if is_unbounded else {}) | dict(changes))
+    return model
+
+
+def write_version(
+    model: keras.Model,
+    folder: Path,
+    options: ServingOptions,
+    inspect: Callable[[Path], None] | None = None,
+) -> Path:
+    """`inspect` is shown the finished version before the server can see it."""
+    of_model = signatures.of_task if isinstance(model, Task) else signatures.of_functional
+    offered = of_model(model, options)
+    encoders = [layer for layer in private.layers_in(model) if isinstance(layer, Encoder)]
+    width = max((encoder.config.hidden_size for encoder in encoders), default=0)
+    processors.check(options.precision, width)
+    served = Served(model, options.precision, options.slice_tokens)
+    with atomic.scratch_folder(folder) as scratch:
         with writing(folder):
-            _save(model, offered, scratch)
-        calls, expected = _rehearse(model, offered)
-        replies = check.check_in_fresh_process(scratch, arrays.to_python(calls), expected)
-        description = {"format_version": FORMAT_VERSION, "max_characters": max_characters}
-        server_files.write_extras(
-            scratch,
-            server_files.model_name(folder),
-            calls["serving_default"],
-            replies["serving_default"],
-            description | _describe(model),
+            _save(model, served, offered, scratch)
+        check.check_weights(scratch, served.matrices)
+        calls, expected = samples.rehearse(model, offered)
+        replies = check.check_in_fresh_process(
+            scratch, arrays.to_python(calls), expected, options.precision
         )
+        name, default = server_files.model_name(folder), "serving_default"
+        server_files.write_extras(
+            scratch, calls[default], replies[default], _describe(model, options)
+        )
+        server_files.write_warm_up(scratch, name, samples.warm_up(offered, calls))
+        if inspect:
+            inspect(scratch)
         server_files.write_configs(folder)
         return _publish(scratch, folder)
 
 
-@contextlib.contextmanager
-def _serving_copy(model: keras.Model, changes: Mapping[str, Any]) -> Iterator[keras.Model]:
-    """A task is built anew from its checkpoint. A user's own model has none, and is borrowed."""
-    require(isinstance(model, Task) or not changes, f"{', '.join(changes)} applies to tasks only.")
-    if isinstance(model, Task):
-        checkpoint = model.to_checkpoint()
-        with parts.under_policy(model.dtype_policy):
-            model = storing.from_checkpoint(type(model), checkpoint, bool(model.encoder.pooler))
-        is_unbounded = getattr(model.settings, "max_windows", 0) is None
-        model.configure(**({"max_windows": MAX_WINDOWS} if is_unbounded else {}) | dict(changes))
-    dense = [layer for layer in private.layers_in(model) if isinstance(layer, parts.Linear)]
-    for layer in dense:
-        layer.is_served = True
-    try:
-        yield model
-    finally:
-        for layer in dense:
-            layer.is_served = False
-
-
-def _describe(model: keras.Model) -> dict[str, Any]:
+def _describe(model: keras.Model, options: ServingOptions) -> dict[str, Any]:
+    common = {"format_version": FORMAT_VERSION, **vars(options)}
+    common["needs"] = processors.NEEDS[options.precision]
     if not isinstance(model, Task):
-        return {"task": None}
-    return {"task": model.task_name, "settings": stored(model.settings)}
+        return common | {"task": None}
+    return common | {"task": model.task_name, "settings": stored(model.settings)}
 
 
-def _save(model: keras.Model, offered: Mapping[str, Signature], folder: Path) -> None:
+def _save(
+    model: keras.Model, served: Served, offered: Mapping[str, Signature], folder: Path
+) -> None:
+    def trace(signature: Signature) -> Any:
+        def answer(**inputs: tf.Tensor) -> Any:
+            with served.tracing():
+                return signature.function(inputs)
+
+        return tf.function(answer, autograph=False).get_concrete_function(**signature.specs)
+
+    twins, functions = signatures.twins(offered), dict[str, Any]()
+    for name, signature in offered.items():
+        functions[name] = functions[twins[name]] if name in twins else trace(signature)
+        check.check_signature(name, signature.specs)
+        check.check_signature(name, functions[name].structured_outputs)
     # Keras 3's own variables fail in a Session, so the module holds the tf.Variables behind them.
     module = tf.Module()
-    module.held = [variable.value for variable in model.variables]
-    traces: dict[tuple[Any, ...], Any] = {}  # `serving_default` is often another signature's twin
-    functions = {}
-    for name, (function, specs) in offered.items():
-        key = (name == "tokenize", *specs)
-        if key not in traces:
-            traced = tf.function(lambda f=function, **inputs: f(inputs), autograph=False)
-            traces[key] = traced.get_concrete_function(**specs)
-        functions[name] = traces[key]
-        check.check_signature(name, specs)
-        check.check_signature(name, functions[name].structured_outputs)
+    module.matrices = [variable for matrix in served.matrices for variable in matrix.stored]
+    known = set(map(id, module.matrices))
+    module.held = [v for own in functions.values() for v in own.variables if id(v) not in known]
     module.resources = signatures.resources_of(model)  # of which tracing can make some
     options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
     tf.saved_model.save(module, str(folder), signatures=functions, options=options)
+    if twins:
+        _join(twins, folder / "saved_model.pb")
 
 
-def _rehearse(
-    model: keras.Model, offered: Mapping[str, Signature]
-) -> tuple[dict[str, Tensors], dict[str, dict[str, Any]]]:
-    """A sample call of each signature, and what the Keras model answers to it."""
-    samples = model.takes.sample if isinstance(model, Task) else {}
-    calls: dict[str, Tensors] = {}
-    expected: dict[str, dict[str, Any]] = {}
-    for name, (function, specs) in offered.items():
-        known = expected["tokenize"] if name == "token_ids" else samples
-        calls[name] = {
-            key: tf.constant(known[key], spec.dtype) if key in known else _any_value(spec)
-            for key, spec in specs.items()
-        }
-        expected[name] = arrays.to_python(function(calls[name]))
-    return calls, expected
-
-
-def _any_value(spec: tf.TensorSpec) -> tf.Tensor:
-    shape = [2, *(size or 1 for size in spec.shape[1:])]
-    is_text = spec.dtype == tf.string
-    return tf.fill(shape, "That was a good day.") if is_text else tf.zeros(shape, spec.dtype)
+def _join(twins: Mapping[str, str], path: Path) -> None:
+    """A server packs the weights anew for each set of tensors that is asked for."""
+    saved = saved_model_pb2.SavedModel.FromString(path.read_bytes())
+    named = saved.meta_graphs[0].signature_def
+    for twin, first in twins.items():
+        named[twin].CopyFrom(named[first])
+    path.write_bytes(saved.SerializeToString(deterministic=True))
 
 
 def _publish(scratch: Path, folder: Path) -> Path:

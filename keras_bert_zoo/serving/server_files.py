@@ -3,7 +3,7 @@
 import json
 import re
 import shlex
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +12,13 @@ from tensorflow_serving.apis import prediction_log_pb2
 
 from keras_bert_zoo.backend import arrays
 from keras_bert_zoo.backend.failures import writing
+from keras_bert_zoo.errors import log
 from keras_bert_zoo.files import atomic, plain
 
 IMAGE = "tensorflow/serving:2.20.0"
 EXTRAS = "assets.extra"
 DESCRIPTION = f"{EXTRAS}/keras_bert_zoo.json"
+_WARM_UP = f"{EXTRAS}/tf_serving_warmup_requests"
 ENVIRONMENT = {
     "TF_ENABLE_ONEDNN_OPTS": "1",
     "TF_ONEDNN_ASSUME_FROZEN_WEIGHTS": "1",  # packs each kernel once, so it is never for training
@@ -25,12 +27,17 @@ ENVIRONMENT = {
 
 # No allowed_batch_sizes: the server would fill up to them with rows that cost as much as real ones.
 _BATCHING = """\
+# Only for trusted clients, of signatures that take nothing but strings: with batching, one bad
+# request fails its neighbours. Do not add padding or splitting, with which one aborts the server.
 max_batch_size { value: 256 }
 batch_timeout_micros { value: 1000 }
 max_enqueued_batches { value: 100 }
 num_batch_threads { value: 2 }
-pad_variable_length_inputs: true
 """
+_UNSAFE = re.compile(
+    r"^[^#\n]*\b(pad_variable_length_inputs|enable_large_batch_splitting)\b[^#\n]*\b(true|True|t|1)\b",
+    re.MULTILINE,
+)
 
 
 def model_name(export_dir: Path) -> str:
@@ -39,7 +46,6 @@ def model_name(export_dir: Path) -> str:
 
 def write_extras(
     version: Path,
-    name: str,
     request: Mapping[str, tf.Tensor],
     reply: Mapping[str, list[Any]],
     description: Mapping[str, Any],
@@ -54,14 +60,27 @@ def write_extras(
     if labels := description.get("settings", {}).get("labels"):
         atomic.write_json(extras / "labels.json", [str(label) for label in labels])
 
-    log = prediction_log_pb2.PredictionLog()
-    log.predict_log.request.model_spec.name = name
-    log.predict_log.request.model_spec.signature_name = "serving_default"
-    for key, tensor in request.items():
-        log.predict_log.request.inputs[key].CopyFrom(tf.make_tensor_proto(tensor))
-    path = extras / "tf_serving_warmup_requests"
+
+def write_warm_up(
+    version: Path, name: str, requests: Iterable[tuple[str, Mapping[str, tf.Tensor]]]
+) -> None:
+    """`requests` are a signature's name and its inputs. The server runs them as it loads."""
+    path = version / _WARM_UP
     with writing(path), tf.io.TFRecordWriter(str(path)) as writer:
-        writer.write(log.SerializeToString())
+        for signature, inputs in requests:
+            record = prediction_log_pb2.PredictionLog()
+            request = record.predict_log.request
+            request.model_spec.name, request.model_spec.signature_name = name, signature
+            for key, tensor in inputs.items():
+                request.inputs[key].CopyFrom(tf.make_tensor_proto(tensor))
+            writer.write(record.SerializeToString())
+
+
+def read_warm_up(version: Path) -> Iterator[tuple[str, dict[str, Any]]]:
+    for record in tf.compat.v1.io.tf_record_iterator(str(version / _WARM_UP)):
+        request = prediction_log_pb2.PredictionLog.FromString(record).predict_log.request
+        inputs = {key: tf.make_ndarray(request.inputs[key]) for key in request.inputs}
+        yield request.model_spec.signature_name, inputs
 
 
 def write_configs(export_dir: Path) -> None:
@@ -74,6 +93,13 @@ def write_configs(export_dir: Path) -> None:
     for file_name, text in (("models.config", models), ("batching.config", _BATCHING)):
         if not (export_dir / file_name).exists():
             atomic.write_text(export_dir / file_name, text)
+    path = export_dir / "batching.config"
+    if unsafe := _UNSAFE.search(path.read_text(errors="replace")):
+        log.warning(
+            "%s: with %s, one malformed request can abort the server. The file is left as it is. "
+            "Serve without --enable_batching, or delete it and export again.",
+            *(path, unsafe[1]),
+        )
 
 
 def instructions(version: Path) -> str:
@@ -84,10 +110,10 @@ def instructions(version: Path) -> str:
         *(word for name, value in ENVIRONMENT.items() for word in ("-e", f"{name}={value}")),
         *("-v", f"{folder}:{inside}:ro", IMAGE),
         f"--model_config_file={inside}/models.config",
-        "--enable_batching",
-        f"--batching_parameters_file={inside}/batching.config",
     ]
     first = plain.read_json_object(version / EXTRAS / "request.json")["instances"][:1]
     body = json.dumps({"instances": first}, ensure_ascii=False)
     curl = ["curl", f"http://localhost:8501/v1/models/{name}:predict", "-d", body]
-    return f"Serve it:\n  {shlex.join(docker)}\nQuery it:\n  {shlex.join(curl)}"
+    description = plain.read_json_object(version / DESCRIPTION)
+    needs = f"In {description['precision']}, it runs on {description['needs']}."
+    return f"{needs}\nServe it:\n  {shlex.join(docker)}\nQuery it:\n  {shlex.join(curl)}"

@@ -11,44 +11,18 @@ from keras_bert_zoo.errors import require
 from keras_bert_zoo.inference.answers import Outputs
 from keras_bert_zoo.inference.respond import Inference
 from keras_bert_zoo.layers.encoder import Encoder
+from keras_bert_zoo.serving.limits import Limits, Tensors
+from keras_bert_zoo.specs.options import ServingOptions
 from keras_bert_zoo.tasks.task import Task
 from keras_bert_zoo.text import ragged
 from keras_bert_zoo.text.batch import ENCODER_INPUTS, Batch, is_given
 from keras_bert_zoo.text.tokenizer import Tokenizer
 from keras_bert_zoo.text.windows import Windows
 
-Tensors = dict[str, tf.Tensor]
-
 
 class Signature(NamedTuple):
     function: Callable[[Tensors], Outputs]
     specs: dict[str, tf.TensorSpec]
-
-
-def bounded(
-    function: Callable[[Tensors], Outputs], limit: int, cuts_start: bool = False
-) -> Callable[[Tensors], Outputs]:
-    """Cuts each string to `limit` characters before anything else sees it."""
-
-    def part(texts: tf.Tensor, size: int, unit: str) -> tf.Tensor:
-        if not cuts_start:
-            return tf.strings.substr(texts, 0, size, unit=unit)
-        begins = tf.maximum(tf.strings.length(texts, unit=unit) - size, 0)
-        flat, begins = tf.reshape(texts, [-1]), tf.reshape(begins, [-1])
-        ends = tf.strings.substr(flat, begins, tf.fill(tf.shape(flat), size), unit=unit)
-        return tf.reshape(ends, tf.shape(texts))
-
-    def cut_first(inputs: Tensors) -> Outputs:
-        kept, flags = dict(inputs), []
-        for name, texts in inputs.items():
-            if texts.dtype == tf.string:
-                valid = ragged.valid_utf8(part(texts, 4 * limit + 4, "BYTE"))
-                kept[name] = part(valid, limit, "UTF8_CHAR")
-                flags.append(tf.reduce_any(kept[name] != valid, axis=range(1, texts.shape.rank)))
-        outputs = function(kept)
-        return outputs | {"truncated": tf.reduce_any([outputs["truncated"], *flags], axis=0)}
-
-    return cut_first
 
 
 def _token_specs(rank: int) -> dict[str, tf.TensorSpec]:
@@ -68,45 +42,58 @@ def _token_outputs(windows: Windows) -> Outputs:
     return first | {"truncated": windows.truncated | (ragged.counts_of(splits) > 1)}
 
 
-def _made_safe(batch: Tensors, tokenizer: Tokenizer, encoder: Encoder) -> tuple[Tensors, tf.Tensor]:
+def _made_safe(batch: Tensors, tokenizer: Tokenizer, encoder: Encoder) -> tuple[Batch, tf.Tensor]:
     """One client's wrong id or length must not fail the rows that are batched with it."""
     config, vocabulary = encoder.config, tokenizer.vocabulary
     width = tf.minimum(tf.shape(batch["input_ids"])[-1], config.max_length)
     growth = [[0, 0]] * (batch["input_ids"].shape.rank - 1)
     ids, segments = (
-        tf.pad(batch[name], [*growth, [0, config.max_length]])[..., : tf.maximum(width, 1)]
-        for name in ("input_ids", "segment_ids")
+        tf.pad(own, [*growth, [0, tf.maximum(width, 1) - tf.shape(own)[-1]]])
+        for own in (batch["input_ids"][..., :width], batch["segment_ids"][..., :width])
     )
     known = (ids >= 0) & (ids < config.vocab_size)
-    safe = {
-        "input_ids": tf.where(known, ids, vocabulary.ids[vocabulary.unk_token]),
-        "segment_ids": tf.maximum(segments, 0),
-        "lengths": tf.clip_by_value(batch["lengths"], 0, width),
-    }
+    ids = tf.where(known, ids, vocabulary.ids[vocabulary.unk_token])
+    safe = Batch(ids, tf.maximum(segments, 0), tf.clip_by_value(batch["lengths"], 0, width))
     too_long = batch["lengths"] > width
     return safe, tf.reduce_any(too_long, axis=range(1, too_long.shape.rank))
 
 
-def of_task(model: Task) -> dict[str, Signature]:
-    inference = Inference([model])
+def of_task(model: Task, options: ServingOptions) -> dict[str, Signature]:
+    inference, per_token = Inference([model]), model.head.outputs_per_token
+    limits = Limits(options, getattr(model.settings, "max_windows", None))
+    cuts_start = model.tokenizer.vocabulary.cuts_start and not model.settings.slides
 
     def answer(inputs: Tensors) -> Outputs:
-        return model.public(inference.respond(model.features(inputs))[0])
+        features = model.features(inputs)
+        windows = model.windows(features)
+        windows = limits.admitted(windows, windows.batch, per_token * model.settings.slides)
+        return model.public(inference.respond_to(features, windows, options.slice_tokens)[0])
 
     def tokenize(inputs: Tensors) -> Outputs:
-        return _token_outputs(model.windows(model.features(inputs)))
+        windows = model.windows(model.features(inputs))
+        return _token_outputs(limits.admitted(windows, windows.batch))
 
     def from_ids(inputs: Tensors) -> Outputs:
         batch, truncated = _made_safe(inputs, model.tokenizer, model.encoder)
-        return {model.raw_output: model.logits(batch), "truncated": truncated}
+        batch = limits.admitted(batch, batch, per_token)
+        logits = model.sliced_logits(batch, options.slice_tokens)
+        return {model.raw_output: logits, "truncated": truncated}
 
     served = model.takes.signatures(model.settings)
     signatures = {name: Signature(answer, specs) for name, specs in served.items()}
     default = signatures["serving_default"].specs
     rank = 1 + max(spec.shape.rank for spec in default.values())
-    return signatures | {
-        "tokenize": Signature(tokenize, default),
-        "token_ids": Signature(from_ids, _token_specs(rank)),
+    signatures["tokenize"] = Signature(tokenize, default)
+    signatures["token_ids"] = Signature(from_ids, _token_specs(rank))
+    return _bounded(signatures, limits, cuts_start)
+
+
+def _bounded(
+    signatures: Mapping[str, Signature], limits: Limits, cuts_start: bool = False
+) -> dict[str, Signature]:
+    return {
+        name: Signature(limits.bounded(function, cuts_start), specs)
+        for name, (function, specs) in signatures.items()
     }
 
 
@@ -117,7 +104,7 @@ def _named(outputs: Any, names: list[str]) -> Tensors:
     return {"output": values[0]} if len(values) == 1 else dict(zip(names, values, strict=True))
 
 
-def of_functional(model: keras.Model) -> dict[str, Signature]:
+def of_functional(model: keras.Model, options: ServingOptions) -> dict[str, Signature]:
     """Inputs and outputs are named by their keys or their layers. A lone output is `output`."""
     calls = [node for node in private.calls_in(model) if isinstance(node.operation, Tokenizer)]
     require(calls, "export takes a task, or a functional model that calls zoo.Tokenizer itself.")
@@ -150,12 +137,19 @@ def of_functional(model: keras.Model) -> dict[str, Signature]:
 
         def from_ids(inputs: Tensors) -> Outputs:
             batch, truncated = _made_safe(inputs, calls[0].operation, encoders[0])
-            outputs = rest(keras.tree.flatten(batch), training=False)
+            outputs = rest(keras.tree.flatten(batch.as_dict()), training=False)
             return _named(outputs, model.output_names) | {"truncated": truncated}
 
         signatures["tokenize"] = Signature(lambda inputs: _token_outputs(windows(inputs)[0]), specs)
         signatures["token_ids"] = Signature(from_ids, _token_specs(2))
-    return signatures
+    return _bounded(signatures, Limits(options))
+
+
+def twins(offered: Mapping[str, Signature]) -> dict[str, str]:
+    """The signatures that are `serving_default` under another name, each with that name."""
+    default = offered["serving_default"].specs
+    same = (name for name, own in offered.items() if own.specs == default)
+    return {name: "serving_default" for name in same if name not in ("serving_default", "tokenize")}
 
 
 def resources_of(model: keras.Model) -> list[Any]:

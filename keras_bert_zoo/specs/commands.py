@@ -12,14 +12,13 @@ from keras_bert_zoo.specs.options import (
     ModelOptions,
     Options,
     RunningOptions,
+    ServingOptions,
     TokenizerChanges,
     TrainingOptions,
 )
 from keras_bert_zoo.specs.settings import PretrainerSettings
 from keras_bert_zoo.specs.training import Preparation, Recipe
 from keras_bert_zoo.specs.vocabulary import BYTE_BPE, WORDPIECE
-
-MAX_CHARACTERS = 100_000
 
 
 @dataclass(frozen=True)
@@ -91,7 +90,7 @@ class EvaluateOptions(_Writing, _Batched):
     bert-zoo evaluate --model=runs/reviews --eval_file=test.csv
     bert-zoo evaluate --task=question-answering --eval_file=dev.json --predictions_file=out.json
 
-    --model given several times is an ensemble.
+    --model may be an export. Given several times, it is an ensemble.
     """
 
     output_dir: Path | None = setting(None, "For metrics.json, and SQuAD's predictions files.")
@@ -134,17 +133,18 @@ class FeaturesOptions(_Batched):
 
 
 @dataclass(frozen=True)
-class ExportOptions(Options):
+class ExportOptions(_Batched):
     """Exports a model for TF-Serving, as the next version in a folder.
 
     bert-zoo export --model=runs/reviews --export_dir=saved_models/reviews
+
+    With --eval_file or --dataset, it first prints the model's scores beside the export's.
     """
 
     export_dir: Path | None = setting(None, "The folder of versions. Else saved_models/NAME.")
-    max_characters: int = setting(
-        MAX_CHARACTERS, "The most characters read of a string.", checks.COUNT
-    )
+    serving: ServingOptions = ServingOptions()
     model: ModelOptions = ModelOptions()
+    data: DataOptions = DataOptions()
 
 
 @dataclass(frozen=True)

@@ -78,14 +78,14 @@ def _files(help: str, *commands: str) -> Any:
     return setting(None, help, commands=commands or None, reads="data")
 
 
-_for_tasks = functools.partial(setting, None, commands=("finetune", "evaluate", "predict"))
+_for_tasks = functools.partial(setting, None, commands=USING_A_TASK)
 
 
 @dataclass(frozen=True)
 class DataOptions(Declared):
     train_file: str | None = _files("A file, a glob or a folder to train on.", "finetune")
     eval_file: str | None = _files(
-        "To score. Several, as a,b, are kept apart.", "finetune", "evaluate"
+        "To score. Several, as a,b, are kept apart.", "finetune", "evaluate", "export"
     )
     input_file: str | None = _files(
         "A file, glob or pipe. Else standard input.", "predict", "features"
@@ -171,6 +171,28 @@ class RunningOptions(Declared):
     execution: Execution = Execution()
     save_checkpoints_steps: int = setting(1000, "Steps between checkpoints.", checks.COUNT)
     keep_checkpoint_max: int = setting(3, "How many are kept.", checks.COUNT)
+
+
+@dataclass(frozen=True)
+class ServingOptions(Declared):
+    """How an export computes, and what a request may cost."""
+
+    precision: str = setting(
+        "float32",
+        "Of the dense layers and the token table.",
+        checks.one_of("float32", "bfloat16", "int8"),
+    )
+    max_characters: int = setting(100_000, "The most characters read of a string.", checks.COUNT)
+    max_rows: int = setting(4096, "A request with more rows is refused.", checks.COUNT)
+    max_request_characters: int | None = setting(
+        None, "So is one of which more would be read: 8,000,000, or one row's.", checks.COUNT
+    )
+    max_request_windows: int | None = setting(
+        None, "And one with more windows or choices: 8,192, or one row's.", checks.COUNT
+    )
+    slice_tokens: int = setting(
+        512, "The tokens that go through the encoder at once. Raise it for a GPU.", checks.COUNT
+    )
 
 
 @dataclass(frozen=True)

@@ -34,13 +34,16 @@ def search(windows: Windows, logits: tf.Tensor, max_length: int, count: int) -> 
     start_logits = tf.where(solid & slides.owns(windows.piece), logits[..., 0], IMPOSSIBLE)
     end_logits = tf.where(solid, logits[..., 1], IMPOSSIBLE)
 
-    lasts = tf.range(width)[:, None] + tf.range(max_length)  # [width, max_length]
-    reach = tf.pad(end_logits, [[0, 0], [0, max_length]], constant_values=IMPOSSIBLE)
-    sums = start_logits[:, :, None] + tf.gather(reach, lasts, axis=1)
-    sums = tf.reshape(sums, [-1, width * max_length])
+    # The best spans begin at the starts whose own best span is best, so only those are tried.
+    reach = tf.pad(end_logits, [[0, 0], [0, max_length - 1]], constant_values=IMPOSSIBLE)
+    best_ends = tf.nn.max_pool1d(reach[:, :, None], max_length, 1, "VALID")[:, :, 0]
+    tried = tf.sort(tf.math.top_k(start_logits + best_ends, tf.minimum(count, width)).indices)
+    ends = tf.gather(reach, tried[:, :, None] + tf.range(max_length), batch_dims=1)
+    sums = tf.gather(start_logits, tried, batch_dims=1)[:, :, None] + ends
+    sums = tf.reshape(sums, [-1, tf.shape(tried)[1] * max_length])
     sums = tf.pad(sums, [[0, 0], [0, count]], constant_values=2 * IMPOSSIBLE)
     sums, flat = tf.math.top_k(sums, count)
-    first = tf.minimum(flat // max_length, width - 1)
+    first = tf.gather(tried, tf.minimum(flat // max_length, tf.shape(tried)[1] - 1), batch_dims=1)
     last = tf.minimum(first + flat % max_length, width - 1)
 
     by_example = ragged.grid(slides.splits)  # [examples, most windows]

@@ -75,3 +75,8 @@ class TextEmbedder(Task):
     def collect(self, rows: Sequence[Answer]) -> np.ndarray:
         cut = self.settings.dimensions or self.settings.truncate_dim or self.head.width
         return matrix(rows, "embedding", min(cut, self.head.width))
+
+    def agreement(self, rows: Sequence[Answer], others: Sequence[Answer]) -> dict[str, float]:
+        first, second = (keras.utils.normalize(self.collect(own)) for own in (rows, others))
+        cosines = (first * second).sum(axis=1)
+        return {"mean cosine": float(cosines.mean()), "least cosine": float(cosines.min())}

@@ -9,11 +9,13 @@ import tensorflow as tf
 from keras_bert_zoo.backend import arrays
 from keras_bert_zoo.inference.answers import Answer, Features, Outputs, by_example
 from keras_bert_zoo.layers import heads
+from keras_bert_zoo.layers.slices import in_slices
 from keras_bert_zoo.readers import sentences
 from keras_bert_zoo.tasks import masked_tokens
 from keras_bert_zoo.tasks.inputs import Inputs
 from keras_bert_zoo.tasks.task import Task
 from keras_bert_zoo.text import ragged
+from keras_bert_zoo.text.batch import Batch
 from keras_bert_zoo.text.windows import Windows
 from keras_bert_zoo.training.objective import Objective
 
@@ -54,11 +56,22 @@ class MaskedLM(Task):
     def objective(self, class_weights: Mapping[Any, float] | None = None) -> Objective:
         return masked_tokens.objective(self, self.item_loss(class_weights))
 
-    def decode(self, features: Features, windows: Windows, logits: tf.Tensor) -> Outputs:
+    def window_logits(self, windows: Windows, slice_tokens: int) -> list[tf.Tensor]:
+        def likeliest(part: Batch) -> list[tf.Tensor]:
+            return self.condensed(self.logits(part))
+
+        return in_slices(likeliest, windows.batch, slice_tokens, (tf.float32, tf.int32))
+
+    def condensed(self, logits: tf.Tensor) -> list[tf.Tensor]:
+        """The scores and ids of the likeliest tokens."""
+        count = len(self.tokenizer.vocabulary.tokens)
+        probabilities = tf.nn.softmax(logits)[..., :count]
+        return list(tf.math.top_k(probabilities, min(self.settings.top_k, count)))
+
+    def decode(self, features: Features, windows: Windows, logits: list[tf.Tensor]) -> Outputs:
         tokens = [token.strip() or token for token in self.tokenizer.splitter.readable_tokens()]
-        probabilities = tf.nn.softmax(logits)[..., : len(tokens)]
-        scores, ids = tf.math.top_k(probabilities, min(self.settings.top_k, len(tokens)))
-        used = tf.sequence_mask(windows.own, tf.shape(logits)[1])[:, :, None]
+        scores, ids = logits
+        used = tf.sequence_mask(windows.own, tf.shape(scores)[1])[:, :, None]
         return {
             "tokens": tf.where(used, tf.gather(arrays.strings(tokens), ids), ""),
             "scores": tf.where(used, scores, 0.0),
@@ -71,6 +84,9 @@ class MaskedLM(Task):
             row | {name: row[name][: row["mask_count"]] for name in ("tokens", "scores")}
             for row in by_example(outputs)
         ]
+
+    def decision(self, row: Answer) -> list[str]:
+        return [tokens[0] for tokens in row["tokens"]]
 
     def collect(self, rows: Sequence[Answer]) -> list[list[list[dict[str, Any]]]]:
         return [

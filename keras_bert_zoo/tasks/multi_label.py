@@ -103,6 +103,9 @@ class MultiLabelClassifier(Task):
         given = self._present([row["labels"] for row in rows], strict=True)
         return scorers.multi_label(gold, np.hstack([given, np.zeros_like(extra)]), names)
 
+    def decision(self, row: Answer) -> set[str]:
+        return set(row["labels"])
+
     def mistake(self, x: Mapping[str, Any], y: Any, row: Answer) -> Mistake | None:
         wrong = set(map(self.label_index.name_of, y)) ^ set(row["labels"])
         chances = dict(zip(map(str, self.labels), row["probabilities"].tolist(), strict=True))

@@ -11,10 +11,12 @@ from keras_bert_zoo.backend import arrays
 from keras_bert_zoo.errors import InputError
 from keras_bert_zoo.inference.answers import Answer, Features, Mistake, Outputs, by_example, matrix
 from keras_bert_zoo.layers import heads
+from keras_bert_zoo.layers.slices import in_slices
 from keras_bert_zoo.readers import choices
 from keras_bert_zoo.tasks.inputs import Inputs, Specs, string_specs
 from keras_bert_zoo.tasks.task import Task
 from keras_bert_zoo.text import ragged
+from keras_bert_zoo.text.batch import Batch
 from keras_bert_zoo.text.windows import Runs, Windows, fit
 
 
@@ -69,7 +71,10 @@ class MultipleChoice(Task):
         return heads.ChoiceHead(self.encoder.config)
 
     def windows(self, features: Features) -> Windows:
-        """A batch of [examples, choices, width], where a choice that is not there has no tokens."""
+        """A batch of [examples, choices, width], where a choice that is not there has no tokens.
+
+        Its `own` is the real choices alone, of which there may be far fewer.
+        """
         width = tf.shape(features["choices"])[1]
         given = tf.clip_by_value(features["choice_count"], 0, width)
         slots = tf.maximum(tf.minimum(width, self.settings.max_windows or width), 1)
@@ -87,7 +92,23 @@ class MultipleChoice(Task):
             return tf.ensure_shape(scattered, [None] * (values.shape.rank + 1))
 
         found = tf.nest.map_structure(in_slots, flat)
-        return found._replace(truncated=tf.reduce_any(found.truncated > 0, 1) | (counts < given))
+        truncated = tf.reduce_any(found.truncated > 0, 1) | (counts < given)
+        return found._replace(truncated=truncated, own=flat.batch)
+
+    def window_logits(self, windows: Windows, slice_tokens: int) -> tf.Tensor:
+        return self._scores_of(windows.own, windows.batch.lengths > 0, slice_tokens)
+
+    def sliced_logits(self, batch: Batch, slice_tokens: int) -> tf.Tensor:
+        places = tf.where(batch.lengths > 0)
+        flat = tf.nest.map_structure(lambda values: tf.gather_nd(values, places), batch)
+        return self._scores_of(flat, batch.lengths > 0, slice_tokens)
+
+    def _scores_of(self, flat: Batch, is_real: tf.Tensor, slice_tokens: int) -> tf.Tensor:
+        def alone(part: Batch) -> list[tf.Tensor]:
+            return [self.logits(tf.nest.map_structure(lambda values: values[:, None], part))]
+
+        scores, shape = in_slices(alone, flat, slice_tokens)[0][:, 0], tf.shape(is_real, tf.int64)
+        return tf.where(is_real, tf.scatter_nd(tf.where(is_real), scores, shape), heads.NO_CHOICE)
 
     def answers(self, rows: arrays.Rows, strict: bool) -> tf.Tensor:
         for index, options in zip(rows.y or [], rows.x["choices"], strict=True):
@@ -117,6 +138,10 @@ class MultipleChoice(Task):
     def collect(self, rows: Sequence[Answer]) -> np.ndarray:
         most = max((len(row["probabilities"]) for row in rows), default=0)
         return matrix(rows, "probabilities", most)
+
+    def score(self, examples: arrays.Rows, rows: Sequence[Answer]) -> dict[str, Any]:
+        chosen = [row["choice"] for row in rows]
+        return {"accuracy": float(np.mean(np.equal(examples.y or [], chosen)))}
 
     def mistake(self, x: Mapping[str, Any], y: Any, row: Answer) -> Mistake | None:
         confidence = float(row["probabilities"].max())

@@ -68,5 +68,9 @@ class TextRegressor(Task):
         gold = np.array(examples.y, float).ravel().tolist()
         return scorers.correlations(gold, [row["score"] for row in rows])
 
+    def agreement(self, rows: Sequence[Answer], others: Sequence[Answer]) -> dict[str, float]:
+        gaps = np.abs(self.collect(rows) - self.collect(others))
+        return {"mean difference": float(gaps.mean()), "largest difference": float(gaps.max())}
+
     def mistake(self, x: Mapping[str, Any], y: Any, row: Answer) -> Mistake | None:
         return Mistake(y, row["score"], abs(row["score"] - y))

@@ -15,11 +15,20 @@ from keras_bert_zoo.batches.elements import Element
 from keras_bert_zoo.errors import InputError, require
 from keras_bert_zoo.formats import adaptation, huggingface, sources
 from keras_bert_zoo.formats.checkpoint import Checkpoint
-from keras_bert_zoo.inference.answers import Answer, Features, Mistake, Outputs, by_example
+from keras_bert_zoo.inference.answers import (
+    Answer,
+    Answering,
+    Features,
+    Mistake,
+    Outputs,
+    by_example,
+    without_scores,
+)
 from keras_bert_zoo.inference.scoring import ScoringInference
 from keras_bert_zoo.layers import parts, weights
 from keras_bert_zoo.layers.encoder import Encoder
 from keras_bert_zoo.layers.heads import Head
+from keras_bert_zoo.layers.slices import in_slices
 from keras_bert_zoo.readers.examples import Example, Reader
 from keras_bert_zoo.specs import versions
 from keras_bert_zoo.specs.declaring import field_names
@@ -67,7 +76,18 @@ class Task(keras.Model):
     def windows(self, features: Features) -> Windows:
         return self.tokenizer.windows(features, self.settings.max_seq_length)
 
-    def decode(self, features: Features, windows: Windows, logits: tf.Tensor) -> Outputs:
+    def window_logits(self, windows: Windows, slice_tokens: int) -> Any:
+        """What `decode` is given. No more than a slice's states are ever held."""
+        return self.sliced_logits(windows.batch, slice_tokens)
+
+    def sliced_logits(self, batch: Batch, slice_tokens: int) -> tf.Tensor:
+        return in_slices(lambda part: [self.logits(part)], batch, slice_tokens)[0]
+
+    def condensed(self, logits: tf.Tensor) -> Any:
+        """Where `window_logits` keeps less than all of them, that part."""
+        return logits
+
+    def decode(self, features: Features, windows: Windows, logits: Any) -> Outputs:
         raise NotImplementedError
 
     @classmethod
@@ -97,6 +117,19 @@ class Task(keras.Model):
     def score(self, examples: arrays.Rows, rows: Sequence[Answer]) -> dict[str, Any]:
         """Beside the loss and the items' accuracy."""
         return {}
+
+    def ask(self, export: Answering, x: dict[str, list[Any]]) -> list[Answer]:
+        """The outputs that `score` needs, from something that answers as a signature does."""
+        return export(x)
+
+    def decision(self, row: Answer) -> Any:
+        """What of an answer is chosen, as against scored."""
+        return without_scores(self.public(row))
+
+    def agreement(self, rows: Sequence[Answer], others: Sequence[Answer]) -> dict[str, float]:
+        """How alike two models answer the same examples."""
+        same = [self.decision(a) == self.decision(b) for a, b in zip(rows, others, strict=True)]
+        return {"equal answers": float(np.mean(same))}
 
     def mistake(self, x: Mapping[str, Any], y: Any, row: Answer) -> Mistake | None:
         """None if the example's outputs are right."""
@@ -188,6 +221,14 @@ class Task(keras.Model):
     def from_checkpoint(cls, checkpoint: Checkpoint, **overrides: Any) -> Self:
         checkpoint = adaptation.adapt(checkpoint, cls.task_name, cls.settings_class, overrides)
         return storing.from_checkpoint(cls, checkpoint)
+
+    @classmethod
+    def without_weights(cls, settings: Mapping[str, Any]) -> Self:
+        """It can only score the answers of an export with these stored settings."""
+        task = cls.__new__(cls)
+        keras.Model.__init__(task)
+        task.settings = cls.settings_class(**adaptation.hashable(settings))
+        return task
 
     to_checkpoint, get_config = storing.to_checkpoint, storing.to_config
 

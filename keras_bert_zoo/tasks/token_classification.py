@@ -12,7 +12,14 @@ from keras_bert_zoo.backend import arrays
 from keras_bert_zoo.errors import InputError, listing, log, require
 from keras_bert_zoo.files.plain import InputFile
 from keras_bert_zoo.formats.checkpoint import Checkpoint
-from keras_bert_zoo.inference.answers import Answer, Features, Mistake, Outputs, by_example
+from keras_bert_zoo.inference.answers import (
+    Answer,
+    Answering,
+    Features,
+    Mistake,
+    Outputs,
+    by_example,
+)
 from keras_bert_zoo.layers import heads
 from keras_bert_zoo.metrics import entities
 from keras_bert_zoo.readers import tagged
@@ -258,6 +265,14 @@ class TokenClassifier(Task):
             return entities.score_tags(gold, [row["tags"] for row in rows])
         given = [[_entity(entity) for entity in row["entities"]] for row in rows]
         return entities.score(_gold_entities(examples), given)
+
+    def ask(self, export: Answering, x: dict[str, list[Any]]) -> list[Answer]:
+        """Lists of words go as texts, and a word gets the entity that covers its start."""
+        rows = export(self.takes.request(x))
+        if "tokens" not in x:
+            return rows
+        pairs = zip(x["tokens"], rows, strict=True)
+        return [words.tags_from(self.scheme, tokens, row["entities"]) for tokens, row in pairs]
 
     def mistake(self, x: Mapping[str, Any], y: Any, row: Answer) -> Mistake | None:
         if "tokens" in x:

@@ -1,7 +1,9 @@
 """Finds the words of a text among its pieces, and groups tagged words into entities."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+import bisect
+import itertools
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 
@@ -121,3 +123,17 @@ def group(
         "entity_score": ragged.take(score_sums / tf.cast(last - first + 1, tf.float32), grid, 0.0),
         "entity_count": ragged.counts_of(splits),
     }
+
+
+def tags_from(
+    scheme: Scheme, tokens: Sequence[str], found: Sequence[Mapping[str, Any]]
+) -> dict[str, list[Any]]:
+    """The way back from the entities in the words joined by spaces."""
+    begins = list(itertools.accumulate((len(token) + 1 for token in tokens), initial=0))
+    tags, scores = [OUTSIDE] * len(tokens), [0.0] * len(tokens)
+    for entity in found:
+        first, end = (bisect.bisect_left(begins, entity[bound]) for bound in ("start", "end"))
+        lone, opening, closing, middle = (str(tag) for tag in scheme.tags_for(entity["type"]))
+        own = [lone] if end - first == 1 else [opening, *[middle] * (end - first - 2), closing]
+        tags[first:end], scores[first:end] = own[: end - first], [entity["score"]] * (end - first)
+    return {"tags": tags, "tag_scores": scores}

@@ -1,3 +1,5 @@
+import contextlib
+
 import keras
 import numpy as np
 import pytest
@@ -10,6 +12,7 @@ import keras_bert_zoo as zoo
 from keras_bert_zoo.formats.catalog import MODELS
 from keras_bert_zoo.layers import attention, parts, views
 from keras_bert_zoo.layers.layout import Layout
+from keras_bert_zoo.serving.precisions import Served
 
 SMALL = zoo.EncoderConfig("bert", 50, 16, 2, 2, 32, initializer_range=0.3)
 ROWS = st.lists(st.lists(st.integers(0, 49), max_size=9), min_size=1, max_size=5)
@@ -124,8 +127,13 @@ def test_dropout_takes_any_size_and_rate(shape, rate):
 @pytest.mark.parametrize("is_frozen", [False, True])
 def test_the_graph_optimizer_fuses_a_matmul_only_where_weights_are_frozen(is_frozen):
     layer = parts.Linear(64, 64, 0.1, "dense")
-    layer.is_served = is_frozen
-    traced = tf.function(lambda x: tf.tanh(layer(x)), input_signature=[tf.TensorSpec([None, 64])])
+    served = Served(keras.Sequential([layer]), "float32", 512)
+
+    @tf.function(input_signature=[tf.TensorSpec([None, 64])])
+    def traced(x):
+        with served.tracing() if is_frozen else contextlib.nullcontext():
+            return tf.tanh(layer(x))
+
     context.enable_run_metadata()
     try:
         traced(tf.ones([8, 64]))

@@ -11,6 +11,7 @@ import tensorflow as tf
 
 import keras_bert_zoo as zoo
 from keras_bert_zoo.serving import signatures
+from keras_bert_zoo.specs.options import ServingOptions
 from tests.samples import assert_same
 
 HERE = Path(__file__).parent
@@ -42,6 +43,7 @@ def release(request, tmp_path, monkeypatch):
 
 
 @each("models")
+@pytest.mark.eager
 def test_a_model_folder_and_a_keras_file_answer_as_they_did(release, name):
     expected = release["models"][name]
     from_file, from_folder = keras.saving.load_model(f"{name}.keras"), zoo.load(name)
@@ -94,7 +96,9 @@ def test_no_signature_has_lost_an_output_or_changed_its_inputs(release, name):
         return {key: f"{spec.dtype.name}, rank {spec.shape.rank}" for key, spec in specs.items()}
 
     model = zoo.load(f"{name}.keras")
-    offered = (signatures.of_functional if name == "own" else signatures.of_task)(model)
+    offered = (signatures.of_functional if name == "own" else signatures.of_task)(
+        model, ServingOptions()
+    )
     traced = {}
     for key, released in release["signatures"][name].items():
         function, specs = offered[key]

@@ -66,6 +66,7 @@ def test_a_run_folder_holds_the_model_its_scores_and_the_way_to_repeat_it(
     ).read_bytes()
 
 
+@pytest.mark.eager
 def test_a_finished_run_is_not_repeated_and_another_needs_leave_to_replace_it(command, flags):
     run = flags["output_dir"]
     first = command("finetune", **flags)
@@ -82,6 +83,7 @@ def test_a_finished_run_is_not_repeated_and_another_needs_leave_to_replace_it(co
     assert len(list(run.glob("tensorboard/train/*"))) == 1
 
 
+@pytest.mark.eager
 def test_the_best_epoch_is_kept_and_a_run_that_only_gets_worse_stops_early(
     command, flags, micro, tmp_path
 ):
@@ -198,6 +200,7 @@ def test_every_task_goes_through_finetune_evaluate_and_predict(command, nano, tm
             assert sum(entry["probability"] for entry in n_best[key]) == pytest.approx(1)
 
 
+@pytest.mark.eager
 def test_mnli_scores_both_dev_sets_and_writes_the_leaderboards_files(command, nano, tmp_path):
     data = {"dataset": "glue/mnli", "data_dir": real_data.path("glue"), "model": nano.model}
     command("finetune", "--do_predict", **data, num_train_epochs=1, output_dir=tmp_path)
@@ -231,6 +234,7 @@ def test_every_recipe_passes_a_dry_run(command, micro, tmp_path, recipe):
     assert "for training" in printed.err and not (tmp_path / "run").exists()
 
 
+@pytest.mark.eager
 def test_features_are_the_encoders_states_with_their_offsets(command, micro, tmp_path):
     (tmp_path / "texts.txt").write_text("\n".join(TEXTS))
     printed = command(

@@ -40,6 +40,7 @@ def test_a_file_of_the_users_with_one_of_our_names_stops_a_run_before_it_trains(
     assert are_untouched(mine) and list(flags["output_dir"].iterdir()) == mine
 
 
+@pytest.mark.eager
 def test_with_leave_a_run_replaces_our_names_and_removes_nothing_else(command, flags):
     run = flags["output_dir"]
     kept = put(run, "thesis.txt", "notes/a.txt", "checkpoints/step-final/weights", ".partial-mine")
@@ -78,6 +79,7 @@ def test_an_output_file_is_never_an_input(command, nano, tmp_path, name, target)
     assert "is an input" in printed.err and (tmp_path / target).read_bytes() == before
 
 
+@pytest.mark.eager
 def test_evaluate_replaces_its_own_scores_and_nobody_elses(command, tmp_path):
     (tmp_path / "a.conll").write_text("Oslo B-LOC\n")
     flags = {"task": "token-classification", "output_dir": tmp_path}
@@ -109,6 +111,7 @@ def test_the_other_commands_keep_the_same_rule(command, nano, tmp_path, name):
         assert "is an input" in command(name, "--overwrite_output_dir", **flags, status=1).err
 
 
+@pytest.mark.eager
 def test_predict_keeps_every_cell_whatever_its_column_is_named(command, nano, tmp_path):
     (tmp_path / "a.csv").write_text(",text,note,Note,note,\n7,good,a,b,c,d\n8,,,,,e\n")
     (tmp_path / "b.jsonl").write_text('{"text": "bad"}\n{"text": "far", "tokens": 1}\n')

@@ -7,10 +7,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from tensorflow.core.protobuf import config_pb2
 
 import keras_bert_zoo as zoo
 from keras_bert_zoo.backend import arrays
-from keras_bert_zoo.serving import client
+from keras_bert_zoo.serving import client, server_files
 from tests import real_data, reference
 from tests.fresh_session import ask_exports
 from tests.samples import SAMPLES, TEXTS, assert_same, model_for
@@ -28,6 +29,8 @@ OUTPUTS = {
     "embedding": "embedding",
 }
 QUICK = [("token-classification", "roberta"), ("question-answering", "bert")]
+FAMILIES = ["electra", "camembert", "distilbert", "xlm-roberta", "roberta", "mpnet", "modernbert"]
+FAMILIES += ["bert"]  # one for each task
 CASES = [
     pytest.param(task, family, marks=[] if (task, family) in QUICK else [pytest.mark.slow])
     for task in SAMPLES
@@ -65,11 +68,11 @@ def floats_in(value):
 def exports(micro, tmp_path_factory):
     made = {}
 
-    def export(task, family):
-        if (task, family) not in made:
-            model = model_for(task, micro(family))
-            made[task, family] = model, zoo.export(model, tmp_path_factory.mktemp("export"))
-        return made[task, family]
+    def export(task, family, precision="float32"):
+        if (key := (task, family, precision)) not in made:
+            model, folder = model_for(task, micro(family)), tmp_path_factory.mktemp("export")
+            made[key] = model, zoo.export(model, folder, precision=precision)
+        return made[key]
 
     return export
 
@@ -109,6 +112,33 @@ def test_the_export_answers_as_the_model_does_whatever_shares_the_batch(exports,
             assert text[span["start"] : span["end"]] == span.get("text", span.get("answer"))
 
 
+@pytest.mark.parametrize(
+    ("x", "message"),
+    [
+        ({"text": ["a"] * 4097}, "may have 4,096 rows. Send it in parts, or export with a higher"),
+        ({"text": ["é" * 200_000] * 81}, "may have 8,000,000 characters"),
+        ({"text": ["a " * 9000] * 65}, "may have 8,192 windows"),
+    ],
+)
+def test_a_request_past_a_limit_is_refused_with_the_reason(local_tagger, x, message):
+    with pytest.raises(zoo.InputError, match=message):
+        local_tagger.answer(x)
+
+
+@pytest.fixture(scope="module")
+def local_tagger(exports):
+    return client.LocalExport(exports("token-classification", "roberta")[1])
+
+
+def test_a_list_with_no_rows_may_lack_its_other_dimensions(local_tagger):
+    """As the REST API gives it. `Session.run` would check the rank, which the server does not."""
+    signature = local_tagger.loaded.signatures["token_ids"]
+    names = {"feed": [t.name for t in signature.inputs.values()]}
+    options = config_pb2.CallableOptions(**names, fetch=[signature.outputs["logits"].name])
+    call = local_tagger.loaded.session._make_callable_from_options(options)
+    assert len(call(*[np.zeros([0], np.int32)] * 3)[0]) == 0
+
+
 def resident_megabytes():
     return int(re.findall(r"VmRSS:\s*(\d+)", Path("/proc/self/status").read_text())[0]) / 1024
 
@@ -134,18 +164,21 @@ def test_eight_threads_get_the_single_threaded_answers_in_flat_memory(exports, t
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("family", ["bert", "roberta"])
-def test_every_export_answers_under_the_servers_tensorflow(exports, family):
+@pytest.mark.parametrize("precision", ["float32", "bfloat16", "int8"])
+def test_every_task_and_family_answers_under_the_servers_tensorflow(exports, precision):
     python = reference.ROOT / ".venvs/server/bin/python"
     if not python.exists():
         pytest.skip("needs TensorFlow 2.20: run tools/environment server")
-    jobs, expected = [], []
-    for task in SAMPLES:
-        _, version = exports(task, family)
+    for task, family in zip(SAMPLES, FAMILIES, strict=True):
+        _, version = exports(task, family, precision)
         request, reply = (
             json.loads((version / f"assets.extra/{name}.json").read_text())
             for name in ("request", "reply")
         )
-        jobs.append((version, [("serving_default", arrays.Rows.of(request["instances"]).x)]))
-        expected.append(reply["predictions"])
-    assert_same([arrays.transpose(reply) for (reply,) in ask_exports(jobs, python)], expected)
+        columns = arrays.Rows.of(request["instances"]).x
+        warm_up = [(name, arrays.to_python(x)) for name, x in server_files.read_warm_up(version)]
+        calls = [("serving_default", columns), ("serving_default", {n: [] for n in columns})]
+        ((answered, empty, *_),) = ask_exports([(version, calls + warm_up)], python)
+        tolerance = 1e-5 if precision == "float32" else 0.02
+        assert_same(arrays.transpose(answered), reply["predictions"], tolerance)
+        assert empty == {name: [] for name in answered}

@@ -1,3 +1,4 @@
+import collections
 import concurrent.futures
 import json
 import os
@@ -12,7 +13,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from google.protobuf import text_format
-from tensorflow_serving.apis import predict_pb2, prediction_log_pb2, prediction_service_pb2_grpc
+from tensorflow_serving.apis import predict_pb2, prediction_service_pb2_grpc
 from tensorflow_serving.config import model_server_config_pb2
 
 import keras_bert_zoo as zoo
@@ -54,13 +55,29 @@ def test_a_version_follows_the_last_and_comes_with_the_servers_files(served):
     )
     assert "-e TF_ENABLE_ONEDNN_OPTS=1 -e TF_ONEDNN_ASSUME_FROZEN_WEIGHTS=1 " in instructions
 
-    (record,) = tf.data.TFRecordDataset(version / "assets.extra/tf_serving_warmup_requests")
-    request = prediction_log_pb2.PredictionLog.FromString(record.numpy()).predict_log.request
-    texts = arrays.to_python(tf.make_ndarray(request.inputs["text"]))
-    assert [{"text": text} for text in texts] == extra(version, "request")["instances"]
-    (reply,) = ask_export(version, [(request.model_spec.signature_name, {"text": texts})])
+    assert "batching" not in instructions
+
+    warm_up = [(name, arrays.to_python(x)) for name, x in server_files.read_warm_up(version)]
+    assert arrays.transpose(warm_up[0][1]) == extra(version, "request")["instances"]
+    counts = collections.Counter(name for name, _ in warm_up)
+    assert counts == dict.fromkeys(
+        ["serving_default", "text", "text_pair", "tokenize", "token_ids"], 6
+    )
+    reply, twin, *_ = ask_export(version, warm_up)
+    assert twin == reply
     assert_same(arrays.transpose(reply), extra(version, "reply")["predictions"])
     assert reply["truncated"] == [True, False]
+
+
+def test_an_unsafe_batching_config_is_warned_of_and_left_alone(tmp_path, caplog):
+    for _ in range(2):
+        server_files.write_configs(tmp_path)
+    assert not caplog.text
+    released = "num_batch_threads { value: 2 }\npad_variable_length_inputs: true\n"
+    (tmp_path / "batching.config").write_text(released)
+    server_files.write_configs(tmp_path)
+    assert "pad_variable_length_inputs, one malformed request can abort" in caplog.text
+    assert (tmp_path / "batching.config").read_text() == released
 
 
 def test_two_exports_that_finish_at_once_get_a_version_each(tmp_path):
@@ -171,8 +188,7 @@ def test_the_real_server_answers_by_rest_and_grpc(served):
     _, version = served
     grpc_port, rest_port = free_port(), free_port()
     flags = {"port": grpc_port, "rest_api_port": rest_port, "model_name": "reviews"}
-    flags |= {"model_base_path": version.parent, "enable_batching": "true"}
-    flags |= {"batching_parameters_file": version.parent / "batching.config"}
+    flags |= {"model_base_path": version.parent}
     server = subprocess.Popen(
         ["tensorflow_model_server", *(f"--{k}={v}" for k, v in flags.items())],
         env=os.environ | server_files.ENVIRONMENT,

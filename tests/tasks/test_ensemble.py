@@ -9,11 +9,13 @@ from tests.samples import SAMPLES, TEXTS, assert_same, model_for
 @pytest.mark.parametrize(
     "task", ["text-classification", "multi-label-classification", "regression", "multiple-choice"]
 )
+@pytest.mark.eager
 def test_an_ensemble_gives_its_members_mean_even_across_tokenizers(micro, nano, task):
     members, x = [model_for(task, folder) for folder in (micro(), nano.model)], SAMPLES[task].x
     assert_same(zoo.Ensemble(members).predict(x), np.mean([m.predict(x) for m in members], axis=0))
 
 
+@pytest.mark.eager
 def test_a_spans_logits_are_averaged(nano):
     """Over one encoder, that is what a head with the mean of the weights gives."""
     *members, mean = (model_for("question-answering", nano.model) for _ in range(3))
@@ -25,6 +27,7 @@ def test_a_spans_logits_are_averaged(nano):
     assert found != members[0].predict(x)
 
 
+@pytest.mark.eager
 def test_a_tags_probabilities_are_averaged(nano):
     members = [model_for("token-classification", nano.model, labels=["A", "B"]) for _ in range(2)]
     x = [" ".join(toy.WORDS)]  # words of one piece each

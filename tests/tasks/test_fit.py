@@ -23,6 +23,7 @@ def moved(model, *data, **options):
     return [not np.array_equal(a, b) for a, b in zip(before, model.get_weights(), strict=True)]
 
 
+@pytest.mark.eager
 def test_each_fit_without_compile_has_a_fresh_schedule(model):
     assert all(moved(model, epochs=2)) and all(moved(model, epochs=2))
 
@@ -34,6 +35,7 @@ def test_a_frozen_encoder_stays_as_it_is_and_can_be_thawed(model):
     assert all(moved(model))
 
 
+@pytest.mark.eager
 def test_the_same_seed_gives_the_same_weights_with_dropout_on(model):
     start, results = model.get_weights(), []
     for seed in (1, 1, 2):
@@ -43,6 +45,7 @@ def test_the_same_seed_gives_the_same_weights_with_dropout_on(model):
     assert np.array_equal(results[0], results[1]) and not np.array_equal(results[0], results[2])
 
 
+@pytest.mark.eager
 def test_keras_callbacks_work(model, tmp_path):
     callbacks = [
         keras.callbacks.ReduceLROnPlateau(factor=0.5, patience=1, min_delta=9),
@@ -70,6 +73,7 @@ def test_keras_callbacks_work(model, tmp_path):
         keras.losses.SparseCategoricalCrossentropy(from_logits=True),
     ],
 )
+@pytest.mark.eager
 def test_each_spelling_of_the_loss_is_the_default_one(model, loss):
     expected = model.evaluate(TEXTS, LABELS)
     model.compile("sgd", loss, metrics=["accuracy"])
@@ -77,6 +81,7 @@ def test_each_spelling_of_the_loss_is_the_default_one(model, loss):
     assert all(moved(model)[-2:])
 
 
+@pytest.mark.eager
 def test_arrays_and_pandas_are_taken_like_lists(model):
     frame = pd.DataFrame({"text": TEXTS, "label": LABELS}, index=[9, 3, 7, 1, 0])
     expected = model.evaluate(TEXTS, LABELS, return_dict=True)
@@ -103,6 +108,7 @@ def test_preprocessed_filtered_and_endless_datasets_work(model):
         assert int(model.optimizer.iterations) == steps
 
 
+@pytest.mark.eager
 def test_integer_labels_are_values_not_indices(micro):
     model = zoo.TextClassifier.from_pretrained(micro(), labels=np.array([1, 2, 5]))
     for y in ([5, 1], tf.constant([5.0, 1.0])):
@@ -130,11 +136,13 @@ def test_wrong_input_is_refused_with_its_cause(model, x, y, message):
         model.fit(x, y, verbose=0)
 
 
+@pytest.mark.eager
 def test_a_loss_that_is_not_finite_stops_the_fit(nano):
     with pytest.raises(zoo.InputError, match="the loss is inf at step 1"):
         model_for("regression", nano.model).fit(TEXTS, [1e30] * 5, verbose=0)
 
 
+@pytest.mark.eager
 def test_a_masked_lm_is_validated_on_a_bare_list_of_texts(nano):
     model = model_for("fill-mask", nano.model)
     logs = model.fit(TEXTS, validation_data=TEXTS[:2], verbose=0).history

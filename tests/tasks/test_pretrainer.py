@@ -79,6 +79,7 @@ def test_base_has_the_papers_parameters_with_both_heads():
     assert model.count_params() == 110_106_428
 
 
+@pytest.mark.eager
 def test_a_left_to_right_model_stays_causal_and_classifies_from_its_last_token(nano, tmp_path):
     zoo.Pretrainer.from_pretrained(nano.model, objective="ltr").save_pretrained(tmp_path / "ltr")
     zoo.TextClassifier.from_pretrained(tmp_path / "ltr", labels=[0, 1]).save_pretrained(tmp_path)
@@ -90,6 +91,7 @@ def test_a_left_to_right_model_stays_causal_and_classifies_from_its_last_token(n
     assert np.ptp(model.predict(texts)[:, 0]) > 1e-4
 
 
+@pytest.mark.eager
 def test_dynamic_masks_differ_between_passes_and_static_ones_do_not(command, nano, tmp_path):
     flags = {"input_file": nano.corpus, "tokenizer": nano.model, "max_seq_length": 24}
     command("prepare", **flags, masking="static", dupe_factor=1, output_dir=tmp_path)
@@ -118,6 +120,7 @@ def test_files_a_dataset_and_a_keras_file_give_the_same_scores(nano, tmp_path):
     assert_same(again, scores)
 
 
+@pytest.mark.eager
 def test_dynamic_masks_follow_prepares_flags_unless_the_model_was_given_others(
     command, nano, tmp_path
 ):

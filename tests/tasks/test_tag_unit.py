@@ -37,6 +37,7 @@ def test_entities_inside_words_are_learnt_scored_predicted_and_served(command, m
         assert found == [[("ミカ", "PER"), ("マニラ", "LOC")], []]
 
 
+@pytest.mark.eager
 def test_the_bytes_of_one_character_are_tagged_once(micro):
     model = zoo.TokenClassifier.from_pretrained(micro("roberta"), labels=LABELS, tag_unit="piece")
     targets = model.preprocess(["a語鯨b"], [[[1, 2, "PER"], [2, 3, "LOC"]]])[1].numpy()[0]
@@ -48,6 +49,7 @@ def test_the_bytes_of_one_character_are_tagged_once(micro):
     ]
 
 
+@pytest.mark.eager
 def test_words_stay_the_unit_while_few_spans_cut_them_and_word_lists_have_no_other(micro, caplog):
     model = zoo.TokenClassifier.from_pretrained(micro(), labels=LABELS)
     whole = [[[0, 4, "LOC"]]] * 200
@@ -58,6 +60,7 @@ def test_words_stay_the_unit_while_few_spans_cut_them_and_word_lists_have_no_oth
         model.fit({"tokens": [["Oslo"]]}, [["B-LOC"]])
 
 
+@pytest.mark.eager
 def test_a_model_with_suffix_tags_takes_tags_and_spans_in_its_own_scheme(micro):
     labels = ["O", "LOC-B", "LOC-M", "LOC-E", "LOC-S"]
     model = zoo.TokenClassifier.from_pretrained(micro(), labels=labels)
@@ -68,6 +71,7 @@ def test_a_model_with_suffix_tags_takes_tags_and_spans_in_its_own_scheme(micro):
         assert targets.numpy().tolist() == [[-1, 1, 2, 3, 0, 4, -1]]
 
 
+@pytest.mark.eager
 def test_each_word_of_a_part_of_speech_tagger_is_an_entity_of_its_own(micro):
     model = zoo.TokenClassifier.from_pretrained(micro(), labels=["ADJ", "NOUN"])
     model.head.logits.bias.assign([50, 0])

@@ -28,6 +28,7 @@ def decoded_from_targets(model, x, y, logits_of):
 
 
 @FAMILIES
+@pytest.mark.eager
 def test_squads_answers_survive_the_way_to_targets_and_back(micro, family):
     rows = real_data.squad("dev-v1.1", 300)
     model = model_for("question-answering", micro(family), max_seq_length=96, doc_stride=24)
@@ -41,6 +42,7 @@ def test_squads_answers_survive_the_way_to_targets_and_back(micro, family):
 
 
 @FAMILIES
+@pytest.mark.eager
 def test_the_span_search_finds_what_trying_every_span_finds(micro, family):
     options = {"max_seq_length": 24, "doc_stride": 7, "max_answer_length": 4, "n_best_size": 5}
     model = model_for("question-answering", micro(family), **options)
@@ -64,6 +66,7 @@ def test_the_span_search_finds_what_trying_every_span_finds(micro, family):
         )
 
 
+@pytest.mark.eager
 def test_an_answer_that_is_not_at_its_offset_is_reported_and_not_trained_on(micro, caplog):
     model = model_for("question-answering", micro())
     x = {"question": ["Where?"] * 3, "context": ["It is in Oslo."] * 3}
@@ -95,6 +98,7 @@ def test_the_graph_groups_tags_as_the_scorer_does(rows):
 @pytest.mark.parametrize(
     "labels", [["O", "B-LOC", "I-LOC"], ["O", "B-LOC", "I-LOC", "E-LOC", "S-LOC"]]
 )
+@pytest.mark.eager
 def test_every_entity_of_a_long_text_survives_the_way_to_targets_and_back(micro, family, labels):
     model = model_for(
         "token-classification", micro(family), max_seq_length=12, doc_stride=5, labels=labels
@@ -115,6 +119,7 @@ def test_every_entity_of_a_long_text_survives_the_way_to_targets_and_back(micro,
 
 
 @FAMILIES
+@pytest.mark.eager
 def test_each_given_word_gets_a_tag_whatever_its_pieces(micro, family):
     model = model_for("token-classification", micro(family), max_seq_length=8, doc_stride=3)
     x = {
@@ -124,6 +129,7 @@ def test_each_given_word_gets_a_tag_whatever_its_pieces(micro, family):
     assert decoded_from_targets(model, x, y, lambda targets, _: tf.one_hot(targets, 3)) == y
 
 
+@pytest.mark.eager
 def test_document_context_fills_the_window_and_is_not_tagged(micro):
     model = model_for("token-classification", micro(), max_seq_length=8, document_context=True)
     x = {"tokens": [["in", "oslo"]] * 2, "before": ["a b c", ""], "after": ["x y z", "v w x y z"]}

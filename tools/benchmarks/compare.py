@@ -1,4 +1,4 @@
-"""Times this package and its peers on the same real text, float32 weights and cores.
+"""Times this package and its peers on the same real text, weights and cores.
 
 Each side has a process of its own. The data folder has glue/SST-2, glue/MRPC, banking77 and corpus.
 """
@@ -9,9 +9,10 @@ import sys
 import tempfile
 from pathlib import Path
 
+from serving_workloads import ServingWorkloads
 from workloads import Workloads
 
-NAMES = [name for name in vars(Workloads) if not name.startswith("_")]
+KINDS = {n: kind for kind in (Workloads, ServingWorkloads) for n in vars(kind) if n[0] != "_"}
 
 
 def main() -> None:
@@ -19,7 +20,7 @@ def main() -> None:
     data = os.environ.get("BERT_ZOO_DATA")
     parser.add_argument("--data_dir", type=Path, default=data, required=not data)
     parser.add_argument("--model", default="bert-base-uncased")
-    parser.add_argument("--workloads", nargs="+", choices=NAMES, default=NAMES)
+    parser.add_argument("--workloads", nargs="+", choices=KINDS, default=KINDS)
     parser.add_argument("--batches", type=int, default=3, help="distinct ones, when training")
     parser.add_argument("--rounds", type=int, default=2, help="timed passes over them")
     parser.add_argument("--runs", type=int, default=2, help="of each whole process")
@@ -27,9 +28,8 @@ def main() -> None:
     options = parser.parse_args()
     sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
     with tempfile.TemporaryDirectory() as folder:
-        workloads = Workloads(options, Path(folder))
         for name in options.workloads:
-            workload = getattr(workloads, name)
+            workload = getattr(KINDS[name](options, Path(folder)), name)
             print(f"\n## {name}: {workload.__doc__}\n")
             workload()
 

@@ -89,14 +89,16 @@ def pretrain(job: Job) -> None:
 
 
 def answer(job: Job) -> None:
-    from keras_bert_zoo.serving.server_files import ENVIRONMENT
+    from keras_bert_zoo.serving.server_files import ENVIRONMENT, read_warm_up
     from keras_bert_zoo.serving.session import LoadedExport
 
     os.environ.update(ENVIRONMENT)  # as in the printed `docker run` line
 
     def load() -> Any:
         export = LoadedExport(job["export"])
-        return lambda texts: export.call("serving_default", {"text": texts})["probabilities"]
+        for signature, inputs in read_warm_up(Path(job["export"])):  # as the server does
+            export.call(signature, inputs)
+        return lambda texts: export.call("serving_default", {"text": texts})[job["output"]]
 
     turns.time_answers(job, load)
 

@@ -1,71 +1,45 @@
-"""ONNX Runtime with its fused attention, norms and GELU, behind the `tokenizers` package."""
+"""ONNX Runtime with its fused attention, norms and GELU, in float32 or in dynamic int8."""
 
 import os
-import subprocess
 import sys
-from functools import partial
-from pathlib import Path
 from typing import Any
 
-import numpy as np
 import turns
+from peer_graphs import INPUTS, converted, network, tokenizing
 from turns import Job
 
-INPUTS = {"input_ids": "ids", "attention_mask": "attention_mask", "token_type_ids": "type_ids"}
 
-
-def convert(folder: str, path: str) -> None:
+def convert(folder: str, output: str, precision: str, path: str) -> None:
+    import onnx
     import torch
-    import transformers
+    from onnxruntime import quantization
     from onnxruntime.transformers import optimizer
 
-    # Its graph optimizer knows the plain form of attention.
-    model = transformers.AutoModelForSequenceClassification.from_pretrained(
-        folder, attn_implementation="eager"
-    )
-
-    class Logits(torch.nn.Module):
-        def __init__(self) -> None:
-            super().__init__()
-            self.model = model
-
-        def forward(self, *inputs: torch.Tensor) -> torch.Tensor:
-            return self.model(**dict(zip(INPUTS, inputs, strict=True))).logits.softmax(1)
-
-    sample = torch.tensor([[1, 1, 1], [1, 1, 0]])
+    model, sample = network(folder, output, "eager")  # the form that its optimizer knows
     axes = {name: {0: "batch", 1: "width"} for name in INPUTS}
-    arguments = tuple(sample.clone() for _ in INPUTS)
-    torch.onnx.export(
-        Logits().eval(), arguments, path, input_names=list(INPUTS), dynamic_axes=axes, dynamo=False
-    )
-    sizes = (model.config.num_attention_heads, model.config.hidden_size)
-    fused = optimizer.optimize_model(path, "bert", *sizes)
+    torch.onnx.export(model, sample, path, input_names=[*INPUTS], dynamic_axes=axes, dynamo=False)
+    config = model.model.config
+    fused = optimizer.optimize_model(path, "bert", config.num_attention_heads, config.hidden_size)
     if not fused.get_fused_operator_statistics()["Attention"]:
         sys.exit("ONNX Runtime did not fuse the attention, so it would not be at its best.")
     fused.save_model_to_file(path)
+    if precision == "int8":
+        extra = {"DefaultTensorType": onnx.TensorProto.FLOAT}
+        quantization.quantize_dynamic(path, path, extra_options=extra)
 
 
 def answer(job: Job) -> None:
     import onnxruntime
-    import tokenizers
 
-    path = Path(f"{job['model']}.onnx")
-    if not path.exists():  # in a process of its own, which keeps PyTorch out of this one's memory
-        command = [sys.executable, "-W", "ignore", __file__, job["model"], str(path)]
-        subprocess.run(command, stdout=sys.stderr, check=True)
-    tokenizer = tokenizers.Tokenizer.from_file(str(Path(job["model"], "tokenizer.json")))
-    tokenizer.enable_padding()
+    path, tokenize = converted(job, __file__, "onnx"), tokenizing(job)
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = len(os.sched_getaffinity(0))  # as many as TensorFlow takes
 
-    def ask(session: Any, texts: list[str]) -> np.ndarray:
-        found = tokenizer.encode_batch(texts)
-        feed = {
-            name: np.array([getattr(row, part) for row in found]) for name, part in INPUTS.items()
-        }
-        return session.run(None, feed)[0]
+    def load() -> Any:
+        session = onnxruntime.InferenceSession(path, options)
+        return lambda texts: session.run(None, dict(zip(INPUTS, tokenize(texts), strict=True)))[0]
 
-    turns.time_answers(job, lambda: partial(ask, onnxruntime.InferenceSession(path, options)))
+    turns.time_answers(job, load)
 
 
 if __name__ == "__main__":

@@ -50,8 +50,8 @@ class Side:
 def check_agreement(ours: Side, peer: Side, tolerance: float = 1e-4) -> None:
     gap = np.abs(np.subtract(ours.checked["outputs"], peer.checked["outputs"])).max()
     if gap > tolerance:
-        sys.exit(f"Our outputs and those of {peer.name} differ by {gap:.1e}.")
-    print(f"Our outputs and those of {peer.name} agree to {gap:.0e}.")
+        sys.exit(f"The outputs of {ours.name} and of {peer.name} differ by {gap:.1e}.")
+    print(f"The outputs of {ours.name} and of {peer.name} agree to {gap:.0e}.")
 
 
 def in_turns(

@@ -28,7 +28,9 @@ _GLUE_COLUMNS = {
 _TANH_GELU = 0.05  # keras-nlp has only that form, so its logits agree less
 
 
-class Workloads:
+class Bench:
+    """What all workloads draw on. A workload is a public method."""
+
     def __init__(self, options: argparse.Namespace, scratch: Path) -> None:
         self._options, self._scratch = options, scratch
         self._whole_peer = (options.peer_python, Path(__file__).with_name("peer_programs.py"))
@@ -64,6 +66,8 @@ class Workloads:
         corpus = Corpus(str(self._options.data_dir / "corpus"))
         return [paragraph for document in corpus for paragraph in document]
 
+
+class Workloads(Bench):
     def _training_job(self, rows: Sequence[Example], size: int, **changes: Any) -> dict[str, Any]:
         parts = (examples.unzip(rows[i : i + size]) for i in range(0, len(rows), size))
         batches = [{"x": x, "y": list(map(int, y))} for x, y in parts]
@@ -133,7 +137,7 @@ class Workloads:
         text, model = " ".join(self._paragraphs()[:200]), self._classifier_on("ModernBERT-base")
         job = {"kind": "forward", "model": model, "text": text, "length": 4096, "warm_up": 1}
         sides = [self._ours(job), self._peer("transformers", job)]
-        check_agreement(*sides)
+        check_agreement(sides[0], sides[1])
         in_turns(sides, 2 * self._options.rounds)
         for side in sides:
             above = (side.peak_bytes - side.checked["start_bytes"]) / 1e9
@@ -155,22 +159,6 @@ class Workloads:
         )
         check_agreement(ours, torch)
         in_turns([ours, torch], turns)
-
-    def export(self) -> None:
-        """raw text to probabilities in a Session: 32 unsorted rows, then one short row"""
-        texts, folder = [row.x["text"] for row in self._glue("SST-2", "dev")], self._scratch / "e"
-        flags = [f"--model={self._classifier}", f"--export_dir={folder}"]
-        subprocess.check_output([*BERT_ZOO, "export", *flags])
-        batches = [texts[start : start + 32] for start in range(0, 32 * 14, 32)]
-        short = [[text] for text in texts if 8 <= len(text.split()) <= 16][:200]
-        for requests, warm_up, at_once in ((batches, 2, 1), (short, 100, 10)):
-            job = {"kind": "answer", "requests": requests, "warm_up": warm_up}
-            ours = self._ours(job | {"export": str(folder / "1")})
-            onnx = self._peer("ONNX Runtime", job | {"model": self._classifier})
-            check_agreement(ours, onnx)
-            for side in (ours, onnx):
-                print(f"{side.name} loads and first answers in {side.checked['ready']:.1f} s.")
-            in_turns([ours, onnx], (len(requests) - warm_up) // at_once, at_once)
 
     def _file_of(self, count: int) -> Path:
         """Of SST-2's training rows, which repeat past their 67,349."""

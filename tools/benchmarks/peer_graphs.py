@@ -1,0 +1,61 @@
+"""What ONNX Runtime and OpenVINO share: a model with its pooling inside, behind `tokenizers`."""
+
+import subprocess
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from turns import Job
+
+INPUTS = {"input_ids": "ids", "attention_mask": "attention_mask", "token_type_ids": "type_ids"}
+
+
+def network(folder: str, output: str, attention: str) -> tuple[Any, tuple[Any, ...]]:
+    """A PyTorch module that gives "probabilities" or an "embedding", and inputs to trace it on."""
+    import torch
+    import transformers
+
+    is_embedder = output == "embedding"
+    auto = (
+        transformers.AutoModel if is_embedder else transformers.AutoModelForSequenceClassification
+    )
+    model = auto.from_pretrained(folder, attn_implementation=attention)
+
+    class Whole(torch.nn.Module):
+        def __init__(self) -> None:
+            super().__init__()
+            self.model = model
+
+        def forward(self, ids: Any, mask: Any, segments: Any) -> Any:
+            found = self.model(input_ids=ids, attention_mask=mask, token_type_ids=segments)
+            if not is_embedder:
+                return found.logits.softmax(1)
+            return torch.nn.functional.normalize((found.last_hidden_state * mask[..., None]).sum(1))
+
+    return Whole().eval(), tuple(torch.tensor([[1, 1, 1], [1, 1, 0]]) for _ in INPUTS)
+
+
+def converted(job: Job, script: str, ending: str) -> Path:
+    """By a process of its own, which keeps PyTorch out of this one's memory."""
+    path = Path(job["scratch"], f"{job['output']}-{job['precision']}.{ending}")
+    if not path.exists():
+        arguments = [job["model"], job["output"], job["precision"], str(path)]
+        command = [sys.executable, "-W", "ignore", script, *arguments]
+        subprocess.run(command, stdout=sys.stderr, check=True)
+    return path
+
+
+def tokenizing(job: Job) -> Callable[[list[str]], list[np.ndarray]]:
+    import tokenizers
+
+    tokenizer = tokenizers.Tokenizer.from_file(str(Path(job["model"], "tokenizer.json")))
+    tokenizer.enable_padding()
+    tokenizer.enable_truncation(job.get("length", 512))
+
+    def tokenize(texts: list[str]) -> list[np.ndarray]:
+        found = tokenizer.encode_batch(texts)
+        return [np.array([getattr(row, part) for row in found]) for part in INPUTS.values()]
+
+    return tokenize

@@ -1,0 +1,35 @@
+"""OpenVINO as it sets itself up for latency, which is in bfloat16 where the processor has it."""
+
+import sys
+from typing import Any
+
+import turns
+from peer_graphs import INPUTS, converted, network, tokenizing
+from turns import Job
+
+sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]  # or it would report its use
+
+
+def convert(folder: str, output: str, precision: str, path: str) -> None:
+    import openvino
+
+    model, sample = network(folder, output, "sdpa")
+    graph = openvino.convert_model(model, example_input=sample, input=[[-1, -1] for _ in INPUTS])
+    openvino.save_model(graph, path, compress_to_fp16=False)
+
+
+def answer(job: Job) -> None:
+    import openvino
+
+    path, tokenize = converted(job, __file__, "xml"), tokenizing(job)
+
+    def load() -> Any:
+        compiled = openvino.Core().compile_model(path, "CPU", {"PERFORMANCE_HINT": "LATENCY"})
+        request = compiled.create_infer_request()
+        return lambda texts: request.infer(tokenize(texts))[0]
+
+    turns.time_answers(job, load)
+
+
+if __name__ == "__main__":
+    convert(*sys.argv[1:]) if sys.argv[1:] else turns.serve(answer)

@@ -1,0 +1,65 @@
+"""Raw text to answers: our exports in a `Session`, beside ONNX Runtime and OpenVINO."""
+
+import random
+import subprocess
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from sides import check_agreement, in_turns
+from workloads import BERT_ZOO, Bench
+
+from keras_bert_zoo.formats.sources import locate
+
+_PEERS = {"ONNX Runtime, float32": "float32", "ONNX Runtime, int8": "int8", "OpenVINO": "bfloat16"}
+_TOLERANCES = {"float32": 1e-4, "bfloat16": 0.02, "int8": 0.1}
+
+
+class ServingWorkloads(Bench):
+    def _export(self, model: str, precision: str) -> str:
+        folder = self._scratch / f"export-{Path(model).name}-{precision}"
+        if not folder.exists():
+            flags = [f"--model={model}", f"--export_dir={folder}", f"--precision={precision}"]
+            subprocess.check_output([*BERT_ZOO, "export", *flags])
+            size = sum(path.stat().st_size for path in folder.rglob("*"))
+            print(f"The {precision} export has {size / 1e6:.0f} MB.")
+        return str(folder / "1")
+
+    def _race(
+        self, job: dict[str, Any], precisions: Sequence[str], warm_up: int, at_once: int = 1
+    ) -> None:
+        job = job | {"kind": "answer", "warm_up": warm_up, "scratch": str(self._scratch)}
+        sides = {
+            self._ours(job | {"export": self._export(job["model"], own)}, f"ours, {own}"): own
+            for own in precisions
+        }
+        sides |= {self._peer(name, job | {"precision": own}): own for name, own in _PEERS.items()}
+        exact = next(side for side, precision in sides.items() if precision == "float32")
+        for side, precision in sides.items():
+            print(f"{side.name} loads and first answers in {side.checked['ready']:.1f} s.")
+            if side is not exact:
+                check_agreement(exact, side, _TOLERANCES[precision])
+        in_turns(list(sides), (len(job["requests"]) - warm_up) // at_once, at_once)
+
+    def _sentences(self) -> list[str]:
+        return [row.x["text"] for row in self._glue("SST-2", "dev")]
+
+    def export_batch(self) -> None:
+        """raw text to probabilities: 32 unsorted rows"""
+        texts = self._sentences()
+        requests = [texts[start : start + 32] for start in range(0, 32 * 14, 32)]
+        job = {"model": self._classifier, "requests": requests, "output": "probabilities"}
+        self._race(job, ("int8", "bfloat16", "float32"), warm_up=2)
+
+    def export_row(self) -> None:
+        """raw text to probabilities: one short row"""
+        requests = [[text] for text in self._sentences() if 8 <= len(text.split()) <= 16][:200]
+        job = {"model": self._classifier, "requests": requests, "output": "probabilities"}
+        self._race(job, ("int8", "bfloat16", "float32"), warm_up=100, at_once=10)
+
+    def export_embedder(self) -> None:
+        """all-MiniLM-L6-v2 on 32 rows of mixed length, up to 256 tokens"""
+        texts = random.Random(0).sample(self._paragraphs(), 32 * 14)
+        requests = [texts[start : start + 32] for start in range(0, len(texts), 32)]
+        job = {"model": str(locate("all-MiniLM-L6-v2")), "length": 256, "output": "embedding"}
+        self._race(job | {"requests": requests}, ("int8", "bfloat16", "float32"), warm_up=2)
