@@ -13,6 +13,7 @@ TEXTS = [
     "We won't go back there",
     "Good food, kind people",
 ]
+PAIRS = {"text": TEXTS, "text_pair": ["Dessert", "Awful", "A long way", "Not again", "Lovely"]}
 CITIES = [["São Paulo"], [], ["東京", "Oslo"], [], []]
 
 
@@ -59,7 +60,7 @@ SAMPLES = {
     "fill-mask": Sample({}, {"text": ["The [MASK] is [MASK].", *TEXTS[1:4], "[MASK] food"]}, None),
     "embedding": Sample({"normalize": True}, {"text": TEXTS}, None),
 }
-TRAINABLE = [task for task in SAMPLES if task != "embedding"]
+TO_LEARN = SAMPLES | {"embedding": SAMPLES["embedding"]._replace(x=PAIRS)}
 
 
 def quick_only(values, *quick):

@@ -66,7 +66,8 @@ class Rows(NamedTuple):
     @classmethod
     def join(cls, chunks: Sequence["Rows"]) -> "Rows":
         x = {name: flatten(chunk.x[name] for chunk in chunks) for name in chunks[0].x}
-        return cls(x, flatten(chunk.y or () for chunk in chunks))
+        y, weights = (flatten(chunk[field] or () for chunk in chunks) or None for field in (1, 2))
+        return cls(x, y, weights)
 
     @property
     def size(self) -> int:
@@ -98,6 +99,16 @@ def check_texts(name: str, column: Sequence[Any], rank: int) -> None:
         if not isinstance(texts, list) or not all(isinstance(text, str) for text in texts):
             wanted = "a string" if rank == 1 else "a list of strings"
             raise InputError(f"{name}[{index}] is {value!r:.60}, where {wanted} is needed.")
+
+
+def numbers(y: Sequence[Any]) -> np.ndarray:
+    """[examples, 1]."""
+    try:
+        values = np.array(y, np.float32).reshape(len(y), 1)
+    except (ValueError, TypeError) as error:
+        raise InputError(f"y must hold one number per example: {error}.") from None
+    require(np.isfinite(values).all(), "y holds a missing or infinite value.")
+    return values
 
 
 def strings(texts: Iterable[str]) -> tf.Tensor:

@@ -123,6 +123,10 @@ def _converted(field: _Field, value: Any) -> Any:
         raise InputError(f"--{field.flag} takes a number, or several joined by commas.") from None
 
 
+def _overriding(field: _Field, value: Any) -> Any:
+    return _converted(field, value) if isinstance(value, list) else value
+
+
 def options(command: str, flags: FlagValues) -> Any:
     values = {name: flags[name].value for name in flags if flags[name].value is not None}
 
@@ -134,7 +138,8 @@ def options(command: str, flags: FlagValues) -> Any:
             elif field.declared.is_flag_of(command) and field.flag in values:
                 given[field.name] = _converted(field, values[field.flag])
             elif field.name == "overrides":
-                given[field.name] = {n: values[n] for n in _override_fields(command) if n in values}
+                asked = ((n, own) for n, own in _override_fields(command).items() if n in values)
+                given[field.name] = {name: _overriding(own, values[name]) for name, own in asked}
         return dataclasses.replace(defaults, **given) if defaults else cls(**given)
 
     return build(COMMANDS[command])

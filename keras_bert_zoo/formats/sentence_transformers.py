@@ -13,7 +13,7 @@ import numpy as np
 
 from keras_bert_zoo.errors import InputError, listing, located, require
 from keras_bert_zoo.files import atomic, plain
-from keras_bert_zoo.formats import tensor_files
+from keras_bert_zoo.formats import adaptation, tensor_files
 from keras_bert_zoo.formats.checkpoint import Weight
 from keras_bert_zoo.specs.settings import EmbedderSettings
 
@@ -119,6 +119,7 @@ def read_embedder(folder: Path, max_length: int, ours: Mapping[str, Any]) -> Emb
     )
     settings = {**ours, **_pooling(modules[1][1] / "config.json"), "max_seq_length": length}
     settings |= {"prompt": stored["prompt"] or "", "prompts": stored["prompts"] or None}
+    settings |= {"query_prompt": None, "passage_prompt": None}  # which are among the prompts
     settings["normalize"] = modules[-1][0] == "Normalize"
     if settings["normalize"]:
         _checked(modules[-1][1] / "config.json", (), _ON_THE_VECTOR)
@@ -188,7 +189,10 @@ def write_embedder(embedder: Embedder, hidden_size: int, folder: Path) -> None:
     for number, layer in enumerate(settings["dense_layers"]):
         _write_dense(layer, embedder.weights, number, folder / paths[2 + number])
 
-    prompts, prompt = dict(settings["prompts"] or {}), settings["prompt"]
+    prompts, prompt = (
+        EmbedderSettings(**adaptation.hashable(settings)).all_prompts,
+        settings["prompt"],
+    )
     name = next(
         (name for name in prompts if prompts[name] == prompt), "default" if prompt else None
     )

@@ -12,6 +12,8 @@ Outputs = dict[str, Any]  # a signature's outputs, rows first
 Answer = dict[str, Any]  # one example's outputs, as plain Python
 Answering = Callable[[dict[str, list[Any]]], list[Answer]]  # of Python columns
 
+_ARRAYS = ("probabilities", "embedding")  # which as Python's floats take eight times the room
+
 
 class Mistake(NamedTuple):
     expected: Any
@@ -20,8 +22,7 @@ class Mistake(NamedTuple):
 
 
 def by_example(outputs: Outputs) -> list[Answer]:
-    """Probabilities stay arrays: for many labels, Python's floats take eight times the room."""
-    columns = {n: v if n == "probabilities" else arrays.to_python(v) for n, v in outputs.items()}
+    columns = {n: v if n in _ARRAYS else arrays.to_python(v) for n, v in outputs.items()}
     return arrays.transpose(columns)
 
 

@@ -29,12 +29,13 @@ class Ensemble:
         """Made anew when a member's own is, as after `configure` or `compile`."""
         if self._made_from != (current := [member.inference for member in self.members]):
             self._check()
-            self._inference, self._made_from = ScoringInference(list(self.members)), current
+            self._inference, self._made_from = type(current[0])(list(self.members)), current
         return self._inference
 
     def _check(self) -> None:
         members, lead = self.members, self.members[0]
-        require(len(members) == 1 or lead.metric_names, f"{lead.task_name}s cannot be averaged.")
+        can_average = len(members) == 1 or lead.raw_output == "logits"
+        require(can_average, f"{lead.task_name}s cannot be averaged.")
         by_token = lead.settings.slides or not lead.needs_answers
         shared = (
             "labels",

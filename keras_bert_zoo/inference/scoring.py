@@ -39,7 +39,6 @@ class ScoringInference(Inference):
     ) -> tuple[dict[str, Any], list[Answer]]:
         """The scores, with the keys of metrics.json, and each example's outputs."""
         task = self.lead
-        task.check_trainable()
         task.reset_metrics()
         sums: dict[str, float] = collections.defaultdict(float)
         chunks, answers, count = [], [], 0

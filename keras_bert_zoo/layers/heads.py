@@ -173,12 +173,12 @@ class PoolingHead(Head):
         encoder: Encoder,
         seed: tf.Tensor | None,
         settings: EmbedderSettings,
-        skipped: int,
+        skipped: tf.Tensor | None,
     ) -> tf.Tensor:
-        """The pooling leaves out the first `skipped` tokens."""
+        """The pooling leaves out each row's first `skipped` tokens."""
         if settings.pooling == "cls":
             positions = encoder.summary_positions(batch.lengths)
-            if skipped:
+            if skipped is not None:
                 positions = tf.where(batch.lengths > skipped, skipped, 0)[:, None]
             vectors = tf.cast(encoder.encode(batch, seed, positions).states[-1], tf.float32)
         else:

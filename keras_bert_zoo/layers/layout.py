@@ -47,10 +47,14 @@ class Layout:
             return flat
         return tf.gather(flat, tf.reshape(tf.gather(self.slots, positions, batch_dims=1), [-1]))
 
-    def mean(self, flat: tf.Tensor, skipped: int = 0) -> tf.Tensor:
+    def mean(self, flat: tf.Tensor, skipped: tf.Tensor | None = None) -> tf.Tensor:
         """[tokens, size] -> [batch, size] in float32, leaving out each row's first tokens."""
-        sums = tf.reduce_sum(self.pad(tf.cast(flat, tf.float32))[:, skipped:], axis=1)
-        return sums / tf.cast(tf.maximum(self.lengths - skipped, 1), tf.float32)[:, None]
+        is_read = self.mask
+        if skipped is not None:
+            is_read &= tf.range(self.width) >= skipped[:, None]
+        shares = tf.cast(is_read, tf.float32)
+        shares /= tf.maximum(tf.reduce_sum(shares, axis=1, keepdims=True), 1)
+        return tf.matmul(shares[:, None], tf.gather(tf.cast(flat, tf.float32), self.slots))[:, 0]
 
     def attention_bias(self, causal: bool, positions: tf.Tensor | None = None) -> tf.Tensor:
         """[batch, 1, queries or 1, width], for queries at `positions`, or at all of them."""

@@ -15,6 +15,7 @@ from keras_bert_zoo.files.tables import Row, Table
 from keras_bert_zoo.specs.options import Columns
 
 MAX_WINDOWED_CHARACTERS = 4_000_000  # of a text that is read to its end; a long novel has 3 million
+_YES_OR_NO = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
 
 
 class RoleTable(Table):
@@ -26,7 +27,8 @@ class RoleTable(Table):
         self._asked, self._usual = columns, usual
         names = map(self._names_for, usual)
         wanted = [[part for name in own for part in (name, *name.split(","))] for own in names]
-        super().__init__(file, wanted, columns.names, columns.bare_tabs, "label" not in usual)
+        is_learnt_from = "label" in usual or "text_pair" in usual
+        super().__init__(file, wanted, columns.names, columns.bare_tabs, not is_learnt_from)
 
     def _names_for(self, role: str, usual: Sequence[str] = ()) -> list[str]:
         """The chosen one; else the one that the model was trained on, then the usual ones."""
@@ -34,6 +36,10 @@ class RoleTable(Table):
             return [self._asked.chosen[role]]
         remembered = self._asked.remembered.get(role)
         return list(filter(None, (remembered, *(usual or self._usual.get(role) or [role]))))
+
+    def offers(self, role: str, usual: Sequence[str] = ()) -> bool:
+        """Whether the role has a column, or must have one."""
+        return role in self._asked.chosen or any(map(self.has, self._names_for(role, usual)))
 
     def column(self, role: str, usual: Sequence[str] = ()) -> str:
         names = self._names_for(role, usual)
@@ -84,6 +90,12 @@ def number(row: Row, key: str) -> float | None:
     if not math.isfinite(value):
         raise InputError(f'{row.where}: "{written[:40]}" in "{key}" is not a finite number.')
     return value
+
+
+def grade(row: Row, key: str) -> float | None:
+    """A number, or 1 and 0 for yes and no."""
+    said = _YES_OR_NO.get(text(row, key).strip().lower())
+    return number(row, key) if said is None else said
 
 
 def parsed(value: Any) -> Any:

@@ -3,11 +3,11 @@
 import collections
 import itertools
 import random
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from keras_bert_zoo.backend.arrays import CHUNK_CHARACTERS
-from keras_bert_zoo.errors import listing, log, require
+from keras_bert_zoo.errors import InputError, listing, log, require
 from keras_bert_zoo.files import storage
 from keras_bert_zoo.files.plain import InputFile
 from keras_bert_zoo.files.tables import Row
@@ -24,6 +24,7 @@ class Example(NamedTuple):
     row: Row | None = None  # of a table, with all its columns
     notes: tuple[str, ...] = ()  # what was mended in it, such as "overlapping spans"
     labels: tuple[Any, ...] = ()  # all that there are, where the file's layout tells
+    group: str | None = None  # a query, whose rows are held out together
 
 
 Reader = Callable[[InputFile, Columns, bool], Iterator[Example]]  # the bool: whether to read labels
@@ -77,18 +78,26 @@ def hold_out(
 ) -> tuple[list[Example], list[Example]]:
     """A seeded split into training and held-out rows, each in the file's order."""
     require(len(examples) > 1, f"{examples[0].where}: one row is too few to train on.")
-    count = min(max(round(share * len(examples)), 1), len(examples) - 1)
-    held = set(random.Random(seed).sample(range(len(examples)), count))
-    training = [example for index, example in enumerate(examples) if index not in held]
-    return training, [examples[index] for index in sorted(held)]
+    owners = [index if e.group is None else e.group for index, e in enumerate(examples)]
+    groups = list(dict.fromkeys(owners))
+    require(groups[1:], f"{examples[0].where}: all rows have one query. Give --eval_file.")
+    count = min(max(round(share * len(groups)), 1), len(groups) - 1)
+    held = {groups[index] for index in random.Random(seed).sample(range(len(groups)), count)}
+    owned = list(zip(examples, owners, strict=True))
+    return [e for e, own in owned if own not in held], [e for e, own in owned if own in held]
 
 
-def unzip(examples: Sequence[Example]) -> tuple[dict[str, list[Any]], list[Any]]:
-    """The `x` and `y` of `fit`."""
-    first = examples[0]
-    for example in examples:
-        require(
-            example.x.keys() == first.x.keys(),
-            f"{example.where}: has {listing(example.x)}, but {first.where} has {listing(first.x)}.",
+def check_inputs(example: Example, first: Example, optional: Collection[str] = ()) -> None:
+    if (example.x.keys() ^ first.x.keys()).difference(optional):
+        raise InputError(
+            f"{example.where}: has {listing(example.x)}, but {first.where} has {listing(first.x)}."
         )
-    return {name: [e.x[name] for e in examples] for name in first.x}, [e.y for e in examples]
+
+
+def unzip(examples: Sequence[Example]) -> tuple[dict[str, list[Any]], Any]:
+    """The `x` and `y` of `fit`. That is None if no example has one."""
+    for example in examples:
+        check_inputs(example, examples[0])
+    y = [example.y for example in examples]
+    x = {name: [example.x[name] for example in examples] for name in examples[0].x}
+    return x, y if any(own is not None for own in y) else None

@@ -15,8 +15,10 @@ from keras_bert_zoo.readers.examples import Example
 from keras_bert_zoo.specs.labels import check_encodable, plain_label
 from keras_bert_zoo.specs.options import Columns
 
-_TEXT = {"text": ("text", "sentence", "data")}
-_LABELLED = _TEXT | {"label": ("label", "labels", "accept", "cats")}
+TEXTS, PASSAGES = ("text", "sentence", "data"), ("passage", "document")
+RELEVANCE = ("relevant", "relevance")
+_TEXT, _TEXT_OR_QUERY = {"text": TEXTS}, {"text": (*TEXTS, "query")}
+_LABELLED = _TEXT_OR_QUERY | {"label": ("label", "labels", "accept", "cats", *RELEVANCE)}
 _MARKS = {1: True, "true": True, "yes": True, "x": True, 0: False, "false": False, "no": False}
 _SAMPLE_ROWS = 1000
 
@@ -27,9 +29,14 @@ def _examples(
     read_label: Callable[[Row], Any] | None = None,
     may_pair: bool = True,
 ) -> Iterator[Example]:
-    keys = {"text": table.column("text")}
+    keys = {"text": table.column("text", _TEXT_OR_QUERY["text"] if may_pair else ())}
+    is_named = "text" in columns.chosen or "text" in columns.remembered
+    is_search = table.roles["text"] == "query" and not is_named
+    is_search = is_search and table.offers("text_pair", ("text_pair", *PASSAGES))
     is_there = table.has("text_pair") or table.has(columns.remembered.get("text_pair", "text_pair"))
-    if may_pair and (is_there or columns.needs_pair or "text_pair" in columns.chosen):
+    if is_search:
+        keys["text_pair"] = table.column("text_pair", ("text_pair", *PASSAGES))
+    elif may_pair and (is_there or columns.needs_pair or "text_pair" in columns.chosen):
         keys["text_pair"] = table.column("text_pair")
     label = table.roles.get("label", "")
     is_both = label and table.has(label) and table.key(label, "") in keys.values()
@@ -40,7 +47,8 @@ def _examples(
         flaw = (row.flaw or "no label") if read_label and y is None else None
         if all(not text or text.isspace() for text in x.values()):
             flaw = "no text"
-        yield Example(x, y, row.where, cells.row_id(row), flaw, row=row)
+        group = x["text"] if is_search else None
+        yield Example(x, y, row.where, cells.row_id(row), flaw, row=row, group=group)
 
 
 def _listed(row: Row, key: str) -> list[str] | None:
@@ -159,8 +167,8 @@ def read_multi_labelled(file: InputFile, columns: Columns, labelled: bool) -> It
 def read_scored(file: InputFile, columns: Columns, labelled: bool) -> Iterator[Example]:
     if not labelled:
         return read_texts_or_pairs(file, columns, labelled)
-    table = RoleTable(file, columns, _TEXT | {"label": ("label", "score")})
-    read_label = functools.partial(cells.number, key=table.column("label"))
+    table = RoleTable(file, columns, _TEXT_OR_QUERY | {"label": ("label", "score", *RELEVANCE)})
+    read_label = functools.partial(cells.grade, key=table.column("label"))
     return _with_total_marked(_examples(table, columns, read_label))
 
 

@@ -22,8 +22,9 @@ class DataSource:
     def task_name(self, asked: str | None) -> str | None:
         """The task that the user or the benchmark asks for."""
         task = self.benchmark.task if self.benchmark else asked
-        require(asked in (None, task), f"{self.data.dataset} is {task}, not {asked}.")
-        return task
+        fitting = (None, task, "embedding" if task == "regression" else None)  # of scored pairs
+        require(asked in fitting, f"{self.data.dataset} is {task}, not {asked}.")
+        return asked or task
 
     def chosen_columns(self) -> dict[str, str]:
         named = None if self.data.train_file else self.benchmark
@@ -65,8 +66,10 @@ class DataSource:
         for split in self.benchmark.submitted_splits():
             yield split, self.benchmark.read(split, self.data.data_dir, labelled=False)
 
-    def submission_names(self) -> list[str]:
+    def submission_names(self, task: str | None) -> list[str]:
         assert self.benchmark
+        is_fit = task in (None, self.benchmark.task)
+        require(is_fit, f"the leaderboard's files come from {self.benchmark.task}, not {task}.")
         splits, files = self.benchmark.submitted_splits(), self.benchmark.submission
         return [name for split in splits for name in (f"{split}.jsonl", *files(split, []))]
 

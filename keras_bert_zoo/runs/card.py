@@ -35,6 +35,12 @@ def _table(header: Sequence[str], rows: Iterable[Iterable[Any]]) -> str:
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
+def _scores(after: Mapping[str, Any], before: Mapping[str, Any] | None) -> str:
+    if not before:
+        return _table(["score", "value"], after.items())
+    return _table(["score", "before", "after"], ((n, before[n], after[n]) for n in after))
+
+
 def _code(text: str, language: str = "") -> str:
     fence = "`" * max([2, *map(len, re.findall("`+", text))]) + "`"
     return f"{fence}{language}\n{text.strip()}\n{fence}"
@@ -70,7 +76,7 @@ def write(
         "## Data",
         _table(["input", "use"], story.data),
         "## Scores",
-        _table(["score", "value"], scores.items()),
+        _scores(scores, metrics.get("before")),
     ]
     for name, other in metrics.get("splits", {}).items():
         rows = ((k, v) for k, v in other.items() if not isinstance(v, dict))

@@ -60,9 +60,7 @@ Result = tuple[dict[str, Any], list[Answer]]  # of one set: its scores, and each
 def score(
     inference: ScoringInference, found: Sequence[Example], batch_size: int, verbose: bool = False
 ) -> Result:
-    x, y = examples.unzip(found)
-    y_or_none = y if inference.lead.needs_answers else None
-    return inference.evaluate(x, y_or_none, batch_size=batch_size, verbose=verbose)
+    return inference.evaluate(*examples.unzip(found), batch_size=batch_size, verbose=verbose)
 
 
 def score_sets(
@@ -91,6 +89,11 @@ def _score_export(
 ) -> Evaluation:
     results = {}
     for name, found in sets.items():
+        require(
+            exported.has_scores(task, found),
+            f"{export.version}: a {task.task_name} export has no right answers to be scored by. "
+            "`export --eval_file` compares one with its model.",
+        )
         with located(name):
             rows = exported.ask(task, export.answer, found, batch_size)
             results[name] = exported.score(task, found, rows), rows
@@ -100,11 +103,6 @@ def _score_export(
 def _score_answers(options: EvaluateOptions, source: DataSource) -> Evaluation:
     if export := exported.find(options.model, source):
         task = export.task.without_weights(export.settings)
-        require(
-            exported.has_scores(task),
-            f"{options.model.source}: a {task.task_name} export has no right answers to be scored "
-            "by. `export --eval_file` compares one with its model.",
-        )
         score_all = functools.partial(_score_export, task, export)
     else:
         inference = load_models(options.model, source)

@@ -27,8 +27,8 @@ def find(model: ModelOptions, source: DataSource) -> client.LocalExport | None:
     return export
 
 
-def has_scores(task: Task) -> bool:
-    return bool(task.metric_names) and task.needs_answers
+def has_scores(task: Task, found: Sequence[Example]) -> bool:
+    return task.needs_answers or "text_pair" in found[0].x
 
 
 def ask(task: Task, answering: Answering, found: Sequence[Example], size: int) -> list[Answer]:

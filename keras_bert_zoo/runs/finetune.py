@@ -66,7 +66,7 @@ class _Run:
     def carry_out(self, is_trial: bool = False) -> bool:
         """False after a dry run."""
         task, checkpoint, settings, source, training, evals, _ = self.material
-        submitted = source.submission_names() if self.options.do_predict else []
+        submitted = source.submission_names(task.task_name) if self.options.do_predict else []
         swept = ["sweep.json"] if len(self.trials) > 1 else []
         self.folder.check_free(*task.report_names, *submitted, *swept)
         make = functools.partial(task.from_checkpoint, checkpoint, **settings)
@@ -88,9 +88,9 @@ class _Run:
 
     def _best_metric(self, model: Task) -> str:
         benchmark = self.material.source.benchmark
-        official = benchmark.metric if benchmark else model.metric_names[0]
-        metric = self.training.best_metric or official
-        known = (*model.metric_names, "loss")
+        held_out = arrays.Rows(*examples.unzip(next(iter(self.material.evals.values()))))
+        known = (*model.metrics_for(held_out), "loss")
+        metric = self.training.best_metric or (benchmark.metric if benchmark else known[0])
         require(metric in known, f'--best_metric is "{metric}", but this run has {listing(known)}.')
         return metric
 
@@ -115,10 +115,12 @@ class _Run:
             known[first_name] = evaluate.score(model.inference, held_out, batch_size)
             return known[first_name][0]
 
-        x, y = examples.unzip(self.material.training)
+        before = None
+        if model.works_untrained:
+            before = evaluate.score(model.inference, held_out, batch_size, verbose=True)[0]
         parts = model.execution.gradient_accumulation_steps
         order = feeds.Order(training.train_batch_size, parts, seed=training.seed)
-        feed = model.feed(x, y if model.needs_answers else None, None, order)
+        feed = model.feed(*examples.unzip(self.material.training), None, order)
         plan = Plan(feed.steps_in(training.num_train_epochs), training.seed, validate=validate)
         best_by = (metric, training.early_stopping_patience)
         noted = train_in(self.folder, self.devices.options, model, feed, objective, plan, best_by)
@@ -130,6 +132,10 @@ class _Run:
         scored = arrays.Rows(*examples.unzip(held_out))
         if model.calibrate(scored, evaluation.rows):
             evaluation = evaluate.score_sets(model.inference, evals, batch_size)
+        if before:
+            evaluation.metrics["before"] = before
+            if callbacks.merit(metric, before[metric]) > (noted.best_score or 0):
+                log.warning("Its %s was better before training: %.4f.", metric, before[metric])
         pairs = model.label_pairs(scored, evaluation.rows)
         with self.folder.results() as scratch:
             if self.options.do_predict:
@@ -161,6 +167,7 @@ class _Run:
         winner = folders[best["trial"]]
         with self.folder.results() as scratch:
             for name in winner.folder.read_json(MANIFEST)["files"] if winner.is_chief else ():
+                atomic.make_folder((scratch / name).parent)
                 shutil.copyfile(winner.folder.fetch(name), scratch / name)
             atomic.write_json(scratch / METRICS, winner.metrics)
             atomic.write_json(scratch / "sweep.json", {"best": best["trial"], "trials": table})

@@ -32,6 +32,10 @@ _EVER_WRITTEN = (
     *("dev.jsonl", "test.jsonl", "test_*matched.jsonl", "CoLA.tsv", "SST-2.tsv", "MRPC.tsv"),
     *("QQP.tsv", "STS-B.tsv", "MNLI-m.tsv", "MNLI-mm.tsv", "QNLI.tsv", "RTE.tsv", "WNLI.tsv"),
 )
+_OF_EMBEDDERS = re.compile(
+    r"(modules|config_sentence_transformers|sentence_bert_config)\.json"
+    r"|\d+_(Pooling|Dense)(/config\.json|/model\.safetensors)?"
+)
 _IDENTIFYING = "config.json *.safetensors *.weights.h5 *.ckpt*.index vocab.* tokenizer*"
 
 
@@ -53,8 +57,11 @@ def model_identity(source: str) -> Any:
 
 
 def _our_names(listed: Any) -> list[str]:
-    names = (name for name in listed or () if isinstance(name, str) and "/" not in name)
-    return [n for n in names if any(fnmatch.fnmatchcase(n, known) for known in _EVER_WRITTEN)]
+    def is_ours(name: str) -> bool:
+        is_known = any(fnmatch.fnmatchcase(name, known) for known in _EVER_WRITTEN)
+        return bool(_OF_EMBEDDERS.fullmatch(name)) or (is_known and "/" not in name)
+
+    return [name for name in listed or () if isinstance(name, str) and is_ours(name)]
 
 
 class RunFolder:
@@ -80,7 +87,7 @@ class RunFolder:
         # Each of the runs that have begun here has TensorBoard events of its own.
         self._begun = {self._manifest["fingerprint"], *self._manifest.get("begun", ()), run}
         is_same = self._manifest["fingerprint"] == run and self._is_ours
-        is_whole = finished and {*finished} <= {*folder.names()} and "pending" not in stored
+        is_whole = finished and None not in map(folder.size, finished) and "pending" not in stored
         self.is_finished = bool(is_same and is_whole and not leave.overwrite)
         self.metrics: dict[str, Any] = folder.read_json(METRICS) if self.is_finished else {}
         require(
@@ -113,7 +120,8 @@ class RunFolder:
 
         def is_ours(folder: Folder) -> bool:
             known = (*MODEL_FILES, OPTIMIZER, MARKER)
-            has_others = any(n not in known and not atomic.is_scratch(n) for n in folder.names())
+            others = (n for n in folder.names() if n not in known and not atomic.is_scratch(n))
+            has_others = not all(map(_OF_EMBEDDERS.fullmatch, others))
             return "fingerprint" in folder.peek_json(MARKER) or (self._is_ours and not has_others)
 
         named = filter(re.compile(r"step-\d{8,}").fullmatch, self.checkpoints.names())

@@ -42,7 +42,6 @@ def gather(model: ModelOptions, source: DataSource, held_out_share: float, seed:
         lacks = f"{model.source}: has no fine-tuned head, so give --task: {listing(TASKS, 99)}."
         require(name or checkpoint.task not in _NOT_FINE_TUNED, lacks)
     task = loading.task_class(name := name or str(checkpoint and checkpoint.task))
-    task.check_trainable()
     remembered = checkpoint.settings.get("columns", {}) if checkpoint else {}
     training = source.training_set(task.reader, source.data.columns(remembered))
     remembered = columns_in(training[0], remembered)
@@ -55,7 +54,8 @@ def gather(model: ModelOptions, source: DataSource, held_out_share: float, seed:
             *(f"{len(evals['held-out rows']):,}", seed),
         )
     for found in evals.values():
-        examples.unzip([training[0], *found])  # which checks that both have the same inputs
+        examples.unzip(found)  # which checks that all have the same inputs
+        examples.check_inputs(found[0], training[0], optional=["negative"])
 
     checkpoint = checkpoint or loading.read_checkpoint(model.source, model.revision)
     settings |= model.overrides

@@ -31,7 +31,7 @@ class Write(Protocol):
 def row_writer(path: Path | None) -> Iterator[Write]:
     """To a file that appears only once it is whole, or else to standard output."""
     suffix = path.suffix.lower() if path else ""
-    is_known = suffix not in (".xlsx", ".xls", ".parquet", ".gz")
+    is_known = suffix not in (".xlsx", ".xls", ".parquet", ".npy", ".gz")
     require(is_known, f"{path}: this format is not written. End the name in .jsonl, .csv or .tsv.")
     with atomic.text_writer(path) if path else contextlib.nullcontext(sys.stdout) as stream:
         if suffix in _SEPARATORS:

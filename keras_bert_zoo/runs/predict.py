@@ -1,18 +1,19 @@
 """`bert-zoo predict`: an answer for each input row, streamed."""
 
+import collections
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from keras_bert_zoo.errors import InputError, log
+from keras_bert_zoo.errors import InputError, log, require
 from keras_bert_zoo.files import atomic
 from keras_bert_zoo.inference.answers import Answer, Answering
 from keras_bert_zoo.inference.respond import Inference
 from keras_bert_zoo.readers import examples
 from keras_bert_zoo.readers.examples import Example
 from keras_bert_zoo.readers.sets import DataSource
-from keras_bert_zoo.runs import evaluate, exported, outputs
+from keras_bert_zoo.runs import evaluate, exported, outputs, vectors
 from keras_bert_zoo.runs.leave import Leave
 from keras_bert_zoo.specs.commands import PredictOptions
 from keras_bert_zoo.specs.options import ModelOptions
@@ -75,6 +76,16 @@ def _given_cells(example: Example) -> outputs.Cells:
     return [("id", example.id)] * bool(example.id) + inputs
 
 
+def _answered(
+    predictor: Predictor, source: DataSource, batch_size: int, cut: collections.Counter[bool]
+) -> Iterator[tuple[Example, Answer]]:
+    columns = evaluate.trained_columns(source.data, predictor.settings)
+    found, again = itertools.tee(source.inputs(predictor.task.reader, columns))
+    for row, example in zip(predictor.rows(found, batch_size), again, strict=True):
+        cut[row["truncated"]] += 1
+        yield example, row
+
+
 def predict(options: PredictOptions) -> None:
     output_file, output_dir = options.output_file, options.output_dir
     batch_size = options.eval_batch_size
@@ -82,28 +93,37 @@ def predict(options: PredictOptions) -> None:
     if source.benchmark and not options.data.input_file:
         if not output_dir:
             raise InputError("give --input_file, or --dataset and --output_dir.")
-        leave.check_reports(output_dir, source.submission_names())
+        leave.check_reports(output_dir, source.submission_names(options.model.task))
         with leave.reports(output_dir) as scratch:
             load_predictor(options.model, source).write_submission(source, scratch, batch_size)
         return
 
     leave.spare_inputs(output_file or "/dev/stdout")
-    with outputs.row_writer(output_file) as write:
-        predictor = load_predictor(options.model, source)
-        columns = evaluate.trained_columns(options.data, predictor.settings)
-        found: Iterable[Example] = source.inputs(predictor.task.reader, columns)
-        if output_dir:  # whose files hold every row, so nothing is saved by streaming
-            found = kept = list(found)
-        rows, count, cut = [], 0, 0
-        found, again = itertools.tee(found)
-        for row, example in zip(predictor.rows(found, batch_size), again, strict=True):
-            write(predictor.task.public(row), _given_cells(example))
-            count, cut = count + 1, cut + row["truncated"]
-            rows += [row] if output_dir else []
-    if cut:
-        log.warning("%s of %s rows were cut at the length limit.", f"{cut:,}", f"{count:,}")
+    counts = collections.Counter[bool]()  # of rows, by whether they were cut
+    if output_file and (write_all := vectors.WRITERS.get(output_file.suffix.lower())):
+        require(not output_file.is_dir(), f"{output_file}: is a folder. Name a file to write.")
+        with atomic.staged_files(output_file.resolve().parent) as scratch:
+            predictor = load_predictor(options.model, source)
+            require(
+                predictor.task.raw_output == "embedding",
+                f"{output_file}: this format is for embeddings. End the name in .jsonl or .csv.",
+            )
+            answered = _answered(predictor, source, batch_size, counts)
+            write_all(answered, scratch / output_file.resolve().name)
+    else:
+        found, rows = [], []
+        with outputs.row_writer(output_file) as write:
+            predictor = load_predictor(options.model, source)
+            for example, row in _answered(predictor, source, batch_size, counts):
+                write(predictor.task.public(row), _given_cells(example))
+                if output_dir:  # whose files hold every row
+                    found.append(example)
+                    rows.append(row)
+        if output_dir:
+            with leave.reports(output_dir) as scratch:
+                predictor.write_reports(scratch, found, rows)
+    total = f"{counts.total():,}"
+    if counts[True]:
+        log.warning("%s of %s rows were cut at the length limit.", f"{counts[True]:,}", total)
     if output_file:
-        log.info("Wrote %s rows to %s.", f"{count:,}", output_file)
-    if output_dir:
-        with leave.reports(output_dir) as scratch:
-            predictor.write_reports(scratch, kept, rows)
+        log.info("Wrote %s rows to %s.", total, output_file)

@@ -22,7 +22,8 @@ def describe(model: Task, training: Sequence[Example], evals: Mapping[str, list[
 
     sample = training[:: -(-len(training) // _SAMPLE_ROWS)]
     chunks = arrays.Rows(examples.unzip(sample)[0]).chunks(_SAMPLE_ROWS)
-    are_cut = (model.windows(model.features(chunk.x)).truncated for chunk in chunks)
+    features = (model.features(c.x, model.inputs_of_examples(c.x)) for c in chunks)
+    are_cut = (model.windows(own).truncated for own in features)
     if cut := sum(int(tf.math.count_nonzero(flags)) for flags in are_cut) / len(sample):
         log.info("%.3g%% of the training rows are cut at the length limit.", 100 * cut)
     model.observe(arrays.Rows(*examples.unzip(training)))

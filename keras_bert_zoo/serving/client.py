@@ -53,9 +53,12 @@ class LocalExport:
 
     def answer(self, x: dict[str, list[Any]]) -> list[Answer]:
         request = self.task.takes.request(x)
-        fitting = (n for n in ("text", "text_pair") if self._inputs(n) == set(request))
+        named = ("text", "text_pair", "query", "passage")
+        signature = next((n for n in named if self._inputs(n) == set(request)), "serving_default")
+        if signature == "serving_default" and set(request) <= {"query", "passage"}:
+            request = {"text": next(iter(request.values()))}  # there is no prompt for them
         try:
-            outputs = self.loaded.call(next(fitting, "serving_default"), request)
+            outputs = self.loaded.call(signature, request)
         except tf.errors.InvalidArgumentError as error:
             if not (refusal := re.search(rf"{REFUSAL}[^\]]*(?= It has)", error.message)):
                 raise

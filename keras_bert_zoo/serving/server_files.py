@@ -111,9 +111,13 @@ def instructions(version: Path) -> str:
         *("-v", f"{folder}:{inside}:ro", IMAGE),
         f"--model_config_file={inside}/models.config",
     ]
-    first = plain.read_json_object(version / EXTRAS / "request.json")["instances"][:1]
-    body = json.dumps({"instances": first}, ensure_ascii=False)
-    curl = ["curl", f"http://localhost:8501/v1/models/{name}:predict", "-d", body]
     description = plain.read_json_object(version / DESCRIPTION)
     needs = f"In {description['precision']}, it runs on {description['needs']}."
-    return f"{needs}\nServe it:\n  {shlex.join(docker)}\nQuery it:\n  {shlex.join(curl)}"
+    first = plain.read_json_object(version / EXTRAS / "request.json")["instances"][:1]
+    return f"{needs}\nServe it:\n  {shlex.join(docker)}\nQuery it:\n  {curl(version, first)}"
+
+
+def curl(version: Path, instances: list[Any], signature: str | None = None) -> str:
+    body = ({"signature_name": signature} if signature else {}) | {"instances": instances}
+    url = f"http://localhost:8501/v1/models/{model_name(version.parent)}:predict"
+    return shlex.join(["curl", url, "-d", json.dumps(body, ensure_ascii=False)])

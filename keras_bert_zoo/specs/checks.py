@@ -35,6 +35,10 @@ RATE = _number(lambda value: 0 <= value < 1, "at least 0 and below 1")
 SHARE = _number(lambda value: 0 < value < 1, "between 0 and 1")
 SEED = between(0, 2**31 - 1)
 EPOCHS = _number(lambda value: 0 < value < 1e6, "positive and below a million")
+COUNTS = Check(
+    lambda values: isinstance(values, tuple) and all(map(COUNT.holds, values)),
+    "positive whole numbers",
+)
 TEXT = Check(lambda value: isinstance(value, str), "a text")
 EVEN = _number(lambda value: value > 0 and value % 2 == 0, "even", numbers.Integral)
 

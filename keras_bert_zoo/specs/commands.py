@@ -105,14 +105,16 @@ class EvaluateOptions(_Writing, _Batched):
 
 @dataclass(frozen=True)
 class PredictOptions(_Writing, _Batched):
-    """Answers each row of a file, as JSON Lines, CSV or TSV.
+    """Answers each row of a file, as JSON Lines, CSV or TSV, or as an array of vectors.
 
     bert-zoo predict --model=runs/reviews --input_file=new.csv --output_file=labels.jsonl
 
     --model may be an export. Given several times, it is an ensemble.
     """
 
-    output_file: Path | None = setting(None, "JSON Lines, .csv or .tsv. Else standard output.")
+    output_file: Path | None = setting(
+        None, "JSON Lines, .csv or .tsv; for embeddings, .npy or .parquet. Else standard output."
+    )
     output_dir: Path | None = setting(None, "For the files that GLUE's or SQuAD's scorer expects.")
     model: ModelOptions = ModelOptions()
     data: DataOptions = DataOptions()
@@ -127,7 +129,7 @@ class FeaturesOptions(_Batched):
 
     needed = ("layers",)
     layers: tuple[int, ...] = setting((-1,), "0 is the first block, and -1 the last.")
-    output_file: Path | None = like(PredictOptions, "output_file")
+    output_file: Path | None = setting(None, "JSON Lines, .csv or .tsv. Else standard output.")
     model: ModelOptions = ModelOptions()
     data: DataOptions = DataOptions()
 

@@ -34,6 +34,7 @@ class Columns:
     label_separator: str | None = None
     encoding: str | None = None  # in place of the one that is detected
     needs_pair: bool = False
+    needs_answers: bool = True  # or else an embedder's texts need not be in pairs
 
 
 _TOKENIZING = (*USING_A_TASK, "features", "convert", "prepare", "pretrain")
@@ -97,6 +98,7 @@ class DataOptions(Declared):
     text_column: str | None = setting(None, "Its name, or in CoNLL its number. Else the model's.")
     text_pair_column: str | None = setting(None, "The column of second texts, for pairs.")
     label_column: str | None = _for_tasks("That of right answers, or one for each label: a,b,c.")
+    negative_column: str | None = _for_tasks("That of an embedder's hard negatives.")
     question_column: str | None = _for_tasks("That of questions.")
     context_column: str | None = _for_tasks("That of contexts.")
     choices_column: str | None = _for_tasks("That of the choices, or one for each: a,b,c.")

@@ -15,6 +15,7 @@ ANSWERING = ("evaluate", "predict", "export")
 USING_A_TASK = ("finetune", *ANSWERING)  # the commands that have a flag, unless it names others
 _SUMS = ("sum_last_four", "sum_all")
 FEATURE_LAYERS = ("last", "embeddings", "second_to_last", "concat_last_four", *_SUMS)
+_PROMPT_NAMES = {"query": ["query"], "passage": ["document", "passage", "corpus"]}
 _for_answering = functools.partial(setting, commands=ANSWERING)
 _shaping = functools.partial(setting, shapes_head=True)
 
@@ -46,7 +47,11 @@ class Labelled(Settings):
 
 @dataclass(frozen=True)
 class SentenceSettings(Settings):
-    pairs: bool = False  # whether it was trained on pairs, which decides `serving_default`
+    pairs: bool = setting(
+        False,
+        "Whether serving_default takes text and text_pair. Else as the model was trained here.",
+        commands=("export",),
+    )
 
 
 @dataclass(frozen=True)
@@ -134,10 +139,13 @@ class PretrainerSettings(MaskSettings):
 @dataclass(frozen=True)
 class EmbedderSettings(Settings):
     max_seq_length: int = 512
-    pooling: str = _for_answering("mean", "How an embedder pools.", checks.one_of("mean", "cls"))
-    normalize: bool = _for_answering(False, "Whether embeddings have length 1.")
-    prompt: str = _for_answering(
-        "", 'What an embedder puts before each text: "query: ".', checks.TEXT
+    pooling: str = setting("mean", "How an embedder pools.", checks.one_of("mean", "cls"))
+    normalize: bool = setting(False, "Whether embeddings have length 1.")
+    prompt: str = setting("", 'What an embedder puts before each text: "query: ".', checks.TEXT)
+    query_prompt: str | None = setting(None, "In place of --prompt, before a query.", checks.TEXT)
+    passage_prompt: str | None = setting(None, "The same before a passage.", checks.TEXT)
+    matryoshka_dims: tuple[int, ...] = setting(
+        (), "Also trains these first parts of an embedding: 64,128.", checks.COUNTS, ("finetune",)
     )
     dimensions: int | None = _for_answering(None, "Cuts embeddings to this width.", checks.COUNT)
     # The rest comes from a sentence-transformers folder.
@@ -145,3 +153,18 @@ class EmbedderSettings(Settings):
     pools_prompt: bool = True
     truncate_dim: int | None = setting(None, check=checks.COUNT)  # a cut after the normalization
     dense_layers: tuple[Mapping[str, Any], ...] = _shaping(())  # between that and the pooling
+
+    @property
+    def all_prompts(self) -> dict[str, str]:
+        """By the names that sentence-transformers has for them."""
+        own = {"query": self.query_prompt, "document": self.passage_prompt}
+        return {**(self.prompts or {}), **{n: text for n, text in own.items() if text is not None}}
+
+    def prompt_for(self, kind: str) -> str:
+        """Of a text, a query or a passage."""
+        offered = (self.all_prompts.get(name) for name in _PROMPT_NAMES.get(kind, ()))
+        return next(filter(None, offered), self.prompt)
+
+    @property
+    def has_role_prompts(self) -> bool:
+        return any(self.prompt_for(kind) != self.prompt for kind in _PROMPT_NAMES)

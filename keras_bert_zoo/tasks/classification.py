@@ -11,7 +11,7 @@ from keras_bert_zoo.backend import arrays
 from keras_bert_zoo.errors import require
 from keras_bert_zoo.inference.answers import Answer, Features, Mistake, Outputs, matrix
 from keras_bert_zoo.layers import heads
-from keras_bert_zoo.metrics import scorers
+from keras_bert_zoo.metrics import ranking, scorers
 from keras_bert_zoo.readers import sentences
 from keras_bert_zoo.readers.examples import Example
 from keras_bert_zoo.specs.labels import labels_in
@@ -71,7 +71,15 @@ class TextClassifier(Task):
     def score(self, examples: arrays.Rows, rows: Sequence[Answer]) -> dict[str, Any]:
         gold = self.label_index.find_all(examples.y or [], strict=False)
         predicted = self.label_index.find_all([row["label"] for row in rows], strict=True)
-        return scorers.classification(gold, predicted, self.labels, self.settings.positive_index())
+        positive = self.settings.positive_index()
+        scores = scorers.classification(gold, predicted, self.labels, positive)
+        chances = [row["probabilities"][positive or 0] for row in rows]
+        return scores | ranking.reranking(*self.search(examples), chances)
+
+    def relevance(self, y: Sequence[Any]) -> list[float]:
+        if (positive := self.settings.positive_index()) is None:
+            return []
+        return [float(index == positive) for index in self.label_index.find_all(y, strict=False)]
 
     def mistake(self, x: Mapping[str, Any], y: Any, row: Answer) -> Mistake | None:
         is_right = self.label_index.name_of(y) == row["label"]

@@ -1,36 +1,74 @@
 """One vector for a text."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 import keras
 import numpy as np
 import tensorflow as tf
 
+from keras_bert_zoo.backend import arrays, private
+from keras_bert_zoo.batches.elements import Element
 from keras_bert_zoo.errors import log, require
 from keras_bert_zoo.formats.checkpoint import Checkpoint
-from keras_bert_zoo.inference.answers import Answer, Features, Outputs, matrix
-from keras_bert_zoo.layers import heads
-from keras_bert_zoo.readers import sentences
+from keras_bert_zoo.inference import pairs
+from keras_bert_zoo.inference.answers import Answer, Answering, Features, Outputs, matrix
+from keras_bert_zoo.layers import heads, parts
+from keras_bert_zoo.metrics import ranking
+from keras_bert_zoo.readers import pairs as pair_files
+from keras_bert_zoo.tasks.inputs import Inputs, Specs, string_specs
 from keras_bert_zoo.tasks.task import Task
-from keras_bert_zoo.text.batch import Batch
-from keras_bert_zoo.text.windows import Windows
+from keras_bert_zoo.text.batch import Batch, is_given
+from keras_bert_zoo.text.windows import Windows, side_by_side
+from keras_bert_zoo.training import contrast
 from keras_bert_zoo.training.losses import IDENTITY
+from keras_bert_zoo.training.objective import Measured, Objective
+
+_KINDS = ("text", "query", "passage")
+_PAIRS = Inputs(dict.fromkeys(pairs.ROLES, 1), [("text", "text_pair")])
+_CORRELATIONS = ("spearman", "pearson")
+_OWN_SEEDS = 2**12  # between the dropout of the queries and that of the passages
+
+
+class _OneText(Inputs):
+    """The input's name chooses the prompt."""
+
+    def names_in(self, x: Mapping[str, Any]) -> list[str]:
+        return super().names_in(x)[:1]
+
+    def signatures(self, settings: Any) -> dict[str, Specs]:
+        offered = {kind: string_specs(kind) for kind in _KINDS[1:] if settings.has_role_prompts}
+        return super().signatures(settings) | offered
 
 
 @keras.saving.register_keras_serializable("keras_bert_zoo")
 class TextEmbedder(Task):
     """`predict` gives [examples, width]. A sentence-transformers folder brings its settings.
 
+    `fit` takes queries as `text` with their passages as `text_pair`, and perhaps a `negative` for
+    each, or scores as `y`. `predict` also takes `query` or `passage`, for a prompt of their own.
+
     >>> model = zoo.TextEmbedder.from_pretrained("bert-tiny", pooling="mean", normalize=True)
+    >>> x = {"text": ["A cat", "A car"], "text_pair": ["A kitten", "A van"]}
+    >>> history = model.fit(x, verbose=0)
     >>> model.predict(["A cat", "A kitten"]).shape
     (2, 128)
     """
 
     task_name = "embedding"
-    reader = sentences.read_texts
+    reader = pair_files.read
+    takes = _OneText(
+        dict.fromkeys(_KINDS, 1),
+        [(kind,) for kind in _KINDS],
+        dict.fromkeys(_KINDS, _PAIRS.sample["text"]),
+    )
     link = IDENTITY
+    metric_names = (*ranking.NAMES, *_CORRELATIONS)
+    needs_answers = False
     raw_output = "embedding"
+    report_names = ("modules.json", "1_Pooling/config.json")
+    scoring = pairs.PairScoring
+    works_untrained = True
 
     @classmethod
     def from_checkpoint(cls, checkpoint: Checkpoint, **overrides: Any) -> Self:
@@ -47,25 +85,46 @@ class TextEmbedder(Task):
             (settings.dimensions or 0) <= widths[-1],
             f"dimensions is {settings.dimensions}, but this model's vectors have {widths[-1]}.",
         )
+        longest = max(settings.matryoshka_dims, default=0)
+        require(
+            longest <= widths[-1],
+            f"matryoshka_dims has {longest}, but this model's vectors have {widths[-1]}.",
+        )
         if named := (settings.prompts or {}).get(settings.prompt):
             log.warning(
                 'prompt is a text, not a name. The one called "%s" is %r.', settings.prompt, named
             )
 
+    # From a text to its vector.
+
     def windows(self, features: Features) -> Windows:
-        if not (prompt := self.settings.prompt):
-            return super().windows(features)
-        found = super().windows({"text": prompt + features["text"]})
+        if "text_pair" in features:
+            return self._pair_windows(features)
+        ((kind, texts),) = features.items()
+        prompt = self.settings.prompt_for(kind)
+        found = super().windows({"text": prompt + texts if prompt else texts})
+        if not self.settings.pools_prompt:
+            skipped = tf.fill([tf.size(texts), 1], self._skipped(kind))
+            found = found._replace(batch=found.batch._replace(positions=skipped))
         starts, ends = (tf.maximum(at - len(prompt), 0) for at in (found.starts, found.ends))
         return found._replace(starts=starts, ends=ends)
 
+    def _skipped(self, kind: str) -> int:
+        """The tokens that the pooling leaves out."""
+        if self.settings.pools_prompt or not (prompt := self.settings.prompt_for(kind)):
+            return 0
+        with tf.init_scope():
+            return 1 + len(self.tokenizer.tokenize([prompt])[0])
+
     def logits(self, batch: Any, seed: tf.Tensor | None = None) -> tf.Tensor:
-        settings, skipped = self.settings, 0
-        if settings.prompt and not settings.pools_prompt:
-            with tf.init_scope():
-                skipped = 1 + len(self.tokenizer.tokenize([settings.prompt])[0])
+        batch, settings = Batch.of(batch), self.settings
+        if batch.lengths.shape.rank == 2:
+            return self._pair_vectors(batch, seed)
+        skipped = batch.positions[:, 0] if is_given(batch.positions) else None
+        if skipped is None and not settings.pools_prompt:
+            skipped = tf.fill(tf.shape(batch.lengths), self._skipped("text"))
         how = {"seed": seed, "settings": settings, "skipped": skipped}
-        vectors = self.head(Batch.of(batch), encoder=self.encoder, **how)[:, : settings.dimensions]
+        vectors = self.head(batch, encoder=self.encoder, **how)[:, : settings.dimensions]
         vectors = tf.math.l2_normalize(vectors, axis=1) if settings.normalize else vectors
         return vectors[:, : settings.dimensions or settings.truncate_dim]
 
@@ -80,3 +139,70 @@ class TextEmbedder(Task):
         first, second = (keras.utils.normalize(self.collect(own)) for own in (rows, others))
         cosines = (first * second).sum(axis=1)
         return {"mean cosine": float(cosines.mean()), "least cosine": float(cosines.min())}
+
+    # Pairs: a batch is [rows, texts, width].
+
+    def observe(self, rows: arrays.Rows) -> None:
+        for name in _PAIRS.names_in(rows.x):
+            arrays.check_texts(name, rows.x[name], 1)
+        require(rows.y is None or "negative" not in rows.x, "give negatives or scores, not both.")
+
+    def inputs_of_examples(self, x: Mapping[str, Any]) -> Inputs:
+        return _PAIRS if "text_pair" in x else self.takes
+
+    def _pair_windows(self, features: Features) -> Windows:
+        each = [self.windows({pairs.ROLES[name]: texts}) for name, texts in features.items()]
+        if "negative" in features:
+            is_blank = tf.strings.strip(features["negative"]) == ""
+            lengths = tf.where(is_blank, 0, each[2].batch.lengths)
+            each[2] = each[2]._replace(batch=each[2].batch._replace(lengths=lengths))
+        return side_by_side(each)
+
+    def _pair_vectors(self, batch: Batch, seed: tf.Tensor | None) -> tf.Tensor:
+        def vectors(columns: slice, seed: tf.Tensor | None) -> tf.Tensor:
+            lengths = batch.lengths[:, columns]
+            flat = batch.map_tokens(lambda own: tf.reshape(own[:, columns], [-1, tf.shape(own)[2]]))
+            flat = flat._replace(lengths=tf.reshape(lengths, [-1]))
+            if not self.settings.pools_prompt:
+                is_query = tf.range(tf.shape(batch.lengths)[1])[columns] == 0
+                skipped = tf.where(is_query, self._skipped("query"), self._skipped("passage"))
+                flat = flat._replace(positions=tf.tile(skipped, tf.shape(lengths)[:1])[:, None])
+            found = self.logits(flat if is_given(batch.capacity) else flat.trimmed(), seed)
+            return tf.reshape(found, [*tf.unstack(tf.shape(lengths), 2), found.shape[1]])
+
+        if is_given(batch.capacity):
+            return vectors(slice(None), seed)
+        # Apart, so that attention does not pad short queries to the passages' width.
+        passages = vectors(slice(1, None), parts.next_seed(seed, _OWN_SEEDS))
+        return tf.concat([vectors(slice(1), seed), passages], axis=1)
+
+    def answers(self, rows: arrays.Rows, strict: bool) -> tf.Tensor:
+        return tf.constant(arrays.numbers(rows.y or []))
+
+    def symbolic_answers(self, y: tf.Tensor) -> tf.Tensor:
+        return tf.reshape(tf.cast(y, tf.float32), [-1, 1])
+
+    def objective(self, class_weights: Mapping[Any, float] | None = None) -> Objective:
+        require(
+            not self.item_loss(class_weights).given and private.compiled_metrics(self) is None,
+            "an embedder's loss and scores compare the rows of a batch, so compile takes neither.",
+        )
+
+        def measure(element: Element, seed: Any, census: Any) -> Measured:
+            batch = element.batch
+            require(batch.lengths.shape.rank == 2, "an embedder needs text and text_pair.")
+            present = tf.cast(batch.lengths > 0, tf.float32)
+            own = (self.logits(batch, seed), contrast.keys_of(batch), present)
+            found = contrast.Pairs(*own, element.weights, element.targets)
+            return Measured(contrast.sums_over_replicas(found, self.settings.matryoshka_dims), ())
+
+        return Objective(measure, compares_rows=True)
+
+    def metrics_for(self, examples: arrays.Rows) -> Sequence[str]:
+        return ranking.NAMES if examples.y is None else _CORRELATIONS
+
+    def ask(self, export: Answering, x: dict[str, list[Any]]) -> list[Answer]:
+        return pairs.embedded(export, x) if "text_pair" in x else export(x)
+
+    def score(self, examples: arrays.Rows, rows: Sequence[Answer]) -> dict[str, Any]:
+        return pairs.scores(examples, rows)

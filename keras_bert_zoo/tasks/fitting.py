@@ -23,13 +23,12 @@ def evaluate(
     return_dict: bool = False,
 ) -> Any:
     """The loss and the compiled metrics, or else the official one; as a dict, every score."""
-    self.check_trainable()
     data = self.held_out(x, y, sample_weight, batch_size)
     hooks = keras.callbacks.CallbackList(callbacks, model=self, epochs=1, steps=steps)
     hooks.on_test_begin()
     scores, _ = self.inference.evaluate(*data, batch_size, steps, verbose in ("auto", 1))
     hooks.on_test_end(scalars(scores))
-    names = list(self.get_metrics_result()) or self.metric_names[:1]
+    names = list(self.get_metrics_result()) or [n for n in self.metric_names if n in scores][:1]
     return scores if return_dict else [scores[n] for n in ("loss", *names) if n in scores]
 
 
@@ -54,7 +53,6 @@ def fit(
     seed: int | None = None,
 ) -> keras.callbacks.History:
     """As in Keras. `batch_size` is global; `seed` fixes the order, dropout and masks."""
-    self.check_trainable()
     batch_size, seed = 32 if batch_size is None else batch_size, shared_seed(self, seed)
     require(batch_size > 0 and epochs > 0, "batch_size and epochs must be positive.")
     if not self.compiled:

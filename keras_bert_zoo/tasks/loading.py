@@ -72,7 +72,10 @@ def load_trained(
     source: sources.Source, task: str | None, revision: str | None, **overrides: Any
 ) -> Task:
     """As `load`, for answering: a head that would be random is refused."""
-    checkpoint = read_checkpoint(source, revision)
+    return trained(source, read_checkpoint(source, revision), task, **overrides)
+
+
+def trained(source: object, checkpoint: Checkpoint, task: str | None, **overrides: Any) -> Task:
     chosen = task_class(task or checkpoint.task or _WITHOUT_HEAD)
     require(
         chosen.task_name in (_WITHOUT_HEAD, checkpoint.task),

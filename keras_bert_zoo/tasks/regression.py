@@ -8,21 +8,23 @@ import numpy as np
 import tensorflow as tf
 
 from keras_bert_zoo.backend import arrays
-from keras_bert_zoo.errors import InputError, require
+from keras_bert_zoo.errors import require
 from keras_bert_zoo.inference.answers import Answer, Features, Mistake, Outputs
 from keras_bert_zoo.layers import heads, parts
-from keras_bert_zoo.metrics import scorers
+from keras_bert_zoo.metrics import ranking, scorers
 from keras_bert_zoo.readers import sentences
+from keras_bert_zoo.readers.examples import Example
 from keras_bert_zoo.tasks.inputs import TEXT_OR_PAIR
 from keras_bert_zoo.tasks.task import Task
 from keras_bert_zoo.text.batch import Batch
 from keras_bert_zoo.text.windows import Windows
-from keras_bert_zoo.training.losses import IDENTITY, Items
+from keras_bert_zoo.training.losses import IDENTITY, SIGMOID, ItemLoss, Items
 
 
 @keras.saving.register_keras_serializable("keras_bert_zoo")
 class TextRegressor(Task):
-    """Trained on the squared error. `predict` gives one value per example.
+    """Trained on the squared error, or under a sigmoid on the cross-entropy. `predict` gives one
+    value per example.
 
     >>> model = zoo.TextRegressor.from_pretrained("bert-tiny")
     >>> history = model.fit({"text": ["A cat"], "text_pair": ["A kitten"]}, [4.5], verbose=0)
@@ -35,15 +37,21 @@ class TextRegressor(Task):
     link = IDENTITY
     metric_names = ("pearson", "spearman")
 
+    @classmethod
+    def settings_for(cls, examples: Sequence[Example]) -> dict[str, Any]:
+        is_relevance = all(e.group is not None and e.y in (0, 1) for e in examples)
+        return {"score_activation": "sigmoid"} if is_relevance else {}
+
     def make_head(self) -> heads.Head:
         return heads.SentenceHead(self.encoder.config, 1)
 
     def answers(self, rows: arrays.Rows, strict: bool) -> tf.Tensor:
-        try:
-            values = np.array(rows.y, np.float32).reshape(rows.size, 1)
-        except (ValueError, TypeError) as error:
-            raise InputError(f"y must hold one number per example: {error}.") from None
-        require(np.isfinite(values).all(), "y holds a missing or infinite value.")
+        values = arrays.numbers(rows.y or [])
+        require(
+            not (strict and self._gives_chances) or 0 <= values.min() <= values.max() <= 1,
+            "this model's score is a sigmoid, so y must be from 0 to 1. For other values, set "
+            "score_activation=identity.",
+        )
         return tf.constant(values)
 
     def symbolic_answers(self, y: tf.Tensor) -> tf.Tensor:
@@ -53,7 +61,15 @@ class TextRegressor(Task):
         return {"score": self._activated(logits)[:, 0]}
 
     def items(self, batch: Batch, targets: tf.Tensor, logits: tf.Tensor) -> Items:
-        return Items(targets, self._activated(logits))
+        return Items(targets, logits if self._gives_chances else self._activated(logits))
+
+    def item_loss(self, class_weight: Mapping[Any, float] | None = None) -> ItemLoss:
+        loss = super().item_loss(class_weight)
+        return loss._replace(link=SIGMOID) if self._gives_chances else loss
+
+    @property
+    def _gives_chances(self) -> bool:
+        return self.settings.score_activation == "sigmoid"
 
     def call(self, batch: Any, training: bool | None = None) -> tf.Tensor:
         return self._activated(super().call(batch, training))
@@ -65,8 +81,11 @@ class TextRegressor(Task):
         return np.array([row["score"] for row in rows], np.float32)
 
     def score(self, examples: arrays.Rows, rows: Sequence[Answer]) -> dict[str, Any]:
-        gold = np.array(examples.y, float).ravel().tolist()
-        return scorers.correlations(gold, [row["score"] for row in rows])
+        gold, given = np.array(examples.y, float).ravel().tolist(), [row["score"] for row in rows]
+        return scorers.correlations(gold, given) | ranking.reranking(*self.search(examples), given)
+
+    def relevance(self, y: Sequence[Any]) -> list[float]:
+        return np.array(y, float).ravel().tolist()
 
     def agreement(self, rows: Sequence[Answer], others: Sequence[Answer]) -> dict[str, float]:
         gaps = np.abs(self.collect(rows) - self.collect(others))

@@ -29,6 +29,7 @@ from keras_bert_zoo.layers import parts, weights
 from keras_bert_zoo.layers.encoder import Encoder
 from keras_bert_zoo.layers.heads import Head
 from keras_bert_zoo.layers.slices import in_slices
+from keras_bert_zoo.metrics import ranking
 from keras_bert_zoo.readers.examples import Example, Reader
 from keras_bert_zoo.specs import versions
 from keras_bert_zoo.specs.declaring import field_names
@@ -58,13 +59,15 @@ class Task(keras.Model):
     reader: ClassVar[Reader]
     takes: ClassVar[Inputs] = TEXT
     link: ClassVar[Link] = SOFTMAX
-    metric_names: Any = ()  # the official one first; none if it cannot be trained
+    metric_names: Any = ()  # the official one first
     item_accuracy: ClassVar[str | None] = None  # what to call the share of right items in the logs
     has_pooler: ClassVar[bool] = False
     needs_answers: ClassVar[bool] = True
     private_outputs: ClassVar[tuple[str, ...]] = ()  # of `decode`, that no signature has
     raw_output: ClassVar[str] = "logits"
     report_names: ClassVar[tuple[str, ...]] = ()  # files that a run writes for this task alone
+    scoring: ClassVar[type[ScoringInference]] = ScoringInference
+    works_untrained: ClassVar[bool] = False  # if so, a run also scores it before training
     score_file: Any = None  # a class method, if it can score another system's predictions
 
     def make_head(self) -> Head:
@@ -118,6 +121,19 @@ class Task(keras.Model):
         """Beside the loss and the items' accuracy."""
         return {}
 
+    def metrics_for(self, examples: arrays.Rows) -> Sequence[str]:
+        """The scores that these examples give, the official one first."""
+        return (*self.metric_names, *ranking.NAMES * bool(ranking.rankable(*self.search(examples))))
+
+    def relevance(self, y: Sequence[Any]) -> list[float]:
+        """Of each pair, if the task can be a reranker."""
+        return []
+
+    def search(self, examples: arrays.Rows) -> tuple[list[str], list[float]]:
+        """Each row's query and relevance, or nothing."""
+        gains = self.relevance(examples.y or []) if "text_pair" in examples.x else []
+        return examples.x["text"] if gains else [], gains
+
     def ask(self, export: Answering, x: dict[str, list[Any]]) -> list[Answer]:
         """The outputs that `score` needs, from something that answers as a signature does."""
         return export(x)
@@ -139,6 +155,10 @@ class Task(keras.Model):
     def settings_for(cls, examples: Sequence[Example]) -> dict[str, Any]:
         """Those that follow from a training file, such as the labels."""
         return {}
+
+    def inputs_of_examples(self, x: Mapping[str, Any]) -> Inputs:
+        """What is read of examples to learn from, where that is more than a request has."""
+        return self.takes
 
     def observe(self, rows: arrays.Rows) -> None:
         """Takes note of what `fit` was given. Of a dataset, only the inputs' names are there."""
@@ -267,9 +287,9 @@ class Task(keras.Model):
             arrays.check_texts(name, rows.x[name], self.takes.ranks[name])
         return rows
 
-    def features(self, x: Mapping[str, Any]) -> Features:
+    def features(self, x: Mapping[str, Any], inputs: Inputs | None = None) -> Features:
         length = self.settings.max_seq_length
-        return self.takes.tensors(x, lambda texts: self.tokenizer.starts(texts, length))
+        return (inputs or self.takes).tensors(x, lambda texts: self.tokenizer.starts(texts, length))
 
     def element(self, rows: arrays.Rows) -> Element:
         return Element.of(*keras.utils.unpack_x_y_sample_weight(self.preprocess(*rows)))
@@ -281,19 +301,18 @@ class Task(keras.Model):
         It works on lists and inside `dataset.map`. A long text can give several rows.
         """
         if arrays.is_symbolic(x):
-            features = self.features(x if isinstance(x, Mapping) else {"text": x})
+            x = x if isinstance(x, Mapping) else {"text": x}
             answers = None if y is None else self.symbolic_answers(y)
         else:
             rows = self.checked_rows(x, y, sample_weight)
-            features, sample_weight = self.features(rows.x), rows.weights
+            x, sample_weight = rows.x, rows.weights
             answers = None if y is None else self.answers(rows, strict=True)
+        features = self.features(x, self.inputs_of_examples(x))
         windows = self.windows(features)
         batch = Batch(*windows.batch[:3]).as_dict()
-        if answers is None:
-            return batch
-        targets = self.targets(features, windows, answers)
+        targets = None if answers is None else self.targets(features, windows, answers)
         if sample_weight is None:
-            return batch, targets
+            return batch if targets is None else (batch, targets)
         weights = tf.cast(tf.convert_to_tensor(sample_weight), tf.float32)
         return batch, targets, windows.by_window(weights)
 
@@ -311,14 +330,6 @@ class Task(keras.Model):
         return {n: value.tolist() if isinstance(value, np.ndarray) else value for n, value in kept}
 
     # What `train` is given.
-
-    @classmethod
-    def check_trainable(cls) -> None:
-        require(
-            cls.metric_names,
-            f"{cls.task_name} has no loss, so it cannot be trained or evaluated. Train a regressor "
-            f"or a classifier, then load its folder with {cls.__name__}.from_pretrained.",
-        )
 
     def check_eval_answers(self, y: Sequence[Any]) -> None:
         """Reports right answers that the model cannot give."""
@@ -384,7 +395,7 @@ class Task(keras.Model):
     @property
     def inference(self) -> ScoringInference:
         if self._inference is None or self._inference.settings != [self.settings]:
-            self._inference = ScoringInference([self])
+            self._inference = self.scoring([self])
         return self._inference
 
     def compile(self, optimizer: Any = None, loss: Any = None, **options: Any) -> None:

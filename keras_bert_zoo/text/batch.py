@@ -16,7 +16,7 @@ class Batch(NamedTuple):
     input_ids: tf.Tensor  # [rows, width], or [rows, choices, width]
     segment_ids: tf.Tensor
     lengths: tf.Tensor
-    positions: tf.Tensor = ABSENT  # [rows, n]: the only ones that a masked LM predicts at
+    positions: tf.Tensor = ABSENT  # [rows, n]: where a masked LM predicts, or pooling begins
     next_sentence_labels: tf.Tensor = ABSENT
     capacity: tf.Tensor = ABSENT  # a fixed number of flat tokens, as XLA needs
 

@@ -1,5 +1,6 @@
 """Lays pieces out as the encoder sees them: one text, a pair, or a long text in several windows."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import tensorflow as tf
@@ -87,6 +88,20 @@ def fit(
     kept = first.at_most(tf.maximum((room + 1) // 2, room - second.counts), cuts_start)
     truncated = first.counts + second.counts > room
     return join(vocabulary, truncated, kept, second.at_most(room - kept.counts, cuts_start))
+
+
+def side_by_side(each: Sequence[Windows]) -> Windows:
+    """Several texts for each example, as [rows, texts, width]."""
+    width = tf.reduce_max([tf.shape(own.starts)[1] for own in each])
+
+    def stacked(*values: tf.Tensor) -> tf.Tensor:
+        if values[0].shape.rank == 2:
+            values = tuple(tf.pad(own, [[0, 0], [0, width - tf.shape(own)[1]]]) for own in values)
+        return tf.stack(values, axis=1)
+
+    fields = (Windows(Batch(*own.batch[:3]), *own[1:5]) for own in each)
+    joined = tf.nest.map_structure(stacked, *fields)
+    return joined._replace(truncated=tf.reduce_any(joined.truncated, axis=1))
 
 
 class Slides(NamedTuple):

@@ -27,6 +27,8 @@ class Objective(NamedTuple):
     corrupt: Callable[[Element, tf.Tensor], Element] = lambda element, seed: element
     # Adds the scores that follow from an evaluation's means.
     finish: Callable[[dict[str, Any]], dict[str, Any]] = dict
+    # Whether a row's loss depends on the others of the global batch, which replicas then exchange.
+    compares_rows: bool = False
 
 
 def means(sums: Mapping[str, float]) -> dict[str, float]:

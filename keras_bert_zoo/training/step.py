@@ -16,7 +16,7 @@ from keras_bert_zoo.backend import private
 from keras_bert_zoo.batches import shapes
 from keras_bert_zoo.batches.elements import Element
 from keras_bert_zoo.batches.feeds import Share
-from keras_bert_zoo.errors import require
+from keras_bert_zoo.errors import log, require
 from keras_bert_zoo.specs.training import Execution
 from keras_bert_zoo.training import objective as measuring
 from keras_bert_zoo.training import rows
@@ -56,6 +56,8 @@ class TrainingStep:
             "a Keras optimizer's gradient_accumulation_steps works on one replica only. Give "
             "compile(gradient_accumulation_steps=...) instead.",
         )
+        if objective.compares_rows:
+            self._check_whole_batches()
         # An optimizer that accumulates has to clip by itself, once it has the whole gradient.
         names = () if self.inner.gradient_accumulation_steps else _CLIPPINGS
         self.clipping = {name: getattr(self.inner, name) for name in names}
@@ -71,6 +73,19 @@ class TrainingStep:
         if model.jit_compile:
             self._gradients = tf.function(self._differentiate, jit_compile=True)
         self._run = self._steps if model.run_eagerly else tf.function(self._steps, autograph=False)
+
+    def _check_whole_batches(self) -> None:
+        accumulates = self.execution.gradient_accumulation_steps > 1
+        require(
+            self.replicas == 1 or not (accumulates or self.model.jit_compile),
+            "this loss compares the rows of all replicas, which they cannot exchange under "
+            "gradient_accumulation_steps or jit_compile. For memory, set recompute_activations.",
+        )
+        if accumulates or self.inner.gradient_accumulation_steps:
+            log.warning(
+                "Accumulation adds no negatives: a row is compared within its own batch. For a "
+                "larger batch in the same memory, set recompute_activations."
+            )
 
     def distribute(self, make_dataset: Callable[[Share], tf.data.Dataset]) -> Any:
         """The iterator to call the step with."""

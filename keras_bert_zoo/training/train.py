@@ -14,6 +14,7 @@ import tensorflow as tf
 from keras_bert_zoo.backend import private, strategies
 from keras_bert_zoo.batches.elements import Element
 from keras_bert_zoo.batches.feeds import Feed
+from keras_bert_zoo.metrics import ranking
 from keras_bert_zoo.specs.training import Execution, Recipe
 from keras_bert_zoo.training import loop
 from keras_bert_zoo.training.objective import Objective
@@ -49,7 +50,7 @@ def train(
         hooks.on_test_end(scores)
         return scores
 
-    loop.tell_directions(plan.callbacks, getattr(model, "metric_names", ()))
+    loop.tell_directions(plan.callbacks, (*getattr(model, "metric_names", ()), *ranking.NAMES))
     if plan.recipe is not None:
         _renew_optimizer(model, plan.recipe, sum(lengths[plan.initial_epoch :]))
     step = TrainingStep(model, objective, plan.seed, plan.execution)

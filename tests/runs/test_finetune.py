@@ -8,7 +8,7 @@ import keras_bert_zoo as zoo
 from keras_bert_zoo.backend import arrays
 from keras_bert_zoo.cli.parsing import RECIPES
 from tests import real_data
-from tests.samples import SAMPLES, TEXTS, TRAINABLE, assert_same, quick_only
+from tests.samples import TEXTS, TO_LEARN, assert_same, quick_only
 
 WORDS = {"good": 10, "bad": 2, "fine": 10, "awful": 2}
 
@@ -170,10 +170,10 @@ def test_an_eval_file_with_none_of_the_labels_is_refused_before_training(command
 
 
 @pytest.mark.parametrize(
-    "task", quick_only(TRAINABLE, "token-classification", "question-answering", "fill-mask")
+    "task", quick_only(TO_LEARN, "token-classification", "question-answering", "fill-mask")
 )
 def test_every_task_goes_through_finetune_evaluate_and_predict(command, nano, tmp_path, task):
-    _, x, y = SAMPLES[task]
+    _, x, y = TO_LEARN[task]
     file, run = tmp_path / "rows.jsonl", tmp_path / "run"
     rows = arrays.transpose(x | ({"label": y} if y else {}))
     file.write_text("".join(json.dumps(row) + "\n" for row in rows))

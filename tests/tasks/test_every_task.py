@@ -10,7 +10,7 @@ import tensorflow as tf
 
 import keras_bert_zoo as zoo
 from keras_bert_zoo.backend import arrays
-from tests.samples import SAMPLES, TRAINABLE, assert_same, model_for, quick_only
+from tests.samples import SAMPLES, TO_LEARN, assert_same, model_for, quick_only
 
 
 def as_dataset(*columns):
@@ -30,24 +30,24 @@ def as_dataset(*columns):
 
 
 @pytest.mark.parametrize("family", quick_only(["bert", "roberta"], "bert"))
-@pytest.mark.parametrize("task", TRAINABLE)
+@pytest.mark.parametrize("task", TO_LEARN)
 def test_it_learns_its_examples_by_heart(micro, task, family):
-    _, x, y = SAMPLES[task]
+    _, x, y = TO_LEARN[task]
     model = model_for(task, micro(family), dropout_rate=0.0)
     before = model.evaluate(x, y, return_dict=True)
     model.compile(learning_rate=5e-3)
     model.fit(x, y, epochs=100, verbose=0)
     after = model.evaluate(x, y, return_dict=True)
-    assert after["examples"] == 5 and set(model.metric_names) <= set(after)
+    assert after["examples"] == 5 and set(model.metrics_for(arrays.Rows(x, y))) <= set(after)
     assert after["loss"] < before["loss"] / 2
     assert y is None or after[model.metric_names[0]] > 0.99
 
 
 @pytest.mark.parametrize(
-    "task", quick_only(TRAINABLE, "text-classification", "token-classification", "fill-mask")
+    "task", quick_only(TO_LEARN, "text-classification", "token-classification", "fill-mask")
 )
 def test_lists_and_datasets_train_and_score_alike(nano, task):
-    _, x, y = SAMPLES[task]
+    _, x, y = TO_LEARN[task]
     from_lists = model_for(task, nano.model)
     from_dataset = model_for(task, nano.model)
     from_dataset.set_weights(from_lists.get_weights())

@@ -147,8 +147,3 @@ def test_a_masked_lm_is_validated_on_a_bare_list_of_texts(nano):
     model = model_for("fill-mask", nano.model)
     logs = model.fit(TEXTS, validation_data=TEXTS[:2], verbose=0).history
     assert logs["val_masked_lm_perplexity"] == pytest.approx(np.exp(logs["val_loss"]))
-
-
-def test_an_embedder_says_why_it_cannot_be_trained(micro):
-    with pytest.raises(zoo.InputError, match="has no loss"):
-        model_for("embedding", micro()).fit(TEXTS)

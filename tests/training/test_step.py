@@ -43,6 +43,13 @@ def test_two_replicas_take_the_same_steps_as_one(nano, two, task, optimizer):
     assert_same_training(on_two, plainly(task, nano, optimizer))
 
 
+def test_an_embedder_ranks_against_the_rows_of_both_replicas(nano, two):
+    how = ("embedding", nano, "sgd, clipped")
+    assert_same_training(train(*how, two), train(*how))
+    with pytest.raises(zoo.InputError, match="cannot exchange"):
+        train(*how, two, gradient_accumulation_steps=2)
+
+
 @pytest.mark.parametrize("static_shapes", [False, True])
 def test_evaluation_on_two_replicas_counts_each_example_once(nano, two, static_shapes):
     """71 rows are a full run of rows for both replicas, and an odd rest."""

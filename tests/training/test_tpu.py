@@ -9,7 +9,7 @@ from keras_bert_zoo.batches.elements import Element
 from keras_bert_zoo.batches.feeds import Order
 from keras_bert_zoo.training.step import TrainingStep
 from keras_bert_zoo.training.train import corrupted
-from tests.samples import SAMPLES, TRAINABLE, model_for
+from tests.samples import TO_LEARN, model_for
 
 
 def assert_static_hlo(function, *arguments):
@@ -21,7 +21,7 @@ def assert_static_hlo(function, *arguments):
     assert "dot(" in hlo and "<=" not in hlo and "set-dimension-size" not in hlo
 
 
-@pytest.mark.parametrize("task", [*TRAINABLE, "bilstm", "mlm_nsp", "ltr"])
+@pytest.mark.parametrize("task", [*TO_LEARN, "bilstm", "mlm_nsp", "ltr"])
 def test_the_training_and_the_evaluation_step_lower_to_hlo_with_static_shapes(nano, task):
     parts = 2 if task == "mlm_nsp" else 1
     if task in ("mlm_nsp", "ltr"):
@@ -33,7 +33,7 @@ def test_the_training_and_the_evaluation_step_lower_to_hlo_with_static_shapes(na
         task = "token-classification" if extra else task
         model = model_for(task, nano.model, max_seq_length=96, **extra)
         model.compile(static_shapes=True)
-        feed = model.feed(*SAMPLES[task][1:], None, Order(4))
+        feed = model.feed(*TO_LEARN[task][1:], None, Order(4))
     model.optimizer, objective = zoo.AdamW(total_steps=10, global_clipnorm=1.0), model.objective()
     step = TrainingStep(model, objective, 0, model.execution)
     iterator = step.distribute(lambda share: corrupted(feed, objective, 0).from_step(0, share))

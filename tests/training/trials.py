@@ -17,10 +17,10 @@ import numpy as np
 import tensorflow as tf
 
 from keras_bert_zoo.backend import strategies
-from tests.samples import SAMPLES, model_for
+from tests.samples import SAMPLES, TO_LEARN, model_for
 from tests.toy import Toy
 
-TASKS = ("text-classification", "token-classification", "pre-training")
+TASKS = ("text-classification", "token-classification", "embedding", "pre-training")
 # Adam and clipping both hide a gradient of the wrong scale, so plain SGD is among these.
 OPTIMIZERS = {
     "sgd": lambda: keras.optimizers.SGD(0.05),
@@ -42,7 +42,7 @@ def train(task, toy, optimizer, strategy=None, batch_size=4, dropout_rate=0.0, *
             data = {"x": toy.records, "validation_data": toy.records}
         else:
             model = model_for(task, toy.model, dropout_rate=dropout_rate)
-            _, x, y = SAMPLES[task]
+            _, x, y = TO_LEARN[task]
             data = {"x": x, "y": y, "validation_data": (x, y)}
         model.compile(OPTIMIZERS[optimizer](), **options)
     start, norms = flat_weights(model), []

@@ -1,0 +1,103 @@
+"""Scores an embedder. Each distinct text is embedded once, and all else follows from that."""
+
+import collections
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from keras_bert_zoo.backend import arrays
+from keras_bert_zoo.backend.failures import explained_errors
+from keras_bert_zoo.backend.traced import Traced
+from keras_bert_zoo.batches import elements
+from keras_bert_zoo.errors import require
+from keras_bert_zoo.inference.answers import Answer, Answering
+from keras_bert_zoo.inference.scoring import ScoringInference
+from keras_bert_zoo.metrics import ranking, scorers
+from keras_bert_zoo.training import contrast, objective
+
+ROLES = {"text": "query", "text_pair": "passage", "negative": "passage"}  # by the column of a pair
+_LOSS_ROWS = 32  # a loss grows with its batch, so evaluation's does not follow the batch size
+
+
+def embedded(answer: Answering, x: dict[str, list[Any]]) -> list[Answer]:
+    """Each row's vectors, by column. `embedding` is the query's."""
+    vectors = {}
+    for role in dict.fromkeys(ROLES.values()):
+        distinct = {text for name in ROLES if ROLES[name] == role for text in x.get(name, ())}
+        texts = sorted(distinct, key=lambda text: (len(text), text))
+        vectors[role] = dict(zip(texts, answer({role: texts}), strict=True))
+    columns = {n: [vectors[ROLES[n]][t]["embedding"] for t in x[n]] for n in ROLES if n in x}
+    return arrays.transpose(columns | {"embedding": columns["text"]})
+
+
+def _numbered(texts: Sequence[str]) -> tuple[list[int], list[int]]:
+    """Each text's number among the distinct ones, and a place where each of those stands."""
+    places = {text: place for place, text in enumerate(texts)}
+    numbers = {text: number for number, text in enumerate(places)}
+    return [numbers[text] for text in texts], list(places.values())
+
+
+def scores(examples: arrays.Rows, rows: Sequence[Answer]) -> dict[str, Any]:
+    (asked, queries), (given, passages) = (
+        (numbers, keras.utils.normalize(np.stack([rows[place][name] for place in places])))
+        for name in ("text", "text_pair")
+        for numbers, places in [_numbered(examples.x[name])]
+    )
+    if examples.y is None:
+        return ranking.retrieval(queries, passages, zip(asked, given, strict=True))
+    cosines = [float(queries[q] @ passages[p]) for q, p in zip(asked, given, strict=True)]
+    return scorers.correlations(np.ravel(examples.y).astype(float).tolist(), cosines)
+
+
+class PairScoring(ScoringInference):
+    def __init__(self, members: Sequence[Any]) -> None:
+        super().__init__(members)
+        self._sums = Traced(lambda own: contrast.sums(own, self.lead.settings.matryoshka_dims))
+
+    @explained_errors()
+    def evaluate(
+        self,
+        x: Any,
+        y: Any = None,
+        weights: Any = None,
+        batch_size: int | None = None,
+        steps: int | None = None,
+        verbose: bool = False,
+    ) -> tuple[dict[str, Any], list[Answer]]:
+        inputs = keras.utils.unpack_x_y_sample_weight(getattr(x, "element_spec", (x,)))[0]
+        if elements.is_preprocessed(inputs):
+            return super().evaluate(x, y, weights, batch_size, steps, verbose)
+        chunks: Any = list(self.chunks((x, y, weights), batch_size, steps, ""))
+        require(chunks, "there is no example to evaluate.")
+        examples = arrays.Rows.join(chunks)
+        self.lead.observe(examples)
+        self.lead.objective()  # which refuses a compiled loss
+
+        def answer(texts: dict[str, list[Any]]) -> list[Answer]:
+            parts: Any = self.chunks((texts, None, None), batch_size, None, "Evaluating" * verbose)
+            return arrays.flatten(self.answer(part.x) for part in parts)
+
+        rows = embedded(answer, examples.x)
+        found = {"examples": examples.size, "loss": self._loss(examples, rows)}
+        return found | scores(examples, rows), rows
+
+    def _loss(self, examples: arrays.Rows, rows: Sequence[Answer]) -> float:
+        totals: dict[str, float] = collections.defaultdict(float)
+        names = [name for name in ROLES if name in examples.x]
+        for start in range(0, examples.size, _LOSS_ROWS):
+            part, own = examples.part(start, start + _LOSS_ROWS), rows[start : start + _LOSS_ROWS]
+            texts = [text for row in zip(*map(part.x.get, names), strict=True) for text in row]
+            present = [[n != "negative" or bool(t.strip()) for t in part.x[n]] for n in names]
+            pairs = contrast.Pairs(
+                np.array([[row[name] for name in names] for row in own]),
+                np.array(_numbered(texts)[0], np.int32).reshape(part.size, -1, 1),
+                np.array(present, np.float32).T,
+                np.array(part.weights or [1] * part.size, np.float32),
+                np.zeros(part.size, np.int32) if part.y is None else arrays.numbers(part.y),
+            )
+            for name, total in self._sums(tf.nest.map_structure(tf.constant, pairs)).items():
+                totals[name] += float(total)
+        return objective.means(totals)["loss"]

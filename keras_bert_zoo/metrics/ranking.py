@@ -1,0 +1,79 @@
+"""Scores for search: how near the top each query's relevant passages come."""
+
+import collections
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+NAMES = ("ndcg_at_10", "recall_at_1", "recall_at_10", "mrr")
+_SCORES_AT_ONCE = 2**22
+
+
+class Ranking(NamedTuple):
+    """Of one query."""
+
+    scores: np.ndarray  # of all its candidates
+    relevant: np.ndarray  # their indices
+    gains: np.ndarray  # how relevant each of those is
+
+    def measures(self) -> tuple[float, ...]:
+        """In the order of NAMES. A tie counts against the model."""
+        own = self.scores[self.relevant]
+        order = np.lexsort((self.gains, -own))[:10]
+        others_ahead = [(self.scores >= s).sum() - (own >= s).sum() for s in own[order]]
+        places = np.arange(1, len(order) + 1)
+        ranks = places + others_ahead
+        gained = (self.gains[order] / np.log2(ranks + 1))[ranks <= 10].sum()
+        ideal = (np.sort(self.gains)[::-1][:10] / np.log2(places + 1)).sum()
+        recalls = ((ranks <= top).sum() / len(own) for top in (1, 10))
+        return gained / ideal, *recalls, 1 / ranks[0]
+
+
+def _means(rankings: Iterable[Ranking]) -> dict[str, Any]:
+    each = [ranking.measures() for ranking in rankings]
+    return dict(zip(NAMES, np.mean(each, axis=0).tolist(), strict=True)) | {"queries": len(each)}
+
+
+def retrieval(
+    queries: np.ndarray, passages: np.ndarray, pairs: Iterable[tuple[int, int]]
+) -> dict[str, Any]:
+    """Each query among all passages, by their vectors' product. `pairs` index those that belong."""
+    wanted: list[set[int]] = [set() for _ in queries]
+    for query, passage in pairs:
+        wanted[query].add(passage)
+
+    def rankings() -> Iterator[Ranking]:
+        size = max(_SCORES_AT_ONCE // len(passages), 16)
+        for start in range(0, len(queries), size):
+            block = queries[start : start + size] @ passages.T
+            for scores, own in zip(block, wanted[start : start + size], strict=True):
+                yield Ranking(scores, np.array([*own]), np.ones(len(own)))
+
+    return _means(rankings()) | {"passages": len(passages)}
+
+
+def rankable(queries: Sequence[str], gains: Sequence[float]) -> list[list[int]]:
+    """The rows of each query that has both relevant passages and others, whose gain is 0.
+
+    Nothing, unless that is what most rows are: pairs of another kind share a text now and then.
+    """
+    by_query = collections.defaultdict(list)
+    for index, query in enumerate(queries):
+        by_query[query].append(index)
+    ranges = ((rows, [gains[index] for index in rows]) for rows in by_query.values())
+    mixed = [rows for rows, own in ranges if min(own) == 0 < max(own)]
+    return mixed if mixed and 2 * len(by_query) <= len(queries) else []
+
+
+def reranking(
+    queries: Sequence[str], gains: Sequence[float], scores: Sequence[float]
+) -> dict[str, Any]:
+    """Each query among its own rows."""
+
+    def ranking(rows: list[int]) -> Ranking:
+        own, given = (np.array([values[i] for i in rows], float) for values in (gains, scores))
+        return Ranking(given, np.flatnonzero(own), own[own > 0])
+
+    groups = rankable(queries, gains)
+    return _means(map(ranking, groups)) if groups else {}
