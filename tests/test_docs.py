@@ -1,5 +1,7 @@
+import csv
 import doctest
 import importlib
+import json
 import re
 import shlex
 from pathlib import Path
@@ -9,13 +11,17 @@ import pytest
 
 import keras_bert_zoo as zoo
 from keras_bert_zoo.cli import flags
+from tests import real_data
+from tests.fresh_session import ask_export
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+SEARCH = ROOT / "docs/search.md"
+_BLOCK = r"(?sm)^```{}\n(.*?)^```"
 
 
 def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+    return re.findall(_BLOCK.format(language), page.read_text())
 
 
 def test_the_keras_pages_examples_run(tmp_path, monkeypatch):
@@ -34,6 +40,30 @@ def test_the_other_pages_python_examples_run(command, nano, tmp_path, monkeypatc
     names = {}
     exec("\n".join(blocks(ROOT / f"docs/{name}.md", "python")), names)
     assert len(names["model"].predict(["A [MASK] day"])) == 1
+
+
+@pytest.mark.slow
+def test_the_search_page_leads_from_a_file_to_two_exports(command, tmp_path, monkeypatch):
+    rows = {row["context"]: row["question"] for row in real_data.squad("dev-v1.1")}
+    monkeypatch.chdir(tmp_path)
+    with open("faq.csv", "w", newline="") as file:
+        csv.writer(file).writerows([("answer", "question"), *list(rows.items())[:60]])
+    replies = {}
+    for language, code in re.findall(_BLOCK.format("(sh|python)"), SEARCH.read_text()):
+        if language == "python":
+            exec(code, {})
+        for line in code.replace("\\\n", " ").splitlines() * (language == "sh"):
+            program, *words = shlex.split(line)
+            if program == "bert-zoo":
+                command(*words)
+            else:
+                name, request = re.split("[/:]", words[0])[-2], json.loads(words[2])["instances"]
+                columns = {key: [row[key] for row in request] for key in request[0]}
+                version = Path("saved_models", name, "1")
+                (replies[name],) = ask_export(version, [("serving_default", columns)])
+    assert len(replies["embedder"]["embedding"][0]) == 384 and replies["reranker"]["score"]
+    for name in replies:
+        assert json.loads(Path("runs", name, "metrics.json").read_text())["mrr"] > 0.6
 
 
 @pytest.mark.slow

@@ -14,6 +14,13 @@ from tests.fresh_session import ask_export
 
 pytestmark = pytest.mark.slow
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+TINY_EMBEDDER = {
+    "task": "embedding",
+    "model": "bert-tiny",
+    "pooling": "mean",
+    "learning_rate": 3e-4,
+    "max_seq_length": 128,
+}
 
 
 def write_rows(path, rows):
@@ -98,6 +105,39 @@ def test_tiny_bert_on_glue(scores, tmp_path, dataset, epochs, metric, least):
         output_dir=tmp_path,
     )
     assert metrics[metric] >= least
+
+
+def test_an_embedder_learns_to_find_squads_paragraphs(scores, tmp_path):
+    metrics = scores(
+        "finetune",
+        **TINY_EMBEDDER,
+        train_file=real_data.path("squad/train-v1.1-head.json"),
+        eval_file=write_rows(tmp_path / "dev.jsonl", real_data.squad("dev-v1.1")[::10]),
+        num_train_epochs=1,
+        output_dir=tmp_path / "run",
+    )
+    assert metrics["before"]["recall_at_1"] == pytest.approx(0.293, abs=0.002)  # as in PyTorch
+    assert metrics["recall_at_1"] >= 0.42
+
+
+def test_an_embedder_learns_from_scored_pairs(scores, tmp_path):
+    data = {"dataset": "glue/stsb", "data_dir": real_data.path("glue")}
+    metrics = scores("finetune", **TINY_EMBEDDER, **data, num_train_epochs=2, output_dir=tmp_path)
+    assert metrics["before"]["spearman"] == pytest.approx(0.694, abs=0.002)  # as in PyTorch
+    assert metrics["spearman"] >= 0.785
+
+
+def test_eight_rows_an_intent_are_enough(scores, tmp_path):
+    metrics = scores(
+        "finetune",
+        few_shot=True,
+        model=MINILM,
+        train_file=real_data.path("banking77/train-8-per-label.csv"),
+        eval_file=real_data.path("banking77/test.csv"),
+        label_column="category",
+        output_dir=tmp_path,
+    )
+    assert metrics["accuracy"] >= 0.84
 
 
 def test_base_bert_on_mrpc_lands_in_the_papers_range(scores, tmp_path):

@@ -16,6 +16,7 @@ from keras_bert_zoo.errors import InputError, listing, require
 from keras_bert_zoo.files import paths
 from keras_bert_zoo.specs.commands import COMMANDS
 from keras_bert_zoo.specs.declaring import Declaration, Declared, declaration, field_names
+from keras_bert_zoo.specs.labels import Label, typed_labels
 from keras_bert_zoo.specs.options import override_flags
 from keras_bert_zoo.specs.tasks import TASKS
 
@@ -117,6 +118,8 @@ def _converted(field: _Field, value: Any) -> Any:
         return value
     require(value or field.default == (), f"give --{field.flag}. See --help.")
     item_kinds = typing.get_args(field.kind)
+    if item_kinds[:1] == (Label,):
+        return typed_labels(value)
     try:  # a single number whose flag is swept takes the first
         return tuple(map(item_kinds[0], value)) if item_kinds else field.kind(value[0])
     except ValueError:

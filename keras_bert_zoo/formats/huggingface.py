@@ -24,6 +24,7 @@ from keras_bert_zoo.specs.vocabulary import Vocabulary
 
 OUR_KEY = "keras_bert_zoo"
 _HARMLESS_PARAMETERS = 100_000_000
+_THEIR_HEAD = {"bilstm_layers": 0, "feature_layers": "last", "few_shot": False}
 _BUFFERS = ("embeddings.position_ids", "embeddings.token_type_ids")
 
 
@@ -57,6 +58,8 @@ def read(folder: Path, source: str) -> Checkpoint:
         for name in available
         if name.startswith(f"{OUR_KEY}.")
     }
+    if not own_names:  # so if the head was ever ours alone, transformers has replaced it
+        settings |= {name: _THEIR_HEAD[name] for name in settings.keys() & _THEIR_HEAD}
     name_map = names.name_map(config, task, prefix) | own_names
     weights, unplaced = names.gather(name_map, available, tensors.read, source)
 
@@ -183,7 +186,7 @@ def _stored_arrays(
     weights: Mapping[str, Weight], name_map: names.NameMap, settings: Mapping[str, Any]
 ) -> dict[str, np.ndarray]:
     # transformers has no such head. Under its names, it would load and give wrong answers.
-    foreign_head = settings.get("bilstm_layers") or settings.get("feature_layers", "last") != "last"
+    foreign_head = any(settings.get(name, usual) != usual for name, usual in _THEIR_HEAD.items())
     arrays: dict[str, np.ndarray] = {}
     for name, weight in weights.items():
         ours = name not in name_map or (foreign_head and name.startswith("head/"))

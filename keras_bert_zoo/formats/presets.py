@@ -116,6 +116,10 @@ def write(checkpoint: Checkpoint, folder: Path) -> None:
     family = FAMILIES[config.family]
     require(not config.causal, f"{checkpoint.source}: keras-nlp has no left-to-right BERT.")
     require(
+        not checkpoint.settings.get("few_shot"),
+        f"{checkpoint.source}: a keras-nlp preset cannot hold the mean pooling of few_shot.",
+    )
+    require(
         family.keras_nlp_fixes and checkpoint.vocabulary.kind == family.vocabulary_kind,
         f"{checkpoint.source}: keras-nlp has no {config.family} model with this kind of tokenizer.",
     )

@@ -46,6 +46,21 @@ class SentenceHead(Head):
         return tf.cast(self.logits(pooled), tf.float32)
 
 
+class MeanHead(Head):
+    """A dense layer on the tokens' mean, at length 1: [batch, outputs]."""
+
+    def __init__(self, config: EncoderConfig, outputs: int) -> None:
+        super().__init__(config)
+        self.logits = parts.Linear(config.hidden_size, outputs, 0.0, "logits")
+
+    def vectors(self, batch: Batch, encoder: Encoder, seed: tf.Tensor | None) -> tf.Tensor:
+        states, layout = encoder.encode(batch, seed)
+        return tf.math.l2_normalize(layout.mean(states[-1]), axis=1)
+
+    def call(self, batch: Batch, *, encoder: Encoder, seed: tf.Tensor | None) -> tf.Tensor:
+        return tf.cast(self.logits(self.vectors(batch, encoder, seed)), tf.float32)
+
+
 class ChoiceHead(SentenceHead):
     """A score for each choice: [batch, choices], and far below the others where there is none."""
 

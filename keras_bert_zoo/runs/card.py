@@ -75,17 +75,18 @@ def write(
         "Its base model and data keep their own licences.",
         "## Data",
         _table(["input", "use"], story.data),
-        "## Scores",
-        _scores(scores, metrics.get("before")),
     ]
+    if scores:
+        parts += ["## Scores", _scores(scores, metrics.get("before"))]
     for name, other in metrics.get("splits", {}).items():
         rows = ((k, v) for k, v in other.items() if not isinstance(v, dict))
         parts += [f"On {escaped(name)}:", _table(["score", "value"], rows)]
     if per_label := metrics.get("per_label"):
         header = ["label", *next(iter(per_label.values()))]
         parts.append(_table(header, ([label, *row.values()] for label, row in per_label.items())))
-    pictures.draw_losses(noted, folder / "loss.png")
-    parts.append("![The loss by step](loss.png)")
+    if noted.training_losses:
+        pictures.draw_losses(noted, folder / "loss.png")
+        parts.append("![The loss by step](loss.png)")
     if pairs:
         pictures.draw_confusion(pairs, folder / "confusion.png")
         parts.append("![The confusion matrix](confusion.png)")

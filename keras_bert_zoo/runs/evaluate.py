@@ -73,7 +73,7 @@ def score_sets(
     for name, found in sets.items():
         with located(name):
             results[name] = (known or {}).get(name) or score(inference, found, batch_size, True)
-    return _gathered(inference.lead, sets, results)
+    return _gathered(inference.lead, sets, results) if sets else Evaluation.of({})
 
 
 def _gathered(

@@ -6,19 +6,20 @@ import itertools
 import shutil
 from typing import Any
 
-from keras_bert_zoo.backend import arrays
 from keras_bert_zoo.batches import feeds
 from keras_bert_zoo.errors import InputError, listing, log, require
 from keras_bert_zoo.files import atomic, flagfiles
 from keras_bert_zoo.readers import examples
 from keras_bert_zoo.readers.sets import DataSource
 from keras_bert_zoo.runs import callbacks, card, evaluate, predict, summary
+from keras_bert_zoo.runs.checkpoints import RunLog
 from keras_bert_zoo.runs.devices import Devices
 from keras_bert_zoo.runs.folder import MANIFEST, METRICS, RunFolder
-from keras_bert_zoo.runs.material import Material, gather
+from keras_bert_zoo.runs.material import Material, gather, rows_of
 from keras_bert_zoo.runs.resumable import train_in
 from keras_bert_zoo.specs.commands import FinetuneOptions
 from keras_bert_zoo.specs.versions import stored
+from keras_bert_zoo.tasks import few_shot
 from keras_bert_zoo.tasks.task import Task
 from keras_bert_zoo.training.objective import Objective
 from keras_bert_zoo.training.train import Plan
@@ -56,6 +57,7 @@ class _Run:
             )
             for rate, seed in itertools.product(options.learning_rates, options.seeds)
         }
+        require(material.training or len(self.trials) == 1, "a sweep needs --train_file.")
         self.training = next(iter(self.trials.values()))
         # The held-out rows are in the material's identity, however they were chosen.
         described = [stored(t, later=False) | {"held_out_seed": None} for t in self.trials.values()]
@@ -65,16 +67,16 @@ class _Run:
 
     def carry_out(self, is_trial: bool = False) -> bool:
         """False after a dry run."""
-        task, checkpoint, settings, source, training, evals, _ = self.material
+        task, checkpoint, settings, source, *_ = self.material
         submitted = source.submission_names(task.task_name) if self.options.do_predict else []
         swept = ["sweep.json"] if len(self.trials) > 1 else []
         self.folder.check_free(*task.report_names, *submitted, *swept)
         make = functools.partial(task.from_checkpoint, checkpoint, **settings)
         model = self.devices.model(make, self.training.recipe, self.training.seed)
         model.encoder.trainable = not self.training.freeze_encoder
-        metric, objective = self._best_metric(model), model.objective(self._class_weights(model))
         if not is_trial:
-            summary.describe(model, training, evals)
+            summary.describe(model, self.material, self.options)
+        metric, objective = self._best_metric(model), model.objective(self._class_weights(model))
         if self.options.dry_run:
             return False
         with self.folder.claimed():
@@ -88,7 +90,7 @@ class _Run:
 
     def _best_metric(self, model: Task) -> str:
         benchmark = self.material.source.benchmark
-        held_out = arrays.Rows(*examples.unzip(next(iter(self.material.evals.values()))))
+        held_out = rows_of(self.material.first_eval)
         known = (*model.metrics_for(held_out), "loss")
         metric = self.training.best_metric or (benchmark.metric if benchmark else known[0])
         require(metric in known, f'--best_metric is "{metric}", but this run has {listing(known)}.')
@@ -106,46 +108,66 @@ class _Run:
             raise InputError("--class_weight is balanced, or such as spam:5,ham:1.") from None
 
     def _train(self, model: Task, objective: Objective, metric: str) -> None:
-        training, evals = self.training, self.material.evals
-        batch_size = self.options.eval_batch_size
-        first_name, held_out = next(iter(evals.items()))
-        known = {}  # the first eval set's result for the weights as they are
-
-        def validate() -> dict[str, Any]:
-            known[first_name] = evaluate.score(model.inference, held_out, batch_size)
-            return known[first_name][0]
-
+        material, batch_size = self.material, self.options.eval_batch_size
         before = None
         if model.works_untrained:
-            before = evaluate.score(model.inference, held_out, batch_size, verbose=True)[0]
-        parts = model.execution.gradient_accumulation_steps
-        order = feeds.Order(training.train_batch_size, parts, seed=training.seed)
-        feed = model.feed(*examples.unzip(self.material.training), None, order)
-        plan = Plan(feed.steps_in(training.num_train_epochs), training.seed, validate=validate)
-        best_by = (metric, training.early_stopping_patience)
-        noted = train_in(self.folder, self.devices.options, model, feed, objective, plan, best_by)
-        log.info("The best %s came after epoch %d.", metric, noted.best_epoch)
-        if noted.best_epoch != noted.last_epoch:
-            known.clear()
+            before = evaluate.score(model.inference, material.first_eval, batch_size, True)[0]
+        noted, known = RunLog(), dict[str, evaluate.Result]()
+        if material.training:
+            self._solve_head(model, material.training)
+            noted, known = self._fit(model, objective, metric)
+        if self._solve_head(model, material.training):
+            known = {}
 
-        evaluation = evaluate.score_sets(model.inference, evals, batch_size, known)
-        scored = arrays.Rows(*examples.unzip(held_out))
+        evaluation = evaluate.score_sets(model.inference, material.evals, batch_size, known)
+        scored = rows_of(material.first_eval)
         if model.calibrate(scored, evaluation.rows):
-            evaluation = evaluate.score_sets(model.inference, evals, batch_size)
+            evaluation = evaluate.score_sets(model.inference, material.evals, batch_size)
         if before:
             evaluation.metrics["before"] = before
             if callbacks.merit(metric, before[metric]) > (noted.best_score or 0):
                 log.warning("Its %s was better before training: %.4f.", metric, before[metric])
+        if material.held_out and self._solve_head(model, material.training + material.held_out):
+            log.info("Now that they have given the scores, the head has learnt those rows too.")
         pairs = model.label_pairs(scored, evaluation.rows)
         with self.folder.results() as scratch:
             if self.options.do_predict:
                 predictor = predict.Predictor.of(model.inference)
-                predictor.write_submission(self.material.source, scratch, batch_size)
+                predictor.write_submission(material.source, scratch, batch_size)
             model.save_pretrained(scratch)
             evaluation.write(scratch)
-            base, uses = self.material.checkpoint.source, self.material.uses()
+            base, uses = material.checkpoint.source, material.uses(few_shot.is_on(model))
             story = card.Story(model, str(self.folder), base, uses, self.flagfile)
             card.write(scratch, story, noted, evaluation.metrics, pairs)
+
+    def _solve_head(self, model: Task, found: list[examples.Example]) -> bool:
+        """Whether the model has a head of that kind."""
+        if few_shot.is_on(model):
+            few_shot.solve_head(model, rows_of(found), self._class_weights(model))
+        return few_shot.is_on(model)
+
+    def _fit(
+        self, model: Task, objective: Objective, metric: str
+    ) -> tuple[RunLog, dict[str, evaluate.Result]]:
+        """Also gives the first eval set's result, if that is of the weights as they are left."""
+        training, (name, held_out) = self.training, next(iter(self.material.evals.items()))
+        known = {}
+
+        def validate() -> dict[str, Any]:
+            known[name] = evaluate.score(model.inference, held_out, self.options.eval_batch_size)
+            return known[name][0]
+
+        parts = model.execution.gradient_accumulation_steps
+        order = feeds.Order(training.train_batch_size, parts, seed=training.seed)
+        feed = model.feed(*examples.unzip(self.material.training), None, order)
+        plan = Plan(feed.steps_in(training.num_train_epochs), training.seed, validate=validate)
+        patience = training.early_stopping_patience
+        chooses = training.best_metric or patience or not few_shot.is_on(model)  # on so few rows
+        best_by = (metric, patience) if chooses else None
+        noted = train_in(self.folder, self.devices.options, model, feed, objective, plan, best_by)
+        if chooses:
+            log.info("The best %s came after epoch %d.", metric, noted.best_epoch)
+        return noted, known if noted.best_epoch == noted.last_epoch else {}
 
     def _sweep(self, metric: str) -> None:
         table: list[dict[str, Any]] = []

@@ -1,7 +1,7 @@
 """What a user should know of the data before training on it."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import tensorflow as tf
 
@@ -9,17 +9,45 @@ from keras_bert_zoo.backend import arrays
 from keras_bert_zoo.errors import listing, located, log
 from keras_bert_zoo.readers import examples
 from keras_bert_zoo.readers.examples import Example
+from keras_bert_zoo.runs.material import Material, rows_of
+from keras_bert_zoo.specs.commands import FinetuneOptions
+from keras_bert_zoo.specs.options import TrainingOptions
+from keras_bert_zoo.tasks import few_shot
 from keras_bert_zoo.tasks.task import Task
 
 _SAMPLE_ROWS = 4096
+_FEWEST_STEPS = 100
 
 
-def describe(model: Task, training: Sequence[Example], evals: Mapping[str, list[Example]]) -> None:
+def describe(model: Task, material: Material, options: FinetuneOptions) -> None:
+    training, evals = material.training, material.evals
     sizes = listing(f"{len(found):,} in {name}" for name, found in evals.items())
-    log.info("Rows: %s for training; for evaluation %s.", f"{len(training):,}", sizes)
+    log.info("Rows: %s for training; for evaluation %s.", f"{len(training):,}", sizes or "none")
+    if training:
+        _describe_training(model, training)
+        _warn_of_few_steps(model, len(training), options.training)
+    if "labels" in options.model.overrides:
+        _check_labels(model, [*training, *material.held_out])
+    if few_shot.is_on(model):
+        few_shot.check(model, rows_of(training))
+
+    seen = {json.dumps(example.x) for example in training}
+    for name, found in evals.items():
+        with located(name):
+            model.check_eval_answers([example.y for example in found])
+        if shared := sum(json.dumps(example.x) in seen for example in found):
+            log.warning("%s: %s of its rows are also among the training rows.", name, f"{shared:,}")
+
+
+def _check_labels(model: Task, rows: Sequence[Example]) -> None:
+    for example in rows:
+        with located(example.where):
+            model.label_index.find_all(model.label_values([example.y]), strict=True)
+
+
+def _describe_training(model: Task, training: Sequence[Example]) -> None:
     if counts := model.count_labels([example.y for example in training]):
         log.info("%d labels: %s.", len(counts), listing(f"{k} ({n:,})" for k, n in counts.items()))
-
     sample = training[:: -(-len(training) // _SAMPLE_ROWS)]
     chunks = arrays.Rows(examples.unzip(sample)[0]).chunks(_SAMPLE_ROWS)
     features = (model.features(c.x, model.inputs_of_examples(c.x)) for c in chunks)
@@ -28,9 +56,15 @@ def describe(model: Task, training: Sequence[Example], evals: Mapping[str, list[
         log.info("%.3g%% of the training rows are cut at the length limit.", 100 * cut)
     model.observe(arrays.Rows(*examples.unzip(training)))
 
-    seen = {json.dumps(example.x) for example in training}
-    for name, found in evals.items():
-        with located(name):
-            model.check_eval_answers([example.y for example in found])
-        if shared := sum(json.dumps(example.x) in seen for example in found):
-            log.warning("%s: %s of its rows are also among the training rows.", name, f"{shared:,}")
+
+def _warn_of_few_steps(model: Task, rows: int, options: TrainingOptions) -> None:
+    per_step = options.train_batch_size * model.execution.gradient_accumulation_steps
+    steps = max(int(options.num_train_epochs * -(-rows // per_step)), 1)
+    has_new_head = not (few_shot.is_on(model) or model.works_untrained)
+    if steps < _FEWEST_STEPS and has_new_head:
+        offer = "For a few rows a label, give --few_shot. " * hasattr(model.settings, "few_shot")
+        log.warning(
+            "These rows make only %d steps, and a new head needs hundreds. %sMore "
+            "--num_train_epochs or a smaller --train_batch_size give more steps.",
+            *(steps, offer),
+        )

@@ -22,6 +22,12 @@ def plain_label(value: Any) -> Label:
     )
 
 
+def typed_labels(values: Iterable[Any]) -> tuple[Label, ...]:
+    """As numbers if all are."""
+    labels = tuple(map(plain_label, values))
+    return labels if all(isinstance(label, int) for label in labels) else tuple(map(str, labels))
+
+
 def check_encodable(labels: Iterable[Any]) -> None:
     for label in labels:
         if isinstance(label, str) and not label.isascii() and re.search("[\ud800-\udfff]", label):
@@ -44,8 +50,7 @@ def labels_in(values: Iterable[Any]) -> list[Label]:
         labels.append(counts.most_common(1)[0][0])
         if len(counts) > 1:
             log.warning('The labels %s are all read as "%s".', listing(counts), labels[-1])
-    if not all(isinstance(label, int) for label in labels):
-        labels = list(map(str, labels))
+    labels = list(typed_labels(labels))
     _hint_at_joined(labels)
     numeric = all(re.fullmatch(r"-?\d+(\.\d+)?", str(label)) for label in labels)
     return sorted(labels, key=float if numeric else str)

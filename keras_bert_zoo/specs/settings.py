@@ -36,7 +36,7 @@ class Settings(Declared):
 
 @dataclass(frozen=True)
 class Labelled(Settings):
-    labels: tuple[Label, ...] = _shaping(())
+    labels: tuple[Label, ...] = _shaping((), "All labels, in order: a,b,c. Else the file's.")
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -64,7 +64,14 @@ class RegressorSettings(SentenceSettings):
 
 
 @dataclass(frozen=True)
-class ClassifierSettings(SentenceSettings, Labelled):
+class LabelledSentenceSettings(SentenceSettings, Labelled):
+    few_shot: bool = _shaping(
+        False, "Classify from a few rows a label, or from --labels alone. Start from an embedder."
+    )
+
+
+@dataclass(frozen=True)
+class ClassifierSettings(LabelledSentenceSettings):
     positive_label: Label | None = setting(None, "Whose F1 is reported. Of two labels, the last.")
 
     def __post_init__(self) -> None:
@@ -78,7 +85,7 @@ class ClassifierSettings(SentenceSettings, Labelled):
 
 
 @dataclass(frozen=True)
-class MultiLabelSettings(SentenceSettings, Labelled):
+class MultiLabelSettings(LabelledSentenceSettings):
     threshold: float = setting(0.5, "The least probability of a given label.", checks.SHARE)
 
 

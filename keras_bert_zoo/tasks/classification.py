@@ -15,6 +15,7 @@ from keras_bert_zoo.metrics import ranking, scorers
 from keras_bert_zoo.readers import sentences
 from keras_bert_zoo.readers.examples import Example
 from keras_bert_zoo.specs.labels import labels_in
+from keras_bert_zoo.tasks import few_shot
 from keras_bert_zoo.tasks.inputs import TEXT_OR_PAIR
 from keras_bert_zoo.tasks.task import Task
 from keras_bert_zoo.text.windows import Windows
@@ -53,7 +54,7 @@ class TextClassifier(Task):
         return {"labels": labels}
 
     def make_head(self) -> heads.Head:
-        return heads.SentenceHead(self.encoder.config, len(self.labels))
+        return few_shot.make_head(self)
 
     def answers(self, rows: arrays.Rows, strict: bool) -> tf.Tensor:
         return tf.constant(self.label_index.find_all(rows.y or [], strict), tf.int32)

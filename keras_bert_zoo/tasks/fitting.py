@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from keras_bert_zoo.batches import feeds
 from keras_bert_zoo.errors import require
+from keras_bert_zoo.tasks import few_shot
 from keras_bert_zoo.training.train import Plan, scalars, shared_seed, train
 
 
@@ -67,7 +68,14 @@ def fit(
     validate = _validator(self, validation_data, validation_batch_size, validation_steps)
     how = (self.recipe, self.execution, validate, validation_freq, callbacks or (), verbose)
     plan = Plan(feed.steps_in(epochs), seed, *how, initial_epoch)
-    return train(self, feed, self.objective(class_weight), plan)
+    if not few_shot.is_on(self):
+        return train(self, feed, self.objective(class_weight), plan)
+    require(not isinstance(x, tf.data.Dataset), "few_shot needs lists or arrays, not a dataset.")
+    rows = self.checked_rows(x, y, sample_weight)
+    few_shot.solve_head(self, rows, class_weight)
+    history = train(self, feed, self.objective(class_weight), plan)
+    few_shot.solve_head(self, rows, class_weight)
+    return history
 
 
 def _validator(task: Any, data: Any, batch_size: int | None, steps: int | None) -> Any:

@@ -15,6 +15,7 @@ from keras_bert_zoo.metrics import scorers
 from keras_bert_zoo.readers import sentences
 from keras_bert_zoo.readers.examples import Example
 from keras_bert_zoo.specs.labels import UNKNOWN, labels_in
+from keras_bert_zoo.tasks import few_shot
 from keras_bert_zoo.tasks.inputs import TEXT_OR_PAIR
 from keras_bert_zoo.tasks.task import Task
 from keras_bert_zoo.text.windows import Windows
@@ -50,7 +51,7 @@ class MultiLabelClassifier(Task):
         return {"labels": labels}
 
     def make_head(self) -> heads.Head:
-        return heads.SentenceHead(self.encoder.config, len(self.labels))
+        return few_shot.make_head(self)
 
     def answers(self, rows: arrays.Rows, strict: bool) -> tf.Tensor:
         lists = rows.y or []

@@ -12,15 +12,22 @@ from keras_bert_zoo.layers.encoder import Encoder
 from keras_bert_zoo.specs import versions
 from keras_bert_zoo.specs.encoder import EncoderConfig
 from keras_bert_zoo.specs.vocabulary import Vocabulary
+from keras_bert_zoo.tasks import few_shot
 from keras_bert_zoo.text.tokenizer import Tokenizer
 
 
 def from_checkpoint(cls: Any, checkpoint: Checkpoint, pooler: bool = False) -> Any:
     """The checkpoint has been adapted to the task. `pooler` keeps one that it does not need."""
-    pooler = pooler or cls.needs_pooler(checkpoint.config)
+    pooler = pooler or cls.needs_pooler(checkpoint.config, checkpoint.settings)
     encoder = Encoder(checkpoint.config, pooler, initialize=False, name="encoder")
     model = cls(Tokenizer(checkpoint.vocabulary), encoder, initialize=False, **checkpoint.settings)
-    weights.fill(model.named_weights, checkpoint)
+    variables = model.named_weights
+    missing = {name for name in variables if name[:5] == "head/"} - checkpoint.weights.keys()
+    if missing and few_shot.is_on(model) and all(map(few_shot.as_text, model.labels)):
+        weights.fill({n: own for n, own in variables.items() if n not in missing}, checkpoint)
+        few_shot.solve_head(model, few_shot.NO_ROWS)
+    else:
+        weights.fill(variables, checkpoint)
     return model
 
 

@@ -203,7 +203,7 @@ class Task(keras.Model):
             settings.setdefault("max_seq_length", tokenizer.max_seq_length)
         self.settings: Any = None
         self.configure(**settings)
-        lacks_pooler = self.needs_pooler(encoder.config) and not encoder.pooler
+        lacks_pooler = self.needs_pooler(encoder.config, vars(self.settings)) and not encoder.pooler
         require(not lacks_pooler, f"{self.task_name} needs a pooler.")
         with parts.under_policy(self.dtype_policy):
             self.head = self.make_head()
@@ -213,9 +213,9 @@ class Task(keras.Model):
         self.built = True
 
     @classmethod
-    def needs_pooler(cls, config: EncoderConfig) -> bool:
-        has_head = head_of(cls.task_name) != NO_HEAD
-        return cls.has_pooler or (has_head and config.head_style.shares_pooler)
+    def needs_pooler(cls, config: EncoderConfig, settings: Mapping[str, Any]) -> bool:
+        is_shared = head_of(cls.task_name) != NO_HEAD and config.head_style.shares_pooler
+        return (cls.has_pooler or is_shared) and not settings.get("few_shot")
 
     def configure(self, **changes: Any) -> None:
         """Changes settings that the weights do not depend on, such as `max_seq_length`."""

@@ -1,6 +1,6 @@
 """Times this package and its peers on the same real text, weights and cores.
 
-Each side has a process of its own. The data folder has glue/SST-2, glue/MRPC, banking77 and corpus.
+Each side has a process of its own. The data folder has glue, banking77, squad and corpus.
 """
 
 import argparse
@@ -9,10 +9,12 @@ import sys
 import tempfile
 from pathlib import Path
 
+from search_workloads import SearchWorkloads
 from serving_workloads import ServingWorkloads
 from workloads import Workloads
 
-KINDS = {n: kind for kind in (Workloads, ServingWorkloads) for n in vars(kind) if n[0] != "_"}
+_GROUPS = (Workloads, SearchWorkloads, ServingWorkloads)
+KINDS = {name: kind for kind in _GROUPS for name in vars(kind) if name[0] != "_"}
 
 
 def main() -> None:

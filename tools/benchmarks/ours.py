@@ -17,6 +17,7 @@ import turns  # noqa: E402
 from turns import Job  # noqa: E402
 
 import keras_bert_zoo as zoo  # noqa: E402
+from keras_bert_zoo.backend import arrays  # noqa: E402
 
 
 class TakeTurns(keras.callbacks.Callback):
@@ -57,10 +58,18 @@ def finetune(job: Job) -> None:
     logits = model.logits(first).numpy().tolist() if job.get("is_checked", True) else None
     lengths = first["lengths"].numpy().astype(float)
     turns.send({"outputs": logits, "flops": useful_flops(model.encoder.config, lengths)})
-    batches = list(turns.in_order(job, job["batches"]))
-    x = {name: [text for batch in batches for text in batch["x"][name]] for name in batches[0]["x"]}
-    y = [label for batch in batches for label in batch["y"]]
-    model.fit(x, y, len(batches[0]["y"]), shuffle=False, verbose=0, callbacks=[TakeTurns()])
+    _fit(model, job, [arrays.Rows(**batch) for batch in job["batches"]])
+
+
+def _fit(model: Any, job: Job, batches: list[arrays.Rows]) -> None:
+    x, y, _ = arrays.Rows.join(list(turns.in_order(job, batches)))
+    model.fit(x, y, batches[0].size, shuffle=False, verbose=0, callbacks=[TakeTurns()])
+
+
+def contrast(job: Job) -> None:
+    model = zoo.load(job["model"])
+    turns.send({"outputs": model.evaluate(job["batches"][0], verbose=0)[0]})
+    _fit(model, job, list(map(arrays.Rows, job["batches"])))
 
 
 def forward(job: Job) -> None:
@@ -114,4 +123,4 @@ def matmul(job: Job) -> None:
 
 
 if __name__ == "__main__":
-    turns.serve(classifier, finetune, forward, pretrain, answer, tokenize, matmul)
+    turns.serve(classifier, finetune, contrast, forward, pretrain, answer, tokenize, matmul)

@@ -5,6 +5,7 @@ import json
 import sys
 from pathlib import Path
 
+import numpy as np
 import torch
 import transformers
 from peer_transformers import load, take_step
@@ -24,6 +25,14 @@ def predict(source: str, path: str) -> None:
             answers.update(zip(rows, model(**batch).logits.softmax(1).tolist(), strict=True))
     for row in range(len(ids)):
         print(json.dumps({"probabilities": answers[row]}))
+
+
+def embed(source: str, path: str, target: str) -> None:
+    """`encode` sorts the rows by length."""
+    from sentence_transformers import SentenceTransformer
+
+    texts = [json.loads(line)["text"] for line in Path(path).read_text().splitlines()]
+    np.save(target, SentenceTransformer(source, device="cpu").encode(texts))
 
 
 def banking77(source: str, train_file: str, test_file: str, folder: str) -> None:
@@ -64,5 +73,5 @@ def banking77(source: str, train_file: str, test_file: str, folder: str) -> None
 
 
 if __name__ == "__main__":
-    programs = {"predict": predict, "banking77": banking77}
+    programs = {"predict": predict, "embed": embed, "banking77": banking77}
     programs[sys.argv[1]](*sys.argv[2:])  # type: ignore[operator]

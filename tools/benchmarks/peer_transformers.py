@@ -21,16 +21,16 @@ def load(head: str, source: str, **options: Any) -> Any:
     )
 
 
-def take_step(model: Any, optimizer: Any, batch: Any) -> None:
-    model(**batch).loss.backward()
+def take_step(model: Any, optimizer: Any, batch: Any, loss: Any = None) -> None:
+    (loss(batch) if loss else model(**batch).loss).backward()
     torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
     optimizer.step()
     optimizer.zero_grad()
 
 
-def _train(job: Job, model: Any, batches: list[Any]) -> None:
+def train(job: Job, model: Any, batches: list[Any], loss: Any = None) -> None:
     optimizer = torch.optim.AdamW(model.train().parameters(), lr=2e-5, fused=True)
-    turns.take(lambda batch: take_step(model, optimizer, batch), turns.in_order(job, batches))
+    turns.take(lambda batch: take_step(model, optimizer, batch, loss), turns.in_order(job, batches))
 
 
 def _grouped(job: Job, tokenizer: Any) -> list[dict[str, Any]]:
@@ -58,7 +58,7 @@ def finetune(job: Job) -> None:
     with torch.no_grad():
         logits = model.eval()(**batches[0]).logits.tolist()
     turns.send({"outputs": logits, "real_share": share})
-    _train(job, model, batches)
+    train(job, model, batches)
 
 
 def forward(job: Job) -> None:
@@ -94,7 +94,7 @@ def pretrain(job: Job) -> None:
     model, batches = load("PreTraining", job["source"]), list(map(_for_pretraining, job["batches"]))
     with torch.no_grad():
         turns.send({"outputs": model.eval()(**batches[0]).loss.item()})
-    _train(job, model, batches)
+    train(job, model, batches)
 
 
 def tokenize(job: Job) -> None:

@@ -62,6 +62,13 @@ class Bench:
             )
         )
 
+    def _file_of(self, count: int) -> Path:
+        """Of SST-2's training rows, which repeat past their 67,349."""
+        rows, path = self._glue("SST-2"), self._scratch / f"{count}.jsonl"
+        chosen = (rows[index % len(rows)] for index in range(count))
+        path.write_text("".join(json.dumps(row.x | {"label": row.y}) + "\n" for row in chosen))
+        return path
+
     def _paragraphs(self) -> list[str]:
         corpus = Corpus(str(self._options.data_dir / "corpus"))
         return [paragraph for document in corpus for paragraph in document]
@@ -159,13 +166,6 @@ class Workloads(Bench):
         )
         check_agreement(ours, torch)
         in_turns([ours, torch], turns)
-
-    def _file_of(self, count: int) -> Path:
-        """Of SST-2's training rows, which repeat past their 67,349."""
-        rows, path = self._glue("SST-2"), self._scratch / f"{count}.jsonl"
-        chosen = (rows[index % len(rows)] for index in range(count))
-        path.write_text("".join(json.dumps(row.x | {"label": row.y}) + "\n" for row in chosen))
-        return path
 
     def predict(self) -> None:
         """a whole process that answers 10,000 rows"""
