@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
+from keras_bert_zoo.backend.values import to_python
 from keras_bert_zoo.errors import InputError, listing, require
 from keras_bert_zoo.specs.labels import LabelIndex
 
@@ -17,23 +18,6 @@ def is_symbolic(value: Any) -> bool:
     """Whether this is an element of a tf.data pipeline that is being traced."""
     first = next(iter(value.values()), None) if isinstance(value, Mapping) else value
     return tf.is_tensor(first) and not tf.executing_eagerly()
-
-
-def to_python(value: Any) -> Any:
-    """Lists, dicts, strings and numbers out of tensors, arrays and pandas objects."""
-    if isinstance(value, str | int | float | None):
-        return value.item() if isinstance(value, np.generic) else value
-    if isinstance(value, bytes):
-        return value.decode(errors="replace")
-    if isinstance(value, Mapping) or hasattr(value, "columns"):
-        return {name: to_python(value[name]) for name in value}
-    if isinstance(value, tf.RaggedTensor):
-        return to_python(value.to_list())
-    if isinstance(value, tf.Tensor):
-        return to_python(value.numpy())
-    if hasattr(value, "tolist"):
-        return to_python(value.tolist())
-    return [to_python(item) for item in value] if isinstance(value, Iterable) else value
 
 
 def transpose(columns: Mapping[str, Sequence[Any]]) -> list[dict[str, Any]]:

@@ -28,8 +28,7 @@ def load_tensorflow() -> None:
     require_tensorflow_backend(os.environ.setdefault("KERAS_BACKEND", "tensorflow"))
     if "tensorflow" in sys.modules:
         return
-    is_quiet = "TF_CPP_MIN_LOG_LEVEL" not in os.environ
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    is_quiet = os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") == "3"  # which workers inherit
     # It writes some lines before it reads that setting.
     with _kept_for_good(), silenced_stderr() if is_quiet else contextlib.nullcontext():
         import tensorflow as tf

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
-from keras_bert_zoo.backend.arrays import to_python
+from keras_bert_zoo.backend.values import to_python
 from keras_bert_zoo.errors import require, suggestion
 from keras_bert_zoo.formats import added_tokens, vocabularies
 from keras_bert_zoo.formats.checkpoint import Checkpoint, Weight

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from keras_bert_zoo.errors import require
 from keras_bert_zoo.files.plain import InputFile
-from keras_bert_zoo.readers import cells
+from keras_bert_zoo.readers import cells, questions
 from keras_bert_zoo.readers.cells import RoleTable
 from keras_bert_zoo.readers.examples import Example
 from keras_bert_zoo.readers.sentences import PASSAGES, RELEVANCE, TEXTS
@@ -16,6 +16,8 @@ _OPTIONAL = {"negative": ("negative", "hard_negative"), "label": ("score", "labe
 
 
 def read(file: InputFile, columns: Columns, labelled: bool) -> Iterator[Example]:
+    if labelled and not columns.chosen and questions.is_squad(file):
+        return map(_as_pair, questions.read_questions(file, columns, False))
     if labelled and columns.needs_answers:
         return _pairs(file, columns)
     table = RoleTable(file, columns, {"text": TEXTS})
@@ -23,6 +25,11 @@ def read(file: InputFile, columns: Columns, labelled: bool) -> Iterator[Example]
     if labelled and has_queries and table.offers("text_pair", _PASSAGES):
         return _pairs(file, columns)
     return _texts(table, columns)
+
+
+def _as_pair(asked: Example) -> Example:
+    x = {"text": asked.x["question"], "text_pair": asked.x["context"]}
+    return asked._replace(x=x, group=x["text"])
 
 
 def _texts(table: RoleTable, columns: Columns) -> Iterator[Example]:

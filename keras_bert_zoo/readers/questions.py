@@ -115,8 +115,10 @@ def _read_table(file: InputFile, columns: Columns, labelled: bool) -> Iterator[E
             raise _malformed(row.where, error) from None
 
 
-def read_questions(file: InputFile, columns: Columns, labelled: bool) -> Iterator[Example]:
+def is_squad(file: InputFile) -> bool:
     opening = "" if binary_tables.kind_of(file) else "".join(file.head())
-    if re.search(r'"data"\s*:\s*\[', re.split('"question"|"context"', opening, maxsplit=1)[0]):
-        return _read_squad(file, labelled)
-    return _read_table(file, columns, labelled)
+    return bool(re.search(r'"data"\s*:\s*\[', re.split('"question"|"context"', opening)[0]))
+
+
+def read_questions(file: InputFile, columns: Columns, labelled: bool) -> Iterator[Example]:
+    return _read_squad(file, labelled) if is_squad(file) else _read_table(file, columns, labelled)

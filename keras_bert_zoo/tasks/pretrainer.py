@@ -42,7 +42,8 @@ class Pretrainer(Task):
     takes, item_accuracy, needs_answers = MaskedLM.takes, MaskedLM.item_accuracy, False
     # It answers texts as a `MaskedLM` does.
     windows, decode, collect = MaskedLM.windows, MaskedLM.decode, MaskedLM.collect
-    rows = staticmethod(MaskedLM.rows)
+    window_logits, condensed = MaskedLM.window_logits, MaskedLM.condensed
+    decision, rows = MaskedLM.decision, staticmethod(MaskedLM.rows)
     _overridden = frozenset[str]()  # the settings that the user gave, which win over the records'
 
     def __init__(self, tokenizer: Tokenizer, encoder: Encoder, **settings: Any) -> None:

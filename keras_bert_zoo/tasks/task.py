@@ -213,7 +213,7 @@ class Task(keras.Model):
         self.built = True
 
     @classmethod
-    def needs_pooler(cls, config: EncoderConfig, settings: Mapping[str, Any]) -> bool:
+    def needs_pooler(cls, config: EncoderConfig, settings: Mapping[str, Any] = {}) -> bool:
         is_shared = head_of(cls.task_name) != NO_HEAD and config.head_style.shares_pooler
         return (cls.has_pooler or is_shared) and not settings.get("few_shot")
 
@@ -330,6 +330,10 @@ class Task(keras.Model):
         return {n: value.tolist() if isinstance(value, np.ndarray) else value for n, value in kept}
 
     # What `train` is given.
+
+    @classmethod
+    def check_trainable(cls) -> None:
+        """Every task is. This stays for programs that call it."""
 
     def check_eval_answers(self, y: Sequence[Any]) -> None:
         """Reports right answers that the model cannot give."""

@@ -6,6 +6,7 @@ import shutil
 import numpy as np
 import pytest
 import tensorflow as tf
+from scipy import stats
 
 import keras_bert_zoo as zoo
 from keras_bert_zoo.formats.catalog import MODELS
@@ -100,7 +101,8 @@ def test_a_cross_encoder_keeps_its_activation(micro, tmp_path, task, activation)
     model, pairs = zoo.load(theirs), {"text": LONG, "text_pair": LONG[::-1]}
     assert_close(model.predict(pairs), expected)
     if task == "regression":
-        assert model.evaluate(pairs, expected, return_dict=True)["loss"] < 1e-9
+        least = stats.bernoulli.entropy(expected).mean() if activation == "Sigmoid" else 0
+        assert model.evaluate(pairs, expected)[0] == pytest.approx(least, abs=1e-6)
         model.save_pretrained(ours)
         assert_close(reference.run("sentences", model=ours, texts=PAIRS), expected)
         older = {"sbert_ce_default_activation_function": f"torch.nn.{activation}"}

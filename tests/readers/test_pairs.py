@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from keras_bert_zoo.errors import InputError
@@ -10,6 +12,12 @@ from keras_bert_zoo.readers import examples, pairs, sentences
 def test_the_usual_names_of_a_pair(read, header):
     (found,) = read(pairs.read, "a.csv", f"{header}\nWhere?,Here.\n")
     assert (found.x, found.y) == ({"text": "Where?", "text_pair": "Here."}, None)
+
+
+def test_squad_gives_questions_with_their_paragraphs(read):
+    paragraph = {"context": "Here.", "qas": [{"question": "Where?"}, {"question": "Or?"}]}
+    found = read(pairs.read, "a.json", json.dumps({"data": [{"paragraphs": [paragraph]}]}))
+    assert examples.unzip(found) == ({"text": ["Where?", "Or?"], "text_pair": ["Here."] * 2}, None)
 
 
 def test_negatives_may_be_blank_and_scores_may_not(read):

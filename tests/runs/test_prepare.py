@@ -1,4 +1,6 @@
 import json
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -111,3 +113,8 @@ def test_an_interrupted_prepare_leaves_the_earlier_records_or_none(command, flag
         assert {p: b for p, b in contents(folder).items() if b} == {
             p: b for p, b in before.items() if b
         }
+
+
+def test_the_process_that_only_reads_does_not_load_tensorflow():
+    program = "import sys, keras_bert_zoo.runs.prepare; print('tensorflow' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "False\n"

@@ -1,6 +1,7 @@
 import dataclasses
 import functools
 import itertools
+import re
 
 import huggingface_hub
 import pytest
@@ -39,6 +40,7 @@ AWKWARD = [
         "1,234.5e-7 ٣٤ Ⅷ",
     ),
 ]
+DROPPED = re.compile("[\x01-\x08\x0b\x0e-\x1f\x7f\x8f\x9f]")  # by the unigram's normalizer
 FRAGMENTS = st.one_of(
     st.text(st.characters(codec="utf-8"), max_size=6),
     st.text("aAé's tlrve\n 1.#\u0301\xa0", max_size=8),
@@ -57,12 +59,12 @@ def both(name):
     return traced, theirs
 
 
-def assert_agree(ours, theirs, texts):
+def assert_agree(ours, theirs, texts, with_offsets=lambda text: True):
     ids, starts, ends = (part.to_list() for part in ours(tf.constant(texts, tf.string)))
     for index, expected in enumerate(theirs.encode_batch(texts, add_special_tokens=False)):
         assert ids[index] == expected.ids, ascii(texts[index])
         offsets = list(zip(starts[index], ends[index], strict=True))
-        assert offsets == expected.offsets, ascii(texts[index])
+        assert offsets == expected.offsets or not with_offsets(texts[index]), ascii(texts[index])
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -74,7 +76,13 @@ def test_awkward_texts_get_hugging_faces_ids_and_offsets(name):
 @settings(max_examples=150)
 @given(texts=st.lists(st.lists(FRAGMENTS, max_size=5).map("".join), max_size=5))
 def test_any_unicode_gets_hugging_faces_ids_and_offsets(name, texts):
-    assert_agree(*both(name), texts)
+    assert_agree(*both(name), texts, lambda text: "xlm" not in name or not DROPPED.search(text))
+
+
+def test_a_dropped_control_character_shifts_hugging_faces_offsets_and_not_ours():
+    ours, theirs = both("xlm-roberta-base")
+    assert [part.to_list() for part in ours(tf.constant(["\x080"]))[1:]] == [[[1]], [[2]]]
+    assert theirs.encode("\x080", add_special_tokens=False).offsets == [(0, 1)]
 
 
 @pytest.mark.parametrize("name", NAMES)

@@ -1,0 +1,20 @@
+"""Python's own values out of users' containers. It needs no TensorFlow."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+
+def to_python(value: Any) -> Any:
+    """Lists, dicts, strings and numbers out of tensors, arrays and pandas objects."""
+    if isinstance(value, str | int | float | None):
+        return value.item() if isinstance(value, np.generic) else value
+    if isinstance(value, bytes):
+        return value.decode(errors="replace")
+    if isinstance(value, Mapping) or hasattr(value, "columns"):
+        return {name: to_python(value[name]) for name in value}
+    for method in ("tolist", "to_list", "numpy"):  # of an array, a ragged tensor, a dense one
+        if hasattr(value, method):
+            return to_python(getattr(value, method)())
+    return [to_python(item) for item in value] if isinstance(value, Iterable) else value
