@@ -7,11 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from keras_bert_zoo.backend.values import to_python
+from keras_bert_zoo.backend.values import CHUNK_CHARACTERS, to_python
 from keras_bert_zoo.errors import InputError, listing, require
 from keras_bert_zoo.specs.labels import LabelIndex
-
-CHUNK_CHARACTERS = 2_000_000  # each takes about 80 bytes while it is tokenized
 
 
 def is_symbolic(value: Any) -> bool:

@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+CHUNK_CHARACTERS = 2_000_000  # each takes about 80 bytes while it is tokenized
+
 
 def to_python(value: Any) -> Any:
     """Lists, dicts, strings and numbers out of tensors, arrays and pandas objects."""

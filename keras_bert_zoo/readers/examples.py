@@ -6,7 +6,7 @@ import random
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from keras_bert_zoo.backend.arrays import CHUNK_CHARACTERS
+from keras_bert_zoo.backend.values import CHUNK_CHARACTERS
 from keras_bert_zoo.errors import InputError, listing, log, require
 from keras_bert_zoo.files import storage
 from keras_bert_zoo.files.plain import InputFile
