@@ -9,18 +9,22 @@ STEPS = 127  # on each side of zero
 
 
 def quantized_matmul(
-    rows: tf.Tensor, kernel: tf.Tensor, peaks: tf.Tensor, transposed: bool = False
+    rows: tf.Tensor,
+    kernel: tf.Tensor,
+    peaks: tf.Tensor,
+    transposed: bool = False,
+    factor: float = 1,
 ) -> tf.Tensor:
     """In a graph. `rows` are float32 within ±1. `kernel` is qint8 and never changes, and `peaks`
-    are what a full step count stands for in each of its columns.
+    are what a full step count stands for in each of its columns. `factor` scales the result.
     """
-    one = tf.constant(1.0)
+    reach = tf.constant(factor, tf.float32)
     # With the other rounding mode, oneDNN would take this op over, and scale by more than 127.
     steps = tf.raw_ops.QuantizeV2(
-        input=rows, min_range=-1.0, max_range=one, T=tf.qint8, mode="SCALED", narrow_range=True
+        input=rows, min_range=-1.0, max_range=1.0, T=tf.qint8, mode="SCALED", narrow_range=True
     ).output
     # Of a range's two ends, the op takes the greater magnitude, so one tensor serves as both.
-    inputs = [steps, kernel, tf.zeros(peaks.shape), one, one, peaks, peaks]
+    inputs = [steps, kernel, tf.zeros(peaks.shape), reach, reach, peaks, peaks]
     value, types = tf.compat.v1.AttrValue, tf.compat.v1.AttrValue.ListValue
     real, whole = tf.float32.as_datatype_enum, tf.qint8.as_datatype_enum
     attributes = {

@@ -43,7 +43,7 @@ class SelfAttention(keras.layers.Layer):
         bias = view.bias if distances is None else view.bias + distances
         is_long = isinstance(view, Rows) and self.config.max_length > _SHORT
         is_by_key = distances is None and not self.config.causal
-        if is_long and is_by_key and seed is None and not view.layout.has_filler:
+        if is_long and is_by_key and seed is None and not view.layout.is_static:
             attended = view.merge(_attend_in_slices(query * self._scale, key, value, bias))
         else:
             attended = view.merge(self._attend(query, key, value, bias, seed))

@@ -14,6 +14,8 @@ DROPOUTS = 3
 
 
 class Block(keras.layers.Layer):
+    served: Any = None  # what stands in for its feed-forward part, while an export is traced
+
     def __init__(self, config: EncoderConfig, deviation: float, index: int) -> None:
         # Where no norm bounds the running sum, that stays in float32.
         super().__init__(name=f"block_{index}", autocast=not config.norms_first)
@@ -44,8 +46,7 @@ class Block(keras.layers.Layer):
         if not config.norms_first:
             attended = parts.dropout(self.attention(hidden, **how), config.dropout_rate, first)
             hidden = self.attention_norm(kept + attended, learns=learns)
-            fed = self.contract(self._expanded(hidden, learns))
-            fed = parts.dropout(fed, config.dropout_rate, second)
+            fed = parts.dropout(self._fed(hidden, learns), config.dropout_rate, second)
             return self.output_norm(hidden + fed, learns=learns)
 
         normed = self.attention_norm(hidden, learns=learns) if self.attention_norm else hidden
@@ -55,6 +56,9 @@ class Block(keras.layers.Layer):
         expanded = self._expanded(self.output_norm(hidden, learns=learns), learns)
         fed = self.contract(parts.dropout(expanded, config.dropout_rate, second))
         return hidden + tf.cast(fed, tf.float32)
+
+    def _fed(self, hidden: tf.Tensor, learns: bool) -> tf.Tensor:
+        return self.served(hidden) if self.served else self.contract(self._expanded(hidden, learns))
 
     def _expanded(self, hidden: tf.Tensor, learns: bool) -> tf.Tensor:
         if not self.config.gated:

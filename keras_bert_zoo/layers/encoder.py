@@ -110,7 +110,7 @@ class Encoder(keras.layers.Layer):
         ids, segments, lengths = (tf.cast(values, tf.int32) for values in batch[:3])
         # Flattened here, on each replica: a flat batch would be split in the wrong places.
         capacity = batch.capacity if is_given(batch.capacity) else None
-        layout = Layout(lengths, tf.shape(ids)[1], capacity)
+        layout = Layout(lengths, tf.shape(ids)[1], capacity, rounds=bool(self.served))
         config, learns = self.config, seed is not None
         whole = views.Rows(layout, config, learns)
         near = views.Band(layout, config) if config.global_every > 1 else whole

@@ -1,27 +1,37 @@
 """The map between a padded batch and its real tokens laid end to end."""
 
+import numpy as np
 import tensorflow as tf
 
 HIDDEN = -1e9  # added to the attention score of a key that may not be seen
+_STEPS = np.array([2, 4, 8, 16, 32], np.int32)
 
 
 class Layout:
     """Moves values between `[batch, width, ...]` and `[tokens, ...]`.
 
     `capacity` fixes the number of flat tokens, as XLA needs. Those past the real ones are filler
-    that nothing reads. Without it there are exactly as many as the lengths add up to.
+    that nothing reads. Without it there are as many as the lengths add up to, or if `rounds` up to
+    an eighth more: a server compiles, and keeps, code for each count that it meets.
     """
 
     def __init__(
-        self, lengths: tf.Tensor, width: tf.Tensor, capacity: tf.Tensor | None = None
+        self,
+        lengths: tf.Tensor,
+        width: tf.Tensor,
+        capacity: tf.Tensor | None = None,
+        rounds: bool = False,
     ) -> None:
         self.lengths, self.width, self.rows = lengths, width, tf.size(lengths)
-        self.has_filler = capacity is not None
+        self.is_static = capacity is not None
         ends = tf.cumsum(lengths)
         begins = ends - lengths
         if capacity is None:
             # Padding points at token 0, so there must be one even if every row is empty.
             capacity = tf.maximum(tf.reduce_sum(lengths), tf.minimum(self.rows, 1))
+        if rounds:
+            step = tf.reduce_max(tf.where(capacity >= 8 * _STEPS, _STEPS, 1))
+            capacity = -(-capacity // step) * step
         tokens = tf.range(capacity)
         row = tf.searchsorted(ends[None], tokens[None], side="right")[0]
         self.token_rows = tf.minimum(row, self.rows - 1)

@@ -1,6 +1,7 @@
 """Runs a batch a few rows at a time, those of like length together.
 
 So memory does not grow with the batch, and attention pads no short row to a long one's width.
+Two slices run at once, so that one computes while the other's threads wait between ops.
 """
 
 from collections.abc import Callable, Sequence
@@ -9,6 +10,9 @@ from typing import Any
 import tensorflow as tf
 
 from keras_bert_zoo.text.batch import Batch, is_given
+
+_LEAST_SHARE = 64  # tokens, under which reading the weights again costs more than sharing saves
+_ONE_COPY = {"_noinline": True}  # or each call would pack its own weights
 
 
 def in_slices(
@@ -26,35 +30,52 @@ def in_slices(
     filler = 1 - tf.minimum(count, 1)  # so that there is a slice to take the outputs' shapes from
     batch = tf.nest.map_structure(lambda values: _with_rows(values, filler), batch)
     lengths, order = tf.math.top_k(batch.lengths, count + filler)
-    shapes: list[list[int | None]] = []
+    shapes: list[list[Any]] = []
 
-    def one_slice(begin: tf.Tensor, number: tf.Tensor, found: list[tf.TensorArray]) -> Any:
-        width = tf.maximum(lengths[begin], 1)
-        end = begin + tf.maximum(most_tokens // width, 1)
-        rows = order[begin:end]
-        part = tf.nest.map_structure(lambda values: tf.gather(values, rows), batch)
-        outputs = function(_narrowed(part, width))
-        shapes[:] = [[None] * (own.shape.rank - 1) + [own.shape[-1]] for own in outputs]
-        widened = (_with_places(own, places) for own in outputs)
-        return end, number + 1, [a.write(number, v) for a, v in zip(found, widened, strict=True)]
+    def of_rows(rows: tf.Tensor) -> list[tf.Tensor]:
+        """Flat, so that an absent slice needs no shape."""
+        outputs = function(_narrowed(tf.nest.map_structure(lambda v: tf.gather(v, rows), batch)))
+        shapes[:] = [[*[places] * (own.shape.rank - 2), own.shape[-1]] for own in outputs]
+        return [tf.reshape(_with_places(own, places), [-1]) for own in outputs]
+
+    specs = [tf.TensorSpec([None], tf.int32)]
+    run = tf.function(of_rows, specs, autograph=False, experimental_attributes=_ONE_COPY)
+
+    def one_pair(begin: tf.Tensor, number: tf.Tensor, found: list[tf.TensorArray]) -> Any:
+        middle, end = _next_pair(lengths, begin, most_tokens)
+        first, nothing = run(order[begin:middle]), [tf.zeros([0], dtype) for dtype in dtypes]
+        second = tf.cond(middle < end, lambda: run(order[middle:end]), lambda: nothing)
+        both = zip(found, first, second, strict=True)
+        return end, number + 1, [own.write(number, tf.concat(pair, 0)) for own, *pair in both]
 
     empty = [tf.TensorArray(dtype, 0, dynamic_size=True, infer_shape=False) for dtype in dtypes]
-    _, _, found = tf.while_loop(
-        lambda begin, *_: begin < count + filler, one_slice, (0, 0, empty), parallel_iterations=2
-    )
+    _, _, found = tf.while_loop(lambda begin, *_: begin < count + filler, one_pair, (0, 0, empty))
     way_back = tf.math.invert_permutation(order)[:count]
     return [
-        tf.ensure_shape(tf.gather(parts.concat(), way_back), shape)
+        tf.gather(tf.reshape(parts.concat(), [count + filler, *shape]), way_back)
         for parts, shape in zip(found, shapes, strict=True)
     ]
+
+
+def _next_pair(lengths: tf.Tensor, begin: tf.Tensor, most_tokens: int) -> list[tf.Tensor]:
+    """Where the next two slices end. All pairs to come share the tokens that are left evenly."""
+    sums = tf.cumsum(lengths[begin:])
+    slices = 2 * tf.maximum(-(-sums[-1] // most_tokens), 1)
+    share = tf.maximum(-(-sums[-1] // slices), _LEAST_SHARE)
+    ends, last = [begin], tf.size(lengths) - 1
+    for wanted in tf.unstack(tf.searchsorted(sums, share * [1, 2], side="right"), 2):
+        most_rows = most_tokens // tf.maximum(lengths[tf.minimum(ends[-1], last)], 1)
+        rows = tf.maximum(tf.minimum(begin + wanted - ends[-1], most_rows), 1)
+        ends.append(tf.minimum(ends[-1] + rows, last + 1))
+    return ends[1:]
 
 
 def _with_rows(values: tf.Tensor, count: tf.Tensor) -> tf.Tensor:
     return tf.pad(values, [[0, count]] + [[0, 0]] * (values.shape.rank - 1))
 
 
-def _narrowed(batch: Batch, width: tf.Tensor) -> Batch:
-    batch = batch.map_tokens(lambda values: values[..., :width])
+def _narrowed(batch: Batch) -> Batch:
+    batch = batch.trimmed()
     if not is_given(batch.positions):
         return batch
     # Positions are padded with 0, which only a row's first can really be.

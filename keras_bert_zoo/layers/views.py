@@ -41,7 +41,7 @@ class Rows(View):
 
     def __init__(self, layout: Layout, config: EncoderConfig, learns: bool) -> None:
         super().__init__(layout, config, config.rotary_base)
-        self._is_lean = learns and not layout.has_filler  # which has no place of its own
+        self._is_lean = learns and not layout.is_static  # whose filler has no place of its own
         self.bias = layout.attention_bias(config.causal)
         self._place(layout.token_rows, layout.token_positions, layout.width)
         counts = (1,) if self.rotation else (2, 3)

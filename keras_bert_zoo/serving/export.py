@@ -73,6 +73,11 @@ def write_version(
     """`inspect` is shown the finished version before the server can see it."""
     of_model = signatures.of_task if isinstance(model, Task) else signatures.of_functional
     offered = of_model(model, options)
+    warmed = options.warm_up or tuple(offered)
+    require(
+        set(warmed) <= set(offered),
+        f"warm_up takes a list of this export's signatures: {', '.join(offered)}.",
+    )
     encoders = [layer for layer in private.layers_in(model) if isinstance(layer, Encoder)]
     width = max((encoder.config.hidden_size for encoder in encoders), default=0)
     processors.check(options.precision, width)
@@ -89,7 +94,8 @@ def write_version(
         server_files.write_extras(
             scratch, calls[default], replies[default], _describe(model, options)
         )
-        server_files.write_warm_up(scratch, name, samples.warm_up(offered, calls))
+        requests = (own for own in samples.warm_up(offered, calls) if own[0] in warmed)
+        server_files.write_warm_up(scratch, name, requests)
         if inspect:
             inspect(scratch)
         server_files.write_configs(folder)
@@ -122,8 +128,9 @@ def _save(
     # Keras 3's own variables fail in a Session, so the module holds the tf.Variables behind them.
     module = tf.Module()
     module.matrices = [variable for matrix in served.matrices for variable in matrix.stored]
-    known = set(map(id, module.matrices))
-    module.held = [v for own in functions.values() for v in own.variables if id(v) not in known]
+    read = {id(handle) for own in functions.values() for handle in own.captured_inputs}
+    read -= {id(variable.handle) for variable in module.matrices}
+    module.held = [v for own in functions.values() for v in own.variables if id(v.handle) in read]
     module.resources = signatures.resources_of(model)  # of which tracing can make some
     options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
     tf.saved_model.save(module, str(folder), signatures=functions, options=options)

@@ -4,6 +4,7 @@ Attention's softmax, the norms and the running sums stay float32 in all of them.
 """
 
 import contextlib
+import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -16,6 +17,9 @@ from keras_bert_zoo.layers import parts
 from keras_bert_zoo.layers.block import Block
 from keras_bert_zoo.layers.embeddings import Embeddings
 from keras_bert_zoo.layers.encoder import Encoder
+from keras_bert_zoo.specs.encoder import EncoderConfig
+
+_ROOT_HALF = math.sqrt(0.5)
 
 
 class Matrix:
@@ -75,14 +79,15 @@ class Int8Matrix(Matrix):
         step = tf.convert_to_tensor(peaks[0]) * (1 / onednn.STEPS)
         return tf.cast(values, tf.float32) * (step[:, None] if self.transposed else step)
 
-    def product(self, x: tf.Tensor) -> tf.Tensor:
+    def product(self, x: tf.Tensor, factor: float = 1, peak: tf.Tensor | None = None) -> tf.Tensor:
+        """`peak` [n, 1] bounds each row's magnitudes, if the caller knows a cheaper way to it."""
         x = tf.cast(x, tf.float32)
         # A row of zeros becomes NaN here, some steps in the op, and zeros again below.
-        peak = tf.reduce_max(tf.abs(x), axis=1, keepdims=True)
+        peak = tf.reduce_max(tf.abs(x), axis=1, keepdims=True) if peak is None else peak
         steps, peaks = map(tf.convert_to_tensor, self.stored)
         kernel = tf.bitcast(steps, tf.qint8)
         rows = x * tf.math.reciprocal(peak)
-        return onednn.quantized_matmul(rows, kernel, peaks, self.transposed) * peak
+        return onednn.quantized_matmul(rows, kernel, peaks, self.transposed, factor) * peak
 
 
 _MATRICES = {"float32": Matrix, "bfloat16": Bfloat16Matrix, "int8": Int8Matrix}
@@ -111,6 +116,29 @@ class _Dense:
         return y if self._stays_narrow else tf.cast(y, layer.compute_dtype)
 
 
+class _Int8FeedForward:
+    """Stands in for two dense layers with GELU between, which is three passes here and not six."""
+
+    _LOWEST = 0.2404  # how far GELU times √2 reaches below zero
+
+    def __init__(self, block: Block, make: Callable[..., Any]) -> None:
+        self._layers = [(make(own.kernel), own.bias) for own in (block.expand, block.contract)]
+
+    @staticmethod
+    def suits(config: EncoderConfig) -> bool:
+        is_plain = config.mlp_bias and not config.gated and not config.norms_first
+        return is_plain and config.activation == "gelu"
+
+    def __call__(self, x: tf.Tensor) -> tf.Tensor:
+        (expand, inner_bias), (contract, bias) = self._layers
+        scaled = tf.nn.bias_add(
+            expand.product(x, _ROOT_HALF), tf.convert_to_tensor(inner_bias) * _ROOT_HALF
+        )
+        active = (tf.math.erf(scaled) + 1.0) * scaled
+        peak = tf.maximum(tf.reduce_max(active, axis=1, keepdims=True), self._LOWEST)
+        return tf.nn.bias_add(contract.product(active, _ROOT_HALF, peak), bias)
+
+
 class Served:
     """A model's weights in one precision, for the functions of its export."""
 
@@ -129,6 +157,11 @@ class Served:
                 if isinstance(own, Embeddings)
             },
             **{own: slice_tokens for own in layers if isinstance(own, Encoder)},
+        }
+        self._stand_ins |= {
+            own: _Int8FeedForward(own, self._matrix)
+            for own in blocks
+            if precision == "int8" and _Int8FeedForward.suits(own.config)
         }
         known = {id(layer.kernel) for layer in dense}
         self._other_kernels = [

@@ -65,6 +65,14 @@ def test_filler_tokens_change_nothing(encoder):
     np.testing.assert_allclose(filled, encoder(batch)["sequence_output"], atol=1e-5)
 
 
+def test_an_export_meets_few_token_counts_and_wastes_at_most_an_eighth():
+    counts = np.arange(1, 1025)
+    layouts = tf.function(lambda n: tf.size(Layout(n[None], n, rounds=True).token_rows))
+    rounded = np.array([layouts(tf.constant(count, tf.int32)) for count in counts])
+    assert (rounded >= counts).all() and (rounded <= counts * 9 / 8).all()
+    assert len(set(rounded)) == 72
+
+
 def test_only_a_causal_encoder_ignores_later_tokens(encoder):
     first, second = encoder(batch_of([[1, 2, 3], [1, 2, 9]]))["sequence_output"][:, :2]
     assert np.allclose(first, second, atol=1e-6) == encoder.config.causal

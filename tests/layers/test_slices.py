@@ -27,3 +27,20 @@ def test_slices_give_each_row_its_own_outputs_within_the_bound(lengths, most):
     assert by_row[:, 0].numpy().tolist() == lengths
     assert all(rows == 1 or rows * width <= most for rows, width in shapes)
     assert sum(rows for rows, _ in shapes) == max(len(lengths), 1)
+
+
+@pytest.mark.eager
+def test_a_batch_is_shared_evenly_between_two_slices_and_a_small_one_is_not():
+    def tokens_of_slices(lengths):
+        ids, found = tf.ones([len(lengths), max(lengths)], tf.int32), []
+
+        def outputs(part):
+            found.append(int(sum(part.lengths)))
+            return [part.lengths[:, None]]
+
+        in_slices(outputs, Batch(ids, ids, tf.constant(lengths)), 1024, [tf.int32])
+        return found
+
+    assert tokens_of_slices([40] * 10 + [20] * 20) == [400, 400]
+    assert tokens_of_slices([100] * 12) == [300] * 4
+    assert tokens_of_slices([20, 10, 10]) == [40]

@@ -69,6 +69,14 @@ def test_a_version_follows_the_last_and_comes_with_the_servers_files(served):
     assert reply["truncated"] == [True, False]
 
 
+def test_only_the_named_signatures_are_warmed(nano, tmp_path):
+    model = model_for("embedding", nano.model)
+    with pytest.raises(zoo.InputError, match="signatures: serving_default, tokenize, token_ids"):
+        zoo.export(model, tmp_path, warm_up=["text_pair"])
+    version = zoo.export(model, tmp_path, warm_up=["token_ids"])
+    assert [name for name, _ in server_files.read_warm_up(version)] == ["token_ids"] * 6
+
+
 def test_an_unsafe_batching_config_is_warned_of_and_left_alone(tmp_path, caplog):
     for _ in range(2):
         server_files.write_configs(tmp_path)

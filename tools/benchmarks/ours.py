@@ -106,7 +106,8 @@ def answer(job: Job) -> None:
     def load() -> Any:
         export = LoadedExport(job["export"])
         for signature, inputs in read_warm_up(Path(job["export"])):  # as the server does
-            export.call(signature, inputs)
+            if signature == "serving_default" or job.get("warms_all"):
+                export.call(signature, inputs)
         return lambda texts: export.call("serving_default", {"text": texts})[job["output"]]
 
     turns.time_answers(job, load)

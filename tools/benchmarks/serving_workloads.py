@@ -2,7 +2,6 @@
 
 import random
 import subprocess
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -25,13 +24,11 @@ class ServingWorkloads(Bench):
             print(f"The {precision} export has {size / 1e6:.0f} MB.")
         return str(folder / "1")
 
-    def _race(
-        self, job: dict[str, Any], precisions: Sequence[str], warm_up: int, at_once: int = 1
-    ) -> None:
+    def _race(self, job: dict[str, Any], warm_up: int, at_once: int = 1) -> None:
         job = job | {"kind": "answer", "warm_up": warm_up, "scratch": str(self._scratch)}
         sides = {
             self._ours(job | {"export": self._export(job["model"], own)}, f"ours, {own}"): own
-            for own in precisions
+            for own in self._options.precisions
         }
         sides |= {self._peer(name, job | {"precision": own}): own for name, own in _PEERS.items()}
         exact = next(side for side, precision in sides.items() if precision == "float32")
@@ -44,22 +41,32 @@ class ServingWorkloads(Bench):
     def _sentences(self) -> list[str]:
         return [row.x["text"] for row in self._glue("SST-2", "dev")]
 
-    def export_batch(self) -> None:
-        """raw text to probabilities: 32 unsorted rows"""
+    def _batches(self) -> dict[str, Any]:
         texts = self._sentences()
         requests = [texts[start : start + 32] for start in range(0, 32 * 14, 32)]
-        job = {"model": self._classifier, "requests": requests, "output": "probabilities"}
-        self._race(job, ("int8", "bfloat16", "float32"), warm_up=2)
+        return {"model": self._classifier, "requests": requests, "output": "probabilities"}
+
+    def export_batch(self) -> None:
+        """raw text to probabilities: 32 unsorted rows"""
+        self._race(self._batches(), warm_up=2)
+
+    def export_memory(self) -> None:
+        """the peak after those batches, with every signature warm"""
+        job = self._batches() | {"kind": "answer", "warms_all": True, "warm_up": 14}
+        for precision in self._options.precisions:
+            side = self._ours(job | {"export": self._export(job["model"], precision)})
+            side.process.communicate()
+            print(f"{precision}: {side.peak_bytes / 1e9:.2f} GB, {side.checked['ready']:.0f} s")
 
     def export_row(self) -> None:
         """raw text to probabilities: one short row"""
         requests = [[text] for text in self._sentences() if 8 <= len(text.split()) <= 16][:200]
         job = {"model": self._classifier, "requests": requests, "output": "probabilities"}
-        self._race(job, ("int8", "bfloat16", "float32"), warm_up=100, at_once=10)
+        self._race(job, warm_up=100, at_once=10)
 
     def export_embedder(self) -> None:
         """all-MiniLM-L6-v2 on 32 rows of mixed length, up to 256 tokens"""
         texts = random.Random(0).sample(self._paragraphs(), 32 * 14)
         requests = [texts[start : start + 32] for start in range(0, len(texts), 32)]
         job = {"model": str(locate("all-MiniLM-L6-v2")), "length": 256, "output": "embedding"}
-        self._race(job | {"requests": requests}, ("int8", "bfloat16", "float32"), warm_up=2)
+        self._race(job | {"requests": requests}, warm_up=2)
