@@ -102,6 +102,8 @@ def answer(job: Job) -> None:
     from keras_bert_zoo.serving.session import LoadedExport
 
     os.environ.update(ENVIRONMENT)  # as in the printed `docker run` line
+    if "threads" in job:
+        os.environ["TF_NUM_INTRAOP_THREADS"] = str(job["threads"])
 
     def load() -> Any:
         export = LoadedExport(job["export"])

@@ -30,6 +30,9 @@ class ServingWorkloads(Bench):
             self._ours(job | {"export": self._export(job["model"], own)}, f"ours, {own}"): own
             for own in self._options.precisions
         }
+        if "int8" in self._options.precisions:
+            alone = {"export": self._export(job["model"], "int8"), "threads": 1}
+            sides[self._ours(job | alone, "ours, int8, one thread for each op")] = "int8"
         sides |= {self._peer(name, job | {"precision": own}): own for name, own in _PEERS.items()}
         exact = next(side for side, precision in sides.items() if precision == "float32")
         for side, precision in sides.items():
@@ -54,7 +57,7 @@ class ServingWorkloads(Bench):
         """the peak after those batches, with every signature warm"""
         job = self._batches() | {"kind": "answer", "warms_all": True, "warm_up": 14}
         for precision in self._options.precisions:
-            side = self._ours(job | {"export": self._export(job["model"], precision)})
+            side = self._ours(job | {"export": self._export(self._classifier, precision)})
             side.process.communicate()
             print(f"{precision}: {side.peak_bytes / 1e9:.2f} GB, {side.checked['ready']:.0f} s")
 
