@@ -59,7 +59,7 @@ def test_the_search_page_leads_from_a_file_to_two_exports(command, tmp_path, mon
             else:
                 name, request = re.split("[/:]", words[0])[-2], json.loads(words[2])["instances"]
                 columns = {key: [row[key] for row in request] for key in request[0]}
-                version = Path("saved_models", name, "1")
+                version = tmp_path / "saved_models" / name / "1"
                 (replies[name],) = ask_export(version, [("serving_default", columns)])
     assert len(replies["embedder"]["embedding"][0]) == 384 and replies["reranker"]["score"]
     for name in replies:

@@ -12,7 +12,6 @@ import tensorflow as tf
 from keras_bert_zoo.text.batch import Batch, is_given
 
 _LEAST_SHARE = 64  # tokens, under which reading the weights again costs more than sharing saves
-_ONE_COPY = {"_noinline": True}  # or each call would pack its own weights
 
 
 def in_slices(
@@ -38,8 +37,7 @@ def in_slices(
         shapes[:] = [[*[places] * (own.shape.rank - 2), own.shape[-1]] for own in outputs]
         return [tf.reshape(_with_places(own, places), [-1]) for own in outputs]
 
-    specs = [tf.TensorSpec([None], tf.int32)]
-    run = tf.function(of_rows, specs, autograph=False, experimental_attributes=_ONE_COPY)
+    run = of_rows if tf.executing_eagerly() else _traced_once(of_rows)
 
     def one_pair(begin: tf.Tensor, number: tf.Tensor, found: list[tf.TensorArray]) -> Any:
         middle, end = _next_pair(lengths, begin, most_tokens)
@@ -55,6 +53,12 @@ def in_slices(
         tf.gather(tf.reshape(parts.concat(), [count + filler, *shape]), way_back)
         for parts, shape in zip(found, shapes, strict=True)
     ]
+
+
+def _traced_once(of_rows: Callable[[tf.Tensor], Any]) -> Any:
+    """Never inlined, or each of its two calls would pack the weights for itself."""
+    function = tf.function(of_rows, autograph=False, experimental_attributes={"_noinline": True})
+    return function.get_concrete_function(tf.TensorSpec([None], tf.int32))
 
 
 def _next_pair(lengths: tf.Tensor, begin: tf.Tensor, most_tokens: int) -> list[tf.Tensor]:
