@@ -40,7 +40,7 @@ class SelfAttention(keras.layers.Layer):
             query, key, value = tf.split(self.qkv(hidden), 3, axis=1)
             turn = view.rotation or tf.identity
             query, key, value = view.group(turn(query), turn(key), value)
-        bias = view.bias if distances is None else view.bias + distances
+        bias = view.bias if distances is None else view.bias + tf.cast(distances, tf.float32)
         is_long = isinstance(view, Rows) and self.config.max_length > _SHORT
         is_by_key = distances is None and not self.config.causal
         if is_long and is_by_key and seed is None and not view.layout.is_static:

@@ -12,7 +12,7 @@ from keras_bert_zoo.text.batch import Batch
 
 Tensors = dict[str, tf.Tensor]
 REFUSAL = "This request is too large:"
-_CHARACTERS, _WINDOWS = 8_000_000, 8192
+_CHARACTERS, _WINDOWS = 4_000_000, 8192
 _LOGITS = 2**27  # half a gigabyte
 
 
@@ -80,10 +80,16 @@ class Limits:
 
         return checked
 
+    def _windows_at_most(self, count: tf.Tensor) -> tf.Operation:
+        return _at_most(count, self.windows, "windows or choices", "max_request_windows")
+
+    def foreseen(self, values: Any, windows: tf.Tensor) -> Any:
+        """The values, unless they are already known to make too many windows."""
+        return _after([self._windows_at_most(windows)], values)
+
     def admitted(self, values: Any, batch: Batch, outputs_per_token: int = 0) -> Any:
         """The values, which nothing can use unless the batch is within the limits."""
-        count = tf.math.count_nonzero(batch.lengths, dtype=tf.int32)
-        checks = [_at_most(count, self.windows, "windows or choices", "max_request_windows")]
+        checks = [self._windows_at_most(tf.math.count_nonzero(batch.lengths, dtype=tf.int32))]
         if outputs_per_token:
             what = "tokens with their padding, since each has an output"
             checks.append(_at_most(tf.size(batch.input_ids), _LOGITS // outputs_per_token, what))

@@ -63,14 +63,18 @@ def of_task(model: Task, options: ServingOptions) -> dict[str, Signature]:
     limits = Limits(options, getattr(model.settings, "max_windows", None))
     cuts_start = model.tokenizer.vocabulary.cuts_start and not model.settings.slides
 
-    def answer(inputs: Tensors) -> Outputs:
+    def features_of(inputs: Tensors) -> Tensors:
         features = model.features(inputs)
+        return limits.foreseen(features, model.takes.least_windows(features, model.settings))
+
+    def answer(inputs: Tensors) -> Outputs:
+        features = features_of(inputs)
         windows = model.windows(features)
         windows = limits.admitted(windows, windows.batch, per_token * model.settings.slides)
         return model.public(inference.respond_to(features, windows, options.slice_tokens)[0])
 
     def tokenize(inputs: Tensors) -> Outputs:
-        windows = model.windows(model.features(inputs))
+        windows = model.windows(features_of(inputs))
         return _token_outputs(limits.admitted(windows, windows.batch))
 
     def from_ids(inputs: Tensors) -> Outputs:

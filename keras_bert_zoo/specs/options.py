@@ -187,7 +187,7 @@ class ServingOptions(Declared):
     max_characters: int = setting(100_000, "The most characters read of a string.", checks.COUNT)
     max_rows: int = setting(4096, "A request with more rows is refused.", checks.COUNT)
     max_request_characters: int | None = setting(
-        None, "So is one of which more would be read: 8,000,000, or one row's.", checks.COUNT
+        None, "So is one of which more would be read: 4,000,000, or one row's.", checks.COUNT
     )
     max_request_windows: int | None = setting(
         None, "And one with more windows or choices: 8,192, or one row's.", checks.COUNT

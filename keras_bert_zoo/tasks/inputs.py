@@ -57,6 +57,10 @@ class Inputs:
         default = pair if settings.pairs else served
         return {"serving_default": default, "text": served, "text_pair": pair}
 
+    def least_windows(self, features: Features, settings: Any) -> tf.Tensor:
+        """As far as that is known before any text is tokenized."""
+        return tf.constant(0)
+
     def request(self, x: Mapping[str, list[Any]]) -> dict[str, list[Any]]:
         """Python columns in the form that a signature takes."""
         return dict(x)

@@ -37,6 +37,11 @@ class _ChoiceInputs(Inputs):
         }
         return {"serving_default": string_specs("context") | lists}
 
+    def least_windows(self, features: Features, settings: Any) -> tf.Tensor:
+        width = tf.shape(features["choices"])[1]
+        slots = tf.minimum(width, settings.max_windows or width)
+        return tf.reduce_sum(tf.clip_by_value(features["choice_count"], 0, slots))
+
     def request(self, x: Mapping[str, list[Any]]) -> dict[str, list[Any]]:
         counts = [len(options) for options in x["choices"]]
         padded = [options + [""] * (max(counts) - len(options)) for options in x["choices"]]

@@ -42,18 +42,22 @@ def masks(rows):
     return {"text": ["[MASK] " * 64] * rows}
 
 
-def contexts(rows, characters):
-    text = " ".join(dict.fromkeys(row["context"] for row in real_data.squad("dev-v1.1")))
+def contexts(rows, characters, text=None):
+    text = text or " ".join(dict.fromkeys(row["context"] for row in real_data.squad("dev-v1.1")))
     return {"question": ["Who won?"] * rows, "context": [text[:characters]] * rows}
 
 
 REQUESTS = {
-    "multiple-choice": lambda: [(choices(256), 256), (choices(4096, 4096), "windows")],
+    "multiple-choice": lambda: [
+        (choices(256), 256),
+        (choices(4096, 4096), "windows"),
+        (choices(4000), 4000),
+    ],
     "fill-mask": lambda: [(masks(256), 256), (masks(4097), "rows")],
     "question-answering": lambda: [
         (contexts(256, 100_000), "characters"),
-        (contexts(256, 31_000), "windows"),
-        (contexts(256, 5000), 256),
+        (contexts(256, 15_000), 256),
+        (contexts(256, 15_000, "!" * 15_000), "windows"),  # the worst: a token for each character
     ],
 }
 
@@ -66,4 +70,4 @@ def test_a_costly_request_is_answered_or_refused_in_bounded_memory(tmp_path, tas
     printed = subprocess.check_output(command, input=json.dumps(requests), text=True)
     print(task, printed)
     outcomes, peaks, _ = zip(*map(json.loads, printed.splitlines()), strict=True)
-    assert outcomes == expected and max(peaks) < 1.6e9
+    assert outcomes == expected and max(peaks[:2]) < 1.6e9 and max(peaks) < 2e9

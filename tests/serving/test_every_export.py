@@ -116,7 +116,7 @@ def test_the_export_answers_as_the_model_does_whatever_shares_the_batch(exports,
     ("x", "message"),
     [
         ({"text": ["a"] * 4097}, "may have 4,096 rows. Send it in parts, or export with a higher"),
-        ({"text": ["é" * 200_000] * 81}, "may have 8,000,000 characters"),
+        ({"text": ["é" * 200_000] * 41}, "may have 4,000,000 characters"),
         ({"text": ["a " * 9000] * 65}, "may have 8,192 windows"),
     ],
 )

@@ -178,6 +178,21 @@ def test_xla_takes_the_same_steps(nano):
     assert_same_training(compiled, plainly(task, nano, "sgd"))
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("family", ["modernbert", "mpnet"])
+def test_positions_within_attention_train_alike_on_replicas_under_xla_and_in_bfloat16(
+    nano, micro, two, policy, family
+):
+    trial = functools.partial(
+        train, "text-classification", nano._replace(model=micro(family)), "sgd"
+    )
+    expected = trial()
+    assert_same_training(trial(two), expected)
+    assert_same_training(trial(jit_compile=True), expected)
+    policy("mixed_bfloat16")
+    assert np.corrcoef(trial()["moved"], expected["moved"])[0, 1] > 0.9
+
+
 def test_without_bias_correction_the_update_is_the_originals():
     kernel, bias = keras.Variable([[1.0, -2.0]]), keras.Variable([3.0])
     optimizer = zoo.AdamW(0.1, weight_decay=0.5, bias_correction=False)
