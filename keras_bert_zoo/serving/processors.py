@@ -16,7 +16,8 @@ _FLAGS = {
 }
 _WITHOUT = {
     "bfloat16": "AVX-512 BF16 or AMX. Without them, bfloat16 is slower than float32",
-    "int8": "VNNI or AMX. Without them, int8 gains little, and its sums can saturate",
+    "int8": "VNNI or AMX. Without them, int8's sums can saturate, and with only AVX2 it is "
+    "hundreds of times slower than float32",
 }
 _NARROWEST = 256  # under which converting costs more than the products save
 _CPU_INFO = Path("/proc/cpuinfo")
