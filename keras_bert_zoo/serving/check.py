@@ -36,6 +36,7 @@ _NEEDS_PYTHON_OR_XLA = ("PyFunc", "EagerPyFunc", "Xla")
 _REST_TYPES = (tf.string, tf.bool, tf.float32, tf.float64, tf.int32, tf.int64)
 # Of an output, as a share of its size. Each is a few times what rounding does to released models.
 _TOLERANCES = {"float32": 1e-3, "bfloat16": 0.05, "int8": 0.2}
+_STRAYS = 0.1  # the share that a lower precision may miss: rounding sends a few tokens far off
 
 
 def _refuse(cause: str) -> InputError:
@@ -112,5 +113,6 @@ def _agree(served: np.ndarray, expected: Any, precision: str) -> bool:
     # A lower precision errs on small values as much as on the large ones beside them.
     real = np.abs(expected[expected > NO_CHOICE])
     size = 1 if precision == "float32" else real.max(initial=1)
-    is_close = np.allclose(served, expected, 1e-3, tolerance * size)
-    return bool(np.isfinite(served).all()) and is_close
+    far = np.count_nonzero(~np.isclose(served, expected, 1e-3, tolerance * size))
+    allowed = _STRAYS * served.size * (precision != "float32")
+    return bool(np.isfinite(served).all() and far <= allowed)

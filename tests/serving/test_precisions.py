@@ -133,6 +133,14 @@ def test_each_precision_has_its_own_tolerance(precision, rounded, wrong):
     assert not check._agree(logits + wrong, logits, precision)
 
 
+def test_a_lower_precision_may_send_a_few_tokens_astray_but_not_many_or_to_nan():
+    logits, tokens = np.ones((1, 20, 5)), np.arange(20)[:, None]
+    assert check._agree(logits + (tokens < 2), logits, "int8")
+    assert not check._agree(logits + (tokens < 3), logits, "int8")
+    assert not check._agree(logits + (tokens < 1), logits, "float32")
+    assert not check._agree(np.where(tokens < 1, np.nan, logits), logits, "int8")
+
+
 def test_a_missing_op_is_refused_and_an_older_processor_is_warned_of(
     nano, tmp_path, monkeypatch, caplog
 ):
