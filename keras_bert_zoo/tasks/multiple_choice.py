@@ -20,6 +20,14 @@ from keras_bert_zoo.text.batch import Batch
 from keras_bert_zoo.text.windows import Runs, Windows, fit
 
 
+def _counts(features: Features, settings: Any) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+    """The choices that each example has, those of them that are read, and the slots for those."""
+    width = tf.shape(features["choices"])[1]
+    given = tf.clip_by_value(features["choice_count"], 0, width)
+    slots = tf.maximum(tf.minimum(width, settings.max_windows or width), 1)
+    return given, tf.minimum(given, slots), slots
+
+
 class _ChoiceInputs(Inputs):
     """In a request, `choices` is padded, and `choice_count` says how many are real."""
 
@@ -38,9 +46,7 @@ class _ChoiceInputs(Inputs):
         return {"serving_default": string_specs("context") | lists}
 
     def least_windows(self, features: Features, settings: Any) -> tf.Tensor:
-        width = tf.shape(features["choices"])[1]
-        slots = tf.minimum(width, settings.max_windows or width)
-        return tf.reduce_sum(tf.clip_by_value(features["choice_count"], 0, slots))
+        return tf.reduce_sum(_counts(features, settings)[1])
 
     def request(self, x: Mapping[str, list[Any]]) -> dict[str, list[Any]]:
         counts = [len(options) for options in x["choices"]]
@@ -80,10 +86,7 @@ class MultipleChoice(Task):
 
         Its `own` is the real choices alone, of which there may be far fewer.
         """
-        width = tf.shape(features["choices"])[1]
-        given = tf.clip_by_value(features["choice_count"], 0, width)
-        slots = tf.maximum(tf.minimum(width, self.settings.max_windows or width), 1)
-        counts = tf.minimum(given, slots)
+        given, counts, slots = _counts(features, self.settings)
         splits = ragged.splits_of(counts)
         example = ragged.rows_of(splits)
         places = tf.stack([example, ragged.places_of(splits, example)], axis=1)
