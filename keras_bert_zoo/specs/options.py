@@ -193,7 +193,7 @@ class ServingOptions(Declared):
         None, "And one with more windows or choices: 8,192, or one row's.", checks.COUNT
     )
     slice_tokens: int = setting(
-        1024, "The tokens that go through the encoder at once. Raise it for a GPU.", checks.COUNT
+        1024, "The most tokens in a slice; two run at once. Raise it for a GPU.", checks.COUNT
     )
     warm_up: tuple[str, ...] = setting(
         (), "The signatures that the server prepares, if not all. Each keeps a copy of the kernels."
