@@ -33,7 +33,7 @@ def test_the_keras_pages_examples_run(tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["pretraining", "distributed", "moving"])
+@pytest.mark.parametrize("name", ["pretraining", "distributed", "moving", "classifiers"])
 def test_the_other_pages_python_examples_run(command, nano, tmp_path, monkeypatch, name):
     monkeypatch.chdir(tmp_path)
     command("prepare", input_file=nano.corpus, tokenizer=nano.model, output_dir="records")
@@ -71,10 +71,12 @@ def test_the_search_page_leads_from_a_file_to_two_exports(command, tmp_path, mon
 def test_the_pages_commands_run_at_a_small_scale(command, nano, tmp_path, monkeypatch, name):
     monkeypatch.chdir(tmp_path)
     Path("corpus").write_text(nano.corpus.read_text())
-    for file in ("reviews.csv", "test.csv", "new.csv"):
+    for file in ("reviews.csv", "test.csv", "new.csv", "later.csv"):
         Path(file).write_text("text,stars\n" + "good,5\nbad,1\n" * 10)
     smaller = {"bert-base-uncased": nano.model, "=base ": "=1-16-2 ", "=100000": "=3"}
     lines = "".join(blocks(ROOT / f"docs/{name}.md", "sh")[: 1 + (name == "pretraining")])
+    if name == "fine-tuning":  # whose run the other page goes on from
+        lines += "".join(blocks(ROOT / "docs/classifiers.md", "sh"))
     for large, small in smaller.items():
         lines = lines.replace(large, str(small))
     for line in lines.replace("\\\n", " ").splitlines():

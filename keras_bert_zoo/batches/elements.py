@@ -38,7 +38,7 @@ class Element(NamedTuple):
                 sizes[-1] = width
             require(
                 not width or None not in sizes,
-                "static shapes need the number of choices. Give lists in place of a dataset.",
+                "static shapes need the number of choices or windows. Give lists, not a dataset.",
             )
             shape = tf.shape(tensor)
             growth = [[0, 0 if n is None else n - shape[axis]] for axis, n in enumerate(sizes)]

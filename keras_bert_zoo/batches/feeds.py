@@ -95,12 +95,13 @@ def from_table(count: int, fetch: Callable[[tf.Tensor], Element], width: int, or
     return Feed(order.steps_per_epoch or steps_per_pass, from_step)
 
 
-def from_windows(chunks: Iterable[Element], width: int, order: Order) -> Feed:
-    """Out of windows that were tokenized once."""
+def from_windows(
+    chunks: Iterable[Element], width: int, order: Order, are_sets: bool = False
+) -> Feed:
+    """Out of windows that were tokenized once. `are_sets` says that the targets are 0 or 1."""
     inputs, targets, weights, labels = [], [], [], 0
     for batch, own_targets, own_weights in chunks:
-        if own_targets.dtype.is_floating and own_targets.shape[1] > 1:
-            # Zeros and ones by label. With thousands of labels, only the ones' places fit.
+        if are_sets:  # with thousands of labels, only the ones' places fit
             labels, most = own_targets.shape[1], tf.reduce_max(tf.reduce_sum(own_targets, axis=1))
             ones = tf.math.top_k(own_targets, max(int(most), 1))
             own_targets = tf.where(ones.values > 0, ones.indices, NO_TARGET)

@@ -74,8 +74,10 @@ def _override_fields(command: str) -> dict[str, _Field]:
     for name, cls in override_flags(command).items() if hasattr(COMMANDS[command], "model") else ():
         field = next(field for field in _fields(cls) if field.name == name)
         by_task = ((task, getattr(s.settings, name, field.default)) for task, s in TASKS.items())
-        others = [f"{value} for {task}" for task, value in by_task if value != field.default]
-        usual = listing([field.default, *others]) if field.default else ""
+        others = [
+            f"{value} for {task}" for task, value in by_task if value not in (field.default, None)
+        ]
+        usual = listing([*filter(None, [field.default]), *others]) * (name != "num_layers")
         text = field.declared.help + f" By default the model's own, else {usual}." * bool(usual)
         found[name] = field._replace(default=None, declared=field.declared._replace(help=text))
     return found

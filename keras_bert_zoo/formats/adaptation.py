@@ -6,10 +6,12 @@ from typing import Any
 
 from keras_bert_zoo.backend.values import to_python
 from keras_bert_zoo.errors import require, suggestion
-from keras_bert_zoo.formats import added_tokens, vocabularies
-from keras_bert_zoo.formats.checkpoint import Checkpoint, Weight
+from keras_bert_zoo.formats import added_tokens, relabelling, vocabularies
+from keras_bert_zoo.formats.checkpoint import Checkpoint
+from keras_bert_zoo.specs import labels
 from keras_bert_zoo.specs.declaring import declaration, field_names
 from keras_bert_zoo.specs.encoder import EncoderConfig
+from keras_bert_zoo.specs.options import LabelChanges, TokenizerChanges
 
 
 def adapt(
@@ -17,24 +19,47 @@ def adapt(
 ) -> Checkpoint:
     """The checkpoint with the overrides applied, and without a head that no longer fits."""
     config_names, setting_names = field_names(EncoderConfig), field_names(settings_class)
-    known = [*config_names, *setting_names, "do_lower_case", "add_tokens"]
+    known = [*config_names, *setting_names, *field_names(TokenizerChanges)]
+    known += field_names(LabelChanges) * ("labels" in setting_names)
     for name in overrides:
         require(name in known, f"{name} does not apply to {task}.{suggestion(name, known)}")
     checkpoint = with_tokenizer_changes(checkpoint, overrides)
+    checkpoint = relabelling.renamed(checkpoint, to_python(overrides.get("rename_labels")))
     config = checkpoint.config.override(**{n: overrides[n] for n in config_names if n in overrides})
     changes = {name: to_python(overrides[name]) for name in setting_names if name in overrides}
+    old = relabelling.trained_labels(checkpoint, task)
+    if overrides.get("keep_labels"):
+        require(old, f"{checkpoint.source}: has no {task} head whose labels could be kept.")
+        is_few_shot = changes.get("few_shot", checkpoint.settings.get("few_shot"))
+        require(not is_few_shot, "few_shot solves for all labels anew, so leave out keep_labels.")
+        changes["labels"] = labels.united(old, changes.get("labels", old))
 
-    weights, unplaced = dict(checkpoint.weights), checkpoint.unplaced
-    settings = {"max_seq_length": min(settings_class.max_seq_length, config.max_length)}
+    dropped = range(config.num_layers, checkpoint.config.num_layers)
+    upper = tuple(f"encoder/block_{number}/" for number in dropped)
+    weights = {name: own for name, own in checkpoint.weights.items() if not name.startswith(upper)}
+    settings: dict[str, Any] = {
+        "max_seq_length": min(settings_class.max_seq_length, config.max_length)
+    }
+    unplaced, new = checkpoint.unplaced, changes.get("labels", old)
     if checkpoint.task == task and _head_fits(settings_class, checkpoint.settings, changes):
-        if not settings_class.slides:  # a head that was trained elsewhere reads all that it can
+        is_same = not (labels.lacking(new, old) or labels.lacking(old, new))
+        if is_same and not settings_class.slides:  # a head from elsewhere reads all that it can
             settings["max_seq_length"] = config.max_length
         settings |= checkpoint.settings
         if "labels" in changes:
-            weights |= _in_label_order(weights, settings["labels"], changes["labels"])
+            weights |= relabelling.rows_for(weights, old, new)
+            if "positive_label" in settings and labels.lacking([settings["positive_label"]], new):
+                del settings["positive_label"]
+        if settings.get("few_shot") and labels.lacking(new, old):  # to be solved for anew
+            weights = {name: own for name, own in weights.items() if name[:5] != "head/"}
     else:
+        require(
+            not overrides.get("keep_labels"),
+            f"{checkpoint.source}: its head was made for other settings, so no label can be kept.",
+        )
         head = [name for name in weights if name.startswith("head/")]
         unplaced += tuple(stored for name in head for stored in weights.pop(name).stored_as)
+    _check_needs(settings_class, settings | changes, changes)
     return dataclasses.replace(
         checkpoint, config=config, weights=weights, settings=settings | changes, unplaced=unplaced
     )
@@ -47,22 +72,18 @@ def with_tokenizer_changes(checkpoint: Checkpoint, overrides: Mapping[str, Any])
 
 
 def _head_fits(cls: Any, stored: Mapping[str, Any], changes: Mapping[str, Any]) -> bool:
-    def shape(name: str, value: Any) -> Any:
-        return set(map(str, value)) if name == "labels" else value  # whose order can follow
+    def fits(name: str, new: Any, old: Any) -> bool:
+        return len(labels.lacking(new, old)) < len(new) if name == "labels" else new == old
 
     # A pre-training objective adds a head beside this one.
     shaping = (n for n in changes if declaration(cls, n).shapes_head and n != "objective")
-    return all(shape(n, changes[n]) == shape(n, stored.get(n, getattr(cls, n))) for n in shaping)
+    return all(fits(n, changes[n], stored.get(n, getattr(cls, n))) for n in shaping)
 
 
-def _in_label_order(weights: Mapping[str, Weight], old: Any, new: Any) -> dict[str, Weight]:
-    index = {str(label): number for number, label in enumerate(old)}
-    order = [index[str(label)] for label in new]
-
-    def reordered(weight: Weight) -> Weight:
-        return weight._replace(read=lambda: weight.read()[..., order])
-
-    return {name: reordered(w) for name, w in weights.items() if name.startswith("head/logits/")}
+def _check_needs(cls: Any, settings: Mapping[str, Any], changes: Mapping[str, Any]) -> None:
+    for name, value in changes.items():
+        if value is not None and (needs := declaration(cls, name).needs):
+            require(settings.get(needs[0]) == needs[1], "{} goes with {}={}.".format(name, *needs))
 
 
 def hashable(settings: Mapping[str, Any]) -> dict[str, Any]:
@@ -78,6 +99,7 @@ def changed(
         require(name in known, f"{task} has no {name}.{suggestion(name, known)}")
     changes = hashable(changes)
     settings = dataclasses.replace(now, **changes) if now else cls(**changes)
+    _check_needs(cls, vars(settings), changes if now else {})
     for name in changes if now else ():
         old, new = getattr(now, name), getattr(settings, name)
         # New names leave the rows as they are. The old ones in another order would not.

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+import tensorflow as tf
 
 from keras_bert_zoo.backend import arrays
 
@@ -19,6 +20,13 @@ class Mistake(NamedTuple):
     expected: Any
     predicted: Any
     confidence: float  # the model's in its wrong answer; of a regression, the size of the error
+
+
+def top_labels(names: Sequence[str], probabilities: tf.Tensor, count: int | None) -> Outputs:
+    if not count:
+        return {}
+    scores, order = tf.math.top_k(probabilities, count)
+    return {"top_labels": tf.gather(names, order), "top_scores": scores}
 
 
 def by_example(outputs: Outputs) -> list[Answer]:

@@ -38,27 +38,23 @@ class SentenceHead(Head):
         self.early_dropout = config.head_style.drops_before_pooler
         self.logits = parts.Linear(config.hidden_size, outputs, 0.0, "logits")
 
-    def call(self, batch: Batch, *, encoder: Encoder, seed: tf.Tensor | None) -> tf.Tensor:
+    def vectors(self, batch: Batch, encoder: Encoder, seed: tf.Tensor | None) -> tf.Tensor:
+        """What the last layer reads."""
         rate, summary = self.config.head_dropout_rate, encoder.summarize(batch, seed)
         if self.early_dropout:
             summary = parts.dropout(summary, rate, _head_seed(seed, 2))
-        pooled = parts.dropout(encoder.pool(summary), rate, _head_seed(seed))
-        return tf.cast(self.logits(pooled), tf.float32)
+        return parts.dropout(encoder.pool(summary), rate, _head_seed(seed))
+
+    def call(self, batch: Batch, *, encoder: Encoder, seed: tf.Tensor | None) -> tf.Tensor:
+        return tf.cast(self.logits(self.vectors(batch, encoder, seed)), tf.float32)
 
 
-class MeanHead(Head):
+class MeanHead(SentenceHead):
     """A dense layer on the tokens' mean, at length 1: [batch, outputs]."""
-
-    def __init__(self, config: EncoderConfig, outputs: int) -> None:
-        super().__init__(config)
-        self.logits = parts.Linear(config.hidden_size, outputs, 0.0, "logits")
 
     def vectors(self, batch: Batch, encoder: Encoder, seed: tf.Tensor | None) -> tf.Tensor:
         states, layout = encoder.encode(batch, seed)
         return tf.math.l2_normalize(layout.mean(states[-1]), axis=1)
-
-    def call(self, batch: Batch, *, encoder: Encoder, seed: tf.Tensor | None) -> tf.Tensor:
-        return tf.cast(self.logits(self.vectors(batch, encoder, seed)), tf.float32)
 
 
 class ChoiceHead(SentenceHead):
@@ -69,9 +65,7 @@ class ChoiceHead(SentenceHead):
         self.early_dropout = False
 
     def call(self, batch: Batch, *, encoder: Encoder, seed: tf.Tensor | None) -> tf.Tensor:
-        flat = batch.map_tokens(lambda values: tf.reshape(values, [-1, tf.shape(values)[2]]))
-        flat = flat._replace(lengths=tf.reshape(batch.lengths, [-1]))
-        scores = super().call(flat, encoder=encoder, seed=seed)
+        scores = super().call(batch.flat(), encoder=encoder, seed=seed)
         return tf.where(batch.lengths > 0, tf.reshape(scores, tf.shape(batch.lengths)), NO_CHOICE)
 
 
@@ -110,7 +104,17 @@ class TokenHead(Head):
         self.logits = parts.Linear(size, outputs, 0.0, "logits")
         self.outputs_per_token = outputs
 
+    def vectors(self, batch: Batch, encoder: Encoder, seed: tf.Tensor | None) -> tf.Tensor:
+        hidden, layout = self._packed_vectors(batch, encoder, seed)
+        return layout.pad(hidden)
+
     def call(self, batch: Batch, *, encoder: Encoder, seed: tf.Tensor | None) -> tf.Tensor:
+        hidden, layout = self._packed_vectors(batch, encoder, seed)
+        return layout.pad(tf.cast(self.logits(hidden), tf.float32))
+
+    def _packed_vectors(
+        self, batch: Batch, encoder: Encoder, seed: tf.Tensor | None
+    ) -> tuple[tf.Tensor, Any]:
         encoded = encoder.encode(batch, seed if encoder.trainable else None)
         layout, hidden = encoded.layout, self._features(encoded)
         if self.is_pooled:
@@ -119,8 +123,7 @@ class TokenHead(Head):
             hidden = parts.dropout(hidden, self.dropout_rate, _head_seed(seed, 2 + number))
             padded = bilstm(layout.pad(hidden), mask=layout.mask)
             hidden = tf.gather_nd(padded, tf.stack([layout.token_rows, layout.token_positions], 1))
-        hidden = parts.dropout(hidden, self.dropout_rate, _head_seed(seed))
-        return layout.pad(tf.cast(self.logits(hidden), tf.float32))
+        return parts.dropout(hidden, self.dropout_rate, _head_seed(seed)), layout
 
     def _features(self, encoded: Encoded) -> tf.Tensor:
         states = [encoded.states[index] for index in self.read]

@@ -4,7 +4,7 @@ import os
 import stat
 from collections.abc import Iterator, Mapping
 
-from keras_bert_zoo.errors import InputError, require
+from keras_bert_zoo.errors import require
 from keras_bert_zoo.files import paths
 from keras_bert_zoo.files.headers import column_key
 from keras_bert_zoo.readers import benchmarks, examples
@@ -31,13 +31,18 @@ class DataSource:
         return dict((named.columns("dev") if named else self.data.columns()).chosen)
 
     def training_set(self, reader: Reader, columns: Columns) -> list[Example]:
-        if self.data.train_file:
-            found = list(examples.stream(reader, self.data.train_file, columns, True))
-        elif self.benchmark:
+        if self.benchmark and not self.data.train_file:
             found = self.benchmark.read("train", self.data.data_dir)
         else:
-            raise InputError("give --train_file or --dataset.")
+            found = list(examples.stream(reader, str(self.data.train_file), columns, True))
         return examples.usable(found, self.training_name, training=True)
+
+    def unlabelled_set(self, reader: Reader, columns: Columns) -> list[Example]:
+        """Whatever labels the file has are not read."""
+        if not (pattern := self.data.unlabelled_file):
+            return []
+        found = (e._replace(row=None) for e in examples.stream(reader, pattern, columns, False))
+        return examples.usable(found, pattern, training=True)
 
     @property
     def training_name(self) -> str:

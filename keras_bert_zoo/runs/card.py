@@ -1,12 +1,15 @@
 """A run folder's model card, README.md, with its pictures and the run.flags that it shows."""
 
+import math
 import re
 import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from keras_bert_zoo.backend import arrays
 from keras_bert_zoo.files import atomic
+from keras_bert_zoo.inference.answers import Answer
 from keras_bert_zoo.runs import pictures
 from keras_bert_zoo.runs.checkpoints import RunLog
 from keras_bert_zoo.runs.folder import CARD, CARD_MARK
@@ -19,6 +22,7 @@ class Story(NamedTuple):
     base_model: str | None  # None from scratch
     data: Sequence[tuple[Any, str]]  # each input, and what it was used for
     flagfile: str
+    comparison: Mapping[str, Any] | None = None  # with a teacher
 
 
 def escaped(value: object) -> str:
@@ -41,6 +45,37 @@ def _scores(after: Mapping[str, Any], before: Mapping[str, Any] | None) -> str:
     return _table(["score", "before", "after"], ((n, before[n], after[n]) for n in after))
 
 
+def _confidence(metrics: Mapping[str, Any]) -> list[str]:
+    def row(precision: str, share: float, threshold: float | None) -> list[str]:
+        least = "none" if threshold is None else f"{math.floor(threshold * 1e6) / 1e6:.6f}"
+        return [f"{float(precision):.0%}", f"{share:.1%}", least]
+
+    rows = (row(precision, **own) for precision, own in metrics["unattended"].items())
+    return [
+        "## Confidence",
+        "![How often a score is right](reliability.png)",
+        "If only the answers from a certain `score` on are taken, and a person sees the rest:",
+        _table(["precision", "share handled unattended", "threshold"], rows),
+        "The thresholds were chosen on the rows that gave the scores, so expect a little less.",
+    ]
+
+
+def _teacher(comparison: Mapping[str, Any], metrics: Mapping[str, Any], metric: str) -> list[str]:
+    def row(name: str, form: str, teacher: float, student: float) -> list[str]:
+        ratio = f"{student / teacher:.2f}" if teacher else ""
+        return [name, format(teacher, form), format(student, form), ratio]
+
+    rows = [row(metric, ".4f", comparison["scores"][metric], metrics[metric])]
+    for name in ("layers", "parameters", "rows_per_second"):
+        rows.append(row(name.replace("_", " "), ",.0f", **comparison[name]))
+    return [
+        "## Teacher",
+        f"It learnt from the answers of {escaped(comparison['source'])}.",
+        _table(["", "teacher", "student", "ratio"], rows),
+        f"Both were timed before the first step, on {comparison['timed_rows']} rows of raw text.",
+    ]
+
+
 def _code(text: str, language: str = "") -> str:
     fence = "`" * max([2, *map(len, re.findall("`+", text))]) + "`"
     return f"{fence}{language}\n{text.strip()}\n{fence}"
@@ -61,9 +96,9 @@ def write(
     story: Story,
     noted: RunLog,
     metrics: Mapping[str, Any],
-    pairs: Sequence[tuple[str, str]] = (),
+    answered: tuple[arrays.Rows, Sequence[Answer]] | None = None,
 ) -> None:
-    """`pairs` holds the right and the given label of each eval example, if the task has such."""
+    """`answered` holds the eval examples and the model's answers, for the pictures."""
     config = story.model.encoder.config
     start = f"from {escaped(story.base_model)}" if story.base_model else "from scratch"
     best = f" These are the weights after epoch {noted.best_epoch}." * bool(noted.best_epoch)
@@ -81,15 +116,20 @@ def write(
     for name, other in metrics.get("splits", {}).items():
         rows = ((k, v) for k, v in other.items() if not isinstance(v, dict))
         parts += [f"On {escaped(name)}:", _table(["score", "value"], rows)]
+    if story.comparison:
+        parts += _teacher(story.comparison, metrics, story.model.metric_names[0])
     if per_label := metrics.get("per_label"):
         header = ["label", *next(iter(per_label.values()))]
         parts.append(_table(header, ([label, *row.values()] for label, row in per_label.items())))
     if noted.training_losses:
         pictures.draw_losses(noted, folder / "loss.png")
         parts.append("![The loss by step](loss.png)")
-    if pairs:
+    if answered and answered[1] and (pairs := story.model.label_pairs(*answered)):
         pictures.draw_confusion(pairs, folder / "confusion.png")
         parts.append("![The confusion matrix](confusion.png)")
+    if answered and answered[1] and (verdicts := story.model.verdicts(*answered)):
+        pictures.draw_reliability(verdicts, folder / "reliability.png")
+        parts += _confidence(metrics)
     parts += ["## Use", _commands(story)]
     parts += ["## Settings", "`--flagfile=run.flags` repeats the run.", _code(story.flagfile)]
     atomic.write_text(folder / "run.flags", story.flagfile)

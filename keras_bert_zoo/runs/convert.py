@@ -2,7 +2,13 @@
 
 from keras_bert_zoo.errors import listing, log
 from keras_bert_zoo.files.storage import Folder
-from keras_bert_zoo.formats import adaptation, sentence_transformers, sources, vocabularies
+from keras_bert_zoo.formats import (
+    adaptation,
+    relabelling,
+    sentence_transformers,
+    sources,
+    vocabularies,
+)
 from keras_bert_zoo.layers import weights
 from keras_bert_zoo.layers.encoder import Encoder
 from keras_bert_zoo.runs.folder import MODEL_FILES
@@ -16,6 +22,7 @@ def convert(options: ConvertOptions) -> None:
     leave.check(folder, MODEL_FILES)
     checkpoint = loading.read_checkpoint(model.source, model.revision)
     checkpoint = adaptation.with_tokenizer_changes(checkpoint, model.overrides)
+    checkpoint = relabelling.renamed(checkpoint, model.overrides.get("rename_labels"))
     encoder = Encoder(checkpoint.config, initialize=False)
     for name, variable in weights.by_name(encoder, "encoder").items():
         if name in checkpoint.weights:  # a broken checkpoint is refused, not passed on

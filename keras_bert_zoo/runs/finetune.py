@@ -15,11 +15,12 @@ from keras_bert_zoo.runs import callbacks, card, evaluate, predict, summary
 from keras_bert_zoo.runs.checkpoints import RunLog
 from keras_bert_zoo.runs.devices import Devices
 from keras_bert_zoo.runs.folder import MANIFEST, METRICS, RunFolder
+from keras_bert_zoo.runs.lessons import Lessons
 from keras_bert_zoo.runs.material import Material, gather, rows_of
 from keras_bert_zoo.runs.resumable import train_in
 from keras_bert_zoo.specs.commands import FinetuneOptions
 from keras_bert_zoo.specs.versions import stored
-from keras_bert_zoo.tasks import few_shot
+from keras_bert_zoo.tasks import added_labels, calibration, few_shot, teaching
 from keras_bert_zoo.tasks.task import Task
 from keras_bert_zoo.training.objective import Objective
 from keras_bert_zoo.training.train import Plan
@@ -57,13 +58,14 @@ class _Run:
             )
             for rate, seed in itertools.product(options.learning_rates, options.seeds)
         }
-        require(material.training or len(self.trials) == 1, "a sweep needs --train_file.")
+        require(material.learnt_from or len(self.trials) == 1, "a sweep needs --train_file.")
         self.training = next(iter(self.trials.values()))
         # The held-out rows are in the material's identity, however they were chosen.
         described = [stored(t, later=False) | {"held_out_seed": None} for t in self.trials.values()]
         identity = [material.identity, described, options.do_predict, devices.identity]
         self.folder = RunFolder.of(options, identity, devices.is_chief)
         self.flagfile = flagfiles.render(options.as_flags("finetune"))
+        self.lessons = material.teacher and Lessons(material.teacher, material, self.folder)
 
     def carry_out(self, is_trial: bool = False) -> bool:
         """False after a dry run."""
@@ -74,6 +76,11 @@ class _Run:
         make = functools.partial(task.from_checkpoint, checkpoint, **settings)
         model = self.devices.model(make, self.training.recipe, self.training.seed)
         model.encoder.trainable = not self.training.freeze_encoder
+        if self.material.teacher:
+            teaching.enrol(model, self.material.teacher)
+        if self.training.calibrate:
+            calibration.check(model)
+            require(self.material.evals, "--calibrate needs --eval_file.")
         if not is_trial:
             summary.describe(model, self.material, self.options)
         metric, objective = self._best_metric(model), model.objective(self._class_weights(model))
@@ -112,24 +119,32 @@ class _Run:
         before = None
         if model.works_untrained:
             before = evaluate.score(model.inference, material.first_eval, batch_size, True)[0]
-        noted, known = RunLog(), dict[str, evaluate.Result]()
-        if material.training:
+        noted, known, comparison = RunLog(), dict[str, evaluate.Result](), None
+        if material.learnt_from:
             self._solve_head(model, material.training)
-            noted, known = self._fit(model, objective, metric)
+            feed, comparison = self._feed(model)
+            added_labels.start(model, feed, self._class_weights(model))
+            noted, known = self._fit(model, feed, objective, metric)
         if self._solve_head(model, material.training):
             known = {}
 
+        scored, temperature = rows_of(material.first_eval), 1.0
+        if self.training.calibrate:
+            temperature, known = calibration.fit(model, scored, batch_size), {}
         evaluation = evaluate.score_sets(model.inference, material.evals, batch_size, known)
-        scored = rows_of(material.first_eval)
         if model.calibrate(scored, evaluation.rows):
             evaluation = evaluate.score_sets(model.inference, material.evals, batch_size)
+        if self.training.calibrate:
+            evaluation.metrics["temperature"] = temperature
+        if comparison:
+            evaluation.metrics["teacher"] = comparison["scores"]
         if before:
             evaluation.metrics["before"] = before
             if callbacks.merit(metric, before[metric]) > (noted.best_score or 0):
                 log.warning("Its %s was better before training: %.4f.", metric, before[metric])
         if material.held_out and self._solve_head(model, material.training + material.held_out):
             log.info("Now that they have given the scores, the head has learnt those rows too.")
-        pairs = model.label_pairs(scored, evaluation.rows)
+            calibration.fold(model, temperature)
         with self.folder.results() as scratch:
             if self.options.do_predict:
                 predictor = predict.Predictor.of(model.inference)
@@ -137,8 +152,8 @@ class _Run:
             model.save_pretrained(scratch)
             evaluation.write(scratch)
             base, uses = material.checkpoint.source, material.uses(few_shot.is_on(model))
-            story = card.Story(model, str(self.folder), base, uses, self.flagfile)
-            card.write(scratch, story, noted, evaluation.metrics, pairs)
+            story = card.Story(model, str(self.folder), base, uses, self.flagfile, comparison)
+            card.write(scratch, story, noted, evaluation.metrics, (scored, evaluation.rows))
 
     def _solve_head(self, model: Task, found: list[examples.Example]) -> bool:
         """Whether the model has a head of that kind."""
@@ -146,8 +161,16 @@ class _Run:
             few_shot.solve_head(model, rows_of(found), self._class_weights(model))
         return few_shot.is_on(model)
 
+    def _feed(self, model: Task) -> tuple[feeds.Feed, dict[str, Any] | None]:
+        """Also gives the comparison with the teacher, if there is one."""
+        parts = model.execution.gradient_accumulation_steps
+        order = feeds.Order(self.training.train_batch_size, parts, seed=self.training.seed)
+        if self.lessons:
+            return self.lessons.take(model, order, self.options.eval_batch_size)
+        return model.feed(*examples.unzip(self.material.training), None, order), None
+
     def _fit(
-        self, model: Task, objective: Objective, metric: str
+        self, model: Task, feed: feeds.Feed, objective: Objective, metric: str
     ) -> tuple[RunLog, dict[str, evaluate.Result]]:
         """Also gives the first eval set's result, if that is of the weights as they are left."""
         training, (name, held_out) = self.training, next(iter(self.material.evals.items()))
@@ -157,9 +180,6 @@ class _Run:
             known[name] = evaluate.score(model.inference, held_out, self.options.eval_batch_size)
             return known[name][0]
 
-        parts = model.execution.gradient_accumulation_steps
-        order = feeds.Order(training.train_batch_size, parts, seed=training.seed)
-        feed = model.feed(*examples.unzip(self.material.training), None, order)
         plan = Plan(feed.steps_in(training.num_train_epochs), training.seed, validate=validate)
         patience = training.early_stopping_patience
         chooses = training.best_metric or patience or not few_shot.is_on(model)  # on so few rows
@@ -179,6 +199,7 @@ class _Run:
             own["output_dir"] = f"{self.folder}/trials/{name}"
             options = dataclasses.replace(self.options, **own)
             trial = _Run(options, self.material, self.devices, training.held_out_seed or 0)
+            trial.lessons = self.lessons
             if not trial.folder.is_finished:
                 trial.carry_out(is_trial=True)
             folders[name], score = trial.folder, trial.folder.metrics[metric]

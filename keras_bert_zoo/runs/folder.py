@@ -28,7 +28,8 @@ MODEL_FILES = ("config.json", "model.safetensors", *downloads.TOKENIZER_FILES)
 _ALWAYS_WRITTEN = (*MODEL_FILES, METRICS, "run.flags", "loss.png")
 # Whatever a run.json lists, no file of another name is removed.
 _EVER_WRITTEN = (
-    *(*_ALWAYS_WRITTEN, "confusion.png", "sweep.json", "*predictions.json", "null_odds.json"),
+    *(*_ALWAYS_WRITTEN, "confusion.png", "reliability.png", "sweep.json"),
+    *("*predictions.json", "null_odds.json"),
     *("dev.jsonl", "test.jsonl", "test_*matched.jsonl", "CoLA.tsv", "SST-2.tsv", "MRPC.tsv"),
     *("QQP.tsv", "STS-B.tsv", "MNLI-m.tsv", "MNLI-mm.tsv", "QNLI.tsv", "RTE.tsv", "WNLI.tsv"),
 )
@@ -74,6 +75,7 @@ class RunFolder:
     def __init__(self, folder: Folder, run: str, leave: Leave, is_chief: bool = True) -> None:
         self.folder, self.run, self.leave, self.is_chief = folder, run, leave, is_chief
         self.checkpoints, self.tensorboard = folder / "checkpoints", folder / "tensorboard"
+        self.lessons = self.checkpoints / _lessons_name(run)
         self.event_suffix = f".{run[:8]}"
         stored = folder.peek_json(MANIFEST)
         has_fingerprint = re.fullmatch("[0-9a-f]{64}", str(stored.get("fingerprint")))
@@ -158,6 +160,8 @@ class RunFolder:
         self._note({"fingerprint": self.run, "files": files})
         for step in self.checkpoint_steps():
             self.checkpoints.remove(checkpoint_name(step))
+        for name in {*map(_lessons_name, self._begun)} & {*self.checkpoints.names()}:
+            self.checkpoints.remove(name)
 
     def remove_events(self, runs: Iterable[str]) -> None:
         """Those runs' TensorBoard files."""
@@ -179,3 +183,7 @@ class RunFolder:
 
 def checkpoint_name(step: int) -> str:
     return f"step-{step:08}"
+
+
+def _lessons_name(run: str) -> str:
+    return f"teacher-{run[:16]}"

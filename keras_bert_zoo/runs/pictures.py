@@ -1,4 +1,4 @@
-"""Draws the loss curve and the confusion matrix."""
+"""Draws the loss curve, the confusion matrix and the reliability plot."""
 
 import collections
 import logging
@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from keras_bert_zoo.metrics.confidence import Verdicts
 from keras_bert_zoo.runs.checkpoints import RunLog
 
 _MOST_LABELS = 25  # more would be too small to read
@@ -45,7 +46,7 @@ def draw_losses(noted: RunLog, path: Path) -> None:
 
 
 def draw_confusion(pairs: Sequence[tuple[str, str]], path: Path) -> None:
-    """Of many labels, it shows those that take part in the most mistakes."""
+    """Of many labels, it shows those in the most mistakes, and the rest as one."""
     mistakes = collections.Counter(label for pair in pairs if pair[0] != pair[1] for label in pair)
     every = sorted(
         {label for pair in pairs for label in pair}, key=lambda n: n.zfill(9) if n.isdigit() else n
@@ -55,19 +56,37 @@ def draw_confusion(pairs: Sequence[tuple[str, str]], path: Path) -> None:
     )
     found, totals = collections.Counter(pairs), collections.Counter(right for right, _ in pairs)
     counts = np.array([[found[right, given] for given in shown] for right in shown])
-    shares = counts / [[max(totals[right], 1)] for right in shown]
+    if shown != every:
+        to_other = [totals[right] for right in shown] - counts.sum(axis=1)
+        given = collections.Counter(label for _, label in pairs)
+        from_other = [given[label] for label in shown] - counts.sum(axis=0)
+        counts = np.vstack([np.column_stack([counts, to_other]), [*from_other, 0]])
+    shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
     names = [n if len(n) <= _LONGEST_NAME else n[: _LONGEST_NAME - 1] + "…" for n in shown]
-    names = [" ".join(name.split()) for name in names]
+    names = [" ".join(name.split()) for name in names] + ["(other)"] * (shown != every)
 
     turn = 90 if max(map(len, names)) > 3 else 0
-    side = 3 + 0.28 * len(shown) + 0.07 * max(map(len, names))
+    side = 3 + 0.28 * len(names) + 0.07 * max(map(len, names))
     axes = _axes(side, side)
     axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
     for row, column in np.argwhere(counts):
         color = "white" if shares[row, column] > 0.6 else "black"
         axes.text(column, row, counts[row, column], ha="center", va="center", color=color, size=8)
-    axes.set_xticks(range(len(shown)), names, rotation=turn, parse_math=False)
-    axes.set_yticks(range(len(shown)), names, parse_math=False)
+    axes.set_xticks(range(len(names)), names, rotation=turn, parse_math=False)
+    axes.set_yticks(range(len(names)), names, parse_math=False)
     some = f"The {len(shown)} most confused of {len(every):,} labels" if shown != every else ""
     axes.set(xlabel="predicted", ylabel="right", title=some)
+    _save(axes, path)
+
+
+def draw_reliability(verdicts: Verdicts, path: Path) -> None:
+    counts, scores, accuracies = verdicts.bins()
+    axes = _axes(5, 5)
+    axes.bar(scores, counts / counts.sum(), 0.025, color="lightgray", label="share of the rows")
+    axes.plot([0, 1], [0, 1], color="gray", linestyle=":", label="as often as the score says")
+    errors = np.sqrt((accuracies * (1 - accuracies) + 1 / counts / 4) / (counts + 1))
+    axes.errorbar(scores, accuracies, errors, fmt="C0o-", elinewidth=0.7, label="this model")
+    title = f"Calibration error {verdicts.calibration_error():.3f}"
+    axes.set(xlabel="score", ylabel="share right", xlim=(0, 1.02), ylim=(0, 1.02), title=title)
+    axes.legend(loc="best")
     _save(axes, path)

@@ -7,6 +7,7 @@ import tensorflow as tf
 
 from keras_bert_zoo.backend import arrays
 from keras_bert_zoo.errors import listing, located, log
+from keras_bert_zoo.formats.relabelling import Inheritance
 from keras_bert_zoo.readers import examples
 from keras_bert_zoo.readers.examples import Example
 from keras_bert_zoo.runs.material import Material, rows_of
@@ -17,21 +18,36 @@ from keras_bert_zoo.tasks.task import Task
 
 _SAMPLE_ROWS = 4096
 _FEWEST_STEPS = 100
+_MANY = 0.1  # as a share of the rows
+_FOR_LONG_TEXTS = {
+    "cut": " --long_text=head_tail reads both ends of a text, and --long_text=windows all of it.",
+    "windows": " A higher --max_windows reads more of them.",
+}
 
 
 def describe(model: Task, material: Material, options: FinetuneOptions) -> None:
     training, evals = material.training, material.evals
     sizes = listing(f"{len(found):,} in {name}" for name, found in evals.items())
-    log.info("Rows: %s for training; for evaluation %s.", f"{len(training):,}", sizes or "none")
+    unlabelled = f", and {len(material.unlabelled):,} unlabelled" * bool(material.unlabelled)
+    log.info(
+        "Rows: %s for training%s; for evaluation %s.",
+        f"{len(training):,}",
+        unlabelled,
+        sizes or "none",
+    )
     if training:
-        _describe_training(model, training)
-        _warn_of_few_steps(model, len(training), options.training)
-    if "labels" in options.model.overrides:
+        _describe_labels(model, training)
+    _describe_inheritance(model.inherited)
+    if rows := material.learnt_from:
+        _describe_lengths(model, rows)
+        model.observe(rows_of(training or rows))
+        _warn_of_few_steps(model, len(rows), options.training)
+    if "labels" in options.model.overrides or (material.teacher and "labels" in material.settings):
         _check_labels(model, [*training, *material.held_out])
     if few_shot.is_on(model):
         few_shot.check(model, rows_of(training))
 
-    seen = {json.dumps(example.x) for example in training}
+    seen = {json.dumps(example.x) for example in material.learnt_from}
     for name, found in evals.items():
         with located(name):
             model.check_eval_answers([example.y for example in found])
@@ -45,22 +61,39 @@ def _check_labels(model: Task, rows: Sequence[Example]) -> None:
             model.label_index.find_all(model.label_values([example.y]), strict=True)
 
 
-def _describe_training(model: Task, training: Sequence[Example]) -> None:
+def _describe_labels(model: Task, training: Sequence[Example]) -> None:
     if counts := model.count_labels([example.y for example in training]):
         log.info("%d labels: %s.", len(counts), listing(f"{k} ({n:,})" for k, n in counts.items()))
-    sample = training[:: -(-len(training) // _SAMPLE_ROWS)]
+
+
+def _describe_inheritance(labels: Inheritance) -> None:
+    if not (labels.added or labels.dropped or labels.is_guarded):
+        if labels.kept:
+            log.info("The trained head has the same labels, and goes on.")
+        return
+    parts = {"kept": labels.kept, "added": labels.added, "dropped": labels.dropped}
+    counted = (
+        f"{len(own):,} {name}" + f" ({listing(own)})" * bool(own) for name, own in parts.items()
+    )
+    offer = " --keep_labels keeps the old ones that have few rows here, or none."
+    offer *= bool(labels.kept) and not labels.is_guarded
+    log.info("Of the trained head's labels: %s.%s", "; ".join(counted), offer)
+
+
+def _describe_lengths(model: Task, rows: Sequence[Example]) -> None:
+    sample = rows[:: -(-len(rows) // _SAMPLE_ROWS)]
     chunks = arrays.Rows(examples.unzip(sample)[0]).chunks(_SAMPLE_ROWS)
     features = (model.features(c.x, model.inputs_of_examples(c.x)) for c in chunks)
     are_cut = (model.windows(own).truncated for own in features)
     if cut := sum(int(tf.math.count_nonzero(flags)) for flags in are_cut) / len(sample):
-        log.info("%.3g%% of the training rows are cut at the length limit.", 100 * cut)
-    model.observe(arrays.Rows(*examples.unzip(training)))
+        offer = _FOR_LONG_TEXTS.get(getattr(model.settings, "long_text", ""), "") * (cut >= _MANY)
+        log.info("%.3g%% of the training rows are cut at the length limit.%s", 100 * cut, offer)
 
 
 def _warn_of_few_steps(model: Task, rows: int, options: TrainingOptions) -> None:
     per_step = options.train_batch_size * model.execution.gradient_accumulation_steps
     steps = max(int(options.num_train_epochs * -(-rows // per_step)), 1)
-    has_new_head = not (few_shot.is_on(model) or model.works_untrained)
+    has_new_head = not (few_shot.is_on(model) or model.works_untrained or model.inherited.kept)
     if steps < _FEWEST_STEPS and has_new_head:
         offer = "For a few rows a label, give --few_shot. " * hasattr(model.settings, "few_shot")
         log.warning(

@@ -21,6 +21,7 @@ from keras_bert_zoo.serving.precisions import Served
 from keras_bert_zoo.serving.signatures import Signature
 from keras_bert_zoo.specs.declaring import field_names
 from keras_bert_zoo.specs.options import ServingOptions
+from keras_bert_zoo.specs.settings import WindowedSettings
 from keras_bert_zoo.specs.versions import FORMAT_VERSION, stored
 from keras_bert_zoo.tasks import storing
 from keras_bert_zoo.tasks.task import Task
@@ -59,7 +60,7 @@ def serving_copy(model: keras.Model, changes: Mapping[str, Any]) -> keras.Model:
     checkpoint = model.to_checkpoint()
     with parts.under_policy("float32"):
         model = storing.from_checkpoint(type(model), checkpoint, bool(model.encoder.pooler))
-    is_unbounded = getattr(model.settings, "max_windows", 0) is None
+    is_unbounded = isinstance(model.settings, WindowedSettings) and not model.settings.max_windows
     model.configure(**({"max_windows": MAX_WINDOWS} if is_unbounded else {}) | dict(changes))
     return model
 

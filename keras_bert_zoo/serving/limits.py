@@ -37,9 +37,13 @@ def _with_rank(values: tf.Tensor) -> tf.Tensor:
     )
 
 
-def _part(texts: tf.Tensor, size: int, unit: str, cuts_start: bool) -> tf.Tensor:
-    if not cuts_start:
+def _part(texts: tf.Tensor, size: int, unit: str, part: str) -> tf.Tensor:
+    """Of each text, the "start", the "end", or both "ends"."""
+    if part == "start":
         return tf.strings.substr(texts, 0, size, unit=unit)
+    if part == "ends":
+        ends = _part(texts, size // 2, unit, "start") + _part(texts, size - size // 2, unit, "end")
+        return tf.where(tf.strings.length(texts, unit=unit) > size, ends, texts)
     begins = tf.maximum(tf.strings.length(texts, unit=unit) - size, 0)
     flat, begins = tf.reshape(texts, [-1]), tf.reshape(begins, [-1])
     ends = tf.strings.substr(flat, begins, tf.fill(tf.shape(flat), size), unit=unit)
@@ -57,7 +61,7 @@ class Limits:
         )
 
     def bounded(
-        self, function: Callable[[Tensors], Outputs], cuts_start: bool
+        self, function: Callable[[Tensors], Outputs], part: str
     ) -> Callable[[Tensors], Outputs]:
         """Counts the rows and cuts each string, before anything else sees them."""
         most_rows, size = self._options.max_rows, self._options.max_characters
@@ -68,8 +72,8 @@ class Limits:
             kept, flags, read = {name: _with_rank(own) for name, own in inputs.items()}, [], []
             for name, texts in kept.items():
                 if texts.dtype == tf.string:
-                    valid = ragged.valid_utf8(_part(texts, 4 * size + 4, "BYTE", cuts_start))
-                    kept[name] = _part(valid, size, "UTF8_CHAR", cuts_start)
+                    valid = ragged.valid_utf8(_part(texts, 4 * size + 16, "BYTE", part))
+                    kept[name] = _part(valid, size, "UTF8_CHAR", part)
                     flags.append(tf.reduce_any(kept[name] != valid, range(1, texts.shape.rank)))
                     read.append(tf.reduce_sum(ragged.length(kept[name])))
             if read:

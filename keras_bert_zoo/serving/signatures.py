@@ -13,6 +13,7 @@ from keras_bert_zoo.inference.respond import Inference
 from keras_bert_zoo.layers.encoder import Encoder
 from keras_bert_zoo.serving.limits import Limits, Tensors
 from keras_bert_zoo.specs.options import ServingOptions
+from keras_bert_zoo.tasks import long_texts
 from keras_bert_zoo.tasks.task import Task
 from keras_bert_zoo.text import ragged
 from keras_bert_zoo.text.batch import ENCODER_INPUTS, Batch, is_given
@@ -62,6 +63,8 @@ def of_task(model: Task, options: ServingOptions) -> dict[str, Signature]:
     inference, per_token = Inference([model]), model.head.outputs_per_token
     limits = Limits(options, getattr(model.settings, "max_windows", None))
     cuts_start = model.tokenizer.vocabulary.cuts_start and not model.settings.slides
+    part = "ends" if long_texts.mode(model.settings) == "head_tail" else "start"
+    part = "end" if cuts_start and part == "start" else part
 
     def features_of(inputs: Tensors) -> Tensors:
         features = model.features(inputs)
@@ -87,16 +90,17 @@ def of_task(model: Task, options: ServingOptions) -> dict[str, Signature]:
     signatures = {name: Signature(answer, specs) for name, specs in served.items()}
     default = signatures["serving_default"].specs
     rank = 1 + max(spec.shape.rank for spec in default.values())
+    rank += long_texts.has_windows(model.settings)
     signatures["tokenize"] = Signature(tokenize, default)
     signatures["token_ids"] = Signature(from_ids, _token_specs(rank))
-    return _bounded(signatures, limits, cuts_start)
+    return _bounded(signatures, limits, part)
 
 
 def _bounded(
-    signatures: Mapping[str, Signature], limits: Limits, cuts_start: bool = False
+    signatures: Mapping[str, Signature], limits: Limits, part: str = "start"
 ) -> dict[str, Signature]:
     return {
-        name: Signature(limits.bounded(function, cuts_start), specs)
+        name: Signature(limits.bounded(function, part), specs)
         for name, (function, specs) in signatures.items()
     }
 

@@ -18,6 +18,8 @@ class Declaration(NamedTuple):
     reads: str = ""  # "data" or "model", if it names something that must not be written over
     flag: str = ""  # if that is not the field's name
     once: bool = False  # whether it is about this call, and so is left out of run.flags
+    is_later: bool = False  # than one of the first settings, whose name it has
+    needs: tuple[str, Any] | None = None  # another setting's value, without which it does nothing
 
     def is_flag_of(self, command: str) -> bool:
         return bool(self.help) and (self.commands is None or command in self.commands)

@@ -21,7 +21,9 @@ class EncoderConfig(Declared):
     family: str = setting("bert", check=checks.one_of(*FAMILIES))
     vocab_size: int = setting(30522, check=checks.COUNT)
     hidden_size: int = setting(768, check=checks.COUNT)
-    num_layers: int = setting(12, check=checks.COUNT)
+    num_layers: int = setting(
+        12, "Keeps so many of the checkpoint's layers, the lowest.", checks.COUNT, ("finetune",)
+    )
     num_heads: int = setting(12, check=checks.COUNT)
     intermediate_size: int = setting(3072, check=checks.COUNT)
     max_positions: int = setting(512, check=checks.COUNT)  # the skipped ones included

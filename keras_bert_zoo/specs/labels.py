@@ -69,6 +69,23 @@ def _hint_at_joined(labels: Sequence[Label]) -> None:
             return
 
 
+def places_in(old: Sequence[Label], new: Sequence[Label]) -> list[int]:
+    """Of each new label, its index among the old ones by its name, or UNKNOWN."""
+    exact = {str(label): index for index, label in enumerate(old)}
+    loose = {_key(label): index for index, label in enumerate(old)}
+    return [exact.get(str(label), loose.get(_key(label), UNKNOWN)) for label in new]
+
+
+def lacking(labels: Sequence[Label], among: Sequence[Label]) -> list[Label]:
+    places = places_in(among, labels)
+    return [label for label, place in zip(labels, places, strict=True) if place == UNKNOWN]
+
+
+def united(old: Sequence[Label], new: Sequence[Label]) -> tuple[Label, ...]:
+    """The new list if it has all the old labels. Else the old list, and then the additions."""
+    return typed_labels([*old, *lacking(new, old)]) if lacking(old, new) else tuple(new)
+
+
 class LabelIndex:
     """Finds a label's index. Where no label is a number, an index also stands for itself."""
 

@@ -17,6 +17,7 @@ from keras_bert_zoo.specs.declaring import (
     setting,
 )
 from keras_bert_zoo.specs.encoder import EncoderConfig
+from keras_bert_zoo.specs.labels import Label
 from keras_bert_zoo.specs.settings import USING_A_TASK
 from keras_bert_zoo.specs.tasks import TASKS
 from keras_bert_zoo.specs.training import Execution, Recipe
@@ -54,9 +55,26 @@ class TokenizerChanges(Declared):
     )
 
 
+@dataclass(frozen=True)
+class LabelChanges(Declared):
+    keep_labels: bool = setting(
+        False,
+        "Also keep the trained head's labels that the file lacks, and keep them from fading.",
+        commands=("finetune",),
+    )
+    rename_labels: tuple[Label, ...] = setting(
+        (), "New names for the trained head's labels, in order.", commands=("convert", "finetune")
+    )
+
+
 def override_classes() -> list[type[Declared]]:
     """Those whose fields `from_pretrained` takes."""
-    return [*(spec.settings for spec in TASKS.values()), EncoderConfig, TokenizerChanges]
+    return [
+        *(spec.settings for spec in TASKS.values()),
+        EncoderConfig,
+        TokenizerChanges,
+        LabelChanges,
+    ]
 
 
 @dataclass(frozen=True)
@@ -66,11 +84,20 @@ class ModelOptions(Declared):
         (), "A short name, a Hub id, a folder or a .keras file.", flag="model", reads="model"
     )
     revision: str | None = setting(None, "The branch, tag or commit of the model to download.")
+    teacher: str | None = setting(
+        None,
+        "A trained model whose answers --model learns from. With --num_layers, it is that too.",
+        commands=("finetune",),
+        identifies=False,  # its content does
+        reads="model",
+    )
     overrides: Mapping[str, Any] = field(default_factory=dict, hash=False)  # see `from_pretrained`
 
     @property
     def source(self) -> str:
         """Where there can be no ensemble, the last --model wins, as with any other flag."""
+        if not self.sources and self.teacher and "num_layers" in self.overrides:
+            return self.teacher
         require(self.sources, "give --model. See --help.")
         return self.sources[-1]
 
@@ -85,6 +112,13 @@ _for_tasks = functools.partial(setting, None, commands=USING_A_TASK)
 @dataclass(frozen=True)
 class DataOptions(Declared):
     train_file: str | None = _files("A file, a glob or a folder to train on.", "finetune")
+    unlabelled_file: str | None = setting(
+        None,
+        "More rows, for --teacher to answer.",
+        commands=("finetune",),
+        identifies=False,  # its content does
+        reads="data",
+    )
     eval_file: str | None = _files(
         "To score. Several, as a,b, are kept apart.", "finetune", "evaluate", "export"
     )
@@ -111,7 +145,8 @@ class DataOptions(Declared):
     def __post_init__(self) -> None:
         super().__post_init__()
         require(self.dataset or not self.data_dir, "--data_dir goes with --dataset.")
-        has_files = self.train_file or self.eval_file or self.input_file or not self.dataset
+        files = (self.train_file, self.unlabelled_file, self.eval_file, self.input_file)
+        has_files = any(files) or not self.dataset
         require(has_files or not self.encoding, "--encoding is for your own files, not --dataset.")
 
     def columns(self, remembered: Mapping[str, str] = {}, needs_pair: bool = False) -> Columns:
@@ -150,6 +185,7 @@ class TrainingOptions(Declared):
     )
     class_weight: str | None = setting(None, "balanced, or weights such as spam:5,ham:1.")
     freeze_encoder: bool = setting(False, "Train the head alone.")
+    calibrate: bool = setting(False, "Fit a temperature on the eval set, so that scores are true.")
 
 
 @dataclass(frozen=True)

@@ -13,11 +13,13 @@ from keras_bert_zoo.specs.training import Masking
 
 ANSWERING = ("evaluate", "predict", "export")
 USING_A_TASK = ("finetune", *ANSWERING)  # the commands that have a flag, unless it names others
+DOCUMENT_WINDOWS = 16
 _SUMS = ("sum_last_four", "sum_all")
 FEATURE_LAYERS = ("last", "embeddings", "second_to_last", "concat_last_four", *_SUMS)
 _PROMPT_NAMES = {"query": ["query"], "passage": ["document", "passage", "corpus"]}
 _for_answering = functools.partial(setting, commands=ANSWERING)
 _shaping = functools.partial(setting, shapes_head=True)
+_for_windows = functools.partial(setting, is_later=True, needs=("long_text", "windows"))
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,24 @@ class SentenceSettings(Settings):
         "Whether serving_default takes text and text_pair. Else as the model was trained here.",
         commands=("export",),
     )
+    long_text: str = setting(
+        "cut",
+        "What a classifier or a regression reads of a text past --max_seq_length: its start, "
+        "both its ends, or all of it in windows.",
+        checks.one_of("cut", "head_tail", "windows"),
+    )
+    max_windows: int | None = _for_windows(
+        None,
+        f"The most windows or choices that one row may cost. Else {DOCUMENT_WINDOWS} under "
+        "--long_text=windows, and for other tasks 128 in an export.",
+        checks.COUNT,
+    )
+    doc_stride: int | None = _for_windows(
+        None,
+        "The step between the windows of a long text. Under --long_text=windows, three quarters "
+        "of one.",
+        checks.COUNT,
+    )
 
 
 @dataclass(frozen=True)
@@ -68,6 +88,22 @@ class LabelledSentenceSettings(SentenceSettings, Labelled):
     few_shot: bool = _shaping(
         False, "Classify from a few rows a label, or from --labels alone. Start from an embedder."
     )
+    top_k: int | None = _for_answering(
+        None,
+        "Adds a classifier's best labels, with their scores. Of fill-mask, the tokens offered for "
+        "each [MASK].",
+        checks.COUNT,
+        is_later=True,
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        count = len(self.labels)
+        require((self.top_k or 0) <= count, f"top_k is {self.top_k}, but there are {count} labels.")
+        require(
+            not (self.few_shot and self.long_text == "windows"),
+            "few_shot solves its head for one window a text. Give long_text=head_tail.",
+        )
 
 
 @dataclass(frozen=True)
@@ -91,19 +127,14 @@ class MultiLabelSettings(LabelledSentenceSettings):
 
 @dataclass(frozen=True)
 class WindowedSettings(Settings):
-    max_windows: int | None = setting(
-        None,
-        "The most windows or choices that one row may cost; else 128.",
-        checks.COUNT,
-        ("export",),
-    )
+    max_windows: int | None = setting(None, check=checks.COUNT)
 
 
 @dataclass(frozen=True)
 class SlidingSettings(WindowedSettings):
     slides: ClassVar[bool] = True
 
-    doc_stride: int = setting(128, "The step between the windows of a long text.", checks.COUNT)
+    doc_stride: int = setting(128, check=checks.COUNT)
     feature_layers: str = _shaping(
         "last", "What a token head reads.", checks.one_of(*FEATURE_LAYERS)
     )
@@ -134,7 +165,7 @@ class AnswerSettings(SlidingSettings):
 
 @dataclass(frozen=True)
 class MaskSettings(Masking, Settings):
-    top_k: int = _for_answering(5, "The tokens offered for each [MASK].", checks.COUNT)
+    top_k: int = setting(5, check=checks.COUNT)
     max_masks: int = _for_answering(64, "The most masks that are filled in a text.", checks.COUNT)
 
 

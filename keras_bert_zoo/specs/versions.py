@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from keras_bert_zoo.errors import require
-from keras_bert_zoo.specs.declaring import Declared, field_names
+from keras_bert_zoo.specs.declaring import Declared, declaration, field_names
 
 # Of model folders, `.keras` files, run folders with their checkpoints and metrics.json, prepared
 # records, and an export's description.
@@ -55,9 +55,10 @@ def without_version(config: Mapping[str, Any]) -> dict[str, Any]:
 
 def stored(settings: Any, later: bool = True) -> dict[str, Any]:
     """As a dict. A setting that came after the first ones is left out at its default, or always."""
-    values = {name: getattr(settings, name) for name in field_names(settings)}
+    cls, values = type(settings), {name: getattr(settings, name) for name in field_names(settings)}
     return {
         name: stored(value, later) if isinstance(value, Declared) else value
         for name, value in values.items()
-        if name in FIRST_SETTINGS or (later and value != getattr(type(settings), name))
+        if (name in FIRST_SETTINGS and not declaration(cls, name).is_later)
+        or (later and value != getattr(cls, name))
     }

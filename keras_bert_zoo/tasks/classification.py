@@ -9,13 +9,14 @@ import tensorflow as tf
 
 from keras_bert_zoo.backend import arrays
 from keras_bert_zoo.errors import require
-from keras_bert_zoo.inference.answers import Answer, Features, Mistake, Outputs, matrix
+from keras_bert_zoo.inference.answers import Answer, Features, Mistake, Outputs, matrix, top_labels
 from keras_bert_zoo.layers import heads
 from keras_bert_zoo.metrics import ranking, scorers
+from keras_bert_zoo.metrics.confidence import Verdicts
 from keras_bert_zoo.readers import sentences
 from keras_bert_zoo.readers.examples import Example
 from keras_bert_zoo.specs.labels import labels_in
-from keras_bert_zoo.tasks import few_shot
+from keras_bert_zoo.tasks import few_shot, soft_labels
 from keras_bert_zoo.tasks.inputs import TEXT_OR_PAIR
 from keras_bert_zoo.tasks.task import Task
 from keras_bert_zoo.text.windows import Windows
@@ -36,18 +37,18 @@ class TextClassifier(Task):
     takes = TEXT_OR_PAIR
     has_pooler = True
     item_accuracy = "accuracy"
-    report_names = ("confusion.png",)
+    report_names = ("confusion.png", "reliability.png")
 
     @property
     def metric_names(self) -> tuple[str, ...]:
         binary = () if self.settings.positive_index() is None else ("precision", "recall", "f1")
-        return ("accuracy", *binary, "macro_f1", "matthews")
+        return ("accuracy", *binary, "macro_f1", "matthews", "calibration_error")
 
     @classmethod
-    def settings_for(cls, examples: Sequence[Example]) -> dict[str, Any]:
+    def settings_for(cls, examples: Sequence[Example], adds: bool = False) -> dict[str, Any]:
         labels = labels_in(example.y for example in examples)
         require(
-            len(labels) > 1,
+            len(labels) > 1 or adds,
             f'{examples[0].where}: every row has the label "{labels[0]}", and a classifier needs '
             "at least two classes. Check --label_column.",
         )
@@ -57,35 +58,57 @@ class TextClassifier(Task):
         return few_shot.make_head(self)
 
     def answers(self, rows: arrays.Rows, strict: bool) -> tf.Tensor:
+        if soft_labels.are_given(rows.y, self.label_index, is_exclusive=True):
+            return tf.constant(soft_labels.matrix(rows.y or [], self.label_index, True))
         return tf.constant(self.label_index.find_all(rows.y or [], strict), tf.int32)
 
+    def label_values(self, y: Sequence[Any]) -> list[Any]:
+        return list(soft_labels.hardened(y, self.label_index, is_exclusive=True))
+
     def symbolic_answers(self, y: tf.Tensor) -> tf.Tensor:
+        if soft_labels.are_in_dataset(y, self.label_index):
+            return tf.cast(y, tf.float32)
         return arrays.label_indices(self.label_index, tf.reshape(y, [-1]))
 
     def decode(self, features: Features, windows: Windows, logits: tf.Tensor) -> Outputs:
-        label = tf.gather(self.label_index.names, tf.argmax(logits, axis=1))
-        return {"label": label, "probabilities": tf.nn.softmax(logits)}
+        names, probabilities = self.label_index.names, tf.nn.softmax(logits)
+        return {
+            "label": tf.gather(names, tf.argmax(logits, axis=1)),
+            "score": tf.reduce_max(probabilities, axis=1),
+            "probabilities": probabilities,
+        } | top_labels(names, probabilities, self.settings.top_k)
 
     def collect(self, rows: Sequence[Answer]) -> np.ndarray:
         return matrix(rows, "probabilities", len(self.labels))
 
     def score(self, examples: arrays.Rows, rows: Sequence[Answer]) -> dict[str, Any]:
-        gold = self.label_index.find_all(examples.y or [], strict=False)
+        gold = self.label_index.find_all(self.label_values(examples.y or []), strict=False)
         predicted = self.label_index.find_all([row["label"] for row in rows], strict=True)
         positive = self.settings.positive_index()
         scores = scorers.classification(gold, predicted, self.labels, positive)
+        verdicts = self.verdicts(examples, rows)
+        scores["calibration_error"] = verdicts.calibration_error()
+        scores["unattended"] = verdicts.unattended()
+        if count := self.settings.top_k:
+            tops = (map(self.label_index.find, row["top_labels"]) for row in rows)
+            are_in = [index in top for index, top in zip(gold, tops, strict=True)]
+            scores[f"top_{count}_accuracy"] = float(np.mean(are_in))
         chances = [row["probabilities"][positive or 0] for row in rows]
         return scores | ranking.reranking(*self.search(examples), chances)
+
+    def verdicts(self, examples: arrays.Rows, rows: Sequence[Answer]) -> Verdicts:
+        scores = np.array([row["probabilities"].max() for row in rows], float)
+        return Verdicts(scores, np.array([a == b for a, b in self.label_pairs(examples, rows)]))
 
     def relevance(self, y: Sequence[Any]) -> list[float]:
         if (positive := self.settings.positive_index()) is None:
             return []
-        return [float(index == positive) for index in self.label_index.find_all(y, strict=False)]
+        return [float(self.label_index.find(label) == positive) for label in self.label_values(y)]
 
     def mistake(self, x: Mapping[str, Any], y: Any, row: Answer) -> Mistake | None:
         is_right = self.label_index.name_of(y) == row["label"]
         return None if is_right else Mistake(y, row["label"], float(row["probabilities"].max()))
 
     def label_pairs(self, examples: arrays.Rows, rows: Sequence[Answer]) -> list[tuple[str, str]]:
-        right = map(self.label_index.name_of, examples.y or [])
+        right = map(self.label_index.name_of, self.label_values(examples.y or []))
         return list(zip(right, (row["label"] for row in rows), strict=True))

@@ -19,7 +19,6 @@ from keras_bert_zoo.layers.slices import in_slices
 from keras_bert_zoo.specs.labels import Label
 from keras_bert_zoo.text.batch import Batch
 from keras_bert_zoo.training import probe
-from keras_bert_zoo.training.losses import SOFTMAX
 
 NO_ROWS = arrays.Rows({"text": []}, [])
 _SLICE_TOKENS = 2048
@@ -56,10 +55,11 @@ def solve_head(
 ) -> None:
     check(task, rows)
     named = {index: text for index, text in enumerate(map(as_text, task.labels)) if text}
-    is_exclusive, count = task.link is SOFTMAX, len(task.labels)
+    is_exclusive, count = task.link.is_exclusive, len(task.labels)
     answers = task.answers(rows, strict=True)
     of_names = tf.one_hot(tf.constant([*named], tf.int32), count)
-    present = np.vstack([tf.one_hot(answers, count) if is_exclusive else answers, of_names])
+    of_rows = tf.one_hot(answers, count) if answers.dtype.is_integer else answers
+    present = np.vstack([of_rows, of_names])
     if not is_exclusive and not class_weights:  # or a rare label would never pass the threshold
         positives = dict(zip(task.labels, present.sum(axis=0), strict=True))
         class_weights = task.link.balance(positives, len(present))

@@ -6,9 +6,11 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from keras_bert_zoo.batches import feeds
+from keras_bert_zoo.backend import arrays
+from keras_bert_zoo.batches import elements, feeds
 from keras_bert_zoo.errors import require
-from keras_bert_zoo.tasks import few_shot
+from keras_bert_zoo.formats import sources
+from keras_bert_zoo.tasks import added_labels, calibration, few_shot, teaching
 from keras_bert_zoo.training.train import Plan, scalars, shared_seed, train
 
 
@@ -52,8 +54,15 @@ def fit(
     validation_batch_size: int | None = None,
     validation_freq: int | Sequence[int] = 1,
     seed: int | None = None,
+    teacher: Any = None,
+    unlabelled: Any = None,
+    calibrate: bool = False,
 ) -> keras.callbacks.History:
-    """As in Keras. `batch_size` is global; `seed` fixes the order, dropout and masks."""
+    """As in Keras. `batch_size` is global; `seed` fixes the order, dropout and masks.
+
+    A `teacher`, a trained model or its folder, answers `x` and the `unlabelled` examples, and then
+    `y` may be left out. `calibrate` fits a temperature on the validation rows at the end.
+    """
     batch_size, seed = 32 if batch_size is None else batch_size, shared_seed(self, seed)
     require(batch_size > 0 and epochs > 0, "batch_size and epochs must be positive.")
     if not self.compiled:
@@ -64,18 +73,52 @@ def fit(
         (x, y, sample_weight), validation_data = rows.split(validation_split)
     merged = self.execution.gradient_accumulation_steps
     order = feeds.Order(batch_size, merged, shuffle, seed, steps_per_epoch)
-    feed = self.feed(x, y, sample_weight, order)
+    held_out = _rows_to_calibrate_on(self, validation_data) if calibrate else None
+    if teacher is None:
+        require(unlabelled is None, "unlabelled examples need a teacher.")
+        feed = self.feed(x, y, sample_weight, order)
+    else:
+        feed = _taught_feed(self, teacher, (x, y, sample_weight), unlabelled, order)
     validate = _validator(self, validation_data, validation_batch_size, validation_steps)
     how = (self.recipe, self.execution, validate, validation_freq, callbacks or (), verbose)
     plan = Plan(feed.steps_in(epochs), seed, *how, initial_epoch)
-    if not few_shot.is_on(self):
-        return train(self, feed, self.objective(class_weight), plan)
-    require(not isinstance(x, tf.data.Dataset), "few_shot needs lists or arrays, not a dataset.")
-    rows = self.checked_rows(x, y, sample_weight)
-    few_shot.solve_head(self, rows, class_weight)
+    _solve_head(self, (x, y, sample_weight), class_weight)
+    added_labels.start(self, feed, class_weight)
     history = train(self, feed, self.objective(class_weight), plan)
-    few_shot.solve_head(self, rows, class_weight)
+    _solve_head(self, (x, y, sample_weight), class_weight)
+    if held_out:
+        calibration.fit(self, held_out, validation_batch_size)
     return history
+
+
+def _rows(task: Any, data: tuple[Any, ...], needed_by: str) -> arrays.Rows:
+    is_raw = not isinstance(data[0], tf.data.Dataset) and not elements.is_preprocessed(data[0])
+    require(is_raw, f"{needed_by} needs lists or arrays, not a dataset.")
+    return task.checked_rows(*data)
+
+
+def _solve_head(task: Any, data: tuple[Any, ...], class_weight: Any) -> None:
+    if few_shot.is_on(task):
+        few_shot.solve_head(task, _rows(task, data, "few_shot"), class_weight)
+
+
+def _rows_to_calibrate_on(task: Any, data: Any) -> arrays.Rows:
+    calibration.check(task)
+    require(data is not None, "calibrate needs validation_data or validation_split.")
+    return _rows(task, keras.utils.unpack_x_y_sample_weight(data), "calibrate")
+
+
+def _taught_feed(
+    student: Any, teacher: Any, data: tuple[Any, ...], unlabelled: Any, order: feeds.Order
+) -> feeds.Feed:
+    is_loaded = hasattr(teacher, "to_checkpoint")
+    checkpoint = teacher.to_checkpoint() if is_loaded else sources.read_checkpoint(teacher)
+    teaching.enrol(student, checkpoint)
+    sets = [_rows(student, own, "a teacher") for own in (data, (unlabelled,)) if own[0] is not None]
+    inputs = {frozenset(student.takes.names_in(rows.x)) for rows in sets}
+    require(len(inputs) < 2, "the unlabelled examples must have the same inputs as x.")
+    ask = teaching.asking(teaching.teacher_for(student, checkpoint), student)
+    return teaching.feed(student, sets, ask, order)
 
 
 def _validator(task: Any, data: Any, batch_size: int | None, steps: int | None) -> Any:

@@ -9,13 +9,21 @@ import tensorflow as tf
 
 from keras_bert_zoo.backend import arrays
 from keras_bert_zoo.errors import require
-from keras_bert_zoo.inference.answers import Answer, Features, Mistake, Outputs, by_example, matrix
+from keras_bert_zoo.inference.answers import (
+    Answer,
+    Features,
+    Mistake,
+    Outputs,
+    by_example,
+    matrix,
+    top_labels,
+)
 from keras_bert_zoo.layers import heads
 from keras_bert_zoo.metrics import scorers
 from keras_bert_zoo.readers import sentences
 from keras_bert_zoo.readers.examples import Example
 from keras_bert_zoo.specs.labels import UNKNOWN, labels_in
-from keras_bert_zoo.tasks import few_shot
+from keras_bert_zoo.tasks import few_shot, soft_labels
 from keras_bert_zoo.tasks.inputs import TEXT_OR_PAIR
 from keras_bert_zoo.tasks.task import Task
 from keras_bert_zoo.text.windows import Windows
@@ -38,16 +46,18 @@ class MultiLabelClassifier(Task):
     metric_names = ("f1", "macro_f1", "precision", "recall", "accuracy")
 
     @classmethod
-    def settings_for(cls, examples: Sequence[Example]) -> dict[str, Any]:
+    def settings_for(cls, examples: Sequence[Example], adds: bool = False) -> dict[str, Any]:
         found = labels_in(label for example in examples for label in example.y)
         stated = dict.fromkeys(arrays.flatten({e.labels: None for e in examples}))
         labels = list(stated) if set(map(str, found)) <= set(map(str, stated)) else found
         require(
-            stated or found != [0, 1] or any(len(example.y) != 1 for example in examples),
+            stated or adds or found != [0, 1] or any(len(example.y) != 1 for example in examples),
             f"{examples[0].where}: every row has the one label 0 or 1. With a column for each "
             "label, name them all at once, as in --label_column=a,b,c.",
         )
-        require(labels[1:], f"{examples[0].where}: the rows have fewer than two labels in all.")
+        require(
+            labels[1:] or adds, f"{examples[0].where}: the rows have fewer than two labels in all."
+        )
         return {"labels": labels}
 
     def make_head(self) -> heads.Head:
@@ -55,6 +65,8 @@ class MultiLabelClassifier(Task):
 
     def answers(self, rows: arrays.Rows, strict: bool) -> tf.Tensor:
         lists = rows.y or []
+        if soft_labels.are_given(lists, self.label_index, is_exclusive=False):
+            return tf.constant(soft_labels.matrix(lists, self.label_index, False))
         require(
             all(isinstance(row, list) for row in lists), "y must hold a list of labels per row."
         )
@@ -64,6 +76,9 @@ class MultiLabelClassifier(Task):
         )
         return tf.constant(self._present(lists, strict), tf.float32)
 
+    def label_values(self, y: Sequence[Any]) -> list[Any]:
+        return super().label_values(soft_labels.hardened(y, self.label_index, is_exclusive=False))
+
     def _present(self, lists: Sequence[Sequence[Any]], strict: bool) -> np.ndarray:
         present = np.zeros((len(lists), len(self.labels)), bool)
         for row, labels in zip(present, lists, strict=True):
@@ -71,6 +86,8 @@ class MultiLabelClassifier(Task):
         return present
 
     def symbolic_answers(self, y: Any) -> tf.Tensor:
+        if soft_labels.are_in_dataset(y, self.label_index):
+            return tf.cast(y, tf.float32)
         lists = arrays.as_ragged(y)
         indices = lists.with_values(arrays.label_indices(self.label_index, lists.values))
         indices = indices.to_tensor(UNKNOWN)
@@ -84,7 +101,7 @@ class MultiLabelClassifier(Task):
             "labels": tf.where(given, tf.gather(self.label_index.names, order), ""),
             "label_count": tf.math.count_nonzero(given, axis=1, dtype=tf.int32),
             "probabilities": probabilities,
-        }
+        } | top_labels(self.label_index.names, probabilities, self.settings.top_k)
 
     @classmethod
     def rows(cls, outputs: Outputs) -> list[Answer]:
@@ -95,7 +112,7 @@ class MultiLabelClassifier(Task):
         return matrix(rows, "probabilities", len(self.labels))
 
     def score(self, examples: arrays.Rows, rows: Sequence[Answer]) -> dict[str, Any]:
-        lists = examples.y or []
+        lists = soft_labels.hardened(examples.y, self.label_index, is_exclusive=False)
         unknown = {str(v) for v in arrays.flatten(lists) if self.label_index.find(v) == UNKNOWN}
         names = [*self.labels, *sorted(unknown)]
         missed = [[name in map(str, row) for name in sorted(unknown)] for row in lists]

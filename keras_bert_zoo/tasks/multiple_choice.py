@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from keras_bert_zoo.backend import arrays
-from keras_bert_zoo.errors import InputError
+from keras_bert_zoo.errors import InputError, require
 from keras_bert_zoo.inference.answers import Answer, Features, Mistake, Outputs, by_example, matrix
 from keras_bert_zoo.layers import heads
 from keras_bert_zoo.layers.slices import in_slices
@@ -17,7 +17,7 @@ from keras_bert_zoo.tasks.inputs import Inputs, Specs, string_specs
 from keras_bert_zoo.tasks.task import Task
 from keras_bert_zoo.text import ragged
 from keras_bert_zoo.text.batch import Batch
-from keras_bert_zoo.text.windows import Runs, Windows, fit
+from keras_bert_zoo.text.windows import Runs, Windows, fit, in_slots
 
 
 def _counts(features: Features, settings: Any) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
@@ -82,10 +82,7 @@ class MultipleChoice(Task):
         return heads.ChoiceHead(self.encoder.config)
 
     def windows(self, features: Features) -> Windows:
-        """A batch of [examples, choices, width], where a choice that is not there has no tokens.
-
-        Its `own` is the real choices alone, of which there may be far fewer.
-        """
+        """A batch of [examples, choices, width]."""
         given, counts, slots = _counts(features, self.settings)
         splits = ragged.splits_of(counts)
         example = ragged.rows_of(splits)
@@ -93,15 +90,8 @@ class MultipleChoice(Task):
         contexts = Runs.whole(self.tokenizer.splitter(features["context"])).select(example)
         endings = Runs.whole(self.tokenizer.splitter(tf.gather_nd(features["choices"], places)))
         flat = fit(self.tokenizer.vocabulary, self.settings.max_seq_length, contexts, endings)
-
-        def in_slots(values: tf.Tensor) -> tf.Tensor:
-            shape = tf.concat([[tf.size(counts), slots], tf.shape(values)[1:]], axis=0)
-            scattered = tf.scatter_nd(places, tf.cast(values, tf.int32), shape)
-            return tf.ensure_shape(scattered, [None] * (values.shape.rank + 1))
-
-        found = tf.nest.map_structure(in_slots, flat)
-        truncated = tf.reduce_any(found.truncated > 0, 1) | (counts < given)
-        return found._replace(truncated=truncated, own=flat.batch)
+        found = in_slots(flat, splits, slots)
+        return found._replace(truncated=found.truncated | (counts < given))
 
     def window_logits(self, windows: Windows, slice_tokens: int) -> tf.Tensor:
         return self._scores_of(windows.own, windows.batch.lengths > 0, slice_tokens)
@@ -124,6 +114,8 @@ class MultipleChoice(Task):
                 raise InputError(
                     f"y holds {index!r}, which is no index into {len(options)} choices."
                 )
+            is_read = index < (self.settings.max_windows or len(options))
+            require(is_read, f"y holds {index!r}, a choice that max_windows leaves out.")
         return tf.constant([int(index) for index in rows.y or []], tf.int32)
 
     def symbolic_answers(self, y: tf.Tensor) -> tf.Tensor:

@@ -48,7 +48,7 @@ class QuestionAnswerer(Task):
     private_outputs = ("null_odds", "n_best_text", "n_best_start_logit", "n_best_end_logit")
 
     @classmethod
-    def settings_for(cls, examples: Sequence[Example]) -> dict[str, Any]:
+    def settings_for(cls, examples: Sequence[Example], adds: bool = False) -> dict[str, Any]:
         unanswerable = any(not example.y["text"] for example in examples)
         return {"version_2_with_negative": unanswerable, "null_score_diff_threshold": 0.0}
 
@@ -131,9 +131,14 @@ class QuestionAnswerer(Task):
     def items(self, batch: Batch, targets: tf.Tensor, logits: tf.Tensor) -> Items:
         """The start and the end are an item each, with a softmax over the window's real tokens."""
         width = tf.shape(logits)[1]
-        real = tf.sequence_mask(batch.lengths, width)[:, None]
-        by_end = tf.where(real, tf.transpose(logits, [0, 2, 1]), best_spans.IMPOSSIBLE)
-        return Items(tf.reshape(targets, [-1]), tf.reshape(by_end, [-1, width]))
+        by_end = tf.reshape(_by_end(batch, logits), [-1, width])
+        if targets.dtype.is_integer:
+            return Items(tf.reshape(targets, [-1]), by_end)
+        fitted = tf.pad(targets, [[0, 0], [0, 0], [0, width]])[:, :, :width]
+        return Items(tf.reshape(fitted, [-1, width]), by_end)
+
+    def soft_targets(self, windows: Windows, logits: tf.Tensor) -> tf.Tensor:
+        return tf.nn.softmax(_by_end(windows.batch, logits))
 
     def call(self, batch: Any, training: bool | None = None) -> tf.Tensor:
         """The start and end logits, [windows, width, 2]."""
@@ -220,6 +225,12 @@ class QuestionAnswerer(Task):
         if None in given:
             log.warning("%s: %d questions have no answer and score 0.", file, given.count(None))
         return squad.score([example.y["text"] for example in examples], given)
+
+
+def _by_end(batch: Batch, logits: tf.Tensor) -> tf.Tensor:
+    """[windows, 2, width]."""
+    real = tf.sequence_mask(batch.lengths, tf.shape(logits)[1])[:, None]
+    return tf.where(real, tf.transpose(logits, [0, 2, 1]), best_spans.IMPOSSIBLE)
 
 
 def _parsed(y: Sequence[Any]) -> list[dict[str, list[Any]]]:

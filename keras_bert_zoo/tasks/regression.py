@@ -38,7 +38,7 @@ class TextRegressor(Task):
     metric_names = ("pearson", "spearman")
 
     @classmethod
-    def settings_for(cls, examples: Sequence[Example]) -> dict[str, Any]:
+    def settings_for(cls, examples: Sequence[Example], adds: bool = False) -> dict[str, Any]:
         is_relevance = all(e.group is not None and e.y in (0, 1) for e in examples)
         return {"score_activation": "sigmoid"} if is_relevance else {}
 
@@ -62,6 +62,9 @@ class TextRegressor(Task):
 
     def items(self, batch: Batch, targets: tf.Tensor, logits: tf.Tensor) -> Items:
         return Items(targets, logits if self._gives_chances else self._activated(logits))
+
+    def soft_targets(self, windows: Windows, logits: tf.Tensor) -> tf.Tensor:
+        return self._activated(logits)
 
     def item_loss(self, class_weight: Mapping[Any, float] | None = None) -> ItemLoss:
         loss = super().item_loss(class_weight)

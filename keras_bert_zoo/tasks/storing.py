@@ -7,6 +7,7 @@ from typing import Any
 import keras
 
 from keras_bert_zoo.formats.checkpoint import Checkpoint, Weight
+from keras_bert_zoo.formats.relabelling import Inheritance
 from keras_bert_zoo.layers import weights
 from keras_bert_zoo.layers.encoder import Encoder
 from keras_bert_zoo.specs import versions
@@ -53,7 +54,11 @@ def to_config(self: Any) -> dict[str, Any]:
         "pooler": self.encoder.pooler is not None,
         "vocabulary": self.tokenizer.vocabulary.to_json(),
         "settings": versions.stored(self.settings),
-    }
+    } | (
+        {"inherited": self.inherited._asdict()}
+        if self.inherited.added or self.inherited.is_guarded
+        else {}
+    )
 
 
 def from_config(cls: Any, config: Mapping[str, Any]) -> Any:
@@ -63,5 +68,6 @@ def from_config(cls: Any, config: Mapping[str, Any]) -> Any:
     tokenizer = Tokenizer(Vocabulary.from_json(config["vocabulary"]))
     model = cls(tokenizer, encoder, name=config["name"], **config["settings"])
     model.trainable, encoder.trainable = config["trainable"], config["encoder_trainable"]
+    model.inherited = Inheritance(**config.get("inherited", {}))
     weights.set_trainable(model.parts(), config.get("trainable_parts", {}))
     return model

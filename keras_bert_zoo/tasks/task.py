@@ -1,6 +1,7 @@
 """The Keras model that every task is: a tokenizer, an encoder and a head."""
 
 import dataclasses
+import functools
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, Self
@@ -15,6 +16,7 @@ from keras_bert_zoo.batches.elements import Element
 from keras_bert_zoo.errors import InputError, require
 from keras_bert_zoo.formats import adaptation, huggingface, sources
 from keras_bert_zoo.formats.checkpoint import Checkpoint
+from keras_bert_zoo.formats.relabelling import Inheritance
 from keras_bert_zoo.inference.answers import (
     Answer,
     Answering,
@@ -30,6 +32,7 @@ from keras_bert_zoo.layers.encoder import Encoder
 from keras_bert_zoo.layers.heads import Head
 from keras_bert_zoo.layers.slices import in_slices
 from keras_bert_zoo.metrics import ranking
+from keras_bert_zoo.metrics.confidence import Verdicts
 from keras_bert_zoo.readers.examples import Example, Reader
 from keras_bert_zoo.specs import versions
 from keras_bert_zoo.specs.declaring import field_names
@@ -38,12 +41,12 @@ from keras_bert_zoo.specs.labels import Label, LabelIndex, index_of
 from keras_bert_zoo.specs.settings import Labelled, Settings
 from keras_bert_zoo.specs.tasks import NO_HEAD, head_of, spec_of
 from keras_bert_zoo.specs.training import Execution, Recipe
-from keras_bert_zoo.tasks import fitting, storing
+from keras_bert_zoo.tasks import fitting, long_texts, rehearsal, soft_labels, storing
 from keras_bert_zoo.tasks.inputs import TEXT, Inputs
 from keras_bert_zoo.text.batch import Batch
 from keras_bert_zoo.text.tokenizer import Tokenizer
 from keras_bert_zoo.text.windows import Windows
-from keras_bert_zoo.training.losses import SOFTMAX, ItemLoss, Items, Link
+from keras_bert_zoo.training.losses import SIGMOID, SOFTMAX, ItemLoss, Items, Link
 from keras_bert_zoo.training.objective import Measured, Objective
 
 
@@ -77,13 +80,17 @@ class Task(keras.Model):
         """Against the encoder, before they take effect."""
 
     def windows(self, features: Features) -> Windows:
-        return self.tokenizer.windows(features, self.settings.max_seq_length)
+        return long_texts.windows(self.tokenizer, self.settings, features)
 
     def window_logits(self, windows: Windows, slice_tokens: int) -> Any:
         """What `decode` is given. No more than a slice's states are ever held."""
-        return self.sliced_logits(windows.batch, slice_tokens)
+        in_parts = functools.partial(self._in_slices, slice_tokens)
+        return long_texts.pooled(self, in_parts, windows.batch, windows.own)
 
     def sliced_logits(self, batch: Batch, slice_tokens: int) -> tf.Tensor:
+        return long_texts.pooled(self, functools.partial(self._in_slices, slice_tokens), batch)
+
+    def _in_slices(self, slice_tokens: int, batch: Batch) -> tf.Tensor:
         return in_slices(lambda part: [self.logits(part)], batch, slice_tokens)[0]
 
     def condensed(self, logits: tf.Tensor) -> Any:
@@ -116,6 +123,10 @@ class Task(keras.Model):
 
     def items(self, batch: Batch, targets: tf.Tensor, logits: tf.Tensor) -> Items:
         return Items(targets, logits)
+
+    def soft_targets(self, windows: Windows, logits: tf.Tensor) -> tf.Tensor:
+        """A teacher's logits as targets. Where those are indices, these have one more axis."""
+        return self.link.activate(logits)
 
     def score(self, examples: arrays.Rows, rows: Sequence[Answer]) -> dict[str, Any]:
         """Beside the loss and the items' accuracy."""
@@ -152,8 +163,8 @@ class Task(keras.Model):
         raise InputError(f"{self.task_name} has no right answers to miss.")
 
     @classmethod
-    def settings_for(cls, examples: Sequence[Example]) -> dict[str, Any]:
-        """Those that follow from a training file, such as the labels."""
+    def settings_for(cls, examples: Sequence[Example], adds: bool = False) -> dict[str, Any]:
+        """Those that follow from a training file, such as labels, which it may add to a head's."""
         return {}
 
     def inputs_of_examples(self, x: Mapping[str, Any]) -> Inputs:
@@ -173,6 +184,10 @@ class Task(keras.Model):
         """The right and the given label of each item, for a confusion matrix."""
         return []
 
+    def verdicts(self, examples: arrays.Rows, rows: Sequence[Answer]) -> Verdicts | None:
+        """For a reliability plot."""
+        return None
+
     def calibrate(self, examples: arrays.Rows, rows: Sequence[Answer]) -> bool:
         """Tunes settings on held-out examples' outputs, and says whether it changed any."""
         return False
@@ -185,6 +200,7 @@ class Task(keras.Model):
     # The same for every task: making and storing it.
 
     recipe: Recipe | None = Recipe()  # None once the user has given an optimizer
+    inherited = Inheritance()
     _execution = Execution()
     _inference: ScoringInference | None = None
 
@@ -231,16 +247,18 @@ class Task(keras.Model):
     ) -> Self:
         """Loads a short name, a Hugging Face id or a folder.
 
-        `overrides` are the task's settings, fields of `EncoderConfig`, `do_lower_case` or
-        `add_tokens`. The checkpoint's head is kept if it was made for this task and these
-        labels.
+        `overrides` are the task's settings, fields of `EncoderConfig`, `do_lower_case`,
+        `add_tokens`, `keep_labels` or `rename_labels`. If the checkpoint's head was made for this
+        task, each label that it has too keeps its weights.
         """
         return cls.from_checkpoint(sources.read_checkpoint(source, revision), **overrides)
 
     @classmethod
     def from_checkpoint(cls, checkpoint: Checkpoint, **overrides: Any) -> Self:
-        checkpoint = adaptation.adapt(checkpoint, cls.task_name, cls.settings_class, overrides)
-        return storing.from_checkpoint(cls, checkpoint)
+        adapted = adaptation.adapt(checkpoint, cls.task_name, cls.settings_class, overrides)
+        model = storing.from_checkpoint(cls, adapted)
+        model.inherited = Inheritance.of(checkpoint, adapted, cls.task_name, overrides)
+        return model
 
     @classmethod
     def without_weights(cls, settings: Mapping[str, Any]) -> Self:
@@ -288,8 +306,8 @@ class Task(keras.Model):
         return rows
 
     def features(self, x: Mapping[str, Any], inputs: Inputs | None = None) -> Features:
-        length = self.settings.max_seq_length
-        return (inputs or self.takes).tensors(x, lambda texts: self.tokenizer.starts(texts, length))
+        cut = functools.partial(long_texts.readable, self.tokenizer, self.settings)
+        return (inputs or self.takes).tensors(x, cut)
 
     def element(self, rows: arrays.Rows) -> Element:
         return Element.of(*keras.utils.unpack_x_y_sample_weight(self.preprocess(*rows)))
@@ -318,7 +336,8 @@ class Task(keras.Model):
 
     def logits(self, batch: Any, seed: tf.Tensor | None = None) -> tf.Tensor:
         """Dropout is on if there is a seed."""
-        return self.head(Batch.of(batch), encoder=self.encoder, seed=seed)
+        head = functools.partial(self.head.__call__, encoder=self.encoder, seed=seed)
+        return long_texts.pooled(self, head, Batch.of(batch))
 
     def call(self, batch: Any, training: bool | None = None) -> tf.Tensor:
         """A batch from `preprocess` to probabilities, or to a regression's values."""
@@ -365,6 +384,7 @@ class Task(keras.Model):
         width = self.settings.max_seq_length
         if isinstance(x, tf.data.Dataset):
             require(y is None and sample_weight is None, "a dataset holds its own y and weights.")
+            require(not self.inherited.is_guarded, "keep_labels needs lists, not a dataset.")
             inputs, y, _ = keras.utils.unpack_x_y_sample_weight(x.element_spec)
             require(y is not None or not self.needs_answers, "the dataset must give (x, y) pairs.")
             if not elements.is_preprocessed(inputs):
@@ -376,7 +396,11 @@ class Task(keras.Model):
         require(rows.size, "there is no example to train on.")
         require(rows.y is not None or not self.needs_answers, "fit needs the right answers, y.")
         self.observe(rows)
-        return feeds.from_windows(map(self.element, rows.chunks()), width, order)
+        if self.inherited.is_guarded and (rehearsed := rehearsal.elements(self, rows)):
+            return feeds.from_windows(rehearsed, width, order)
+        is_multi = self.link is SIGMOID
+        are_sets = is_multi and not soft_labels.are_given(rows.y, self.label_index, False)
+        return feeds.from_windows(map(self.element, rows.chunks()), width, order, are_sets)
 
     def held_out(
         self, x: Any, y: Any, sample_weight: Any, batch_size: int | None

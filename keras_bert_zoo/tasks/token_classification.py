@@ -70,7 +70,7 @@ class TokenClassifier(Task):
     report_names = ("confusion.png",)
 
     @classmethod
-    def settings_for(cls, examples: Sequence[Example]) -> dict[str, Any]:
+    def settings_for(cls, examples: Sequence[Example], adds: bool = False) -> dict[str, Any]:
         found = arrays.flatten(example.y for example in examples)
         if "text" in examples[0].x:
             found = [entities.OUTSIDE, *(f"B-{entity['type']}" for entity in found)]
@@ -223,8 +223,16 @@ class TokenClassifier(Task):
 
     def items(self, batch: Batch, targets: tf.Tensor, logits: tf.Tensor) -> Items:
         width = tf.shape(logits)[1]
-        fitted = tf.pad(targets, [[0, 0], [0, width]], constant_values=NO_TARGET)[:, :width]
-        return Items(tf.reshape(fitted, [-1]), tf.reshape(logits, [-1, len(self.labels)]))
+        growth = [[0, 0], [0, width], [0, 0]][: targets.shape.rank]
+        fitted = tf.pad(targets, growth, constant_values=NO_TARGET)[:, :width]
+        flat = tf.reshape(fitted, [-1, len(self.labels)][: len(growth) - 1])
+        return Items(flat, tf.reshape(logits, [-1, keras.ops.shape(logits)[-1]]))
+
+    def soft_targets(self, windows: Windows, logits: tf.Tensor) -> tf.Tensor:
+        """Where `targets` has a tag."""
+        places = windows.own.places
+        is_tagged = tf.scatter_nd(places, places[:, 1], tf.shape(logits)[:2]) > 0
+        return tf.where(is_tagged[:, :, None], tf.nn.softmax(logits), 0.0)
 
     def decode(self, features: Features, windows: Windows, logits: tf.Tensor) -> Outputs:
         found, places = windows.own.words, windows.own.places

@@ -13,7 +13,7 @@ ENCODER_INPUTS = ("input_ids", "segment_ids", "lengths")
 class Batch(NamedTuple):
     """Padded, rows first. A row of length 0 is filler, and counts for nothing."""
 
-    input_ids: tf.Tensor  # [rows, width], or [rows, choices, width]
+    input_ids: tf.Tensor  # [rows, width], or [rows, choices or windows, width]
     segment_ids: tf.Tensor
     lengths: tf.Tensor
     positions: tf.Tensor = ABSENT  # [rows, n]: where a masked LM predicts, or pooling begins
@@ -34,6 +34,11 @@ class Batch(NamedTuple):
         """Changes the two fields that have a value for each token."""
         ids, segments = function(self.input_ids), function(self.segment_ids)
         return self._replace(input_ids=ids, segment_ids=segments)
+
+    def flat(self) -> "Batch":
+        """[rows, texts, width] to a row for each text."""
+        flat = self.map_tokens(lambda values: tf.reshape(values, [-1, tf.shape(values)[2]]))
+        return flat._replace(lengths=tf.reshape(self.lengths, [-1]))
 
     def trimmed(self) -> "Batch":
         """No wider than its longest row."""

@@ -109,9 +109,15 @@ class Tokenizer(keras.layers.Layer):
 
     def windows(self, texts: Mapping[str, tf.Tensor], max_length: int | None = None) -> Windows:
         """For `text` and perhaps `text_pair`."""
-        names = ["text", "text_pair"] if "text_pair" in texts else ["text"]
-        runs = [Runs.whole(self.splitter(tf.reshape(texts[name], [-1]))) for name in names]
-        return fit(self.vocabulary, max_length or self.max_seq_length, *runs)
+        return fit(self.vocabulary, max_length or self.max_seq_length, *self.runs(texts))
+
+    def runs(self, texts: Mapping[str, tf.Tensor]) -> tuple[Runs, Runs | None]:
+        """All the pieces of `text` and of `text_pair`."""
+
+        def whole(name: str) -> Runs:
+            return Runs.whole(self.splitter(tf.reshape(texts[name], [-1])))
+
+        return whole("text"), whole("text_pair") if "text_pair" in texts else None
 
     def lay_out(
         self, texts: Mapping[str, tf.Tensor], max_length: int | None = None

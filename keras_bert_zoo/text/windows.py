@@ -27,6 +27,15 @@ class Runs(NamedTuple):
         begins = self.begins + self.counts - counts if cuts_start else self.begins
         return Runs(self.pieces, begins, counts)
 
+    def ends_only(self, counts: tf.Tensor) -> "Runs":
+        """At most so many: a quarter from the start and the rest from the end (Sun et al. 2019)."""
+        counts = tf.minimum(self.counts, counts)
+        head, splits = counts // 4, ragged.splits_of(counts)
+        begins = ragged.interleave(self.begins, self.begins + self.counts - (counts - head))
+        chosen = ragged.ranges(begins, ragged.interleave(head, counts - head))
+        ids, starts, ends, opens_word = (tf.gather(own, chosen) for own in self.pieces[:-1])
+        return Runs.whole(Pieces(ids, starts, ends, opens_word, splits))
+
     def select(self, rows: tf.Tensor) -> "Runs":
         return Runs(self.pieces, tf.gather(self.begins, rows), tf.gather(self.counts, rows))
 
@@ -77,17 +86,41 @@ def join(vocabulary: Vocabulary, truncated: tf.Tensor, *texts: Runs) -> Windows:
 
 
 def fit(
-    vocabulary: Vocabulary, max_length: int, first: Runs, second: Runs | None = None
+    vocabulary: Vocabulary,
+    max_length: int,
+    first: Runs,
+    second: Runs | None = None,
+    keeps_ends: bool = False,
 ) -> Windows:
     """`join`, after cutting each row to the length."""
+
+    def cut(runs: Runs, counts: Any) -> Runs:
+        return runs.ends_only(counts) if keeps_ends else runs.at_most(counts, vocabulary.cuts_start)
+
     room = max_length - vocabulary.template.special_count(pair=second is not None)
-    cuts_start = vocabulary.cuts_start
     if second is None:
-        return join(vocabulary, first.counts > room, first.at_most(room, cuts_start))
+        return join(vocabulary, first.counts > room, cut(first, room))
     # The same as taking pieces one at a time from the longer side, and from B on a tie.
-    kept = first.at_most(tf.maximum((room + 1) // 2, room - second.counts), cuts_start)
+    kept = cut(first, tf.maximum((room + 1) // 2, room - second.counts))
     truncated = first.counts + second.counts > room
-    return join(vocabulary, truncated, kept, second.at_most(room - kept.counts, cuts_start))
+    return join(vocabulary, truncated, kept, cut(second, room - kept.counts))
+
+
+def in_slots(flat: Windows, splits: tf.Tensor, slots: tf.Tensor) -> Windows:
+    """Each example's windows as [examples, slots, width]. A slot that is left has no tokens.
+
+    Its `own` is the batch of the real ones alone, of which there may be far fewer.
+    """
+    example = ragged.rows_of(splits)
+    places = tf.stack([example, ragged.places_of(splits, example)], axis=1)
+
+    def placed(values: tf.Tensor) -> tf.Tensor:
+        shape = tf.concat([[tf.size(splits) - 1, slots], tf.shape(values)[1:]], axis=0)
+        scattered = tf.scatter_nd(places, tf.cast(values, tf.int32), shape)
+        return tf.ensure_shape(scattered, [None] * (values.shape.rank + 1))
+
+    found = tf.nest.map_structure(placed, flat)
+    return found._replace(truncated=tf.reduce_any(found.truncated > 0, 1), own=flat.batch)
 
 
 def side_by_side(each: Sequence[Windows]) -> Windows:
@@ -119,7 +152,7 @@ class Slides(NamedTuple):
         return (places >= 0) & (places < self.owned.counts[:, None])
 
 
-def slide(runs: Runs, sizes: tf.Tensor, stride: int, max_windows: int | None) -> Slides:
+def slide(runs: Runs, sizes: tf.Tensor, stride: Any, max_windows: int | None) -> Slides:
     """Windows of `sizes[row]` pieces, `stride` apart. Each row has one, even if it is empty."""
     strides = tf.minimum(sizes, stride)  # a longer step would skip pieces
     needed = 1 + (tf.maximum(runs.counts - sizes, 0) + strides - 1) // strides

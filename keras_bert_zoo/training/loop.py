@@ -48,7 +48,7 @@ def epoch_lengths(total_steps: int, steps_per_epoch: int) -> list[int]:
 
 
 def is_lower_better(score: str) -> bool:
-    return score.endswith(("loss", "perplexity"))
+    return score.endswith(("loss", "perplexity", "error"))
 
 
 def tell_directions(callbacks: Sequence[Any], scores: Sequence[str]) -> None:

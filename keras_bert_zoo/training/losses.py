@@ -14,13 +14,19 @@ from keras_bert_zoo.training.objective import Measured
 class Items(NamedTuple):
     """The things that a loss is taken over: rows, words, masked tokens or the ends of spans."""
 
-    targets: tf.Tensor  # [items] indices, -1 for none; or [items, outputs] values
+    targets: tf.Tensor  # [items] indices, -1 for none; or [items, outputs] values or soft labels
     logits: tf.Tensor  # [items, outputs]
     rows: tf.Tensor | None = None  # [items], unless each row gives the same number of them
 
 
 def _equal_shares(counts: Mapping[Any, int], rows: int) -> dict[Any, float]:
     return {label: sum(counts.values()) / len(counts) / n for label, n in counts.items()}
+
+
+def _cross_entropy(targets: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
+    if targets.dtype.is_integer:
+        return tf.nn.sparse_softmax_cross_entropy_with_logits(targets, logits)
+    return -tf.reduce_sum(targets * tf.nn.log_softmax(logits), axis=1)
 
 
 def mean(logits: Sequence[tf.Tensor]) -> tf.Tensor:
@@ -40,12 +46,15 @@ class Link(NamedTuple):
     losses: Callable[[tf.Tensor, tf.Tensor], tf.Tensor]  # of targets and logits
     combine: Callable[[Sequence[tf.Tensor]], tf.Tensor]  # an ensemble's logits from its members'
     balance: Callable[[Mapping[Any, int], int], dict[Any, float]] = _equal_shares  # class weights
+    is_exclusive: bool = False  # whether an item has one label of all
+    averages_windows: bool = False  # else a text has, for each label, its best window's logit
 
 
 SOFTMAX = Link(
     keras.activations.softmax,
-    tf.nn.sparse_softmax_cross_entropy_with_logits,
+    _cross_entropy,
     lambda logits: tf.reduce_logsumexp(tf.nn.log_softmax(tf.stack(logits)), axis=0),
+    is_exclusive=True,
 )
 SIGMOID = Link(
     keras.activations.sigmoid,
@@ -54,7 +63,12 @@ SIGMOID = Link(
     # Each label is a question of its own, so its presence is weighed against its absence.
     lambda counts, rows: {label: max(rows - n, 1) / n for label, n in counts.items()},
 )
-IDENTITY = Link(lambda values: values, lambda targets, values: tf.square(values - targets), mean)
+IDENTITY = Link(
+    lambda values: values,
+    lambda targets, values: tf.square(values - targets),
+    mean,
+    averages_windows=True,
+)
 
 
 class ItemLoss(NamedTuple):
@@ -71,20 +85,26 @@ class ItemLoss(NamedTuple):
             row_of_item = tf.reshape(tf.tile(rows[:, None], [1, per_row]), [-1])
         real, (targets, logits, _) = tf.gather(real_rows, row_of_item), items
         are_indices = targets.dtype.is_integer
-        if are_indices:
-            real *= tf.cast(targets >= 0, tf.float32)
+        are_soft = self.link.is_exclusive and not are_indices
+        if are_indices or are_soft:
+            is_known = tf.reduce_any(targets > 0, axis=1) if are_soft else targets >= 0
+            real *= tf.cast(is_known, tf.float32)
             targets = tf.maximum(targets, 0)
         weights = tf.gather(element.weights, row_of_item) * real
 
         losses = self.losses(targets, logits)
         if self.class_weights and are_indices:
             losses *= tf.gather(self.class_weights, targets)
+        elif self.class_weights and are_soft:
+            losses *= tf.linalg.matvec(targets, tf.constant(self.class_weights))
         elif self.class_weights:  # several labels per row: a label's weight is for its presence
             by_label = 1 + targets * (tf.constant(self.class_weights) - 1)
             losses *= by_label if losses.shape.rank == 2 else tf.reduce_mean(by_label, axis=1)
         if losses.shape.rank == 2:
             losses = tf.reduce_mean(losses, axis=1)
 
+        if are_soft:  # the scores go by the likeliest label
+            targets = tf.argmax(targets, axis=1, output_type=tf.int32)
         sums = {
             "loss": tf.reduce_sum(losses * weights),
             "items": tf.reduce_sum(real),
@@ -101,6 +121,8 @@ class ItemLoss(NamedTuple):
         loss: Any = keras.losses.get(self.given)
         is_object = isinstance(loss, keras.losses.Loss)
         name = loss.name if is_object else getattr(loss, "__name__", "")
+        if targets.dtype.is_floating and name.startswith("sparse_categorical_cross"):
+            return self.link.losses(targets, logits)
         if targets.dtype.is_integer and re.match("categorical|binary|kl_", name):
             targets = tf.one_hot(targets, tf.shape(logits)[1])
         predictions = logits if getattr(loss, "from_logits", False) else self.link.activate(logits)

@@ -6,26 +6,34 @@ _PENALTY = 0.01  # on the kernel, against the sum of the losses of vectors of le
 
 
 def solve(
-    vectors: np.ndarray, present: np.ndarray, weights: np.ndarray, is_exclusive: bool
+    vectors: np.ndarray,
+    present: np.ndarray,
+    weights: np.ndarray,
+    is_exclusive: bool,
+    offsets: np.ndarray | float = 0.0,
+    fixed: int = 0,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The kernel and the bias. `present` is 0 or 1, and it and `weights` are [rows, labels]."""
+    """The kernel and the bias. `present` holds probabilities, [rows, labels], like `weights`.
+
+    `offsets` are added to the logits, and the last `fixed` labels have nothing but those.
+    """
     from scipy import optimize, special  # slow to import
 
     inputs = np.pad(vectors.astype(np.float64), [(0, 0), (0, 1)], constant_values=1)
-    shape = (inputs.shape[1], present.shape[1])
+    shape = (inputs.shape[1], present.shape[1] - fixed)
     penalties = np.append(np.full(vectors.shape[1], _PENALTY), 0)[:, None]
     if is_exclusive:
         weights = (weights * present).sum(axis=1, keepdims=True)
 
     def loss_and_gradient(flat: np.ndarray) -> tuple[float, np.ndarray]:
         kernel = flat.reshape(shape)
-        logits = inputs @ kernel
+        logits = np.pad(inputs @ kernel, [(0, 0), (0, fixed)]) + offsets
         if is_exclusive:
             logs = special.log_softmax(logits, axis=1)
             losses, chances = -present * logs, np.exp(logs)
         else:
             losses, chances = np.logaddexp(0, logits) - present * logits, special.expit(logits)
-        gradient = inputs.T @ (weights * (chances - present)) + penalties * kernel
+        gradient = inputs.T @ (weights * (chances - present))[:, : shape[1]] + penalties * kernel
         return (weights * losses).sum() + (penalties * kernel**2).sum() / 2, gradient.ravel()
 
     start = np.zeros(shape).ravel()

@@ -18,7 +18,7 @@ from tests.samples import SAMPLES, TEXTS, assert_same, model_for
 
 HOSTILE = ["", " \n\t", b"caf\xe9 \xff\xf0\x9f ok", "a\0b", "[MASK] " * 99, "wörd " * 200_000]
 OUTPUTS = {
-    "text-classification": "label probabilities",
+    "text-classification": "label score probabilities",
     "multi-label-classification": "labels label_count probabilities",
     "regression": "score",
     "token-classification": "entity_text entity_type entity_start entity_end entity_score "

@@ -9,8 +9,8 @@ import tensorflow as tf
 import keras_bert_zoo as zoo
 from keras_bert_zoo.backend import strategies
 from tests import processes
-from tests.samples import SAMPLES, assert_same, model_for
-from tests.training.trials import flat_weights, train, train_all, train_own_model
+from tests.samples import SAMPLES, assert_same, model_for, quick_only
+from tests.training.trials import IN_SERVICE, flat_weights, train, train_all, train_own_model
 
 METRICS = ["sparse_categorical_accuracy"]
 plainly = functools.cache(lambda *arguments: train(*arguments, metrics=METRICS))
@@ -41,6 +41,19 @@ def assert_same_training(actual, expected):
 def test_two_replicas_take_the_same_steps_as_one(nano, two, task, optimizer):
     on_two = train(task, nano, optimizer, two, metrics=METRICS)
     assert_same_training(on_two, plainly(task, nano, optimizer))
+
+
+@pytest.mark.parametrize("way", quick_only(IN_SERVICE, "taught windows"))
+def test_teachers_windows_calibration_and_kept_labels_are_the_same_on_two_replicas(nano, two, way):
+    assert_same_training(train(way, nano, "sgd", two), train(way, nano, "sgd"))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("way", IN_SERVICE)
+def test_they_are_also_the_same_in_static_shapes_under_xla(nano, two, way):
+    expected = train(way, nano, "sgd")
+    assert_same_training(train(way, nano, "sgd", two, static_shapes=True), expected)
+    assert_same_training(train(way, nano, "sgd", jit_compile=True), expected)
 
 
 def test_an_embedder_ranks_against_the_rows_of_both_replicas(nano, two):

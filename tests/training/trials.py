@@ -21,6 +21,7 @@ from tests.samples import SAMPLES, TO_LEARN, model_for
 from tests.toy import Toy
 
 TASKS = ("text-classification", "token-classification", "embedding", "pre-training")
+IN_SERVICE = ("taught windows", "taught tagger", "kept labels")
 # Adam and clipping both hide a gradient of the wrong scale, so plain SGD is among these.
 OPTIMIZERS = {
     "sgd": lambda: keras.optimizers.SGD(0.05),
@@ -33,6 +34,20 @@ def flat_weights(model):
     return np.concatenate([weight.ravel() for weight in model.get_weights()])
 
 
+def in_service(way, toy):
+    """A model that goes on from a trained one, and more arguments for its `fit`."""
+    task = "token-classification" if way == "taught tagger" else "text-classification"
+    old = model_for(task, toy.model, dropout_rate=0.0)
+    _, x, y = SAMPLES[task]
+    if way == "kept labels":
+        y, how = ["new"] * 4 + ["good"], {"labels": ["new"], "keep_labels": True}
+        return type(old).from_checkpoint(old.to_checkpoint(), **how), {"x": x, "y": y}
+    windows = {"long_text": "windows", "max_seq_length": 12} if way == "taught windows" else {}
+    student = model_for(task, toy.model, dropout_rate=0.0, **windows)
+    more = {"teacher": old, "unlabelled": x["text"][:4], "calibrate": True}
+    return student, {"x": x, "y": y} | more
+
+
 def train(task, toy, optimizer, strategy=None, batch_size=4, dropout_rate=0.0, **options):
     """20 steps. Each pass ends on an uneven batch, which leaves a replica without a row."""
     keras.utils.set_random_seed(0)
@@ -40,6 +55,9 @@ def train(task, toy, optimizer, strategy=None, batch_size=4, dropout_rate=0.0, *
         if task == "pre-training":
             model = zoo.Pretrainer.from_pretrained(toy.model, dropout_rate=dropout_rate)
             data = {"x": toy.records, "validation_data": toy.records}
+        elif task in IN_SERVICE:
+            model, data = in_service(task, toy)
+            data["validation_data"] = data["x"], data["y"]
         else:
             model = model_for(task, toy.model, dropout_rate=dropout_rate)
             _, x, y = TO_LEARN[task]

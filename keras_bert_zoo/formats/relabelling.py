@@ -1,0 +1,71 @@
+"""A trained head under another list of labels."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from keras_bert_zoo.backend.values import to_python
+from keras_bert_zoo.errors import listing, require
+from keras_bert_zoo.formats.checkpoint import Checkpoint, Weight
+from keras_bert_zoo.specs.labels import UNKNOWN, Label, index_of, lacking, places_in
+
+
+class Inheritance(NamedTuple):
+    """What became of a trained head's labels."""
+
+    kept: Sequence[Label] = ()
+    added: Sequence[Label] = ()  # until `fit` has given them their start
+    dropped: Sequence[Label] = ()
+    is_guarded: bool = False  # by `keep_labels`
+
+    @classmethod
+    def of(
+        cls, source: Checkpoint, adapted: Checkpoint, task: str, overrides: Mapping[str, Any]
+    ) -> "Inheritance":
+        old = to_python(overrides.get("rename_labels")) or trained_labels(source, task)
+        new = adapted.settings.get("labels", ())
+        if not old or "head/logits/kernel" not in adapted.weights:
+            return cls(dropped=old)
+        added = lacking(new, old)
+        kept = lacking(new, added)
+        return cls(kept, added, lacking(old, new), bool(overrides.get("keep_labels")))
+
+
+def trained_labels(checkpoint: Checkpoint, task: str) -> Sequence[Label]:
+    """None, unless it has a head for this task."""
+    return checkpoint.settings.get("labels", ()) if checkpoint.task == task else ()
+
+
+def renamed(checkpoint: Checkpoint, names: Sequence[Label] | None) -> Checkpoint:
+    if not names:
+        return checkpoint
+    settings, old = dict(checkpoint.settings), checkpoint.settings.get("labels")
+    require(old, f"{checkpoint.source}: has no head with labels to rename.")
+    require(
+        len(names) == len(old or ()),
+        f"rename_labels has {len(names)} names, but {checkpoint.source} has {len(old or ())} "
+        f"labels: {listing(old or ())}.",
+    )
+    require(all(str(name).strip() for name in names), "rename_labels has an empty name.")
+    settings["labels"] = index_of(tuple(names)).labels
+    if (positive := settings.get("positive_label")) is not None:
+        settings["positive_label"] = names[index_of(tuple(old or ())).find(positive)]
+    return dataclasses.replace(checkpoint, settings=settings)
+
+
+def rows_for(
+    weights: Mapping[str, Weight], old: Sequence[Label], new: Sequence[Label]
+) -> dict[str, Weight]:
+    """The last layer. A new label gets the old ones' mean, so it wins nothing untrained."""
+    places = [len(old) if place == UNKNOWN else place for place in places_in(old, new)]
+
+    def changed(weight: Weight) -> Weight:
+        def read() -> np.ndarray:
+            own = weight.read()
+            return np.concatenate([own, own.mean(axis=-1, keepdims=True)], axis=-1)[..., places]
+
+        return weight._replace(read=read)
+
+    return {name: changed(w) for name, w in weights.items() if name.startswith("head/logits/")}

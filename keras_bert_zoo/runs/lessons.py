@@ -1,0 +1,91 @@
+"""What a run learns from `--teacher`. It is kept beside the checkpoints, for a resumed run."""
+
+import functools
+import itertools
+import time
+from typing import Any
+
+import numpy as np
+
+from keras_bert_zoo.backend import arrays
+from keras_bert_zoo.backend.traced import Traced
+from keras_bert_zoo.batches import feeds
+from keras_bert_zoo.errors import log
+from keras_bert_zoo.formats import tensor_files
+from keras_bert_zoo.formats.checkpoint import Checkpoint
+from keras_bert_zoo.runs import evaluate
+from keras_bert_zoo.runs.folder import RunFolder
+from keras_bert_zoo.runs.material import Material, rows_of
+from keras_bert_zoo.tasks import teaching
+from keras_bert_zoo.tasks.task import Task
+from keras_bert_zoo.training.train import scalars
+
+_COMPARISON = "comparison.json"
+_TIMED_ROWS = 128
+_TIMED_BATCH = 32
+_SLICE_TOKENS = 1024
+
+
+class Lessons:
+    """The teacher is loaded only if something is not in the folder yet."""
+
+    def __init__(self, teacher: Checkpoint, material: Material, run: RunFolder) -> None:
+        self.checkpoint, self.material = teacher, material
+        self.folder, self.is_chief = run.lessons, run.is_chief
+
+    def take(
+        self, student: Task, order: feeds.Order, batch_size: int
+    ) -> tuple[feeds.Feed, dict[str, Any]]:
+        """The training's batches, and the two models compared."""
+        teacher = functools.cache(lambda: teaching.teacher_for(student, self.checkpoint))
+        ask_teacher = functools.cache(lambda: teaching.asking(teacher(), student))
+        names = (f"answers-{number:05}" for number in itertools.count())
+
+        def ask(rows: arrays.Rows) -> np.ndarray:
+            own = self.folder / next(names)
+            if own.size(tensor_files.WEIGHTS):
+                path = own.fetch(tensor_files.WEIGHTS)
+                return tensor_files.TensorFiles(path.parent, str(own)).read("answers")
+            answers = ask_teacher()(rows)
+            if self.is_chief:
+                with own.staged() as scratch:
+                    tensor_files.write({"answers": answers}, scratch / tensor_files.WEIGHTS)
+            return answers
+
+        if not (comparison := self.folder.peek_json(_COMPARISON)):
+            comparison = self._compare(teacher(), student, batch_size)
+            if self.is_chief:
+                self.folder.write_json(_COMPARISON, comparison)
+        sets = [rows_of(own) for own in (self.material.training, self.material.unlabelled) if own]
+        return teaching.feed(student, sets, ask, order), comparison
+
+    def _compare(self, teacher: Task, student: Task, batch_size: int) -> dict[str, Any]:
+        """Speed does not depend on the weights, so both are timed now, on the same machine."""
+        held_out = self.material.first_eval
+        scores = scalars(evaluate.score(teacher.inference, held_out, batch_size, True)[0])
+        metric = teacher.metric_names[0]
+        log.info("The teacher's %s is %.4f.", metric, scores[metric])
+        timed = rows_of(held_out[:_TIMED_ROWS])
+        both = {"teacher": teacher, "student": student}
+        return {
+            "source": self.checkpoint.source,
+            "scores": scores,
+            "timed_rows": timed.size,
+            "layers": {name: model.encoder.config.num_layers for name, model in both.items()},
+            "parameters": {name: model.count_params() for name, model in both.items()},
+            "rows_per_second": {name: _speed(model, timed) for name, model in both.items()},
+        }
+
+
+def _speed(model: Task, rows: arrays.Rows) -> float:
+    """From raw text to logits. After one row, which traces, the better of two passes counts."""
+    answer = Traced(lambda x: model.sliced_logits(model.windows(x).batch, _SLICE_TOKENS))
+
+    def seconds() -> float:
+        began = time.perf_counter()
+        for chunk in rows.chunks(_TIMED_BATCH):
+            answer(model.features(chunk.x)).numpy()
+        return time.perf_counter() - began
+
+    answer(model.features(rows.part(0, 1).x))
+    return rows.size / min(seconds(), seconds())

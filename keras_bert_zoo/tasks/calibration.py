@@ -1,0 +1,65 @@
+"""`calibrate`: one temperature, fitted on held-out rows and folded into the head's weights."""
+
+from typing import Any
+
+import numpy as np
+
+from keras_bert_zoo.backend import arrays
+from keras_bert_zoo.errors import log, require
+from keras_bert_zoo.specs.settings import Labelled
+
+_BOUNDS = (1 / 50, 50)
+
+
+def check(task: Any) -> None:
+    is_labelled = isinstance(task.settings, Labelled)
+    require(is_labelled, f"calibrate is for classifiers and taggers, not for {task.task_name}.")
+
+
+def fit(task: Any, rows: arrays.Rows, batch_size: int | None = None) -> float:
+    """The temperature, which the task has then been given. No label changes by it."""
+    each = []
+    for chunk in task.inference.chunks(rows, batch_size, None, ""):
+        features = task.features(chunk.x)
+        _, windows, logits = task.inference.traced(features)
+        targets = task.targets(features, windows, task.answers(chunk, strict=False))
+        targets, logits = map(np.asarray, task.items(windows.batch, targets, logits)[:2])
+        known = targets >= 0 if targets.ndim == 1 else slice(None)
+        each.append((targets[known], logits[known]))
+    targets, logits = map(np.concatenate, zip(*each, strict=True))
+    require(len(targets), "calibrate needs held-out rows with labels that the model has.")
+    temperature = _best_temperature(targets, logits, task.link.is_exclusive)
+    log.info("The temperature that is best on the held-out rows is %.3f.", temperature)
+    fold(task, temperature)
+    if (threshold := getattr(task.settings, "threshold", 0.5)) != 0.5:
+        moved = 1 / (1 + (1 / threshold - 1) ** (1 / temperature))
+        task.configure(threshold=float(np.clip(moved, 1e-30, 1 - 1e-7)))
+        log.info("The threshold that gives the same labels is now %.4g.", task.settings.threshold)
+    return temperature
+
+
+def fold(task: Any, temperature: float) -> None:
+    for variable in task.head.logits.weights:
+        variable.assign(variable.numpy() / temperature)
+
+
+def _best_temperature(targets: np.ndarray, logits: np.ndarray, is_exclusive: bool) -> float:
+    from scipy import optimize, special  # slow to import
+
+    logits = logits.astype(np.float64)
+    # As in Platt scaling, n right answers do not make the next one certain.
+    doubt = 2 / (len(logits) + 2)
+    if targets.ndim == 1:
+        wanted = np.take_along_axis(logits, targets[:, None], axis=1).sum()
+    else:
+        wanted = (logits * targets).sum()
+    even = logits.sum() / (logits.shape[1] if is_exclusive else 2)
+    wanted += doubt * (even - wanted)
+
+    def loss(log_temperature: float) -> float:
+        scale = np.exp(-log_temperature)
+        scaled = scale * logits
+        totals = special.logsumexp(scaled, axis=1) if is_exclusive else np.logaddexp(0, scaled)
+        return totals.sum() - scale * wanted
+
+    return float(np.exp(optimize.minimize_scalar(loss, bounds=np.log(_BOUNDS)).x))

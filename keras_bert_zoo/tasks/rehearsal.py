@@ -1,0 +1,123 @@
+"""`keep_labels`: what keeps a trained head's labels from fading where the new rows lack them.
+
+The old rows are gone, so the model is its own teacher, before its first step. It says which words
+of its vocabulary speak for each label, and those make up rows that stand in for the old ones.
+"""
+
+import itertools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from keras_bert_zoo.backend import arrays
+from keras_bert_zoo.batches.elements import Element
+from keras_bert_zoo.errors import log, require
+from keras_bert_zoo.metrics.entities import OUTSIDE
+from keras_bert_zoo.specs.labels import places_in
+from keras_bert_zoo.tasks import soft_labels, teaching
+
+_WORDS = 30_000  # of the vocabulary, that are tried
+_WORDS_PER_LABEL = 30
+_ROWS_PER_LABEL = 64
+_MOST_ROWS = 8192  # made up, of all labels together
+_DRAFTS_PER_ROW = 4
+_WORDS_PER_ROW = 16  # taken from a real one
+_LEFT_OUT = 0.3  # of those
+
+Answer = Callable[[arrays.Rows], np.ndarray]
+
+
+def elements(task: Any, rows: arrays.Rows) -> list[Element]:
+    """With soft targets, or none if the rows have enough of each label."""
+    found = task.count_labels(rows.y)
+    counts = np.array([found.get(label, 0) for label in task.labels])
+    is_old = np.ones(len(counts), bool)
+    is_old[places_in(task.labels, task.inherited.added)] = False
+    if task.settings.slides:
+        return _tagged(task, rows, is_old & _are_absent_tags(task, counts))
+    require(found, "keep_labels needs rows that have labels.")
+    # An old label should weigh as much as a new one, or else as one that the rows are about.
+    mass = counts[~is_old].mean() if counts[~is_old].any() else counts[counts > 0].mean()
+    fading = np.flatnonzero(is_old & (counts < mass / 2))
+    if not len(fading):
+        return []
+    soft_labels.check_size(rows.size + _WORDS, len(counts))
+    answer, gains = _recalling(task, is_old), np.ones(len(counts), np.float32)
+    gains[fading] = mass / 2 / np.maximum(counts[fading], 1)  # made-up rows get the other half
+    real = [_real(task, own, gains, is_old & (counts == 0), answer) for own in rows.chunks()]
+
+    each = max(int(min(_ROWS_PER_LABEL, mass, _MOST_ROWS / len(fading))), 1)
+    made_up, targets = _made_up(task, rows, fading, each, answer)
+    log.info("%s made-up rows stand in for %d old labels.", f"{made_up.size:,}", len(fading))
+    weights = np.repeat(np.where(counts[fading], mass / 2, mass) / each, each)
+    element = task.element(made_up._replace(weights=weights.tolist()))
+    return [*real, element._replace(targets=tf.constant(targets))]
+
+
+def _recalling(task: Any, is_old: np.ndarray) -> Answer:
+    ask = teaching.asking(task, task)
+
+    def answer(rows: arrays.Rows) -> np.ndarray:
+        chunks = list(rows.chunks(teaching.ROWS_AT_ONCE))
+        old = np.vstack([*teaching.answers(ask, chunks, "Recalling the old labels")]) * is_old
+        return old / old.sum(axis=1, keepdims=True) if task.link.is_exclusive else old
+
+    return answer
+
+
+def _real(
+    task: Any, rows: arrays.Rows, gains: np.ndarray, is_absent: np.ndarray, answer: Answer
+) -> Element:
+    element = task.element(rows)
+    targets = soft_labels.dense(element.targets, len(gains))
+    if task.link.is_exclusive:
+        return Element(element.batch, tf.constant(targets), element.weights * (targets @ gains))
+    # Rows that were labelled without a label in mind do not say that it is wrong.
+    return element._replace(targets=tf.constant(np.where(is_absent, answer(rows), targets)))
+
+
+def _made_up(
+    task: Any, rows: arrays.Rows, fading: np.ndarray, each: int, answer: Answer
+) -> tuple[arrays.Rows, np.ndarray]:
+    """For each label the drafts that the model is surest of, and its answers to them."""
+    random = np.random.default_rng(0)
+    *others, last = task.takes.names_in(rows.x)  # of a pair, the first text stays as it is
+    tokens = (token.strip() for token in task.tokenizer.splitter.readable_tokens())
+    words = list(itertools.islice(dict.fromkeys(filter(str.isalpha, tokens)), _WORDS))
+    scores = answer(arrays.Rows({name: [""] * len(words) for name in others} | {last: words}))
+    drafts: list[dict[str, str]] = []
+    for label in fading:
+        telling = [words[index] for index in np.argsort(-scores[:, label])[:_WORDS_PER_LABEL]]
+        for row in random.integers(rows.size, size=each * _DRAFTS_PER_ROW):
+            own = rows.x[last][row].split(maxsplit=_WORDS_PER_ROW)[:_WORDS_PER_ROW]
+            own = list(itertools.compress(own, random.random(len(own)) > _LEFT_OUT))
+            for word in random.choice(telling, random.integers(1, 5)).tolist():
+                own.insert(random.integers(len(own) + 1), word)
+            drafts.append({name: rows.x[name][row] for name in others} | {last: " ".join(own)})
+    answers = answer(arrays.Rows.of(drafts))
+    chosen = np.concatenate([np.argsort(-answers[:, label])[:each] for label in fading])
+    return arrays.Rows.of([drafts[index] for index in chosen]), answers[chosen]
+
+
+def _are_absent_tags(task: Any, counts: np.ndarray) -> np.ndarray:
+    """A type's tags are absent together: spans are counted by their first tag alone."""
+    kinds = [name[2:] if name[1:2] == "-" else name for name in task.label_index.names]
+    return ~np.isin(kinds, [OUTSIDE, *itertools.compress(kinds, counts)])
+
+
+def _tagged(task: Any, rows: arrays.Rows, is_absent: np.ndarray) -> list[Element]:
+    """A word tagged O may be of a type that the file leaves out, as likely as the model says."""
+    if not is_absent.any():
+        return []
+    chunks, found = list(rows.chunks(teaching.ROWS_AT_ONCE)), []
+    answers = teaching.answers(teaching.asking(task, task), chunks, "Recalling the old tags")
+    is_outside = np.array(task.label_index.names) == OUTSIDE
+    for chunk, answer in zip(chunks, answers, strict=True):
+        element, recalled = task.element(chunk), answer * is_absent
+        targets = soft_labels.dense(element.targets, len(is_absent))
+        recalled *= targets[..., is_outside].sum(axis=-1, keepdims=True)
+        targets = targets * (1 - recalled.sum(axis=-1, keepdims=True)) + recalled
+        found.append(element._replace(targets=tf.constant(targets)))
+    return found

@@ -1,0 +1,125 @@
+"""Distillation: a teacher's answers become soft targets, for the ordinary objective."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from keras_bert_zoo.backend import arrays
+from keras_bert_zoo.backend.traced import Traced
+from keras_bert_zoo.batches import feeds
+from keras_bert_zoo.batches.elements import Element
+from keras_bert_zoo.errors import listing, require
+from keras_bert_zoo.formats.checkpoint import Checkpoint
+from keras_bert_zoo.specs import labels
+from keras_bert_zoo.specs.settings import SentenceSettings, SlidingSettings
+from keras_bert_zoo.specs.tasks import spec_of
+from keras_bert_zoo.tasks import few_shot, soft_labels
+from keras_bert_zoo.training import progress
+
+ROWS_AT_ONCE = 1024
+_SLICE_TOKENS = 4096
+_FOLLOWED = ("score_activation", "version_2_with_negative")
+
+Ask = Callable[[arrays.Rows], np.ndarray]  # the soft targets of the student's windows of the rows
+
+
+def check_task(teacher: Checkpoint, task: str | None) -> None:
+    has_head = teacher.task and issubclass(
+        spec_of(teacher.task).settings, SentenceSettings | SlidingSettings
+    )
+    require(
+        has_head,
+        f"{teacher.source}: a teacher must be a trained classifier, regressor, tagger or span "
+        f"model, and this one is {teacher.task or 'an encoder with no head'}.",
+    )
+    require(task in (None, teacher.task), f"the teacher is for {teacher.task}, not for {task}.")
+
+
+def enrol(student: Any, teacher: Checkpoint) -> None:
+    """Checks that the two fit, and has the student's outputs mean what the teacher's do."""
+    check_task(teacher, student.task_name)
+    require(not few_shot.is_on(student), "few_shot solves for its head, and takes no teacher.")
+    require(
+        not student.inherited.is_guarded,
+        "a student has its teacher's labels, so leave out keep_labels.",
+    )
+    settings, theirs = student.settings, teacher.settings
+    if own := getattr(settings, "labels", ()):
+        require(
+            len(own) == len(theirs["labels"]) and not labels.lacking(own, theirs["labels"]),
+            f"the teacher has the labels {listing(theirs['labels'])}, and the student "
+            f"{listing(own)}. They must be the same; `convert --rename_labels` changes names.",
+        )
+    at_default = (n for n in _FOLLOWED if getattr(settings, n, 0) == getattr(type(settings), n, 1))
+    student.configure(**{name: theirs[name] for name in at_default if name in theirs})
+    if settings.slides:
+        _check_windows(student, teacher, theirs)
+
+
+def _check_windows(student: Any, teacher: Checkpoint, theirs: Mapping[str, Any]) -> None:
+    own, other = student.tokenizer.vocabulary, teacher.vocabulary
+    how = ("tokens", "merges", "lowercase", "strip_accents", "template")
+    require(
+        all(getattr(own, name) == getattr(other, name) for name in how),
+        f"the teacher has another tokenizer, and {student.task_name} is taught token by token. "
+        "Choose a student with the same one, or give num_layers to make it from the teacher.",
+    )
+    most = teacher.config.max_length
+    require(student.settings.max_seq_length <= most, f"the teacher takes only {most} tokens.")
+    if hasattr(student.settings, "tag_unit"):
+        unit = "piece" if theirs.get("tag_unit") == "piece" else "word"
+        require(student.settings.tag_unit in ("auto", unit), f"the teacher tags each {unit}.")
+        student.configure(tag_unit=unit)
+
+
+def teacher_for(student: Any, checkpoint: Checkpoint) -> Any:
+    """With its outputs in the order of the student's."""
+    order = {"labels": student.labels} if hasattr(student.settings, "labels") else {}
+    return type(student).from_checkpoint(checkpoint, **order)
+
+
+def asking(teacher: Any, student: Any) -> Ask:
+    """A sentence is read in the teacher's own way, and tokens in the student's windows."""
+    reader = student if student.settings.slides else teacher
+    windows_of = Traced(reader.windows)
+    logits_of = Traced(lambda batch: teacher.sliced_logits(batch, _SLICE_TOKENS))
+
+    def ask(rows: arrays.Rows) -> np.ndarray:
+        windows = windows_of(reader.features(rows.x))
+        return student.soft_targets(windows, logits_of(windows.batch)).numpy()
+
+    return ask
+
+
+def feed(student: Any, sets: Sequence[arrays.Rows], ask: Ask, order: feeds.Order) -> feeds.Feed:
+    """Of labelled and unlabelled rows, about each of which the teacher is asked once."""
+    chunks = [chunk for rows in sets for chunk in rows.chunks(ROWS_AT_ONCE)]
+    require(chunks, "there is no example to train on.")
+    student.observe(chunks[0])
+    taught = zip(chunks, answers(ask, chunks, "Asking the teacher"), strict=True)
+    elements = (_element(student, rows, soft) for rows, soft in taught)
+    return feeds.from_windows(elements, student.settings.max_seq_length, order)
+
+
+def answers(ask: Ask, chunks: Sequence[arrays.Rows], shown_as: str) -> Iterator[np.ndarray]:
+    total, held, done = sum(chunk.size for chunk in chunks), 0, 0
+    with progress.bar(shown_as, total) as bar:
+        for chunk in chunks:
+            found = ask(chunk)
+            held, done = held + found.size, done + chunk.size
+            soft_labels.check_size(total, held / done)
+            bar.update(chunk.size)
+            yield found
+
+
+def _element(student: Any, rows: arrays.Rows, soft: np.ndarray) -> Element:
+    """Where a row has a right answer, that and the teacher's count half each."""
+    element = student.element(rows)
+    if rows.y is not None:
+        right = soft_labels.dense(element.targets, soft.shape[-1])
+        are_indices = element.targets.dtype.is_integer
+        is_known = right.any(axis=-1, keepdims=True) if are_indices else True
+        soft = np.where(is_known, (right + soft) / 2, soft)
+    return element._replace(targets=tf.constant(soft))

@@ -1,0 +1,91 @@
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from scipy import special
+
+import keras_bert_zoo as zoo
+from tests.samples import SAMPLES, TEXTS, model_for
+from tests.training.trials import flat_weights
+
+pytestmark = pytest.mark.eager
+TAUGHT = [*SAMPLES][:5]
+
+
+def first_loss(model, *data, **how):
+    model.compile(keras.optimizers.SGD(0.0))
+    return model.fit(*data, verbose=0, **how).history["loss"][0]
+
+
+@pytest.mark.parametrize("task", TAUGHT[:2])
+def test_fit_takes_soft_labels_as_rows_dicts_and_datasets(nano, task):
+    model = model_for(task, nano.model, dropout_rate=0.0, initializer_range=1.0)
+    soft, given = np.random.default_rng(0).dirichlet([1, 1, 1], 5), model.predict(TEXTS)
+    if task == "text-classification":
+        expected = -(soft * np.log(given)).sum(axis=1).mean()
+    else:
+        expected = -(soft * np.log(given) + (1 - soft) * np.log1p(-given)).mean()
+    dicts = [dict(zip(model.labels[::-1], row[::-1], strict=True)) for row in soft]
+    for data in (
+        (TEXTS, soft),
+        (TEXTS, dicts),
+        [tf.data.Dataset.from_tensor_slices((TEXTS, soft))],
+    ):
+        assert first_loss(model, *data) == pytest.approx(expected, 1e-4)
+    assert model.evaluate(TEXTS, soft)[0] == pytest.approx(expected, 1e-4)
+    with pytest.raises(zoo.InputError, match=r"y\[0\] must hold probabilities"):
+        model.fit(TEXTS, soft + 1)
+
+
+@pytest.mark.parametrize("task", TAUGHT)
+def test_a_copy_of_the_teacher_has_only_the_right_answers_to_learn(nano, task):
+    """So its step is none without them, and with them half of an untaught model's."""
+    _, x, y = SAMPLES[task]
+    short = {"max_seq_length": 24, "doc_stride": 8} if task in TAUGHT[3:] else {}
+    teacher = model_for(task, nano.model, dropout_rate=0.0, **short)
+
+    def step(*data, **how):
+        student = type(teacher).from_checkpoint(teacher.to_checkpoint())
+        student.compile(keras.optimizers.SGD(1.0))
+        student.fit(*data, batch_size=99, verbose=0, **how)
+        return flat_weights(student) - flat_weights(teacher)
+
+    teacher.configure(**{"tag_unit": "word"} if task == "token-classification" else {})
+    assert np.abs(step(unlabelled=x, teacher=teacher)).max() < 1e-6
+    plain = step(x, y)
+    assert np.abs(plain).max() > 0.01
+    np.testing.assert_allclose(step(x, y, teacher=teacher), plain / 2, atol=1e-5)
+
+
+def test_a_sentences_teacher_may_have_another_tokenizer_and_order_of_labels(nano, micro):
+    how = {"labels": ["so-so", "bad", "good"], "initializer_range": 1.0}
+    teacher = model_for("text-classification", micro("roberta"), **how)
+    student = model_for("text-classification", nano.model, dropout_rate=0.0, initializer_range=1.0)
+    expected = (
+        -special.xlogy(teacher.predict(TEXTS)[:, [1, 2, 0]], student.predict(TEXTS)).sum() / 5
+    )
+    assert first_loss(student, TEXTS, teacher=teacher) == pytest.approx(expected, 1e-4)
+
+
+def test_a_teacher_that_does_not_fit_is_refused(nano, micro):
+    for task, teacher, message in [
+        ("token-classification", model_for("token-classification", micro()), "another tokenizer"),
+        ("regression", model_for("text-classification", nano.model), "not for regression"),
+        ("regression", nano.model, "a teacher must be a trained"),
+        (TAUGHT[0], model_for(TAUGHT[0], nano.model, labels=["a", "b"]), "has the labels a, b"),
+    ]:
+        with pytest.raises(zoo.InputError, match=message):
+            model_for(task, nano.model).fit(TEXTS, teacher=teacher)
+    with pytest.raises(zoo.InputError, match="need a teacher"):
+        model_for("regression", nano.model).fit(unlabelled=TEXTS)
+
+
+def test_num_layers_keeps_the_lower_layers(micro):
+    whole, lower = (model_for("regression", micro(), **how) for how in ({}, {"num_layers": 1}))
+    names = {
+        name for name in whole.named_weights if name[:8] == "encoder/" and "pooler" not in name
+    }
+    kept = names & lower.named_weights.keys()
+    assert {name.split("/")[1] for name in names - kept} == {"block_1"}
+    for name in kept:
+        np.testing.assert_array_equal(lower.named_weights[name], whole.named_weights[name])
