@@ -12,7 +12,7 @@ from tests import real_data
 
 pytestmark = pytest.mark.slow
 TINY = {"task": "text-classification", "model": "bert-tiny", "learning_rate": 3e-4}
-TEACHER = "distilbert-base-uncased-finetuned-sst-2-english"
+TEACHER = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 
 
 @pytest.fixture

@@ -44,22 +44,19 @@ def fold(task: Any, temperature: float) -> None:
 
 
 def _best_temperature(targets: np.ndarray, logits: np.ndarray, is_exclusive: bool) -> float:
+    """By the squared error of `score`, which the log loss of all labels leaves less true."""
     from scipy import optimize, special  # slow to import
 
     logits = logits.astype(np.float64)
+    if is_exclusive:
+        given = logits.argmax(axis=1)
+        targets = targets == given if targets.ndim == 1 else targets[np.arange(len(given)), given]
     # As in Platt scaling, n right answers do not make the next one certain.
-    doubt = 2 / (len(logits) + 2)
-    if targets.ndim == 1:
-        wanted = np.take_along_axis(logits, targets[:, None], axis=1).sum()
-    else:
-        wanted = (logits * targets).sum()
-    even = logits.sum() / (logits.shape[1] if is_exclusive else 2)
-    wanted += doubt * (even - wanted)
+    wanted = targets + (1 - 2 * targets) / (len(logits) + 2)
 
     def loss(log_temperature: float) -> float:
-        scale = np.exp(-log_temperature)
-        scaled = scale * logits
-        totals = special.logsumexp(scaled, axis=1) if is_exclusive else np.logaddexp(0, scaled)
-        return totals.sum() - scale * wanted
+        scaled = logits / np.exp(log_temperature)
+        scores = special.softmax(scaled, 1).max(axis=1) if is_exclusive else special.expit(scaled)
+        return np.square(scores - wanted).sum()
 
     return float(np.exp(optimize.minimize_scalar(loss, bounds=np.log(_BOUNDS)).x))
