@@ -10,7 +10,14 @@ log = logging.getLogger("keras_bert_zoo")
 
 
 class InputError(ValueError):
-    """Something that the user can mend. The message says where, why and what to do."""
+    """Something that the user can mend. The message says where, why and what to do.
+
+    >>> try:
+    ...     zoo.EncoderConfig(num_layers=0)
+    ... except zoo.InputError as error:
+    ...     print("num_layers" in str(error))
+    True
+    """
 
 
 class Interrupted(KeyboardInterrupt):

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import keras
 import pytest
+import tensorflow as tf
 
 import keras_bert_zoo as zoo
 from keras_bert_zoo.cli import flags
@@ -91,17 +92,16 @@ WITH_EXAMPLES = [
 ]
 
 
-def test_each_public_model_and_layer_has_an_example():
-    public = (getattr(zoo, name) for name in zoo.__all__)
-    layers = [c for c in public if isinstance(c, type) and issubclass(c, keras.layers.Layer)]
-    assert len(layers) > 10 and all(">>> " in layer.__doc__ for layer in layers)
+def test_each_public_name_has_an_example():
+    assert [name for name in zoo.__all__ if ">>> " not in getattr(zoo, name).__doc__] == []
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("module", WITH_EXAMPLES)
-def test_the_docstrings_examples_run(module):
+def test_the_docstrings_examples_run(module, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     results = doctest.testmod(
-        importlib.import_module(module), extraglobs={"zoo": zoo, "keras": keras}
+        importlib.import_module(module), extraglobs={"zoo": zoo, "keras": keras, "tf": tf}
     )
     assert results.attempted and not results.failed
 

@@ -19,6 +19,34 @@ def compiled_metrics(model: Any) -> Any:
     return model._compile_metrics
 
 
+def metrics_of_output(compiled: Any) -> list[tuple[Any, bool]]:
+    """Each metric of a model with one output, and whether it is weighted."""
+    lists = ((compiled._flat_metrics[0], False), (compiled._flat_weighted_metrics[0], True))
+    return [(metric, is_weighted) for own, is_weighted in lists if own for metric in own.metrics]
+
+
+def build_late_metric(metric: Any, labels: int) -> None:
+    """An F-score would make its variables in its first update."""
+    if not metric._built:
+        metric._build((None, labels), (None, labels))
+
+
+def nested(model: Any, variables: Any, value_format: str) -> dict[str, Any]:
+    return model._create_nested_dict(variables, value_format)
+
+
+def set_path(variable: Any, path: str) -> None:
+    variable._path = path
+
+
+@contextlib.contextmanager
+def unlocked(layer: Any) -> Iterator[None]:
+    """Lets a built layer take another."""
+    layer._tracker.unlock()
+    yield
+    layer._tracker.lock()
+
+
 def leave_the_loss_to_us(model: Any, has_metrics: bool, use_xla: bool) -> None:
     """After `compile`. Keras refuses XLA for a tokenizer, which our step never compiles."""
     model._compile_loss = model._loss_tracker = None

@@ -41,8 +41,11 @@ def _worker_count() -> int:
 def _on_workers() -> tf.distribute.Strategy:
     require(_worker_count(), "several workers need TF_CONFIG, which names them, and it is not set.")
     log.info("Waiting for all %d workers.", _worker_count())
+    ways = tf.distribute.experimental.CommunicationImplementation
+    way = ways.NCCL if tf.config.list_physical_devices("GPU") else ways.AUTO  # which is a ring
+    options = tf.distribute.experimental.CommunicationOptions(implementation=way)
     try:
-        return tf.distribute.MultiWorkerMirroredStrategy()
+        return tf.distribute.MultiWorkerMirroredStrategy(communication_options=options)
     except (ValueError, tf.errors.OpError) as error:
         raise InputError(f"TF_CONFIG: the workers could not be joined: {error!s:.300}") from None
 

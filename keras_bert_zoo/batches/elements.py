@@ -26,6 +26,12 @@ class Element(NamedTuple):
         targets = tf.zeros_like(ones, tf.int32) if targets is None else targets
         return cls(batch, targets, ones if weights is None else tf.cast(weights, tf.float32))
 
+    @classmethod
+    def from_arrays(cls, batch: Any, *others: Any) -> "Element":
+        """The same of what a user has at hand, such as lists."""
+        tensors = {name: tf.convert_to_tensor(v) for name, v in Batch.of(batch).as_dict().items()}
+        return cls.of(tensors, *(None if v is None else tf.convert_to_tensor(v) for v in others))
+
     def trimmed(self) -> "Element":
         return self._replace(batch=self.batch.trimmed())
 

@@ -16,6 +16,7 @@ from keras_bert_zoo.errors import InputError, listing, require
 from keras_bert_zoo.files import paths
 from keras_bert_zoo.specs.commands import COMMANDS
 from keras_bert_zoo.specs.declaring import Declaration, Declared, declaration, field_names
+from keras_bert_zoo.specs.encoder import EncoderConfig
 from keras_bert_zoo.specs.labels import Label, typed_labels
 from keras_bert_zoo.specs.options import override_flags
 from keras_bert_zoo.specs.tasks import TASKS
@@ -77,7 +78,8 @@ def _override_fields(command: str) -> dict[str, _Field]:
         others = [
             f"{value} for {task}" for task, value in by_task if value not in (field.default, None)
         ]
-        usual = listing([*filter(None, [field.default]), *others]) * (name != "num_layers")
+        always_stored = cls is EncoderConfig and field.kind is int  # a size, unlike a rate
+        usual = "" if always_stored else listing([*filter(None, [field.default]), *others])
         text = field.declared.help + f" By default the model's own, else {usual}." * bool(usual)
         found[name] = field._replace(default=None, declared=field.declared._replace(help=text))
     return found

@@ -11,7 +11,7 @@ from keras_bert_zoo.formats.checkpoint import Checkpoint
 from keras_bert_zoo.specs import labels
 from keras_bert_zoo.specs.declaring import declaration, field_names
 from keras_bert_zoo.specs.encoder import EncoderConfig
-from keras_bert_zoo.specs.options import LabelChanges, TokenizerChanges
+from keras_bert_zoo.specs.options import Adapters, LabelChanges, TokenizerChanges
 
 
 def adapt(
@@ -19,7 +19,7 @@ def adapt(
 ) -> Checkpoint:
     """The checkpoint with the overrides applied, and without a head that no longer fits."""
     config_names, setting_names = field_names(EncoderConfig), field_names(settings_class)
-    known = [*config_names, *setting_names, *field_names(TokenizerChanges)]
+    known = [*config_names, *setting_names, *field_names(TokenizerChanges), *field_names(Adapters)]
     known += field_names(LabelChanges) * ("labels" in setting_names)
     for name in overrides:
         require(name in known, f"{name} does not apply to {task}.{suggestion(name, known)}")

@@ -1,6 +1,7 @@
 """Scores an embedder. Each distinct text is embedded once, and all else follows from that."""
 
 import collections
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -66,19 +67,27 @@ class PairScoring(ScoringInference):
         batch_size: int | None = None,
         steps: int | None = None,
         verbose: bool = False,
+        hooks: Any = None,
     ) -> tuple[dict[str, Any], list[Answer]]:
         inputs = keras.utils.unpack_x_y_sample_weight(getattr(x, "element_spec", (x,)))[0]
         if elements.is_preprocessed(inputs):
-            return super().evaluate(x, y, weights, batch_size, steps, verbose)
+            return super().evaluate(x, y, weights, batch_size, steps, verbose, hooks)
         chunks: Any = list(self.chunks((x, y, weights), batch_size, steps, ""))
         require(chunks, "there is no example to evaluate.")
         examples = arrays.Rows.join(chunks)
         self.lead.observe(examples)
         self.lead.objective()  # which refuses a compiled loss
 
+        hooks, numbers = hooks or keras.callbacks.CallbackList(), itertools.count()
+
         def answer(texts: dict[str, list[Any]]) -> list[Answer]:
             parts: Any = self.chunks((texts, None, None), batch_size, None, "Evaluating" * verbose)
-            return arrays.flatten(self.answer(part.x) for part in parts)
+            found = []
+            for part in parts:
+                hooks.on_test_batch_begin(number := next(numbers))
+                found += self.answer(part.x)
+                hooks.on_test_batch_end(number)
+            return found
 
         rows = embedded(answer, examples.x)
         found = {"examples": examples.size, "loss": self._loss(examples, rows)}

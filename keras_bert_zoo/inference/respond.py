@@ -14,7 +14,6 @@ from keras_bert_zoo.batches.elements import Element
 from keras_bert_zoo.errors import require
 from keras_bert_zoo.inference.answers import Answer, Features, Outputs
 from keras_bert_zoo.inference.spread import Spread
-from keras_bert_zoo.text.batch import Batch
 from keras_bert_zoo.text.windows import Windows
 from keras_bert_zoo.training import progress
 
@@ -72,13 +71,21 @@ class Inference:
     def answer(self, x: dict[str, list[Any]]) -> list[Answer]:
         return self.answers_of(self.traced(self.lead.features(x))[0])
 
-    def predict(self, x: Any, batch_size: int | None, steps: int | None, verbose: bool) -> Any:
-        answers, raw = [], []
-        for chunk in self.chunks((x, None, None), batch_size, steps, "Predicting" * verbose):
+    def predict(
+        self, x: Any, batch_size: int | None, steps: int | None, verbose: bool, hooks: Any = None
+    ) -> Any:
+        answers, raw, hooks = [], [], hooks or keras.callbacks.CallbackList()
+        hooks.on_predict_begin()
+        chunks = self.chunks((x, None, None), batch_size, steps, "Predicting" * verbose)
+        for number, chunk in enumerate(chunks):
+            hooks.on_predict_batch_begin(number)
             if isinstance(chunk, arrays.Rows):
-                answers += self.answer(chunk.x)
+                answers += (found := self.answer(chunk.x))
+                outputs = self.lead.collect(found) if hooks.callbacks else None
             else:
-                raw.append(self._activate(chunk.batch))
+                raw.append(outputs := self._activate(chunk.batch))
+            hooks.on_predict_batch_end(number, {"outputs": outputs})
+        hooks.on_predict_end()
         return elements.stacked(raw).numpy() if raw else self.lead.collect(answers)
 
     def chunks(
@@ -95,9 +102,7 @@ class Inference:
             is_ready = elements.is_preprocessed
             chunks = (Element.of(*e) if is_ready(e[0]) else arrays.Rows.of(*e) for e in found)
         elif elements.is_preprocessed(x):
-            batch = Batch.of({n: tf.convert_to_tensor(v) for n, v in Batch.of(x).as_dict().items()})
-            others = (None if value is None else tf.convert_to_tensor(value) for value in data[1:])
-            chunks = iter([Element.of(batch, *others)])
+            chunks = iter([Element.from_arrays(*data)])
         else:
             rows = self.lead.checked_rows(*data)
             chunks, total = rows.chunks(batch_size), rows.size

@@ -5,6 +5,7 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
+import keras
 import tensorflow as tf
 
 from keras_bert_zoo.backend import arrays
@@ -36,13 +37,17 @@ class ScoringInference(Inference):
         batch_size: int | None = None,
         steps: int | None = None,
         verbose: bool = False,
+        hooks: Any = None,
     ) -> tuple[dict[str, Any], list[Answer]]:
         """The scores, with the keys of metrics.json, and each example's outputs."""
         task = self.lead
         task.reset_metrics()
         sums: dict[str, float] = collections.defaultdict(float)
         chunks, answers, count = [], [], 0
-        for chunk in self.chunks((x, y, weights), batch_size, steps, "Evaluating" * verbose):
+        hooks = hooks or keras.callbacks.CallbackList()
+        batches = self.chunks((x, y, weights), batch_size, steps, "Evaluating" * verbose)
+        for number, chunk in enumerate(batches):
+            hooks.on_test_batch_begin(number)
             if isinstance(chunk, arrays.Rows) and task.needs_answers:
                 outputs, measured = self._answer_and_measure(chunk)
                 found = [measured.sums]
@@ -55,6 +60,7 @@ class ScoringInference(Inference):
                 count += len(element.weights)
             for name, value in itertools.chain.from_iterable(map(dict.items, found)):
                 sums[name] += float(tf.reduce_sum(value))
+            hooks.on_test_batch_end(number, objective.means(sums))
         require(count, "there is no example to evaluate.")
         results = task.get_metrics_result().items()
         compiled = {name: float(value) if tf.rank(value) == 0 else value for name, value in results}

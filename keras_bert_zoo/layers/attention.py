@@ -1,6 +1,7 @@
 """Multi-head self-attention over flat tokens: the only place where they are padded."""
 
 import math
+from typing import Any
 
 import keras
 import tensorflow as tf
@@ -32,14 +33,10 @@ class SelfAttention(keras.layers.Layer):
         seed: tf.Tensor | None,
     ) -> tf.Tensor:
         """[tokens, hidden] -> the same; or [batch * n, hidden] for `positions` [batch, n]."""
-        if isinstance(view, Rows) and not view.rotation:
-            if positions is not None and distances is None:
-                return self.out(self._attend_at(positions, hidden, view, seed))
-            query, key, value = view.split(self.qkv(hidden), 3)
-        else:
-            query, key, value = tf.split(self.qkv(hidden), 3, axis=1)
-            turn = view.rotation or tf.identity
-            query, key, value = view.group(turn(query), turn(key), value)
+        is_plain = not view.rotation and distances is None
+        if isinstance(view, Rows) and is_plain and positions is not None:
+            return self.out(self._attend_at(positions, hidden, view, seed))
+        query, key, value = self._project(hidden, view)
         bias = view.bias if distances is None else view.bias + tf.cast(distances, tf.float32)
         is_long = isinstance(view, Rows) and self.config.max_length > _SHORT
         is_by_key = distances is None and not self.config.causal
@@ -48,6 +45,20 @@ class SelfAttention(keras.layers.Layer):
         else:
             attended = view.merge(self._attend(query, key, value, bias, seed))
         return self.out(view.layout.only(attended, positions))
+
+    def shares(self, hidden: tf.Tensor, view: Rows, distances: Any) -> tf.Tensor:
+        """[batch, heads, queries, keys]: how much each token takes of each other."""
+        query, key, _ = self._project(hidden, view)
+        scores = tf.cast(tf.matmul(query, key, transpose_b=True), tf.float32) * self._scale
+        shares = tf.nn.softmax(scores + view.bias + tf.cast(distances, tf.float32))
+        return tf.where(view.layout.mask[:, None, :, None], shares, 0.0)
+
+    def _project(self, hidden: tf.Tensor, view: View) -> list[tf.Tensor]:
+        if isinstance(view, Rows) and not view.rotation:
+            return view.split(self.qkv(hidden), 3)
+        query, key, value = tf.split(self.qkv(hidden), 3, axis=1)
+        turn = view.rotation or tf.identity
+        return view.group(turn(query), turn(key), value)
 
     def _attend_at(
         self, positions: tf.Tensor, hidden: tf.Tensor, view: Rows, seed: tf.Tensor | None

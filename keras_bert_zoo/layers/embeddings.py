@@ -5,6 +5,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from keras_bert_zoo.errors import require
 from keras_bert_zoo.layers import parts
 from keras_bert_zoo.specs.encoder import EncoderConfig
 
@@ -37,6 +38,21 @@ class Embeddings(keras.layers.Layer):
         if self.positions is not None:
             hidden += _look_up(self.positions, positions + self.config.first_position)
         return self.norm(hidden)
+
+    def checked(self, ids: tf.Tensor, lengths: tf.Tensor) -> tf.Tensor:
+        """The ids, unless they or their places are past a table, where a GPU would read zeros."""
+        count, most = self.config.vocab_size, self.config.max_length
+        conditions = {
+            f"a token id is outside the vocabulary of {count:,}.": (ids >= 0) & (ids < count),
+            f"a row has more than the {most:,} tokens that this model takes. Lower "
+            "max_seq_length.": lengths <= most,
+        }
+        if tf.executing_eagerly():
+            for message, holds in conditions.items():
+                require(tf.reduce_all(holds), message)
+        checks = [tf.debugging.Assert(tf.reduce_all(c), [m]) for m, c in conditions.items()]
+        with tf.control_dependencies(checks):
+            return tf.identity(ids)
 
     def match(self, hidden: tf.Tensor) -> tf.Tensor:
         """[n, table_width] -> its product with each token's row, [n, vocabulary]."""

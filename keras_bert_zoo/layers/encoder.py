@@ -65,6 +65,8 @@ class Encoder(keras.layers.Layer):
                 self.pooler_norm = parts.Norm(config, "pooler_norm")
         self.trainable = kwargs.get("trainable", True)  # which now reaches the layers within
         self.recomputes = False  # whether training keeps only each block's input
+        self.supports_jit = False  # or Keras would have XLA compile it for each count of tokens
+        weights.give_paths(weights.by_name(self, self.name))
         self.built = True
 
     @classmethod
@@ -81,19 +83,59 @@ class Encoder(keras.layers.Layer):
         weights.fill(weights.by_name(encoder, "encoder"), checkpoint)
         return encoder
 
+    def enable_lora(self, rank: int, lora_alpha: float | None = None) -> None:
+        """Freezes all but the pooler, and adds adapters to each block's queries and values.
+
+        `lora_alpha` is by default twice the rank.
+        """
+        for layer in self.blocks:
+            layer.attention.qkv.enable_lora(rank, lora_alpha or 2 * rank, (True, False, True))
+        for name, variable in weights.by_name(self, "").items():
+            variable.trainable = "/adapter/" in name or name.startswith("/pooler")
+
     @tf.autograph.experimental.do_not_convert
-    def call(self, batch: Mapping[str, tf.Tensor], training: bool | None = None) -> dict[str, Any]:
-        """`sequence_output` is zero at padding."""
-        names = ["sequence_output", "pooled_output"][: 1 + (self.pooler is not None)]
+    def call(
+        self,
+        batch: Mapping[str, tf.Tensor],
+        training: bool | None = None,
+        output_hidden_states: bool = False,
+        output_attentions: bool = False,
+    ) -> dict[str, Any]:
+        """All is zero at padding. `hidden_states` lists the embeddings and each block's output,
+        and `attentions` each block's [batch, heads, queries, keys], before dropout.
+        """
 
-        def outputs(part: Batch) -> list[tf.Tensor]:
+        def outputs(part: Batch) -> dict[str, Any]:
             states, layout = self.encode(part, parts.dropout_seed(training, None))
-            pooled = [self.pool(self._summary(states[-1], layout))] if self.pooler else []
-            return [layout.pad(states[-1]), *pooled]
+            found: dict[str, Any] = {"sequence_output": layout.pad(states[-1])}
+            if self.pooler:
+                found["pooled_output"] = self.pool(self._summary(states[-1], layout))
+            if output_hidden_states:
+                found["hidden_states"] = list(map(layout.pad, states))
+            if output_attentions:
+                found["attentions"] = self._attentions(states, layout)
+            return found
 
-        given, dtypes = Batch.of(batch), [self.compute_dtype] * len(names)
-        found = in_slices(outputs, given, self.served, dtypes) if self.served else outputs(given)
+        given = Batch.of(batch)
+        if tf.__internal__.get_enclosing_xla_context() and not is_given(given.capacity):
+            given = given._replace(capacity=tf.size(given.input_ids))  # one compilation a shape
+        if not self.served or output_hidden_states or output_attentions:
+            return outputs(given)
+        names = ["sequence_output", "pooled_output"][: 1 + (self.pooler is not None)]
+        dtypes = [self.compute_dtype] * len(names)
+        found = in_slices(lambda part: [*outputs(part).values()], given, self.served, dtypes)
         return dict(zip(names, found, strict=True))
+
+    def _attentions(self, states: list[tf.Tensor], layout: Layout) -> list[tf.Tensor]:
+        """Worked out anew from the states, so that the usual pass has no thought of them."""
+        config, found = self.config, []
+        bias = 0.0 if self.distances is None else distance_bias(self.distances, layout.width)
+        for index, (layer, hidden) in enumerate(zip(self.blocks, states, strict=False)):
+            if config.norms_first and layer.attention_norm:
+                hidden = layer.attention_norm(hidden)
+            view = views.in_full(layout, config, config.is_local(index))
+            found.append(layer.attention.shares(hidden, view, bias))
+        return found
 
     def encode(
         self,
@@ -112,14 +154,15 @@ class Encoder(keras.layers.Layer):
         capacity = batch.capacity if is_given(batch.capacity) else None
         layout = Layout(lengths, tf.shape(ids)[1], capacity, rounds=bool(self.served))
         config, learns = self.config, seed is not None
+        flat_ids = layout.flatten(ids)
+        if capacity is None and not self.served:  # an export bounds both, and XLA drops checks
+            flat_ids = self.embeddings.checked(flat_ids, lengths)
         whole = views.Rows(layout, config, learns)
         near = views.Band(layout, config) if config.global_every > 1 else whole
         # An argument of each block, since a recomputed one has gradients for those alone.
         shared = [] if self.distances is None else [distance_bias(self.distances, layout.width)]
 
-        hidden = self.embeddings(
-            layout.flatten(ids), layout.token_positions, layout.flatten(segments)
-        )
+        hidden = self.embeddings(flat_ids, layout.token_positions, layout.flatten(segments))
         rate = config.embedding_dropout_rate
         hidden = parts.dropout(hidden, config.dropout_rate if rate is None else rate, seed)
         states = [hidden := self.projection(hidden) if self.projection else hidden]
@@ -159,12 +202,24 @@ class Encoder(keras.layers.Layer):
         pooled = parts.ACTIVATIONS[activation](self.pooler(summary))
         return self.pooler_norm(pooled) if self.pooler_norm else pooled
 
-    def compute_output_spec(self, batch: Any, training: bool | None = None) -> dict[str, Any]:
+    def compute_output_spec(
+        self,
+        batch: Any,
+        training: bool | None = None,
+        output_hidden_states: bool = False,
+        output_attentions: bool = False,
+    ) -> dict[str, Any]:
         rows, width = batch["input_ids"].shape
         size, dtype = self.config.hidden_size, self.compute_dtype
-        specs = {"sequence_output": keras.KerasTensor((rows, width, size), dtype)}
+        specs: dict[str, Any] = {"sequence_output": keras.KerasTensor((rows, width, size), dtype)}
         if self.pooler is not None:
             specs["pooled_output"] = keras.KerasTensor((rows, size), dtype)
+        if output_hidden_states:
+            count, shape = len(self.blocks) + 1, (rows, width, size)
+            specs["hidden_states"] = [keras.KerasTensor(shape, dtype) for _ in range(count)]
+        if output_attentions:
+            square = (rows, self.config.num_heads, width, width)
+            specs["attentions"] = [keras.KerasTensor(square, "float32") for _ in self.blocks]
         return specs
 
     def get_config(self) -> dict[str, Any]:
@@ -176,13 +231,15 @@ class Encoder(keras.layers.Layer):
             "format_version": versions.FORMAT_VERSION,
             "config": versions.stored(self.config),
             "pooler": self.pooler is not None,
+            **weights.adapters_config({"encoder": self}),
         } | ({"trainable_parts": exceptions} if exceptions else {})
 
     @classmethod
     def from_config(cls, config: Mapping[str, Any]) -> "Encoder":
         """With new random weights, as Keras's `clone_model` expects."""
         options = versions.without_version(config)
-        exceptions = options.pop("trainable_parts", {})
+        exceptions, adapters = options.pop("trainable_parts", {}), options.pop("adapters", {})
         encoder = cls(EncoderConfig(**options.pop("config")), **options)
+        weights.add_adapters({"encoder": encoder}, adapters)
         weights.set_trainable({"encoder": encoder}, exceptions)
         return encoder

@@ -29,6 +29,10 @@ class Head(keras.layers.Layer):
         self.config = config
         self.built = True
 
+    def compute_output_spec(self, states: Any, shape: tuple[Any, ...]) -> keras.KerasTensor:
+        """For `summary`, whose task knows the shape."""
+        return keras.KerasTensor(shape, "float32")
+
 
 class SentenceHead(Head):
     """The pooler and a dense layer: [batch, outputs]."""

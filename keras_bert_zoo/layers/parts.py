@@ -3,13 +3,18 @@
 import contextlib
 import functools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 
+from keras_bert_zoo.backend import private
+from keras_bert_zoo.backend.placement import HOST
+from keras_bert_zoo.errors import InputError, require
 from keras_bert_zoo.layers import lean
+from keras_bert_zoo.layers.adapter import Adapter
 from keras_bert_zoo.specs.encoder import EncoderConfig
 
 
@@ -89,6 +94,7 @@ class Linear(keras.layers.Dense):
         self, inputs: int, units: int, deviation: float, name: str, has_bias: bool = True
     ) -> None:
         super().__init__(units, None, has_bias, initializer(deviation), name=name)
+        self.adapter: Any = None
         self.build((None, inputs))
 
     def __call__(self, x: tf.Tensor, **options: Any) -> tf.Tensor:
@@ -97,14 +103,38 @@ class Linear(keras.layers.Dense):
     def call(self, x: tf.Tensor, units: slice | None = None) -> tf.Tensor:
         """x: [n, inputs]. `units` asks for only some of the outputs."""
         kernel = tf.convert_to_tensor(self.kernel)
+        y = tf.matmul(x, kernel if units is None else kernel[:, units])
+        if self.adapter is not None:
+            y += self.adapter(x, units=units)
         if not self.use_bias:
-            return tf.matmul(x, kernel if units is None else kernel[:, units])
+            return y
         bias = tf.convert_to_tensor(self.bias)
-        if units is not None:
-            kernel, bias = kernel[:, units], bias[units]
         # The new axis keeps the graph optimizer from fusing the two ops. oneDNN's fused kernel
         # is compiled anew for each row count, and without AVX-512 it has half the speed.
-        return tf.squeeze(tf.nn.bias_add(tf.expand_dims(tf.matmul(x, kernel), 0), bias), 0)
+        y = tf.nn.bias_add(tf.expand_dims(y, 0), bias if units is None else bias[units])
+        return tf.squeeze(y, 0)
+
+    def enable_lora(
+        self, rank: int, lora_alpha: float | None = None, parts: Sequence[bool] = (True,)
+    ) -> None:
+        """As in Keras, but the adapter is stored apart, and the kernel gets no gradient."""
+        require(self.adapter is None, f"{self.name} has an adapter already.")
+        with private.unlocked(self), under_policy(self.dtype_policy):
+            self.adapter = Adapter(self.kernel.shape, rank, lora_alpha or rank, parts)
+        self.kernel.trainable = False
+        for variable in self.adapter.weights:
+            place = self.kernel.path.removesuffix(self.kernel.name)
+            private.set_path(variable, f"{place}adapter/{variable.name}")
+
+    def merged_kernel(self) -> np.ndarray:
+        with tf.device(HOST):  # where no product is rounded to TF32
+            return self.kernel.numpy() + self.adapter.change().numpy()
+
+    def quantize(self, *arguments: Any, **options: Any) -> None:
+        raise InputError(
+            "these layers are quantized as they are exported: zoo.export(model, folder, "
+            'precision="int8"), or `bert-zoo export --precision=int8`.'
+        )
 
 
 class Norm(keras.layers.Layer):

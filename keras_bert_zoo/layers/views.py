@@ -3,6 +3,8 @@
 Seen as rows of `head_size`, one gather both groups the flat tokens and moves the heads forward.
 """
 
+import dataclasses
+
 import tensorflow as tf
 
 from keras_bert_zoo.layers import lean
@@ -94,3 +96,14 @@ class Band(View):
     def group(self, query: tf.Tensor, key: tf.Tensor, value: tf.Tensor) -> list[tf.Tensor]:
         each = (tf.reshape(part, [-1, self.config.head_size]) for part in (query, key, value))
         return list(map(tf.gather, each, self._indices))
+
+
+def in_full(layout: Layout, config: EncoderConfig, is_local: bool) -> Rows:
+    """A layer's view as whole rows, at the square of their length even where it is a band."""
+    if not is_local:
+        return Rows(layout, config, learns=False)
+    base = config.local_rotary_base or config.rotary_base
+    view = Rows(layout, dataclasses.replace(config, rotary_base=base), learns=False)
+    apart = tf.abs(tf.range(layout.width) - tf.range(layout.width)[:, None])
+    view.bias = tf.where(apart <= (config.window or 0) // 2, view.bias, HIDDEN)
+    return view

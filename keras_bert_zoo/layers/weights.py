@@ -11,6 +11,7 @@ from keras_bert_zoo.backend import private, strategies
 from keras_bert_zoo.errors import listing, log, require
 from keras_bert_zoo.formats.checkpoint import Checkpoint
 from keras_bert_zoo.layers import parts
+from keras_bert_zoo.specs.versions import ADAPTER_VERSION
 
 
 def _within(layer: keras.layers.Layer, path: str) -> Iterator[tuple[str, Any, keras.layers.Layer]]:
@@ -43,6 +44,29 @@ def set_trainable(layers: Mapping[str, Any], exceptions: Mapping[str, bool]) -> 
     for path, part, _ in _parts(layers):
         if path in exceptions:
             part.trainable = exceptions[path]
+
+
+def give_paths(variables: Mapping[str, keras.Variable]) -> None:
+    """Keras's own know only of layers that are built in a call, and would not be distinct."""
+    for name, variable in variables.items():
+        private.set_path(variable, name)
+
+
+def adapted(layers: Mapping[str, Any]) -> dict[str, parts.Linear]:
+    """By path, the dense layers that have an adapter."""
+    return {path: own for path, own, _ in _parts(layers) if getattr(own, "adapter", None)}
+
+
+def adapters_config(layers: Mapping[str, Any]) -> dict[str, Any]:
+    """For a `.keras` file, which an older release must refuse: it would drop them unsaid."""
+    found = {path: own.adapter.description for path, own in adapted(layers).items()}
+    return {"format_version": ADAPTER_VERSION, "adapters": found} if found else {}
+
+
+def add_adapters(layers: Mapping[str, Any], described: Mapping[str, Any]) -> None:
+    for path, part, _ in list(_parts(layers)):
+        if path in described:
+            part.enable_lora(**described[path])
 
 
 def draw(variables: Mapping[str, keras.Variable], deviation: float) -> None:

@@ -5,6 +5,7 @@ and commits it, since a rename is not atomic on `gs://`.
 """
 
 import dataclasses
+import functools
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ from keras_bert_zoo.backend import strategies
 from keras_bert_zoo.errors import InputError, Interrupted, log, require
 from keras_bert_zoo.files import atomic, paths, storage
 from keras_bert_zoo.formats import huggingface, tensor_files
+from keras_bert_zoo.formats.checkpoint import Weight
 from keras_bert_zoo.layers import weights
 from keras_bert_zoo.runs.folder import MARKER, OPTIMIZER, RunFolder, checkpoint_name
 from keras_bert_zoo.specs.versions import FORMAT_VERSION, check_format_version
@@ -73,8 +75,19 @@ class Checkpoints(loop.Keeper):
 
     def load_weights(self, step: int) -> Path:
         local = storage.local_folder(str(self.folder / checkpoint_name(step)))
-        weights.fill(self.model.named_weights, huggingface.read(local, str(local)))
+        stored, variables = huggingface.read(local, str(local)), self.model.named_weights
+        # The folder's kernels have their adapters merged in, and the model's own are frozen.
+        frozen = {f"{path}/kernel" for path in weights.adapted(self.model.parts())}
+        read = {name: own for name, own in stored.weights.items() if name not in frozen}
+        with safetensors.safe_open(local / OPTIMIZER, framework="np") as opened:
+            for name in self._adapters():
+                read[name] = Weight(functools.partial(opened.get_tensor, name), (name,))
+            filled = {name: own for name, own in variables.items() if name not in frozen}
+            weights.fill(filled, dataclasses.replace(stored, weights=read))
         return local
+
+    def _adapters(self) -> dict[str, Any]:
+        return {name: own for name, own in self.model.named_weights.items() if "/adapter/" in name}
 
     def keep(self, position: loop.Position, is_stopping: bool) -> None:
         if self.run.is_chief:
@@ -95,6 +108,7 @@ class Checkpoints(loop.Keeper):
                 self.model.save_pretrained(scratch)
                 state = enumerate(self.model.optimizer.variables)
                 arrays = {str(i): np.atleast_1d(variable.value.value()) for i, variable in state}
+                arrays |= {name: variable.numpy() for name, variable in self._adapters().items()}
                 tensor_files.write(arrays, scratch / OPTIMIZER)
                 files = {name: paths.digest(scratch / name) for name in atomic.names_in(scratch)}
             marker = {

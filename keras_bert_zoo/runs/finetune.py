@@ -75,7 +75,9 @@ class _Run:
         self.folder.check_free(*task.report_names, *submitted, *swept)
         make = functools.partial(task.from_checkpoint, checkpoint, **settings)
         model = self.devices.model(make, self.training.recipe, self.training.seed)
-        model.encoder.trainable = not self.training.freeze_encoder
+        if self.training.freeze_encoder:
+            require("lora_rank" not in settings, "give --freeze_encoder or --lora_rank.")
+            model.encoder.trainable = False
         if self.material.teacher:
             teaching.enrol(model, self.material.teacher)
         if self.training.calibrate:

@@ -18,6 +18,7 @@ from keras_bert_zoo.tasks.task import Task
 
 _SAMPLE_ROWS = 4096
 _FEWEST_STEPS = 100
+_LEAST_LORA_RATE = 1e-4
 _MANY = 0.1  # as a share of the rows
 _FOR_LONG_TEXTS = {
     "cut": " --long_text=head_tail reads both ends of a text, and --long_text=windows all of it.",
@@ -42,6 +43,8 @@ def describe(model: Task, material: Material, options: FinetuneOptions) -> None:
         _describe_lengths(model, rows)
         model.observe(rows_of(training or rows))
         _warn_of_few_steps(model, len(rows), options.training)
+    if "lora_rank" in options.model.overrides and max(options.learning_rates) < _LEAST_LORA_RATE:
+        log.warning("Adapters want a higher --learning_rate than the whole model, such as 5e-4.")
     if "labels" in options.model.overrides or (material.teacher and "labels" in material.settings):
         _check_labels(model, [*training, *material.held_out])
     if few_shot.is_on(model):

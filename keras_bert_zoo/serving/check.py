@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import os
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
@@ -78,6 +79,7 @@ def check_in_fresh_process(
     finished = subprocess.run(
         [sys.executable, "-P", session.__file__, str(version)],
         input=json.dumps(calls),
+        env=os.environ | {"CUDA_VISIBLE_DEVICES": "-1"},  # whose TF32 would miss the tolerance
         capture_output=True,
         text=True,
         check=False,

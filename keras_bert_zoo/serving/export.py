@@ -1,8 +1,9 @@
 """Writes a model as the next version of a SavedModel that takes raw strings."""
 
+import contextlib
 import errno
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +13,10 @@ from tensorflow.core.protobuf import saved_model_pb2
 
 from keras_bert_zoo.backend import arrays, private
 from keras_bert_zoo.backend.failures import writing
+from keras_bert_zoo.backend.placement import on_host
 from keras_bert_zoo.errors import require
 from keras_bert_zoo.files import atomic
+from keras_bert_zoo.files.storage import Folder
 from keras_bert_zoo.layers import parts
 from keras_bert_zoo.layers.encoder import Encoder
 from keras_bert_zoo.serving import check, client, processors, samples, server_files, signatures
@@ -42,12 +45,38 @@ def export(
     `model` is a task, or a functional model on `Tokenizer` and `Encoder`. `precision` is
     "float32", "bfloat16" or "int8". `settings` are the command's other flags: limits such as
     `max_rows`, and a task's settings for this export alone, such as `max_seq_length` or `top_k`.
+
+    >>> model = zoo.TextClassifier.from_pretrained("bert-tiny", labels=["ham", "spam"])
+    >>> zoo.export(model, "saved_models/spam", top_k=2).as_posix()
+    'saved_models/spam/1'
     """
-    limits = {name: settings.pop(name) for name in field_names(ServingOptions) if name in settings}
-    options = ServingOptions(precision, max_characters, **limits)
+    options = _take_options(settings, precision=precision, max_characters=max_characters)
     return write_version(serving_copy(model, settings), Path(export_dir).expanduser(), options)
 
 
+def export_at(model: keras.Model, path: Path, **settings: Any) -> None:
+    """One SavedModel at `path` itself, in the place of an earlier one."""
+    is_free = not path.exists() or (path.is_dir() and not any(path.iterdir()))
+    require(
+        is_free or (path / "saved_model.pb").exists(), f"{path}: is taken, and not by an export."
+    )
+    options = _take_options(settings)
+    name = server_files.model_name(path.parent if path.name.isdigit() else path)
+    with _written(serving_copy(model, settings), path.resolve().parent, name, options) as scratch:
+        if is_free:
+            scratch.replace(path.resolve())
+            return
+        for entry in list(scratch.iterdir()):
+            Folder.at(path).remove(entry.name)
+            entry.rename(path / entry.name)
+
+
+def _take_options(settings: dict[str, Any], **given: Any) -> ServingOptions:
+    limits = {name: settings.pop(name) for name in field_names(ServingOptions) if name in settings}
+    return ServingOptions(**given, **limits)
+
+
+@on_host
 def serving_copy(model: keras.Model, changes: Mapping[str, Any]) -> keras.Model:
     """A task is built anew from its checkpoint. A user's own model has none, and is borrowed."""
     require(
@@ -72,6 +101,18 @@ def write_version(
     inspect: Callable[[Path], None] | None = None,
 ) -> Path:
     """`inspect` is shown the finished version before the server can see it."""
+    with _written(model, folder, server_files.model_name(folder), options) as scratch:
+        if inspect:
+            inspect(scratch)
+        server_files.write_configs(folder)
+        return _publish(scratch, folder)
+
+
+@contextlib.contextmanager
+def _written(
+    model: keras.Model, folder: Path, name: str, options: ServingOptions
+) -> Iterator[Path]:
+    """Yields a checked export, under a passing name in `folder`."""
     of_model = signatures.of_task if isinstance(model, Task) else signatures.of_functional
     offered = of_model(model, options)
     warmed = options.warm_up or tuple(offered)
@@ -91,16 +132,13 @@ def write_version(
         replies = check.check_in_fresh_process(
             scratch, arrays.to_python(calls), expected, options.precision
         )
-        name, default = server_files.model_name(folder), "serving_default"
+        default = "serving_default"
         server_files.write_extras(
             scratch, calls[default], replies[default], _describe(model, options)
         )
         requests = (own for own in samples.warm_up(offered, calls) if own[0] in warmed)
         server_files.write_warm_up(scratch, name, requests)
-        if inspect:
-            inspect(scratch)
-        server_files.write_configs(folder)
-        return _publish(scratch, folder)
+        yield scratch
 
 
 def _describe(model: keras.Model, options: ServingOptions) -> dict[str, Any]:

@@ -93,6 +93,12 @@ class Int8Matrix(Matrix):
 _MATRICES = {"float32": Matrix, "bfloat16": Bfloat16Matrix, "int8": Int8Matrix}
 
 
+def _merged_kernel(layer: parts.Linear) -> keras.Variable:
+    if layer.adapter is None:
+        return layer.kernel
+    return keras.Variable(layer.merged_kernel(), name=layer.kernel.name)
+
+
 class _Dense:
     """Stands in for a `Linear`. Its ops are in the order in which a server fuses them."""
 
@@ -101,11 +107,12 @@ class _Dense:
     ) -> None:
         self._layer, self._make, self._stays_narrow = layer, make, stays_narrow
         self._by_units: dict[str, tuple[Matrix, Any]] = {}
+        self._kernel = _merged_kernel(layer)
 
     def __call__(self, x: tf.Tensor, units: slice | None = None) -> tf.Tensor:
         layer = self._layer
         if str(units) not in self._by_units:
-            matrix, bias = self._make(layer.kernel, units), None
+            matrix, bias = self._make(self._kernel, units), None
             if layer.use_bias:
                 with tf.init_scope():
                     bias = tf.Variable(tf.cast(layer.bias[units or slice(None)], matrix.gives))
@@ -122,7 +129,9 @@ class _Int8FeedForward:
     _LOWEST = 0.2404  # how far GELU times √2 reaches below zero
 
     def __init__(self, block: Block, make: Callable[..., Any]) -> None:
-        self._layers = [(make(own.kernel), own.bias) for own in (block.expand, block.contract)]
+        self._layers = [
+            (make(_merged_kernel(own)), own.bias) for own in (block.expand, block.contract)
+        ]
 
     @staticmethod
     def suits(config: EncoderConfig) -> bool:

@@ -7,6 +7,7 @@ import keras
 import tensorflow as tf
 
 from keras_bert_zoo.backend import arrays
+from keras_bert_zoo.backend.placement import on_host
 from keras_bert_zoo.serving.limits import Tensors
 from keras_bert_zoo.serving.signatures import Signature
 from keras_bert_zoo.tasks.task import Task
@@ -14,6 +15,7 @@ from keras_bert_zoo.tasks.task import Task
 _WARM_UP_WORDS = (4, 12, 28, 60, 120)
 
 
+@on_host
 def rehearse(
     model: keras.Model, offered: Mapping[str, Signature]
 ) -> tuple[dict[str, Tensors], dict[str, dict[str, Any]]]:

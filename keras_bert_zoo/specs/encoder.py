@@ -16,7 +16,12 @@ _ACTIVATION = checks.one_of("gelu", "gelu_tanh", "relu", "silu", "tanh")
 
 @dataclass(frozen=True)
 class EncoderConfig(Declared):
-    """An encoder's shape and numerics. The defaults are BERT-base, uncased."""
+    """An encoder's shape and numerics. The defaults are BERT-base, uncased.
+
+    >>> config = zoo.EncoderConfig(hidden_size=64, num_layers=2, num_heads=2, intermediate_size=256)
+    >>> len(zoo.Encoder(config).blocks)
+    2
+    """
 
     family: str = setting("bert", check=checks.one_of(*FAMILIES))
     vocab_size: int = setting(30522, check=checks.COUNT)

@@ -67,6 +67,16 @@ class LabelChanges(Declared):
     )
 
 
+@dataclass(frozen=True)
+class Adapters(Declared):
+    lora_rank: int | None = setting(
+        None,
+        "Trains adapters of this rank on the queries and values, in place of the encoder.",
+        checks.COUNT,
+        ("finetune",),
+    )
+
+
 def override_classes() -> list[type[Declared]]:
     """Those whose fields `from_pretrained` takes."""
     return [
@@ -74,6 +84,7 @@ def override_classes() -> list[type[Declared]]:
         EncoderConfig,
         TokenizerChanges,
         LabelChanges,
+        Adapters,
     ]
 
 

@@ -11,6 +11,8 @@ from keras_bert_zoo.specs.declaring import Declared, declaration, field_names
 FORMAT_VERSION = 1
 # Of a model folder with its own pair template, or a cut on the left, which version 1 would ignore.
 TEMPLATE_VERSION = 2
+# Of a `.keras` file with LoRA adapters, likewise.
+ADAPTER_VERSION = 2
 
 # These never change. Any later setting is stored, and tells runs apart, only away from its default.
 FIRST_SETTINGS = frozenset(
@@ -49,7 +51,7 @@ def check_format_version(
 
 
 def without_version(config: Mapping[str, Any]) -> dict[str, Any]:
-    check_format_version(config, "the .keras file")
+    check_format_version(config, "the .keras file", ADAPTER_VERSION)
     return {name: value for name, value in config.items() if name != "format_version"}
 
 

@@ -1,4 +1,4 @@
-"""`Task.fit` and `Task.evaluate`: Keras's arguments, on raw examples."""
+"""`Task.fit`, `evaluate` and `predict`: Keras's arguments, on raw examples."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -10,7 +10,7 @@ from keras_bert_zoo.backend import arrays
 from keras_bert_zoo.batches import elements, feeds
 from keras_bert_zoo.errors import require
 from keras_bert_zoo.formats import sources
-from keras_bert_zoo.tasks import added_labels, calibration, few_shot, teaching
+from keras_bert_zoo.tasks import added_labels, calibration, few_shot, habits, teaching
 from keras_bert_zoo.training.train import Plan, scalars, shared_seed, train
 
 
@@ -29,7 +29,7 @@ def evaluate(
     data = self.held_out(x, y, sample_weight, batch_size)
     hooks = keras.callbacks.CallbackList(callbacks, model=self, epochs=1, steps=steps)
     hooks.on_test_begin()
-    scores, _ = self.inference.evaluate(*data, batch_size, steps, verbose in ("auto", 1))
+    scores, _ = self.inference.evaluate(*data, batch_size, steps, verbose in ("auto", 1), hooks)
     hooks.on_test_end(scalars(scores))
     names = list(self.get_metrics_result()) or [n for n in self.metric_names if n in scores][:1]
     return scores if return_dict else [scores[n] for n in ("loss", *names) if n in scores]
@@ -67,6 +67,7 @@ def fit(
     require(batch_size > 0 and epochs > 0, "batch_size and epochs must be positive.")
     if not self.compiled:
         self.compile()
+    habits.check_nothing_is_ignored(self)
     if validation_split and validation_data is None:
         require(not isinstance(x, tf.data.Dataset), "a dataset cannot be split.")
         rows = self.checked_rows(x, y, sample_weight)
@@ -128,3 +129,16 @@ def _validator(task: Any, data: Any, batch_size: int | None, steps: int | None) 
     x, y, weights = keras.utils.unpack_x_y_sample_weight((data,) if is_bare else data)
     checked = task.held_out(x, y, weights, batch_size)
     return lambda: task.inference.evaluate(*checked, batch_size, steps)[0]
+
+
+def predict(
+    self: Any,
+    x: Any,
+    batch_size: int | None = None,
+    verbose: Any = "auto",
+    steps: int | None = None,
+    callbacks: Sequence[keras.callbacks.Callback] | None = None,
+) -> Any:
+    """Takes lists, arrays, pandas objects or a `tf.data.Dataset`, and keeps their order."""
+    hooks = callbacks and keras.callbacks.CallbackList(callbacks, model=self, epochs=1, steps=steps)
+    return self.inference.predict(x, batch_size, steps, verbose in ("auto", 1), hooks)

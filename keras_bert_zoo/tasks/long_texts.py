@@ -98,5 +98,9 @@ def pooled(
     logits = logits_of(flat)
     if task.item_loss().link.averages_windows:
         return tf.math.unsorted_segment_mean(logits, owners, count)
-    best = tf.math.unsorted_segment_max(logits, owners, count)
-    return tf.where(batch.real_rows()[:, None] > 0, best, 0.0)
+    # A soft maximum: under a hard one, only one window learns, and at first it is the wrong one.
+    is_real = batch.real_rows()[:, None] > 0
+    best = tf.math.unsorted_segment_max(tf.stop_gradient(logits), owners, count)
+    below = tf.minimum(logits - tf.gather(best, tf.maximum(owners, 0)), 0.0)
+    totals = tf.math.unsorted_segment_sum(tf.exp(below), owners, count)
+    return tf.where(is_real, best + tf.math.log(tf.maximum(totals, 1.0)), 0.0)

@@ -93,6 +93,8 @@ class Pretrainer(Task):
         # A pooler stays even where it is not trained, since classifiers start from it.
         has_one = "encoder/pooler/kernel" in checkpoint.weights and checkpoint.task == cls.task_name
         model = storing.from_checkpoint(cls, checkpoint, has_one or objective == "mlm_nsp")
+        if overrides.get("lora_rank") is not None:
+            model.encoder.enable_lora(overrides["lora_rank"])
         model._overridden = frozenset(overrides)
         return model
 

@@ -36,7 +36,10 @@ def to_checkpoint(self: Any) -> Checkpoint:
     held = {
         name: Weight(functools.partial(keras.ops.convert_to_numpy, variable), (name,))
         for name, variable in self.named_weights.items()
+        if "/adapter/" not in name
     }
+    for path, layer in weights.adapted(self.parts()).items():
+        held[f"{path}/kernel"] = held[f"{path}/kernel"]._replace(read=layer.merged_kernel)
     config, settings = self.encoder.config, versions.stored(self.settings)
     vocabulary = self.tokenizer.vocabulary
     return Checkpoint(self.name, config, vocabulary, held, self.task_name, settings)
@@ -54,6 +57,7 @@ def to_config(self: Any) -> dict[str, Any]:
         "pooler": self.encoder.pooler is not None,
         "vocabulary": self.tokenizer.vocabulary.to_json(),
         "settings": versions.stored(self.settings),
+        **weights.adapters_config(self.parts()),
     } | (
         {"inherited": self.inherited._asdict()}
         if self.inherited.added or self.inherited.is_guarded
@@ -67,6 +71,7 @@ def from_config(cls: Any, config: Mapping[str, Any]) -> Any:
     encoder = Encoder(shape, config["pooler"], name="encoder", dtype=dtype)
     tokenizer = Tokenizer(Vocabulary.from_json(config["vocabulary"]))
     model = cls(tokenizer, encoder, name=config["name"], **config["settings"])
+    weights.add_adapters(model.parts(), config.get("adapters", {}))
     model.trainable, encoder.trainable = config["trainable"], config["encoder_trainable"]
     model.inherited = Inheritance(**config.get("inherited", {}))
     weights.set_trainable(model.parts(), config.get("trainable_parts", {}))

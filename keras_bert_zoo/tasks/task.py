@@ -11,6 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from keras_bert_zoo.backend import arrays, private, strategies
+from keras_bert_zoo.backend.placement import on_host
 from keras_bert_zoo.batches import elements, feeds
 from keras_bert_zoo.batches.elements import Element
 from keras_bert_zoo.errors import InputError, require
@@ -41,7 +42,7 @@ from keras_bert_zoo.specs.labels import Label, LabelIndex, index_of
 from keras_bert_zoo.specs.settings import Labelled, Settings
 from keras_bert_zoo.specs.tasks import NO_HEAD, head_of, spec_of
 from keras_bert_zoo.specs.training import Execution, Recipe
-from keras_bert_zoo.tasks import fitting, long_texts, rehearsal, soft_labels, storing
+from keras_bert_zoo.tasks import fitting, habits, long_texts, rehearsal, soft_labels, storing
 from keras_bert_zoo.tasks.inputs import TEXT, Inputs
 from keras_bert_zoo.text.batch import Batch
 from keras_bert_zoo.text.tokenizer import Tokenizer
@@ -50,6 +51,7 @@ from keras_bert_zoo.training.losses import SIGMOID, SOFTMAX, ItemLoss, Items, Li
 from keras_bert_zoo.training.objective import Measured, Objective
 
 
+@habits.refusing_keras_steps
 class Task(keras.Model):
     """An example goes through `features`, `windows`, `logits`, `decode` and `rows`, in that order,
     in `predict`, in `evaluate` and in an export alike. Its right answer goes through `answers`,
@@ -207,6 +209,8 @@ class Task(keras.Model):
     def __init_subclass__(cls) -> None:
         if "task_name" in vars(cls) and "settings_class" not in vars(cls):
             cls.settings_class = spec_of(cls.task_name).settings
+        for name in ("windows", "targets", "decode"):
+            setattr(cls, name, on_host(getattr(cls, name)))
 
     def __init__(
         self, tokenizer: Tokenizer, encoder: Encoder, *, name: str | None = None, **settings: Any
@@ -226,6 +230,7 @@ class Task(keras.Model):
         if initialize:
             new = {n: v for n, v in self.named_weights.items() if not n.startswith("encoder/")}
             weights.draw(new, encoder.config.initializer_range)
+        weights.give_paths(self.named_weights)
         self.built = True
 
     @classmethod
@@ -248,8 +253,8 @@ class Task(keras.Model):
         """Loads a short name, a Hugging Face id or a folder.
 
         `overrides` are the task's settings, fields of `EncoderConfig`, `do_lower_case`,
-        `add_tokens`, `keep_labels` or `rename_labels`. If the checkpoint's head was made for this
-        task, each label that it has too keeps its weights.
+        `add_tokens`, `keep_labels`, `rename_labels` or `lora_rank`. If the checkpoint's head was
+        made for this task, each label that it has too keeps its weights.
         """
         return cls.from_checkpoint(sources.read_checkpoint(source, revision), **overrides)
 
@@ -258,6 +263,8 @@ class Task(keras.Model):
         adapted = adaptation.adapt(checkpoint, cls.task_name, cls.settings_class, overrides)
         model = storing.from_checkpoint(cls, adapted)
         model.inherited = Inheritance.of(checkpoint, adapted, cls.task_name, overrides)
+        if overrides.get("lora_rank") is not None:
+            model.encoder.enable_lora(overrides["lora_rank"])
         return model
 
     @classmethod
@@ -305,6 +312,7 @@ class Task(keras.Model):
             arrays.check_texts(name, rows.x[name], self.takes.ranks[name])
         return rows
 
+    @on_host
     def features(self, x: Mapping[str, Any], inputs: Inputs | None = None) -> Features:
         cut = functools.partial(long_texts.readable, self.tokenizer, self.settings)
         return (inputs or self.takes).tensors(x, cut)
@@ -312,7 +320,7 @@ class Task(keras.Model):
     def element(self, rows: arrays.Rows) -> Element:
         return Element.of(*keras.utils.unpack_x_y_sample_weight(self.preprocess(*rows)))
 
-    @tf.autograph.experimental.do_not_convert  # which would take ten seconds, and change nothing
+    @on_host
     def preprocess(self, x: Any, y: Any = None, sample_weight: Any = None) -> Any:
         """Raw examples to `batch`, `(batch, targets)` or `(batch, targets, weights)`.
 
@@ -457,10 +465,13 @@ class Task(keras.Model):
         if self.optimizer is not None:
             self.optimizer.build(self.trainable_variables)
 
-    def predict(
-        self, x: Any, batch_size: int | None = None, verbose: Any = "auto", steps: int | None = None
-    ) -> Any:
-        """Takes lists, arrays, pandas objects or a `tf.data.Dataset`, and keeps their order."""
-        return self.inference.predict(x, batch_size, steps, verbose in ("auto", 1))
-
-    fit, evaluate = fitting.fit, fitting.evaluate
+    fit, evaluate, predict = fitting.fit, fitting.evaluate, fitting.predict
+    __call__, summary, export, quantize = (
+        habits.call,
+        habits.summary,
+        habits.export,
+        habits.quantize,
+    )
+    train_on_batch, test_on_batch = habits.train_on_batch, habits.test_on_batch
+    predict_on_batch, compute_output_spec = habits.predict_on_batch, habits.compute_output_spec
+    compute_output_shape, get_state_tree = habits.compute_output_shape, habits.get_state_tree

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 
 import tensorflow as tf
 
+from keras_bert_zoo.backend.placement import on_host
 from keras_bert_zoo.backend.traced import Traced
 from keras_bert_zoo.specs.vocabulary import Vocabulary
 from keras_bert_zoo.text import characters, ragged
@@ -56,9 +57,11 @@ class Splitter(abc.ABC):
     def readable_tokens(self) -> list[str]:
         """Each token as the text that it stands for."""
 
+    @on_host
     def __call__(self, texts: tf.Tensor) -> Pieces:
         return self._split(texts) if tf.executing_eagerly() else self.traced(texts)
 
+    @on_host
     def _split(self, texts: tf.Tensor) -> Pieces:
         points, splits = ragged.decode(texts)
         pieces = self._in_raw_text.split(texts, points, splits, self._split_raw)

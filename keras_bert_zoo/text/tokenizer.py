@@ -11,6 +11,7 @@ import keras
 import tensorflow as tf
 
 from keras_bert_zoo.backend import arrays
+from keras_bert_zoo.backend.placement import on_host
 from keras_bert_zoo.errors import log, require
 from keras_bert_zoo.formats import sources, vocabularies
 from keras_bert_zoo.specs.versions import FORMAT_VERSION, without_version
@@ -31,6 +32,7 @@ _MOST_CHARACTERS = 2**20
 
 
 @functools.lru_cache(maxsize=4)
+@on_host
 def splitter_for(vocabulary: Vocabulary) -> Splitter:
     """Building one takes a while, and models often share a vocabulary."""
     with tf.init_scope():
@@ -107,6 +109,7 @@ class Tokenizer(keras.layers.Layer):
         texts = texts if isinstance(texts, Mapping) else {"text": texts}
         return self.windows(texts).batch.as_dict()
 
+    @on_host
     def windows(self, texts: Mapping[str, tf.Tensor], max_length: int | None = None) -> Windows:
         """For `text` and perhaps `text_pair`."""
         return fit(self.vocabulary, max_length or self.max_seq_length, *self.runs(texts))
@@ -126,6 +129,7 @@ class Tokenizer(keras.layers.Layer):
         found = self.windows(texts, max_length)
         return found.batch.as_dict() | {n: getattr(found, n) for n in Windows._fields[1:5]}
 
+    @on_host
     def starts(self, texts: Sequence[str], max_length: int | None = None) -> tf.Tensor:
         """Of each text, a start that `lay_out` gives the same row for. The rest would be cut."""
         if self.vocabulary.cuts_start:  # so it is the end that is read
@@ -155,6 +159,7 @@ class Tokenizer(keras.layers.Layer):
         """Each text's ids, whole and without special tokens."""
         return self.tokenize_with_offsets(texts)[0]
 
+    @on_host
     def tokenize_with_offsets(self, texts: Any) -> tuple[tf.RaggedTensor, ...]:
         """Ids, starts and ends. A piece came from `text[start:end]`."""
         texts = _as_tensor(texts)

@@ -47,7 +47,7 @@ class Link(NamedTuple):
     combine: Callable[[Sequence[tf.Tensor]], tf.Tensor]  # an ensemble's logits from its members'
     balance: Callable[[Mapping[Any, int], int], dict[Any, float]] = _equal_shares  # class weights
     is_exclusive: bool = False  # whether an item has one label of all
-    averages_windows: bool = False  # else a text has, for each label, its best window's logit
+    averages_windows: bool = False  # else a text has, for each label, their soft maximum
 
 
 SOFTMAX = Link(
@@ -78,6 +78,7 @@ class ItemLoss(NamedTuple):
     class_weights: Sequence[float] | None = None
 
     def measure(self, element: Element, items: Items) -> Measured:
+        items = items._replace(targets=self._shaped(items.targets))
         real_rows, row_of_item = element.batch.real_rows(), items.rows
         if row_of_item is None:
             rows = tf.range(tf.size(element.weights))
@@ -114,6 +115,14 @@ class ItemLoss(NamedTuple):
             right = tf.argmax(logits, axis=1, output_type=tf.int32) == targets
             sums[self.accuracy] = tf.reduce_sum(tf.cast(right, tf.float32) * real)
         return Measured(sums, (targets, self.link.activate(logits), weights, real))
+
+    def _shaped(self, targets: tf.Tensor) -> tf.Tensor:
+        """A user's own may be [n] or [n, 1], which must never be broadcast into [n, n]."""
+        if not self.link.is_exclusive:
+            return tf.cast(targets[:, None] if targets.shape.rank == 1 else targets, tf.float32)
+        if targets.shape.rank == 2 and targets.dtype.is_floating:
+            return tf.cast(targets, tf.float32)
+        return tf.cast(targets if targets.shape.rank == 1 else tf.squeeze(targets, 1), tf.int32)
 
     def losses(self, targets: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
         if not self.given:

@@ -11,6 +11,15 @@ from keras_bert_zoo.batches.elements import Element
 
 PER_ROW = "/row"  # ends the name of a sum that is over rows, not over items
 _COUNTS = ("items", "rows")
+_BINARY, _BY_COLUMN = (
+    tuple(getattr(keras.metrics, name) for name in names.split())
+    for names in (
+        "AUC Precision Recall TruePositives TrueNegatives FalsePositives FalseNegatives "
+        "PrecisionAtRecall RecallAtPrecision SensitivityAtSpecificity SpecificityAtSensitivity "
+        "BinaryAccuracy BinaryCrossentropy BinaryIoU",
+        "FBetaScore CategoricalAccuracy CategoricalCrossentropy TopKCategoricalAccuracy",
+    )
+)
 
 
 class Measured(NamedTuple):
@@ -43,9 +52,12 @@ def build_metrics(model: keras.Model, measure: Callable[[], Measured]) -> None:
     """Their variables cannot be made on a replica, so this comes first."""
     metrics = private.compiled_metrics(model)
     if metrics is not None and not metrics.built:
-        inputs = measure().metric_inputs[:2]
+        targets, predictions = measure().metric_inputs[:2]
         with model.distribute_strategy.scope():
-            metrics.build(*inputs)
+            metrics.build(targets, predictions)
+            for metric, _ in private.metrics_of_output(metrics):
+                if isinstance(metric, keras.metrics.FBetaScore):
+                    private.build_late_metric(metric, predictions.shape[-1])
 
 
 def build_metrics_for(model: keras.Model, objective: Objective, element_spec: Any) -> None:
@@ -58,4 +70,23 @@ def update_metrics(model: keras.Model, measured: Measured) -> None:
     """Feeds the metrics that were given to `compile` with the items that have a target."""
     if (metrics := private.compiled_metrics(model)) is not None:
         *inputs, real = measured.metric_inputs
-        metrics.update_state(*(tf.boolean_mask(t, real > 0) for t in inputs))
+        targets, predictions, weights = (tf.boolean_mask(t, real > 0) for t in inputs)
+        for metric, is_weighted in private.metrics_of_output(metrics):
+            given = _as_expected_by(metric, targets, predictions)
+            metric.update_state(*given, sample_weight=weights if is_weighted else None)
+
+
+def _as_expected_by(metric: Any, targets: tf.Tensor, predictions: tf.Tensor) -> tuple[Any, Any]:
+    """Targets are indices, and many of Keras's metrics want a column for each label, or one."""
+    are_indices = targets.dtype.is_integer and targets.shape.rank == 1
+    if not are_indices or predictions.shape.rank != 2 or predictions.shape[1] == 1:
+        return targets, predictions
+    is_binary = isinstance(metric, _BINARY) or metric.name.startswith("binary_")
+    names_columns = getattr(metric, "class_id", None) is not None or any(
+        getattr(metric, name, None) for name in ("top_k", "multi_label")
+    )
+    if is_binary and predictions.shape[1] == 2 and not names_columns:
+        return tf.cast(targets[:, None], tf.float32), predictions[:, 1:]
+    if is_binary or isinstance(metric, _BY_COLUMN) or metric.name.startswith("categorical_"):
+        return tf.one_hot(targets, keras.ops.shape(predictions)[1]), predictions
+    return targets, predictions

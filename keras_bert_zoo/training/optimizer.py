@@ -1,5 +1,6 @@
 """The paper's optimizer."""
 
+import re
 from typing import Any
 
 import keras
@@ -14,7 +15,8 @@ from keras_bert_zoo.training import rows
 class AdamW(private.SharedStep, keras.optimizers.Optimizer):
     """Adam with decoupled weight decay that skips biases and norms, warm-up and linear decay.
 
-    The schedule multiplies `learning_rate`, which stays a plain value that callbacks can set.
+    The schedule multiplies `learning_rate`, which stays a plain value that callbacks can set. Each
+    of an encoder's blocks has `layer_decay` times the rate of what is above it.
 
     >>> optimizer = zoo.AdamW(2e-5, total_steps=1000, warmup_steps=100)
     """
@@ -30,6 +32,7 @@ class AdamW(private.SharedStep, keras.optimizers.Optimizer):
         epsilon: float = Recipe.adam_epsilon,
         bias_correction: bool = Recipe.bias_correction,
         name: str = "adamw",
+        layer_decay: float = Recipe.layer_decay,
         **kwargs: Any,
     ) -> None:
         # Keras is not told of the decay, since its own would not follow the schedule.
@@ -38,19 +41,22 @@ class AdamW(private.SharedStep, keras.optimizers.Optimizer):
         self.decay_rate = weight_decay or 0.0
         self.beta_1, self.beta_2, self.epsilon = float(beta_1), float(beta_2), epsilon
         self.bias_correction = bias_correction
+        self.layer_decay = Recipe(layer_decay=layer_decay).layer_decay
 
     @classmethod
-    def from_recipe(cls, recipe: Recipe, total_steps: int) -> "AdamW":
+    def from_recipe(cls, recipe: Recipe, total_steps: int | None) -> "AdamW":
+        """Without `total_steps`, the rate does not fall."""
         warmup = recipe.num_warmup_steps
         return cls(
             float(recipe.learning_rate),
             total_steps,
-            int(total_steps * recipe.warmup_proportion) if warmup is None else warmup,
+            int((total_steps or 0) * recipe.warmup_proportion) if warmup is None else warmup,
             recipe.weight_decay,
             recipe.adam_beta1,
             recipe.adam_beta2,
             recipe.adam_epsilon,
             recipe.bias_correction,
+            layer_decay=recipe.layer_decay,
             global_clipnorm=recipe.max_grad_norm or None,
         )
 
@@ -58,6 +64,7 @@ class AdamW(private.SharedStep, keras.optimizers.Optimizer):
         if not self.built:
             super().build(variables)
             self._means, self._squares = self.add_optimizer_variables(variables, ["m", "v"])
+            self._shares = tuple(self.layer_decay**depth for depth in _depths(variables))
 
     def schedule(self, step: tf.Tensor) -> tf.Tensor:
         """The share of `learning_rate` that the step after `step` finished ones uses."""
@@ -87,8 +94,11 @@ class AdamW(private.SharedStep, keras.optimizers.Optimizer):
 
     def update_step(self, gradient: Any, variable: tf.Variable, learning_rate: Any) -> None:
         decay, shared = learning_rate
-        decay = decay if self.decay_rate and len(variable.shape) > 1 else None
         index = self.index_of(variable)
+        if (share := self._shares[index]) != 1:
+            shared = shared | {"lr": shared["lr"] * share}
+            decay = 1 - shared["lr"] * self.decay_rate
+        decay = decay if self.decay_rate and len(variable.shape) > 1 else None
         means, squares = self._means[index].value, self._squares[index].value
 
         def update_all() -> None:
@@ -109,4 +119,18 @@ class AdamW(private.SharedStep, keras.optimizers.Optimizer):
     def get_config(self) -> dict[str, Any]:
         names = ("total_steps", "warmup_steps", "beta_1", "beta_2", "epsilon", "bias_correction")
         own = {name: getattr(self, name) for name in names}
+        own |= {"layer_decay": self.layer_decay} if self.layer_decay != 1 else {}
         return super().get_config() | own | {"weight_decay": self.decay_rate}
+
+
+def _depths(variables: list[keras.Variable]) -> list[int]:
+    """The head has 0, the top block 1, and the embeddings one more than the lowest."""
+
+    def height(path: str) -> int | None:
+        if found := re.search(r"/block_(\d+)/", path):
+            return int(found[1]) + 1
+        return 0 if re.search(r"/(embeddings/|projection/|distances$)", path) else None
+
+    heights = [height(getattr(variable, "path", "")) for variable in variables]
+    top = max((own for own in heights if own is not None), default=0)
+    return [0 if own is None else top + 1 - own for own in heights]

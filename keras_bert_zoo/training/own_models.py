@@ -31,6 +31,13 @@ def fit(
     Use it under a distribution strategy: Keras's `fit` is inexact there, and does not run on
     several workers. The model maps a `Tokenizer`'s batch to one output with a row per example.
     `dataset` gives global batches, `(batch, y)` or `(batch, y, weights)`, alike on every worker.
+
+    >>> batch = zoo.Tokenizer.from_pretrained("bert-tiny")(["Win a prize", "See you at noon"])
+    >>> x = {name: keras.Input((None,) * (t.ndim - 1), dtype="int32") for name, t in batch.items()}
+    >>> pooled = zoo.Encoder.from_pretrained("bert-tiny")(x)["pooled_output"]
+    >>> model = keras.Model(x, keras.layers.Dense(1)(pooled))
+    >>> model.compile(zoo.AdamW(2e-5), "mse")
+    >>> history = zoo.fit(model, tf.data.Dataset.from_tensors((batch, [1.0, 0.0])), verbose=0)
     """
     x, y, _ = keras.utils.unpack_x_y_sample_weight(dataset.element_spec)
     require(elements.is_preprocessed(x) and y is not None, "the dataset must give (batch, y).")
@@ -42,6 +49,10 @@ def fit(
         output = model(Batch(*batch[:3]).as_dict(), training=True)
         output, real = tf.cast(output, tf.float32), batch.real_rows()
         targets = tf.where(tf.reshape(real, [-1] + [1] * (targets.shape.rank - 1)) > 0, targets, 0)
+        if targets.shape.rank == 1 and output.shape[1:] == [1]:  # or they would be broadcast
+            targets = targets[:, None]
+        elif output.shape.rank == 1 and targets.shape[1:] == [1]:
+            output = output[:, None]
         losses = ItemLoss(IDENTITY, model.loss).losses(targets, output)
         losses = tf.reduce_mean(losses, range(1, losses.shape.rank))
         rows, penalty = tf.reduce_sum(real), tf.add_n([0.0, *model.losses])

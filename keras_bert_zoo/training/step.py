@@ -13,6 +13,7 @@ import keras
 import tensorflow as tf
 
 from keras_bert_zoo.backend import private
+from keras_bert_zoo.backend.traced import Traced
 from keras_bert_zoo.batches import shapes
 from keras_bert_zoo.batches.elements import Element
 from keras_bert_zoo.batches.feeds import Share
@@ -25,6 +26,7 @@ from keras_bert_zoo.training.optimizer import AdamW
 
 _CLIPPINGS = ("global_clipnorm", "clipnorm", "clipvalue")
 _SEEDS_PER_STEP = 2**13  # more than any model has dropouts
+_SPREAD = 0x9E3779B1  # odd, so that no two multiples agree in their lower 32 bits
 
 Gradients = list[tf.Tensor | None]
 Sums = dict[str, tf.Tensor]
@@ -34,6 +36,11 @@ class Taken(NamedTuple):
     sums: dict[str, float]  # of the objective, over the global batches
     gradient_norm: float  # the last step's, before clipping
     is_stopping: bool  # whether any worker has asked for that
+
+    @classmethod
+    def of(cls, found: Sums) -> "Taken":
+        sums = {name: float(value) for name, value in found.items()}
+        return cls(sums, sums.pop("gradient_norm"), sums.pop("stop") > 0)
 
 
 class TrainingStep:
@@ -65,14 +72,15 @@ class TrainingStep:
             with self.strategy.scope():
                 self.optimizer.build(self.variables)
         is_summed = self.replicas > 1 or execution.gradient_accumulation_steps > 1
-        is_static = model.jit_compile or execution.static_shapes
+        self._is_compiled = model.jit_compile or execution.static_shapes
         is_ours = type(self.optimizer) is AdamW and not self.optimizer.gradient_accumulation_steps
-        self._keeps_rows = is_ours and not (is_summed or is_static)
+        self._keeps_rows = is_ours and not (is_summed or self._is_compiled)
         # XLA goes around the forward and backward pass only: it cannot hold the all-reduce.
         self._gradients = self._differentiate
         if model.jit_compile:
             self._gradients = tf.function(self._differentiate, jit_compile=True)
         self._run = self._steps if model.run_eagerly else tf.function(self._steps, autograph=False)
+        self._run_on_batch = self._step_on if model.run_eagerly else Traced(self._step_on)
 
     def _check_whole_batches(self) -> None:
         accumulates = self.execution.gradient_accumulation_steps > 1
@@ -103,9 +111,23 @@ class TrainingStep:
         return iter(self.strategy.distribute_datasets_from_function(of_worker))
 
     def __call__(self, iterator: Any, count: int = 1, wants_to_stop: bool = False) -> Taken:
-        found = self._run(iterator, tf.constant(count), tf.constant(float(wants_to_stop)))
-        sums = {name: float(value) for name, value in found.items()}
-        return Taken(sums, sums.pop("gradient_norm"), sums.pop("stop") > 0)
+        return Taken.of(self._run(iterator, tf.constant(count), tf.constant(float(wants_to_stop))))
+
+    def on_batch(self, element: Element) -> Taken:
+        """One step on a global batch that is at hand."""
+        first_row = tf.cast(self.optimizer.iterations, tf.int64) * 2**24
+        element = self.objective.corrupt(element, tf.stack([self.seed, first_row]))
+        specs = tf.nest.map_structure(tf.type_spec_from_value, element)
+        measuring.build_metrics_for(self.model, self.objective, specs)
+        return Taken.of(self._run_on_batch(element))
+
+    def _step_on(self, element: Element) -> Sums:
+        def on_own_rows() -> Sums:
+            number = tf.distribute.get_replica_context().replica_id_in_sync_group
+            return self.on_replica(element.part(number, self.replicas)[0], tf.zeros([]))
+
+        with _plain(self.inner, self.clipping):
+            return self.strategy.experimental_local_results(self.strategy.run(on_own_rows))[0]
 
     def _steps(self, iterator: Any, count: tf.Tensor, stop: tf.Tensor) -> Sums:
         def one(_: Any = None) -> Sums:
@@ -135,6 +157,8 @@ class TrainingStep:
                 batch = shapes.bucketed(batch)
             stream = tf.cast(context.replica_id_in_sync_group * parts + number, tf.int64)
             seed = tf.stack([self.seed + stream * 2**32, (step + 1) * _SEEDS_PER_STEP])
+            if self._is_compiled:  # XLA reads only the lower half of each number
+                seed += seed // 2**32 * _SPREAD
             gradients, measured = self._gradients(Element(batch, *others), seed, census)
             measuring.update_metrics(self.model, measured)
             return gradients, measured.sums

@@ -46,13 +46,14 @@ def train(
         if plan.validate is None or epoch + 1 not in epochs:
             return {}
         hooks.on_test_begin()
-        scores = scalars(plan.validate())
+        found = plan.validate()
+        scores = scalars(found) | {name: found[name] for name in model.get_metrics_result()}
         hooks.on_test_end(scores)
         return scores
 
     loop.tell_directions(plan.callbacks, (*getattr(model, "metric_names", ()), *ranking.NAMES))
     if plan.recipe is not None:
-        _renew_optimizer(model, plan.recipe, sum(lengths[plan.initial_epoch :]))
+        renew_optimizer(model, plan.recipe, sum(lengths[plan.initial_epoch :]))
     step = TrainingStep(model, objective, plan.seed, plan.execution)
     feed = corrupted(feed, objective, plan.seed)
     with private.without_loss_tracker(model):
@@ -70,7 +71,7 @@ def corrupted(feed: Feed, objective: Objective, seed: int) -> Feed:
     return feed._replace(from_step=lambda *at: feed.from_step(*at).map(corrupt))
 
 
-def _renew_optimizer(model: keras.Model, recipe: Recipe, steps: int) -> None:
+def renew_optimizer(model: keras.Model, recipe: Recipe, steps: int | None) -> None:
     model.optimizer = None  # the last one's state goes before the next one's is made
     with model.distribute_strategy.scope():
         optimizer = AdamW.from_recipe(recipe, steps)

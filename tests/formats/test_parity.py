@@ -1,5 +1,6 @@
 """The same numbers as transformers, for checkpoints that come in and for those that go out."""
 
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -94,6 +95,20 @@ def test_every_head_loads_in_transformers_with_the_same_logits(micro, tmp_path, 
         assert [n for n in reply["missing"] if not n.startswith("pooler.")] == [], name
         assert reply["unexpected"] == [], name
         assert max(compare(model, reply)) < 1e-4, name
+
+
+@pytest.mark.parametrize("family", ["bert", "mpnet", "modernbert"])
+def test_hidden_states_and_attentions_are_transformers(micro, family):
+    job = {"model": str(micro(family)), "head": "", "inputs": {"text": TEXTS}, "attends": True}
+    (reply,) = reference.ask("outputs", jobs=[job])
+    encoder, tokenizer = (c.from_pretrained(micro(family)) for c in (zoo.Encoder, zoo.Tokenizer))
+    asked = {"output_hidden_states": True, "output_attentions": True}
+    found, mask = encoder(tokenizer(TEXTS), **asked), tf.sequence_mask(tokenizer(TEXTS)["lengths"])
+    assert gap([state[mask] for state in found["hidden_states"]], reply["hidden"]) < 1e-4
+    assert gap(found["attentions"], reply["attentions"]) < 1e-5
+    assert encoder(tokenizer(TEXTS)).keys() == {"sequence_output", "pooled_output"}
+    symbolic = encoder(tokenizer(keras.Input((), dtype="string")), **asked)
+    tf.nest.assert_same_structure(symbolic, found, check_types=False)
 
 
 @pytest.mark.slow

@@ -4,10 +4,11 @@ import torch
 import transformers
 
 
-def describe(model, head, inputs, labels=None, steps=0, thinned=1, dtype="auto"):
+def describe(model, head, inputs, labels=None, steps=0, thinned=1, dtype="auto", attends=False):
     tokenizer = transformers.AutoTokenizer.from_pretrained(model)
     loader = getattr(transformers, f"AutoModel{head}")
-    network, loading = loader.from_pretrained(model, output_loading_info=True, dtype=dtype)
+    how = {"attn_implementation": "eager"} if attends else {}
+    network, loading = loader.from_pretrained(model, output_loading_info=True, dtype=dtype, **how)
     batch = tokenizer(**inputs, padding=True, return_tensors="pt")
     mask = batch.attention_mask.bool()
     reply = {
@@ -18,7 +19,9 @@ def describe(model, head, inputs, labels=None, steps=0, thinned=1, dtype="auto")
     }
     if head == "ForMultipleChoice":  # the rows are one example's choices
         batch = {name: value[None] for name, value in batch.items()}
-    output = network.eval()(**batch, output_hidden_states=True)
+    output = network.eval()(**batch, output_hidden_states=True, output_attentions=attends)
+    if attends:
+        reply["attentions"] = [(own * mask[:, None, :, None]).tolist() for own in output.attentions]
     reply["hidden"] = [state[mask][::thinned].tolist() for state in output.hidden_states]
     if head == "":
         mean = (output.last_hidden_state * mask[..., None]).sum(1) / mask.sum(1, keepdim=True)

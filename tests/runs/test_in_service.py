@@ -1,4 +1,4 @@
-"""Runs that go on from a trained model: with other labels, or as its student."""
+"""Runs that go on from a trained model: with other labels, or as its student with adapters."""
 
 import json
 import os
@@ -53,6 +53,7 @@ def test_a_stopped_run_ends_as_a_whole_one_without_its_teacher_and_is_served(
 ):
     flags |= {"long_text": "windows", "max_seq_length": 12, "calibrate": True}
     if way == "student":
+        flags |= {"lora_rank": 2, "layer_decay": 0.5, "learning_rate": 1e-2}
         flags |= {
             "model": nano.model,
             "teacher": tmp_path / "old",
@@ -106,6 +107,7 @@ def test_flags_that_cannot_be_obeyed_are_refused(command, nano, tmp_path, flags)
     for changes, message in [
         ({"model": old, "unlabelled_file": more}, "--unlabelled_file goes with --teacher"),
         ({"teacher": old}, "give --model"),
+        ({"model": old, "lora_rank": 2, "freeze_encoder": True}, "--freeze_encoder or --lora"),
         ({"teacher": old, "num_layers": 2}, "--num_layers is 2, but"),
         ({"teacher": old, "num_layers": 1, "train_file": strange}, "the label 'odd' is not"),
         (

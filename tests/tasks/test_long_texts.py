@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from hypothesis import given, settings
+from scipy import special
 
 import keras_bert_zoo as zoo
 from keras_bert_zoo.backend.traced import Traced
@@ -79,8 +80,8 @@ def test_windows_slide_over_a_text_or_the_longer_of_a_pair_up_to_their_limit(nan
 @pytest.mark.parametrize(
     ("task", "pool"),
     [
-        ("text-classification", np.max),
-        ("multi-label-classification", np.max),
+        ("text-classification", special.logsumexp),
+        ("multi-label-classification", special.logsumexp),
         ("regression", np.mean),
     ],
 )

@@ -56,6 +56,20 @@ def test_they_are_also_the_same_in_static_shapes_under_xla(nano, two, way):
     assert_same_training(train(way, nano, "sgd", jit_compile=True), expected)
 
 
+def test_train_on_batch_with_adapters_takes_the_same_step_on_two_replicas(nano, two):
+    _, x, y = SAMPLES["text-classification"]
+    steps = []
+    for strategy in (tf.distribute.get_strategy(), two):
+        keras.utils.set_random_seed(0)
+        with strategy.scope():
+            model = model_for("text-classification", nano.model, dropout_rate=0.0, lora_rank=2)
+            model.compile(keras.optimizers.SGD(0.5), metrics=[keras.metrics.F1Score()])
+        start, logs = flat_weights(model), [model.train_on_batch(x, y) for _ in range(2)]
+        moved, history = flat_weights(model) - start, np.hstack(logs[1])
+        steps.append({"moved": moved, "norms": [], "history": history})
+    assert_same_training(*steps)
+
+
 def test_an_embedder_ranks_against_the_rows_of_both_replicas(nano, two):
     how = ("embedding", nano, "sgd, clipped")
     assert_same_training(train(*how, two), train(*how))

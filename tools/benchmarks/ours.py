@@ -52,7 +52,7 @@ def useful_flops(config: Any, lengths: np.ndarray) -> float:
 
 
 def finetune(job: Job) -> None:
-    model = zoo.load(job["model"], max_seq_length=job["length"])
+    model = zoo.load(job["model"], max_seq_length=job["length"], **job.get("overrides", {}))
     model.compile(recompute_activations=job.get("recompute", False))
     first = model.preprocess(job["batches"][0]["x"])
     logits = model.logits(first).numpy().tolist() if job.get("is_checked", True) else None

@@ -131,6 +131,15 @@ class Workloads(Bench):
             share = np.median(useful) / np.median(rates)
             print(f"A plain matmul in {name}: {spread(rates)}, of which ours is {share:.0%}")
 
+    def lora(self) -> None:
+        """the step with adapters of rank 8 beside the full one: on SST-2, then on 16 full rows"""
+        long_rows = self._long_rows(16 * self._options.batches)
+        for rows, size in ((self._sample("SST-2"), 32), (long_rows, 16)):
+            job = self._training_job(rows, size)
+            sides = [self._ours(job | {"overrides": {"lora_rank": 8}}, "LoRA"), self._ours(job)]
+            check_agreement(sides[0], sides[1])
+            in_turns(sides, job["turns"])
+
     def families(self) -> None:
         """the SST-2 step for ModernBERT-base, then for xlm-roberta-base"""
         for name in ("ModernBERT-base", "xlm-roberta-base"):

@@ -1,0 +1,23 @@
+"""What must not go to a GPU."""
+
+import functools
+from collections.abc import Callable
+from typing import ParamSpec, TypeVar
+
+import tensorflow as tf
+
+HOST = "/device:CPU:0"
+_Arguments = ParamSpec("_Arguments")
+_Result = TypeVar("_Result")
+
+
+def on_host(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
+    """For work on text, whose many small integer ops would each be copied there and back."""
+
+    @functools.wraps(function)
+    def placed(*arguments: _Arguments.args, **options: _Arguments.kwargs) -> _Result:
+        with tf.device(HOST):
+            return function(*arguments, **options)
+
+    # Converting these would take ten seconds, and change nothing.
+    return tf.autograph.experimental.do_not_convert(placed)
