@@ -1,6 +1,8 @@
-"""Every private name of Keras and keras-nlp that we use, to be checked at each upgrade."""
+"""Every private name of Keras, keras-nlp and tensorflow-text that we use: check at each upgrade."""
 
 import contextlib
+import hashlib
+import sys
 from collections.abc import Iterator
 from typing import Any
 
@@ -92,6 +94,13 @@ class SharedStep:
 
     def index_of(self: Any, variable: Any) -> int:
         return self._get_variable_index(variable)
+
+
+def name_sentencepiece_model(tokenizer: Any, model: bytes) -> None:
+    """Before 2.22, one without a name is freed with its kernel, as when a seed is set."""
+    ops = sys.modules[type(tokenizer).__module__].gen_sentencepiece_tokenizer
+    name = hashlib.sha256(model).hexdigest()
+    tokenizer._model_resource._resource_handle = ops.sentencepiece_op(model=model, shared_name=name)
 
 
 def keras_nlp_parts(block: Any) -> dict[str, list[Any]]:

@@ -3,9 +3,11 @@
 from collections.abc import Iterable
 from typing import Any
 
+import tensorflow as tf
 import tensorflow_text as tf_text
 from sentencepiece import sentencepiece_model_pb2
 
+from keras_bert_zoo.backend import private
 from keras_bert_zoo.backend.startup import silenced_stderr
 
 
@@ -20,4 +22,7 @@ def tokenizer(model_type: str, scored_pieces: Iterable[tuple[str, float]]) -> An
     for piece, score in scored_pieces:
         model.pieces.add(piece=piece, score=score)
     with silenced_stderr():  # it announces that it does not normalize
-        return tf_text.SentencepieceTokenizer(model.SerializeToString())
+        made = tf_text.SentencepieceTokenizer(serialized := model.SerializeToString())
+        if tf.__version__ < "2.22":
+            private.name_sentencepiece_model(made, serialized)
+    return made
