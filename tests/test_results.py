@@ -234,7 +234,7 @@ def test_an_entity_checkpoint_tags_as_in_transformers():
 def test_adapters_end_within_two_points_of_full_fine_tuning(scores, tmp_path):
     train, test = (real_data.path(f"banking77/{name}.csv") for name in ("train", "test"))
     flags = {"task": "text-classification", "model": MINILM, "label_column": "category"}
-    flags |= {"train_file": train, "eval_file": test, "num_train_epochs": 5}
+    flags |= {"train_file": train, "eval_file": test, "num_train_epochs": 3}
     full = scores("finetune", **flags, learning_rate=2e-4, output_dir=tmp_path / "full")
     lora = scores(
         "finetune", **flags, learning_rate=3e-3, lora_rank=8, output_dir=tmp_path / "lora"

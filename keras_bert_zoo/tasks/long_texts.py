@@ -98,7 +98,7 @@ def pooled(
     logits = logits_of(flat)
     if task.item_loss().link.averages_windows:
         return tf.math.unsorted_segment_mean(logits, owners, count)
-    # A soft maximum: under a hard one, only one window learns, and at first it is the wrong one.
+    # A soft maximum, so that every window learns while none stands out.
     is_real = batch.real_rows()[:, None] > 0
     best = tf.math.unsorted_segment_max(tf.stop_gradient(logits), owners, count)
     below = tf.minimum(logits - tf.gather(best, tf.maximum(owners, 0)), 0.0)
