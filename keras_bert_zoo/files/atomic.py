@@ -20,6 +20,10 @@ def is_scratch(name: str) -> bool:
     return bool(re.fullmatch(r"\.partial-[0-9a-f]{12}", name))
 
 
+def scratch_name() -> str:
+    return f".partial-{uuid.uuid4().hex[:12]}"
+
+
 def make_folder(folder: Path) -> None:
     for path in (folder, *folder.parents):
         require(path.is_dir() or not path.exists(), f"{path}: is a file, where a folder is needed.")
@@ -30,7 +34,7 @@ def make_folder(folder: Path) -> None:
 def scratch_folder(parent: Path) -> Iterator[Path]:
     """A hidden folder on `parent`'s file system, removed afterwards if it is still there."""
     make_folder(parent)
-    scratch = parent / f".partial-{uuid.uuid4().hex[:12]}"
+    scratch = parent / scratch_name()
     try:
         scratch.mkdir()
         yield scratch

@@ -27,13 +27,13 @@ def find(patterns: str) -> list[Path]:
 
 def visible_files(folder: Path) -> list[Path]:
     """At any depth, without those that a system or an editor leaves behind."""
-    return [
-        path
-        for path in sorted(folder.rglob("*"))
-        if path.is_file()
-        and path.name.lower() not in ("thumbs.db", "desktop.ini")
-        and not any(part.startswith((".", "__MACOSX")) for part in path.relative_to(folder).parts)
-    ]
+    found = sorted(folder.rglob("*"))
+    return [path for path in found if path.is_file() and is_visible(path.relative_to(folder))]
+
+
+def is_visible(name: Path) -> bool:
+    is_hidden = any(part.startswith((".", "__MACOSX")) for part in name.parts)
+    return not is_hidden and name.name.lower() not in ("thumbs.db", "desktop.ini")
 
 
 def digest(path: Path) -> str:

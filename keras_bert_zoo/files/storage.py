@@ -15,7 +15,8 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -28,6 +29,7 @@ from keras_bert_zoo.files.plain import InputFile
 Location = str | os.PathLike[str]
 LOCK = ".lock"
 HEARTBEAT_SECONDS = 20.0
+_REQUESTS_AT_ONCE = 16
 
 
 def is_url(location: Location) -> bool:
@@ -69,6 +71,32 @@ class Folder(abc.ABC):
         with self.staged() as scratch:
             (scratch / name).write_text(json.dumps(value, indent=2) + "\n")
 
+    @contextlib.contextmanager
+    def hidden(self) -> Iterator["Folder"]:
+        """A place for unfinished work, named so that a process elsewhere finds it too."""
+        root = self if is_url(self.location) else Folder.at(Path(self.location).absolute())
+        try:
+            yield (scratch := root / atomic.scratch_name())
+        except OSError as error:  # its name would mean nothing to the user
+            if str(scratch) in str(error.filename):
+                error.filename = self.location
+            raise
+        finally:
+            scratch.discard()
+
+    def discard(self) -> None:
+        """Removes as much of the folder as it can."""
+        with contextlib.suppress(InputError, OSError):
+            self.remove("")
+
+    def _clear_leftovers(self) -> None:
+        for name in filter(atomic.is_scratch, self.names()):  # what a killed process was writing
+            self.remove(name)
+
+    @abc.abstractmethod
+    def move(self, name: str, target: "Folder") -> None:
+        """A file, to the path `target` on the same file system."""
+
     @abc.abstractmethod
     def names(self) -> list[str]:
         """Of what is in the folder, sorted; none if it does not exist."""
@@ -101,6 +129,10 @@ class Folder(abc.ABC):
 
 
 class _LocalFolder(Folder):
+    def move(self, name: str, target: Folder) -> None:
+        atomic.make_folder(Path(target.location).parent)
+        os.replace(self.fetch(name), target.location)
+
     def names(self) -> list[str]:
         return sorted(os.listdir(self.location)) if os.path.isdir(self.location) else []
 
@@ -126,9 +158,7 @@ class _LocalFolder(Folder):
         except filelock.Timeout:
             raise self._taken() from None
         with held:
-            for name in self.names():  # what a killed process was writing
-                if atomic.is_scratch(name):
-                    self.remove(name)
+            self._clear_leftovers()
             yield
 
 
@@ -158,6 +188,11 @@ def _download(url: str) -> Path:
 
 
 class _RemoteFolder(Folder):
+    def move(self, name: str, target: Folder) -> None:
+        with _gfile(target) as gfile:
+            gfile.makedirs(target.location.rpartition("/")[0])
+            gfile.rename(str(self / name), target.location, overwrite=True)
+
     def names(self) -> list[str]:
         with _gfile(self) as gfile:
             found = gfile.listdir(self.location) if gfile.isdir(self.location) else []
@@ -202,11 +237,45 @@ class _RemoteFolder(Folder):
         heart = threading.Thread(target=beat, daemon=True)
         heart.start()
         try:
+            self._clear_leftovers()
             yield
         finally:
             released.set()
             heart.join()
             self.remove(LOCK)
+
+
+def each(function: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
+    """Several at once, since a bucket takes long over each request."""
+    with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
+        return list(pool.map(function, items))
+
+
+@contextlib.contextmanager
+def borrowed(location: str) -> Iterator[Path]:
+    """A file on this machine. The copy of a URL's is removed afterwards."""
+    if not is_url(location):
+        yield Path(location)
+        return
+    with atomic.scratch_folder(_copies()) as scratch:
+        with _gfile(location) as gfile:
+            gfile.copy(location, str(scratch / "copy"))
+        yield scratch / "copy"
+
+
+def urls_in(pattern: str) -> list[str]:
+    """The files that it names, and those in the folders that it names, ordered as on a disk."""
+    found = []
+    with _gfile(pattern) as gfile:
+        for url in (match.rstrip("/") for match in matches(pattern.rstrip("/"))):
+            inside = [
+                Path(folder.removeprefix(url).lstrip("/"), name)
+                for folder, _, names in (gfile.walk(url) if gfile.isdir(url) else ())
+                for name in names
+            ]
+            visible = sorted(filter(paths.is_visible, inside))
+            found += [f"{url}/{name.as_posix()}" for name in visible] if gfile.isdir(url) else [url]
+    return found
 
 
 def is_folder(location: str) -> bool:

@@ -39,6 +39,7 @@ class Corpus:
         self.name = ", ".join(filter(None, (patterns, dataset)))
         self.dataset, self.data_dir, self.column = dataset, data_dir, text_column or "text"
         found = paths.split_patterns(patterns) if patterns else []
+        self.encoding = encoding
         self.files = [file for pattern in found for file in _files_in(pattern, encoding)]
         self.count = 0  # of the documents that the last pass has begun, before any was cut
 
@@ -48,13 +49,20 @@ class Corpus:
 
     def __iter__(self) -> Iterator[Document]:
         self.count = 0
-        sources = [_read_file(file, self.column) for file in self.files]
+        sources = list(map(self._read, self.files))
         sources += [self._read_dataset()] if self.dataset else []
         for lines in itertools.chain.from_iterable(sources):
             for number, part in enumerate(_bounded(lines)):
                 self.count += number == 0
                 yield part
         require(self.count, f"{self.name}: there is no running text in it.")
+
+    def _read(self, file: InputFile | str) -> Iterator[Iterable[str]]:
+        if isinstance(file, InputFile):
+            yield from _read_file(file, self.column)
+            return
+        with storage.borrowed(file) as path:  # one at a time: all may not fit on this machine
+            yield from _read_file(InputFile(path, self.encoding, file), self.column)
 
     def _read_dataset(self) -> Iterator[Iterable[str]]:
         from keras_bert_zoo.readers.benchmarks import prepared_builder  # which imports TensorFlow
@@ -69,9 +77,10 @@ class Corpus:
             yield running_text(lines) if builder.name.startswith("wiki") else lines
 
 
-def _files_in(pattern: str, encoding: str | None) -> list[InputFile]:
-    found: list[InputFile] = []
-    for file in storage.input_files(pattern, encoding):
+def _files_in(pattern: str, encoding: str | None) -> list[InputFile | str]:
+    is_url = storage.is_url(pattern)
+    found: list[InputFile | str] = [*storage.urls_in(pattern)] if is_url else []
+    for file in [] if is_url else storage.input_files(pattern, encoding):
         inside = map(file.inner, paths.visible_files(file.path)) if file.path.is_dir() else [file]
         found += inside
     require(found, f"{pattern}: the folder has no files.")

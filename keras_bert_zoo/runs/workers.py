@@ -2,24 +2,33 @@
 
 import contextlib
 import os
-import shutil
 import signal
+import sys
 import threading
 import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator
-from pathlib import Path
 from typing import Any
 
 import joblib
+import tqdm
 from joblib.externals.loky import BrokenProcessPool, get_reusable_executor
 
 from keras_bert_zoo.errors import InputError
+from keras_bert_zoo.files.storage import Folder
+
+
+def progress(items: Iterable[Any], unit: str) -> Iterable[Any]:
+    wait = 1 if sys.stderr.isatty() else 30  # seconds; a log file needs few lines
+    return tqdm.tqdm(items, unit=unit, delay=wait, mininterval=wait, maxinterval=wait, leave=False)
 
 
 @contextlib.contextmanager
 def results(
-    function: Callable[..., Any], jobs: Iterable[tuple[Any, ...]], count: int | None, scratch: Path
+    function: Callable[..., Any],
+    jobs: Iterable[tuple[Any, ...]],
+    count: int | None,
+    scratch: Folder,
 ) -> Iterator[Iterator[Any]]:
     """In the jobs' order. `scratch` is where they write: if this process is killed, it goes too."""
     count = count or joblib.cpu_count()
@@ -41,7 +50,7 @@ def results(
         get_reusable_executor(reuse=True).shutdown(kill_workers=True)
 
 
-def _start(parent: int, scratch: Path) -> None:
+def _start(parent: int, scratch: Folder) -> None:
     """Each worker has one core, and leaves Ctrl-C to its parent."""
     os.environ.update(TF_NUM_INTRAOP_THREADS="1", TF_NUM_INTEROP_THREADS="1")
     os.environ["CUDA_VISIBLE_DEVICES"] = ""
@@ -50,7 +59,9 @@ def _start(parent: int, scratch: Path) -> None:
     def follow_parent() -> None:
         while os.getppid() == parent:
             time.sleep(0.2)
-        shutil.rmtree(scratch, ignore_errors=True)
-        os._exit(1)
+        try:
+            scratch.discard()
+        finally:
+            os._exit(1)
 
     threading.Thread(target=follow_parent, daemon=True).start()

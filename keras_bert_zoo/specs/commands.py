@@ -196,6 +196,10 @@ class PrepareOptions(_Writing):
     num_workers: int | None = setting(
         None, "Processes. By default one for each core.", checks.COUNT
     )
+    beam_runner: str = setting(
+        "", "Runs on Apache Beam: FnApiRunner on this machine, DataflowRunner or FlinkRunner."
+    )
+    beam_pipeline_options: str = setting("", "The runner's flags, in quotes: '--project=p --a=b'.")
     corpus: CorpusOptions
     preparation: Preparation = Preparation()
 
