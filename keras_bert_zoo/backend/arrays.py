@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from keras_bert_zoo.backend.values import CHUNK_CHARACTERS, to_python
 from keras_bert_zoo.errors import InputError, listing, require
+from keras_bert_zoo.files import bars, spill
 from keras_bert_zoo.specs.labels import LabelIndex
 
 
@@ -25,9 +26,9 @@ def transpose(columns: Mapping[str, Sequence[Any]]) -> list[dict[str, Any]]:
 class Rows(NamedTuple):
     """Examples as plain Python columns."""
 
-    x: dict[str, list[Any]]
-    y: list[Any] | None = None
-    weights: list[float] | None = None
+    x: dict[str, Any]  # lists; a command's may be `spill.Lazy`, whose parts are lists
+    y: Sequence[Any] | None = None
+    weights: Sequence[float] | None = None
 
     @classmethod
     def of(cls, x: Any, y: Any = None, weights: Any = None) -> "Rows":
@@ -36,7 +37,9 @@ class Rows(NamedTuple):
             is_records = bool(x) and all(isinstance(row, dict) for row in x)
             x = {name: [row.get(name) for row in x] for name in x[0]} if is_records else {"text": x}
         require(
-            isinstance(x, dict) and x and all(isinstance(column, list) for column in x.values()),
+            isinstance(x, dict)
+            and x
+            and all(isinstance(own, list | spill.Lazy) for own in x.values()),
             "x must be a list of texts, or a dict of lists. Put a single text in a list.",
         )
         y = transpose(y) if isinstance(y, dict) else y
@@ -65,12 +68,23 @@ class Rows(NamedTuple):
         require(0 < kept < self.size, f"validation_split={share} leaves no rows.")
         return self.part(0, kept), self.part(kept, self.size)
 
+    @property
+    def is_spilled(self) -> bool:
+        return isinstance(next(iter(self.x.values())), spill.Lazy)
+
+    def shown_chunks(self, description: str) -> Iterator["Rows"]:
+        """With a bar, if they are so many that they were spilled."""
+        with bars.bar(description, self.size, self.is_spilled) as bar:
+            for chunk in self.chunks():
+                yield chunk
+                bar.update(chunk.size)
+
     def chunks(self, size: int = 4096) -> Iterator["Rows"]:
         """Of `size` rows, or of fewer where their texts are very long."""
-        start, characters = 0, 0
+        start, characters, count = 0, 0, self.size
         for end, row in enumerate(zip(*self.x.values(), strict=True), 1):
             characters += sum(len(value) for value in row if isinstance(value, str))
-            if end - start == size or characters > CHUNK_CHARACTERS or end == self.size:
+            if end - start == size or characters > CHUNK_CHARACTERS or end == count:
                 yield self.part(start, end)
                 start, characters = end, 0
 

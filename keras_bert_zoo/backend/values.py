@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from keras_bert_zoo.files.spill import Lazy
+
 CHUNK_CHARACTERS = 2_000_000  # each takes about 80 bytes while it is tokenized
 
 
@@ -12,6 +14,8 @@ def to_python(value: Any) -> Any:
     """Lists, dicts, strings and numbers out of tensors, arrays and pandas objects."""
     if isinstance(value, str | int | float | None):
         return value.item() if isinstance(value, np.generic) else value
+    if isinstance(value, Lazy):  # it came from our readers, and would not fit
+        return value
     if isinstance(value, bytes):
         return value.decode(errors="replace")
     if isinstance(value, Mapping) or hasattr(value, "columns"):

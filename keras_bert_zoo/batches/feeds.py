@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import keras
 import tensorflow as tf
 
-from keras_bert_zoo.batches import elements
+from keras_bert_zoo.batches import elements, tables
 from keras_bert_zoo.batches.elements import Element
 from keras_bert_zoo.errors import require
 from keras_bert_zoo.text.batch import NO_TARGET
@@ -99,24 +99,23 @@ def from_windows(
     chunks: Iterable[Element], width: int, order: Order, are_sets: bool = False
 ) -> Feed:
     """Out of windows that were tokenized once. `are_sets` says that the targets are 0 or 1."""
-    inputs, targets, weights, labels = [], [], [], 0
-    for batch, own_targets, own_weights in chunks:
-        if are_sets:  # with thousands of labels, only the ones' places fit
-            labels, most = own_targets.shape[1], tf.reduce_max(tf.reduce_sum(own_targets, axis=1))
-            ones = tf.math.top_k(own_targets, max(int(most), 1))
-            own_targets = tf.where(ones.values > 0, ones.indices, NO_TARGET)
-        inputs.append(batch)
-        targets.append(own_targets)
-        weights.append(own_weights)
-    joined = tf.nest.map_structure(lambda *each: elements.stacked(each), *inputs)
-    table = Element(joined, elements.stacked(targets, NO_TARGET), elements.stacked(weights))
+    labels = 0
+
+    def with_places(chunk: Element) -> Element:
+        """With thousands of labels, only the ones' places fit."""
+        nonlocal labels
+        labels, most = chunk.targets.shape[1], tf.reduce_max(tf.reduce_sum(chunk.targets, axis=1))
+        ones = tf.math.top_k(chunk.targets, max(int(most), 1))
+        return chunk._replace(targets=tf.where(ones.values > 0, ones.indices, NO_TARGET))
+
+    table = tables.of(map(with_places, chunks) if are_sets else chunks)
 
     def fetch(rows: tf.Tensor) -> Element:
-        found = tf.nest.map_structure(lambda values: tf.gather(values, rows), table)
+        found = table.fetch(rows)
         ones = tf.reduce_sum(tf.one_hot(found.targets, labels), 1) if labels else found.targets
         return found._replace(targets=ones)
 
-    return from_table(len(table.weights), fetch, width, order)
+    return from_table(table.size, fetch, width, order)
 
 
 def from_dataset(

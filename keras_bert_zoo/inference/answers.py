@@ -1,5 +1,6 @@
 """The forms that an example takes on the way to its answer."""
 
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -7,6 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from keras_bert_zoo.backend import arrays
+from keras_bert_zoo.files import spill
 
 Features = dict[str, Any]  # raw inputs by name, as tensors
 Outputs = dict[str, Any]  # a signature's outputs, rows first
@@ -32,6 +34,10 @@ def top_labels(names: Sequence[str], probabilities: tf.Tensor, count: int | None
 def by_example(outputs: Outputs) -> list[Answer]:
     columns = {n: v if n in _ARRAYS else arrays.to_python(v) for n, v in outputs.items()}
     return arrays.transpose(columns)
+
+
+def column(answers: Sequence[Answer], name: str) -> Sequence[Any]:
+    return spill.mapped(operator.itemgetter(name), answers)
 
 
 def matrix(answers: Sequence[Answer], name: str, width: int) -> np.ndarray:

@@ -68,7 +68,7 @@ class PairScoring(ScoringInference):
         steps: int | None = None,
         verbose: bool = False,
         hooks: Any = None,
-    ) -> tuple[dict[str, Any], list[Answer]]:
+    ) -> tuple[dict[str, Any], Sequence[Answer]]:
         inputs = keras.utils.unpack_x_y_sample_weight(getattr(x, "element_spec", (x,)))[0]
         if elements.is_preprocessed(inputs):
             return super().evaluate(x, y, weights, batch_size, steps, verbose, hooks)

@@ -12,10 +12,10 @@ from keras_bert_zoo.backend.traced import Traced
 from keras_bert_zoo.batches import elements
 from keras_bert_zoo.batches.elements import Element
 from keras_bert_zoo.errors import require
+from keras_bert_zoo.files import bars
 from keras_bert_zoo.inference.answers import Answer, Features, Outputs
 from keras_bert_zoo.inference.spread import Spread
 from keras_bert_zoo.text.windows import Windows
-from keras_bert_zoo.training import progress
 
 BATCH_SIZE = 64
 _SLICE_TOKENS = 8192  # enough to keep a GPU busy
@@ -106,7 +106,7 @@ class Inference:
         else:
             rows = self.lead.checked_rows(*data)
             chunks, total = rows.chunks(batch_size), rows.size
-        with progress.bar(shown_as, total, bool(shown_as)) as bar:
+        with bars.bar(shown_as, total, bool(shown_as)) as bar:
             for chunk in itertools.islice(chunks, steps):
                 yield chunk
                 bar.update(chunk.size if isinstance(chunk, arrays.Rows) else len(chunk.weights))

@@ -2,7 +2,7 @@
 
 import collections
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import keras
@@ -13,6 +13,7 @@ from keras_bert_zoo.backend.failures import explained_errors
 from keras_bert_zoo.backend.traced import Traced
 from keras_bert_zoo.batches.elements import Element
 from keras_bert_zoo.errors import require
+from keras_bert_zoo.files import spill
 from keras_bert_zoo.inference.answers import Answer, Features, Outputs
 from keras_bert_zoo.inference.respond import Inference
 from keras_bert_zoo.inference.spread import Spread
@@ -38,35 +39,40 @@ class ScoringInference(Inference):
         steps: int | None = None,
         verbose: bool = False,
         hooks: Any = None,
-    ) -> tuple[dict[str, Any], list[Answer]]:
+    ) -> tuple[dict[str, Any], Sequence[Answer]]:
         """The scores, with the keys of metrics.json, and each example's outputs."""
         task = self.lead
         task.reset_metrics()
         sums: dict[str, float] = collections.defaultdict(float)
-        chunks, answers, count = [], [], 0
+        chunks, count, is_spilled = [], 0, isinstance(y, spill.Lazy)
         hooks = hooks or keras.callbacks.CallbackList()
         batches = self.chunks((x, y, weights), batch_size, steps, "Evaluating" * verbose)
-        for number, chunk in enumerate(batches):
-            hooks.on_test_batch_begin(number)
-            if isinstance(chunk, arrays.Rows) and task.needs_answers:
-                outputs, measured = self._answer_and_measure(chunk)
-                found = [measured.sums]
-                chunks.append(chunk)
-                answers += self.answers_of(outputs)
-                count += chunk.size
-            else:
-                element = task.element(chunk) if isinstance(chunk, arrays.Rows) else chunk
-                found = self._measure_element(element, count)
-                count += len(element.weights)
-            for name, value in itertools.chain.from_iterable(map(dict.items, found)):
-                sums[name] += float(tf.reduce_sum(value))
-            hooks.on_test_batch_end(number, objective.means(sums))
+
+        def answered() -> Iterator[Answer]:
+            nonlocal count
+            for number, chunk in enumerate(batches):
+                hooks.on_test_batch_begin(number)
+                if isinstance(chunk, arrays.Rows) and task.needs_answers:
+                    outputs, measured = self._answer_and_measure(chunk)
+                    found = [measured.sums]
+                    chunks.extend([chunk] * (not is_spilled))
+                    yield from self.answers_of(outputs)
+                    count += chunk.size
+                else:
+                    element = task.element(chunk) if isinstance(chunk, arrays.Rows) else chunk
+                    found = self._measure_element(element, count)
+                    count += len(element.weights)
+                for name, value in itertools.chain.from_iterable(map(dict.items, found)):
+                    sums[name] += float(tf.reduce_sum(value))
+                hooks.on_test_batch_end(number, objective.means(sums))
+
+        answers = spill.kept(answered())
         require(count, "there is no example to evaluate.")
         results = task.get_metrics_result().items()
         compiled = {name: float(value) if tf.rank(value) == 0 else value for name, value in results}
         scores = {"examples": count} | compiled | objective.means(sums)
-        if chunks:
-            examples = arrays.Rows.join(chunks)
+        if answers:
+            examples = arrays.Rows(x, y, weights) if is_spilled else arrays.Rows.join(chunks)
             task.check_eval_answers(examples.y or [])
             scores |= task.score(examples, answers)
         return task.objective().finish(scores), answers

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
+from keras_bert_zoo.files import spill
 from keras_bert_zoo.metrics.scorers import rates
 
 OUTSIDE = "O"
@@ -108,14 +109,14 @@ def score(
 
 def score_tags(gold: Sequence[Sequence[str]], predicted: Sequence[Sequence[str]]) -> dict[str, Any]:
     """Entity scores, and the share of words with the right tag. The schemes may differ."""
-    gold, predicted = (list(map(_scheme_of(side).to_iob2, side)) for side in (gold, predicted))
-    same = [
+    gold, predicted = (spill.mapped(_scheme_of(own).to_iob2, own) for own in (gold, predicted))
+    same = collections.Counter(
         expected == given
         for tags, guesses in zip(gold, predicted, strict=True)
         for expected, given in zip(tags, guesses, strict=True)
-    ]
-    entities_in = _scheme_of([*gold, *predicted]).entities
-    accuracy = {"accuracy": sum(same) / max(len(same), 1)}
+    )
+    entities_in = _scheme_of(spill.joined(gold, predicted)).entities
+    accuracy = {"accuracy": same[True] / max(same.total(), 1)}
     return accuracy | score(map(entities_in, gold), map(entities_in, predicted))
 
 

@@ -1,10 +1,12 @@
 """Scores for search: how near the top each query's relevant passages come."""
 
-import collections
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
+
+from keras_bert_zoo.files import spill
 
 NAMES = ("ndcg_at_10", "recall_at_1", "recall_at_10", "mrr")
 _SCORES_AT_ONCE = 2**22
@@ -31,7 +33,7 @@ class Ranking(NamedTuple):
 
 
 def _means(rankings: Iterable[Ranking]) -> dict[str, Any]:
-    each = [ranking.measures() for ranking in rankings]
+    each = np.fromiter((ranking.measures() for ranking in rankings), (float, len(NAMES)))
     return dict(zip(NAMES, np.mean(each, axis=0).tolist(), strict=True)) | {"queries": len(each)}
 
 
@@ -53,27 +55,28 @@ def retrieval(
     return _means(rankings()) | {"passages": len(passages)}
 
 
-def rankable(queries: Sequence[str], gains: Sequence[float]) -> list[list[int]]:
+def rankable(queries: Sequence[str], gains: Sequence[float]) -> list[np.ndarray]:
     """The rows of each query that has both relevant passages and others, whose gain is 0.
 
     Nothing, unless that is what most rows are: pairs of another kind share a text now and then.
     """
-    by_query = collections.defaultdict(list)
-    for index, query in enumerate(queries):
-        by_query[query].append(index)
-    ranges = ((rows, [gains[index] for index in rows]) for rows in by_query.values())
-    mixed = [rows for rows, own in ranges if min(own) == 0 < max(own)]
-    return mixed if mixed and 2 * len(by_query) <= len(queries) else []
+    if not len(queries):
+        return []
+    owners, values = spill.numbered(queries), np.asarray(gains, float)
+    rows, sizes = np.argsort(owners, kind="stable"), np.bincount(owners)
+    starts = np.cumsum(sizes) - sizes
+    least, most = (own.reduceat(values[rows], starts) for own in (np.minimum, np.maximum))
+    mixed = np.flatnonzero((least == 0) & (most > 0) & (2 * len(sizes) <= len(queries)))
+    return [rows[starts[query] :][: sizes[query]] for query in mixed]
 
 
-def reranking(
-    queries: Sequence[str], gains: Sequence[float], scores: Sequence[float]
-) -> dict[str, Any]:
+def reranking(queries: Sequence[str], gains: Sequence[float], scores: ArrayLike) -> dict[str, Any]:
     """Each query among its own rows."""
+    all_gains, all_scores = np.asarray(gains, float), np.asarray(scores, float)
 
-    def ranking(rows: list[int]) -> Ranking:
-        own, given = (np.array([values[i] for i in rows], float) for values in (gains, scores))
-        return Ranking(given, np.flatnonzero(own), own[own > 0])
+    def ranking(rows: np.ndarray) -> Ranking:
+        own = all_gains[rows]
+        return Ranking(all_scores[rows], np.flatnonzero(own), own[own > 0])
 
     groups = rankable(queries, gains)
     return _means(map(ranking, groups)) if groups else {}

@@ -1,9 +1,10 @@
 """Scores for one label, several labels or one number per example."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 Scores = dict[str, Any]
 
@@ -43,23 +44,29 @@ def classification(
     }
 
 
-def multi_label(gold: np.ndarray, predicted: np.ndarray, names: Sequence[Any]) -> Scores:
-    """Both are bool [examples, labels]. `f1` is the micro average; `accuracy` wants a whole row."""
-    counts = [side.sum(axis=0) for side in (gold & predicted, predicted, gold)]
+def multi_label(chunks: Iterable[tuple[np.ndarray, np.ndarray]], names: Sequence[Any]) -> Scores:
+    """Of gold and predicted, both bool [examples, labels].
+
+    `f1` is the micro average, and `accuracy` wants a whole row.
+    """
+    counts, right, total = np.zeros((3, len(names)), int), 0, 0
+    for gold, predicted in chunks:
+        counts += [side.sum(axis=0) for side in (gold & predicted, predicted, gold)]
+        right, total = right + (gold == predicted).all(axis=1).sum(), total + len(gold)
     per_label = _by_label(names, *counts)
     return {
-        "accuracy": float((gold == predicted).all(axis=1).mean()),
+        "accuracy": float(right / total),
         **rates(*map(np.sum, counts)),
         "macro_f1": float(np.mean([scores["f1"] for scores in per_label.values()])),
         "per_label": per_label,
     }
 
 
-def correlations(gold: Sequence[float], predicted: Sequence[float]) -> Scores:
+def correlations(gold: ArrayLike, predicted: ArrayLike) -> Scores:
     """Where either side is constant there is no correlation: 0, since JSON has no NaN."""
     from scipy import stats  # slow to import
 
-    if len(set(gold)) < 2 or len(set(predicted)) < 2:
+    if not (np.ptp(gold) and np.ptp(predicted)):
         return {"pearson": 0.0, "spearman": 0.0}
     return {
         "pearson": float(stats.pearsonr(gold, predicted).statistic),

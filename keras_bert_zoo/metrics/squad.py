@@ -58,7 +58,8 @@ def score(answers: Sequence[Sequence[str]], predictions: Sequence[str | None]) -
     """By the rules of 2.0 if any question has no answer, and otherwise by those of 1.1."""
     version_2, split = not all(answers), _splitter(answers)
     pairs = zip(answers, predictions, strict=True)
-    exact_match, f1 = np.mean([_compare(*pair, version_2, split) for pair in pairs], axis=0)
+    each = np.fromiter((_compare(*pair, version_2, split) for pair in pairs), (float, 2))
+    exact_match, f1 = each.mean(axis=0)
     return {"exact_match": float(exact_match), "f1": float(f1)}
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from keras_bert_zoo.backend import arrays
 from keras_bert_zoo.errors import InputError, listing, require, suggestion
+from keras_bert_zoo.files import spill
 from keras_bert_zoo.files.plain import InputFile
 from keras_bert_zoo.metrics.entities import Scheme
 from keras_bert_zoo.readers import questions, sentences, tagged
@@ -41,7 +42,7 @@ class Benchmark:
         """The test splits, or the dev split if the test set is private."""
         return self.split_names("test") or self.split_names("dev")
 
-    def read(self, split: str, data_dir: Path | None, labelled: bool = True) -> list[Example]:
+    def read(self, split: str, data_dir: Path | None, labelled: bool = True) -> Sequence[Example]:
         if data_dir is None:
             return list(self._from_tfds(split, labelled))
         names = self.file_names[split]
@@ -49,7 +50,7 @@ class Benchmark:
         path = next(filter(Path.is_file, paths), None)
         if path is None:
             raise InputError(f"{paths[0]}: no such file. Check --data_dir.")
-        return list(self.reader(InputFile(path), self.columns(split), labelled))
+        return spill.kept(self.reader(InputFile(path), self.columns(split), labelled))
 
     def columns(self, split: str) -> Columns:
         return Columns()

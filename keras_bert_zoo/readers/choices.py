@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from keras_bert_zoo.errors import InputError, require
+from keras_bert_zoo.files import spill
 from keras_bert_zoo.files.headers import column_key
 from keras_bert_zoo.files.plain import InputFile
 from keras_bert_zoo.files.tables import Row
@@ -58,7 +59,7 @@ def _readings(row: Row, key: str, choices: list[str]) -> Readings:
 
 def _settled(found: Sequence[Example]) -> Iterator[Example]:
     """Where a label can be read in two ways, the other rows may tell which the file uses."""
-    shared = {"index", "letter", "text"}.intersection(*(e.y for e in found if e.y))
+    shared = {"index", "letter", "text"}.intersection(*{tuple(e.y) for e in found if e.y})
     for example in found:
         meant = set(example.y.values())
         if len(meant) > 1 and len(shared) != 1:
@@ -96,4 +97,4 @@ def read_choices(file: InputFile, columns: Columns, labelled: bool) -> Iterator[
         return Example(x, readings, row.where, cells.row_id(row), row=row)
 
     found = map(example_of, table)
-    return _settled(list(found)) if labelled else found
+    return _settled(spill.kept(found)) if labelled else found

@@ -1,17 +1,23 @@
 """A user's row, as every reader gives it."""
 
 import collections
+import functools
 import itertools
+import operator
 import random
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from keras_bert_zoo.backend.values import CHUNK_CHARACTERS
 from keras_bert_zoo.errors import InputError, listing, log, require
-from keras_bert_zoo.files import storage
+from keras_bert_zoo.files import bars, spill, storage
 from keras_bert_zoo.files.plain import InputFile
 from keras_bert_zoo.files.tables import Row
 from keras_bert_zoo.specs.options import Columns
+
+_LISTED = 5  # of the rows that have one flaw
 
 
 class Example(NamedTuple):
@@ -37,23 +43,41 @@ def stream(reader: Reader, patterns: str, columns: Columns, labelled: bool) -> I
     return (e._replace(row=None) if labelled and n else e for n, e in enumerate(found))
 
 
-def usable(examples: Iterable[Example], source: str, training: bool) -> list[Example]:
+def usable(examples: Iterable[Example], source: str, training: bool) -> Sequence[Example]:
     """Leaves out the flawed examples, and says which, and which were mended."""
-    kept, flawed, noted = [], collections.defaultdict(list), collections.defaultdict(list)
-    for example in examples:
-        if example.flaw is None or (example.can_be_scored and not training):
-            kept.append(example)
-            for note in example.notes:
-                noted[note].append(example.where)
-        else:
-            flawed[example.flaw].append(example.where)
-    reasons = [f"{len(rows):,} with {flaw} ({listing(rows, 5)})" for flaw, rows in flawed.items()]
+    flawed, noted = (collections.defaultdict[str, _Places](_Places) for _ in range(2))
+
+    def is_usable(example: Example) -> bool:
+        if example.flaw is not None and (training or not example.can_be_scored):
+            flawed[example.flaw].add(example.where)
+            return False
+        for note in example.notes:
+            noted[note].add(example.where)
+        return True
+
+    kept = spill.kept(filter(is_usable, bars.counted(examples, "Reading")))
+    reasons = [places.described(flaw) for flaw, places in flawed.items()]
     require(kept, f"{source}: there is no usable row. {'; '.join(reasons)}".strip())
     for reason in reasons:
         log.warning("Rows left out: %s.", reason)
-    for note, rows in noted.items():
-        log.warning("Rows mended: %s with %s (%s).", f"{len(rows):,}", note, listing(rows, 5))
+    for note, places in noted.items():
+        log.warning("Rows mended: %s.", places.described(note))
     return kept
+
+
+class _Places:
+    """How many rows have something in common, and where the first few are."""
+
+    def __init__(self) -> None:
+        self.count, self.first = 0, list[str]()
+
+    def add(self, where: str) -> None:
+        self.count += 1
+        self.first += [where] * (self.count <= _LISTED)
+
+    def described(self, what: str) -> str:
+        rest = f" and {self.count - _LISTED:,} more" * (self.count > _LISTED)
+        return f"{self.count:,} with {what} ({listing(self.first)}{rest})"
 
 
 def take(examples: Iterator[Example], count: int) -> list[Example]:
@@ -67,37 +91,49 @@ def take(examples: Iterator[Example], count: int) -> list[Example]:
     return taken
 
 
-def ids_of(examples: Sequence[Example]) -> list[str]:
+def ids_of(examples: Sequence[Example]) -> Sequence[str]:
     """Their own ids if each has a distinct one, and otherwise their numbers from 0."""
-    ids = [example.id for example in examples if example.id]
-    return ids if len(set(ids)) == len(examples) else list(map(str, range(len(examples))))
+    if len(np.unique(spill.hashes(e.id for e in examples if e.id))) == len(examples):
+        return spill.mapped(lambda example: example.id, examples)
+    return spill.mapped(str, range(len(examples)))
 
 
 def hold_out(
     examples: Sequence[Example], share: float, seed: int
-) -> tuple[list[Example], list[Example]]:
+) -> tuple[Sequence[Example], Sequence[Example]]:
     """A seeded split into training and held-out rows, each in the file's order."""
     require(len(examples) > 1, f"{examples[0].where}: one row is too few to train on.")
-    owners = [index if e.group is None else e.group for index, e in enumerate(examples)]
-    groups = list(dict.fromkeys(owners))
-    require(groups[1:], f"{examples[0].where}: all rows have one query. Give --eval_file.")
-    count = min(max(round(share * len(groups)), 1), len(groups) - 1)
-    held = {groups[index] for index in random.Random(seed).sample(range(len(groups)), count)}
-    owned = list(zip(examples, owners, strict=True))
-    return [e for e, own in owned if own not in held], [e for e, own in owned if own in held]
+    owners = spill.numbered(n if e.group is None else (e.group,) for n, e in enumerate(examples))
+    groups = int(owners.max()) + 1
+    require(groups > 1, f"{examples[0].where}: all rows have one query. Give --eval_file.")
+    count = min(max(round(share * groups), 1), groups - 1)
+    is_held = np.isin(owners, random.Random(seed).sample(range(groups), count))
+    training, held_out = (spill.kept(itertools.compress(examples, o)) for o in (~is_held, is_held))
+    return training, held_out
 
 
 def check_inputs(example: Example, first: Example, optional: Collection[str] = ()) -> None:
-    if (example.x.keys() ^ first.x.keys()).difference(optional):
+    if example.x.keys() != first.x.keys() and (example.x.keys() ^ first.x.keys()).difference(
+        optional
+    ):
         raise InputError(
             f"{example.where}: has {listing(example.x)}, but {first.where} has {listing(first.x)}."
         )
 
 
-def unzip(examples: Sequence[Example]) -> tuple[dict[str, list[Any]], Any]:
+def unzip(examples: Sequence[Example]) -> tuple[dict[str, Any], Any]:
     """The `x` and `y` of `fit`. That is None if no example has one."""
+    first = examples[0]
     for example in examples:
-        check_inputs(example, examples[0])
-    y = [example.y for example in examples]
-    x = {name: [example.x[name] for example in examples] for name in examples[0].x}
+        check_inputs(example, first)
+    x = {name: spill.mapped(functools.partial(_input, name), examples) for name in first.x}
+    y = answers_in(examples)
     return x, y if any(own is not None for own in y) else None
+
+
+def answers_in(examples: Sequence[Example]) -> Sequence[Any]:
+    return spill.mapped(operator.attrgetter("y"), examples)
+
+
+def _input(name: str, example: Example) -> Any:
+    return example.x[name]

@@ -2,7 +2,7 @@
 
 import os
 import stat
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from keras_bert_zoo.errors import require
 from keras_bert_zoo.files import paths
@@ -30,14 +30,15 @@ class DataSource:
         named = None if self.data.train_file else self.benchmark
         return dict((named.columns("dev") if named else self.data.columns()).chosen)
 
-    def training_set(self, reader: Reader, columns: Columns) -> list[Example]:
+    def training_set(self, reader: Reader, columns: Columns) -> Sequence[Example]:
+        found: Iterable[Example]
         if self.benchmark and not self.data.train_file:
             found = self.benchmark.read("train", self.data.data_dir)
         else:
-            found = list(examples.stream(reader, str(self.data.train_file), columns, True))
+            found = examples.stream(reader, str(self.data.train_file), columns, True)
         return examples.usable(found, self.training_name, training=True)
 
-    def unlabelled_set(self, reader: Reader, columns: Columns) -> list[Example]:
+    def unlabelled_set(self, reader: Reader, columns: Columns) -> Sequence[Example]:
         """Whatever labels the file has are not read."""
         if not (pattern := self.data.unlabelled_file):
             return []
@@ -48,12 +49,12 @@ class DataSource:
     def training_name(self) -> str:
         return str(self.data.train_file or self.data.dataset)
 
-    def eval_sets(self, reader: Reader, columns: Columns) -> dict[str, list[Example]]:
+    def eval_sets(self, reader: Reader, columns: Columns) -> dict[str, Sequence[Example]]:
         """By name. The files of one glob are one set; names joined by commas are a set each."""
-        sets = {}
+        sets: dict[str, Iterable[Example]] = {}
         if self.data.eval_file:
             for pattern in paths.split_patterns(self.data.eval_file):
-                sets[pattern] = list(examples.stream(reader, pattern, columns, True))
+                sets[pattern] = examples.stream(reader, pattern, columns, True)
         elif self.benchmark:
             splits = self.benchmark.split_names("dev")
             sets = {name: self.benchmark.read(name, self.data.data_dir) for name in splits}
@@ -65,7 +66,7 @@ class DataSource:
         require(self.data.input_file or is_piped, "give --input_file, or pipe the rows in.")
         return examples.stream(reader, self.data.input_file or paths.STANDARD_INPUT, columns, False)
 
-    def submitted(self) -> Iterator[tuple[str, list[Example]]]:
+    def submitted(self) -> Iterator[tuple[str, Sequence[Example]]]:
         """The benchmark's splits that a leaderboard wants predictions for."""
         assert self.benchmark
         for split in self.benchmark.submitted_splits():

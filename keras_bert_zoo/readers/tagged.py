@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from keras_bert_zoo.errors import InputError, located, log, require
-from keras_bert_zoo.files import binary_tables, objects
+from keras_bert_zoo.files import binary_tables, objects, spill
 from keras_bert_zoo.files.headers import column_key
 from keras_bert_zoo.files.plain import InputFile
 from keras_bert_zoo.files.tables import Row
@@ -26,7 +26,7 @@ _CONLL_SUFFIX = re.compile(r"\.(conll.*|iob2?|bioe?s?|bmes)")
 def read_tagged(file: InputFile, columns: Columns, labelled: bool) -> Iterator[Example]:
     found = _conll_file(file, columns, labelled) or _read_table(file, columns, labelled)
     checked = map(_within_limit, found)
-    return _as_iob2(list(checked), file) if labelled else checked
+    return _as_iob2(spill.kept(checked), file) if labelled else checked
 
 
 def read_predicted(file: InputFile, gold: InputFile | None, columns: Columns) -> Iterator[Example]:

@@ -14,10 +14,9 @@ from collections.abc import Iterable
 from typing import Any
 
 from keras_bert_zoo.errors import InputError, listing, require
-from keras_bert_zoo.files import storage
+from keras_bert_zoo.files import bars, storage
 from keras_bert_zoo.pretraining.corpus import Document
 from keras_bert_zoo.pretraining.workshop import Shard, Workshop
-from keras_bert_zoo.runs import workers
 
 _RECEIPT = "receipt.json"  # written after an attempt's other files
 _CHUNK = "documents.json.gz"
@@ -58,7 +57,7 @@ class Pipeline:
     def shards(self, shop: Workshop, chunks: Iterable[tuple[str, list[Document]]]) -> list[Shard]:
         """In the chunks' order."""
         stems = []
-        for stem, documents in workers.progress(chunks, " chunks read"):
+        for stem, documents in bars.counted(chunks, "Reading", "chunks"):
             with (shop.folder / stem).staged() as scratch:
                 (scratch / _CHUNK).write_bytes(gzip.compress(json.dumps(documents).encode(), 1))
             stems.append(stem)

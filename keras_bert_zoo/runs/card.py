@@ -3,6 +3,7 @@
 import math
 import re
 import shlex
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -124,7 +125,7 @@ def write(
     if noted.training_losses:
         pictures.draw_losses(noted, folder / "loss.png")
         parts.append("![The loss by step](loss.png)")
-    if answered and answered[1] and (pairs := story.model.label_pairs(*answered)):
+    if answered and answered[1] and (pairs := Counter(story.model.label_pairs(*answered))):
         pictures.draw_confusion(pairs, folder / "confusion.png")
         parts.append("![The confusion matrix](confusion.png)")
     if answered and answered[1] and (verdicts := story.model.verdicts(*answered)):

@@ -1,7 +1,8 @@
 """`bert-zoo evaluate`: scores a model, an ensemble, an export, or a file of predictions."""
 
 import functools
-from collections.abc import Mapping, Sequence
+import heapq
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -30,7 +31,7 @@ from keras_bert_zoo.tasks.task import Task
 
 class Evaluation(NamedTuple):
     metrics: dict[str, Any]  # metrics.json
-    rows: list[Answer]  # of the first set
+    rows: Sequence[Answer]  # of the first set
     reports: dict[str, Any]
 
     @classmethod
@@ -54,7 +55,9 @@ def trained_columns(data: DataOptions, settings: Mapping[str, Any]) -> Columns:
     return data.columns(settings["columns"], settings.get("pairs", False))
 
 
-Result = tuple[dict[str, Any], list[Answer]]  # of one set: its scores, and each example's outputs
+Result = tuple[
+    dict[str, Any], Sequence[Answer]
+]  # of one set: its scores, and each example's outputs
 
 
 def score(
@@ -65,7 +68,7 @@ def score(
 
 def score_sets(
     inference: ScoringInference,
-    sets: Mapping[str, list[Example]],
+    sets: Mapping[str, Sequence[Example]],
     batch_size: int,
     known: Mapping[str, Result] | None = None,
 ) -> Evaluation:
@@ -77,7 +80,7 @@ def score_sets(
 
 
 def _gathered(
-    task: Task, sets: Mapping[str, list[Example]], results: Mapping[str, Result]
+    task: Task, sets: Mapping[str, Sequence[Example]], results: Mapping[str, Result]
 ) -> Evaluation:
     (first, (scores, rows)), *others = results.items()
     splits = {"splits": {name: result[0] for name, result in others}} if others else {}
@@ -85,7 +88,7 @@ def _gathered(
 
 
 def _score_export(
-    task: Task, export: LocalExport, sets: Mapping[str, list[Example]], batch_size: int
+    task: Task, export: LocalExport, sets: Mapping[str, Sequence[Example]], batch_size: int
 ) -> Evaluation:
     results = {}
     for name, found in sets.items():
@@ -112,7 +115,9 @@ def _score_answers(options: EvaluateOptions, source: DataSource) -> Evaluation:
     if options.mistakes_file:
         mistakes = _mistakes(task, next(iter(sets.values())), evaluation.rows)
         with outputs.row_writer(options.mistakes_file) as write:
-            for mistake in mistakes[: options.max_mistakes]:
+            for mistake in heapq.nlargest(
+                options.max_mistakes, mistakes, lambda m: m["confidence"]
+            ):
                 write(mistake)
     return evaluation
 
@@ -131,12 +136,12 @@ def _score_records(model: ModelOptions, found: RecordSet, batch_size: int) -> Ev
     return Evaluation.of(scores)
 
 
-def _mistakes(task: Task, found: Sequence[Example], rows: Sequence[Answer]) -> list[dict[str, Any]]:
-    """The most confident first."""
+def _mistakes(
+    task: Task, found: Sequence[Example], rows: Sequence[Answer]
+) -> Iterator[dict[str, Any]]:
     require(rows, f"{task.task_name} has no right answers to miss.")
     verdicts = ((e, task.mistake(e.x, e.y, row)) for e, row in zip(found, rows, strict=True))
-    listed = [{"where": e.where, **e.x, **mistake._asdict()} for e, mistake in verdicts if mistake]
-    return sorted(listed, key=lambda row: -row["confidence"])
+    return ({"where": e.where, **e.x, **mistake._asdict()} for e, mistake in verdicts if mistake)
 
 
 def _score_predictions(model: ModelOptions, source: DataSource, predicted: str) -> Evaluation:

@@ -6,6 +6,7 @@ from typing import Any
 
 from keras_bert_zoo.backend import arrays
 from keras_bert_zoo.errors import require
+from keras_bert_zoo.files import bars, spill
 from keras_bert_zoo.inference.answers import Answer, Answering
 from keras_bert_zoo.readers import examples
 from keras_bert_zoo.readers.examples import Example
@@ -13,7 +14,6 @@ from keras_bert_zoo.readers.sets import DataSource
 from keras_bert_zoo.serving import client
 from keras_bert_zoo.specs.options import ModelOptions
 from keras_bert_zoo.tasks.task import Task
-from keras_bert_zoo.training import progress
 
 
 def find(model: ModelOptions, source: DataSource) -> client.LocalExport | None:
@@ -31,13 +31,10 @@ def has_scores(task: Task, found: Sequence[Example]) -> bool:
     return task.needs_answers or "text_pair" in found[0].x
 
 
-def ask(task: Task, answering: Answering, found: Sequence[Example], size: int) -> list[Answer]:
-    rows = []
-    with progress.bar("Evaluating", len(found)) as bar:
-        for chunk in task.checked_rows(examples.unzip(found)[0]).chunks(size):
-            rows += task.ask(answering, chunk.x)
-            bar.update(chunk.size)
-    return rows
+def ask(task: Task, answering: Answering, found: Sequence[Example], size: int) -> Sequence[Answer]:
+    chunks = task.checked_rows(examples.unzip(found)[0]).chunks(size)
+    rows = (row for chunk in chunks for row in task.ask(answering, chunk.x))
+    return spill.kept(bars.counted(rows, "Evaluating", total=len(found)))
 
 
 def score(task: Task, found: Sequence[Example], rows: Sequence[Answer]) -> dict[str, Any]:

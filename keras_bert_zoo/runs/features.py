@@ -8,13 +8,13 @@ import tensorflow as tf
 
 from keras_bert_zoo.backend.traced import Traced
 from keras_bert_zoo.errors import require
+from keras_bert_zoo.files import bars
 from keras_bert_zoo.readers import examples, sentences
 from keras_bert_zoo.readers.sets import DataSource
 from keras_bert_zoo.runs import outputs
 from keras_bert_zoo.runs.leave import Leave
 from keras_bert_zoo.specs.commands import FeaturesOptions
 from keras_bert_zoo.tasks import loading
-from keras_bert_zoo.training import progress
 
 _DECIMALS = 6
 
@@ -51,7 +51,7 @@ def features(options: FeaturesOptions) -> None:
             }
 
     traced = Traced(encode)
-    with outputs.row_writer(options.output_file) as write, progress.bar("Encoding") as bar:
+    with outputs.row_writer(options.output_file) as write, bars.bar("Encoding") as bar:
         while group := examples.take(found, options.eval_batch_size):
             texts = {n: embedder.tokenizer.starts(c) for n, c in examples.unzip(group)[0].items()}
             batch = {name: value.numpy() for name, value in traced(texts).items()}

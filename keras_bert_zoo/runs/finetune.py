@@ -4,11 +4,12 @@ import dataclasses
 import functools
 import itertools
 import shutil
+from collections.abc import Sequence
 from typing import Any
 
 from keras_bert_zoo.batches import feeds
 from keras_bert_zoo.errors import InputError, listing, log, require
-from keras_bert_zoo.files import atomic, flagfiles
+from keras_bert_zoo.files import atomic, flagfiles, spill
 from keras_bert_zoo.readers import examples
 from keras_bert_zoo.readers.sets import DataSource
 from keras_bert_zoo.runs import callbacks, card, evaluate, predict, summary
@@ -109,7 +110,7 @@ class _Run:
         if self.training.class_weight is None:
             return None
         if self.training.class_weight == "balanced":
-            return model.balanced_weights([example.y for example in self.material.training])
+            return model.balanced_weights(examples.answers_in(self.material.training))
         pairs = [pair.rpartition(":") for pair in self.training.class_weight.split(",")]
         try:
             return {label: float(weight) for label, _, weight in pairs}
@@ -144,7 +145,8 @@ class _Run:
             evaluation.metrics["before"] = before
             if callbacks.merit(metric, before[metric]) > (noted.best_score or 0):
                 log.warning("Its %s was better before training: %.4f.", metric, before[metric])
-        if material.held_out and self._solve_head(model, material.training + material.held_out):
+        every = spill.joined(material.training, material.held_out)
+        if material.held_out and self._solve_head(model, every):
             log.info("Now that they have given the scores, the head has learnt those rows too.")
             calibration.fold(model, temperature)
         with self.folder.results() as scratch:
@@ -157,7 +159,7 @@ class _Run:
             story = card.Story(model, str(self.folder), base, uses, self.flagfile, comparison)
             card.write(scratch, story, noted, evaluation.metrics, (scored, evaluation.rows))
 
-    def _solve_head(self, model: Task, found: list[examples.Example]) -> bool:
+    def _solve_head(self, model: Task, found: Sequence[examples.Example]) -> bool:
         """Whether the model has a head of that kind."""
         if few_shot.is_on(model):
             few_shot.solve_head(model, rows_of(found), self._class_weights(model))

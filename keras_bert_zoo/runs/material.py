@@ -1,11 +1,13 @@
 """What all the trials of a fine-tuning share: the task, the checkpoint and the examples."""
 
+import functools
 import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from keras_bert_zoo.backend import arrays
 from keras_bert_zoo.errors import InputError, listing, log, require
+from keras_bert_zoo.files import bars, spill
 from keras_bert_zoo.formats import adaptation, relabelling
 from keras_bert_zoo.formats.checkpoint import Checkpoint
 from keras_bert_zoo.readers import examples
@@ -29,24 +31,24 @@ class Material(NamedTuple):
     checkpoint: Checkpoint
     settings: dict[str, Any]
     source: DataSource
-    training: list[Example]  # none, for a classifier from its labels' names or from a teacher
-    evals: dict[str, list[Example]]
+    training: Sequence[Example]  # none, for a classifier from its labels' names or from a teacher
+    evals: dict[str, Sequence[Example]]
     identity: str
     teacher: Checkpoint | None
-    unlabelled: list[Example]
+    unlabelled: Sequence[Example]
 
     @property
-    def held_out(self) -> list[Example]:
+    def held_out(self) -> Sequence[Example]:
         """Rows of the training file that stand in for an eval file."""
         return self.evals.get(_HELD_OUT, [])
 
     @property
-    def first_eval(self) -> list[Example]:
+    def first_eval(self) -> Sequence[Example]:
         return next(iter(self.evals.values()), [])
 
     @property
-    def learnt_from(self) -> list[Example]:
-        return self.training + self.unlabelled
+    def learnt_from(self) -> Sequence[Example]:
+        return spill.joined(self.training, self.unlabelled)
 
     def uses(self, is_few_shot: bool) -> list[tuple[Any, str]]:
         """Each input, and what it is for."""
@@ -76,7 +78,7 @@ def gather(model: ModelOptions, source: DataSource, held_out_share: float, seed:
             name = "text-classification"
     task = loading.task_class(name := name or str(checkpoint and checkpoint.task))
     remembered = {} if (own := teacher or checkpoint) is None else own.settings.get("columns", {})
-    training: list[Example] = []
+    training: Sequence[Example] = []
     if _has_training_set(model, source):
         training = source.training_set(task.reader, source.data.columns(remembered))
         remembered = columns_in(training[0], remembered)
@@ -102,7 +104,8 @@ def gather(model: ModelOptions, source: DataSource, held_out_share: float, seed:
     settings.pop("add_tokens", None)
     added = checkpoint.vocabulary.tokens[known:]
     first = {key: value for key, value in settings.items() if key in FIRST_SETTINGS}
-    rows = ((e.x, e.y) for part in (training, *evals.values(), unlabelled) for e in part)
+    every = functools.reduce(spill.joined, (training, *evals.values(), unlabelled))
+    rows = ((example.x, example.y) for example in bars.counted(every, "Checking"))
     described = (name, first, model.revision, model_identity(model.source), len(training))
     taught_by = [model_identity(model.teacher)] if model.teacher else []
     identity = fingerprint(itertools.chain(described, added, taught_by, rows))

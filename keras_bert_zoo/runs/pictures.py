@@ -3,7 +3,6 @@
 import collections
 import logging
 import warnings
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -45,20 +44,20 @@ def draw_losses(noted: RunLog, path: Path) -> None:
     _save(axes, path)
 
 
-def draw_confusion(pairs: Sequence[tuple[str, str]], path: Path) -> None:
+def draw_confusion(found: collections.Counter[tuple[str, str]], path: Path) -> None:
     """Of many labels, it shows those in the most mistakes, and the rest as one."""
-    mistakes = collections.Counter(label for pair in pairs if pair[0] != pair[1] for label in pair)
-    every = sorted(
-        {label for pair in pairs for label in pair}, key=lambda n: n.zfill(9) if n.isdigit() else n
-    )
+    totals, given, mistakes = (collections.Counter[str]() for _ in range(3))
+    for pair, count in found.items():
+        totals[pair[0]] += count
+        given[pair[1]] += count
+        mistakes.update(dict.fromkeys(pair, count * (pair[0] != pair[1])))
+    every = sorted(totals | given, key=lambda name: name.zfill(9) if name.isdigit() else name)
     shown = sorted(
         sorted(every, key=lambda label: -mistakes[label])[:_MOST_LABELS], key=every.index
     )
-    found, totals = collections.Counter(pairs), collections.Counter(right for right, _ in pairs)
-    counts = np.array([[found[right, given] for given in shown] for right in shown])
+    counts = np.array([[found[right, other] for other in shown] for right in shown])
     if shown != every:
         to_other = [totals[right] for right in shown] - counts.sum(axis=1)
-        given = collections.Counter(label for _, label in pairs)
         from_other = [given[label] for label in shown] - counts.sum(axis=0)
         counts = np.vstack([np.column_stack([counts, to_other]), [*from_other, 0]])
     shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)

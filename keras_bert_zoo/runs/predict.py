@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from keras_bert_zoo.errors import InputError, log, require
-from keras_bert_zoo.files import atomic
+from keras_bert_zoo.files import atomic, bars
 from keras_bert_zoo.inference.answers import Answer, Answering
 from keras_bert_zoo.inference.respond import Inference
 from keras_bert_zoo.readers import examples
@@ -18,7 +18,6 @@ from keras_bert_zoo.runs.leave import Leave
 from keras_bert_zoo.specs.commands import PredictOptions
 from keras_bert_zoo.specs.options import ModelOptions
 from keras_bert_zoo.tasks.task import Task
-from keras_bert_zoo.training import progress
 
 _BATCHES_SORTED_TOGETHER = 16
 
@@ -35,7 +34,7 @@ class Predictor(NamedTuple):
     def rows(self, found: Iterable[Example], batch_size: int) -> Iterator[Answer]:
         """In the examples' order. Rows of like length share a batch, since attention is padded."""
         remaining = iter(found)
-        with progress.bar("Predicting") as bar:
+        with bars.bar("Predicting") as bar:
             while group := examples.take(remaining, batch_size * _BATCHES_SORTED_TOGETHER):
                 sizes = [sum(map(len, example.x.values())) for example in group]
                 order = sorted(range(len(group)), key=sizes.__getitem__)

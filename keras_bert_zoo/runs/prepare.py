@@ -12,7 +12,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from keras_bert_zoo.errors import log, require
-from keras_bert_zoo.files import paths, storage
+from keras_bert_zoo.files import bars, paths, storage
 from keras_bert_zoo.files.storage import Folder
 from keras_bert_zoo.formats import added_tokens, sources, vocabularies
 from keras_bert_zoo.pretraining import chunks, manifest
@@ -76,7 +76,7 @@ def write_records(
         else:
             count = 1 if len(first) <= _CHUNKS_IN_THIS_PROCESS else crew
             with workers.results(shop.write, jobs, count, hidden) as written:
-                shards = list(workers.progress(written, " shards"))
+                shards = list(bars.counted(written, "Preparing", "shards"))
         leave.check(folder, _replaced(shards, folder, leave))
         with folder.staged() as scratch:
             vocabularies.write(vocabulary, scratch, EncoderConfig.max_positions)

@@ -1,12 +1,13 @@
 """What a user should know of the data before training on it."""
 
-import json
 from collections.abc import Sequence
 
+import numpy as np
 import tensorflow as tf
 
 from keras_bert_zoo.backend import arrays
 from keras_bert_zoo.errors import listing, located, log
+from keras_bert_zoo.files import spill
 from keras_bert_zoo.formats.relabelling import Inheritance
 from keras_bert_zoo.readers import examples
 from keras_bert_zoo.readers.examples import Example
@@ -46,16 +47,20 @@ def describe(model: Task, material: Material, options: FinetuneOptions) -> None:
     if "lora_rank" in options.model.overrides and max(options.learning_rates) < _LEAST_LORA_RATE:
         log.warning("Adapters want a higher --learning_rate than the whole model, such as 5e-4.")
     if "labels" in options.model.overrides or (material.teacher and "labels" in material.settings):
-        _check_labels(model, [*training, *material.held_out])
+        _check_labels(model, spill.joined(training, material.held_out))
     if few_shot.is_on(model):
         few_shot.check(model, rows_of(training))
 
-    seen = {json.dumps(example.x) for example in material.learnt_from}
+    seen = _inputs_of(material.learnt_from)
     for name, found in evals.items():
         with located(name):
-            model.check_eval_answers([example.y for example in found])
-        if shared := sum(json.dumps(example.x) in seen for example in found):
+            model.check_eval_answers(examples.answers_in(found))
+        if shared := np.isin(_inputs_of(found), seen).sum():
             log.warning("%s: %s of its rows are also among the training rows.", name, f"{shared:,}")
+
+
+def _inputs_of(rows: Sequence[Example]) -> np.ndarray:
+    return spill.hashes(repr(example.x) for example in rows)
 
 
 def _check_labels(model: Task, rows: Sequence[Example]) -> None:
@@ -65,7 +70,7 @@ def _check_labels(model: Task, rows: Sequence[Example]) -> None:
 
 
 def _describe_labels(model: Task, training: Sequence[Example]) -> None:
-    if counts := model.count_labels([example.y for example in training]):
+    if counts := model.count_labels(examples.answers_in(training)):
         log.info("%d labels: %s.", len(counts), listing(f"{k} ({n:,})" for k, n in counts.items()))
 
 

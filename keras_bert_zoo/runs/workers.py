@@ -3,7 +3,6 @@
 import contextlib
 import os
 import signal
-import sys
 import threading
 import time
 import warnings
@@ -11,16 +10,10 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import joblib
-import tqdm
 from joblib.externals.loky import BrokenProcessPool, get_reusable_executor
 
 from keras_bert_zoo.errors import InputError
 from keras_bert_zoo.files.storage import Folder
-
-
-def progress(items: Iterable[Any], unit: str) -> Iterable[Any]:
-    wait = 1 if sys.stderr.isatty() else 30  # seconds; a log file needs few lines
-    return tqdm.tqdm(items, unit=unit, delay=wait, mininterval=wait, maxinterval=wait, leave=False)
 
 
 @contextlib.contextmanager

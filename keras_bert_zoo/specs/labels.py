@@ -103,15 +103,16 @@ class LabelIndex:
         index = self.exact.get(str(value))
         return self._loose.get(_key(value), UNKNOWN) if index is None else index
 
-    def find_all(self, values: Sequence[Any], strict: bool) -> list[int]:
+    def find_all(self, values: Iterable[Any], strict: bool) -> list[int]:
         """Unless `strict`, a label that the model lacks gives UNKNOWN."""
-        indices = [self.find(value) for value in values]
-        if strict and UNKNOWN in indices:
+        return list(map(self._find_known if strict else self.find, values))
+
+    def _find_known(self, value: Any) -> int:
+        if (index := self.find(value)) == UNKNOWN:
             raise InputError(
-                f"the label {values[indices.index(UNKNOWN)]!r} is not one of the model's: "
-                f"{listing(self.labels)}."
+                f"the label {value!r} is not one of the model's: {listing(self.labels)}."
             )
-        return indices
+        return index
 
     def name_of(self, value: Any) -> str:
         """The model's spelling of a label, if it has the label."""

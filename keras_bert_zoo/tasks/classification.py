@@ -1,6 +1,6 @@
 """One label for a text or a pair."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import keras
@@ -9,7 +9,15 @@ import tensorflow as tf
 
 from keras_bert_zoo.backend import arrays
 from keras_bert_zoo.errors import require
-from keras_bert_zoo.inference.answers import Answer, Features, Mistake, Outputs, matrix, top_labels
+from keras_bert_zoo.inference.answers import (
+    Answer,
+    Features,
+    Mistake,
+    Outputs,
+    column,
+    matrix,
+    top_labels,
+)
 from keras_bert_zoo.layers import heads
 from keras_bert_zoo.metrics import ranking, scorers
 from keras_bert_zoo.metrics.confidence import Verdicts
@@ -62,8 +70,8 @@ class TextClassifier(Task):
             return tf.constant(soft_labels.matrix(rows.y or [], self.label_index, True))
         return tf.constant(self.label_index.find_all(rows.y or [], strict), tf.int32)
 
-    def label_values(self, y: Sequence[Any]) -> list[Any]:
-        return list(soft_labels.hardened(y, self.label_index, is_exclusive=True))
+    def label_values(self, y: Sequence[Any]) -> Iterable[Any]:
+        return soft_labels.hardened(y, self.label_index, is_exclusive=True)
 
     def symbolic_answers(self, y: tf.Tensor) -> tf.Tensor:
         if soft_labels.are_in_dataset(y, self.label_index):
@@ -83,7 +91,7 @@ class TextClassifier(Task):
 
     def score(self, examples: arrays.Rows, rows: Sequence[Answer]) -> dict[str, Any]:
         gold = self.label_index.find_all(self.label_values(examples.y or []), strict=False)
-        predicted = self.label_index.find_all([row["label"] for row in rows], strict=True)
+        predicted = self.label_index.find_all(column(rows, "label"), strict=True)
         positive = self.settings.positive_index()
         scores = scorers.classification(gold, predicted, self.labels, positive)
         verdicts = self.verdicts(examples, rows)
@@ -93,11 +101,11 @@ class TextClassifier(Task):
             tops = (map(self.label_index.find, row["top_labels"]) for row in rows)
             are_in = [index in top for index, top in zip(gold, tops, strict=True)]
             scores[f"top_{count}_accuracy"] = float(np.mean(are_in))
-        chances = [row["probabilities"][positive or 0] for row in rows]
+        chances = np.fromiter((row["probabilities"][positive or 0] for row in rows), float)
         return scores | ranking.reranking(*self.search(examples), chances)
 
     def verdicts(self, examples: arrays.Rows, rows: Sequence[Answer]) -> Verdicts:
-        scores = np.array([row["probabilities"].max() for row in rows], float)
+        scores = np.fromiter((row["probabilities"].max() for row in rows), float)
         return Verdicts(scores, np.array([a == b for a, b in self.label_pairs(examples, rows)]))
 
     def relevance(self, y: Sequence[Any]) -> list[float]:
@@ -109,6 +117,8 @@ class TextClassifier(Task):
         is_right = self.label_index.name_of(y) == row["label"]
         return None if is_right else Mistake(y, row["label"], float(row["probabilities"].max()))
 
-    def label_pairs(self, examples: arrays.Rows, rows: Sequence[Answer]) -> list[tuple[str, str]]:
+    def label_pairs(
+        self, examples: arrays.Rows, rows: Sequence[Answer]
+    ) -> Iterable[tuple[str, str]]:
         right = map(self.label_index.name_of, self.label_values(examples.y or []))
-        return list(zip(right, (row["label"] for row in rows), strict=True))
+        return zip(right, column(rows, "label"), strict=True)

@@ -1,6 +1,6 @@
 """Any number of labels for a text or a pair."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import keras
@@ -15,6 +15,7 @@ from keras_bert_zoo.inference.answers import (
     Mistake,
     Outputs,
     by_example,
+    column,
     matrix,
     top_labels,
 )
@@ -28,6 +29,8 @@ from keras_bert_zoo.tasks.inputs import TEXT_OR_PAIR
 from keras_bert_zoo.tasks.task import Task
 from keras_bert_zoo.text.windows import Windows
 from keras_bert_zoo.training.losses import SIGMOID
+
+_SCORED_AT_ONCE = 1024
 
 
 @keras.saving.register_keras_serializable("keras_bert_zoo")
@@ -76,7 +79,7 @@ class MultiLabelClassifier(Task):
         )
         return tf.constant(self._present(lists, strict), tf.float32)
 
-    def label_values(self, y: Sequence[Any]) -> list[Any]:
+    def label_values(self, y: Sequence[Any]) -> Iterable[Any]:
         return super().label_values(soft_labels.hardened(y, self.label_index, is_exclusive=False))
 
     def _present(self, lists: Sequence[Sequence[Any]], strict: bool) -> np.ndarray:
@@ -113,13 +116,18 @@ class MultiLabelClassifier(Task):
 
     def score(self, examples: arrays.Rows, rows: Sequence[Answer]) -> dict[str, Any]:
         lists = soft_labels.hardened(examples.y, self.label_index, is_exclusive=False)
-        unknown = {str(v) for v in arrays.flatten(lists) if self.label_index.find(v) == UNKNOWN}
-        names = [*self.labels, *sorted(unknown)]
-        missed = [[name in map(str, row) for name in sorted(unknown)] for row in lists]
-        extra = np.array(missed, bool).reshape(len(lists), len(unknown))
-        gold = np.hstack([self._present(lists, strict=False), extra])
-        given = self._present([row["labels"] for row in rows], strict=True)
-        return scorers.multi_label(gold, np.hstack([given, np.zeros_like(extra)]), names)
+        named = {str(value) for row in lists for value in row}
+        unknown = sorted(name for name in named if self.label_index.find(name) == UNKNOWN)
+        names, answered = [*self.labels, *unknown], column(rows, "labels")
+
+        def sides(part: slice) -> tuple[np.ndarray, np.ndarray]:
+            missed = [[name in map(str, row) for name in unknown] for row in lists[part]]
+            extra = np.array(missed, bool).reshape(len(missed), len(unknown))
+            gold, given = self._present(lists[part], False), self._present(answered[part], True)
+            return np.hstack([gold, extra]), np.hstack([given, np.zeros_like(extra)])
+
+        parts = (slice(n, n + _SCORED_AT_ONCE) for n in range(0, len(rows), _SCORED_AT_ONCE))
+        return scorers.multi_label(map(sides, parts), names)
 
     def decision(self, row: Answer) -> set[str]:
         return set(row["labels"])

@@ -9,8 +9,9 @@ import tensorflow as tf
 
 from keras_bert_zoo.backend import arrays
 from keras_bert_zoo.errors import InputError, log, require
+from keras_bert_zoo.files import spill
 from keras_bert_zoo.files.plain import InputFile
-from keras_bert_zoo.inference.answers import Answer, Features, Mistake, Outputs
+from keras_bert_zoo.inference.answers import Answer, Features, Mistake, Outputs, column
 from keras_bert_zoo.layers import heads
 from keras_bert_zoo.layers.parts import dropout_seed
 from keras_bert_zoo.metrics import squad
@@ -53,7 +54,7 @@ class QuestionAnswerer(Task):
         return {"version_2_with_negative": unanswerable, "null_score_diff_threshold": 0.0}
 
     def observe(self, rows: arrays.Rows) -> None:
-        if rows.y and any(not answers["text"] for answers in _parsed(rows.y)):
+        if rows.y and not all(_texts(rows.y)):
             self.configure(version_2_with_negative=True)
 
     def make_head(self) -> heads.Head:
@@ -75,7 +76,7 @@ class QuestionAnswerer(Task):
 
     def answers(self, rows: arrays.Rows, strict: bool) -> dict[str, tf.Tensor]:
         """The first answer of each example, or "" for none."""
-        parsed = _parsed(rows.y or [])
+        parsed = list(map(_parsed, rows.y or []))
         starts = [(answers["answer_start"] or [0])[0] for answers in parsed]
         texts = [(answers["text"] or [""])[0] for answers in parsed]
         triples = zip(rows.x["context"], texts, starts, strict=True)
@@ -183,7 +184,7 @@ class QuestionAnswerer(Task):
             )
 
     def score(self, examples: arrays.Rows, rows: Sequence[Answer]) -> dict[str, Any]:
-        return squad.score(_texts(examples.y or []), [row["answer"] for row in rows])
+        return squad.score(_texts(examples.y or []), column(rows, "answer"))
 
     def mistake(self, x: Mapping[str, Any], y: Any, row: Answer) -> Mistake | None:
         """An answer that shares no word with a right one."""
@@ -233,15 +234,15 @@ def _by_end(batch: Batch, logits: tf.Tensor) -> tf.Tensor:
     return tf.where(real, tf.transpose(logits, [0, 2, 1]), best_spans.IMPOSSIBLE)
 
 
-def _parsed(y: Sequence[Any]) -> list[dict[str, list[Any]]]:
+def _parsed(answers: Any) -> dict[str, list[Any]]:
     try:
-        return [questions.parse_answers(answers) for answers in y]
+        return questions.parse_answers(answers)
     except (KeyError, TypeError, ValueError):
         raise InputError('each of y must be {"text": [...], "answer_start": [...]}.') from None
 
 
-def _texts(y: Sequence[Any]) -> list[list[str]]:
-    return [answers["text"] for answers in _parsed(y)]
+def _texts(y: Sequence[Any]) -> Sequence[list[str]]:
+    return spill.mapped(lambda answers: _parsed(answers)["text"], y)
 
 
 def _n_best(row: Answer) -> list[dict[str, Any]]:

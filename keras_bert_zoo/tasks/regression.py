@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from keras_bert_zoo.backend import arrays
 from keras_bert_zoo.errors import require
-from keras_bert_zoo.inference.answers import Answer, Features, Mistake, Outputs
+from keras_bert_zoo.inference.answers import Answer, Features, Mistake, Outputs, column
 from keras_bert_zoo.layers import heads, parts
 from keras_bert_zoo.metrics import ranking, scorers
 from keras_bert_zoo.readers import sentences
@@ -84,7 +84,7 @@ class TextRegressor(Task):
         return np.array([row["score"] for row in rows], np.float32)
 
     def score(self, examples: arrays.Rows, rows: Sequence[Answer]) -> dict[str, Any]:
-        gold, given = np.array(examples.y, float).ravel().tolist(), [row["score"] for row in rows]
+        gold, given = np.array(examples.y, float).ravel(), np.fromiter(column(rows, "score"), float)
         return scorers.correlations(gold, given) | ranking.reranking(*self.search(examples), given)
 
     def relevance(self, y: Sequence[Any]) -> list[float]:

@@ -60,8 +60,8 @@ def _recalling(task: Any, is_old: np.ndarray) -> Answer:
     ask = teaching.asking(task, task)
 
     def answer(rows: arrays.Rows) -> np.ndarray:
-        chunks = list(rows.chunks(teaching.ROWS_AT_ONCE))
-        old = np.vstack([*teaching.answers(ask, chunks, "Recalling the old labels")]) * is_old
+        answers = teaching.answers(ask, [rows], "Recalling the old labels")
+        old = np.vstack([own for _, own in answers]) * is_old
         return old / old.sum(axis=1, keepdims=True) if task.link.is_exclusive else old
 
     return answer
@@ -111,10 +111,9 @@ def _tagged(task: Any, rows: arrays.Rows, is_absent: np.ndarray) -> list[Element
     """A word tagged O may be of a type that the file leaves out, as likely as the model says."""
     if not is_absent.any():
         return []
-    chunks, found = list(rows.chunks(teaching.ROWS_AT_ONCE)), []
-    answers = teaching.answers(teaching.asking(task, task), chunks, "Recalling the old tags")
+    found, ask = [], teaching.asking(task, task)
     is_outside = np.array(task.label_index.names) == OUTSIDE
-    for chunk, answer in zip(chunks, answers, strict=True):
+    for chunk, answer in teaching.answers(ask, [rows], "Recalling the old tags"):
         element, recalled = task.element(chunk), answer * is_absent
         targets = soft_labels.dense(element.targets, len(is_absent))
         recalled *= targets[..., is_outside].sum(axis=-1, keepdims=True)

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -142,7 +142,7 @@ class Task(keras.Model):
         """Of each pair, if the task can be a reranker."""
         return []
 
-    def search(self, examples: arrays.Rows) -> tuple[list[str], list[float]]:
+    def search(self, examples: arrays.Rows) -> tuple[Sequence[str], list[float]]:
         """Each row's query and relevance, or nothing."""
         gains = self.relevance(examples.y or []) if "text_pair" in examples.x else []
         return examples.x["text"] if gains else [], gains
@@ -178,11 +178,13 @@ class Task(keras.Model):
         if "text_pair" in self.takes.ranks:
             self.configure(pairs="text_pair" in rows.x)
 
-    def label_values(self, y: Sequence[Any]) -> list[Any]:
+    def label_values(self, y: Sequence[Any]) -> Iterable[Any]:
         """Every label that `y` names, as often as it does."""
-        return [value for row in y for value in (row if isinstance(row, list) else [row])]
+        return (value for row in y for value in (row if isinstance(row, list) else [row]))
 
-    def label_pairs(self, examples: arrays.Rows, rows: Sequence[Answer]) -> list[tuple[str, str]]:
+    def label_pairs(
+        self, examples: arrays.Rows, rows: Sequence[Answer]
+    ) -> Iterable[tuple[str, str]]:
         """The right and the given label of each item, for a confusion matrix."""
         return []
 
@@ -408,7 +410,8 @@ class Task(keras.Model):
             return feeds.from_windows(rehearsed, width, order)
         is_multi = self.link is SIGMOID
         are_sets = is_multi and not soft_labels.are_given(rows.y, self.label_index, False)
-        return feeds.from_windows(map(self.element, rows.chunks()), width, order, are_sets)
+        windows = map(self.element, rows.shown_chunks("Tokenizing"))
+        return feeds.from_windows(windows, width, order, are_sets)
 
     def held_out(
         self, x: Any, y: Any, sample_weight: Any, batch_size: int | None

@@ -11,14 +11,14 @@ from keras_bert_zoo.backend.traced import Traced
 from keras_bert_zoo.batches import feeds
 from keras_bert_zoo.batches.elements import Element
 from keras_bert_zoo.errors import listing, require
+from keras_bert_zoo.files import bars
 from keras_bert_zoo.formats.checkpoint import Checkpoint
 from keras_bert_zoo.specs import labels
 from keras_bert_zoo.specs.settings import SentenceSettings, SlidingSettings
 from keras_bert_zoo.specs.tasks import spec_of
 from keras_bert_zoo.tasks import few_shot, soft_labels
-from keras_bert_zoo.training import progress
 
-ROWS_AT_ONCE = 1024
+_ROWS_AT_ONCE = 1024
 _SLICE_TOKENS = 4096
 _FOLLOWED = ("score_activation", "version_2_with_negative")
 
@@ -95,23 +95,25 @@ def asking(teacher: Any, student: Any) -> Ask:
 
 def feed(student: Any, sets: Sequence[arrays.Rows], ask: Ask, order: feeds.Order) -> feeds.Feed:
     """Of labelled and unlabelled rows, about each of which the teacher is asked once."""
-    chunks = [chunk for rows in sets for chunk in rows.chunks(ROWS_AT_ONCE)]
-    require(chunks, "there is no example to train on.")
-    student.observe(chunks[0])
-    taught = zip(chunks, answers(ask, chunks, "Asking the teacher"), strict=True)
-    elements = (_element(student, rows, soft) for rows, soft in taught)
+    given = [rows for rows in sets if rows.size]
+    require(given, "there is no example to train on.")
+    student.observe(next(given[0].chunks(_ROWS_AT_ONCE)))
+    elements = (_element(student, *own) for own in answers(ask, given, "Asking the teacher"))
     return feeds.from_windows(elements, student.settings.max_seq_length, order)
 
 
-def answers(ask: Ask, chunks: Sequence[arrays.Rows], shown_as: str) -> Iterator[np.ndarray]:
-    total, held, done = sum(chunk.size for chunk in chunks), 0, 0
-    with progress.bar(shown_as, total) as bar:
-        for chunk in chunks:
+def answers(
+    ask: Ask, sets: Sequence[arrays.Rows], shown_as: str
+) -> Iterator[tuple[arrays.Rows, np.ndarray]]:
+    """Chunk by chunk."""
+    total, held, done = sum(rows.size for rows in sets), 0, 0
+    with bars.bar(shown_as, total) as bar:
+        for chunk in (chunk for rows in sets for chunk in rows.chunks(_ROWS_AT_ONCE)):
             found = ask(chunk)
             held, done = held + found.size, done + chunk.size
             soft_labels.check_size(total, held / done)
             bar.update(chunk.size)
-            yield found
+            yield chunk, found
 
 
 def _element(student: Any, rows: arrays.Rows, soft: np.ndarray) -> Element:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 import keras
@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from keras_bert_zoo.backend import arrays
 from keras_bert_zoo.errors import InputError, listing, log, require
+from keras_bert_zoo.files import spill
 from keras_bert_zoo.files.plain import InputFile
 from keras_bert_zoo.formats.checkpoint import Checkpoint
 from keras_bert_zoo.inference.answers import (
@@ -19,6 +20,7 @@ from keras_bert_zoo.inference.answers import (
     Mistake,
     Outputs,
     by_example,
+    column,
 )
 from keras_bert_zoo.layers import heads
 from keras_bert_zoo.metrics import entities
@@ -71,10 +73,11 @@ class TokenClassifier(Task):
 
     @classmethod
     def settings_for(cls, examples: Sequence[Example], adds: bool = False) -> dict[str, Any]:
-        found = arrays.flatten(example.y for example in examples)
+        found: Iterable[Any] = (own for example in examples for own in example.y)
         if "text" in examples[0].x:
-            found = [entities.OUTSIDE, *(f"B-{entity['type']}" for entity in found)]
-        tags = set(found) | {f"I-{tag[2:]}" for tag in set(found) if tag.startswith("B-")}
+            found = {entities.OUTSIDE} | {f"B-{entity['type']}" for entity in found}
+        tags = set(found)
+        tags |= {f"I-{tag[2:]}" for tag in tags if tag.startswith("B-")}
         require(len(tags) > 1, f"{examples[0].where}: every word has the same tag.")
         return {"labels": sorted(tags)}
 
@@ -156,16 +159,15 @@ class TokenClassifier(Task):
         is_known = UNKNOWN not in map(self.label_index.find, tags)
         return list(tags) if is_known else self.scheme.respelled(list(map(str, tags)))
 
-    def label_values(self, y: Sequence[Any]) -> list[Any]:
+    def label_values(self, y: Sequence[Any]) -> Iterable[Any]:
         """An entity counts as its first tag."""
-        values, scheme = [], self.scheme
+        scheme = self.scheme
         for row in y:
             row = arrays.transpose(row) if isinstance(row, Mapping) else row
             if row and isinstance(row[0], Mapping | list):
-                values += [scheme.tags_for(kind)[1] or f"B-{kind}" for kind in map(type_of, row)]
+                yield from (scheme.tags_for(own)[1] or f"B-{own}" for own in map(type_of, row))
             else:
-                values += self._own_tags(row)
-        return values
+                yield from self._own_tags(row)
 
     def answers(self, rows: arrays.Rows, strict: bool) -> Any:
         """Ragged tag indices for words; for texts, ragged `start`, `end` and type index."""
@@ -177,7 +179,8 @@ class TokenClassifier(Task):
                 )
             indices = self.label_index.find_all(arrays.flatten(map(self._own_tags, lists)), strict)
             return arrays.ragged(tf.constant(indices, tf.int32), lists)
-        lists, types = _gold_entities(rows), {kind: i for i, kind in enumerate(self.scheme.types)}
+        lists = list(_gold_entities(rows))
+        types = {kind: index for index, kind in enumerate(self.scheme.types)}
         flat = [
             (start, end, types.get(kind, UNKNOWN)) for start, end, kind in arrays.flatten(lists)
         ]
@@ -266,13 +269,13 @@ class TokenClassifier(Task):
 
     def score(self, examples: arrays.Rows, rows: Sequence[Answer]) -> dict[str, Any]:
         if "tokens" in examples.x:
-            lists = examples.y or []
-            gold = [
-                [str(self.labels[t] if isinstance(t, int) else t) for t in tags] for tags in lists
-            ]
-            return entities.score_tags(gold, [row["tags"] for row in rows])
-        given = [[_entity(entity) for entity in row["entities"]] for row in rows]
+            gold = spill.mapped(self._written, examples.y or [])
+            return entities.score_tags(gold, column(rows, "tags"))
+        given = (map(_entity, row["entities"]) for row in rows)
         return entities.score(_gold_entities(examples), given)
+
+    def _written(self, tags: Sequence[Any]) -> list[str]:
+        return [str(self.labels[tag] if isinstance(tag, int) else tag) for tag in tags]
 
     def ask(self, export: Answering, x: dict[str, list[Any]]) -> list[Answer]:
         """Lists of words go as texts, and a word gets the entity that covers its start."""
@@ -287,16 +290,18 @@ class TokenClassifier(Task):
             words = zip(self._own_tags(y), row["tags"], row["tag_scores"], strict=True)
             sure, given = [score for right, tag, score in words if right != tag], row["tags"]
         else:  # a missed entity has no score of its own
-            right = set(_gold_entities(arrays.Rows({"text": [x["text"]]}, [y]))[0])
+            right = set(next(_gold_entities(arrays.Rows({"text": [x["text"]]}, [y]))))
             scores, given = {_entity(e): e["score"] for e in row["entities"]}, row["entities"]
             sure = [scores.get(entity, 0.0) for entity in right ^ set(scores)]
         return Mistake(y, given, max(sure)) if sure else None
 
-    def label_pairs(self, examples: arrays.Rows, rows: Sequence[Answer]) -> list[tuple[str, str]]:
+    def label_pairs(
+        self, examples: arrays.Rows, rows: Sequence[Answer]
+    ) -> Iterable[tuple[str, str]]:
         if "tokens" not in examples.x:
             return []
-        right = map(self.label_index.name_of, arrays.flatten(map(self._own_tags, examples.y or [])))
-        return list(zip(right, arrays.flatten(row["tags"] for row in rows), strict=True))
+        right = map(self.label_index.name_of, self.label_values(examples.y or []))
+        return zip(right, (tag for row in rows for tag in row["tags"]), strict=True)
 
     @classmethod
     def score_file(
@@ -317,15 +322,14 @@ def _entity(span: Mapping[str, Any]) -> entities.Entity:
     return entities.Entity(span["start"], span["end"], span["type"])
 
 
-def _gold_entities(rows: arrays.Rows) -> list[list[entities.Entity]]:
-    lists, noted = [], set[str]()
+def _gold_entities(rows: arrays.Rows) -> Iterator[list[entities.Entity]]:
+    noted = set[str]()
     for text, spans in zip(rows.x["text"], rows.y or [], strict=True):
         try:
             found, notes = parse_entities(spans, text)
         except (ValueError, TypeError) as error:
             raise InputError(f"y for {text[:40]!r}: {error}.") from None
-        lists.append(list(map(_entity, found)))
+        yield list(map(_entity, found))
         noted.update(notes)
     for note in sorted(noted):
         log.warning("y has %s.", note)
-    return lists

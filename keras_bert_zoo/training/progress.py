@@ -1,31 +1,13 @@
 """Progress on standard error: examples per second and the time left."""
 
-import math
 import sys
 import time
 from collections.abc import Mapping
 from typing import Any
 
 import keras
-import tqdm
 
-_SECONDS_BETWEEN_LOG_LINES = 30
-
-
-def bar(description: str, total: float | None = None, shown: bool = True) -> tqdm.tqdm:
-    """A bar that counts examples. In a log file it appears late and changes rarely."""
-    wait = 0.2 if sys.stderr.isatty() else _SECONDS_BETWEEN_LOG_LINES
-    return tqdm.tqdm(
-        desc=description,
-        total=total,
-        unit=" examples",
-        mininterval=wait,
-        maxinterval=math.inf,
-        miniters=1,
-        delay=wait,
-        leave=False,
-        disable=not shown,
-    )
+from keras_bert_zoo.files.bars import bar
 
 
 def summary(logs: Mapping[str, Any]) -> str:

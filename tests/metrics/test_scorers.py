@@ -129,7 +129,7 @@ def test_a_classifiers_scores_are_scikit_learns(rows):
 @pytest.mark.filterwarnings("ignore::UserWarning")
 def test_the_scores_of_several_labels_are_scikit_learns(rows):
     sides = np.hsplit(np.array(rows), 2)
-    scores = scorers.multi_label(*sides, "abc")
+    scores = scorers.multi_label([sides], "abc")
     micro = sklearn.metrics.precision_recall_fscore_support(*sides, average="micro")[:3]
     others = [
         sklearn.metrics.f1_score(*sides, average="macro"),

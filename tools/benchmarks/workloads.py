@@ -217,14 +217,18 @@ class Workloads(Bench):
             in_turns([ours, peer], 10 * self._options.rounds)
 
     def scaling(self) -> None:
-        """bert-tiny on 10,000 and on 100,000 rows: one epoch, then predict"""
-        for count in (10_000, 100_000):
+        """bert-tiny on 0.2 and on 2 million rows: up to the first step, evaluate and predict"""
+        for count in (200_000, 2_000_000):
             path, run = self._file_of(count), self._scratch / f"run-{count}"
-            flags = ["--task=text-classification", "--model=bert-tiny", "--num_train_epochs=1"]
-            flags += [f"--train_file={path}", f"--output_dir={run}"]
-            whole_process(f"finetune, {count:,} rows", *BERT_ZOO, "finetune", *flags)
-            flags = [f"--model={run}", f"--input_file={path}", f"--output_file={run}/out.jsonl"]
-            whole_process(f"predict, {count:,} rows", *BERT_ZOO, "predict", *flags)
+            flags = ["--task=text-classification", "--model=bert-tiny", f"--train_file={path}"]
+            flags += [f"--num_train_epochs={32 / count}", f"--held_out_share={1000 / count}"]
+            commands = {
+                "finetune": [*flags, f"--output_dir={run}"],
+                "evaluate": [f"--model={run}", f"--eval_file={path}"],
+                "predict": [f"--model={run}", f"--input_file={path}", f"--output_file={run}/a.csv"],
+            }
+            for name, flags in commands.items():
+                whole_process(f"{name}, {count:,} rows", *BERT_ZOO, name, *flags)
 
     def prepare(self) -> None:
         """`prepare` on the corpus, repeated to 30 MB and to 300 MB"""

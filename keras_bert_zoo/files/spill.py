@@ -1,0 +1,137 @@
+"""Sequences too long for memory, kept in a temporary Arrow file. A short one stays a plain list."""
+
+import array
+import bisect
+import functools
+import itertools
+import pickle
+import tempfile
+import threading
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+MOST_HELD_BYTES = 2**23  # as they are pickled; Python's objects take about six times that
+_BLOCK_BYTES = 2**15  # about so much is read for one item
+_CACHED_BLOCKS = 32
+
+
+class Lazy(Sequence[Any]):
+    """Its items are made as they are asked for. A slice is a list."""
+
+    def __getitem__(self, index: Any) -> Any:
+        places = range(len(self))[index]
+        return list(map(self._item, places)) if isinstance(places, range) else self._item(places)
+
+    def _item(self, place: int) -> Any:
+        raise NotImplementedError
+
+
+class _Spilled(Lazy):
+    """The file has no name, so it goes with the process however that ends."""
+
+    def __init__(self, blocks: Iterable[tuple[Sequence[Any], bytes]]) -> None:
+        import pyarrow as pa  # slow to import
+
+        file, self._starts = tempfile.TemporaryFile(), array.array("q", [0])  # noqa: SIM115
+        schema = pa.schema({"items": pa.large_binary()})
+        how = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
+        try:
+            with pa.ipc.new_file(file, schema, options=how) as writer:
+                for items, pickled in blocks:
+                    writer.write_batch(pa.record_batch([[pickled]], schema))
+                    self._starts.append(self._starts[-1] + len(items))
+            file.flush()
+        except OSError as error:
+            error.filename = error.filename or tempfile.gettempdir()
+            raise
+        # Read and not mapped, since mapped pages count as the process's own.
+        reader = pa.ipc.open_file(file, options=pa.ipc.IpcReadOptions(use_threads=False))
+        lock = threading.Lock()
+
+        @functools.lru_cache(_CACHED_BLOCKS)
+        def block(number: int) -> list[Any]:
+            with lock:
+                return pickle.loads(reader.get_batch(number)[0][0].as_py())
+
+        self._block = block
+        weakref.finalize(block, file.close)  # an iterator may outlive the sequence
+
+    def __len__(self) -> int:
+        return self._starts[-1]
+
+    def __iter__(self) -> Iterator[Any]:
+        return itertools.chain.from_iterable(map(self._block, range(len(self._starts) - 1)))
+
+    def _item(self, place: int) -> Any:
+        number = bisect.bisect_right(self._starts, place) - 1
+        return self._block(number)[place - self._starts[number]]
+
+
+class _Mapped(Lazy):
+    def __init__(self, function: Callable[[Any], Any], items: Sequence[Any]) -> None:
+        self._function, self._items = function, items
+
+    def __len__(self) -> int:
+        return len(self._items)
+
+    def __iter__(self) -> Iterator[Any]:
+        return map(self._function, self._items)
+
+    def _item(self, place: int) -> Any:
+        return self._function(self._items[place])
+
+
+class _Joined(Lazy):
+    def __init__(self, first: Sequence[Any], second: Sequence[Any]) -> None:
+        self._first, self._second = first, second
+
+    def __len__(self) -> int:
+        return len(self._first) + len(self._second)
+
+    def __iter__(self) -> Iterator[Any]:
+        return itertools.chain(self._first, self._second)
+
+    def _item(self, place: int) -> Any:
+        count = len(self._first)
+        return self._first[place] if place < count else self._second[place - count]
+
+
+def _blocks(items: Iterable[Any]) -> Iterator[tuple[list[Any], bytes]]:
+    remaining, count = iter(items), 1
+    while block := list(itertools.islice(remaining, count)):
+        yield block, (pickled := pickle.dumps(block, pickle.HIGHEST_PROTOCOL))
+        count = min(max(count * _BLOCK_BYTES // len(pickled), 1), 2 * count)
+
+
+def kept(items: Iterable[Any]) -> Sequence[Any]:
+    """In place of `list`."""
+    blocks, held, size = _blocks(items), [], 0
+    for block in blocks:
+        held.append(block)
+        if (size := size + len(block[1])) > MOST_HELD_BYTES:
+            return _Spilled(itertools.chain(held, blocks))
+    return [item for block, _ in held for item in block]
+
+
+def mapped(function: Callable[[Any], Any], items: Sequence[Any]) -> Sequence[Any]:
+    return list(map(function, items)) if isinstance(items, list) else _Mapped(function, items)
+
+
+def joined(first: Sequence[Any], second: Sequence[Any]) -> Sequence[Any]:
+    if isinstance(first, list) and isinstance(second, list):
+        return first + second
+    return _Joined(first, second)
+
+
+def hashes(values: Iterable[Any]) -> np.ndarray:
+    """In place of a set, at 8 bytes each. Among 100 million, two collide one time in 4,000."""
+    return np.fromiter(map(hash, values), np.int64)
+
+
+def numbered(values: Iterable[Any]) -> np.ndarray:
+    """Each value's number among the distinct ones, in the order in which they first appear."""
+    _, firsts, numbers = np.unique(hashes(values), return_index=True, return_inverse=True)
+    return np.argsort(np.argsort(firsts))[numbers]
