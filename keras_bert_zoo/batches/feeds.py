@@ -45,13 +45,13 @@ class Feed(NamedTuple):
     def steps_in(self, epochs: float) -> int:
         return max(int(epochs * self.steps_per_epoch), 1)
 
-    def then(self, step: int, other: "Feed") -> "Feed":
-        """This feed before `step`, and the other from there on."""
+    def then(self, step: int, other: "Feed", skipped: int = 0) -> "Feed":
+        """This feed before `step`, and from there on the other, without its first few steps."""
 
         def from_step(first: int, share: Share) -> tf.data.Dataset:
             if first < step:
                 return self.from_step(first, share)
-            return other.from_step(first - step, share)
+            return other.from_step(first - step + skipped, share)
 
         return Feed(self.steps_per_epoch, from_step, (*self.reopen_at, step))
 

@@ -66,6 +66,11 @@ class HeadStyle(NamedTuple):
     drops_before_pooler: bool = False  # in a classifier
     masked_lm_activation: str | None = None  # if that is not the blocks'
 
+    @property
+    def takes_next_sentence(self) -> bool:
+        """A pooler that is the masked-LM head's first layer cannot be trained for another use."""
+        return not self.shares_pooler
+
 
 @dataclass(frozen=True)
 class Family:
@@ -85,6 +90,7 @@ class Family:
     head_style: HeadStyle = HeadStyle()
     usual: Mapping[str, Any] = field(default_factory=dict)  # the fields that its models share
     models: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # others, by Hub id
+    sizes: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # if not as in BERT
     short_names: Mapping[str, str] = field(default_factory=dict)  # if not the end of the Hub id
     vocabulary_kind: str = "wordpiece"
     is_default: bool = False  # for a model from scratch with that kind of vocabulary

@@ -25,6 +25,7 @@ _BASE = {
     "gated": True,
     "pooler_activation": "gelu",
 }
+_LARGE = sized(28, 1024, intermediate_size=2624)
 
 FAMILY = Family(
     "modernbert",
@@ -81,7 +82,8 @@ FAMILY = Family(
     usual=_BASE | {"summary": "mean"},
     models={
         "answerdotai/ModernBERT-base": {},
-        "answerdotai/ModernBERT-large": sized(28, 1024, intermediate_size=2624),
+        "answerdotai/ModernBERT-large": _LARGE,
     },
+    sizes={"base": {}, "large": _LARGE},
     vocabulary_kind="byte_bpe",
 )

@@ -27,17 +27,22 @@ MODELS = {
 }
 
 
-def architecture(name: str, vocabulary: Vocabulary) -> EncoderConfig:
-    """A named size, or layers-hidden-heads as in the paper. The vocabulary tells the family."""
+def architecture(name: str, vocabulary: Vocabulary, model_type: str | None = None) -> EncoderConfig:
+    """A named size, or layers-hidden-heads. By default the vocabulary tells the family."""
     defaults = (family for family in FAMILIES.values() if family.is_default)
     family = next(f for f in defaults if f.vocabulary_kind == vocabulary.kind)
+    family = FAMILIES[EncoderConfig(model_type).family] if model_type else family
     fields = {**family.usual, "vocab_size": len(vocabulary.tokens)}
     if family.counts_positions_from_padding:
         first = vocabulary.ids[vocabulary.pad_token] + 1
         fields |= {"first_position": first, "max_positions": 512 + first}
-    if name in SIZES:
-        return EncoderConfig(family.model_type, **fields | sized(*SIZES[name]))
-    is_shape = re.fullmatch(r"\d+-\d+-\d+", name)
+    if name in family.sizes:
+        return EncoderConfig(family.model_type, **{**fields, **family.sizes[name]})
+    is_shape = name in SIZES or re.fullmatch(r"\d+-\d+-\d+", name)
     require(is_shape, f'no architecture "{name}". Give {listing(SIZES)}, or one like 6-768-12.')
-    layers, hidden, heads = map(int, name.split("-"))
-    return EncoderConfig(family.model_type, **fields | sized(layers, hidden, num_heads=heads))
+    layers, hidden, *heads = SIZES.get(name) or map(int, name.split("-"))
+    usual = EncoderConfig(family.model_type, **family.usual)
+    inner = hidden * usual.intermediate_size // usual.hidden_size
+    shape = sized(layers, hidden, intermediate_size=inner)
+    shape["num_heads"] = heads[0] if heads else shape["num_heads"]
+    return EncoderConfig(family.model_type, **fields | shape)

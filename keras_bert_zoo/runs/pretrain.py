@@ -2,12 +2,16 @@
 
 import contextlib
 import dataclasses
+import functools
+import math
 import tempfile
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from keras_bert_zoo.batches import feeds
+from keras_bert_zoo.batches.growth import Growth
 from keras_bert_zoo.errors import log, require
+from keras_bert_zoo.families import FAMILIES
 from keras_bert_zoo.files import flagfiles
 from keras_bert_zoo.files.storage import Folder
 from keras_bert_zoo.formats import adaptation, added_tokens, sources, vocabularies
@@ -28,7 +32,7 @@ from keras_bert_zoo.tasks.pretrainer import Pretrainer
 from keras_bert_zoo.text.tokenizer import Tokenizer
 from keras_bert_zoo.training.train import Plan
 
-_PHASE_2_SHARE = 0.1
+_PHASE_2_SHARE = _GROWTH_SHARE = 0.1
 
 
 class _Records(NamedTuple):
@@ -50,6 +54,10 @@ def pretrain(options: PretrainOptions) -> dict[str, Any]:
 class _Pretraining:
     def __init__(self, options: PretrainOptions) -> None:
         self.options, self.devices, model = options, Devices(options.running), options.model
+        first, share = options.first_train_batch_size, options.batch_growth_share
+        share = _GROWTH_SHARE * bool(first) if share is None else share
+        self.growth = Growth(first or options.train_batch_size, options.train_batch_size, share)
+        require(share + (options.phase2_share or 0) <= 1, "the batch still grows in phase 2.")
         is_new = not model.sources
         self.start = None if is_new else loading.read_checkpoint(model.source, model.revision)
         if self.start:
@@ -72,9 +80,7 @@ class _Pretraining:
         with self._gathered() as found:
             for records in found.every():
                 records.check_vocabulary(self.vocabulary)
-            own = "mlm_nsp" if all(records.shape.has_pairs for records in found.phases) else "mlm"
-            is_causal = self.start and self.start.config.causal
-            objective = self.options.objective or ("ltr" if is_causal else own)
+            objective = self.options.objective or self._usual_objective(found)
             identity = self._identity(found, objective)
             run = RunFolder.of(self.options, identity, self.devices.is_chief)
             if run.is_finished:
@@ -92,6 +98,14 @@ class _Pretraining:
                 self._train(model, found, run)
         log.info("The model is in %s.", run)
         return run.metrics
+
+    def _usual_objective(self, found: _Records) -> str:
+        if self.start and self.start.config.causal:
+            return "ltr"
+        given = self.options.model.overrides.get("family", "bert")
+        style = FAMILIES[self.start.config.family if self.start else given].head_style
+        has_pairs = all(records.shape.has_pairs for records in found.phases)
+        return "mlm_nsp" if has_pairs and style.takes_next_sentence else "mlm"
 
     def _new_model(self, objective: str) -> Pretrainer:
         overrides = {**self.options.model.overrides, "objective": objective, "add_tokens": None}
@@ -154,8 +168,8 @@ class _Pretraining:
 
     def _total_steps(self, records: RecordSet) -> int:
         batches = self.devices.execution.gradient_accumulation_steps
-        per_step = self.options.train_batch_size * batches
-        per_pass, passes = -(-records.count // per_step), self.options.num_train_epochs or 1
+        per_step = self.growth.mean_size * batches
+        per_pass, passes = math.ceil(records.count / per_step), self.options.num_train_epochs or 1
         return self.options.num_train_steps or max(int(passes * per_pass), 1)
 
     def _describe(self, model: Pretrainer, found: _Records) -> None:
@@ -175,7 +189,8 @@ class _Pretraining:
         total, parts = self._total_steps(first), model.execution.gradient_accumulation_steps
         between_scores = min(options.eval_steps or options.running.save_checkpoints_steps, total)
         order = feeds.Order(options.train_batch_size, parts, True, options.seed, between_scores)
-        feed = model.feed(first, None, None, order)
+        of_first = functools.partial(model.feed, first, None, None)
+        feed = self.growth.feed(of_first, order, first.count, total)
         for records in second:
             size = options.phase2_train_batch_size or options.train_batch_size
             order = feeds.Order(size, parts, seed=options.seed + 1)

@@ -227,6 +227,12 @@ class PretrainOptions(_Run):
     num_train_epochs: float | None = like(TrainingOptions, "num_train_epochs", help="Or passes; 1.")
     train_batch_size: int = like(TrainingOptions, "train_batch_size", 32)
     seed: int = like(TrainingOptions, "seed", 42)
+    first_train_batch_size: int | None = setting(
+        None, "The batch doubles from this up to --train_batch_size.", checks.COUNT
+    )
+    batch_growth_share: float | None = setting(
+        None, "The share of steps that this takes; 0.1.", checks.RATE
+    )
     phase2_input_file: str | None = setting(None, "Longer records, to end on.", reads="data")
     phase2_share: float | None = setting(
         None, "That phase's share of steps; with its file, 0.1.", checks.RATE
@@ -256,6 +262,18 @@ class PretrainOptions(_Run):
         require(
             not (self.num_train_epochs and self.num_train_steps),
             "give --num_train_steps or --num_train_epochs.",
+        )
+        require(
+            self.architecture or "family" not in self.model.overrides,
+            "--family goes with --architecture: a --model has its own.",
+        )
+        require(
+            self.first_train_batch_size or self.batch_growth_share is None,
+            "--batch_growth_share goes with --first_train_batch_size.",
+        )
+        require(
+            (self.first_train_batch_size or 0) <= self.train_batch_size,
+            "--first_train_batch_size is above --train_batch_size. Lower it too.",
         )
 
 

@@ -23,7 +23,12 @@ class EncoderConfig(Declared):
     2
     """
 
-    family: str = setting("bert", check=checks.one_of(*FAMILIES))
+    family: str = setting(
+        "bert",
+        "With --architecture. Else BERT, RoBERTa or XLM-RoBERTa, by the tokenizer.",
+        checks.one_of(*FAMILIES),
+        ("pretrain",),
+    )
     vocab_size: int = setting(30522, check=checks.COUNT)
     hidden_size: int = setting(768, check=checks.COUNT)
     num_layers: int = setting(

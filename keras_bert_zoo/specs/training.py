@@ -22,6 +22,9 @@ class Recipe(Declared):
     bias_correction: bool = setting(True, "Adam's. The original has none; it steadies small runs.")
     max_grad_norm: float = setting(1.0, "The norm to clip to; 0 for none.", checks.NOT_NEGATIVE)
     num_warmup_steps: int | None = setting(None, "In place of their share.", checks.NOT_NEGATIVE)
+    decay_share: float | None = setting(
+        None, "Keeps the rate flat, but for this last share of steps.", checks.between(0, 1.0)
+    )
     layer_decay: float = setting(
         1.0, "Multiplies the rate for each layer down from the head.", checks.between(1e-3, 1.0)
     )

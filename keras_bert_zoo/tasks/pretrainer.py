@@ -56,8 +56,13 @@ class Pretrainer(Task):
     def make_head(self) -> Head:
         self.next_sentence = None
         if self.settings.objective == "mlm_nsp":
+            config = self.encoder.config
+            require(
+                config.head_style.takes_next_sentence,
+                f"{config.family} has no place for a next-sentence head. Choose the objective mlm.",
+            )
             require(self.encoder.pooler, "next-sentence prediction needs an encoder's pooler.")
-            self.next_sentence = parts.Linear(self.encoder.config.hidden_size, 2, 0.0, "next")
+            self.next_sentence = parts.Linear(config.hidden_size, 2, 0.0, "next")
         return MaskedLmHead(self.encoder.config)
 
     @classmethod
@@ -66,19 +71,20 @@ class Pretrainer(Task):
     ) -> Self:
         """With random weights. `architecture` is a size such as "base", or "6-768-12".
 
-        A byte-BPE tokenizer makes it a RoBERTa, and a unigram an XLM-RoBERTa. `overrides` are those
-        of `from_pretrained`.
+        Unless `family` is given, a byte-BPE tokenizer makes it a RoBERTa, and a unigram an
+        XLM-RoBERTa. `overrides` are those of `from_pretrained`.
         """
         if not isinstance(tokenizer, Tokenizer):
             tokenizer = Tokenizer.from_pretrained(tokenizer)
         case, added = overrides.pop("do_lower_case", None), overrides.pop("add_tokens", None)
         vocabulary = added_tokens.changed(tokenizer.vocabulary, case, added)
-        usual = "mlm_nsp" if vocabulary.is_wordpiece else "mlm"
-        objective = overrides.setdefault("objective", usual)
         changes = {n: overrides.pop(n) for n in field_names(EncoderConfig) if n in overrides}
-        config = catalog.architecture(architecture, vocabulary)
+        config = catalog.architecture(architecture, vocabulary, changes.pop("family", None))
+        has_pairs = vocabulary.is_wordpiece and config.head_style.takes_next_sentence
+        objective = overrides.setdefault("objective", "mlm_nsp" if has_pairs else "mlm")
         config = config.override(**{"causal": objective == "ltr"} | changes)
-        encoder = Encoder(config, pooler=objective == "mlm_nsp", name="encoder")
+        has_pooler = objective == "mlm_nsp" or cls.needs_pooler(config)
+        encoder = Encoder(config, pooler=has_pooler, name="encoder")
         model = cls(Tokenizer(vocabulary), encoder, **overrides)
         model._overridden = frozenset(overrides)
         return model

@@ -15,8 +15,9 @@ from keras_bert_zoo.training import rows
 class AdamW(private.SharedStep, keras.optimizers.Optimizer):
     """Adam with decoupled weight decay that skips biases and norms, warm-up and linear decay.
 
-    The schedule multiplies `learning_rate`, which stays a plain value that callbacks can set. Each
-    of an encoder's blocks has `layer_decay` times the rate of what is above it.
+    The schedule multiplies `learning_rate`, which stays a plain value that callbacks can set. Given
+    `decay_steps`, it is flat between the warm-up and so many last steps. Each of an encoder's
+    blocks has `layer_decay` times the rate of what is above it.
 
     >>> optimizer = zoo.AdamW(2e-5, total_steps=1000, warmup_steps=100)
     """
@@ -33,11 +34,13 @@ class AdamW(private.SharedStep, keras.optimizers.Optimizer):
         bias_correction: bool = Recipe.bias_correction,
         name: str = "adamw",
         layer_decay: float = Recipe.layer_decay,
+        decay_steps: int | None = None,
         **kwargs: Any,
     ) -> None:
         # Keras is not told of the decay, since its own would not follow the schedule.
         super().__init__(learning_rate=learning_rate, name=name, **kwargs)
         self.total_steps, self.warmup_steps = total_steps, warmup_steps
+        self.decay_steps = decay_steps
         self.decay_rate = weight_decay or 0.0
         self.beta_1, self.beta_2, self.epsilon = float(beta_1), float(beta_2), epsilon
         self.bias_correction = bias_correction
@@ -46,7 +49,7 @@ class AdamW(private.SharedStep, keras.optimizers.Optimizer):
     @classmethod
     def from_recipe(cls, recipe: Recipe, total_steps: int | None) -> "AdamW":
         """Without `total_steps`, the rate does not fall."""
-        warmup = recipe.num_warmup_steps
+        warmup, share = recipe.num_warmup_steps, recipe.decay_share
         return cls(
             float(recipe.learning_rate),
             total_steps,
@@ -57,6 +60,7 @@ class AdamW(private.SharedStep, keras.optimizers.Optimizer):
             recipe.adam_epsilon,
             recipe.bias_correction,
             layer_decay=recipe.layer_decay,
+            decay_steps=None if share is None else round(share * (total_steps or 0)),
             global_clipnorm=recipe.max_grad_norm or None,
         )
 
@@ -71,7 +75,9 @@ class AdamW(private.SharedStep, keras.optimizers.Optimizer):
         step = tf.cast(step, tf.float32)
         share = tf.ones([])
         if self.total_steps is not None:
-            share = (self.total_steps - step) / max(self.total_steps - self.warmup_steps, 1)
+            falling = self.total_steps - self.warmup_steps
+            falling = falling if self.decay_steps is None else self.decay_steps
+            share = tf.minimum(share, (self.total_steps - step) / max(falling, 1))
         if self.warmup_steps:
             share = tf.minimum(share, step / self.warmup_steps)
         return tf.maximum(share, 0.0)
@@ -120,6 +126,7 @@ class AdamW(private.SharedStep, keras.optimizers.Optimizer):
         names = ("total_steps", "warmup_steps", "beta_1", "beta_2", "epsilon", "bias_correction")
         own = {name: getattr(self, name) for name in names}
         own |= {"layer_decay": self.layer_decay} if self.layer_decay != 1 else {}
+        own |= {} if self.decay_steps is None else {"decay_steps": self.decay_steps}
         return super().get_config() | own | {"weight_decay": self.decay_rate}
 
 

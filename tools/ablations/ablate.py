@@ -9,9 +9,11 @@ import contextlib
 import hashlib
 import io
 import json
+import math
 import shlex
 import statistics
 import sys
+import time
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +23,9 @@ from keras_bert_zoo.cli import main as bert_zoo
 from keras_bert_zoo.errors import InputError
 from keras_bert_zoo.files import atomic
 from keras_bert_zoo.pretraining.corpus import Corpus
+
+_SECONDS = "seconds.json"
+_TIMED_SHARES = (0.02, 0.1)  # of the steps, for two trials whose difference has no start-up in it
 
 
 class Ablation:
@@ -39,26 +44,32 @@ class Ablation:
         folder: Path = self.options.output_dir / command / name
         if not (folder / result).exists():
             print(f"\nbert-zoo {command} {shlex.join(given)}", file=sys.stderr)
+            began = time.process_time()
             with contextlib.redirect_stdout(io.StringIO()):
                 status = bert_zoo.run([command, *given, f"--output_dir={folder}"])
             if status:
                 sys.exit(status)
+            atomic.write_json(folder / _SECONDS, time.process_time() - began)
         return folder
 
-    def records(self, row: Row) -> tuple[str, str]:
-        """For training, and held out. All rows hold out the same documents."""
+    def prepared(self, packing: str, **others: Any) -> Path:
+        """All hold out the same documents."""
         options = self.options
         tokenizer = options.tokenizer or self.run(
             "vocab", "vocab.txt", input_file=options.input_file, vocab_size=options.vocab_size
         )
-        flags = {"input_file": options.input_file, "tokenizer": tokenizer, "packing": row.packing}
+        flags = {"input_file": options.input_file, "tokenizer": tokenizer, "packing": packing}
         flags |= {
             "max_seq_length": options.max_seq_length,
             "held_out_share": options.held_out_share,
         }
+        return self.run("prepare", "records.json", **flags, **others)
+
+    def records(self, row: Row) -> tuple[str, str]:
+        """For training, and held out."""
         # Ten copies either way, so that the masks alone differ, and the same held-out records.
-        training = self.run("prepare", "records.json", **flags, masking=row.masking, dupe_factor=10)
-        held_out = self.run("prepare", "records.json", **flags) / "held_out"
+        training = self.prepared(row.packing, masking=row.masking, dupe_factor=10)
+        held_out = self.prepared(row.packing) / "held_out"
         shards = sorted(map(str, training.glob("*.tfrecord")))
         if row.half_of_data and len(shards) < 2:
             sys.exit("Half of the data takes a corpus of two shards: 2 million characters or more.")
@@ -69,11 +80,14 @@ class Ablation:
         layers, width, heads = (max(round(n * f), 1) for n, f in zip(sizes, row.size, strict=True))
         return f"{layers}-{round(width / heads) * heads}-{heads}"
 
-    def scores(self, row: Row, seed: int) -> dict[str, float]:
+    def pretrained(self, row: Row, steps: float, seed: int) -> Path:
         options, (training, held_out) = self.options, self.records(row)
-        model = self.run(
+        first = row.first_batch and max(round(row.first_batch * options.train_batch_size), 1)
+        return self.run(
             "pretrain",
             "config.json",
+            *row.flags,
+            *[f"--first_train_batch_size={first}"] * bool(first),
             *shlex.split(options.pretrain),
             architecture=self.architecture(row),
             objective=row.objective,
@@ -81,11 +95,33 @@ class Ablation:
             eval_file=held_out,
             train_batch_size=options.train_batch_size,
             gradient_accumulation_steps=row.batch,
-            num_train_steps=max(round(options.num_train_steps * row.steps / row.batch), 1),
+            num_train_steps=max(round(steps), 1),
             learning_rate=options.learning_rate * row.rate,
             seed=seed,
         )
-        scores = {"perplexity": _metrics(model)["masked_lm_perplexity"]}
+
+    def seconds_per_step(self, row: Row) -> float:
+        few, more = (math.ceil(share * self.options.num_train_steps) for share in _TIMED_SHARES)
+        less, longer = (_seconds(self.pretrained(row, steps, 0)) for steps in (few, more))
+        if longer <= less or more == few:
+            sys.exit("The steps are too few to be timed. Raise --num_train_steps.")
+        return (longer - less) / (more - few)
+
+    def timed(self, row: Row, baseline: Row, seed: int) -> tuple[Path, dict[str, float]]:
+        """All such rows are scored on the same records, with the same masks."""
+        budget = (row.time or 1) * self.seconds_per_step(baseline) * self.options.num_train_steps
+        model = self.pretrained(row, steps := budget / self.seconds_per_step(row), seed)
+        common = self.prepared("doc_sentences", masking="static", dupe_factor=5) / "held_out"
+        loss = _metrics(self.run("evaluate", "metrics.json", model=model, eval_file=common))["loss"]
+        return model, {"steps": round(steps), "CPU seconds": _seconds(model), "loss": loss}
+
+    def scores(self, row: Row, baseline: Row, seed: int) -> dict[str, float]:
+        options = self.options
+        if row.time:
+            model, scores = self.timed(row, baseline, seed)
+        else:
+            model = self.pretrained(row, options.num_train_steps * row.steps / row.batch, seed)
+            scores = {"perplexity": _metrics(model)["masked_lm_perplexity"]}
         if options.finetune:
             flags = (*shlex.split(options.finetune), *row.finetuning)
             if any("bilstm" in flag for flag in row.finetuning):
@@ -102,20 +138,23 @@ class Ablation:
             if row.finetuning and not self.options.finetune:
                 sys.exit(f"{study} needs --finetune, with a task that has a token or a span head.")
         for row in STUDIES[study]:
-            found = [self.scores(row, seed) for seed in seeds]
+            found = [self.scores(row, STUDIES[study][0], seed) for seed in seeds]
             cells = (spread([scores[name] for scores in found]) for name in found[0])
             lines.append([row.name or self.architecture(row), *cells])
         header = [study, *found[0]]
         table = (f"| {' | '.join(line)} |" for line in (header, ["---"] * len(header), *lines))
-        note = (
-            f"The mean ± the standard deviation over {len(seeds)} seeds. Perplexities compare only "
-            "within one objective and input format."
-        )
+        note = f"The mean ± the standard deviation over {len(seeds)} seeds."
+        if "perplexity" in header:
+            note += " Perplexities compare only within one objective and input format."
         return "\n".join([*table, "", note, ""])
 
 
 def _metrics(folder: Path) -> dict[str, Any]:
     return json.loads((folder / "metrics.json").read_text())
+
+
+def _seconds(folder: Path) -> float:
+    return json.loads((folder / _SECONDS).read_text())
 
 
 def spread(values: list[float]) -> str:

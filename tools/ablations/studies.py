@@ -16,6 +16,9 @@ class Row:
     steps: float = 1.0
     half_of_data: bool = False
     finetuning: tuple[str, ...] = ()  # flags for a token or span head
+    flags: tuple[str, ...] = ()  # for `pretrain`
+    first_batch: float | None = None  # a factor on the batch, from which that grows
+    time: float | None = None  # in place of `steps`, a factor on the first row's CPU time
 
 
 _MLM = Row("", objective="mlm", packing="full_sentences")
@@ -24,6 +27,12 @@ _LTR = Row("left to right", objective="ltr")
 
 def _roberta(name: str, **changes: object) -> Row:
     return dataclasses.replace(_MLM, name=name, **changes)  # type: ignore[arg-type]
+
+
+def _modernbert(name: str, time: float) -> Row:
+    flags = ("--family=modernbert", "--masked_lm_prob=0.3", "--adam_beta2=0.98")
+    schedule = ("--warmup_proportion=0.06", "--decay_share=0.2")
+    return _roberta(name, flags=flags + schedule, first_batch=1 / 4, time=time)
 
 
 def _features(layers: str) -> Row:
@@ -67,6 +76,12 @@ STUDIES = {
         _roberta("all data"),
         _roberta("all data, steps x3", steps=3),
         _roberta("all data, steps x5", steps=5),
+    ],
+    "recipes": [
+        Row("BERT", masking="static", time=1),
+        _roberta("RoBERTa", flags=("--adam_beta2=0.98", "--warmup_proportion=0.06"), time=1),
+        _modernbert("ModernBERT", time=1),
+        _modernbert("ModernBERT, half the time", time=0.5),
     ],
     "features": [
         Row("fine-tuned"),
