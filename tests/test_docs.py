@@ -75,7 +75,7 @@ def test_the_pages_commands_run_at_a_small_scale(command, nano, tmp_path, monkey
     for file in ("reviews.csv", "test.csv", "new.csv", "later.csv"):
         Path(file).write_text("text,stars\n" + "good,5\nbad,1\n" * 10)
     smaller = {"bert-base-uncased": nano.model, "=base ": "=1-16-2 ", "=100000": "=3"}
-    lines = "".join(blocks(ROOT / f"docs/{name}.md", "sh")[: 1 + (name == "pretraining")])
+    lines = "".join(blocks(ROOT / f"docs/{name}.md", "sh")[: 1 + 2 * (name == "pretraining")])
     if name == "fine-tuning":  # whose run the other page goes on from
         lines += "".join(blocks(ROOT / "docs/classifiers.md", "sh"))
     for large, small in smaller.items():
@@ -113,4 +113,5 @@ def test_links_lead_somewhere_and_commands_have_the_flags_that_are_shown(page):
         assert (page.parent / link).exists()
     for name, rest in re.findall(r"bert-zoo ([a-z]+) ([^`\n]*)", text.replace("\\\n", " ")):
         known = flags.define(name)
+        rest = re.sub("'[^']*'", "", rest)  # such as Beam's own
         assert set(re.findall(r"--(\w+)", rest)) <= {*known, "flagfile", "help"}

@@ -26,7 +26,8 @@ def scratch_name() -> str:
 
 def make_folder(folder: Path) -> None:
     for path in (folder, *folder.parents):
-        require(path.is_dir() or not path.exists(), f"{path}: is a file, where a folder is needed.")
+        # In this order, since another thread may make the folder between the two questions.
+        require(not path.exists() or path.is_dir(), f"{path}: is a file, where a folder is needed.")
     folder.mkdir(parents=True, exist_ok=True)
 
 

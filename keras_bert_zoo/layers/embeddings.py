@@ -39,8 +39,8 @@ class Embeddings(keras.layers.Layer):
             hidden += _look_up(self.positions, positions + self.config.first_position)
         return self.norm(hidden)
 
-    def checked(self, ids: tf.Tensor, lengths: tf.Tensor) -> tf.Tensor:
-        """The ids, unless they or their places are past a table, where a GPU would read zeros."""
+    def checked(self, ids: tf.Tensor, positions: tf.Tensor, lengths: tf.Tensor) -> list[tf.Tensor]:
+        """The first two, unless either is past its table, where a GPU would read zeros."""
         count, most = self.config.vocab_size, self.config.max_length
         conditions = {
             f"a token id is outside the vocabulary of {count:,}.": (ids >= 0) & (ids < count),
@@ -52,7 +52,7 @@ class Embeddings(keras.layers.Layer):
                 require(tf.reduce_all(holds), message)
         checks = [tf.debugging.Assert(tf.reduce_all(c), [m]) for m, c in conditions.items()]
         with tf.control_dependencies(checks):
-            return tf.identity(ids)
+            return [tf.identity(ids), tf.identity(positions)]
 
     def match(self, hidden: tf.Tensor) -> tf.Tensor:
         """[n, table_width] -> its product with each token's row, [n, vocabulary]."""

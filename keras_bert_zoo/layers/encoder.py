@@ -154,15 +154,15 @@ class Encoder(keras.layers.Layer):
         capacity = batch.capacity if is_given(batch.capacity) else None
         layout = Layout(lengths, tf.shape(ids)[1], capacity, rounds=bool(self.served))
         config, learns = self.config, seed is not None
-        flat_ids = layout.flatten(ids)
+        flat_ids, places = layout.flatten(ids), layout.token_positions
         if capacity is None and not self.served:  # an export bounds both, and XLA drops checks
-            flat_ids = self.embeddings.checked(flat_ids, lengths)
+            flat_ids, places = self.embeddings.checked(flat_ids, places, lengths)
         whole = views.Rows(layout, config, learns)
         near = views.Band(layout, config) if config.global_every > 1 else whole
         # An argument of each block, since a recomputed one has gradients for those alone.
         shared = [] if self.distances is None else [distance_bias(self.distances, layout.width)]
 
-        hidden = self.embeddings(flat_ids, layout.token_positions, layout.flatten(segments))
+        hidden = self.embeddings(flat_ids, places, layout.flatten(segments))
         rate = config.embedding_dropout_rate
         hidden = parts.dropout(hidden, config.dropout_rate if rate is None else rate, seed)
         states = [hidden := self.projection(hidden) if self.projection else hidden]

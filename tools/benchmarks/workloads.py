@@ -217,14 +217,14 @@ class Workloads(Bench):
             in_turns([ours, peer], 10 * self._options.rounds)
 
     def scaling(self) -> None:
-        """bert-tiny on 0.2 and on 2 million rows: up to the first step, evaluate and predict"""
+        """bert-tiny on 0.2 and on 2 million rows: 200 steps, then evaluate and predict"""
         for count in (200_000, 2_000_000):
             path, run = self._file_of(count), self._scratch / f"run-{count}"
             flags = ["--task=text-classification", "--model=bert-tiny", f"--train_file={path}"]
-            flags += [f"--num_train_epochs={32 / count}", f"--held_out_share={1000 / count}"]
+            flags += [f"--num_train_epochs={6400 / count}", f"--held_out_share={1000 / count}"]
             commands = {
                 "finetune": [*flags, f"--output_dir={run}"],
-                "evaluate": [f"--model={run}", f"--eval_file={path}"],
+                "evaluate": [f"--model={run}", f"--eval_file={path}", "--eval_batch_size=256"],
                 "predict": [f"--model={run}", f"--input_file={path}", f"--output_file={run}/a.csv"],
             }
             for name, flags in commands.items():
