@@ -7,7 +7,6 @@ import itertools
 import pickle
 import tempfile
 import threading
-import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
@@ -35,20 +34,22 @@ class _Spilled(Lazy):
     def __init__(self, blocks: Iterable[tuple[Sequence[Any], bytes]]) -> None:
         import pyarrow as pa  # slow to import
 
-        file, self._starts = tempfile.TemporaryFile(), array.array("q", [0])  # noqa: SIM115
-        schema = pa.schema({"items": pa.large_binary()})
+        self._starts, schema = array.array("q", [0]), pa.schema({"items": pa.large_binary()})
         how = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
         try:
-            with pa.ipc.new_file(file, schema, options=how) as writer:
-                for items, pickled in blocks:
-                    writer.write_batch(pa.record_batch([[pickled]], schema))
-                    self._starts.append(self._starts[-1] + len(items))
-            file.flush()
+            with tempfile.TemporaryFile() as file:
+                with pa.ipc.new_file(file, schema, options=how) as writer:
+                    for items, pickled in blocks:
+                        writer.write_batch(pa.record_batch([[pickled]], schema))
+                        self._starts.append(self._starts[-1] + len(items))
+                file.flush()
+                # Arrow's threads abort an exit if they hold a Python file, and the pages of a
+                # mapped one count as the process's memory.
+                source = pa.OSFile(f"/dev/fd/{file.fileno()}")
         except OSError as error:
             error.filename = error.filename or tempfile.gettempdir()
             raise
-        # Read and not mapped, since mapped pages count as the process's own.
-        reader = pa.ipc.open_file(file, options=pa.ipc.IpcReadOptions(use_threads=False))
+        reader = pa.ipc.open_file(source, options=pa.ipc.IpcReadOptions(use_threads=False))
         lock = threading.Lock()
 
         @functools.lru_cache(_CACHED_BLOCKS)
@@ -57,7 +58,6 @@ class _Spilled(Lazy):
                 return pickle.loads(reader.get_batch(number)[0][0].as_py())
 
         self._block = block
-        weakref.finalize(block, file.close)  # an iterator may outlive the sequence
 
     def __len__(self) -> int:
         return self._starts[-1]

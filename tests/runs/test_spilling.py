@@ -1,6 +1,8 @@
 """A run whose rows are on disk ends exactly as one that holds them."""
 
 import json
+import subprocess
+import sys
 import tracemalloc
 
 import pytest
@@ -92,3 +94,11 @@ def test_what_is_spilled_is_not_held(monkeypatch):
         assert tracemalloc.get_traced_memory()[1] < 5e6  # of 50 MB
     finally:
         tracemalloc.stop()
+
+
+def test_a_process_that_has_just_spilled_ends_cleanly_and_leaves_nothing(tmp_path, monkeypatch):
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    program = "from keras_bert_zoo.files import spill; print(len(spill.kept([b'a' * 10**7])))"
+    for _ in range(5):  # it is a race
+        assert subprocess.check_output([sys.executable, "-c", program]) == b"1\n"
+    assert not list(tmp_path.iterdir())

@@ -25,7 +25,7 @@ from keras_bert_zoo.files import atomic
 from keras_bert_zoo.pretraining.corpus import Corpus
 
 _SECONDS = "seconds.json"
-_TIMED_SHARES = (0.02, 0.1)  # of the steps, for two trials whose difference has no start-up in it
+_TIMED_SHARES = (0.02, 0.2)  # of the steps, for two trials whose difference has no start-up in it
 
 
 class Ablation:
@@ -102,6 +102,7 @@ class Ablation:
 
     def seconds_per_step(self, row: Row) -> float:
         few, more = (math.ceil(share * self.options.num_train_steps) for share in _TIMED_SHARES)
+        self.pretrained(row, 1, 0)  # which pays for what a process does only once
         less, longer = (_seconds(self.pretrained(row, steps, 0)) for steps in (few, more))
         if longer <= less or more == few:
             sys.exit("The steps are too few to be timed. Raise --num_train_steps.")
