@@ -125,7 +125,7 @@ def write(
     if noted.training_losses:
         pictures.draw_losses(noted, folder / "loss.png")
         parts.append("![The loss by step](loss.png)")
-    if answered and answered[1] and (pairs := Counter(story.model.label_pairs(*answered))):
+    if answered and answered[1] and (pairs := Counter(story.model.each_label_pair(*answered))):
         pictures.draw_confusion(pairs, folder / "confusion.png")
         parts.append("![The confusion matrix](confusion.png)")
     if answered and answered[1] and (verdicts := story.model.verdicts(*answered)):

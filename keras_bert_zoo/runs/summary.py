@@ -66,7 +66,7 @@ def _inputs_of(rows: Sequence[Example]) -> np.ndarray:
 def _check_labels(model: Task, rows: Sequence[Example]) -> None:
     for example in rows:
         with located(example.where):
-            model.label_index.find_all(model.label_values([example.y]), strict=True)
+            model.label_index.find_all(model.each_label([example.y]), strict=True)
 
 
 def _describe_labels(model: Task, training: Sequence[Example]) -> None:

@@ -70,7 +70,7 @@ class TextClassifier(Task):
             return tf.constant(soft_labels.matrix(rows.y or [], self.label_index, True))
         return tf.constant(self.label_index.find_all(rows.y or [], strict), tf.int32)
 
-    def label_values(self, y: Sequence[Any]) -> Iterable[Any]:
+    def each_label(self, y: Sequence[Any]) -> Iterable[Any]:
         return soft_labels.hardened(y, self.label_index, is_exclusive=True)
 
     def symbolic_answers(self, y: tf.Tensor) -> tf.Tensor:
@@ -90,7 +90,7 @@ class TextClassifier(Task):
         return matrix(rows, "probabilities", len(self.labels))
 
     def score(self, examples: arrays.Rows, rows: Sequence[Answer]) -> dict[str, Any]:
-        gold = self.label_index.find_all(self.label_values(examples.y or []), strict=False)
+        gold = self.label_index.find_all(self.each_label(examples.y or []), strict=False)
         predicted = self.label_index.find_all(column(rows, "label"), strict=True)
         positive = self.settings.positive_index()
         scores = scorers.classification(gold, predicted, self.labels, positive)
@@ -106,19 +106,19 @@ class TextClassifier(Task):
 
     def verdicts(self, examples: arrays.Rows, rows: Sequence[Answer]) -> Verdicts:
         scores = np.fromiter((row["probabilities"].max() for row in rows), float)
-        return Verdicts(scores, np.array([a == b for a, b in self.label_pairs(examples, rows)]))
+        return Verdicts(scores, np.array([a == b for a, b in self.each_label_pair(examples, rows)]))
 
     def relevance(self, y: Sequence[Any]) -> list[float]:
         if (positive := self.settings.positive_index()) is None:
             return []
-        return [float(self.label_index.find(label) == positive) for label in self.label_values(y)]
+        return [float(self.label_index.find(label) == positive) for label in self.each_label(y)]
 
     def mistake(self, x: Mapping[str, Any], y: Any, row: Answer) -> Mistake | None:
         is_right = self.label_index.name_of(y) == row["label"]
         return None if is_right else Mistake(y, row["label"], float(row["probabilities"].max()))
 
-    def label_pairs(
+    def each_label_pair(
         self, examples: arrays.Rows, rows: Sequence[Answer]
     ) -> Iterable[tuple[str, str]]:
-        right = map(self.label_index.name_of, self.label_values(examples.y or []))
+        right = map(self.label_index.name_of, self.each_label(examples.y or []))
         return zip(right, column(rows, "label"), strict=True)

@@ -79,8 +79,8 @@ class MultiLabelClassifier(Task):
         )
         return tf.constant(self._present(lists, strict), tf.float32)
 
-    def label_values(self, y: Sequence[Any]) -> Iterable[Any]:
-        return super().label_values(soft_labels.hardened(y, self.label_index, is_exclusive=False))
+    def each_label(self, y: Sequence[Any]) -> Iterable[Any]:
+        return super().each_label(soft_labels.hardened(y, self.label_index, is_exclusive=False))
 
     def _present(self, lists: Sequence[Sequence[Any]], strict: bool) -> np.ndarray:
         present = np.zeros((len(lists), len(self.labels)), bool)

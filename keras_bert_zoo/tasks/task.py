@@ -178,11 +178,11 @@ class Task(keras.Model):
         if "text_pair" in self.takes.ranks:
             self.configure(pairs="text_pair" in rows.x)
 
-    def label_values(self, y: Sequence[Any]) -> Iterable[Any]:
+    def each_label(self, y: Sequence[Any]) -> Iterable[Any]:
         """Every label that `y` names, as often as it does."""
         return (value for row in y for value in (row if isinstance(row, list) else [row]))
 
-    def label_pairs(
+    def each_label_pair(
         self, examples: arrays.Rows, rows: Sequence[Answer]
     ) -> Iterable[tuple[str, str]]:
         """The right and the given label of each item, for a confusion matrix."""
@@ -364,18 +364,26 @@ class Task(keras.Model):
     def check_trainable(cls) -> None:
         """Every task is. This stays for programs that call it."""
 
+    def label_values(self, y: Sequence[Any]) -> list[Any]:
+        """A list, for programs that call it."""
+        return list(self.each_label(y))
+
+    def label_pairs(self, examples: arrays.Rows, rows: Sequence[Answer]) -> list[tuple[str, str]]:
+        """Likewise."""
+        return list(self.each_label_pair(examples, rows))
+
     def check_eval_answers(self, y: Sequence[Any]) -> None:
         """Reports right answers that the model cannot give."""
         if isinstance(self.settings, Labelled):
-            self.label_index.report_unknown(self.label_values(y))
+            self.label_index.report_unknown(self.each_label(y))
 
     def count_labels(self, y: Sequence[Any]) -> dict[Any, int]:
         is_labelled = isinstance(self.settings, Labelled)
-        return self.label_index.counts(self.label_values(y)) if is_labelled else {}
+        return self.label_index.counts(self.each_label(y)) if is_labelled else {}
 
     def balanced_weights(self, y: Sequence[Any]) -> dict[Any, float]:
         """Class weights that give each label the same share of the loss."""
-        return self.link.balance(self.label_index.counts(self.label_values(y)), len(y))
+        return self.link.balance(self.label_index.counts(self.each_label(y)), len(y))
 
     def item_loss(self, class_weight: Mapping[Any, float] | None = None) -> ItemLoss:
         by_class = self.label_index.weights(class_weight) if class_weight else None

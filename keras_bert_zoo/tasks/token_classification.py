@@ -159,7 +159,7 @@ class TokenClassifier(Task):
         is_known = UNKNOWN not in map(self.label_index.find, tags)
         return list(tags) if is_known else self.scheme.respelled(list(map(str, tags)))
 
-    def label_values(self, y: Sequence[Any]) -> Iterable[Any]:
+    def each_label(self, y: Sequence[Any]) -> Iterable[Any]:
         """An entity counts as its first tag."""
         scheme = self.scheme
         for row in y:
@@ -295,12 +295,12 @@ class TokenClassifier(Task):
             sure = [scores.get(entity, 0.0) for entity in right ^ set(scores)]
         return Mistake(y, given, max(sure)) if sure else None
 
-    def label_pairs(
+    def each_label_pair(
         self, examples: arrays.Rows, rows: Sequence[Answer]
     ) -> Iterable[tuple[str, str]]:
         if "tokens" not in examples.x:
             return []
-        right = map(self.label_index.name_of, self.label_values(examples.y or []))
+        right = map(self.label_index.name_of, self.each_label(examples.y or []))
         return zip(right, (tag for row in rows for tag in row["tags"]), strict=True)
 
     @classmethod
