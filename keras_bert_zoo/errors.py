@@ -52,10 +52,11 @@ def require_tensorflow_backend(backend: str | None) -> None:
     )
 
 
-def listing(items: Iterable[object], most: int = 12) -> str:
-    """The first few items, and how many more there are."""
+def listing(items: Iterable[object], most: int = 12, total: int = 0) -> str:
+    """The first few items, and how many more there are: of a `total`, if not all were kept."""
     names = [str(item) for item in items]
-    rest = f" and {len(names) - most:,} more" if len(names) > most else ""
+    total = total or len(names)
+    rest = f" and {total - most:,} more" if total > most else ""
     return ", ".join(names[:most]) + rest
 
 

@@ -48,8 +48,8 @@ def _in_memory(chunks: Sequence[Element]) -> Table:
 class _OnDisk:
     """A row is the bytes of one record, whose layout is that of its chunk."""
 
-    def __init__(self, first: Element, chunks: Iterable[Element]) -> None:
-        self._fills, self._types = _fills(first), [part.dtype for part in tf.nest.flatten(first)]
+    def __init__(self, sample: Element, chunks: Iterable[Element]) -> None:
+        self._fills, self._types = _fills(sample), [part.dtype for part in tf.nest.flatten(sample)]
         self._starts, self._layouts = [0], list[np.dtype]()
         self._rows = spill.kept(self._records(chunks))
         by_part = zip(

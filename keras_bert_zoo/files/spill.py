@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-MOST_HELD_BYTES = 2**23  # as they are pickled; Python's objects take about six times that
+MOST_HELD_BYTES = 2**23  # as they are pickled; Python's objects take several times that
 _BLOCK_BYTES = 2**15  # about so much is read for one item
 _CACHED_BLOCKS = 32
 

@@ -268,13 +268,15 @@ def urls_in(pattern: str) -> list[str]:
     found = []
     with _gfile(pattern) as gfile:
         for url in (match.rstrip("/") for match in matches(pattern.rstrip("/"))):
-            inside = [
+            if not gfile.isdir(url):
+                found.append(url)
+                continue
+            inside = (
                 Path(folder.removeprefix(url).lstrip("/"), name)
-                for folder, _, names in (gfile.walk(url) if gfile.isdir(url) else ())
+                for folder, _, names in gfile.walk(url)
                 for name in names
-            ]
-            visible = sorted(filter(paths.is_visible, inside))
-            found += [f"{url}/{name.as_posix()}" for name in visible] if gfile.isdir(url) else [url]
+            )
+            found += [f"{url}/{own.as_posix()}" for own in sorted(filter(paths.is_visible, inside))]
     return found
 
 

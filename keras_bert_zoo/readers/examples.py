@@ -76,8 +76,7 @@ class _Places:
         self.first += [where] * (self.count <= _LISTED)
 
     def described(self, what: str) -> str:
-        rest = f" and {self.count - _LISTED:,} more" * (self.count > _LISTED)
-        return f"{self.count:,} with {what} ({listing(self.first)}{rest})"
+        return f"{self.count:,} with {what} ({listing(self.first, _LISTED, self.count)})"
 
 
 def take(examples: Iterator[Example], count: int) -> list[Example]:
@@ -103,7 +102,7 @@ def hold_out(
 ) -> tuple[Sequence[Example], Sequence[Example]]:
     """A seeded split into training and held-out rows, each in the file's order."""
     require(len(examples) > 1, f"{examples[0].where}: one row is too few to train on.")
-    owners = spill.numbered(n if e.group is None else (e.group,) for n, e in enumerate(examples))
+    owners = spill.numbered(n if e.group is None else e.group for n, e in enumerate(examples))
     groups = int(owners.max()) + 1
     require(groups > 1, f"{examples[0].where}: all rows have one query. Give --eval_file.")
     count = min(max(round(share * groups), 1), groups - 1)
@@ -113,9 +112,8 @@ def hold_out(
 
 
 def check_inputs(example: Example, first: Example, optional: Collection[str] = ()) -> None:
-    if example.x.keys() != first.x.keys() and (example.x.keys() ^ first.x.keys()).difference(
-        optional
-    ):
+    own, wanted = example.x.keys(), first.x.keys()
+    if own != wanted and (own ^ wanted).difference(optional):
         raise InputError(
             f"{example.where}: has {listing(example.x)}, but {first.where} has {listing(first.x)}."
         )

@@ -55,9 +55,7 @@ def trained_columns(data: DataOptions, settings: Mapping[str, Any]) -> Columns:
     return data.columns(settings["columns"], settings.get("pairs", False))
 
 
-Result = tuple[
-    dict[str, Any], Sequence[Answer]
-]  # of one set: its scores, and each example's outputs
+Result = tuple[dict[str, Any], Sequence[Answer]]  # one set's scores, and each example's outputs
 
 
 def score(
