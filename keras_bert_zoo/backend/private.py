@@ -1,4 +1,7 @@
-"""Every private name of Keras, keras-nlp and tensorflow-text that we use: check at each upgrade."""
+"""Every private name of TensorFlow, Keras and their kin that we use: check at each upgrade.
+
+The libraries are imported late, since a model folder can be read without them.
+"""
 
 import contextlib
 import hashlib
@@ -35,6 +38,14 @@ def build_late_metric(metric: Any, labels: int) -> None:
 
 def nested(model: Any, variables: Any, value_format: str) -> dict[str, Any]:
     return model._create_nested_dict(variables, value_format)
+
+
+def uncast_values(variables: list[Any]) -> list[Any]:
+    """As they are stored, even within the call of a layer that computes in 16 bits."""
+    from keras.src.backend import AutocastScope
+
+    with AutocastScope(None):
+        return [variable.value for variable in variables]
 
 
 def set_path(variable: Any, path: str) -> None:
@@ -80,6 +91,22 @@ def without_all_reduce(optimizer: Any) -> Iterator[None]:
         yield
     finally:
         del optimizer._all_reduce_sum_gradients
+
+
+@contextlib.contextmanager
+def without_grappler() -> Iterator[None]:
+    """For the functions that this thread calls. The public switch is for all, and slow to turn."""
+    from tensorflow.python.eager import context
+
+    own = context.context()
+    earlier = own.function_call_options
+    config = context.config_pb2.ConfigProto.FromString(earlier.config_proto_serialized)
+    config.graph_options.rewrite_options.disable_meta_optimizer = True
+    own.function_call_options = context.FunctionCallOptions(earlier.executor_type, config)
+    try:
+        yield
+    finally:
+        own.function_call_options = earlier
 
 
 class SharedStep:

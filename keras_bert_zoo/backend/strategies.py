@@ -61,6 +61,10 @@ def _on_tpu(name: str | None) -> tf.distribute.Strategy:
         raise InputError(f"--tpu={name}: the TPU could not be set up: {error!s:.300}") from None
 
 
+def has_only_cpus() -> bool:
+    return all(device.device_type == "CPU" for device in tf.config.list_logical_devices())
+
+
 def is_tpu(strategy: tf.distribute.Strategy) -> bool:
     return "TPUStrategy" in type(strategy).__name__
 

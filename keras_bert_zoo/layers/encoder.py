@@ -11,6 +11,7 @@ from keras_bert_zoo.backend import strategies
 from keras_bert_zoo.errors import log
 from keras_bert_zoo.formats import sources
 from keras_bert_zoo.layers import block, parts, views, weights
+from keras_bert_zoo.layers.alike import SharedTraces
 from keras_bert_zoo.layers.embeddings import Embeddings
 from keras_bert_zoo.layers.layout import Layout
 from keras_bert_zoo.layers.positions import distance_bias
@@ -166,11 +167,14 @@ class Encoder(keras.layers.Layer):
         rate = config.embedding_dropout_rate
         hidden = parts.dropout(hidden, config.dropout_rate if rate is None else rate, seed)
         states = [hidden := self.projection(hidden) if self.projection else hidden]
+        traces = SharedTraces()
         for index, layer in enumerate(self.blocks):
             seed = parts.next_seed(seed, block.DROPOUTS)
             view = near if config.is_local(index) else whole
             wanted = positions if layer is self.blocks[-1] else None
             run: Any = functools.partial(layer.__call__, view=view, positions=wanted, seed=seed)
+            if learns and wanted is None and tf.inside_function():
+                run = functools.partial(traces.run, layer, view, seed)
             if self.recomputes and learns:  # which draws the same dropout again
                 run = tf.recompute_grad(run)
             hidden = run(hidden, *shared)

@@ -7,7 +7,9 @@ from typing import Any
 import keras
 
 from keras_bert_zoo.backend import strategies
+from keras_bert_zoo.errors import log
 from keras_bert_zoo.layers import parts
+from keras_bert_zoo.serving import processors
 from keras_bert_zoo.specs.options import RunningOptions
 from keras_bert_zoo.specs.training import Recipe
 
@@ -32,3 +34,8 @@ class Devices:
             model = make()
         model.compile(**dataclasses.asdict(recipe), **dataclasses.asdict(self.execution))
         return model
+
+    def advise(self, hidden_size: int) -> None:
+        is_plain = self.options.dtype == "float32" and strategies.has_only_cpus()
+        if is_plain and processors.gains("bfloat16", hidden_size):
+            log.info("This processor has bfloat16, so --dtype=mixed_bfloat16 would train faster.")

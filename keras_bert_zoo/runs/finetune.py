@@ -86,6 +86,7 @@ class _Run:
             require(self.material.evals, "--calibrate needs --eval_file.")
         if not is_trial:
             summary.describe(model, self.material, self.options)
+            self.devices.advise(model.encoder.config.hidden_size)
         metric, objective = self._best_metric(model), model.objective(self._class_weights(model))
         if self.options.dry_run:
             return False

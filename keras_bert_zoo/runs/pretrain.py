@@ -92,6 +92,7 @@ class _Pretraining:
             for records in found.every():
                 model.accept(records)
             self._describe(model, found)
+            self.devices.advise(model.encoder.config.hidden_size)
             if self.options.dry_run:
                 return {}
             with run.claimed():

@@ -28,6 +28,10 @@ def flags() -> set[str]:
     return set(_CPU_INFO.read_text().split()) if _CPU_INFO.exists() else set()
 
 
+def gains(precision: str, hidden_size: int) -> bool:
+    return bool(flags() & _FLAGS[precision]) and hidden_size >= _NARROWEST
+
+
 def require_ops(precision: str) -> None:
     require(
         precision != "int8" or onednn.has_quantized_matmul(),

@@ -9,7 +9,7 @@ from typing import Any
 
 import tensorflow as tf
 
-LARGE = 2**25  # weights
+LARGE = 2**24  # weights
 
 
 class RowGradient(tf.IndexedSlices):

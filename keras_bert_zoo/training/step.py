@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import keras
 import tensorflow as tf
 
-from keras_bert_zoo.backend import private
+from keras_bert_zoo.backend import private, strategies
 from keras_bert_zoo.backend.traced import Traced
 from keras_bert_zoo.batches import shapes
 from keras_bert_zoo.batches.elements import Element
@@ -74,12 +74,16 @@ class TrainingStep:
         is_summed = self.replicas > 1 or execution.gradient_accumulation_steps > 1
         self._is_compiled = model.jit_compile or execution.static_shapes
         is_ours = type(self.optimizer) is AdamW and not self.optimizer.gradient_accumulation_steps
-        self._keeps_rows = is_ours and not (is_summed or self._is_compiled)
+        is_plain = strategies.has_only_cpus() and not (is_summed or self._is_compiled)
+        self._keeps_rows = is_ours and is_plain
+        # On one CPU, the graph optimizer takes over a second and makes the step no faster.
+        is_asked_for = any(tf.config.optimizer.get_experimental_options().values())
+        self._skips_grappler = is_plain and not is_asked_for
         # XLA goes around the forward and backward pass only: it cannot hold the all-reduce.
         self._gradients = self._differentiate
         if model.jit_compile:
             self._gradients = tf.function(self._differentiate, jit_compile=True)
-        self._run = self._steps if model.run_eagerly else tf.function(self._steps, autograph=False)
+        self._run, self._iterator = tf.function(self._steps, autograph=False), None
         self._run_on_batch = self._step_on if model.run_eagerly else Traced(self._step_on)
 
     def _check_whole_batches(self) -> None:
@@ -111,7 +115,13 @@ class TrainingStep:
         return iter(self.strategy.distribute_datasets_from_function(of_worker))
 
     def __call__(self, iterator: Any, count: int = 1, wants_to_stop: bool = False) -> Taken:
-        return Taken.of(self._run(iterator, tf.constant(count), tf.constant(float(wants_to_stop))))
+        arguments = (iterator, tf.constant(count), tf.constant(float(wants_to_stop)))
+        if self.model.run_eagerly or tf.config.functions_run_eagerly():
+            return Taken.of(self._steps(*arguments))
+        with private.without_grappler() if self._skips_grappler else contextlib.nullcontext():
+            if iterator is not self._iterator:  # finding the trace is 5% of a small model's step
+                self._iterator, self._trace = iterator, self._run.get_concrete_function(*arguments)
+            return Taken.of(self._trace(*arguments))
 
     def on_batch(self, element: Element) -> Taken:
         """One step on a global batch that is at hand."""

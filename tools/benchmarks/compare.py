@@ -26,7 +26,7 @@ def main() -> None:
     parser.add_argument("--batches", type=int, default=3, help="distinct ones, when training")
     parser.add_argument("--rounds", type=int, default=2, help="timed passes over them")
     parser.add_argument("--runs", type=int, default=2, help="of each whole process")
-    kinds, advice = ("int8", "bfloat16", "float32"), "of exports; leave out what the CPU lacks"
+    kinds, advice = ("int8", "bfloat16", "float32"), "leave out what the CPU lacks"
     parser.add_argument("--precisions", nargs="+", choices=kinds, default=kinds, help=advice)
     parser.add_argument("--peer_python", required=True, help=argparse.SUPPRESS)
     options = parser.parse_args()

@@ -52,6 +52,7 @@ def useful_flops(config: Any, lengths: np.ndarray) -> float:
 
 
 def finetune(job: Job) -> None:
+    keras.config.set_dtype_policy(job.get("dtype", "float32"))
     model = zoo.load(job["model"], max_seq_length=job["length"], **job.get("overrides", {}))
     model.compile(recompute_activations=job.get("recompute", False))
     first = model.preprocess(job["batches"][0]["x"])

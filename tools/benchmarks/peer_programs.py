@@ -1,9 +1,9 @@
 """Whole programs on transformers, which do what `bert-zoo predict` and `finetune` do."""
 
-import csv
 import json
 import sys
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,11 +11,15 @@ import transformers
 from peer_transformers import load, take_step
 
 
+def _rows(path: str) -> list[dict[str, Any]]:
+    return list(map(json.loads, Path(path).read_text().splitlines()))
+
+
 def predict(source: str, path: str) -> None:
     """All rows are sorted by their token count, so that batches have next to no padding."""
     tokenizer = transformers.AutoTokenizer.from_pretrained(source)
     model = load("SequenceClassification", source).eval()
-    texts = [json.loads(line)["text"] for line in Path(path).read_text().splitlines()]
+    texts = [row["text"] for row in _rows(path)]
     ids = tokenizer(texts, truncation=True, max_length=128).input_ids
     order = sorted(range(len(ids)), key=lambda row: len(ids[row]))
     answers: dict[int, list[float]] = {}
@@ -31,34 +35,31 @@ def embed(source: str, path: str, target: str) -> None:
     """`encode` sorts the rows by length."""
     from sentence_transformers import SentenceTransformer
 
-    texts = [json.loads(line)["text"] for line in Path(path).read_text().splitlines()]
+    texts = [row["text"] for row in _rows(path)]
     np.save(target, SentenceTransformer(source, device="cpu").encode(texts))
 
 
-def banking77(source: str, train_file: str, test_file: str, folder: str) -> None:
-    def read(path: str) -> list[dict[str, str]]:
-        with open(path, newline="") as stream:
-            return list(csv.DictReader(stream))
-
-    train, test = read(train_file), read(test_file)
-    labels = {name: index for index, name in enumerate(sorted({row["category"] for row in train}))}
+def finetune(source: str, train_file: str, test_file: str, folder: str) -> None:
+    """Three epochs, of which the best is saved."""
+    train, test = _rows(train_file), _rows(test_file)
+    labels = {name: index for index, name in enumerate(sorted({row["label"] for row in train}))}
     tokenizer = transformers.BertTokenizer.from_pretrained(source)
     model = load("SequenceClassification", source, num_labels=len(labels))
 
-    def loader(rows: list[dict[str, str]], size: int, shuffle: bool) -> torch.utils.data.DataLoader:
+    def loader(rows: list[dict[str, Any]], size: int, shuffle: bool) -> torch.utils.data.DataLoader:
         ids = tokenizer([row["text"] for row in rows], truncation=True, max_length=128).input_ids
         items = [
-            {"input_ids": i, "labels": labels[row["category"]]}
+            {"input_ids": i, "labels": labels[row["label"]]}
             for i, row in zip(ids, rows, strict=True)
         ]
         pad = transformers.DataCollatorWithPadding(tokenizer)
         return torch.utils.data.DataLoader(items, size, shuffle, collate_fn=pad)
 
     training, held_out, best = loader(train, 32, True), loader(test, 64, False), 0.0
-    optimizer = torch.optim.AdamW(model.parameters(), lr=1e-3, eps=1e-6, fused=True)
-    steps = 5 * len(training)
+    optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4, eps=1e-6, fused=True)
+    steps = 3 * len(training)
     schedule = transformers.get_linear_schedule_with_warmup(optimizer, steps // 10, steps)
-    for _ in range(5):
+    for _ in range(3):
         model.train()
         for batch in training:
             take_step(model, optimizer, batch)
@@ -73,5 +74,5 @@ def banking77(source: str, train_file: str, test_file: str, folder: str) -> None
 
 
 if __name__ == "__main__":
-    programs = {"predict": predict, "embed": embed, "banking77": banking77}
+    programs = {"predict": predict, "embed": embed, "finetune": finetune}
     programs[sys.argv[1]](*sys.argv[2:])  # type: ignore[operator]

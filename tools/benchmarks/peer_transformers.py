@@ -55,10 +55,15 @@ def finetune(job: Job) -> None:
     ]
     masks = [batch["attention_mask"] for batch in batches]
     share = torch.cat([mask.flatten() for mask in masks]).float().mean().item()
+
+    def run(batch: Any) -> Any:
+        with torch.autocast("cpu", torch.bfloat16, enabled="dtype" in job):
+            return model(**batch)
+
     with torch.no_grad():
-        logits = model.eval()(**batches[0]).logits.tolist()
+        logits = run(batches[0]).logits.tolist()
     turns.send({"outputs": logits, "real_share": share})
-    train(job, model, batches)
+    train(job, model, batches, lambda batch: run(batch).loss)
 
 
 def forward(job: Job) -> None:

@@ -26,6 +26,7 @@ _GLUE_COLUMNS = {
     "MRPC": {"text": "#1 String", "text_pair": "#2 String", "label": "Quality"},
 }
 _TANH_GELU = 0.05  # keras-nlp has only that form, so its logits agree less
+_BFLOAT16 = 0.05
 
 
 class Bench:
@@ -62,9 +63,9 @@ class Bench:
             )
         )
 
-    def _file_of(self, count: int) -> Path:
-        """Of SST-2's training rows, which repeat past their 67,349."""
-        rows, path = self._glue("SST-2"), self._scratch / f"{count}.jsonl"
+    def _file_of(self, count: int, split: str = "train") -> Path:
+        """Of SST-2's rows, which repeat past the last."""
+        rows, path = self._glue("SST-2", split), self._scratch / f"{split}-{count}.jsonl"
         chosen = (rows[index % len(rows)] for index in range(count))
         path.write_text("".join(json.dumps(row.x | {"label": row.y}) + "\n" for row in chosen))
         return path
@@ -131,6 +132,22 @@ class Workloads(Bench):
             share = np.median(useful) / np.median(rates)
             print(f"A plain matmul in {name}: {spread(rates)}, of which ours is {share:.0%}")
 
+    def bfloat16(self) -> None:
+        """the mixed_bfloat16 step, and transformers' under autocast: SST-2, then 16 full rows"""
+        grouped = {"grouped_among": [row.x["text"] for row in self._glue("SST-2")]}
+        long_rows = self._long_rows(16 * self._options.batches)
+        for rows, size, order in ((self._sample("SST-2"), 32, grouped), (long_rows, 16, {})):
+            plain = self._training_job(rows, size)
+            job: dict[str, Any] = plain | {"dtype": "mixed_bfloat16"}
+            sides = [self._ours(job, "ours, mixed_bfloat16"), self._ours(plain, "ours, float32")]
+            check_agreement(sides[0], sides[1], _BFLOAT16)
+            if "bfloat16" in self._options.precisions:  # PyTorch's stand-in takes minutes a step
+                name = "transformers, autocast" + ", grouped by length" * bool(order)
+                sides.append(self._peer(name, job | order))
+                if not order:  # grouped batches have other rows
+                    check_agreement(sides[0], sides[2], _BFLOAT16)
+            in_turns(sides, job["turns"])
+
     def lora(self) -> None:
         """the step with adapters of rank 8 beside the full one: on SST-2, then on 16 full rows"""
         long_rows = self._long_rows(16 * self._options.batches)
@@ -191,15 +208,15 @@ class Workloads(Bench):
         print(f"The probabilities agree to {gap:.0e}.")
 
     def tiny(self) -> None:
-        """a whole process that trains bert-tiny on Banking77 for 5 epochs, and scores each"""
-        train, test = (self._options.data_dir / f"banking77/{n}.csv" for n in ("train", "test"))
-        flags = ["--task=text-classification", "--model=bert-tiny", "--label_column=category"]
-        flags += [f"--train_file={train}", f"--eval_file={test}", "--num_train_epochs=5"]
-        flags += ["--learning_rate=1e-3", f"--output_dir={self._scratch / 'tiny'}"]
+        """a whole process that trains and scores bert-tiny: 3 epochs on 14,000 SST-2 rows"""
+        train, test = self._file_of(14_000), self._file_of(872, "dev")
+        flags = ["--task=text-classification", "--model=bert-tiny", "--num_train_epochs=3"]
+        flags += [f"--train_file={train}", f"--eval_file={test}", "--learning_rate=1e-4"]
+        flags += [f"--output_dir={self._scratch / 'tiny'}"]
         paths = [locate("bert-tiny"), train, test, self._scratch / "peer"]
         commands = {
             "keras-bert-zoo": [*BERT_ZOO, "finetune", *flags, "--overwrite_output_dir"],
-            "transformers": [*self._whole_peer, "banking77", *paths],
+            "transformers": [*self._whole_peer, "finetune", *paths],
         }
         mine, theirs = processes_in_turns(commands, self._options.runs)
         accuracies = " and ".join(f"{json.loads(text)['accuracy']:.4f}" for text in (mine, theirs))
