@@ -32,17 +32,25 @@ def make_folder(folder: Path) -> None:
 
 
 @contextlib.contextmanager
+def errors_named(shown: str, instead_of: str) -> Iterator[None]:
+    """A hidden folder's name would mean nothing to the user."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno and instead_of in str(error.filename or instead_of):
+            error.filename = shown
+        raise
+
+
+@contextlib.contextmanager
 def scratch_folder(parent: Path) -> Iterator[Path]:
     """A hidden folder on `parent`'s file system, removed afterwards if it is still there."""
     make_folder(parent)
     scratch = parent / scratch_name()
     try:
-        scratch.mkdir()
-        yield scratch
-    except OSError as error:  # the hidden folder's name would mean nothing to the user
-        if error.errno and scratch.name in str(error.filename or scratch):
-            error.filename = str(parent)
-        raise
+        with errors_named(str(parent), instead_of=scratch.name):
+            scratch.mkdir()
+            yield scratch
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
 

@@ -7,7 +7,8 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from keras_bert_zoo.errors import InputError, log, require
-from keras_bert_zoo.files import binary_tables, paths, storage
+from keras_bert_zoo.files import binary_tables, paths, urls
+from keras_bert_zoo.files.inputs import input_files
 from keras_bert_zoo.files.objects import TABLE_SUFFIXES
 from keras_bert_zoo.files.plain import InputFile
 from keras_bert_zoo.files.tables import Table
@@ -61,7 +62,7 @@ class Corpus:
         if isinstance(file, InputFile):
             yield from _read_file(file, self.column)
             return
-        with storage.borrowed(file) as path:  # one at a time: all may not fit on this machine
+        with urls.borrowed(file) as path:  # one at a time: all may not fit on this machine
             yield from _read_file(InputFile(path, self.encoding, file), self.column)
 
     def _read_dataset(self) -> Iterator[Iterable[str]]:
@@ -78,9 +79,9 @@ class Corpus:
 
 
 def _files_in(pattern: str, encoding: str | None) -> list[InputFile | str]:
-    is_url = storage.is_url(pattern)
-    found: list[InputFile | str] = [*storage.urls_in(pattern)] if is_url else []
-    for file in [] if is_url else storage.input_files(pattern, encoding):
+    is_url = urls.is_url(pattern)
+    found: list[InputFile | str] = [*urls.urls_in(pattern)] if is_url else []
+    for file in [] if is_url else input_files(pattern, encoding):
         inside = map(file.inner, paths.visible_files(file.path)) if file.path.is_dir() else [file]
         found += inside
     require(found, f"{pattern}: the folder has no files.")

@@ -14,7 +14,7 @@ from keras_bert_zoo.backend.failures import explained_errors
 from keras_bert_zoo.batches import feeds
 from keras_bert_zoo.batches.elements import Element
 from keras_bert_zoo.errors import InputError, located, require
-from keras_bert_zoo.files import storage
+from keras_bert_zoo.files import storage, urls
 from keras_bert_zoo.files.paths import split_patterns
 from keras_bert_zoo.pretraining import manifest, records
 from keras_bert_zoo.specs.training import Masking
@@ -24,7 +24,7 @@ from keras_bert_zoo.specs.vocabulary import Vocabulary
 _FRAME = 16  # bytes around each record: its size and two checksums
 _READS_AT_ONCE = 32  # from a bucket, where each has to wait
 
-Sources = storage.Location | Sequence[storage.Location]
+Sources = urls.Location | Sequence[urls.Location]
 
 
 class _File(NamedTuple):
@@ -40,11 +40,11 @@ def paths_of(sources: Sources) -> list[str]:
     given = [sources] if isinstance(sources, str | os.PathLike) else sources
     paths = []
     for pattern in (p for source in given for p in split_patterns(os.fspath(source))):
-        if storage.is_folder(pattern):
+        if urls.is_folder(pattern):
             folder = storage.Folder.at(pattern)
             paths += [str(folder / n) for n in folder.names() if n.endswith(manifest.RECORDS)]
         else:
-            paths += storage.matches(pattern)
+            paths += urls.matches(pattern)
     return paths
 
 
@@ -53,7 +53,7 @@ def are_records(patterns: str) -> bool:
     paths = paths_of(patterns)
     if not paths or "tfrecord" in paths[0].rpartition(".")[2].replace("_", ""):
         return bool(paths)
-    if not (storage.is_url(paths[0]) or os.path.isfile(paths[0])):  # a pipe can be read only once
+    if not (urls.is_url(paths[0]) or os.path.isfile(paths[0])):  # a pipe can be read only once
         return False
     try:
         return bool(list(tf.data.TFRecordDataset(paths[0]).take(1)))
@@ -112,7 +112,7 @@ class RecordSet:
         ends = tf.constant(np.cumsum([len(file.sizes) for file in self.files]), tf.int32)
         framed = [file.sizes.astype(np.int64) + _FRAME for file in self.files]
         offsets = tf.constant(np.concatenate([np.cumsum(sizes) - sizes for sizes in framed]))
-        at_once = _READS_AT_ONCE if storage.is_url(self.files[0].path) else None
+        at_once = _READS_AT_ONCE if urls.is_url(self.files[0].path) else None
 
         def read(path: tf.Tensor, offset: tf.Tensor) -> tf.Tensor:
             variant = tf.raw_ops.TFRecordDatasetV2(

@@ -12,7 +12,8 @@ import numpy as np
 
 from keras_bert_zoo.backend.values import CHUNK_CHARACTERS
 from keras_bert_zoo.errors import InputError, listing, log, require
-from keras_bert_zoo.files import bars, spill, storage
+from keras_bert_zoo.files import bars, spill
+from keras_bert_zoo.files.inputs import input_files
 from keras_bert_zoo.files.plain import InputFile
 from keras_bert_zoo.files.tables import Row
 from keras_bert_zoo.specs.options import Columns
@@ -37,7 +38,7 @@ Reader = Callable[[InputFile, Columns, bool], Iterator[Example]]  # the bool: wh
 
 
 def stream(reader: Reader, patterns: str, columns: Columns, labelled: bool) -> Iterator[Example]:
-    files = storage.input_files(patterns, columns.encoding)  # here, a wrong path fails at once
+    files = input_files(patterns, columns.encoding)  # here, a wrong path fails at once
     found = (example for file in files for example in reader(file, columns, labelled))
     # The rows would double the memory of a training set. The first is enough to tell its columns.
     return (e._replace(row=None) if labelled and n else e for n, e in enumerate(found))

@@ -14,7 +14,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from keras_bert_zoo.errors import InputError, listing, require
-from keras_bert_zoo.files import bars, storage
+from keras_bert_zoo.files import bars, urls
 from keras_bert_zoo.pretraining.corpus import Document
 from keras_bert_zoo.pretraining.workshop import Shard, Workshop
 
@@ -39,7 +39,7 @@ class Pipeline:
         except (ValueError, ImportError, AttributeError) as error:
             raise InputError(f"--beam_runner={runner}: {error}") from None
         require(
-            storage.is_url(output_dir) or "dataflow" not in runner.lower(),
+            urls.is_url(output_dir) or "dataflow" not in runner.lower(),
             f"{output_dir}: Dataflow's workers cannot reach it. Give a URL as --output_dir.",
         )
         self.options = PipelineOptions(_arguments(options))
@@ -63,7 +63,7 @@ class Pipeline:
             stems.append(stem)
         self._run(shop, stems)
         found = {}
-        for receipt in storage.each(functools.partial(_receipt, shop), shop.attempts.names()):
+        for receipt in urls.each(functools.partial(_receipt, shop), shop.attempts.names()):
             if receipt:
                 counts = collections.Counter(receipt["counts"])
                 found[receipt["stem"]] = Shard(**receipt | {"counts": counts})
@@ -91,7 +91,7 @@ class Pipeline:
 
 def write_chunk(stem: str, shop: Workshop) -> None:
     """What a worker runs, any number of times."""
-    with storage.borrowed(str(shop.folder / stem / _CHUNK)) as path:
+    with urls.borrowed(str(shop.folder / stem / _CHUNK)) as path:
         documents = json.loads(gzip.decompress(path.read_bytes()))
     shard = shop.write(stem, documents)
     (shop.attempts / shard.attempt).write_json(_RECEIPT, shard._asdict())

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 
 from keras_bert_zoo.backend import arrays
 from keras_bert_zoo.errors import located, require
-from keras_bert_zoo.files import atomic, storage
+from keras_bert_zoo.files import atomic
+from keras_bert_zoo.files.inputs import input_files
 from keras_bert_zoo.inference.answers import Answer
 from keras_bert_zoo.inference.ensemble import Ensemble
 from keras_bert_zoo.inference.scoring import ScoringInference
@@ -148,9 +149,9 @@ def _score_predictions(model: ModelOptions, source: DataSource, predicted: str) 
     task = loading.task_class(str(name))
     require(task.score_file, f"{name} has no predictions file to score. Give --model.")
     found = arrays.flatten(source.eval_sets(task.reader, data.columns()).values())
-    file, *others = storage.input_files(predicted, data.encoding)
+    file, *others = input_files(predicted, data.encoding)
     require(not others, "--predictions_file takes one file.")
-    gold = storage.input_files(data.eval_file, data.encoding)[0] if data.eval_file else None
+    gold = input_files(data.eval_file, data.encoding)[0] if data.eval_file else None
     scores = task.score_file(found, file, gold, data.columns())
     return Evaluation.of({"examples": len(found)} | scores)
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from keras_bert_zoo.errors import InputError, listing, require
-from keras_bert_zoo.files import atomic, downloads, paths, storage
+from keras_bert_zoo.files import atomic, downloads, paths, urls
 from keras_bert_zoo.files.storage import Folder
 from keras_bert_zoo.specs.options import Options
 
@@ -64,7 +64,7 @@ class Leave:
         there = [name for name in names if folder.size(name) is not None]
         foreign = [name for name in there if name not in own]
         self.spare_inputs(*(str(folder / n) for n in there), own=[str(folder / n) for n in own])
-        if storage.is_url(str(folder)) and there:
+        if urls.is_url(str(folder)) and there:
             is_model = str(folder) in (model.rstrip("/") for model in self.models)
             require(not is_model, f"{folder}: is an input of this command. Write somewhere else.")
         require(

@@ -12,7 +12,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from keras_bert_zoo.errors import log, require
-from keras_bert_zoo.files import bars, paths, storage
+from keras_bert_zoo.files import bars, paths, urls
 from keras_bert_zoo.files.storage import Folder
 from keras_bert_zoo.formats import added_tokens, sources, vocabularies
 from keras_bert_zoo.pretraining import chunks, manifest
@@ -84,8 +84,8 @@ def write_records(
             leave.check_changes(folder, scratch)
             # The manifest goes first, so that old and new records never pass for one set.
             folder.remove_file(manifest.NAME)
-        storage.each(folder.remove_file, earlier)
-        storage.each(functools.partial(shop.deliver, folder=folder), shards)
+        urls.each(folder.remove_file, earlier)
+        urls.each(functools.partial(shop.deliver, folder=folder), shards)
         described = _manifest(shop, shards)
         folder.write_json(manifest.NAME, described)
     if (share := described[chunks.TRAIN].get("random_pair_share", 0)) > _LOPSIDED:
@@ -113,7 +113,7 @@ def _replaced(shards: Sequence[Shard], folder: Folder, leave: Leave) -> list[str
     def is_kept(shard: Shard) -> bool:
         if leave.overwrite or shard.name() not in there:  # with leave, none needs to be read
             return False
-        with storage.borrowed(str(folder / shard.name())) as path:
+        with urls.borrowed(str(folder / shard.name())) as path:
             return paths.digest(path) == shard.digest
 
     changed = (shard for shard in shards if not is_kept(shard))

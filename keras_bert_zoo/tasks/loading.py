@@ -8,7 +8,7 @@ from typing import Any
 import keras
 
 from keras_bert_zoo.errors import InputError, require
-from keras_bert_zoo.files import storage
+from keras_bert_zoo.files import urls
 from keras_bert_zoo.formats import sources
 from keras_bert_zoo.formats.checkpoint import Checkpoint
 from keras_bert_zoo.specs.tasks import spec_of
@@ -28,7 +28,7 @@ def is_keras_file(source: sources.Source) -> bool:
 
 def is_stored(source: str) -> bool:
     """Whether it is a folder or a file, and not a name to download."""
-    return storage.is_url(source) or Path(source).expanduser().exists()
+    return urls.is_url(source) or Path(source).expanduser().exists()
 
 
 def _load_keras_file(source: sources.Source) -> Any:

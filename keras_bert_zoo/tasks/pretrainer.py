@@ -98,9 +98,8 @@ class Pretrainer(Task):
         checkpoint = adaptation.adapt(checkpoint, cls.task_name, cls.settings_class, changes)
         # A pooler stays even where it is not trained, since classifiers start from it.
         has_one = "encoder/pooler/kernel" in checkpoint.weights and checkpoint.task == cls.task_name
-        model = storing.from_checkpoint(cls, checkpoint, has_one or objective == "mlm_nsp")
-        if overrides.get("lora_rank") is not None:
-            model.encoder.enable_lora(overrides["lora_rank"])
+        has_pooler = has_one or objective == "mlm_nsp"
+        model = storing.from_checkpoint(cls, checkpoint, has_pooler, overrides.get("lora_rank"))
         model._overridden = frozenset(overrides)
         return model
 

@@ -17,7 +17,9 @@ from keras_bert_zoo.tasks import few_shot
 from keras_bert_zoo.text.tokenizer import Tokenizer
 
 
-def from_checkpoint(cls: Any, checkpoint: Checkpoint, pooler: bool = False) -> Any:
+def from_checkpoint(
+    cls: Any, checkpoint: Checkpoint, pooler: bool = False, lora_rank: int | None = None
+) -> Any:
     """The checkpoint has been adapted to the task. `pooler` keeps one that it does not need."""
     pooler = pooler or cls.needs_pooler(checkpoint.config, checkpoint.settings)
     encoder = Encoder(checkpoint.config, pooler, initialize=False, name="encoder")
@@ -29,6 +31,8 @@ def from_checkpoint(cls: Any, checkpoint: Checkpoint, pooler: bool = False) -> A
         few_shot.solve_head(model, few_shot.NO_ROWS)
     else:
         weights.fill(variables, checkpoint)
+    if lora_rank is not None:
+        encoder.enable_lora(lora_rank)
     return model
 
 

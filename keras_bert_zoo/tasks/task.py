@@ -263,10 +263,8 @@ class Task(keras.Model):
     @classmethod
     def from_checkpoint(cls, checkpoint: Checkpoint, **overrides: Any) -> Self:
         adapted = adaptation.adapt(checkpoint, cls.task_name, cls.settings_class, overrides)
-        model = storing.from_checkpoint(cls, adapted)
+        model = storing.from_checkpoint(cls, adapted, lora_rank=overrides.get("lora_rank"))
         model.inherited = Inheritance.of(checkpoint, adapted, cls.task_name, overrides)
-        if overrides.get("lora_rank") is not None:
-            model.encoder.enable_lora(overrides["lora_rank"])
         return model
 
     @classmethod

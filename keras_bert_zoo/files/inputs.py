@@ -1,0 +1,41 @@
+"""Opens what a file flag names: files, globs, pipes, standard input or URLs."""
+
+import contextlib
+import functools
+import os
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+from typing import BinaryIO
+
+from keras_bert_zoo.errors import require
+from keras_bert_zoo.files import paths, urls
+from keras_bert_zoo.files.plain import InputFile
+
+
+@functools.cache
+def _drained(pipe: str | BinaryIO, identity: object = None) -> Path:
+    """A pipe gives its content only once."""
+    with (
+        open(pipe, "rb") if isinstance(pipe, str) else contextlib.nullcontext(pipe) as stream,
+        tempfile.NamedTemporaryFile(dir=urls.copies(), delete=False) as copy,
+    ):
+        shutil.copyfileobj(stream, copy)
+    return Path(copy.name)
+
+
+def input_files(patterns: str, encoding: str | None = None) -> list[InputFile]:
+    """Readers go through a file more than once, so what is in a pipe or behind a URL is copied."""
+
+    def opened(name: str) -> InputFile:
+        if name in (paths.STANDARD_INPUT, "/dev/stdin"):
+            return InputFile(_drained(sys.stdin.buffer), encoding, "standard input")
+        if urls.is_url(name):
+            return InputFile(urls.download(name), encoding, name)
+        if Path(name).is_file() or Path(name).is_dir():
+            return InputFile(Path(name), encoding)
+        require(Path(name).is_fifo(), f"{name}: is neither a file nor a pipe.")
+        return InputFile(_drained(name, os.stat(name).st_ino), encoding, name)
+
+    return [opened(name) for own in paths.split_patterns(patterns) for name in urls.matches(own)]

@@ -1,0 +1,100 @@
+"""Locations that may be URLs such as `gs://bucket/run`, which `tf.io.gfile` reaches."""
+
+import atexit
+import contextlib
+import functools
+import os
+import shutil
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+from keras_bert_zoo.errors import InputError, require
+from keras_bert_zoo.files import atomic, paths
+
+Location = str | os.PathLike[str]
+_REQUESTS_AT_ONCE = 16
+
+
+def is_url(location: Location) -> bool:
+    return "://" in os.fspath(location)
+
+
+@contextlib.contextmanager
+def reaching(url: object) -> Iterator[Any]:
+    import tensorflow as tf  # slow to import, and a local path does not need it
+
+    try:
+        yield tf.io.gfile
+    except tf.errors.OpError as error:
+        raise InputError(f"{url}: {error.message.splitlines()[0]:.300}") from None
+
+
+@functools.cache
+def copies() -> Path:
+    """A folder on this machine that goes with the process."""
+    folder = tempfile.mkdtemp(prefix="bert-zoo-")
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    return Path(folder)
+
+
+def download(url: str) -> Path:
+    path = copies().joinpath(*(part for part in url.replace(":", "").split("/") if part != ".."))
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with reaching(url) as gfile:
+        gfile.copy(url, str(path), overwrite=True)
+    return path
+
+
+def each(function: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
+    """Several at once, since a bucket takes long over each request."""
+    with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
+        return list(pool.map(function, items))
+
+
+@contextlib.contextmanager
+def borrowed(location: str) -> Iterator[Path]:
+    """A file on this machine. The copy of a URL's is removed afterwards."""
+    if not is_url(location):
+        yield Path(location)
+        return
+    with atomic.scratch_folder(copies()) as scratch:
+        with reaching(location) as gfile:
+            gfile.copy(location, str(scratch / "copy"))
+        yield scratch / "copy"
+
+
+def urls_in(pattern: str) -> list[str]:
+    """The files that it names, and those in the folders that it names, ordered as on a disk."""
+    found = []
+    with reaching(pattern) as gfile:
+        for url in (match.rstrip("/") for match in matches(pattern.rstrip("/"))):
+            if not gfile.isdir(url):
+                found.append(url)
+                continue
+            inside = (
+                Path(folder.removeprefix(url).lstrip("/"), name)
+                for folder, _, names in gfile.walk(url)
+                for name in names
+            )
+            found += [f"{url}/{own.as_posix()}" for own in sorted(filter(paths.is_visible, inside))]
+    return found
+
+
+def is_folder(location: str) -> bool:
+    if not is_url(location):
+        return Path(location).expanduser().is_dir()
+    with reaching(location) as gfile:
+        return gfile.isdir(location)
+
+
+def matches(pattern: str) -> list[str]:
+    """The files that one path, URL or glob names, where they are."""
+    if not is_url(pattern):
+        return list(map(str, paths.find(pattern)))
+    with reaching(pattern) as gfile:
+        found = sorted(gfile.glob(pattern))
+    require(found, f"{pattern}: no such file. Check the path.")
+    return found
