@@ -121,3 +121,19 @@ def test_one_epoch_on_banking77_cuts_its_perplexity_to_a_quarter(command, tmp_pa
         output_dir=tmp_path / "run",
     )
     assert after["masked_lm_perplexity"] <= before["masked_lm_perplexity"] / 4
+
+
+def test_released_modernbert_goes_on_under_its_own_recipe(command, tmp_path):
+    train, test = real_data.path("banking77/train.csv"), tmp_path / "test"
+    (few := tmp_path / "few.txt").write_text("\n\n".join(real_data.banking_texts("test")[::5]))
+    flags = {"tokenizer": "ModernBERT-base", "packing": "doc_sentences", "held_out_share": 0}
+    command("prepare", input_file=few, **flags, masking="static", dupe_factor=1, output_dir=test)
+    common = {"model": "ModernBERT-base", "eval_file": test}
+    before = printed(command, "evaluate", **common)
+    recipe = {"recipe": "modernbert-base-pretraining", "num_train_steps": 40, "learning_rate": 5e-5}
+    recipe |= {"first_train_batch_size": 4, "train_batch_size": 8, "gradient_accumulation_steps": 1}
+    recipe |= {"max_seq_length": 64, "warmup_proportion": 0.1}
+    after = printed(
+        command, "pretrain", **common, **recipe, input_file=train, output_dir=tmp_path / "run"
+    )
+    assert after["masked_lm_perplexity"] <= 0.9 * before["masked_lm_perplexity"]

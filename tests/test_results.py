@@ -29,6 +29,16 @@ def write_rows(path, rows):
     return path
 
 
+def sampled(folder, files, count):
+    """So many training rows and all test rows, and the flags that name them as files."""
+    train, test = map(real_data.labelled_rows, files)
+    sets = {"train_file": random.Random(0).sample(train, count), "eval_file": test}
+    return sets.values(), {
+        flag: write_rows(folder / f"{flag}.jsonl", [{"text": t, "label": y} for t, y in rows])
+        for flag, rows in sets.items()
+    }
+
+
 def f1_of(rows, answers):
     return squad.score([[a["text"] for a in row["answers"]] for row in rows], answers)["f1"]
 
@@ -78,11 +88,7 @@ def test_banking77_is_learnt_and_its_export_agrees_with_predict(scores, command,
 def test_one_epoch_of_a_newer_family_ends_where_transformers_does(
     scores, tmp_path, model, files, count, rate
 ):
-    train, test = map(real_data.labelled_rows, files)
-    train = random.Random(0).sample(train, count)
-    for name, rows in (("train", train), ("test", test)):
-        write_rows(tmp_path / f"{name}.jsonl", [{"text": t, "label": y} for t, y in rows])
-    files = {"train_file": tmp_path / "train.jsonl", "eval_file": tmp_path / "test.jsonl"}
+    (train, test), files = sampled(tmp_path, files, count)
     how = {"num_train_epochs": 1, "learning_rate": rate, "output_dir": tmp_path / "run"}
     start = model
     if "MiniLM" in model:  # transformers does not truncate this head's start, which adds 14%
@@ -95,6 +101,26 @@ def test_one_epoch_of_a_newer_family_ends_where_transformers_does(
     theirs = reference.ask("finetuning", **same, seed=42)
     print(f"{model}: accuracy {ours:.4f}, and in transformers {theirs:.4f}")
     assert ours >= theirs - 0.02
+
+
+@pytest.mark.parametrize(
+    ("model", "files", "count", "epochs", "rate"),
+    [
+        ("bert-tiny", ("banking77/train.csv", "banking77/test.csv"), 10_003, 5, 1e-3),
+        (MINILM, ("glue/SST-2/train.tsv", "glue/SST-2/dev.tsv"), 9600, 1, 1e-4),
+        ("bert-base-uncased", ("glue/SST-2/train.tsv", "glue/SST-2/dev.tsv"), 3200, 1, 5e-5),
+    ],
+    ids=["tiny", "minilm", "base"],
+)
+def test_bfloat16_scores_within_half_a_point(scores, tmp_path, model, files, count, epochs, rate):
+    flags = {"task": "text-classification", "num_train_epochs": epochs, "learning_rate": rate}
+    flags |= sampled(tmp_path, files, count)[1]
+    plain, mixed = (
+        scores("finetune", model=model, dtype=dtype, **flags, output_dir=tmp_path / dtype)
+        for dtype in ("float32", "mixed_bfloat16")
+    )
+    print(f"{model}: accuracy {plain['accuracy']:.4f}, and in bfloat16 {mixed['accuracy']:.4f}")
+    assert mixed["accuracy"] == pytest.approx(plain["accuracy"], abs=0.005)
 
 
 @pytest.mark.parametrize(

@@ -61,6 +61,11 @@ class _Pretraining:
         is_new = not model.sources
         self.start = None if is_new else loading.read_checkpoint(model.source, model.revision)
         if self.start:
+            own = self.start.config.family
+            given = model.overrides.get("family", own)
+            require(
+                given == own, f"--family is {given}, but {model.source} is of the family {own}."
+            )
             self.start = adaptation.with_tokenizer_changes(self.start, model.overrides)
             self.vocabulary = self.start.vocabulary
         else:

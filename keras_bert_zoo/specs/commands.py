@@ -264,10 +264,6 @@ class PretrainOptions(_Run):
             "give --num_train_steps or --num_train_epochs.",
         )
         require(
-            self.architecture or "family" not in self.model.overrides,
-            "--family goes with --architecture: a --model has its own.",
-        )
-        require(
             self.first_train_batch_size or self.batch_growth_share is None,
             "--batch_growth_share goes with --first_train_batch_size.",
         )

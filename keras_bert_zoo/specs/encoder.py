@@ -25,7 +25,7 @@ class EncoderConfig(Declared):
 
     family: str = setting(
         "bert",
-        "With --architecture. Else BERT, RoBERTa or XLM-RoBERTa, by the tokenizer.",
+        "Of a new model. Else BERT, RoBERTa or XLM-RoBERTa, by the tokenizer.",
         checks.one_of(*FAMILIES),
         ("pretrain",),
     )

@@ -51,6 +51,13 @@ def test_each_familys_checkpoint_is_continued(command, micro, nano, tmp_path, fa
     assert again == pytest.approx(learnt, rel=1e-4)
 
 
+def test_modernberts_recipe_also_continues_its_checkpoint(command, micro, nano, tmp_path):
+    flags = {"recipe": "modernbert-base-pretraining", "model": micro("modernbert"), **SHORT}
+    flags |= {"first_train_batch_size": 8, "gradient_accumulation_steps": 1, "num_train_steps": 20}
+    learnt = perplexity(command("pretrain", **flags, input_file=nano.corpus, output_dir=tmp_path))
+    assert learnt < 500 and zoo.load(tmp_path).settings.masked_lm_prob == 0.3  # of 50,000 tokens
+
+
 @pytest.mark.parametrize("size", ["base", "large"])
 def test_modernberts_sizes_are_the_released_ones(size):
     released = catalog.MODELS[f"ModernBERT-{size}"].config
@@ -61,7 +68,7 @@ def test_modernberts_sizes_are_the_released_ones(size):
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        ({"model": "bert-tiny", "architecture": ""}, "--family goes with --architecture"),
+        ({"model": "bert-tiny", "architecture": ""}, "bert-tiny is of the family bert"),
         ({"objective": "mlm_nsp"}, "no place for a next-sentence head"),
         ({"first_train_batch_size": 33}, "is above --train_batch_size"),
         ({"batch_growth_share": 0.5}, "goes with --first_train_batch_size"),
