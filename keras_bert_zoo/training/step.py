@@ -25,6 +25,7 @@ from keras_bert_zoo.training.objective import Measured, Objective
 from keras_bert_zoo.training.optimizer import AdamW
 
 _CLIPPINGS = ("global_clipnorm", "clipnorm", "clipvalue")
+_HUGE = 2**26  # weights
 _SEEDS_PER_STEP = 2**13  # more than any model has dropouts
 _SPREAD = 0x9E3779B1  # odd, so that no two multiples agree in their lower 32 bits
 
@@ -76,9 +77,11 @@ class TrainingStep:
         is_ours = type(self.optimizer) is AdamW and not self.optimizer.gradient_accumulation_steps
         is_plain = strategies.has_only_cpus() and not (is_summed or self._is_compiled)
         self._keeps_rows = is_ours and is_plain
-        # On one CPU, the graph optimizer takes over a second and makes the step no faster.
+        # On one CPU, the graph optimizer takes over a second and makes the step no faster. With a
+        # huge token table, though, it lowers the peak memory.
+        is_huge = any(math.prod(own.shape) >= _HUGE for own in self.variables)
         is_asked_for = any(tf.config.optimizer.get_experimental_options().values())
-        self._skips_grappler = is_plain and not is_asked_for
+        self._skips_grappler = is_plain and not (is_asked_for or is_huge)
         # XLA goes around the forward and backward pass only: it cannot hold the all-reduce.
         self._gradients = self._differentiate
         if model.jit_compile:
