@@ -107,8 +107,7 @@ class AdamW(private.SharedStep, keras.optimizers.Optimizer):
         decay = decay if self.decay_rate and len(variable.shape) > 1 else None
         means, squares = self._means[index].value, self._squares[index].value
 
-        def update_all() -> None:
-            dense = tf.convert_to_tensor(gradient)
+        def apply_dense(dense: tf.Tensor) -> None:
             if decay is not None:
                 # Without the wait, a step would begin by making a decayed copy of every weight.
                 with tf.control_dependencies([dense]):
@@ -118,9 +117,9 @@ class AdamW(private.SharedStep, keras.optimizers.Optimizer):
             )
 
         if isinstance(gradient, rows.RowGradient):
-            rows.update(gradient, (variable, means, squares), decay, shared, update_all)
+            rows.RowUpdate(variable, means, squares, decay, shared, apply_dense).apply(gradient)
         else:
-            update_all()
+            apply_dense(tf.convert_to_tensor(gradient))
 
     def get_config(self) -> dict[str, Any]:
         names = ("total_steps", "warmup_steps", "beta_1", "beta_2", "epsilon", "bias_correction")

@@ -1,15 +1,18 @@
-"""AdamW for a large embedding table, of which a step uses few rows.
+"""AdamW for an embedding table, of which a step uses few rows.
 
-A row that has never had a gradient has no moments, so Adam leaves it alone. Working on the others
-alone gives the dense update, and not the lazy one, which would skip rows that still have momentum.
+Both ways below give the dense update, and not the lazy one, which would skip rows that still have
+momentum.
 """
 
+import math
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import tensorflow as tf
 
-LARGE = 2**24  # weights
+KEPT_AS_ROWS = 2**20  # weights
+LARGE = 2**24
 
 
 class RowGradient(tf.IndexedSlices):
@@ -25,32 +28,70 @@ class RowGradient(tf.IndexedSlices):
         return RowGradient(values, self.indices, self.dense_shape)
 
 
-def update(
-    gradient: RowGradient,
-    variables: tuple[tf.Variable, tf.Variable, tf.Variable],
-    decay: tf.Tensor | None,
-    shared: Mapping[str, tf.Tensor],
-    update_all: Callable[[], Any],
-) -> None:
-    """`variables` are the table and its two moments, and `shared` the arguments of Adam's op."""
-    table, means, squares = variables
-    moving = tf.cast(tf.where(tf.identity(squares)[:, 0] > 0)[:, 0], tf.int32)
-    rows = tf.unique(tf.concat([gradient.indices, moving], axis=0)).y
+@dataclass
+class RowUpdate:
+    table: tf.Variable
+    means: tf.Variable
+    squares: tf.Variable
+    decay: tf.Tensor | None
+    shared: Mapping[str, tf.Tensor]  # the arguments of Adam's op
+    apply_dense: Callable[[tf.Tensor], Any]
 
-    def update_rows() -> None:
+    def apply(self, gradient: RowGradient) -> None:
+        if math.prod(self.table.shape) < LARGE:
+            self._on_all_rows(gradient)
+            return
+        moving = tf.cast(tf.where(tf.identity(self.squares)[:, 0] > 0)[:, 0], tf.int32)
+        rows = tf.unique(tf.concat([gradient.indices, moving], axis=0)).y
+        tf.cond(
+            tf.size(rows) < self.table.shape[0] // 3,
+            lambda: self._on_moving_rows(gradient, rows),
+            lambda: self._on_all_rows(gradient),
+        )
+
+    def _on_all_rows(self, gradient: RowGradient) -> None:
+        """Steps the table as if no row had a gradient, then corrects those that have one.
+
+        The first part needs only the batch's ids, so it runs beside the forward pass.
+        """
+        rows, variables = gradient.indices, (self.table, self.means, self.squares)
+        weights, mean, square = (tf.gather(tf.identity(own), rows) for own in variables)
+        # An op that writes to a variable while it is being read would copy it whole.
+        with tf.control_dependencies([weights, mean, square]):
+            self.apply_dense(tf.zeros(self.table.shape))
+        step = self._step(rows, gradient.values, mean, square)
+        weights = weights if self.decay is None else weights * self.decay
+        _write(self.table, rows, weights - step)
+
+    def _on_moving_rows(self, gradient: RowGradient, rows: tf.Tensor) -> None:
+        """A row that has never had a gradient has no moments, so Adam leaves it alone."""
         values = tf.pad(gradient.values, [[0, tf.size(rows) - tf.size(gradient.indices)], [0, 0]])
-        mean, square = means.sparse_read(rows), squares.sparse_read(rows)
+        step = self._step(
+            rows, values, self.means.sparse_read(rows), self.squares.sparse_read(rows)
+        )
+        if self.decay is not None:  # the one op that multiplies a variable in place
+            every_row = tf.range(self.table.shape[0])
+            _write(self.table, every_row, self.decay, tf.raw_ops.ResourceScatterMul)
+        _write(self.table, rows, step, tf.raw_ops.ResourceScatterSub)
+
+    def _step(
+        self, rows: tf.Tensor, values: tf.Tensor, mean: tf.Tensor, square: tf.Tensor
+    ) -> tf.Tensor:
+        """Stores the rows' new moments, and gives what to subtract from their weights."""
+        shared = self.shared
         mean += (values - mean) * (1 - shared["beta1"])
         square += (tf.square(values) - square) * (1 - shared["beta2"])
+        _write(self.means, rows, mean)
+        _write(self.squares, rows, square)
         rate = shared["lr"] * tf.sqrt(1 - shared["beta2_power"]) / (1 - shared["beta1_power"])
-        step = mean * rate / (tf.sqrt(square) + shared["epsilon"])
-        if decay is not None:  # the one op that multiplies a variable in place
-            every_row = tf.range(table.shape[0])
-            tf.raw_ops.ResourceScatterMul(resource=table.handle, indices=every_row, updates=decay)
-        tf.raw_ops.ResourceScatterSub(resource=table.handle, indices=rows, updates=step)
-        tf.raw_ops.ResourceScatterUpdate(resource=means.handle, indices=rows, updates=mean)
-        tf.raw_ops.ResourceScatterUpdate(resource=squares.handle, indices=rows, updates=square)
-        for variable in variables:  # or, after these ops, each read of it would copy it whole
-            tf.raw_ops.DisableCopyOnRead(resource=variable.handle)
+        return mean * rate / (tf.sqrt(square) + shared["epsilon"])
 
-    tf.cond(tf.size(rows) < table.shape[0] // 3, update_rows, update_all)
+
+def _write(
+    variable: tf.Variable,
+    rows: tf.Tensor,
+    values: tf.Tensor,
+    scatter: Callable[..., Any] = tf.raw_ops.ResourceScatterUpdate,
+) -> None:
+    scatter(resource=variable.handle, indices=rows, updates=values)
+    tf.raw_ops.DisableCopyOnRead(resource=variable.handle)  # or each read would now copy it whole

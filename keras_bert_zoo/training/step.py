@@ -195,7 +195,7 @@ class TrainingStep:
         return list(map(self._as_handed, gradients, self.variables)), measured
 
     def _as_handed(self, gradient: Any, variable: keras.Variable) -> Any:
-        is_large = math.prod(variable.shape) >= rows.LARGE
+        is_large = math.prod(variable.shape) >= rows.KEPT_AS_ROWS
         if self._keeps_rows and is_large and isinstance(gradient, tf.IndexedSlices):
             return rows.RowGradient.of(gradient)
         return None if gradient is None else tf.convert_to_tensor(gradient)
