@@ -24,6 +24,18 @@ def silenced_stderr() -> Iterator[None]:
         os.close(saved)
 
 
+@contextlib.contextmanager
+def without_keras_extras() -> Iterator[None]:
+    """Keras imports these if it can, for features that no command uses. That takes a second."""
+    hidden = {"matplotlib", "pandas", "scipy", "sklearn"} - set(sys.modules)
+    sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
+    try:
+        yield
+    finally:
+        for name in hidden:
+            del sys.modules[name]
+
+
 def load_tensorflow() -> None:
     require_tensorflow_backend(os.environ.setdefault("KERAS_BACKEND", "tensorflow"))
     if "tensorflow" in sys.modules:

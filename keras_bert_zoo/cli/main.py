@@ -49,7 +49,8 @@ def _dispatch(arguments: Sequence[str]) -> None:
     parsing.parse(values, rest)
     options = flags.options(name, values)
     if options.needs_tensorflow:
-        startup.load_tensorflow()
+        with startup.without_keras_extras():
+            startup.load_tensorflow()
     result = getattr(importlib.import_module(f"keras_bert_zoo.runs.{name}"), name)(options)
     if isinstance(result, str):
         print(result)

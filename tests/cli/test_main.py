@@ -24,6 +24,20 @@ def test_help_models_and_a_mistyped_flag_answer_without_tensorflow():
     assert "109,482,240  google-bert/bert-base-uncased" in printed
 
 
+def test_packages_hidden_from_keras_can_be_imported_afterwards(tmp_path):
+    (tmp_path / "sklearn.py").write_text("")
+    program = """
+import importlib.util
+from keras_bert_zoo.backend.startup import without_keras_extras
+with without_keras_extras():
+    print(importlib.util.find_spec("sklearn"))
+import sklearn
+print(sklearn.__name__)
+"""
+    printed = subprocess.check_output([sys.executable, "-c", program], text=True, cwd=tmp_path)
+    assert printed.split() == ["None", "sklearn"]
+
+
 def test_help_shows_only_the_commands_own_flags(command):
     printed = command("convert", "--help").out
     assert "--format" in printed and "--learning_rate" not in printed
