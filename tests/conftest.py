@@ -51,6 +51,14 @@ def graph_optimizer(request):
     tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": not is_kept})
 
 
+@pytest.fixture(autouse=True, scope="module")
+def leftovers():
+    """TensorFlow keeps traced graphs for good, and each collection would go through them."""
+    yield
+    gc.collect()
+    gc.freeze()
+
+
 @pytest.fixture(autouse=True)
 def tracing(request):
     """Tracing takes longer than a few small steps, so some tests go without."""

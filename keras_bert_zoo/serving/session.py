@@ -6,6 +6,7 @@ imports nothing of the package, so that it can run alone in a fresh process:
     python session.py VERSION_FOLDER < calls.json > report.json
 """
 
+import gc
 import json
 import sys
 from collections.abc import Mapping
@@ -15,6 +16,7 @@ from typing import Any
 
 if __name__ == "__main__":  # TensorFlow would import these, which takes as long as all the rest
     sys.modules.update(dict.fromkeys(("keras", "pandas", "scipy")))  # type: ignore[arg-type]
+    gc.disable()  # in so short a process it only slows the import
 
 import numpy as np
 import tensorflow as tf

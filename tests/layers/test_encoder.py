@@ -6,6 +6,7 @@ import pytest
 import tensorflow as tf
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from keras.src.backend.common.global_state import GLOBAL_STATE_TRACKER
 from tensorflow.python.eager import context
 
 import keras_bert_zoo as zoo
@@ -170,7 +171,9 @@ PUBLISHED = {
 
 
 @pytest.mark.parametrize(("name", "count"), PUBLISHED.items())
-def test_parameter_counts_are_the_published_ones(name, count):
+def test_parameter_counts_are_the_published_ones(name, count, monkeypatch):
+    # Keras would allocate the weights on this list at the end of a later test's scope: 6 GB.
+    monkeypatch.setattr(GLOBAL_STATE_TRACKER, "uninitialized_variables", [], raising=False)
     with keras.StatelessScope(initialize_variables=False):  # which allocates nothing
         config = MODELS[name].config
         built = zoo.Encoder(config, config.head_style.is_released_with_pooler, initialize=False)

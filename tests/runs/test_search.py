@@ -84,6 +84,7 @@ def test_a_reranker_is_scored_by_query(command, nano, tmp_path, task):
     assert scores.min() > 0 and scores.max() < 1
 
 
+@pytest.mark.slow
 def test_a_cross_encoder_from_elsewhere_is_exported_for_pairs_on_request(command, nano, tmp_path):
     model = model_for("regression", nano.model)
     model.save_pretrained(folder := tmp_path / "model")

@@ -147,7 +147,7 @@ def test_document_context_fills_the_window_and_is_not_tagged(micro):
     [
         # The widest features go through a BiLSTM, whose gradient takes long to trace.
         *(("token-classification", n, int(n.startswith("concat"))) for n in FEATURE_LAYERS),
-        ("question-answering", "last", 1),
+        pytest.param("question-answering", "last", 1, marks=pytest.mark.slow),
     ],
 )
 def test_a_head_learns_on_a_frozen_encoder_and_is_saved(micro, tmp_path, task, layers, bilstms):

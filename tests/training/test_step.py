@@ -34,7 +34,7 @@ def assert_same_training(actual, expected):
     [
         ("text-classification", "sgd, clipped"),
         ("text-classification", "adamw"),
-        ("token-classification", "sgd"),
+        pytest.param("token-classification", "sgd", marks=pytest.mark.slow),
         ("pre-training", "sgd"),
     ],
 )
