@@ -11,7 +11,7 @@ from keras_bert_zoo.formats import names
 from keras_bert_zoo.formats.catalog import MODELS
 from keras_bert_zoo.specs.tasks import TASKS
 from tests import micro_models, real_data, reference
-from tests.samples import SAMPLES, TEXTS, model_for
+from tests.samples import SAMPLES, TEXTS, model_for, quick_only
 
 HEADS = {task: spec.head.removesuffix("Model") for task, spec in TASKS.items()}
 PAIRS = {"text": TEXTS, "text_pair": TEXTS[::-1]}
@@ -80,7 +80,12 @@ def test_released_checkpoints_give_transformers_outputs(checkpoints):
         assert hidden < 1e-4 and logits < (1e-5 if task == "embedding" else 1e-4)
 
 
-@pytest.mark.parametrize("family", micro_models.FAMILIES)
+@pytest.mark.parametrize(
+    "family",
+    quick_only(
+        micro_models.FAMILIES, "bert", "roberta", "distilbert", "mpnet", "electra", "modernbert"
+    ),
+)
 def test_every_head_loads_in_transformers_with_the_same_logits(micro, tmp_path, family):
     models = {task: model_for(task, micro(family)) for task in SAMPLES}
     if family in VARIANTS:

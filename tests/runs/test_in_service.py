@@ -11,7 +11,7 @@ from keras_bert_zoo.runs import callbacks
 from keras_bert_zoo.tasks import teaching
 from tests import toy
 from tests.fresh_session import ask_export
-from tests.samples import assert_same, model_for, quick_only
+from tests.samples import assert_same, model_for
 
 TEXTS = toy.text(24).strip().split("\n\n")
 
@@ -47,7 +47,8 @@ def stop_at_step_two(monkeypatch):
     monkeypatch.setattr(callbacks.NoteLosses, "on_train_batch_end", stopping)
 
 
-@pytest.mark.parametrize("way", quick_only(["student", "kept labels"], "student"))
+@pytest.mark.slow
+@pytest.mark.parametrize("way", ["student", "kept labels"])
 def test_a_stopped_run_ends_as_a_whole_one_without_its_teacher_and_is_served(
     command, nano, tmp_path, flags, monkeypatch, way
 ):

@@ -146,7 +146,11 @@ def test_document_context_fills_the_window_and_is_not_tagged(micro):
     ("task", "layers", "bilstms"),
     [
         # The widest features go through a BiLSTM, whose gradient takes long to trace.
-        *(("token-classification", n, int(n.startswith("concat"))) for n in FEATURE_LAYERS),
+        ("token-classification", "concat_last_four", 1),
+        *(
+            pytest.param("token-classification", n, 0, marks=pytest.mark.slow)
+            for n in FEATURE_LAYERS
+        ),
         pytest.param("question-answering", "last", 1, marks=pytest.mark.slow),
     ],
 )

@@ -9,7 +9,7 @@ from keras_bert_zoo.batches.elements import Element
 from keras_bert_zoo.batches.feeds import Order
 from keras_bert_zoo.training.step import TrainingStep
 from keras_bert_zoo.training.train import corrupted
-from tests.samples import TO_LEARN, model_for
+from tests.samples import TO_LEARN, model_for, quick_only
 
 
 def assert_static_hlo(function, *arguments):
@@ -21,7 +21,16 @@ def assert_static_hlo(function, *arguments):
     assert "dot(" in hlo and "<=" not in hlo and "set-dimension-size" not in hlo
 
 
-@pytest.mark.parametrize("task", [*TO_LEARN, "bilstm", "mlm_nsp", "ltr"])
+@pytest.mark.parametrize(
+    "task",
+    quick_only(
+        [*TO_LEARN, "bilstm", "mlm_nsp", "ltr"],
+        "text-classification",
+        "question-answering",
+        "embedding",
+        "mlm_nsp",
+    ),
+)
 def test_the_training_and_the_evaluation_step_lower_to_hlo_with_static_shapes(nano, task):
     parts = 2 if task == "mlm_nsp" else 1
     if task in ("mlm_nsp", "ltr"):
