@@ -171,7 +171,7 @@ def test_an_eval_file_with_none_of_the_labels_is_refused_before_training(command
     assert not flags["output_dir"].exists()
 
 
-@pytest.mark.parametrize("task", quick_only(TO_LEARN, "token-classification", "question-answering"))
+@pytest.mark.parametrize("task", quick_only(TO_LEARN, "question-answering"))
 def test_every_task_goes_through_finetune_evaluate_and_predict(command, nano, tmp_path, task):
     _, x, y = TO_LEARN[task]
     file, run = tmp_path / "rows.jsonl", tmp_path / "run"

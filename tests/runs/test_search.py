@@ -19,6 +19,7 @@ def pairs(tmp_path):
     return tmp_path / "pairs.csv"
 
 
+@pytest.mark.slow
 def test_an_embedders_run_goes_to_sentence_transformers_and_to_an_export(
     command, nano, pairs, tmp_path
 ):

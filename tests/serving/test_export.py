@@ -116,6 +116,7 @@ def own_model(folder, last_layer):
     return keras.Model(text, {"stars": last_layer(keras.layers.Dropout(0.5)(pooled))})
 
 
+@pytest.mark.slow
 def test_a_users_own_model_trains_saves_and_exports(micro, command, tmp_path):
     model, texts = own_model(micro("roberta"), keras.layers.Dense(1)), tf.constant(TEXTS)
     model.compile(keras.optimizers.SGD(0.01), "mse")

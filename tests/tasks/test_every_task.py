@@ -43,7 +43,7 @@ def test_it_learns_its_examples_by_heart(micro, task, family):
     assert y is None or after[model.metric_names[0]] > 0.99
 
 
-@pytest.mark.parametrize("task", quick_only(TO_LEARN, "token-classification", "fill-mask"))
+@pytest.mark.parametrize("task", quick_only(TO_LEARN, "token-classification"))
 def test_lists_and_datasets_train_and_score_alike(nano, task):
     _, x, y = TO_LEARN[task]
     from_lists = model_for(task, nano.model)

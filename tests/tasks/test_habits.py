@@ -13,7 +13,7 @@ from sklearn.model_selection import GridSearchCV, cross_val_score
 import keras_bert_zoo as zoo
 from keras_bert_zoo.estimators import BertClassifier, BertRegressor
 from tests.fresh_session import ask_export
-from tests.samples import SAMPLES, TEXTS, TO_LEARN, assert_same, model_for, quick_only
+from tests.samples import SAMPLES, TEXTS, TO_LEARN, assert_same, model_for
 from tests.training.trials import flat_weights
 
 Y = ["good", "bad", "bad", "bad", "good"]
@@ -133,7 +133,8 @@ def test_targets_may_be_a_column_or_not(model, nano):
     assert model.test_on_batch(batch, indices[:, None]) == model.test_on_batch(TEXTS, indices)
 
 
-@pytest.mark.parametrize("times", quick_only([1, 2], 1))
+@pytest.mark.slow
+@pytest.mark.parametrize("times", [1, 2])
 def test_export_writes_one_saved_model_at_the_path(model, tmp_path, times):
     for _ in range(times):
         model.export(tmp_path / "spam", top_k=1)

@@ -108,7 +108,9 @@ def test_four_replicas_and_two_workers_take_the_same_steps_as_one_device(nano, t
                 assert_same_training(result, expected[name])
 
 
-@pytest.mark.parametrize("task", ["token-classification", "pre-training"])
+@pytest.mark.parametrize(
+    "task", quick_only(["token-classification", "pre-training"], "pre-training")
+)
 def test_accumulated_batches_of_static_shape_on_two_replicas_make_one_batch(nano, two, task):
     options = {"gradient_accumulation_steps": 2, "static_shapes": True, "steps_per_execution": 4}
     accumulated = train(task, nano, "sgd", two, 2, metrics=METRICS, **options)
