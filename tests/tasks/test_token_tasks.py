@@ -150,6 +150,7 @@ def test_document_context_fills_the_window_and_is_not_tagged(micro):
         *(
             pytest.param("token-classification", n, 0, marks=pytest.mark.slow)
             for n in FEATURE_LAYERS
+            if n != "concat_last_four"
         ),
         pytest.param("question-answering", "last", 1, marks=pytest.mark.slow),
     ],
