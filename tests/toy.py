@@ -43,6 +43,6 @@ def make(root):
     model = zoo.Pretrainer.from_architecture("1-16-2", tokenizer, initializer_range=0.1)
     model.save_pretrained(toy.model)
     toy.corpus.write_text(text())
-    how = Preparation("segment_pair", max_seq_length=24, held_out_share=0.2)
+    how = Preparation(packing="segment_pair", max_seq_length=24, held_out_share=0.2)
     write_records(Corpus(str(toy.corpus)), VOCABULARY, how, Folder.at(toy.records))
     return toy

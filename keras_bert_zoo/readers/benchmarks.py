@@ -100,7 +100,7 @@ class Glue(Benchmark):
         chosen = dict(zip(("text", "text_pair"), texts, strict=False)) | {"label": label}
         headerless = self.folder == "CoLA" and split != "test"
         names = ("source", "label", "mark", "sentence") if headerless else ()
-        return Columns(chosen, names=names, bare_tabs=True)
+        return Columns(chosen=chosen, names=names, bare_tabs=True)
 
     def submission(self, split: str, rows: Sequence[Mapping[str, Any]]) -> dict[str, str]:
         ending = {"test_matched": "-m", "test_mismatched": "-mm"}.get(split, "")

@@ -25,8 +25,10 @@ def quickstart(options: QuickstartOptions) -> str:
     metrics = finetune(
         FinetuneOptions(
             output_dir=str(run_folder),
-            model=ModelOptions("text-classification", [options.source]),
-            data=DataOptions(str(SAMPLE / "train.csv"), str(SAMPLE / "test.csv")),
+            model=ModelOptions(task="text-classification", sources=[options.source]),
+            data=DataOptions(
+                train_file=str(SAMPLE / "train.csv"), eval_file=str(SAMPLE / "test.csv")
+            ),
             learning_rates=(2e-4,),
             training=TrainingOptions(num_train_epochs=4, train_batch_size=16, best_metric="loss"),
         )

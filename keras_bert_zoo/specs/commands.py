@@ -21,17 +21,17 @@ from keras_bert_zoo.specs.training import Preparation, Recipe
 from keras_bert_zoo.specs.vocabulary import BYTE_BPE, WORDPIECE
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class _Writing(Options):
     overwrite_output_dir: bool = setting(False, "Replace files that have our names.", once=True)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class _Batched(Options):
     eval_batch_size: int = setting(64, "Examples per batch when not training.", checks.COUNT)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class _Run(_Writing, _Batched):
     needed = ("output_dir",)
     output_dir: str = setting("", "The run folder to write.")
@@ -45,7 +45,7 @@ class _Run(_Writing, _Batched):
     running: RunningOptions = RunningOptions()
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class QuickstartOptions(Options):
     """Fine-tunes a small model on a shipped sample, exports it and queries the export."""
 
@@ -53,14 +53,14 @@ class QuickstartOptions(Options):
     source: str = setting("all-MiniLM-L6-v2", "A short name, a Hub id or a folder.", flag="model")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class ModelsOptions(Options):
     """Lists the named models, with their sizes and sources."""
 
     needs_tensorflow = False
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class FinetuneOptions(_Run):
     """Fine-tunes a model on your files or on a benchmark.
 
@@ -83,7 +83,7 @@ class FinetuneOptions(_Run):
     training: TrainingOptions = TrainingOptions()
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class EvaluateOptions(_Writing, _Batched):
     """Scores a model, an ensemble or a predictions file on labelled data.
 
@@ -103,7 +103,7 @@ class EvaluateOptions(_Writing, _Batched):
     data: DataOptions = DataOptions()
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class PredictOptions(_Writing, _Batched):
     """Answers each row of a file, as JSON Lines, CSV or TSV, or as an array of vectors.
 
@@ -120,7 +120,7 @@ class PredictOptions(_Writing, _Batched):
     data: DataOptions = DataOptions()
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class FeaturesOptions(_Batched):
     """Writes chosen layers' vectors for each token, with its offsets.
 
@@ -134,7 +134,7 @@ class FeaturesOptions(_Batched):
     data: DataOptions = DataOptions()
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class ExportOptions(_Batched):
     """Exports a model for TF-Serving, as the next version in a folder.
 
@@ -149,7 +149,7 @@ class ExportOptions(_Batched):
     data: DataOptions = DataOptions()
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class ConvertOptions(_Writing):
     """Converts a checkpoint to the Hugging Face layout or to a keras-nlp preset.
 

@@ -24,7 +24,7 @@ from keras_bert_zoo.specs.training import Execution, Recipe
 from keras_bert_zoo.specs.versions import FIRST_SETTINGS
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Columns:
     """How to read a file. A role is an input's name, or "label"."""
 
@@ -41,7 +41,7 @@ class Columns:
 _TOKENIZING = (*USING_A_TASK, "features", "convert", "prepare", "pretrain")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class TokenizerChanges(Declared):
     do_lower_case: bool | None = setting(
         None, "Overrules the tokenizer's files.", None, _TOKENIZING
@@ -55,7 +55,7 @@ class TokenizerChanges(Declared):
     )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class LabelChanges(Declared):
     keep_labels: bool = setting(
         False,
@@ -67,7 +67,7 @@ class LabelChanges(Declared):
     )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Adapters(Declared):
     lora_rank: int | None = setting(
         None,
@@ -88,7 +88,7 @@ def override_classes() -> list[type[Declared]]:
     ]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class ModelOptions(Declared):
     task: str | None = setting(None, f"{listing(TASKS, 99)}. Else the model's.", None, USING_A_TASK)
     sources: Repeated = setting(
@@ -120,7 +120,7 @@ def _files(help: str, *commands: str) -> Any:
 _for_tasks = functools.partial(setting, None, commands=USING_A_TASK)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class DataOptions(Declared):
     train_file: str | None = _files("A file, a glob or a folder to train on.", "finetune")
     unlabelled_file: str | None = setting(
@@ -163,11 +163,17 @@ class DataOptions(Declared):
     def columns(self, remembered: Mapping[str, str] = {}, needs_pair: bool = False) -> Columns:
         given = {name: getattr(self, name) for name in field_names(self) if name[-7:] == "_column"}
         chosen = {name.removesuffix("_column"): column for name, column in given.items() if column}
-        how = (self.label_separator, self.encoding, needs_pair)
-        return Columns(chosen, remembered, self.column_names, False, *how)
+        return Columns(
+            chosen=chosen,
+            remembered=remembered,
+            names=self.column_names,
+            label_separator=self.label_separator,
+            encoding=self.encoding,
+            needs_pair=needs_pair,
+        )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class CorpusOptions(Declared):
     input_file: str | None = _files("Files, folders or globs of text, joined by commas.")
     dataset: str | None = setting(None, "A text set of tensorflow-datasets: wikipedia/20230601.en.")
@@ -180,7 +186,7 @@ class CorpusOptions(Declared):
         require(self.input_file or self.dataset, "give --input_file or --dataset.")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class TrainingOptions(Declared):
     """One trial of `finetune`."""
 
@@ -199,7 +205,7 @@ class TrainingOptions(Declared):
     calibrate: bool = setting(False, "Fit a temperature on the eval set, so that scores are true.")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class RunningOptions(Declared):
     """Where and how a training runs."""
 
@@ -222,7 +228,7 @@ class RunningOptions(Declared):
     keep_checkpoint_max: int = setting(3, "How many are kept.", checks.COUNT)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class ServingOptions(Declared):
     """How an export computes, and what a request may cost."""
 
@@ -247,7 +253,7 @@ class ServingOptions(Declared):
     )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Options(Declared):
     """What every command has. A subclass's docstring is the command's help."""
 

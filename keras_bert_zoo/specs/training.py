@@ -9,7 +9,7 @@ from keras_bert_zoo.specs.declaring import Declared, setting
 _for_masking = functools.partial(setting, commands=("finetune", "prepare", "pretrain"))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Recipe(Declared):
     """The paper's optimizer: AdamW with warm-up, linear decay and clipping."""
 
@@ -30,7 +30,7 @@ class Recipe(Declared):
     )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Execution(Declared):
     """How the training step is carried out."""
 
@@ -40,7 +40,7 @@ class Execution(Declared):
     static_shapes: bool = False  # pad every batch to one shape, as a TPU needs
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Masking(Declared):
     """How many positions of a window a masked language model predicts, and which."""
 
@@ -53,7 +53,7 @@ class Masking(Declared):
         return min(wanted, self.max_predictions_per_seq or wanted)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Preparation(Declared):
     """All that decides the records of a corpus, apart from the vocabulary."""
 

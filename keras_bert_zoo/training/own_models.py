@@ -61,7 +61,7 @@ def fit(
             {"loss": total, "items": rows, "rows": rows}, (targets, output, weights, real)
         )
 
-    execution = Execution(gradient_accumulation_steps)
+    execution = Execution(gradient_accumulation_steps=gradient_accumulation_steps)
     order = feeds.Order(0, gradient_accumulation_steps, steps_per_epoch=steps_per_epoch)
     feed = feeds.from_dataset(dataset, tf.identity, 0, order)
     steps, seed = feed.steps_in(epochs), random.randrange(2**31)

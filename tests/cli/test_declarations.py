@@ -1,6 +1,7 @@
 """A setting's flag, help, check and part in a run's fingerprint follow from its one declaration."""
 
-from dataclasses import dataclass
+import typing
+from dataclasses import dataclass, fields, is_dataclass
 
 import pytest
 
@@ -43,3 +44,13 @@ def test_it_is_stored_and_tells_runs_apart_only_away_from_its_default(options):
     assert options("--tag_unit=piece").later_settings() == {"tag_unit": "piece"}
     assert "softness" not in versions.stored(options())
     assert versions.stored(options("--softness=4"))["softness"] == 4
+
+
+@pytest.mark.parametrize("options_class", COMMANDS.values())
+def test_options_are_given_by_name_so_that_a_new_field_shifts_no_other(options_class):
+    def classes_in(cls):
+        groups = (hint for hint in typing.get_type_hints(cls).values() if is_dataclass(hint))
+        return [cls, *(inner for group in groups for inner in classes_in(group))]
+
+    for cls in classes_in(options_class):
+        assert [field.name for field in fields(cls) if not field.kw_only] == []

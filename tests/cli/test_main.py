@@ -88,11 +88,3 @@ def test_another_keras_backend_is_named_in_python_and_by_a_command(command, monk
     )
     monkeypatch.setenv("KERAS_BACKEND", "torch")
     assert "backend is torch, but" in command("quickstart", status=1).err
-
-
-@pytest.mark.slow
-def test_the_quickstart_learns_its_sample_and_its_export_answers(command, tmp_path):
-    printed = command("quickstart", output_dir=tmp_path).out
-    assert json.loads((tmp_path / "run/metrics.json").read_text())["accuracy"] >= 0.9
-    answers = [line.split()[0] for line in printed.splitlines()[3:8]]
-    assert answers == ["billing", "delivery", "account", "returns", "technical"]

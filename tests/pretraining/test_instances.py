@@ -21,7 +21,7 @@ def documents_of(sizes):
 
 
 def packed(sizes, packing, length=24):
-    how = Preparation(packing, max_seq_length=length)
+    how = Preparation(packing=packing, max_seq_length=length)
     found = list(pack(documents_of(sizes), VOCABULARY, how, random.Random(0)))
     assert all(len(i.ids) <= length and (i.ids[0], i.ids[-1]) == (CLS, SEP) for i in found)
     return found

@@ -50,7 +50,8 @@ def test_whole_word_masking_takes_all_of_a_words_pieces_or_none():
 
 @pytest.mark.parametrize("whole", [False, True])
 def test_a_rows_masks_depend_on_its_number_and_not_on_its_batch(whole):
-    batch, rule = words(6), Masking(0.2, 5, whole)
+    batch = words(6)
+    rule = Masking(masked_lm_prob=0.2, max_predictions_per_seq=5, do_whole_word_mask=whole)
     wider = batch.map_tokens(lambda ids: tf.pad(ids[4:], [[0, 0], [0, 9]]))
     wider = wider._replace(lengths=tf.fill([2], 40))
     assert (chosen_in(wider, rule, first_row=4)[:, :40] == chosen_in(batch, rule)[4:]).all()

@@ -158,5 +158,5 @@ def test_a_bad_row_is_refused_with_its_line_and_cause(read, reader, name, conten
     ],
 )
 def test_real_files_give_their_published_row_counts(reader, name, chosen, count):
-    found = list(reader(InputFile(real_data.path(name)), Columns(chosen), True))
+    found = list(reader(InputFile(real_data.path(name)), Columns(chosen=chosen), True))
     assert len(examples.usable(found, name, training=True)) == count

@@ -59,7 +59,7 @@ class Bench:
         path = self._options.data_dir / f"glue/{task}/{split}.tsv"
         return list(
             sentences.read_labelled(
-                InputFile(path), Columns(_GLUE_COLUMNS[task], bare_tabs=True), True
+                InputFile(path), Columns(chosen=_GLUE_COLUMNS[task], bare_tabs=True), True
             )
         )
 
