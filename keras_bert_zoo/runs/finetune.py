@@ -10,6 +10,7 @@ from typing import Any
 from keras_bert_zoo.batches import feeds
 from keras_bert_zoo.errors import InputError, listing, log, require
 from keras_bert_zoo.files import atomic, flagfiles, spill
+from keras_bert_zoo.finetuning import distillation, few_shot, new_labels, temperature_scaling
 from keras_bert_zoo.readers import examples
 from keras_bert_zoo.readers.sets import DataSource
 from keras_bert_zoo.runs import callbacks, card, evaluate, predict, summary
@@ -21,7 +22,6 @@ from keras_bert_zoo.runs.material import Material, gather, rows_of
 from keras_bert_zoo.runs.resumable import train_in
 from keras_bert_zoo.specs.commands import FinetuneOptions
 from keras_bert_zoo.specs.versions import stored
-from keras_bert_zoo.tasks import added_labels, calibration, few_shot, teaching
 from keras_bert_zoo.tasks.task import Task
 from keras_bert_zoo.training.objective import Objective
 from keras_bert_zoo.training.train import Plan
@@ -80,9 +80,9 @@ class _Run:
             require("lora_rank" not in settings, "give --freeze_encoder or --lora_rank.")
             model.encoder.trainable = False
         if self.material.teacher:
-            teaching.enrol(model, self.material.teacher)
+            distillation.enrol(model, self.material.teacher)
         if self.training.calibrate:
-            calibration.check(model)
+            temperature_scaling.check(model)
             require(self.material.evals, "--calibrate needs --eval_file.")
         if not is_trial:
             summary.describe(model, self.material, self.options)
@@ -127,14 +127,14 @@ class _Run:
         if material.learnt_from:
             self._solve_head(model, material.training)
             feed, comparison = self._feed(model)
-            added_labels.start(model, feed, self._class_weights(model))
+            new_labels.start(model, feed, self._class_weights(model))
             noted, known = self._fit(model, feed, objective, metric)
         if self._solve_head(model, material.training):
             known = {}
 
         scored, temperature = rows_of(material.first_eval), 1.0
         if self.training.calibrate:
-            temperature, known = calibration.fit(model, scored, batch_size), {}
+            temperature, known = temperature_scaling.fit(model, scored, batch_size), {}
         evaluation = evaluate.score_sets(model.inference, material.evals, batch_size, known)
         if model.calibrate(scored, evaluation.rows):
             evaluation = evaluate.score_sets(model.inference, material.evals, batch_size)
@@ -149,7 +149,7 @@ class _Run:
         every = spill.joined(material.training, material.held_out)
         if material.held_out and self._solve_head(model, every):
             log.info("Now that they have given the scores, the head has learnt those rows too.")
-            calibration.fold(model, temperature)
+            temperature_scaling.fold(model, temperature)
         with self.folder.results() as scratch:
             if self.options.do_predict:
                 predictor = predict.Predictor.of(model.inference)

@@ -11,12 +11,12 @@ from keras_bert_zoo.backend import arrays
 from keras_bert_zoo.backend.traced import Traced
 from keras_bert_zoo.batches import feeds
 from keras_bert_zoo.errors import log
+from keras_bert_zoo.finetuning import distillation
 from keras_bert_zoo.formats import tensor_files
 from keras_bert_zoo.formats.checkpoint import Checkpoint
 from keras_bert_zoo.runs import evaluate
 from keras_bert_zoo.runs.folder import RunFolder
 from keras_bert_zoo.runs.material import Material, rows_of
-from keras_bert_zoo.tasks import teaching
 from keras_bert_zoo.tasks.task import Task
 from keras_bert_zoo.training.train import scalars
 
@@ -37,8 +37,8 @@ class Lessons:
         self, student: Task, order: feeds.Order, batch_size: int
     ) -> tuple[feeds.Feed, dict[str, Any]]:
         """The training's batches, and the two models compared."""
-        teacher = functools.cache(lambda: teaching.teacher_for(student, self.checkpoint))
-        ask_teacher = functools.cache(lambda: teaching.asking(teacher(), student))
+        teacher = functools.cache(lambda: distillation.teacher_for(student, self.checkpoint))
+        ask_teacher = functools.cache(lambda: distillation.asking(teacher(), student))
         names = (f"answers-{number:05}" for number in itertools.count())
 
         def ask(rows: arrays.Rows) -> np.ndarray:
@@ -57,7 +57,7 @@ class Lessons:
             if self.is_chief:
                 self.folder.write_json(_COMPARISON, comparison)
         sets = [rows_of(own) for own in (self.material.training, self.material.unlabelled) if own]
-        return teaching.feed(student, sets, ask, order), comparison
+        return distillation.feed(student, sets, ask, order), comparison
 
     def _compare(self, teacher: Task, student: Task, batch_size: int) -> dict[str, Any]:
         """Speed does not depend on the weights, so both are timed now, on the same machine."""

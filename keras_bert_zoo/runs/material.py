@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from keras_bert_zoo.backend import arrays
 from keras_bert_zoo.errors import InputError, listing, log, require
 from keras_bert_zoo.files import bars, spill
+from keras_bert_zoo.finetuning import distillation, few_shot
 from keras_bert_zoo.formats import adaptation, relabelling
 from keras_bert_zoo.formats.checkpoint import Checkpoint
 from keras_bert_zoo.readers import examples
@@ -18,7 +19,7 @@ from keras_bert_zoo.specs import labels
 from keras_bert_zoo.specs.options import ModelOptions
 from keras_bert_zoo.specs.tasks import TASKS
 from keras_bert_zoo.specs.versions import FIRST_SETTINGS
-from keras_bert_zoo.tasks import few_shot, loading, teaching
+from keras_bert_zoo.tasks import loading
 from keras_bert_zoo.tasks.task import Task
 
 # A checkpoint with one of these says nothing about what the user wants to train.
@@ -120,7 +121,7 @@ def _teacher(model: ModelOptions, source: DataSource) -> Checkpoint | None:
         return None
     revision = model.revision if model.source == model.teacher else None
     teacher = loading.read_checkpoint(model.teacher, revision)
-    teaching.check_task(teacher, source.task_name(model.task))
+    distillation.check_task(teacher, source.task_name(model.task))
     return teacher
 
 

@@ -8,13 +8,13 @@ import tensorflow as tf
 from keras_bert_zoo.backend import arrays
 from keras_bert_zoo.errors import listing, located, log
 from keras_bert_zoo.files import spill
+from keras_bert_zoo.finetuning import few_shot
 from keras_bert_zoo.formats.relabelling import Inheritance
 from keras_bert_zoo.readers import examples
 from keras_bert_zoo.readers.examples import Example
 from keras_bert_zoo.runs.material import Material, rows_of
 from keras_bert_zoo.specs.commands import FinetuneOptions
 from keras_bert_zoo.specs.options import TrainingOptions
-from keras_bert_zoo.tasks import few_shot
 from keras_bert_zoo.tasks.task import Task
 
 _SAMPLE_ROWS = 4096

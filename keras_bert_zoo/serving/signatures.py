@@ -8,12 +8,12 @@ import tensorflow as tf
 
 from keras_bert_zoo.backend import private
 from keras_bert_zoo.errors import require
+from keras_bert_zoo.inference import long_texts
 from keras_bert_zoo.inference.answers import Outputs
 from keras_bert_zoo.inference.respond import Inference
 from keras_bert_zoo.layers.encoder import Encoder
 from keras_bert_zoo.serving.limits import Limits, Tensors
 from keras_bert_zoo.specs.options import ServingOptions
-from keras_bert_zoo.tasks import long_texts
 from keras_bert_zoo.tasks.task import Task
 from keras_bert_zoo.text import ragged
 from keras_bert_zoo.text.batch import ENCODER_INPUTS, Batch, is_given

@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from keras_bert_zoo.backend import arrays
 from keras_bert_zoo.errors import require
+from keras_bert_zoo.finetuning import few_shot
 from keras_bert_zoo.inference.answers import (
     Answer,
     Features,
@@ -24,10 +25,10 @@ from keras_bert_zoo.metrics.confidence import Verdicts
 from keras_bert_zoo.readers import sentences
 from keras_bert_zoo.readers.examples import Example
 from keras_bert_zoo.specs.labels import labels_in
-from keras_bert_zoo.tasks import few_shot, soft_labels
 from keras_bert_zoo.tasks.inputs import TEXT_OR_PAIR
 from keras_bert_zoo.tasks.task import Task
 from keras_bert_zoo.text.windows import Windows
+from keras_bert_zoo.training import soft_labels
 
 
 @keras.saving.register_keras_serializable("keras_bert_zoo")

@@ -9,8 +9,9 @@ import tensorflow as tf
 from keras_bert_zoo.backend import arrays
 from keras_bert_zoo.batches import elements, feeds
 from keras_bert_zoo.errors import require
+from keras_bert_zoo.finetuning import distillation, few_shot, new_labels, temperature_scaling
 from keras_bert_zoo.formats import sources
-from keras_bert_zoo.tasks import added_labels, calibration, few_shot, habits, teaching
+from keras_bert_zoo.tasks import habits
 from keras_bert_zoo.training.train import Plan, scalars, shared_seed, train
 
 
@@ -84,11 +85,11 @@ def fit(
     how = (self.recipe, self.execution, validate, validation_freq, callbacks or (), verbose)
     plan = Plan(feed.steps_in(epochs), seed, *how, initial_epoch)
     _solve_head(self, (x, y, sample_weight), class_weight)
-    added_labels.start(self, feed, class_weight)
+    new_labels.start(self, feed, class_weight)
     history = train(self, feed, self.objective(class_weight), plan)
     _solve_head(self, (x, y, sample_weight), class_weight)
     if held_out:
-        calibration.fit(self, held_out, validation_batch_size)
+        temperature_scaling.fit(self, held_out, validation_batch_size)
     return history
 
 
@@ -104,7 +105,7 @@ def _solve_head(task: Any, data: tuple[Any, ...], class_weight: Any) -> None:
 
 
 def _rows_to_calibrate_on(task: Any, data: Any) -> arrays.Rows:
-    calibration.check(task)
+    temperature_scaling.check(task)
     require(data is not None, "calibrate needs validation_data or validation_split.")
     return _rows(task, keras.utils.unpack_x_y_sample_weight(data), "calibrate")
 
@@ -114,12 +115,12 @@ def _taught_feed(
 ) -> feeds.Feed:
     is_loaded = hasattr(teacher, "to_checkpoint")
     checkpoint = teacher.to_checkpoint() if is_loaded else sources.read_checkpoint(teacher)
-    teaching.enrol(student, checkpoint)
+    distillation.enrol(student, checkpoint)
     sets = [_rows(student, own, "a teacher") for own in (data, (unlabelled,)) if own[0] is not None]
     inputs = {frozenset(student.takes.names_in(rows.x)) for rows in sets}
     require(len(inputs) < 2, "the unlabelled examples must have the same inputs as x.")
-    ask = teaching.asking(teaching.teacher_for(student, checkpoint), student)
-    return teaching.feed(student, sets, ask, order)
+    ask = distillation.asking(distillation.teacher_for(student, checkpoint), student)
+    return distillation.feed(student, sets, ask, order)
 
 
 def _validator(task: Any, data: Any, batch_size: int | None, steps: int | None) -> Any:

@@ -13,8 +13,8 @@ from keras_bert_zoo.backend.failures import explained_errors
 from keras_bert_zoo.batches import elements
 from keras_bert_zoo.batches.elements import Element
 from keras_bert_zoo.errors import InputError, require
+from keras_bert_zoo.finetuning import few_shot
 from keras_bert_zoo.layers import parts
-from keras_bert_zoo.tasks import few_shot
 from keras_bert_zoo.training.objective import means
 from keras_bert_zoo.training.step import TrainingStep
 from keras_bert_zoo.training.train import renew_optimizer, shared_seed

@@ -6,6 +6,7 @@ from typing import Any
 
 import keras
 
+from keras_bert_zoo.finetuning import few_shot
 from keras_bert_zoo.formats.checkpoint import Checkpoint, Weight
 from keras_bert_zoo.formats.relabelling import Inheritance
 from keras_bert_zoo.layers import weights
@@ -13,7 +14,6 @@ from keras_bert_zoo.layers.encoder import Encoder
 from keras_bert_zoo.specs import versions
 from keras_bert_zoo.specs.encoder import EncoderConfig
 from keras_bert_zoo.specs.vocabulary import Vocabulary
-from keras_bert_zoo.tasks import few_shot
 from keras_bert_zoo.text.tokenizer import Tokenizer
 
 

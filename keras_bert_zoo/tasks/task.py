@@ -15,9 +15,11 @@ from keras_bert_zoo.backend.placement import on_host
 from keras_bert_zoo.batches import elements, feeds
 from keras_bert_zoo.batches.elements import Element
 from keras_bert_zoo.errors import InputError, require
+from keras_bert_zoo.finetuning import replay
 from keras_bert_zoo.formats import adaptation, huggingface, sources
 from keras_bert_zoo.formats.checkpoint import Checkpoint
 from keras_bert_zoo.formats.relabelling import Inheritance
+from keras_bert_zoo.inference import long_texts
 from keras_bert_zoo.inference.answers import (
     Answer,
     Answering,
@@ -42,11 +44,12 @@ from keras_bert_zoo.specs.labels import Label, LabelIndex, index_of
 from keras_bert_zoo.specs.settings import Labelled, Settings
 from keras_bert_zoo.specs.tasks import NO_HEAD, head_of, spec_of
 from keras_bert_zoo.specs.training import Execution, Recipe
-from keras_bert_zoo.tasks import fitting, habits, long_texts, rehearsal, soft_labels, storing
+from keras_bert_zoo.tasks import fitting, habits, storing
 from keras_bert_zoo.tasks.inputs import TEXT, Inputs
 from keras_bert_zoo.text.batch import Batch
 from keras_bert_zoo.text.tokenizer import Tokenizer
 from keras_bert_zoo.text.windows import Windows
+from keras_bert_zoo.training import soft_labels
 from keras_bert_zoo.training.losses import SIGMOID, SOFTMAX, ItemLoss, Items, Link
 from keras_bert_zoo.training.objective import Measured, Objective
 
@@ -412,7 +415,7 @@ class Task(keras.Model):
         require(rows.size, "there is no example to train on.")
         require(rows.y is not None or not self.needs_answers, "fit needs the right answers, y.")
         self.observe(rows)
-        if self.inherited.is_guarded and (rehearsed := rehearsal.elements(self, rows)):
+        if self.inherited.is_guarded and (rehearsed := replay.elements(self, rows)):
             return feeds.from_windows(rehearsed, width, order)
         is_multi = self.link is SIGMOID
         are_sets = is_multi and not soft_labels.are_given(rows.y, self.label_index, False)

@@ -4,7 +4,7 @@ from scipy import special
 
 import keras_bert_zoo as zoo
 from keras_bert_zoo.backend import arrays
-from keras_bert_zoo.tasks import calibration
+from keras_bert_zoo.finetuning import temperature_scaling
 from tests import toy
 from tests.samples import SAMPLES, TEXTS, model_for
 
@@ -41,7 +41,9 @@ def test_calibration_finds_the_temperature_that_the_labels_were_drawn_at(nano, t
         return list(map(model.decision, model.inference.answer({"text": texts})))
 
     before = decisions()
-    assert calibration.fit(model, arrays.Rows({"text": texts}, y), 2000) == pytest.approx(3, 0.1)
+    assert temperature_scaling.fit(model, arrays.Rows({"text": texts}, y), 2000) == pytest.approx(
+        3, 0.1
+    )
     assert decisions() == before
     np.testing.assert_allclose(model.logits(model.preprocess(texts)), logits, rtol=0.1, atol=1e-4)
 

@@ -10,7 +10,7 @@ from sklearn.linear_model import LogisticRegression
 
 import keras_bert_zoo as zoo
 from keras_bert_zoo.errors import InputError
-from keras_bert_zoo.tasks import few_shot
+from keras_bert_zoo.finetuning import few_shot
 from tests import toy
 from tests.fresh_session import ask_export
 from tests.samples import assert_same

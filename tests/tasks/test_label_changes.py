@@ -8,7 +8,7 @@ from hypothesis import given, settings
 
 import keras_bert_zoo as zoo
 from keras_bert_zoo.backend import arrays
-from keras_bert_zoo.tasks import rehearsal
+from keras_bert_zoo.finetuning import replay
 from tests.samples import TEXTS, model_for
 
 TOPICS = ["good", "bad", "food", "people"]  # each is the label of the texts that have it
@@ -66,7 +66,7 @@ def test_an_added_label_is_solved_for_before_the_first_step(trained, tmp_path):
 
 
 def test_kept_labels_outlast_a_training_that_has_none_of_them(trained, monkeypatch):
-    monkeypatch.setattr(rehearsal, "_WORDS_PER_LABEL", 2)  # of so small a vocabulary
+    monkeypatch.setattr(replay, "_WORDS_PER_LABEL", 2)  # of so small a vocabulary
     accuracies = []
     for keeps in (False, True):
         model = zoo.load(trained, labels=TOPICS, keep_labels=keeps)
@@ -80,13 +80,13 @@ def test_kept_labels_outlast_a_training_that_has_none_of_them(trained, monkeypat
 def test_a_file_without_a_label_or_a_type_does_not_deny_it(nano):
     first = model_for("multi-label-classification", nano.model)
     model = type(first).from_checkpoint(first.to_checkpoint(), labels=["new"], keep_labels=True)
-    real, _ = rehearsal.elements(model, arrays.Rows({"text": TEXTS}, [["new"]] * 5))
+    real, _ = replay.elements(model, arrays.Rows({"text": TEXTS}, [["new"]] * 5))
     np.testing.assert_allclose(real.targets, np.c_[first.predict(TEXTS), np.ones(5)], 1e-5)
 
     first, x = model_for("token-classification", nano.model), {"tokens": [["we", "go"]]}
     how = {"labels": ["O", "B-PER"], "keep_labels": True}
     model = type(first).from_checkpoint(first.to_checkpoint(), **how)
-    (real,) = rehearsal.elements(model, arrays.Rows(x, [["B-PER", "O"]]))
+    (real,) = replay.elements(model, arrays.Rows(x, [["B-PER", "O"]]))
     _, *places, _ = model(model.preprocess(x))[0, 2].numpy()
     expected = [[0, 0, 0, 0], [0, 0, 0, 1], [1 - sum(places), *places, 0], [0, 0, 0, 0]]
     np.testing.assert_allclose(real.targets[0], expected, 1e-5)

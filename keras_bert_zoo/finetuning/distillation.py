@@ -12,11 +12,12 @@ from keras_bert_zoo.batches import feeds
 from keras_bert_zoo.batches.elements import Element
 from keras_bert_zoo.errors import listing, require
 from keras_bert_zoo.files import bars
+from keras_bert_zoo.finetuning import few_shot
 from keras_bert_zoo.formats.checkpoint import Checkpoint
 from keras_bert_zoo.specs import labels
 from keras_bert_zoo.specs.settings import SentenceSettings, SlidingSettings
 from keras_bert_zoo.specs.tasks import spec_of
-from keras_bert_zoo.tasks import few_shot, soft_labels
+from keras_bert_zoo.training import soft_labels
 
 _ROWS_AT_ONCE = 1024
 _SLICE_TOKENS = 4096

@@ -14,9 +14,9 @@ import tensorflow as tf
 from keras_bert_zoo.backend.traced import Traced
 from keras_bert_zoo.batches import feeds
 from keras_bert_zoo.batches.elements import Element
+from keras_bert_zoo.inference import long_texts
 from keras_bert_zoo.specs.labels import places_in
-from keras_bert_zoo.tasks import long_texts, soft_labels
-from keras_bert_zoo.training import probe
+from keras_bert_zoo.training import probe, soft_labels
 
 _MOST_BATCHES = 256
 _MOST_ITEMS = 32_768

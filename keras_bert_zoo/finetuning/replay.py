@@ -14,9 +14,10 @@ import tensorflow as tf
 from keras_bert_zoo.backend import arrays
 from keras_bert_zoo.batches.elements import Element
 from keras_bert_zoo.errors import log, require
+from keras_bert_zoo.finetuning import distillation
 from keras_bert_zoo.metrics.entities import OUTSIDE
 from keras_bert_zoo.specs.labels import places_in
-from keras_bert_zoo.tasks import soft_labels, teaching
+from keras_bert_zoo.training import soft_labels
 
 _WORDS = 30_000  # of the vocabulary, that are tried
 _WORDS_PER_LABEL = 30
@@ -57,10 +58,10 @@ def elements(task: Any, rows: arrays.Rows) -> list[Element]:
 
 
 def _recalling(task: Any, is_old: np.ndarray) -> Answer:
-    ask = teaching.asking(task, task)
+    ask = distillation.asking(task, task)
 
     def answer(rows: arrays.Rows) -> np.ndarray:
-        answers = teaching.answers(ask, [rows], "Recalling the old labels")
+        answers = distillation.answers(ask, [rows], "Recalling the old labels")
         old = np.vstack([own for _, own in answers]) * is_old
         return old / old.sum(axis=1, keepdims=True) if task.link.is_exclusive else old
 
@@ -111,9 +112,9 @@ def _tagged(task: Any, rows: arrays.Rows, is_absent: np.ndarray) -> list[Element
     """A word tagged O may be of a type that the file leaves out, as likely as the model says."""
     if not is_absent.any():
         return []
-    found, ask = [], teaching.asking(task, task)
+    found, ask = [], distillation.asking(task, task)
     is_outside = np.array(task.label_index.names) == OUTSIDE
-    for chunk, answer in teaching.answers(ask, [rows], "Recalling the old tags"):
+    for chunk, answer in distillation.answers(ask, [rows], "Recalling the old tags"):
         element, recalled = task.element(chunk), answer * is_absent
         targets = soft_labels.dense(element.targets, len(is_absent))
         recalled *= targets[..., is_outside].sum(axis=-1, keepdims=True)

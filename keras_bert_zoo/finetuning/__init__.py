@@ -1,0 +1,1 @@
+"""The one fine-tuning procedure, its defaults, and the methods that plug into it."""
