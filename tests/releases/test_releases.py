@@ -52,6 +52,10 @@ def test_a_model_folder_and_a_keras_file_answer_as_they_did(release, name):
     assert vars(from_folder.settings).items() <= vars(from_file.settings).items()
     assert from_folder.encoder.config == from_file.encoder.config
     assert from_folder.tokenizer.vocabulary == from_file.tokenizer.vocabulary
+    if name == "adapters":  # which the folder has merged into its kernels
+        assert any("/adapter/" in path for path in from_file.named_weights)
+        assert_same(from_folder.predict(expected["x"]), expected["y"], tolerance=1e-4)
+        return
     for path, variable in from_folder.named_weights.items():
         assert (variable.numpy() == from_file.named_weights[path].numpy()).all(), path
     assert name != "text-classification" or int(from_file.optimizer.iterations) == 3
@@ -68,6 +72,14 @@ def test_a_users_own_model_and_an_export_answer_as_they_did(release, command):
     assert_same([json.loads(line)["score"] for line in lines], y, tolerance=1e-4)
 
 
+@pytest.mark.parametrize("release", [r for r in RELEASES if "int8" in RELEASES[r]], indirect=True)
+def test_an_int8_export_answers_as_it_did(release, command):
+    Path("texts.json").write_text(json.dumps([{"text": text} for text in release["int8"]["x"]]))
+    lines = command("predict", model="export-int8", input_file="texts.json").out.splitlines()
+    # On another processor, a state may round to the next of its 256 levels.
+    assert_same([json.loads(line)["probabilities"] for line in lines], release["int8"]["y"], 0.02)
+
+
 @each("runs")
 def test_a_finished_run_stays_so_and_a_stopped_one_resumes_to_the_same_end(release, name, command):
     line, expected = (
@@ -75,11 +87,14 @@ def test_a_finished_run_stays_so_and_a_stopped_one_resumes_to_the_same_end(relea
         Path(f"{name}-finished/metrics.json").read_text(),
     )
     assert "finished already" in command(*line, output_dir=f"{name}-finished").err
-    assert "finished already" in command(name, flagfile=f"{name}-finished/run.flags").err
+    assert "finished already" in command(line[0], flagfile=f"{name}-finished/run.flags").err
     assert "Resuming after step" in command(*line, output_dir=f"{name}-stopped").err
     resumed = json.loads(Path(f"{name}-stopped/metrics.json").read_text())
-    assert_same({key: resumed[key] for key in json.loads(expected)}, json.loads(expected), 1e-4)
+    scores = json.loads(expected)
+    scores.pop("unattended", None)  # which is now a lower bound
+    assert_same({key: resumed[key] for key in scores}, scores, 1e-4)
     assert Path(f"{name}-stopped/tensorboard/train").is_dir()
+    assert "finished already" in command(line[0], flagfile=f"{name}-stopped/run.flags").err
 
 
 @pytest.mark.parametrize("release", RELEASES, indirect=True)

@@ -1,6 +1,6 @@
 """Fills the current folder with one of everything that users store, and prints what each gives.
 
-It uses only the public names and the commands, so that any release can run it.
+It uses only the public names and the commands, so that any release from a98b0cf on can run it.
 """
 
 import contextlib
@@ -35,13 +35,20 @@ TASKS: dict[str, tuple[dict[str, Any], dict[str, Any]]] = {
     "fill-mask": ({"top_k": 2}, {"text": TEXTS}),
     "embedding": ({"pooling": "cls", "normalize": True}, {"text": TEXTS}),
 }
+_SCHEDULE = "--train_batch_size=2 --learning_rate=1e-3 --save_checkpoints_steps=50"
+_STARS = "--task=text-classification --train_file=rows.csv --label_column=stars"
+# These leave the rate, the epochs and the held-out rows to the release.
+_DEFAULTS = "--train_batch_size=2 --save_checkpoints_steps=50"
 RUNS = {
-    "finetune": "--task=text-classification --model=bert --train_file=rows.csv "
-    "--label_column=stars --max_seq_length=16 --class_weight=balanced --best_metric=loss "
-    "--num_train_epochs=3",
-    "pretrain": "--model=bert --input_file=records --num_train_steps=150 --eval_steps=75",
+    "finetune": f"finetune {_STARS} --model=bert --max_seq_length=16 --class_weight=balanced "
+    f"--best_metric=loss --num_train_epochs=3 {_SCHEDULE}",
+    "pretrain": "pretrain --model=bert --input_file=records --num_train_steps=150 --eval_steps=75 "
+    f"{_SCHEDULE}",
+    "adapters": f"finetune {_STARS} --model=bert --lora_rank=2 {_DEFAULTS}",
+    "few-shot": f"finetune {_STARS} --model=bert --few_shot {_DEFAULTS}",
+    "other-labels": f"finetune --model=text-classification --train_file=copies.csv {_DEFAULTS}",
+    "student": f"finetune {_STARS} --model=bert --teacher=windows {_DEFAULTS}",
 }
-SCHEDULE = "--train_batch_size=2 --learning_rate=1e-3 --save_checkpoints_steps=50"
 
 
 def plain(value: Any) -> Any:
@@ -58,6 +65,8 @@ def write_inputs() -> None:
     lines = [" ".join(rng.choices(WORDS, k=5)).capitalize() + "." for _ in range(120)]
     Path("corpus.txt").write_text("\n\n".join(" ".join(lines[n : n + 5]) for n in range(0, 60, 5)))
     Path("rows.csv").write_text("text,stars\n" + "".join(f"{t},{int('ood' in t)}\n" for t in lines))
+    copies = [f"{text},{1 + 2 * ('far' in text)}\n" for text in lines[:40]] * 3
+    Path("copies.csv").write_text("text,label\n" + "".join(copies))
     letters = [start + letter for start in ("", "##") for letter in string.ascii_lowercase]
     specials = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "."]
     Path("wordpiece").mkdir()
@@ -74,6 +83,9 @@ def write_models() -> dict[str, Any]:
         family: zoo.Pretrainer.from_architecture("2-8-2", vocabulary, **small, max_seq_length=32)
         for family, vocabulary in (("bert", "wordpiece"), ("roberta", "bpe"))
     }
+    models["modernbert"] = zoo.Pretrainer.from_architecture(
+        "3-8-2", "bpe", family="modernbert", **small, max_seq_length=32
+    )
     config = models["bert"].encoder.config.override(family="distilbert", num_segments=0)
     encoder = zoo.Encoder(config, pooler=False)
     models["distilbert"] = zoo.MaskedLM(models["bert"].tokenizer, encoder, max_seq_length=32)
@@ -87,7 +99,17 @@ def write_models() -> dict[str, Any]:
         models[task], inputs[task] = zoo.load(family, task, max_seq_length=16, **settings), x
     lstm = {"feature_layers": "sum_all", "bilstm_layers": 1, "bilstm_size": 4}
     models["bilstm"] = zoo.TokenClassifier.from_pretrained("bert", labels=TAGS, **lstm)
-    inputs["bilstm"] = {"text": TEXTS}
+    classifiers: dict[str, dict[str, Any]] = {
+        "adapters": {"labels": [1, 2, 5], "lora_rank": 2},
+        "few-shot": {"labels": [1, 2, 5], "few_shot": True},
+        "windows": {"labels": [0, 1], "long_text": "windows", "max_seq_length": 6},
+    }
+    for name, settings in classifiers.items():
+        models[name] = zoo.TextClassifier.from_pretrained("bert", **settings)
+    for name in ("adapters", "few-shot"):
+        models[name].compile(learning_rate=1e-2)
+        models[name].fit(TEXTS, [1, 2, 5], epochs=3, verbose=0)
+    inputs |= {name: {"text": TEXTS} for name in ("bilstm", *classifiers)}
     models["text-classification"].compile(zoo.AdamW(1e-2), metrics=["accuracy"])
     models["text-classification"].fit(TEXTS, [1, 2, 5], epochs=3, verbose=0)
     for name, model in models.items():
@@ -117,8 +139,7 @@ def write_runs() -> dict[str, Any]:
     command(
         "prepare --input_file=corpus.txt --tokenizer=bert --max_seq_length=24 --output_dir=records"
     )
-    lines = {name: f"{name} {flags} {SCHEDULE}" for name, flags in RUNS.items()}
-    for name, line in lines.items():
+    for name, line in RUNS.items():
         command(f"{line} --output_dir={name}-finished")
         program = [
             sys.executable,
@@ -134,7 +155,7 @@ def write_runs() -> dict[str, Any]:
         assert process.returncode == 128 + signal.SIGTERM
     for number, path in enumerate(sorted(Path().rglob("*tfevents*"))):  # named after the host
         path.rename(path.with_name(f"events.out.tfevents.{number}{path.suffix}"))
-    return lines
+    return RUNS
 
 
 def signatures_of(version: Path) -> dict[str, Any]:
@@ -161,10 +182,16 @@ def write_exports() -> dict[str, Any]:
         }
 
 
+def write_int8_export() -> dict[str, Any]:
+    version = zoo.export(zoo.load("text-classification"), "export-int8", precision="int8")
+    answer = tf.saved_model.load(str(version)).signatures["serving_default"]
+    return {"x": TEXTS, "y": answer(text=tf.constant(TEXTS))["probabilities"].numpy().tolist()}
+
+
 if __name__ == "__main__":
     assert Path(zoo.__file__).is_relative_to(sys.argv[1]), "this is not the release"
     keras.utils.set_random_seed(0)
     write_inputs()
     found = {"models": write_models(), "own": write_own_model(), "runs": write_runs()}
-    found["signatures"] = write_exports()
+    found |= {"signatures": write_exports(), "int8": write_int8_export()}
     print(json.dumps(found, indent=1))
