@@ -1,4 +1,4 @@
-"""A classifier and a regressor for scikit-learn, which the extra of that name installs."""
+"""A classifier and a regressor for scikit-learn."""
 
 from collections.abc import Mapping
 from typing import Any, Self
@@ -10,15 +10,14 @@ from sklearn.utils import validation
 
 import keras_bert_zoo as zoo
 from keras_bert_zoo.specs.options import TrainingOptions
-from keras_bert_zoo.specs.training import Recipe
 
 
 class _Estimator(base.BaseEstimator):
     def __init__(
         self,
         model: str = "bert-base-uncased",
-        learning_rate: float = Recipe.learning_rate,
-        epochs: float = TrainingOptions.num_train_epochs,
+        learning_rate: float | None = None,
+        epochs: float | None = None,
         batch_size: int = TrainingOptions.train_batch_size,
         settings: Mapping[str, Any] | None = None,
         random_state: int = TrainingOptions.seed,
@@ -30,7 +29,11 @@ class _Estimator(base.BaseEstimator):
         keras.utils.set_random_seed(self.random_state)
         self.model_ = task.from_pretrained(self.model, **{**(self.settings or {}), **settings})
         self.model_.compile(learning_rate=self.learning_rate)
-        self.model_.fit(x, y, self.batch_size, self.epochs, 0, sample_weight=sample_weight)
+        history = self.model_.fit(
+            x, y, self.batch_size, self.epochs, 0, sample_weight=sample_weight
+        )
+        self.learning_rate_ = history.params["learning_rate"]
+        self.epochs_ = self.epochs or history.params["epochs"]
         return self
 
     def _outputs(self, x: Any) -> np.ndarray:
@@ -40,6 +43,8 @@ class _Estimator(base.BaseEstimator):
 
 class BertClassifier(base.ClassifierMixin, _Estimator):
     """`x` is texts, or a table with `text` and `text_pair`. `settings` go to `from_pretrained`.
+
+    A rate or epochs of None are chosen by `fit`, and are then `learning_rate_` and `epochs_`.
 
     >>> from sklearn.model_selection import cross_val_score
     >>> texts, labels = ["Win a prize", "See you at noon"] * 2, ["spam", "ham"] * 2

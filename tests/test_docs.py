@@ -4,6 +4,7 @@ import importlib
 import json
 import re
 import shlex
+import shutil
 from pathlib import Path
 
 import keras
@@ -12,11 +13,13 @@ import tensorflow as tf
 
 import keras_bert_zoo as zoo
 from keras_bert_zoo.cli import flags
+from keras_bert_zoo.runs.quickstart import SAMPLE
 from tests import real_data
 from tests.fresh_session import ask_export
+from tests.samples import assert_same
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 SEARCH = ROOT / "docs/search.md"
 _BLOCK = r"(?sm)^```{}\n(.*?)^```"
 
@@ -31,6 +34,27 @@ def test_the_keras_pages_examples_run(tmp_path, monkeypatch):
     exec("\n".join(blocks(ROOT / "docs/keras.md", "python")), names)
     assert names["scores"]["examples"] == 4
     assert (tmp_path / "saved_models/spam/1/saved_model.pb").exists()
+
+
+def test_the_readmes_examples_run_with_a_smaller_model(command, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.copy(SAMPLE / "train.csv", "reviews.csv")
+    commands, program = (
+        blocks(ROOT / "README.md", language)[-1].replace("bert-base-uncased", "bert-tiny")
+        for language in ("sh", "python")
+    )
+    for line in commands.replace("\\\n", " ").splitlines():
+        command(*shlex.split(line)[1:])
+    texts = [row["text"] for row in csv.DictReader(Path("reviews.csv").read_text().splitlines())]
+    (reply,) = ask_export(
+        tmp_path / "saved_models/reviews/1", [("serving_default", {"text": texts})]
+    )
+    assert_same(reply["probabilities"], zoo.load("runs/reviews").predict(texts), 1e-4)
+    exec(program, names := {})
+    assert names["model"].predict(["See you at noon", "Win a prize now"]).argmax(1).tolist() == [
+        0,
+        1,
+    ]
 
 
 @pytest.mark.slow
@@ -73,7 +97,9 @@ def test_the_pages_commands_run_at_a_small_scale(command, nano, tmp_path, monkey
     monkeypatch.chdir(tmp_path)
     Path("corpus").write_text(nano.corpus.read_text())
     for file in ("reviews.csv", "test.csv", "new.csv", "later.csv"):
-        Path(file).write_text("text,stars\n" + "good,5\nbad,1\n" * 10)
+        Path(file).write_text(
+            "text,stars\n" + "".join(f"good {n},5\nbad {n},1\n" for n in range(10))
+        )
     smaller = {"bert-base-uncased": nano.model, "=base ": "=1-16-2 ", "=100000": "=3"}
     lines = "".join(blocks(ROOT / f"docs/{name}.md", "sh")[: 1 + 2 * (name == "pretraining")])
     if name == "fine-tuning":  # whose run the other page goes on from

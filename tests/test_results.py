@@ -3,7 +3,6 @@
 import json
 import random
 
-import keras
 import numpy as np
 import pytest
 
@@ -90,13 +89,7 @@ def test_one_epoch_of_a_newer_family_ends_where_transformers_does(
 ):
     (train, test), files = sampled(tmp_path, files, count)
     how = {"num_train_epochs": 1, "learning_rate": rate, "output_dir": tmp_path / "run"}
-    start = model
-    if "MiniLM" in model:  # transformers does not truncate this head's start, which adds 14%
-        start, labels = tmp_path / "start", sorted({label for _, label in train})
-        keras.utils.set_random_seed(42)
-        wider = zoo.TextClassifier.from_pretrained(model, labels=labels, initializer_range=0.0227)
-        wider.save_pretrained(start)
-    ours = scores("finetune", task="text-classification", model=start, **files, **how)["accuracy"]
+    ours = scores("finetune", task="text-classification", model=model, **files, **how)["accuracy"]
     same = {"model": MODELS[model].repository, "train": train, "test": test, "rate": rate}
     theirs = reference.ask("finetuning", **same, seed=42)
     print(f"{model}: accuracy {ours:.4f}, and in transformers {theirs:.4f}")
@@ -196,7 +189,7 @@ def test_minilm_on_wnut(scores, tmp_path):
         learning_rate=1e-4,
         output_dir=tmp_path,
     )
-    assert metrics["f1"] >= 0.49
+    assert metrics["f1"] >= 0.52  # as transformers
 
 
 def test_the_choice_head_fits_the_swag_sample(scores, tmp_path):

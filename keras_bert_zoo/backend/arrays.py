@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from keras_bert_zoo.backend.values import CHUNK_CHARACTERS, to_python
+from keras_bert_zoo.backend.values import CHUNK_CHARACTERS, input_key, to_python
 from keras_bert_zoo.errors import InputError, listing, require
 from keras_bert_zoo.files import bars, spill
 from keras_bert_zoo.specs.labels import LabelIndex
@@ -62,11 +62,25 @@ class Rows(NamedTuple):
         y, weights = (None if v is None else v[start:end] for v in (self.y, self.weights))
         return Rows({name: column[start:end] for name, column in self.x.items()}, y, weights)
 
+    def groups(self) -> np.ndarray:
+        """Each row's number among those with distinct inputs, in the order of the rows."""
+        rows = zip(*self.x.values(), strict=True)
+        return spill.numbered(input_key(dict(zip(self.x, row, strict=True))) for row in rows)
+
+    def where(self, are_wanted: np.ndarray) -> "Rows":
+        def kept(column: Any) -> Any:
+            return None if column is None else list(itertools.compress(column, are_wanted))
+
+        x = {name: kept(column) for name, column in self.x.items()}
+        return Rows(x, kept(self.y), kept(self.weights))
+
     def split(self, share: float) -> tuple["Rows", "Rows"]:
-        """The last `share` of the rows apart from the others."""
-        kept = int(self.size * (1 - share))
-        require(0 < kept < self.size, f"validation_split={share} leaves no rows.")
-        return self.part(0, kept), self.part(kept, self.size)
+        """The last `share` of the rows apart from the others. A copy goes with its original."""
+        groups = self.groups()
+        count = int(groups.max(initial=-1)) + 1
+        kept = int(count * (1 - share))
+        require(0 < kept < count, f"validation_split={share} leaves no rows.")
+        return self.where(groups < kept), self.where(groups >= kept)
 
     @property
     def is_spilled(self) -> bool:

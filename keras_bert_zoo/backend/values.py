@@ -8,6 +8,7 @@ import numpy as np
 from keras_bert_zoo.files.spill import Lazy
 
 CHUNK_CHARACTERS = 2_000_000  # each takes about 80 bytes while it is tokenized
+_SURROUNDINGS = ("before", "after")  # of a tagged sentence, which is the same one anywhere
 
 
 def to_python(value: Any) -> Any:
@@ -24,3 +25,10 @@ def to_python(value: Any) -> Any:
         if hasattr(value, method):
             return to_python(getattr(value, method)())
     return [to_python(item) for item in value] if isinstance(value, Iterable) else value
+
+
+def input_key(x: Mapping[str, Any]) -> tuple[str, ...]:
+    """Equal for examples whose inputs are, whatever their case and spacing."""
+    texts = (x[name] for name in sorted(x) if name not in _SURROUNDINGS)
+    joined = (" ".join(text) if isinstance(text, list) else str(text) for text in texts)
+    return tuple(" ".join(text.casefold().split()) for text in joined)

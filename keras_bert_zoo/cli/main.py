@@ -34,6 +34,12 @@ def _without_details(scores: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
+def _a_line_for_each_key(scores: Mapping[str, Any]) -> str:
+    """As JSON that leaves a run's closing words on the screen."""
+    lines = (json.dumps({key: value}, ensure_ascii=False)[1:-1] for key, value in scores.items())
+    return "{\n  " + ",\n  ".join(lines) + "\n}"
+
+
 def _dispatch(arguments: Sequence[str]) -> None:
     name, *rest = arguments or ["--help"]
     if name in ("--help", "-h", "help", "--version"):
@@ -55,7 +61,7 @@ def _dispatch(arguments: Sequence[str]) -> None:
     if isinstance(result, str):
         print(result)
     elif result:
-        print(json.dumps(_without_details(result), indent=2, ensure_ascii=False))
+        print(_a_line_for_each_key(_without_details(result)))
 
 
 def _discard_output() -> None:

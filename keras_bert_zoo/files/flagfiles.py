@@ -9,6 +9,7 @@ from typing import Any
 import absl.flags
 
 from keras_bert_zoo.errors import require
+from keras_bert_zoo.files import portable
 from keras_bert_zoo.files.plain import InputFile
 
 FLAG = "--flagfile="
@@ -58,5 +59,5 @@ def expanded(
             if name.strip() and not name.startswith(("#", "//")):
                 # A separator may be nothing but a blank.
                 value = value if name.endswith("separator") and value.isspace() else value.rstrip()
-                flag = name.rstrip() + has_value + _unquoted(value)
+                flag = name.rstrip() + has_value + portable.from_flagfile(_unquoted(value), path)
                 yield from expanded([flag], f"{path}:{number}: ", (*inside, path.resolve()))

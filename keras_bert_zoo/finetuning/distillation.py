@@ -59,6 +59,23 @@ def enrol(student: Any, teacher: Checkpoint) -> None:
         _check_windows(student, teacher, theirs)
 
 
+def read_as(student: Any, teacher: Checkpoint) -> None:
+    """A student that saw less of a text could not learn why the teacher answers as it does."""
+    if not isinstance(student.settings, SentenceSettings):
+        return
+    theirs, given = teacher.settings, student.given_settings
+    length = theirs.get("max_seq_length", teacher.config.max_length)
+    reading = {
+        "max_seq_length": min(length, student.encoder.config.max_length),
+        "long_text": theirs.get("long_text", "cut"),
+    }
+    mode = student.settings.long_text if "long_text" in given else reading["long_text"]
+    for name in ("max_windows", "doc_stride"):
+        reading[name] = theirs.get(name) if mode == "windows" else None
+    student.configure(**{name: value for name, value in reading.items() if name not in given})
+    student.given_settings = given
+
+
 def _check_windows(student: Any, teacher: Checkpoint, theirs: Mapping[str, Any]) -> None:
     own, other = student.tokenizer.vocabulary, teacher.vocabulary
     how = ("tokens", "merges", "lowercase", "strip_accents", "template")

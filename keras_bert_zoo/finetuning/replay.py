@@ -5,18 +5,20 @@ of its vocabulary speak for each label, and those make up rows that stand in for
 """
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from keras_bert_zoo.backend import arrays
+from keras_bert_zoo.batches import feeds
 from keras_bert_zoo.batches.elements import Element
 from keras_bert_zoo.errors import log, require
-from keras_bert_zoo.finetuning import distillation
+from keras_bert_zoo.finetuning import distillation, few_shot, new_head
 from keras_bert_zoo.metrics.entities import OUTSIDE
-from keras_bert_zoo.specs.labels import places_in
+from keras_bert_zoo.specs.labels import Label, lacking, places_in
+from keras_bert_zoo.specs.settings import Labelled
 from keras_bert_zoo.training import soft_labels
 
 _WORDS = 30_000  # of the vocabulary, that are tried
@@ -26,8 +28,48 @@ _MOST_ROWS = 8192  # made up, of all labels together
 _DRAFTS_PER_ROW = 4
 _WORDS_PER_ROW = 16  # taken from a real one
 _LEFT_OUT = 0.3  # of those
+_FEW_ROWS = 8  # of a label, under which it is guarded unasked
 
 Answer = Callable[[arrays.Rows], np.ndarray]
+
+
+def is_needed(task: Any, rows: arrays.Rows) -> bool:
+    """Whether the rows add no label, and have next to none of one that the head has learnt."""
+    learnt = learnt_labels(task)
+    if not learnt or task.inherited.added:
+        return False
+    found = task.count_labels(rows.y)
+    counts = np.array([found.get(label, 0) for label in task.labels])
+    if task.settings.slides:
+        are_rare = _are_absent_tags(task, counts)
+    elif few_shot.is_on(task):  # where few rows are the rule
+        are_rare = counts == 0
+    else:
+        are_rare = counts < min(_FEW_ROWS, counts.sum() / max(len(found), 1) / 4)
+    return bool(found) and bool(are_rare[places_in(task.labels, learnt)].any())
+
+
+def learnt_labels(task: Any) -> Sequence[Label]:
+    if not isinstance(task.settings, Labelled) or new_head.is_untrained(task):
+        return ()
+    # A few-shot head from the labels' names has seen no rows. A `.keras` file does not say.
+    kept = task.inherited.kept or (() if few_shot.is_on(task) else task.labels)
+    return lacking(kept, lacking(kept, task.labels))
+
+
+def note_learnt(task: Any, rows: arrays.Rows, earlier: Sequence[Label]) -> None:
+    """So that a later `fit` guards these labels, and none that the head never saw."""
+    if isinstance(task.settings, Labelled) and rows.y:
+        kept = list(dict.fromkeys([*earlier, *task.count_labels(rows.y)]))
+        task.inherited = task.inherited._replace(kept=kept)
+
+
+def feed(task: Any, rows: arrays.Rows, order: feeds.Order) -> feeds.Feed | None:
+    """None if the rows have enough of each label."""
+    require(rows.size and rows.y, "fit needs examples with their right answers, y.")
+    task.observe(rows)
+    replayed = elements(task, rows)
+    return feeds.from_windows(replayed, task.settings.max_seq_length, order) if replayed else None
 
 
 def elements(task: Any, rows: arrays.Rows) -> list[Element]:

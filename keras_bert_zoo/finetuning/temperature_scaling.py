@@ -9,6 +9,7 @@ from keras_bert_zoo.errors import log, require
 from keras_bert_zoo.specs.settings import Labelled
 
 _BOUNDS = (1 / 50, 50)
+_FEWEST_ROWS, _FEWEST_MISTAKES = 50, 5
 
 
 def check(task: Any) -> None:
@@ -16,8 +17,11 @@ def check(task: Any) -> None:
     require(is_labelled, f"calibrate is for classifiers and taggers, not for {task.task_name}.")
 
 
-def fit(task: Any, rows: arrays.Rows, batch_size: int | None = None) -> float:
-    """The temperature, which the task has then been given. No label changes by it."""
+def fit(task: Any, rows: arrays.Rows, batch_size: int | None = None) -> float | None:
+    """The temperature, which the task has then been given. No label changes by it.
+
+    None, if the rows cannot tell how often the model is wrong.
+    """
     each = []
     for chunk in task.inference.chunks(rows, batch_size, None, ""):
         features = task.features(chunk.x)
@@ -28,6 +32,14 @@ def fit(task: Any, rows: arrays.Rows, batch_size: int | None = None) -> float:
         each.append((targets[known], logits[known]))
     targets, logits = map(np.concatenate, zip(*each, strict=True))
     require(len(targets), "calibrate needs held-out rows with labels that the model has.")
+    distinct, mistakes = int(rows.groups().max()) + 1, _mistakes(targets, logits, task)
+    if distinct < _FEWEST_ROWS or mistakes < _FEWEST_MISTAKES:
+        log.warning(
+            "No temperature is fitted: that needs %d distinct held-out rows with %d mistakes, and "
+            "there are %d with %d. Give more of them.",
+            *(_FEWEST_ROWS, _FEWEST_MISTAKES, distinct, mistakes),
+        )
+        return None
     temperature = _best_temperature(targets, logits, task.link.is_exclusive)
     log.info("The temperature that is best on the held-out rows is %.3f.", temperature)
     fold(task, temperature)
@@ -36,6 +48,13 @@ def fit(task: Any, rows: arrays.Rows, batch_size: int | None = None) -> float:
         task.configure(threshold=float(np.clip(moved, 1e-30, 1 - 1e-7)))
         log.info("The threshold that gives the same labels is now %.4g.", task.settings.threshold)
     return temperature
+
+
+def _mistakes(targets: np.ndarray, logits: np.ndarray, task: Any) -> int:
+    if not task.link.is_exclusive:
+        return int(((logits > 0) != (targets >= 0.5)).sum())
+    right = targets if targets.ndim == 1 else targets.argmax(axis=1)
+    return int((logits.argmax(axis=1) != right).sum())
 
 
 def fold(task: Any, temperature: float) -> None:

@@ -30,8 +30,6 @@ def adapt(
     old = relabelling.trained_labels(checkpoint, task)
     if overrides.get("keep_labels"):
         require(old, f"{checkpoint.source}: has no {task} head whose labels could be kept.")
-        is_few_shot = changes.get("few_shot", checkpoint.settings.get("few_shot"))
-        require(not is_few_shot, "few_shot solves for all labels anew, so leave out keep_labels.")
         changes["labels"] = labels.united(old, changes.get("labels", old))
 
     dropped = range(config.num_layers, checkpoint.config.num_layers)
@@ -41,7 +39,7 @@ def adapt(
         "max_seq_length": min(settings_class.max_seq_length, config.max_length)
     }
     unplaced, new = checkpoint.unplaced, changes.get("labels", old)
-    if checkpoint.task == task and _head_fits(settings_class, checkpoint.settings, changes):
+    if checkpoint.task == task and head_fits(settings_class, checkpoint.settings, changes):
         is_same = not (labels.lacking(new, old) or labels.lacking(old, new))
         if is_same and not settings_class.slides:  # a head from elsewhere reads all that it can
             settings["max_seq_length"] = config.max_length
@@ -50,7 +48,8 @@ def adapt(
             weights |= relabelling.rows_for(weights, old, new)
             if "positive_label" in settings and labels.lacking([settings["positive_label"]], new):
                 del settings["positive_label"]
-        if settings.get("few_shot") and labels.lacking(new, old):  # to be solved for anew
+        is_solved_anew = settings.get("few_shot") and not overrides.get("keep_labels")
+        if is_solved_anew and labels.lacking(new, old):
             weights = {name: own for name, own in weights.items() if name[:5] != "head/"}
     else:
         require(
@@ -71,7 +70,7 @@ def with_tokenizer_changes(checkpoint: Checkpoint, overrides: Mapping[str, Any])
     return added_tokens.grown(cased, overrides.get("add_tokens"))
 
 
-def _head_fits(cls: Any, stored: Mapping[str, Any], changes: Mapping[str, Any]) -> bool:
+def head_fits(cls: Any, stored: Mapping[str, Any], changes: Mapping[str, Any]) -> bool:
     def fits(name: str, new: Any, old: Any) -> bool:
         return len(labels.lacking(new, old)) < len(new) if name == "labels" else new == old
 

@@ -18,7 +18,7 @@ class Inheritance(NamedTuple):
     kept: Sequence[Label] = ()
     added: Sequence[Label] = ()  # until `fit` has given them their start
     dropped: Sequence[Label] = ()
-    is_guarded: bool = False  # by `keep_labels`
+    is_guarded: bool | None = None  # `keep_labels`, if it was given
 
     @classmethod
     def of(
@@ -30,7 +30,7 @@ class Inheritance(NamedTuple):
             return cls(dropped=old)
         added = lacking(new, old)
         kept = lacking(new, added)
-        return cls(kept, added, lacking(old, new), bool(overrides.get("keep_labels")))
+        return cls(kept, added, lacking(old, new), overrides.get("keep_labels"))
 
 
 def trained_labels(checkpoint: Checkpoint, task: str) -> Sequence[Label]:

@@ -50,7 +50,9 @@ def scores(examples: arrays.Rows, rows: Sequence[Answer]) -> dict[str, Any]:
     if examples.y is None:
         return ranking.retrieval(queries, passages, zip(asked, given, strict=True))
     cosines = [float(queries[q] @ passages[p]) for q, p in zip(asked, given, strict=True)]
-    return scorers.correlations(np.ravel(examples.y).astype(float).tolist(), cosines)
+    return scorers.correlations(
+        np.ravel(examples.y).astype(float).tolist(), cosines, examples.groups()
+    )
 
 
 class PairScoring(ScoringInference):

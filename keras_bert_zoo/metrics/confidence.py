@@ -6,6 +6,8 @@ import numpy as np
 
 _BINS = 15  # as in Guo et al. 2017
 _PRECISIONS = (0.9, 0.95, 0.99)
+_THRESHOLDS = 20  # that are tried: one for each further 5% of the rows
+_RISK = 0.05
 
 
 class Verdicts(NamedTuple):
@@ -25,15 +27,27 @@ class Verdicts(NamedTuple):
         counts, scores, accuracies = self.bins()
         return float(np.average(np.abs(scores - accuracies), weights=counts))
 
-    def unattended(self) -> dict[str, dict[str, Any]]:
-        """By precision: the lowest threshold that reaches it, and the share at or above that."""
-        order = np.argsort(-self.scores)
-        scores, counts = self.scores[order], np.arange(1, len(order) + 1)
-        precisions = np.cumsum(self.are_right[order]) / counts
-        ends_tie = np.append(scores[:-1] > scores[1:], True)
-        found = {}
+    def unattended(self, groups: np.ndarray | None = None) -> dict[str, dict[str, Any]]:
+        """By precision: the lowest threshold that these rows show to reach it, and its share.
+
+        A threshold passes if the lower bound of its precision does (Clopper and Pearson). The risk
+        is divided among those that are tried, so all that pass hold with 95% confidence.
+        """
+        from scipy import stats  # slow to import
+
+        # Copies of a row are no further evidence.
+        rows = slice(None) if groups is None else np.unique(groups, return_index=True)[1]
+        order = np.argsort(-self.scores[rows])
+        scores, right_so_far = self.scores[rows][order], np.cumsum(self.are_right[rows][order])
+        places = np.ceil(np.arange(1, _THRESHOLDS + 1) * len(scores) / _THRESHOLDS).astype(int)
+        thresholds = scores[places - 1]
+        counts = np.searchsorted(-scores, -thresholds, side="right")
+        right = right_so_far[counts - 1]
+        bounds = stats.beta.ppf(_RISK / _THRESHOLDS, np.maximum(right, 1), counts - right + 1)
+        table = {}
         for wanted in _PRECISIONS:
-            count = int(counts[ends_tie & (precisions >= wanted)].max(initial=0))
-            threshold = float(scores[count - 1]) if count else None
-            found[str(wanted)] = {"share": count / len(order), "threshold": threshold}
-        return found
+            passing = thresholds[(right > 0) & (bounds >= wanted)]
+            threshold = float(passing.min()) if len(passing) else None
+            share = 0.0 if threshold is None else float(np.mean(self.scores >= threshold))
+            table[str(wanted)] = {"share": share, "threshold": threshold}
+        return table

@@ -1,11 +1,15 @@
 """Entities out of tags, and entity-level F1, by the rules of CoNLL's conlleval."""
 
+import array
 import collections
 import re
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from keras_bert_zoo.files import spill
+from keras_bert_zoo.metrics import intervals
 from keras_bert_zoo.metrics.scorers import rates
 
 OUTSIDE = "O"
@@ -88,11 +92,16 @@ class Scheme:
 
 
 def score(
-    gold: Iterable[Iterable[Entity]], predicted: Iterable[Iterable[Entity]]
+    gold: Iterable[Iterable[Entity]],
+    predicted: Iterable[Iterable[Entity]],
+    groups: np.ndarray | None = None,
 ) -> dict[str, Any]:
     """An entity is right if its span and type both are."""
     right, found, wanted = (collections.Counter[str]() for _ in range(3))
+    hits, sizes = array.array("i"), array.array("i")
     for expected, given in zip(map(set, gold), map(set, predicted), strict=True):
+        hits.append(2 * len(expected & given))
+        sizes.append(len(expected) + len(given))
         right.update(entity.type for entity in expected & given)
         found.update(entity.type for entity in given)
         wanted.update(entity.type for entity in expected)
@@ -102,12 +111,17 @@ def score(
     }
     return {
         **rates(right.total(), found.total(), wanted.total()),
+        "f1_interval": intervals.of_ratio(hits, sizes, groups),
         "macro_f1": sum(own["f1"] for own in per_label.values()) / max(len(per_label), 1),
         "per_label": per_label,
     }
 
 
-def score_tags(gold: Sequence[Sequence[str]], predicted: Sequence[Sequence[str]]) -> dict[str, Any]:
+def score_tags(
+    gold: Sequence[Sequence[str]],
+    predicted: Sequence[Sequence[str]],
+    groups: np.ndarray | None = None,
+) -> dict[str, Any]:
     """Entity scores, and the share of words with the right tag. The schemes may differ."""
     gold, predicted = (spill.mapped(_scheme_of(own).to_iob2, own) for own in (gold, predicted))
     same = collections.Counter(
@@ -117,7 +131,7 @@ def score_tags(gold: Sequence[Sequence[str]], predicted: Sequence[Sequence[str]]
     )
     entities_in = _scheme_of(spill.joined(gold, predicted)).entities
     accuracy = {"accuracy": same[True] / max(same.total(), 1)}
-    return accuracy | score(map(entities_in, gold), map(entities_in, predicted))
+    return accuracy | score(map(entities_in, gold), map(entities_in, predicted), groups)
 
 
 def _scheme_of(sentences: Iterable[Sequence[str]]) -> Scheme:

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from keras_bert_zoo.files import spill
+from keras_bert_zoo.metrics import intervals
 
 NAMES = ("ndcg_at_10", "recall_at_1", "recall_at_10", "mrr")
 _SCORES_AT_ONCE = 2**22
@@ -34,7 +35,11 @@ class Ranking(NamedTuple):
 
 def _means(rankings: Iterable[Ranking]) -> dict[str, Any]:
     each = np.fromiter((ranking.measures() for ranking in rankings), (float, len(NAMES)))
-    return dict(zip(NAMES, np.mean(each, axis=0).tolist(), strict=True)) | {"queries": len(each)}
+    scores: dict[str, Any] = {}
+    for name, by_query in zip(NAMES, each.T, strict=True):
+        scores[name] = float(by_query.mean())
+        scores[name + intervals.SUFFIX] = intervals.of_ratio(by_query, 1)
+    return scores | {"queries": len(each)}
 
 
 def retrieval(

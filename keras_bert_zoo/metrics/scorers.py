@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from keras_bert_zoo.metrics import intervals
+
 Scores = dict[str, Any]
 
 
@@ -24,7 +26,11 @@ def _by_label(names: Sequence[Any], *counts: np.ndarray) -> Scores:
 
 
 def classification(
-    gold: Sequence[int], predicted: Sequence[int], names: Sequence[Any], positive: int | None
+    gold: Sequence[int],
+    predicted: Sequence[int],
+    names: Sequence[Any],
+    positive: int | None,
+    groups: np.ndarray | None = None,
 ) -> Scores:
     """A gold index of -1 is a label that the model lacks, and counts as a mistake."""
     expected, given = np.array(gold) + 1, np.array(predicted) + 1
@@ -32,43 +38,60 @@ def classification(
     right, found, wanted = (np.bincount(side, minlength=len(names) + 1) for side in sides)
     accuracy, seen = right.sum() / len(gold), found + wanted > 0
     scores: Scores = {"accuracy": float(accuracy)}
+    scores["accuracy_interval"] = intervals.of_ratio(given == expected, 1, groups)
     if positive is not None:
         scores |= rates(*(counts[positive + 1] for counts in (right, found, wanted)))
+        is_found, is_wanted = (1.0 * (side == positive + 1) for side in (given, expected))
+        hits = 2 * is_found * is_wanted
+        scores["f1_interval"] = intervals.of_ratio(hits, is_found + is_wanted, groups)
     shares = np.stack([found, wanted]) / len(gold)
     chance = shares @ shares.T  # that two draws from the sides have the same label
     spread = (1 - chance[0, 0]) * (1 - chance[1, 1])
-    return scores | {
-        "macro_f1": float(np.mean(2 * right[seen] / (found + wanted)[seen])),
-        "matthews": float((accuracy - chance[0, 1]) / spread**0.5) if spread else 0.0,
-        "per_label": _by_label(names, right[1:], found[1:], wanted[1:]),
-    }
+    scores["macro_f1"] = float(np.mean(2 * right[seen] / (found + wanted)[seen]))
+    scores["matthews"] = float((accuracy - chance[0, 1]) / spread**0.5) if spread else 0.0
+    if len(names) == 2 and not wanted[0]:  # where it is the correlation of the two sides
+        scores["matthews_interval"] = intervals.of_correlation(expected, given, groups)
+    return scores | {"per_label": _by_label(names, right[1:], found[1:], wanted[1:])}
 
 
-def multi_label(chunks: Iterable[tuple[np.ndarray, np.ndarray]], names: Sequence[Any]) -> Scores:
+def multi_label(
+    chunks: Iterable[tuple[np.ndarray, np.ndarray]],
+    names: Sequence[Any],
+    groups: np.ndarray | None = None,
+) -> Scores:
     """Of gold and predicted, both bool [examples, labels].
 
     `f1` is the micro average, and `accuracy` wants a whole row.
     """
     counts, right, total = np.zeros((3, len(names)), int), 0, 0
+    by_row = []
     for gold, predicted in chunks:
+        by_row.append(
+            [2 * (gold & predicted).sum(axis=1), gold.sum(axis=1) + predicted.sum(axis=1)]
+        )
         counts += [side.sum(axis=0) for side in (gold & predicted, predicted, gold)]
         right, total = right + (gold == predicted).all(axis=1).sum(), total + len(gold)
     per_label = _by_label(names, *counts)
+    hits, sizes = np.concatenate(by_row, axis=1)
     return {
         "accuracy": float(right / total),
         **rates(*map(np.sum, counts)),
+        "f1_interval": intervals.of_ratio(hits, sizes, groups),
         "macro_f1": float(np.mean([scores["f1"] for scores in per_label.values()])),
         "per_label": per_label,
     }
 
 
-def correlations(gold: ArrayLike, predicted: ArrayLike) -> Scores:
+def correlations(gold: ArrayLike, predicted: ArrayLike, groups: np.ndarray | None = None) -> Scores:
     """Where either side is constant there is no correlation: 0, since JSON has no NaN."""
     from scipy import stats  # slow to import
 
-    if not (np.ptp(gold) and np.ptp(predicted)):
-        return {"pearson": 0.0, "spearman": 0.0}
+    varies = np.ptp(gold) and np.ptp(predicted)
     return {
-        "pearson": float(stats.pearsonr(gold, predicted).statistic),
-        "spearman": float(stats.spearmanr(gold, predicted).statistic),
+        "pearson": float(stats.pearsonr(gold, predicted).statistic) if varies else 0.0,
+        "pearson_interval": intervals.of_correlation(gold, predicted, groups),
+        "spearman": float(stats.spearmanr(gold, predicted).statistic) if varies else 0.0,
+        "spearman_interval": intervals.of_correlation(
+            stats.rankdata(gold), stats.rankdata(predicted), groups
+        ),
     }

@@ -5,8 +5,11 @@ import re
 import string
 import unicodedata
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
+
+from keras_bert_zoo.metrics import intervals
 
 _NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
 _ARTICLES = re.compile(r"\b(a|an|the)\b")
@@ -54,13 +57,22 @@ def _compare(
     return float(predicted in golds), max(_overlap(gold, predicted) for gold in golds)
 
 
-def score(answers: Sequence[Sequence[str]], predictions: Sequence[str | None]) -> dict[str, float]:
+def score(
+    answers: Sequence[Sequence[str]],
+    predictions: Sequence[str | None],
+    groups: np.ndarray | None = None,
+) -> dict[str, Any]:
     """By the rules of 2.0 if any question has no answer, and otherwise by those of 1.1."""
     version_2, split = not all(answers), _splitter(answers)
     pairs = zip(answers, predictions, strict=True)
     each = np.fromiter((_compare(*pair, version_2, split) for pair in pairs), (float, 2))
     exact_match, f1 = each.mean(axis=0)
-    return {"exact_match": float(exact_match), "f1": float(f1)}
+    return {
+        "exact_match": float(exact_match),
+        "exact_match_interval": intervals.of_ratio(each[:, 0], 1, groups),
+        "f1": float(f1),
+        "f1_interval": intervals.of_ratio(each[:, 1], 1, groups),
+    }
 
 
 def best_threshold(

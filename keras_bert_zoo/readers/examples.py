@@ -5,12 +5,12 @@ import functools
 import itertools
 import operator
 import random
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from keras_bert_zoo.backend.values import CHUNK_CHARACTERS
+from keras_bert_zoo.backend.values import CHUNK_CHARACTERS, input_key
 from keras_bert_zoo.errors import InputError, listing, log, require
 from keras_bert_zoo.files import bars, spill
 from keras_bert_zoo.files.inputs import input_files
@@ -98,14 +98,23 @@ def ids_of(examples: Sequence[Example]) -> Sequence[str]:
     return spill.mapped(str, range(len(examples)))
 
 
+def group_of(example: Example) -> Hashable:
+    """Rows of one group are held out together: a query's, or those with equal inputs."""
+    return input_key(example.x if example.group is None else {"query": example.group})
+
+
 def hold_out(
-    examples: Sequence[Example], share: float, seed: int
+    examples: Sequence[Example], share: float, seed: int, keys: Iterable[Hashable]
 ) -> tuple[Sequence[Example], Sequence[Example]]:
-    """A seeded split into training and held-out rows, each in the file's order."""
-    require(len(examples) > 1, f"{examples[0].where}: one row is too few to train on.")
-    owners = spill.numbered(n if e.group is None else e.group for n, e in enumerate(examples))
-    groups = int(owners.max()) + 1
-    require(groups > 1, f"{examples[0].where}: all rows have one query. Give --eval_file.")
+    """A seeded split into training and held-out rows, each in the file's order.
+
+    `keys` has one for each row, and rows with equal keys stay together.
+    """
+    first = examples[0]
+    require(len(examples) > 1, f"{first.where}: one row is too few to train on.")
+    owners = spill.numbered(keys)
+    groups, shared = int(owners.max()) + 1, "text" if first.group is None else "query"
+    require(groups > 1, f"{first.where}: all rows have one {shared}. Give --eval_file.")
     count = min(max(round(share * groups), 1), groups - 1)
     is_held = np.isin(owners, random.Random(seed).sample(range(groups), count))
     training, held_out = (spill.kept(itertools.compress(examples, o)) for o in (~is_held, is_held))

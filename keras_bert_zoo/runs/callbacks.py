@@ -40,6 +40,8 @@ class NoteBest(_AtStep):
         self.noted, self.metric, self.patience = noted, metric, patience
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+        if f"val_{self.metric}" not in logs:  # this epoch was not scored
+            return
         noted, current = self.noted, merit(self.metric, logs[f"val_{self.metric}"])
         noted.last_epoch = epoch + 1
         if noted.best_score is None or current > noted.best_score:

@@ -1,5 +1,6 @@
 """A run folder's model card, README.md, with its pictures and the run.flags that it shows."""
 
+import functools
 import math
 import re
 import shlex
@@ -11,7 +12,8 @@ from typing import Any, NamedTuple
 from keras_bert_zoo.backend import arrays
 from keras_bert_zoo.files import atomic
 from keras_bert_zoo.inference.answers import Answer
-from keras_bert_zoo.runs import pictures
+from keras_bert_zoo.metrics import intervals
+from keras_bert_zoo.runs import pictures, sharing, verdict
 from keras_bert_zoo.runs.checkpoints import RunLog
 from keras_bert_zoo.runs.folder import CARD, CARD_MARK
 from keras_bert_zoo.tasks.task import Task
@@ -24,6 +26,27 @@ class Story(NamedTuple):
     data: Sequence[tuple[Any, str]]  # each input, and what it was used for
     flagfile: str
     comparison: Mapping[str, Any] | None = None  # with a teacher
+
+    @classmethod
+    def of(
+        cls,
+        options: Any,
+        command: str,
+        model: Task,
+        base_model: str | None,
+        data: Sequence[tuple[Any, str]],
+        comparison: Mapping[str, Any] | None = None,
+    ) -> "Story":
+        """With the paths as a shared folder may show them."""
+        shown = functools.partial(sharing.shown, options)
+        return cls(
+            model=model,
+            folder=shown(options.output_dir),
+            base_model=base_model and shown(base_model),
+            data=[(shown(name), use) for name, use in data],
+            flagfile=sharing.flagfile(options, command),
+            comparison=comparison and {**comparison, "source": shown(comparison["source"])},
+        )
 
 
 def escaped(value: object) -> str:
@@ -40,10 +63,18 @@ def _table(header: Sequence[str], rows: Iterable[Iterable[Any]]) -> str:
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
-def _scores(after: Mapping[str, Any], before: Mapping[str, Any] | None) -> str:
-    if not before:
-        return _table(["score", "value"], after.items())
-    return _table(["score", "before", "after"], ((n, before[n], after[n]) for n in after))
+def _scores(metrics: Mapping[str, Any]) -> str:
+    """Each with its interval, beside the baseline's and those from before the training."""
+    others = {"before": metrics.get("before"), "TF-IDF baseline": metrics.get("baseline")}
+    beside = {title: scores for title, scores in others.items() if scores}
+
+    def row(name: str) -> list[Any]:
+        interval = " to ".join(f"{end:.4f}" for end in metrics.get(name + intervals.SUFFIX, ()))
+        return [name, metrics[name], interval, *(own.get(name, "") for own in beside.values())]
+
+    names = [name for name, value in metrics.items() if isinstance(value, int | float)]
+    rows = (row(name) for name in names if name != "format_version")
+    return _table(["score", "value", "95% interval", *beside], rows)
 
 
 def _confidence(metrics: Mapping[str, Any]) -> list[str]:
@@ -57,7 +88,8 @@ def _confidence(metrics: Mapping[str, Any]) -> list[str]:
         "![How often a score is right](reliability.png)",
         "If only the answers from a certain `score` on are taken, and a person sees the rest:",
         _table(["precision", "share handled unattended", "threshold"], rows),
-        "The thresholds were chosen on the rows that gave the scores, so expect a little less.",
+        "Each precision is a lower bound at 95% confidence, for texts like the eval rows. A "
+        'threshold of "none" means that these rows are too few, or too often wrong, to show it.',
     ]
 
 
@@ -103,7 +135,6 @@ def write(
     config = story.model.encoder.config
     start = f"from {escaped(story.base_model)}" if story.base_model else "from scratch"
     best = f" These are the weights after epoch {noted.best_epoch}." * bool(noted.best_epoch)
-    scores = {k: v for k, v in metrics.items() if k != "format_version" and not isinstance(v, dict)}
     parts = [
         f"# {escaped(Path(story.folder).name or 'Model')}",
         f"A {story.model.task_name} model with {config.num_layers} layers and "
@@ -112,15 +143,17 @@ def write(
         "## Data",
         _table(["input", "use"], story.data),
     ]
-    if scores:
-        parts += ["## Scores", _scores(scores, metrics.get("before"))]
+    if "examples" in metrics:
+        complaint = verdict.complaint(metrics)
+        sentences = [*verdict.findings(metrics), *filter(None, [complaint])]
+        parts += ["## Scores", *filter(None, [escaped(" ".join(sentences))]), _scores(metrics)]
     for name, other in metrics.get("splits", {}).items():
-        rows = ((k, v) for k, v in other.items() if not isinstance(v, dict))
-        parts += [f"On {escaped(name)}:", _table(["score", "value"], rows)]
+        parts += [f"On {escaped(name)}:", _scores(other)]
     if story.comparison:
         parts += _teacher(story.comparison, metrics, story.model.metric_names[0])
     if per_label := metrics.get("per_label"):
         header = ["label", *next(iter(per_label.values()))]
+        parts.append("## Labels")
         parts.append(_table(header, ([label, *row.values()] for label, row in per_label.items())))
     if noted.training_losses:
         pictures.draw_losses(noted, folder / "loss.png")

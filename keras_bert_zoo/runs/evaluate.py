@@ -40,8 +40,17 @@ class Evaluation(NamedTuple):
         return cls({"format_version": FORMAT_VERSION, **scores}, *others or ([], {}))
 
     def write(self, folder: Path) -> None:
-        for name, content in ({METRICS: self.metrics} | self.reports).items():
+        for name, content in ({METRICS: _labels_last(self.metrics)} | self.reports).items():
             atomic.write_json(folder / name, content)
+
+
+def _labels_last(scores: Mapping[str, Any]) -> dict[str, Any]:
+    """Plain scores first, and the table of labels, which can run to pages, at the end."""
+    names = sorted(scores, key=lambda name: (name == "per_label", isinstance(scores[name], dict)))
+    return {
+        name: _labels_last(scores[name]) if name in ("baseline", "before") else scores[name]
+        for name in names
+    }
 
 
 def load_models(options: ModelOptions, source: DataSource) -> ScoringInference:

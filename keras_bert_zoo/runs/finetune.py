@@ -1,222 +1,327 @@
 """`bert-zoo finetune`: from files and a checkpoint to a run folder."""
 
+import contextlib
 import dataclasses
 import functools
 import itertools
-import shutil
-from collections.abc import Sequence
+import math
 from typing import Any
 
 from keras_bert_zoo.batches import feeds
 from keras_bert_zoo.errors import InputError, listing, log, require
-from keras_bert_zoo.files import atomic, flagfiles, spill
-from keras_bert_zoo.finetuning import distillation, few_shot, new_labels, temperature_scaling
+from keras_bert_zoo.files import spill
+from keras_bert_zoo.finetuning import defaults, few_shot, temperature_scaling
+from keras_bert_zoo.finetuning.procedure import FineTuning, Outcome, Schedule
 from keras_bert_zoo.readers import examples
 from keras_bert_zoo.readers.sets import DataSource
-from keras_bert_zoo.runs import callbacks, card, evaluate, predict, summary
+from keras_bert_zoo.runs import (
+    callbacks,
+    card,
+    earlier_runs,
+    evaluate,
+    predict,
+    sharing,
+    summary,
+    verdict,
+)
 from keras_bert_zoo.runs.checkpoints import RunLog
 from keras_bert_zoo.runs.devices import Devices
-from keras_bert_zoo.runs.folder import MANIFEST, METRICS, RunFolder
+from keras_bert_zoo.runs.folder import RunFolder, run_fingerprint
 from keras_bert_zoo.runs.lessons import Lessons
-from keras_bert_zoo.runs.material import Material, gather, rows_of
+from keras_bert_zoo.runs.material import Inputs, Material, gather, read_inputs, rows_of
 from keras_bert_zoo.runs.resumable import train_in
+from keras_bert_zoo.runs.sweep import sweep
+from keras_bert_zoo.runs.yardsticks import Yardsticks
 from keras_bert_zoo.specs.commands import FinetuneOptions
+from keras_bert_zoo.specs.options import TrainingOptions
 from keras_bert_zoo.specs.versions import stored
 from keras_bert_zoo.tasks.task import Task
 from keras_bert_zoo.training.objective import Objective
 from keras_bert_zoo.training.train import Plan
 
+_FEWEST_ROWS_TO_CHOOSE_AN_EPOCH = 200  # on fewer, the best score is mostly the luckiest
+
 
 def finetune(options: FinetuneOptions) -> dict[str, Any]:
     """Returns the content of metrics.json, or nothing after a dry run."""
     require(options.data.dataset or not options.do_predict, "--do_predict goes with --dataset.")
-    held_out_seed = options.training.held_out_seed
-    held_out_seed = options.seeds[0] if held_out_seed is None else held_out_seed
     devices = Devices(options.running)
-    share = options.training.held_out_share
-    material = gather(options.model, DataSource(options.data), share, held_out_seed)
-    run = _Run(options, material, devices, held_out_seed)
+    inputs = read_inputs(options.model, DataSource(options.data))
+    run = _earlier_run(options, inputs, devices) or _Run(options, gather(inputs, options), devices)
     if run.folder.is_finished:
         log.info("%s: this run has finished already.", run.folder)
     elif not run.carry_out():
         return {}
+    for sentence in verdict.findings(run.folder.metrics):
+        log.info("%s", sentence)
+    if complaint := verdict.complaint(run.folder.metrics):
+        log.warning("%s", complaint)
     return run.folder.metrics
+
+
+def _earlier_run(options: FinetuneOptions, inputs: Inputs, devices: Devices) -> "_Run | None":
+    if not earlier_runs.may_hold_one(options):
+        return None
+    fixed = earlier_runs.with_fixed_defaults(options)
+    with contextlib.suppress(InputError):  # which the release would have raised too
+        run = _Run(fixed, gather(inputs, fixed, as_released=True), devices)
+        if earlier_runs.is_held(fixed, run_fingerprint(fixed, run.identity)):
+            return run
+    return None
 
 
 class _Run:
     """One training, or a sweep of several. Each trial of that is a run, and resumes as one."""
 
-    def __init__(
-        self, options: FinetuneOptions, material: Material, devices: Devices, held_out_seed: int
-    ) -> None:
+    def __init__(self, options: FinetuneOptions, material: Material, devices: Devices) -> None:
         self.options, self.material, self.devices = options, material, devices
+        self.is_trial = False
+        if not (options.learning_rates and options.training.num_train_epochs):
+            self.options = self._with_schedule()
         self.trials = {
             f"rate-{rate:g}-seed-{seed}": dataclasses.replace(
-                options.training,
-                recipe=dataclasses.replace(options.training.recipe, learning_rate=rate),
+                self.options.training,
+                recipe=dataclasses.replace(self.options.training.recipe, learning_rate=rate),
                 seed=seed,
-                held_out_seed=held_out_seed,
+                held_out_seed=options.split_seed,
             )
-            for rate, seed in itertools.product(options.learning_rates, options.seeds)
+            for rate, seed in itertools.product(self.options.learning_rates, options.seeds)
         }
         require(material.learnt_from or len(self.trials) == 1, "a sweep needs --train_file.")
         self.training = next(iter(self.trials.values()))
-        # The held-out rows are in the material's identity, however they were chosen.
-        described = [stored(t, later=False) | {"held_out_seed": None} for t in self.trials.values()]
-        identity = [material.identity, described, options.do_predict, devices.identity]
-        self.folder = RunFolder.of(options, identity, devices.is_chief)
-        self.flagfile = flagfiles.render(options.as_flags("finetune"))
-        self.lessons = material.teacher and Lessons(material.teacher, material, self.folder)
+        self.yardsticks = Yardsticks(material)
 
-    def carry_out(self, is_trial: bool = False) -> bool:
-        """False after a dry run."""
-        task, checkpoint, settings, source, *_ = self.material
-        submitted = source.submission_names(task.task_name) if self.options.do_predict else []
-        swept = ["sweep.json"] if len(self.trials) > 1 else []
-        self.folder.check_free(*task.report_names, *submitted, *swept)
-        make = functools.partial(task.from_checkpoint, checkpoint, **settings)
-        model = self.devices.model(make, self.training.recipe, self.training.seed)
-        if self.training.freeze_encoder:
-            require("lora_rank" not in settings, "give --freeze_encoder or --lora_rank.")
+    @property
+    def identity(self) -> list[Any]:
+        # The held-out rows are in the material's identity, however they were chosen.
+        trials = [stored(t, later=False) | {"held_out_seed": None} for t in self.trials.values()]
+        identity = [self.material.identity, trials, self.options.do_predict, self.devices.identity]
+        if self.material.is_as_released:
+            return identity
+        keeps_labels = self.options.model.overrides.get("keep_labels")
+        return [*identity, self.training.recipe.solve_head, keeps_labels]
+
+    @functools.cached_property
+    def folder(self) -> RunFolder:
+        return RunFolder.of(self.options, self.identity, self.devices.is_chief)
+
+    @functools.cached_property
+    def lessons(self) -> Lessons | None:
+        teacher = self.material.teacher
+        return Lessons(teacher, self.material, self.folder) if teacher else None
+
+    @functools.cached_property
+    def tuning(self) -> FineTuning:
+        """With the model, which it loads."""
+        material, training, seed = self.material, self.options.training, self.options.seeds[0]
+        make = functools.partial(
+            material.task.from_checkpoint, material.checkpoint, **material.settings
+        )
+        model = self.devices.model(make, training.recipe, seed)
+        if training.freeze_encoder:
+            require("lora_rank" not in material.settings, "give --freeze_encoder or --lora_rank.")
             model.encoder.trainable = False
-        if self.material.teacher:
-            distillation.enrol(model, self.material.teacher)
-        if self.training.calibrate:
-            temperature_scaling.check(model)
-            require(self.material.evals, "--calibrate needs --eval_file.")
-        if not is_trial:
-            summary.describe(model, self.material, self.options)
-            self.devices.advise(model.encoder.config.hidden_size)
-        metric, objective = self._best_metric(model), model.objective(self._class_weights(model))
+        require(material.evals or not training.calibrate, "--calibrate needs --eval_file.")
+        batches_per_step = model.execution.gradient_accumulation_steps
+        return FineTuning(
+            model=model,
+            training=rows_of(material.training) if material.training else None,
+            order=feeds.Order(training.train_batch_size, batches_per_step, seed=seed),
+            class_weights=self._class_weights(model),
+            teacher=material.teacher,
+            reads_as_teacher=not material.is_as_released,
+            unlabelled=rows_of(material.unlabelled) if material.unlabelled else None,
+            validation=rows_of(material.first_eval) if material.evals else None,
+            eval_batch_size=self.options.eval_batch_size,
+            calibrate=training.calibrate,
+        )
+
+    def _with_schedule(self) -> FinetuneOptions:
+        """All that is chosen becomes a flag, so that run.flags repeats the run."""
+        options, training = self.options, self.options.training
+        chosen = self.tuning.schedule(None, training.num_train_epochs)
+        if training.num_train_epochs is None:
+            training = dataclasses.replace(training, num_train_epochs=float(chosen.epochs))
+            if not training.asks_for_best_epoch:
+                is_few = len(self.material.first_eval) < _FEWEST_ROWS_TO_CHOOSE_AN_EPOCH
+                if is_few and training.keep_best_epoch is None:
+                    training = dataclasses.replace(training, keep_best_epoch=False)
+                between = training.eval_epochs or defaults.epochs_between_scores(chosen.epochs)
+                training = dataclasses.replace(training, eval_epochs=between)
+        rates: Any = options.learning_rates or (chosen.learning_rate,)
+        return dataclasses.replace(options, learning_rates=rates, training=training)
+
+    def carry_out(self) -> bool:
+        """False after a dry run."""
+        source, name = self.material.source, self.material.task.task_name
+        submitted = source.submission_names(name) if self.options.do_predict else []
+        swept = ["sweep.json"] if len(self.trials) > 1 else []
+        self.folder.check_free(*self.material.task.report_names, *submitted, *swept)
+        if not self.is_trial:
+            self._describe()
+        metric = self._best_metric()
+        self.tuning.model.objective(self.tuning.class_weights)  # which checks those weights
         if self.options.dry_run:
             return False
         with self.folder.claimed():
             if len(self.trials) == 1:
-                self._train(model, objective, metric)
+                self._train(metric)
             else:
-                del model, objective
-                self._sweep(metric)
+                del self.tuning  # each trial loads a model of its own
+                flagfile = sharing.flagfile(self.options, "finetune")
+                sweep(self.folder, self.trials, self._finish_trial, metric, flagfile)
         log.info("The model is in %s.", self.folder)
         return True
 
-    def _best_metric(self, model: Task) -> str:
-        benchmark = self.material.source.benchmark
-        held_out = rows_of(self.material.first_eval)
-        known = (*model.metrics_for(held_out), "loss")
-        metric = self.training.best_metric or (benchmark.metric if benchmark else known[0])
+    @property
+    def schedule(self) -> Schedule:
+        return Schedule(self.training.recipe.learning_rate, self.training.num_train_epochs or 1)
+
+    def _describe(self) -> None:
+        summary.describe(self.tuning, self.material, self.options)
+        if self.material.learnt_from:
+            scorings = len(self._scored_epochs())
+            log.info("%s", self.tuning.describe(self.schedule, scorings, len(self.trials)))
+        self.devices.advise(self.tuning.model.encoder.config.hidden_size)
+
+    def _scored_epochs(self) -> list[int]:
+        """The last is always among them."""
+        last, between = math.ceil(self.schedule.epochs), self.training.eval_epochs or 1
+        return [*range(between, last, between), last]
+
+    def _best_metric(self) -> str:
+        known = (*self.tuning.model.metrics_for(rows_of(self.material.first_eval)), "loss")
+        metric = self.training.best_metric or self.yardsticks.main_metric(self.tuning.model)
         require(metric in known, f'--best_metric is "{metric}", but this run has {listing(known)}.')
         return metric
 
     def _class_weights(self, model: Task) -> dict[Any, float] | None:
-        if self.training.class_weight is None:
+        given = self.options.training.class_weight
+        if given is None:
             return None
-        if self.training.class_weight == "balanced":
+        if given == "balanced":
             return model.balanced_weights(examples.answers_in(self.material.training))
-        pairs = [pair.rpartition(":") for pair in self.training.class_weight.split(",")]
+        pairs = [pair.rpartition(":") for pair in given.split(",")]
         try:
             return {label: float(weight) for label, _, weight in pairs}
         except ValueError:
             raise InputError("--class_weight is balanced, or such as spam:5,ham:1.") from None
 
-    def _train(self, model: Task, objective: Objective, metric: str) -> None:
-        material, batch_size = self.material, self.options.eval_batch_size
-        before = None
-        if model.works_untrained:
+    def _train(self, metric: str) -> None:
+        material, tuning, batch_size = self.material, self.tuning, self.options.eval_batch_size
+        model, before = tuning.model, None
+        goes_on = model.inherited.kept and defaults.goes_on(model)
+        if material.learnt_from and (model.works_untrained or goes_on):
             before = evaluate.score(model.inference, material.first_eval, batch_size, True)[0]
-        noted, known, comparison = RunLog(), dict[str, evaluate.Result](), None
-        if material.learnt_from:
-            self._solve_head(model, material.training)
-            feed, comparison = self._feed(model)
-            new_labels.start(model, feed, self._class_weights(model))
-            noted, known = self._fit(model, feed, objective, metric)
-        if self._solve_head(model, material.training):
-            known = {}
+        ask, comparison = self.lessons.take(model, batch_size) if self.lessons else (None, None)
+        latest: dict[str, evaluate.Result] = {}
+        outcome = tuning.run(
+            self.schedule.epochs, functools.partial(self._fit, metric, latest), ask
+        )
+        history: RunLog = outcome.record or RunLog()
 
-        scored, temperature = rows_of(material.first_eval), 1.0
-        if self.training.calibrate:
-            temperature, known = temperature_scaling.fit(model, scored, batch_size), {}
+        is_current = outcome.is_as_trained and history.best_epoch == history.last_epoch
+        known = latest if is_current else {}
         evaluation = evaluate.score_sets(model.inference, material.evals, batch_size, known)
-        if model.calibrate(scored, evaluation.rows):
-            evaluation = evaluate.score_sets(model.inference, material.evals, batch_size)
+        metrics = evaluation.metrics
+        if material.evals:
+            metrics |= model.late_intervals(rows_of(material.first_eval), metrics)
+            metrics |= self.yardsticks.of(model)
+            metrics["eval_rows_chose"] = self._choices(history, outcome)
         if self.training.calibrate:
-            evaluation.metrics["temperature"] = temperature
+            metrics["temperature"] = outcome.temperature or 1.0
         if comparison:
-            evaluation.metrics["teacher"] = comparison["scores"]
+            metrics["teacher"] = comparison["scores"]
         if before:
-            evaluation.metrics["before"] = before
-            if callbacks.merit(metric, before[metric]) > (noted.best_score or 0):
+            metrics["before"] = before
+            if callbacks.merit(metric, before[metric]) > callbacks.merit(metric, metrics[metric]):
                 log.warning("Its %s was better before training: %.4f.", metric, before[metric])
-        every = spill.joined(material.training, material.held_out)
-        if material.held_out and self._solve_head(model, every):
+        if material.held_out and tuning.solves_few_shot:
+            tuning.solve_few_shot_head(rows_of(spill.joined(material.training, material.held_out)))
             log.info("Now that they have given the scores, the head has learnt those rows too.")
-            temperature_scaling.fold(model, temperature)
-        with self.folder.results() as scratch:
-            if self.options.do_predict:
-                predictor = predict.Predictor.of(model.inference)
-                predictor.write_submission(material.source, scratch, batch_size)
-            model.save_pretrained(scratch)
-            evaluation.write(scratch)
-            base, uses = material.checkpoint.source, material.uses(few_shot.is_on(model))
-            story = card.Story(model, str(self.folder), base, uses, self.flagfile, comparison)
-            card.write(scratch, story, noted, evaluation.metrics, (scored, evaluation.rows))
-
-    def _solve_head(self, model: Task, found: Sequence[examples.Example]) -> bool:
-        """Whether the model has a head of that kind."""
-        if few_shot.is_on(model):
-            few_shot.solve_head(model, rows_of(found), self._class_weights(model))
-        return few_shot.is_on(model)
-
-    def _feed(self, model: Task) -> tuple[feeds.Feed, dict[str, Any] | None]:
-        """Also gives the comparison with the teacher, if there is one."""
-        parts = model.execution.gradient_accumulation_steps
-        order = feeds.Order(self.training.train_batch_size, parts, seed=self.training.seed)
-        if self.lessons:
-            return self.lessons.take(model, order, self.options.eval_batch_size)
-        return model.feed(*examples.unzip(self.material.training), None, order), None
+            temperature_scaling.fold(model, outcome.temperature or 1.0)
+        self._write(evaluation, history, comparison)
 
     def _fit(
-        self, model: Task, feed: feeds.Feed, objective: Objective, metric: str
-    ) -> tuple[RunLog, dict[str, evaluate.Result]]:
-        """Also gives the first eval set's result, if that is of the weights as they are left."""
-        training, (name, held_out) = self.training, next(iter(self.material.evals.items()))
-        known = {}
+        self,
+        metric: str,
+        latest: dict[str, evaluate.Result],
+        feed: feeds.Feed,
+        objective: Objective,
+        steps: int,
+    ) -> RunLog:
+        """Leaves in `latest` the first eval set's result after the last epoch."""
+        model, training = self.tuning.model, self.training
+        name, held_out = next(iter(self.material.evals.items()))
 
         def validate() -> dict[str, Any]:
-            known[name] = evaluate.score(model.inference, held_out, self.options.eval_batch_size)
-            return known[name][0]
+            latest[name] = evaluate.score(model.inference, held_out, self.options.eval_batch_size)
+            return latest[name][0]
 
-        plan = Plan(feed.steps_in(training.num_train_epochs), training.seed, validate=validate)
-        patience = training.early_stopping_patience
-        chooses = training.best_metric or patience or not few_shot.is_on(model)  # on so few rows
-        best_by = (metric, patience) if chooses else None
-        noted = train_in(self.folder, self.devices.options, model, feed, objective, plan, best_by)
+        last_epoch = math.ceil(steps / feed.steps_per_epoch)
+        plan = Plan(
+            steps=steps,
+            seed=training.seed,
+            recipe=training.recipe,
+            validate=validate,
+            validation_freq=[*self._scored_epochs(), last_epoch],
+        )
+        chooses = training.keep_best_epoch
+        if chooses is None:
+            chooses = training.asks_for_best_epoch or not few_shot.is_on(model)  # on so few rows
+        best_by = (metric, training.early_stopping_patience) if chooses else None
+        history = train_in(self.folder, self.devices.options, model, feed, objective, plan, best_by)
         if chooses:
-            log.info("The best %s came after epoch %d.", metric, noted.best_epoch)
-        return noted, known if noted.best_epoch == noted.last_epoch else {}
+            log.info("The best %s came after epoch %d.", metric, history.best_epoch)
+        return history
 
-    def _sweep(self, metric: str) -> None:
-        table: list[dict[str, Any]] = []
-        folders = {}
-        for name, training in self.trials.items():
-            log.info("Trial %d of %d: %s", len(table) + 1, len(self.trials), name)
-            rate, seed = training.recipe.learning_rate, training.seed
-            own: Any = {"learning_rates": (rate,), "seeds": (seed,), "training": training}
-            own["output_dir"] = f"{self.folder}/trials/{name}"
-            options = dataclasses.replace(self.options, **own)
-            trial = _Run(options, self.material, self.devices, training.held_out_seed or 0)
-            trial.lessons = self.lessons
-            if not trial.folder.is_finished:
-                trial.carry_out(is_trial=True)
-            folders[name], score = trial.folder, trial.folder.metrics[metric]
-            table.append({"trial": name, "learning_rate": rate, "seed": seed, metric: score})
+    def _choices(self, history: RunLog, outcome: Outcome) -> list[str]:
+        """What the first eval set had a say in."""
+        had_say = {
+            "epoch": history.best_epoch and len(history.held_out_losses) > 1,
+            "trial": self.is_trial,
+            "threshold": outcome.has_tuned_threshold,
+            "temperature": outcome.temperature,
+        }
+        return [choice for choice, is_so in had_say.items() if is_so]
 
-        best = max(table, key=lambda row: callbacks.merit(metric, row[metric]))
-        log.info("The best trial is %s, with %s %.4f.", best["trial"], metric, best[metric])
-        winner = folders[best["trial"]]
+    def _write(
+        self, evaluation: evaluate.Evaluation, history: RunLog, comparison: dict[str, Any] | None
+    ) -> None:
+        options, material, model = self.options, self.material, self.tuning.model
+        if splits := evaluation.metrics.get("splits"):
+            names = sharing.shown_apart(options, splits)
+            evaluation.metrics["splits"] = dict(zip(names, splits.values(), strict=True))
+        if options.data.eval_file or not options.data.dataset:  # they quote the user's own texts
+            evaluation.reports.clear()
+        story = card.Story.of(
+            options,
+            "finetune",
+            model,
+            material.checkpoint.source,
+            material.uses(self.tuning.solves_few_shot),
+            comparison,
+        )
         with self.folder.results() as scratch:
-            for name in winner.folder.read_json(MANIFEST)["files"] if winner.is_chief else ():
-                atomic.make_folder((scratch / name).parent)
-                shutil.copyfile(winner.folder.fetch(name), scratch / name)
-            atomic.write_json(scratch / METRICS, winner.metrics)
-            atomic.write_json(scratch / "sweep.json", {"best": best["trial"], "trials": table})
-            atomic.write_text(scratch / "run.flags", self.flagfile)
+            if options.do_predict:
+                predictor = predict.Predictor.of(model.inference)
+                predictor.write_submission(material.source, scratch, options.eval_batch_size)
+            model.save_pretrained(scratch)
+            evaluation.write(scratch)
+            answered = (rows_of(material.first_eval), evaluation.rows)
+            card.write(scratch, story, history, evaluation.metrics, answered)
+
+    def _finish_trial(self, name: str, training: TrainingOptions) -> RunFolder:
+        rates: Any = (training.recipe.learning_rate,)
+        options = dataclasses.replace(
+            self.options,
+            learning_rates=rates,
+            seeds=(training.seed,),
+            training=training,
+            output_dir=f"{self.folder}/trials/{name}",
+        )
+        trial = _Run(options, self.material, self.devices)
+        trial.is_trial, trial.lessons, trial.yardsticks = True, self.lessons, self.yardsticks
+        if not trial.folder.is_finished:
+            trial.carry_out()
+        return trial.folder

@@ -47,6 +47,11 @@ def fingerprint(parts: Iterable[Any]) -> str:
     return digest.hexdigest()
 
 
+def run_fingerprint(options: Any, identity: Sequence[Any]) -> str:
+    """`identity` covers the first settings and the inputs. Later settings join it here."""
+    return fingerprint([*identity, *filter(None, [options.later_settings()])])
+
+
 def model_identity(source: str) -> Any:
     """A stored model by what it holds, and one from the Hub by its name."""
     path = storage.local_folder(source)
@@ -100,8 +105,7 @@ class RunFolder:
 
     @classmethod
     def of(cls, options: Any, identity: Sequence[Any], is_chief: bool) -> "RunFolder":
-        """`identity` covers the first settings and the inputs. Later settings join it here."""
-        run = fingerprint([*identity, *filter(None, [options.later_settings()])])
+        run = run_fingerprint(options, identity)
         return cls(Folder.at(options.output_dir), run, Leave.of(options), is_chief)
 
     def __str__(self) -> str:

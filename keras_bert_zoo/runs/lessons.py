@@ -9,7 +9,6 @@ import numpy as np
 
 from keras_bert_zoo.backend import arrays
 from keras_bert_zoo.backend.traced import Traced
-from keras_bert_zoo.batches import feeds
 from keras_bert_zoo.errors import log
 from keras_bert_zoo.finetuning import distillation
 from keras_bert_zoo.formats import tensor_files
@@ -33,10 +32,8 @@ class Lessons:
         self.checkpoint, self.material = teacher, material
         self.folder, self.is_chief = run.lessons, run.is_chief
 
-    def take(
-        self, student: Task, order: feeds.Order, batch_size: int
-    ) -> tuple[feeds.Feed, dict[str, Any]]:
-        """The training's batches, and the two models compared."""
+    def take(self, student: Task, batch_size: int) -> tuple[distillation.Ask, dict[str, Any]]:
+        """What gives the teacher's answers, and the two models compared."""
         teacher = functools.cache(lambda: distillation.teacher_for(student, self.checkpoint))
         ask_teacher = functools.cache(lambda: distillation.asking(teacher(), student))
         names = (f"answers-{number:05}" for number in itertools.count())
@@ -56,8 +53,7 @@ class Lessons:
             comparison = self._compare(teacher(), student, batch_size)
             if self.is_chief:
                 self.folder.write_json(_COMPARISON, comparison)
-        sets = [rows_of(own) for own in (self.material.training, self.material.unlabelled) if own]
-        return distillation.feed(student, sets, ask, order), comparison
+        return ask, comparison
 
     def _compare(self, teacher: Task, student: Task, batch_size: int) -> dict[str, Any]:
         """Speed does not depend on the weights, so both are timed now, on the same machine."""

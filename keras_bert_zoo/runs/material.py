@@ -2,11 +2,14 @@
 
 import functools
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from keras_bert_zoo.backend import arrays
-from keras_bert_zoo.errors import InputError, listing, log, require
+from keras_bert_zoo.backend.values import input_key
+from keras_bert_zoo.errors import InputError, listing, require
 from keras_bert_zoo.files import bars, spill
 from keras_bert_zoo.finetuning import distillation, few_shot
 from keras_bert_zoo.formats import adaptation, relabelling
@@ -16,6 +19,8 @@ from keras_bert_zoo.readers.examples import Example
 from keras_bert_zoo.readers.sets import DataSource, columns_in
 from keras_bert_zoo.runs.folder import fingerprint, model_identity
 from keras_bert_zoo.specs import labels
+from keras_bert_zoo.specs.commands import FinetuneOptions
+from keras_bert_zoo.specs.declaring import field_names
 from keras_bert_zoo.specs.options import ModelOptions
 from keras_bert_zoo.specs.tasks import TASKS
 from keras_bert_zoo.specs.versions import FIRST_SETTINGS
@@ -25,6 +30,19 @@ from keras_bert_zoo.tasks.task import Task
 # A checkpoint with one of these says nothing about what the user wants to train.
 _NOT_FINE_TUNED = (None, "fill-mask", "embedding")
 _HELD_OUT = "held-out rows"
+
+
+class Inputs(NamedTuple):
+    """The files and the checkpoints, as they were read."""
+
+    task: type[Task]
+    checkpoint: Checkpoint
+    teacher: Checkpoint | None
+    source: DataSource
+    columns: Mapping[str, str]  # that the model was trained on, and the files have
+    training: Sequence[Example]
+    unlabelled: Sequence[Example]
+    evals: dict[str, Sequence[Example]]
 
 
 class Material(NamedTuple):
@@ -37,6 +55,7 @@ class Material(NamedTuple):
     identity: str
     teacher: Checkpoint | None
     unlabelled: Sequence[Example]
+    is_as_released: bool  # see `earlier_runs`
 
     @property
     def held_out(self) -> Sequence[Example]:
@@ -50,6 +69,14 @@ class Material(NamedTuple):
     @property
     def learnt_from(self) -> Sequence[Example]:
         return spill.joined(self.training, self.unlabelled)
+
+    def count_in_training(self, scored: Sequence[Example]) -> int:
+        """How many of these rows have the inputs of one that is trained on."""
+        own, trained = (
+            spill.hashes(input_key(example.x) for example in rows)
+            for rows in (scored, self.learnt_from)
+        )
+        return int(np.isin(own, trained).sum())
 
     def uses(self, is_few_shot: bool) -> list[tuple[Any, str]]:
         """Each input, and what it is for."""
@@ -68,7 +95,7 @@ def rows_of(found: Sequence[Example]) -> arrays.Rows:
     return arrays.Rows(*examples.unzip(found)) if found else few_shot.NO_ROWS
 
 
-def gather(model: ModelOptions, source: DataSource, held_out_share: float, seed: int) -> Material:
+def read_inputs(model: ModelOptions, source: DataSource) -> Inputs:
     teacher, name = _teacher(model, source), source.task_name(model.task)
     name, checkpoint = name or (teacher.task if teacher else None), None
     if name is None or loading.is_stored(model.source):  # else the files come before a download
@@ -85,34 +112,65 @@ def gather(model: ModelOptions, source: DataSource, held_out_share: float, seed:
         remembered = columns_in(training[0], remembered)
     unlabelled = source.unlabelled_set(task.reader, source.data.columns(remembered))
     evals = source.eval_sets(task.reader, source.data.columns(remembered))
-    settings = _settings(task, model.overrides, training, teacher)
-    settings["columns"] = source.chosen_columns()
-    if training and not evals:
-        training, evals[_HELD_OUT] = examples.hold_out(training, held_out_share, seed)
-        log.info(
-            "There is no --eval_file, so %s of the training rows are held out, by seed %d.",
-            *(f"{len(evals[_HELD_OUT]):,}", seed),
-        )
-    for found in filter(None, [unlabelled, *evals.values()]):
+    for found in filter(None, [training, unlabelled, *evals.values()]):
         examples.unzip(found)  # which checks that all have the same inputs
         examples.check_inputs(found[0], (training or unlabelled or found)[0], optional=["negative"])
+    return Inputs(
+        task=task,
+        checkpoint=checkpoint or loading.read_checkpoint(model.source, model.revision),
+        teacher=teacher,
+        source=source,
+        columns=remembered,
+        training=training,
+        unlabelled=unlabelled,
+        evals=evals,
+    )
 
-    checkpoint = checkpoint or loading.read_checkpoint(model.source, model.revision)
-    settings |= model.overrides
-    _check_overrides(model.overrides, checkpoint, name)
-    known = len(checkpoint.vocabulary.tokens)
-    checkpoint = adaptation.with_tokenizer_changes(checkpoint, settings)
+
+def gather(inputs: Inputs, options: FinetuneOptions, as_released: bool = False) -> Material:
+    """Splits the rows, and decides on the labels."""
+    model, name, training, evals = (
+        options.model,
+        inputs.task.task_name,
+        inputs.training,
+        inputs.evals,
+    )
+    overrides = dict(model.overrides)
+    if as_released and relabelling.trained_labels(inputs.checkpoint, name):
+        overrides.setdefault("keep_labels", False)
+    settings = (
+        _settings(inputs, overrides) | {"columns": inputs.source.chosen_columns()} | overrides
+    )
+    if training and not evals:
+        keys: Iterable[Hashable] = map(examples.group_of, training)
+        if as_released:
+            keys = (n if own.group is None else own.group for n, own in enumerate(training))
+        share = options.training.held_out_share
+        training, held_out = examples.hold_out(training, share, options.split_seed, keys)
+        evals = {_HELD_OUT: held_out}
+
+    _check_overrides(overrides, inputs.checkpoint, name)
+    checkpoint = adaptation.with_tokenizer_changes(inputs.checkpoint, settings)
     settings.pop("add_tokens", None)
-    added = checkpoint.vocabulary.tokens[known:]
+    added = checkpoint.vocabulary.tokens[len(inputs.checkpoint.vocabulary.tokens) :]
     first = {key: value for key, value in settings.items() if key in FIRST_SETTINGS}
-    every = functools.reduce(spill.joined, (training, *evals.values(), unlabelled))
+    every = functools.reduce(spill.joined, (training, *evals.values(), inputs.unlabelled))
     rows = ((example.x, example.y) for example in bars.counted(every, "Checking"))
     described = (name, first, model.revision, model_identity(model.source), len(training))
     taught_by = [model_identity(model.teacher)] if model.teacher else []
     identity = fingerprint(itertools.chain(described, added, taught_by, rows))
-    settings["columns"] = remembered | settings["columns"]
-    parts = (training, evals, identity, teacher, unlabelled)
-    return Material(task, checkpoint, settings, source, *parts)
+    return Material(
+        task=inputs.task,
+        checkpoint=checkpoint,
+        settings=settings | {"columns": {**inputs.columns, **settings["columns"]}},
+        source=inputs.source,
+        training=training,
+        evals=evals,
+        identity=identity,
+        teacher=inputs.teacher,
+        unlabelled=inputs.unlabelled,
+        is_as_released=as_released,
+    )
 
 
 def _teacher(model: ModelOptions, source: DataSource) -> Checkpoint | None:
@@ -139,17 +197,35 @@ def _has_training_set(model: ModelOptions, source: DataSource) -> bool:
     return False
 
 
-def _settings(
-    task: type[Task],
-    overrides: Mapping[str, Any],
-    training: Sequence[Example],
-    teacher: Checkpoint | None,
-) -> dict[str, Any]:
-    if teacher and "labels" in teacher.settings:
-        return {"labels": teacher.settings["labels"]}
+def _settings(inputs: Inputs, overrides: Mapping[str, Any]) -> dict[str, Any]:
+    """Those that follow from the teacher or the training file."""
+    task, training, checkpoint = inputs.task, inputs.training, inputs.checkpoint
+    if inputs.teacher and "labels" in inputs.teacher.settings:
+        return {"labels": inputs.teacher.settings["labels"]}
     if "labels" in overrides or not training:
         return {}
-    return task.settings_for(training, adds=overrides.get("keep_labels", False))
+    trained = relabelling.trained_labels(checkpoint, task.task_name)
+    changes = {n: overrides[n] for n in field_names(task.settings_class) if n in overrides}
+    head_goes_on = trained and adaptation.head_fits(
+        task.settings_class, checkpoint.settings, changes
+    )
+    if "keep_labels" in overrides or not head_goes_on:
+        return task.settings_for(training, adds=overrides.get("keep_labels", False))
+
+    old, settings = (
+        overrides.get("rename_labels") or trained,
+        task.settings_for(training, adds=True),
+    )
+    added, absent = labels.lacking(settings["labels"], old), labels.lacking(old, settings["labels"])
+    if len(absent) == len(old) and added:  # another task altogether, which gets a new head
+        return task.settings_for(training)
+    require(
+        not (added and absent),
+        f"{inputs.source.training_name}: has the new labels {listing(added)}, and lacks the "
+        f"trained model's {listing(absent)}. Give --keep_labels for a model with the old labels "
+        "and the new, or --nokeep_labels for one with this file's alone.",
+    )
+    return settings | {"labels": labels.united(old, settings["labels"])}
 
 
 def _check_overrides(overrides: Mapping[str, Any], checkpoint: Checkpoint, task: str) -> None:

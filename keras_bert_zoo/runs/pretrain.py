@@ -12,7 +12,6 @@ from keras_bert_zoo.batches import feeds
 from keras_bert_zoo.batches.growth import Growth
 from keras_bert_zoo.errors import log, require
 from keras_bert_zoo.families import FAMILIES
-from keras_bert_zoo.files import flagfiles
 from keras_bert_zoo.files.storage import Folder
 from keras_bert_zoo.formats import adaptation, added_tokens, sources, vocabularies
 from keras_bert_zoo.pretraining import record_sets
@@ -207,16 +206,15 @@ class _Pretraining:
         def validate(steps: int | None = options.max_eval_steps) -> dict[str, Any]:
             return model.inference.evaluate(scored, steps=steps)[0]
 
-        plan = Plan(total, options.seed, validate=validate)
+        plan = Plan(steps=total, seed=options.seed, recipe=options.recipe, validate=validate)
         noted = train_in(run, options.running, model, feed, model.objective(), plan)
         evaluation = Evaluation.of(validate(None) if found.held_out else validate())
         uses = [(phase.name, f"{phase.count:,} records for training") for phase in found.phases]
         if found.held_out:
             name = options.eval_file or "held-out documents"
             uses.append((name, f"{found.held_out.count:,} records for the scores"))
-        flagfile = flagfiles.render(options.as_flags("pretrain"))
         base = self.start.source if self.start else None
-        story = card.Story(model, str(run), base, uses, flagfile)
+        story = card.Story.of(options, "pretrain", model, base, uses)
         with run.results() as scratch:
             model.save_pretrained(scratch)
             evaluation.write(scratch)

@@ -2,11 +2,12 @@
 
 from pathlib import Path
 
+from keras_bert_zoo.runs import verdict
 from keras_bert_zoo.runs.finetune import finetune
 from keras_bert_zoo.serving import client, server_files
 from keras_bert_zoo.serving.export import export
 from keras_bert_zoo.specs.commands import FinetuneOptions, QuickstartOptions
-from keras_bert_zoo.specs.options import DataOptions, ModelOptions, TrainingOptions
+from keras_bert_zoo.specs.options import DataOptions, ModelOptions
 from keras_bert_zoo.tasks import loading
 
 SAMPLE = Path(__file__).parents[1] / "sample"
@@ -29,14 +30,14 @@ def quickstart(options: QuickstartOptions) -> str:
             data=DataOptions(
                 train_file=str(SAMPLE / "train.csv"), eval_file=str(SAMPLE / "test.csv")
             ),
-            learning_rates=(2e-4,),
-            training=TrainingOptions(num_train_epochs=4, train_batch_size=16, best_metric="loss"),
         )
     )
     version = export(loading.load(run_folder), export_dir)
     answers = client.LocalExport(version).answer({"text": QUESTIONS})
+    accuracy = verdict.with_interval(metrics, "accuracy")
     lines = [
-        f"Accuracy on {metrics['examples']} held-out rows: {metrics['accuracy']:.3f}",
+        f"Accuracy on {metrics['examples']} held-out rows: {accuracy}",
+        f"TF-IDF on the same rows: {verdict.with_interval(metrics['baseline'], 'accuracy')}",
         "",
         f"The export in {version} answers:",
         *(

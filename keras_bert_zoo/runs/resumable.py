@@ -34,7 +34,7 @@ def train_in(
     scalars = callbacks.Scalars(run)
     watchers = [keeper, callbacks.NoteLosses(noted), *[scalars] * run.is_chief]
     watchers += [callbacks.NoteBest(noted, *best_by)] if best_by else []
-    own: Any = {"recipe": model.recipe, "execution": model.execution, "verbose": int(run.is_chief)}
+    own: Any = {"execution": model.execution, "verbose": int(run.is_chief)}
     with _stopping_gently(keeper), contextlib.closing(scalars):
         train(model, feed, objective, dataclasses.replace(plan, callbacks=watchers, **own))
     if noted.best_epoch != noted.last_epoch:

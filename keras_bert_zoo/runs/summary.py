@@ -2,22 +2,18 @@
 
 from collections.abc import Sequence
 
-import numpy as np
-import tensorflow as tf
-
-from keras_bert_zoo.backend import arrays
 from keras_bert_zoo.errors import listing, located, log
 from keras_bert_zoo.files import spill
-from keras_bert_zoo.finetuning import few_shot
+from keras_bert_zoo.finetuning import new_head
+from keras_bert_zoo.finetuning.procedure import FineTuning
+from keras_bert_zoo.finetuning.workload import Workload
 from keras_bert_zoo.formats.relabelling import Inheritance
 from keras_bert_zoo.readers import examples
 from keras_bert_zoo.readers.examples import Example
 from keras_bert_zoo.runs.material import Material, rows_of
 from keras_bert_zoo.specs.commands import FinetuneOptions
-from keras_bert_zoo.specs.options import TrainingOptions
 from keras_bert_zoo.tasks.task import Task
 
-_SAMPLE_ROWS = 4096
 _FEWEST_STEPS = 100
 _LEAST_LORA_RATE = 1e-4
 _MANY = 0.1  # as a share of the rows
@@ -27,8 +23,13 @@ _FOR_LONG_TEXTS = {
 }
 
 
-def describe(model: Task, material: Material, options: FinetuneOptions) -> None:
-    training, evals = material.training, material.evals
+def describe(tuning: FineTuning, material: Material, options: FinetuneOptions) -> None:
+    model, training, evals = tuning.model, material.training, material.evals
+    if material.held_out:
+        log.info(
+            "There is no --eval_file, so %s of the training rows are held out, by seed %d.",
+            *(f"{len(material.held_out):,}", options.split_seed),
+        )
     sizes = listing(f"{len(found):,} in {name}" for name, found in evals.items())
     unlabelled = f", and {len(material.unlabelled):,} unlabelled" * bool(material.unlabelled)
     log.info(
@@ -39,28 +40,21 @@ def describe(model: Task, material: Material, options: FinetuneOptions) -> None:
     )
     if training:
         _describe_labels(model, training)
-    _describe_inheritance(model.inherited)
-    if rows := material.learnt_from:
-        _describe_lengths(model, rows)
-        model.observe(rows_of(training or rows))
-        _warn_of_few_steps(model, len(rows), options.training)
-    if "lora_rank" in options.model.overrides and max(options.learning_rates) < _LEAST_LORA_RATE:
-        log.warning("Adapters want a higher --learning_rate than the whole model, such as 5e-4.")
     if "labels" in options.model.overrides or (material.teacher and "labels" in material.settings):
         _check_labels(model, spill.joined(training, material.held_out))
-    if few_shot.is_on(model):
-        few_shot.check(model, rows_of(training))
+    _describe_inheritance(model.inherited, tuning.replays)
+    if rows := material.learnt_from:
+        _describe_lengths(model, tuning.workload)
+        model.observe(rows_of(training or rows))
+        _warn_of_few_steps(tuning, options.training.num_train_epochs or 1)
+    if "lora_rank" in options.model.overrides and max(options.learning_rates) < _LEAST_LORA_RATE:
+        log.warning("Adapters want a higher --learning_rate than the whole model, such as 5e-4.")
 
-    seen = _inputs_of(material.learnt_from)
     for name, found in evals.items():
         with located(name):
             model.check_eval_answers(examples.answers_in(found))
-        if shared := np.isin(_inputs_of(found), seen).sum():
+        if shared := material.count_in_training(found):
             log.warning("%s: %s of its rows are also among the training rows.", name, f"{shared:,}")
-
-
-def _inputs_of(rows: Sequence[Example]) -> np.ndarray:
-    return spill.hashes(repr(example.x) for example in rows)
 
 
 def _check_labels(model: Task, rows: Sequence[Example]) -> None:
@@ -74,8 +68,8 @@ def _describe_labels(model: Task, training: Sequence[Example]) -> None:
         log.info("%d labels: %s.", len(counts), listing(f"{k} ({n:,})" for k, n in counts.items()))
 
 
-def _describe_inheritance(labels: Inheritance) -> None:
-    if not (labels.added or labels.dropped or labels.is_guarded):
+def _describe_inheritance(labels: Inheritance, is_guarded: bool) -> None:
+    if not (labels.added or labels.dropped or is_guarded):
         if labels.kept:
             log.info("The trained head has the same labels, and goes on.")
         return
@@ -84,28 +78,24 @@ def _describe_inheritance(labels: Inheritance) -> None:
         f"{len(own):,} {name}" + f" ({listing(own)})" * bool(own) for name, own in parts.items()
     )
     offer = " --keep_labels keeps the old ones that have few rows here, or none."
-    offer *= bool(labels.kept) and not labels.is_guarded
+    if is_guarded and labels.is_guarded is None:
+        offer = " Those with few rows here are kept from fading. --nokeep_labels drops absent ones."
+    elif labels.is_guarded is not None:
+        offer = ""
     log.info("Of the trained head's labels: %s.%s", "; ".join(counted), offer)
 
 
-def _describe_lengths(model: Task, rows: Sequence[Example]) -> None:
-    sample = rows[:: -(-len(rows) // _SAMPLE_ROWS)]
-    chunks = arrays.Rows(examples.unzip(sample)[0]).chunks(_SAMPLE_ROWS)
-    features = (model.features(c.x, model.inputs_of_examples(c.x)) for c in chunks)
-    are_cut = (model.windows(own).truncated for own in features)
-    if cut := sum(int(tf.math.count_nonzero(flags)) for flags in are_cut) / len(sample):
+def _describe_lengths(model: Task, workload: Workload) -> None:
+    if cut := workload.cut_rows / workload.rows:
         offer = _FOR_LONG_TEXTS.get(getattr(model.settings, "long_text", ""), "") * (cut >= _MANY)
         log.info("%.3g%% of the training rows are cut at the length limit.%s", 100 * cut, offer)
 
 
-def _warn_of_few_steps(model: Task, rows: int, options: TrainingOptions) -> None:
-    per_step = options.train_batch_size * model.execution.gradient_accumulation_steps
-    steps = max(int(options.num_train_epochs * -(-rows // per_step)), 1)
-    has_new_head = not (few_shot.is_on(model) or model.works_untrained or model.inherited.kept)
-    if steps < _FEWEST_STEPS and has_new_head:
-        offer = "For a few rows a label, give --few_shot. " * hasattr(model.settings, "few_shot")
+def _warn_of_few_steps(tuning: FineTuning, epochs: float) -> None:
+    steps = max(int(epochs * tuning.steps_per_epoch), 1)
+    if steps < _FEWEST_STEPS and new_head.is_untrained(tuning.model) and not tuning.solves_head:
         log.warning(
-            "These rows make only %d steps, and a new head needs hundreds. %sMore "
+            "These rows make only %d steps, and a head that starts at random needs hundreds. More "
             "--num_train_epochs or a smaller --train_batch_size give more steps.",
-            *(steps, offer),
+            steps,
         )

@@ -41,6 +41,9 @@ class _Run(_Writing, _Batched):
     dry_run: bool = setting(
         False, "Check and describe the data and the model, and stop.", once=True
     )
+    keep_absolute_paths: bool = setting(
+        False, "Write absolute paths as they are into run.flags and the card.", identifies=False
+    )
     model: ModelOptions = ModelOptions()
     running: RunningOptions = RunningOptions()
 
@@ -69,8 +72,8 @@ class FinetuneOptions(_Run):
     """
 
     learning_rates: tuple[float, ...] = setting(
-        (Recipe.learning_rate,),
-        "The peak rate. Several are swept: 2e-5,3e-5.",
+        (),
+        "The peak rate. By default it follows from the model's size. Several are swept: 2e-5,3e-5.",
         flag="learning_rate",
     )
     seeds: tuple[int, ...] = setting(
@@ -81,6 +84,11 @@ class FinetuneOptions(_Run):
     do_predict: bool = setting(False, "Also write the leaderboard's files for --dataset.")
     data: DataOptions = DataOptions()
     training: TrainingOptions = TrainingOptions()
+
+    @property
+    def split_seed(self) -> int:
+        """Chooses the held-out rows."""
+        return self.seeds[0] if self.training.held_out_seed is None else self.training.held_out_seed
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -59,7 +59,8 @@ class TokenizerChanges(Declared):
 class LabelChanges(Declared):
     keep_labels: bool = setting(
         False,
-        "Also keep the trained head's labels that the file lacks, and keep them from fading.",
+        "Keep the trained head's labels that the file lacks, and keep them from fading. It is on "
+        "where the file has no new label. With --nokeep_labels, the labels are the file's.",
         commands=("finetune",),
     )
     rename_labels: tuple[Label, ...] = setting(
@@ -191,7 +192,9 @@ class TrainingOptions(Declared):
     """One trial of `finetune`."""
 
     recipe: Recipe = Recipe()
-    num_train_epochs: float = setting(3.0, "Passes over the data.", checks.EPOCHS)
+    num_train_epochs: float | None = setting(
+        None, "Passes over the data. By default 3, or up to 20 for a small file.", checks.EPOCHS
+    )
     train_batch_size: int = setting(32, "Windows per batch, over all replicas.", checks.COUNT)
     seed: int = setting(42, "For new weights, the order, masks and dropout.", checks.SEED)
     held_out_share: float = setting(0.1, "Of the training rows, with no --eval_file.", checks.SHARE)
@@ -200,9 +203,30 @@ class TrainingOptions(Declared):
     early_stopping_patience: int | None = setting(
         None, "Epochs with no better score.", checks.COUNT
     )
+    keep_best_epoch: bool | None = setting(
+        None,
+        "Keep the best epoch's weights, and not the last's. It is on, except with --few_shot, or "
+        "with under 200 eval rows and no --num_train_epochs.",
+    )
+    eval_epochs: int | None = setting(
+        None,
+        "Epochs between scores and checkpoints. By default 1, or a fifth of chosen epochs.",
+        checks.COUNT,
+    )
     class_weight: str | None = setting(None, "balanced, or weights such as spam:5,ham:1.")
     freeze_encoder: bool = setting(False, "Train the head alone.")
     calibrate: bool = setting(False, "Fit a temperature on the eval set, so that scores are true.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(
+            self.keep_best_epoch is not False or not self.early_stopping_patience,
+            "--early_stopping_patience keeps the best epoch, so leave out --nokeep_best_epoch.",
+        )
+
+    @property
+    def asks_for_best_epoch(self) -> bool:
+        return bool(self.best_metric or self.early_stopping_patience)
 
 
 @dataclass(frozen=True, kw_only=True)

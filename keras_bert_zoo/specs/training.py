@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from keras_bert_zoo.specs import checks
 from keras_bert_zoo.specs.declaring import Declared, setting
 
+PAPER_RATE, PAPER_EPOCHS = 5e-5, 3
+
 _for_masking = functools.partial(setting, commands=("finetune", "prepare", "pretrain"))
 
 
@@ -13,7 +15,7 @@ _for_masking = functools.partial(setting, commands=("finetune", "prepare", "pret
 class Recipe(Declared):
     """The paper's optimizer: AdamW with warm-up, linear decay and clipping."""
 
-    learning_rate: float = setting(5e-5, "The peak rate.", checks.POSITIVE)
+    learning_rate: float | None = setting(None, "The peak rate.", checks.POSITIVE)  # else chosen
     warmup_proportion: float = setting(0.1, "The share of steps in which it rises.", checks.RATE)
     weight_decay: float = setting(0.01, "Decoupled; not of biases and norms.", checks.NOT_NEGATIVE)
     adam_beta1: float = setting(0.9, "The decay of Adam's mean.", checks.RATE)
@@ -27,6 +29,12 @@ class Recipe(Declared):
     )
     layer_decay: float = setting(
         1.0, "Multiplies the rate for each layer down from the head.", checks.between(1e-3, 1.0)
+    )
+    solve_head: bool = setting(
+        True,
+        "Fit a new head to the data before the first step. The papers start it at random.",
+        commands=("finetune",),
+        identifies=False,  # `finetune` adds it, since earlier runs went without
     )
 
 

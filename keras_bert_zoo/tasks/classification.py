@@ -94,16 +94,22 @@ class TextClassifier(Task):
         gold = self.label_index.find_all(self.each_label(examples.y or []), strict=False)
         predicted = self.label_index.find_all(column(rows, "label"), strict=True)
         positive = self.settings.positive_index()
-        scores = scorers.classification(gold, predicted, self.labels, positive)
+        groups = examples.groups()
+        scores = scorers.classification(gold, predicted, self.labels, positive, groups)
         verdicts = self.verdicts(examples, rows)
         scores["calibration_error"] = verdicts.calibration_error()
-        scores["unattended"] = verdicts.unattended()
+        scores["unattended"] = verdicts.unattended(groups)
         if count := self.settings.top_k:
             tops = (map(self.label_index.find, row["top_labels"]) for row in rows)
             are_in = [index in top for index, top in zip(gold, tops, strict=True)]
             scores[f"top_{count}_accuracy"] = float(np.mean(are_in))
         chances = np.fromiter((row["probabilities"][positive or 0] for row in rows), float)
         return scores | ranking.reranking(*self.search(examples), chances)
+
+    def chance_scores(self, examples: arrays.Rows) -> dict[str, float]:
+        """Of always giving the commonest label."""
+        commonest = max(self.count_labels(examples.y or []).values(), default=0)
+        return {"accuracy": commonest / examples.size, "matthews": 0.0}
 
     def verdicts(self, examples: arrays.Rows, rows: Sequence[Answer]) -> Verdicts:
         scores = np.fromiter((row["probabilities"].max() for row in rows), float)

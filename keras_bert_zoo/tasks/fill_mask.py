@@ -4,12 +4,14 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from keras_bert_zoo.backend import arrays
 from keras_bert_zoo.inference.answers import Answer, Features, Outputs, by_example
 from keras_bert_zoo.layers import heads
 from keras_bert_zoo.layers.slices import in_slices
+from keras_bert_zoo.metrics import intervals
 from keras_bert_zoo.readers import sentences
 from keras_bert_zoo.tasks import masked_tokens
 from keras_bert_zoo.tasks.inputs import Inputs
@@ -18,6 +20,8 @@ from keras_bert_zoo.text import ragged
 from keras_bert_zoo.text.batch import Batch
 from keras_bert_zoo.text.windows import Windows
 from keras_bert_zoo.training.objective import Objective
+
+_INTERVAL_PARTS = 16
 
 
 @keras.saving.register_keras_serializable("keras_bert_zoo")
@@ -52,6 +56,17 @@ class MaskedLM(Task):
         positions = tf.cast(tf.where(is_mask)[:, 1], tf.int32) - int(self.encoder.config.causal)
         batch = cut.batch._replace(positions=ragged.take(positions, grid))
         return cut._replace(batch=batch, truncated=cut.truncated | (counts < found), own=counts)
+
+    def late_intervals(self, examples: arrays.Rows, scores: Mapping[str, Any]) -> dict[str, Any]:
+        """The perplexity's interval. Its rows have no scores of their own, so parts are scored."""
+        groups = examples.groups()
+        count = min(int(groups.max()) + 1, _INTERVAL_PARTS)
+        if count < 2:
+            return {}
+        parts = (examples.where(groups % count == part) for part in range(count))
+        losses = [self.inference.evaluate(*part)[0]["loss"] for part in parts]
+        ends = intervals.of_mean(scores["loss"], losses)
+        return {self.metric_names[0] + intervals.SUFFIX: np.exp(ends).tolist()}
 
     def objective(self, class_weights: Mapping[Any, float] | None = None) -> Objective:
         return masked_tokens.objective(self, self.item_loss(class_weights))

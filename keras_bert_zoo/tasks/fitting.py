@@ -1,5 +1,8 @@
 """`Task.fit`, `evaluate` and `predict`: Keras's arguments, on raw examples."""
 
+import dataclasses
+import math
+import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -7,11 +10,14 @@ import keras
 import tensorflow as tf
 
 from keras_bert_zoo.backend import arrays
-from keras_bert_zoo.batches import elements, feeds
+from keras_bert_zoo.batches import feeds
 from keras_bert_zoo.errors import require
-from keras_bert_zoo.finetuning import distillation, few_shot, new_labels, temperature_scaling
+from keras_bert_zoo.finetuning import temperature_scaling
+from keras_bert_zoo.finetuning.procedure import FineTuning, examples_of
 from keras_bert_zoo.formats import sources
+from keras_bert_zoo.formats.checkpoint import Checkpoint
 from keras_bert_zoo.tasks import habits
+from keras_bert_zoo.training.objective import Objective
 from keras_bert_zoo.training.train import Plan, scalars, shared_seed, train
 
 
@@ -41,7 +47,7 @@ def fit(
     x: Any = None,
     y: Any = None,
     batch_size: int | None = None,
-    epochs: float = 1,
+    epochs: float | None = None,
     verbose: Any = "auto",
     callbacks: Sequence[keras.callbacks.Callback] | None = None,
     validation_split: float = 0.0,
@@ -61,11 +67,15 @@ def fit(
 ) -> keras.callbacks.History:
     """As in Keras. `batch_size` is global; `seed` fixes the order, dropout and masks.
 
+    Without `epochs`, they are chosen from the model and the data, as the rate is. `history.params`
+    has both. With an optimizer of your own, or with `steps_per_epoch`, there is one, as in Keras.
+
     A `teacher`, a trained model or its folder, answers `x` and the `unlabelled` examples, and then
     `y` may be left out. `calibrate` fits a temperature on the validation rows at the end.
     """
     batch_size, seed = 32 if batch_size is None else batch_size, shared_seed(self, seed)
-    require(batch_size > 0 and epochs > 0, "batch_size and epochs must be positive.")
+    is_positive = batch_size > 0 and (epochs is None or epochs > 0)
+    require(is_positive, "batch_size and epochs must be positive.")
     if not self.compiled:
         self.compile()
     habits.check_nothing_is_ignored(self)
@@ -73,63 +83,72 @@ def fit(
         require(not isinstance(x, tf.data.Dataset), "a dataset cannot be split.")
         rows = self.checked_rows(x, y, sample_weight)
         (x, y, sample_weight), validation_data = rows.split(validation_split)
-    merged = self.execution.gradient_accumulation_steps
-    order = feeds.Order(batch_size, merged, shuffle, seed, steps_per_epoch)
-    held_out = _rows_to_calibrate_on(self, validation_data) if calibrate else None
-    if teacher is None:
-        require(unlabelled is None, "unlabelled examples need a teacher.")
-        feed = self.feed(x, y, sample_weight, order)
-    else:
-        feed = _taught_feed(self, teacher, (x, y, sample_weight), unlabelled, order)
-    validate = _validator(self, validation_data, validation_batch_size, validation_steps)
-    how = (self.recipe, self.execution, validate, validation_freq, callbacks or (), verbose)
-    plan = Plan(feed.steps_in(epochs), seed, *how, initial_epoch)
-    _solve_head(self, (x, y, sample_weight), class_weight)
-    new_labels.start(self, feed, class_weight)
-    history = train(self, feed, self.objective(class_weight), plan)
-    _solve_head(self, (x, y, sample_weight), class_weight)
-    if held_out:
-        temperature_scaling.fit(self, held_out, validation_batch_size)
+    held_out = _held_out(self, validation_data, validation_batch_size)
+    if calibrate:
+        temperature_scaling.check(self)
+        require(held_out, "calibrate needs validation_data or validation_split.")
+        require(
+            isinstance(held_out, arrays.Rows), "calibrate needs lists or arrays, not a dataset."
+        )
+    is_stream = isinstance(unlabelled, tf.data.Dataset)
+    require(not is_stream, "a teacher needs lists or arrays, not a dataset.")
+    has_no_x = x is None and unlabelled is not None
+    batches_per_step = self.execution.gradient_accumulation_steps
+    tuning = FineTuning(
+        model=self,
+        training=None if has_no_x else examples_of(self, x, y, sample_weight),
+        order=feeds.Order(batch_size, batches_per_step, shuffle, seed, steps_per_epoch),
+        class_weights=class_weight,
+        teacher=_checkpoint_of(teacher),
+        unlabelled=None if unlabelled is None else self.checked_rows(unlabelled),
+        validation=held_out if isinstance(held_out, arrays.Rows) else None,
+        eval_batch_size=validation_batch_size,
+        calibrate=calibrate,
+        tunes_threshold="null_score_diff_threshold" not in self.given_settings,
+    )
+    given_rate = self.recipe and self.recipe.learning_rate
+    schedule = tuning.schedule(given_rate, epochs)
+    recipe = self.recipe and dataclasses.replace(self.recipe, learning_rate=schedule.learning_rate)
+    if verbose and recipe and not (given_rate and epochs):
+        print(tuning.describe(schedule, math.ceil(schedule.epochs)), file=sys.stderr)
+
+    def validate() -> dict[str, Any]:
+        assert held_out
+        return self.inference.evaluate(*held_out, validation_batch_size, validation_steps)[0]
+
+    def take_steps(feed: feeds.Feed, objective: Objective, steps: int) -> keras.callbacks.History:
+        plan = Plan(
+            steps=steps,
+            seed=seed,
+            recipe=recipe,
+            execution=self.execution,
+            validate=validate if held_out else None,
+            validation_freq=validation_freq,
+            callbacks=callbacks or (),
+            verbose=verbose,
+            initial_epoch=initial_epoch,
+        )
+        return train(self, feed, objective, plan)
+
+    history = tuning.run(schedule.epochs, take_steps).record
+    if recipe:
+        history.params["learning_rate"] = schedule.learning_rate
     return history
 
 
-def _rows(task: Any, data: tuple[Any, ...], needed_by: str) -> arrays.Rows:
-    is_raw = not isinstance(data[0], tf.data.Dataset) and not elements.is_preprocessed(data[0])
-    require(is_raw, f"{needed_by} needs lists or arrays, not a dataset.")
-    return task.checked_rows(*data)
-
-
-def _solve_head(task: Any, data: tuple[Any, ...], class_weight: Any) -> None:
-    if few_shot.is_on(task):
-        few_shot.solve_head(task, _rows(task, data, "few_shot"), class_weight)
-
-
-def _rows_to_calibrate_on(task: Any, data: Any) -> arrays.Rows:
-    temperature_scaling.check(task)
-    require(data is not None, "calibrate needs validation_data or validation_split.")
-    return _rows(task, keras.utils.unpack_x_y_sample_weight(data), "calibrate")
-
-
-def _taught_feed(
-    student: Any, teacher: Any, data: tuple[Any, ...], unlabelled: Any, order: feeds.Order
-) -> feeds.Feed:
+def _checkpoint_of(teacher: Any) -> Checkpoint | None:
+    if teacher is None:
+        return None
     is_loaded = hasattr(teacher, "to_checkpoint")
-    checkpoint = teacher.to_checkpoint() if is_loaded else sources.read_checkpoint(teacher)
-    distillation.enrol(student, checkpoint)
-    sets = [_rows(student, own, "a teacher") for own in (data, (unlabelled,)) if own[0] is not None]
-    inputs = {frozenset(student.takes.names_in(rows.x)) for rows in sets}
-    require(len(inputs) < 2, "the unlabelled examples must have the same inputs as x.")
-    ask = distillation.asking(distillation.teacher_for(student, checkpoint), student)
-    return distillation.feed(student, sets, ask, order)
+    return teacher.to_checkpoint() if is_loaded else sources.read_checkpoint(teacher)
 
 
-def _validator(task: Any, data: Any, batch_size: int | None, steps: int | None) -> Any:
+def _held_out(task: Any, data: Any, batch_size: int | None) -> tuple[Any, Any, Any] | None:
     if data is None:
         return None
     is_bare = not task.needs_answers and not isinstance(data, tuple)  # a list of texts
     x, y, weights = keras.utils.unpack_x_y_sample_weight((data,) if is_bare else data)
-    checked = task.held_out(x, y, weights, batch_size)
-    return lambda: task.inference.evaluate(*checked, batch_size, steps)[0]
+    return task.held_out(x, y, weights, batch_size)
 
 
 def predict(

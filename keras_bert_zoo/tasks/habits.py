@@ -1,5 +1,6 @@
 """What users of `keras.Model` type without reading a manual: it works, or says what does."""
 
+import dataclasses
 import importlib
 import os
 from collections.abc import Callable, Mapping
@@ -13,7 +14,7 @@ from keras_bert_zoo.backend.failures import explained_errors
 from keras_bert_zoo.batches import elements
 from keras_bert_zoo.batches.elements import Element
 from keras_bert_zoo.errors import InputError, require
-from keras_bert_zoo.finetuning import few_shot
+from keras_bert_zoo.finetuning import defaults, few_shot
 from keras_bert_zoo.layers import parts
 from keras_bert_zoo.training.objective import means
 from keras_bert_zoo.training.step import TrainingStep
@@ -151,7 +152,8 @@ def _step(task: Any, class_weight: Mapping[Any, float] | None) -> TrainingStep:
         task.compile()
     inner = getattr(task.optimizer, "inner_optimizer", task.optimizer)
     if task.recipe and (inner is None or inner.total_steps):  # that of a finished `fit`
-        renew_optimizer(task, task.recipe, None)
+        rate = task.recipe.learning_rate or defaults.learning_rate(task)
+        renew_optimizer(task, dataclasses.replace(task.recipe, learning_rate=rate), None)
     variables = list(map(id, task.trainable_variables))
     made_from = (task.optimizer, task.inference, variables, dict(class_weight or {}))
     if vars(task).get("_batch_step", [None])[0] != made_from:

@@ -128,7 +128,13 @@ class MultiLabelClassifier(Task):
             return np.hstack([gold, extra]), np.hstack([given, np.zeros_like(extra)])
 
         parts = (slice(n, n + _SCORED_AT_ONCE) for n in range(0, len(rows), _SCORED_AT_ONCE))
-        return scorers.multi_label(map(sides, parts), names)
+        return scorers.multi_label(map(sides, parts), names, examples.groups())
+
+    def chance_scores(self, examples: arrays.Rows) -> dict[str, float]:
+        """Of always giving the few commonest labels."""
+        counts = np.sort([*self.count_labels(examples.y or []).values()])[::-1]
+        given = examples.size * np.arange(1, len(counts) + 1)
+        return {"f1": float(np.max(2 * counts.cumsum() / (given + counts.sum()), initial=0))}
 
     def decision(self, row: Answer) -> set[str]:
         return set(row["labels"])

@@ -12,6 +12,7 @@ from keras_bert_zoo.errors import InputError, require
 from keras_bert_zoo.inference.answers import Answer, Features, Mistake, Outputs, by_example, matrix
 from keras_bert_zoo.layers import heads
 from keras_bert_zoo.layers.slices import in_slices
+from keras_bert_zoo.metrics import intervals
 from keras_bert_zoo.readers import choices
 from keras_bert_zoo.tasks.inputs import Inputs, Specs, string_specs
 from keras_bert_zoo.tasks.task import Task
@@ -140,8 +141,12 @@ class MultipleChoice(Task):
         return matrix(rows, "probabilities", most)
 
     def score(self, examples: arrays.Rows, rows: Sequence[Answer]) -> dict[str, Any]:
-        chosen = [row["choice"] for row in rows]
-        return {"accuracy": float(np.mean(np.equal(examples.y or [], chosen)))}
+        are_right = np.equal(examples.y or [], [row["choice"] for row in rows])
+        interval = intervals.of_ratio(are_right, 1, examples.groups())
+        return {"accuracy": float(are_right.mean()), "accuracy_interval": interval}
+
+    def chance_scores(self, examples: arrays.Rows) -> dict[str, float]:
+        return {"accuracy": float(np.mean([1 / len(own) for own in examples.x["choices"]]))}
 
     def mistake(self, x: Mapping[str, Any], y: Any, row: Answer) -> Mistake | None:
         confidence = float(row["probabilities"].max())

@@ -44,7 +44,7 @@ class Pretrainer(Task):
     windows, decode, collect = MaskedLM.windows, MaskedLM.decode, MaskedLM.collect
     window_logits, condensed = MaskedLM.window_logits, MaskedLM.condensed
     decision, rows = MaskedLM.decision, staticmethod(MaskedLM.rows)
-    _overridden = frozenset[str]()  # the settings that the user gave, which win over the records'
+    trains_on_examples, usual_epochs = False, 1
 
     def __init__(self, tokenizer: Tokenizer, encoder: Encoder, **settings: Any) -> None:
         super().__init__(tokenizer, encoder, **settings)
@@ -86,7 +86,7 @@ class Pretrainer(Task):
         has_pooler = objective == "mlm_nsp" or cls.needs_pooler(config)
         encoder = Encoder(config, pooler=has_pooler, name="encoder")
         model = cls(Tokenizer(vocabulary), encoder, **overrides)
-        model._overridden = frozenset(overrides)
+        model.given_settings = frozenset(overrides)
         return model
 
     @classmethod
@@ -100,7 +100,7 @@ class Pretrainer(Task):
         has_one = "encoder/pooler/kernel" in checkpoint.weights and checkpoint.task == cls.task_name
         has_pooler = has_one or objective == "mlm_nsp"
         model = storing.from_checkpoint(cls, checkpoint, has_pooler, overrides.get("lora_rank"))
-        model._overridden = frozenset(overrides)
+        model.given_settings = frozenset(overrides)
         return model
 
     def parts(self) -> dict[str, keras.layers.Layer]:
@@ -163,5 +163,7 @@ class Pretrainer(Task):
         self.accept(found := x if isinstance(x, RecordSet) else RecordSet(x))
         asked = dataclasses.asdict(found.rule or Masking()).items()  # of `prepare`
         unusual = {name: value for name, value in asked if value != getattr(Masking, name)}
-        self.configure(**{name: unusual[name] for name in unusual.keys() - self._overridden})
+        given = self.given_settings  # which win over the records'
+        self.configure(**{name: unusual[name] for name in unusual.keys() - given})
+        self.given_settings = given
         return found.feed(self.tokenizer.vocabulary, order)

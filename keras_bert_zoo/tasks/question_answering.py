@@ -27,6 +27,7 @@ from keras_bert_zoo.text.windows import Runs, Windows, join, slide
 from keras_bert_zoo.training import losses
 from keras_bert_zoo.training.losses import SOFTMAX, Items
 
+_RANDOM_SPAN_F1 = 0.07  # of an untrained head on SQuAD 1.1
 _CONTEXT = "The café opened in São Paulo in 1951. Ana Lima has run it since then."
 _SAMPLE = {"question": ["Who runs the café?", "When did it open?"], "context": [_CONTEXT] * 2}
 
@@ -184,7 +185,12 @@ class QuestionAnswerer(Task):
             )
 
     def score(self, examples: arrays.Rows, rows: Sequence[Answer]) -> dict[str, Any]:
-        return squad.score(_texts(examples.y or []), column(rows, "answer"))
+        return squad.score(_texts(examples.y or []), column(rows, "answer"), examples.groups())
+
+    def chance_scores(self, examples: arrays.Rows) -> dict[str, float]:
+        """Of never answering, or of a random span."""
+        unanswerable = sum(not texts for texts in _texts(examples.y or [])) / examples.size
+        return {"f1": max(unanswerable, _RANDOM_SPAN_F1)}
 
     def mistake(self, x: Mapping[str, Any], y: Any, row: Answer) -> Mistake | None:
         """An answer that shares no word with a right one."""
@@ -199,7 +205,9 @@ class QuestionAnswerer(Task):
             return False
         best, odds = [row["n_best_text"][0] for row in rows], [row["null_odds"] for row in rows]
         threshold = squad.best_threshold(gold, best, np.clip(odds, -100, 100).tolist())
+        given = self.given_settings
         self.configure(null_score_diff_threshold=threshold)
+        self.given_settings = given  # so that the next training tunes it again
         log.info("The no-answer threshold that is best on the eval set is %.3f.", threshold)
         return True
 

@@ -85,7 +85,11 @@ class TextRegressor(Task):
 
     def score(self, examples: arrays.Rows, rows: Sequence[Answer]) -> dict[str, Any]:
         gold, given = np.array(examples.y, float).ravel(), np.fromiter(column(rows, "score"), float)
-        return scorers.correlations(gold, given) | ranking.reranking(*self.search(examples), given)
+        correlations = scorers.correlations(gold, given, examples.groups())
+        return correlations | ranking.reranking(*self.search(examples), given)
+
+    def chance_scores(self, examples: arrays.Rows) -> dict[str, float]:
+        return dict.fromkeys(self.metric_names, 0.0)
 
     def relevance(self, y: Sequence[Any]) -> list[float]:
         return np.array(y, float).ravel().tolist()

@@ -15,7 +15,6 @@ from keras_bert_zoo.backend.placement import on_host
 from keras_bert_zoo.batches import elements, feeds
 from keras_bert_zoo.batches.elements import Element
 from keras_bert_zoo.errors import InputError, require
-from keras_bert_zoo.finetuning import replay
 from keras_bert_zoo.formats import adaptation, huggingface, sources
 from keras_bert_zoo.formats.checkpoint import Checkpoint
 from keras_bert_zoo.formats.relabelling import Inheritance
@@ -43,7 +42,7 @@ from keras_bert_zoo.specs.encoder import EncoderConfig
 from keras_bert_zoo.specs.labels import Label, LabelIndex, index_of
 from keras_bert_zoo.specs.settings import Labelled, Settings
 from keras_bert_zoo.specs.tasks import NO_HEAD, head_of, spec_of
-from keras_bert_zoo.specs.training import Execution, Recipe
+from keras_bert_zoo.specs.training import PAPER_EPOCHS, Execution, Recipe
 from keras_bert_zoo.tasks import fitting, habits, storing
 from keras_bert_zoo.tasks.inputs import TEXT, Inputs
 from keras_bert_zoo.text.batch import Batch
@@ -76,6 +75,8 @@ class Task(keras.Model):
     report_names: ClassVar[tuple[str, ...]] = ()  # files that a run writes for this task alone
     scoring: ClassVar[type[ScoringInference]] = ScoringInference
     works_untrained: ClassVar[bool] = False  # if so, a run also scores it before training
+    trains_on_examples: ClassVar[bool] = True  # or else on prepared records
+    usual_epochs: ClassVar[int] = PAPER_EPOCHS  # of a task that has no head to train
     score_file: Any = None  # a class method, if it can score another system's predictions
 
     def make_head(self) -> Head:
@@ -140,6 +141,14 @@ class Task(keras.Model):
     def metrics_for(self, examples: arrays.Rows) -> Sequence[str]:
         """The scores that these examples give, the official one first."""
         return (*self.metric_names, *ranking.NAMES * bool(ranking.rankable(*self.search(examples))))
+
+    def late_intervals(self, examples: arrays.Rows, scores: Mapping[str, Any]) -> dict[str, Any]:
+        """Those that cost another pass, and so are worked out once, at the end of a run."""
+        return {}
+
+    def chance_scores(self, examples: arrays.Rows) -> dict[str, float]:
+        """What guessing scores, without a look at the inputs."""
+        return {}
 
     def relevance(self, y: Sequence[Any]) -> list[float]:
         """Of each pair, if the task can be a reranker."""
@@ -208,6 +217,7 @@ class Task(keras.Model):
 
     recipe: Recipe | None = Recipe()  # None once the user has given an optimizer
     inherited = Inheritance()
+    given_settings = frozenset[str]()  # the names of those that the user chose
     _execution = Execution()
     _inference: ScoringInference | None = None
 
@@ -248,7 +258,7 @@ class Task(keras.Model):
         kind = (self.task_name, self.settings_class)
         settings = adaptation.changed(*kind, self.settings, changes, self.encoder.config)
         self.check_settings(settings)
-        self.settings = settings
+        self.settings, self.given_settings = settings, self.given_settings.union(changes)
         self.tokenizer.max_seq_length = self.settings.max_seq_length
 
     @classmethod
@@ -268,6 +278,7 @@ class Task(keras.Model):
         adapted = adaptation.adapt(checkpoint, cls.task_name, cls.settings_class, overrides)
         model = storing.from_checkpoint(cls, adapted, lora_rank=overrides.get("lora_rank"))
         model.inherited = Inheritance.of(checkpoint, adapted, cls.task_name, overrides)
+        model.given_settings = frozenset(overrides)
         return model
 
     @classmethod
@@ -313,7 +324,8 @@ class Task(keras.Model):
         rows = arrays.Rows.of(x, y, weights)
         for name in self.takes.names_in(rows.x):
             arrays.check_texts(name, rows.x[name], self.takes.ranks[name])
-        return rows
+        read = {*self.takes.ranks, *self.inputs_of_examples(rows.x).ranks}
+        return rows._replace(x={name: column for name, column in rows.x.items() if name in read})
 
     @on_host
     def features(self, x: Mapping[str, Any], inputs: Inputs | None = None) -> Features:
@@ -403,7 +415,6 @@ class Task(keras.Model):
         width = self.settings.max_seq_length
         if isinstance(x, tf.data.Dataset):
             require(y is None and sample_weight is None, "a dataset holds its own y and weights.")
-            require(not self.inherited.is_guarded, "keep_labels needs lists, not a dataset.")
             inputs, y, _ = keras.utils.unpack_x_y_sample_weight(x.element_spec)
             require(y is not None or not self.needs_answers, "the dataset must give (x, y) pairs.")
             if not elements.is_preprocessed(inputs):
@@ -415,8 +426,6 @@ class Task(keras.Model):
         require(rows.size, "there is no example to train on.")
         require(rows.y is not None or not self.needs_answers, "fit needs the right answers, y.")
         self.observe(rows)
-        if self.inherited.is_guarded and (rehearsed := replay.elements(self, rows)):
-            return feeds.from_windows(rehearsed, width, order)
         is_multi = self.link is SIGMOID
         are_sets = is_multi and not soft_labels.are_given(rows.y, self.label_index, False)
         windows = map(self.element, rows.shown_chunks("Tokenizing"))
@@ -450,8 +459,9 @@ class Task(keras.Model):
         """As in Keras, but optional, and so is each argument.
 
         Without an optimizer, each `fit` runs the paper's recipe on a fresh schedule. Its numbers
-        are options here: `learning_rate`, `weight_decay` and the other fields of `Recipe`. So
-        are the fields of `Execution`, such as `gradient_accumulation_steps`.
+        are options here: `learning_rate`, which otherwise follows from the model's size,
+        `weight_decay` and the other fields of `Recipe`. So are the fields of `Execution`, such as
+        `gradient_accumulation_steps`.
         """
         numbers = {name: options.pop(name) for name in field_names(Recipe) if name in options}
         require(optimizer is None or not numbers, f"give an optimizer or {', '.join(numbers)}.")
@@ -470,7 +480,11 @@ class Task(keras.Model):
         config = super().get_compile_config()
         if config:
             config |= versions.stored(self._execution) | {"jit_compile": self.jit_compile}
-        return config | versions.stored(self.recipe) if config and self.recipe else config
+        if config and self.recipe:
+            config |= versions.stored(self.recipe)
+            if self.recipe.learning_rate is None:  # which an older release would refuse
+                del config["learning_rate"]
+        return config
 
     def compile_from_config(self, config: dict[str, Any]) -> None:
         self.compile(**keras.saving.deserialize_keras_object(config))

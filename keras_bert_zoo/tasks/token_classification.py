@@ -270,9 +270,12 @@ class TokenClassifier(Task):
     def score(self, examples: arrays.Rows, rows: Sequence[Answer]) -> dict[str, Any]:
         if "tokens" in examples.x:
             gold = spill.mapped(self._written, examples.y or [])
-            return entities.score_tags(gold, column(rows, "tags"))
+            return entities.score_tags(gold, column(rows, "tags"), examples.groups())
         given = (map(_entity, row["entities"]) for row in rows)
-        return entities.score(_gold_entities(examples), given)
+        return entities.score(_gold_entities(examples), given, examples.groups())
+
+    def chance_scores(self, examples: arrays.Rows) -> dict[str, float]:
+        return {"f1": 0.0}
 
     def _written(self, tags: Sequence[Any]) -> list[str]:
         return [str(self.labels[tag] if isinstance(tag, int) else tag) for tag in tags]

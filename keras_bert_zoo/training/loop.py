@@ -38,7 +38,7 @@ class Keeper(keras.callbacks.Callback):
         return None
 
     def keep(self, position: Position, is_stopping: bool) -> None:
-        """Called on each multiple of `every`, after each epoch, and when a worker wants to stop."""
+        """Called on each multiple of `every`, after each scoring, and when a worker is to stop."""
 
 
 def epoch_lengths(total_steps: int, steps_per_epoch: int) -> list[int]:
@@ -125,10 +125,12 @@ class Loop:
                 break
             if taken.is_stopping or (every and position.step % every == 0):
                 self.keeper.keep(position, taken.is_stopping)
-        logs |= {f"val_{name}": value for name, value in self.validate(epoch, self.hooks).items()}
+        scores = self.validate(epoch, self.hooks)
+        logs |= {f"val_{name}": value for name, value in scores.items()}
         self.hooks.on_epoch_end(epoch, logs)
         position.totals = {}
-        self.keeper.keep(position, taken.is_stopping)
+        if scores or taken.is_stopping or (every and position.step % every == 0):
+            self.keeper.keep(position, taken.is_stopping)
         return logs
 
     def _steps_at_once(self, end: int) -> int:

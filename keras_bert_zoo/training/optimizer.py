@@ -7,7 +7,7 @@ import keras
 import tensorflow as tf
 
 from keras_bert_zoo.backend import private
-from keras_bert_zoo.specs.training import Recipe
+from keras_bert_zoo.specs.training import PAPER_RATE, Recipe
 from keras_bert_zoo.training import rows
 
 
@@ -24,7 +24,7 @@ class AdamW(private.SharedStep, keras.optimizers.Optimizer):
 
     def __init__(
         self,
-        learning_rate: Any = Recipe.learning_rate,
+        learning_rate: Any = PAPER_RATE,
         total_steps: int | None = None,
         warmup_steps: int = 0,
         weight_decay: float = Recipe.weight_decay,
@@ -51,7 +51,7 @@ class AdamW(private.SharedStep, keras.optimizers.Optimizer):
         """Without `total_steps`, the rate does not fall."""
         warmup, share = recipe.num_warmup_steps, recipe.decay_share
         return cls(
-            float(recipe.learning_rate),
+            float(recipe.learning_rate or PAPER_RATE),
             total_steps,
             int((total_steps or 0) * recipe.warmup_proportion) if warmup is None else warmup,
             recipe.weight_decay,

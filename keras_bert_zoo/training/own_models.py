@@ -65,5 +65,7 @@ def fit(
     order = feeds.Order(0, gradient_accumulation_steps, steps_per_epoch=steps_per_epoch)
     feed = feeds.from_dataset(dataset, tf.identity, 0, order)
     steps, seed = feed.steps_in(epochs), random.randrange(2**31)
-    plan = Plan(steps, seed, execution=execution, callbacks=callbacks or (), verbose=verbose)
+    plan = Plan(
+        steps=steps, seed=seed, execution=execution, callbacks=callbacks or (), verbose=verbose
+    )
     return train(model, feed, Objective(measure), plan)

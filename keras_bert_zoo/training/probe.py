@@ -1,4 +1,4 @@
-"""A logistic regression on fixed vectors, solved to the end."""
+"""A logistic or a linear regression on fixed vectors, solved to the end."""
 
 import numpy as np
 
@@ -12,6 +12,7 @@ def solve(
     is_exclusive: bool,
     offsets: np.ndarray | float = 0.0,
     fixed: int = 0,
+    penalty: float = _PENALTY,
 ) -> tuple[np.ndarray, np.ndarray]:
     """The kernel and the bias. `present` holds probabilities, [rows, labels], like `weights`.
 
@@ -21,7 +22,7 @@ def solve(
 
     inputs = np.pad(vectors.astype(np.float64), [(0, 0), (0, 1)], constant_values=1)
     shape = (inputs.shape[1], present.shape[1] - fixed)
-    penalties = np.append(np.full(vectors.shape[1], _PENALTY), 0)[:, None]
+    penalties = np.append(np.full(vectors.shape[1], penalty), 0)[:, None]
     if is_exclusive:
         weights = (weights * present).sum(axis=1, keepdims=True)
 
@@ -39,4 +40,15 @@ def solve(
     start = np.zeros(shape).ravel()
     found = optimize.minimize(loss_and_gradient, start, jac=True, method="L-BFGS-B").x
     solved = found.reshape(shape).astype(np.float32)
+    return solved[:-1], solved[-1]
+
+
+def solve_least_squares(
+    vectors: np.ndarray, values: np.ndarray, weights: np.ndarray, penalty: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """The kernel and the bias of a ridge regression. `values` and `weights` are [rows, 1]."""
+    inputs = np.pad(vectors.astype(np.float64), [(0, 0), (0, 1)], constant_values=1)
+    penalties = np.diag(np.append(np.full(vectors.shape[1], penalty), 0))
+    weighted = (weights * inputs).T
+    solved = np.linalg.solve(weighted @ inputs + penalties, weighted @ values).astype(np.float32)
     return solved[:-1], solved[-1]

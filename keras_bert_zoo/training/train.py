@@ -22,7 +22,7 @@ from keras_bert_zoo.training.optimizer import AdamW
 from keras_bert_zoo.training.step import TrainingStep
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Plan:
     steps: int
     seed: int  # for dropout and for what the objective corrupts

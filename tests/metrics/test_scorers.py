@@ -75,7 +75,8 @@ def test_binary_scores_follow_from_the_confusion_matrix():
 
 
 def test_a_constant_prediction_has_no_correlation_rather_than_nan():
-    assert scorers.correlations([1, 2, 3], [2, 2, 2]) == {"pearson": 0, "spearman": 0}
+    scores = scorers.correlations([1, 2, 3], [2, 2, 2])
+    assert (scores["pearson"], scores["spearman"], scores["pearson_interval"]) == (0, 0, [-1, 1])
 
 
 @pytest.mark.parametrize(
@@ -103,7 +104,8 @@ def test_each_scheme_is_scored_as_its_field_scores_it(gold, predicted, f1):
     ],
 )
 def test_each_chinese_or_japanese_character_is_a_word(gold, given, exact_match, f1):
-    assert squad.score([[gold]], [given]) == pytest.approx({"exact_match": exact_match, "f1": f1})
+    scores = squad.score([[gold]], [given])
+    assert (scores["exact_match"], scores["f1"]) == pytest.approx((exact_match, f1))
 
 
 @given(st.lists(st.tuples(st.integers(-1, 3), st.integers(0, 3)), min_size=1))
@@ -115,6 +117,8 @@ def test_a_classifiers_scores_are_scikit_learns(rows):
     assert np.allclose(
         [[*own.values()] for own in scores.pop("per_label").values()], np.transpose(by_label)
     )
+    low, high = scores.pop("accuracy_interval")
+    assert low <= scores["accuracy"] <= high
     assert scores == pytest.approx(
         {
             "accuracy": sklearn.metrics.accuracy_score(gold, predicted),

@@ -42,5 +42,6 @@ def test_a_rerankers_rows_are_held_out_by_query(read):
     rows = "".join(f"q{n // 4},p{n},{'no' if n % 4 else 'TRUE'}\n" for n in range(40))
     found = read(sentences.read_scored, "a.csv", "query,passage,relevant\n" + rows)
     assert [e.y for e in found[:2]] == [1, 0] and found[1].x == {"text": "q0", "text_pair": "p1"}
-    training, held_out = ({e.x["text"] for e in part} for part in examples.hold_out(found, 0.2, 0))
+    parts = examples.hold_out(found, 0.2, 0, map(examples.group_of, found))
+    training, held_out = ({e.x["text"] for e in part} for part in parts)
     assert (len(training), len(held_out)) == (8, 2)

@@ -51,6 +51,7 @@ def test_a_run_folder_holds_the_model_its_scores_and_the_way_to_repeat_it(
     metrics = read_json(run / "metrics.json")
     assert "4 of the training rows are held out" in printed.err and "examples/s" in printed.err
     assert (metrics["format_version"], metrics["examples"], metrics["accuracy"]) == (1, 4, 1.0)
+    del metrics["baseline"]["per_label"]
     assert json.loads(printed.out).items() <= metrics.items()
     assert zoo.load(run).labels == [2, 10]
     scalars = EventAccumulator(str(run / "tensorboard/validation")).Reload()
@@ -102,7 +103,7 @@ def test_the_best_epoch_is_kept_and_a_run_that_only_gets_worse_stops_early(
     losses = [float(part.split()[0]) for part in printed.err.split("val_loss ")[1:]]
     assert "Stopping early" in printed.err and len(losses) == losses.index(min(losses)) + 3
     saved = command("evaluate", model=flags["output_dir"], eval_file=tmp_path / "opposite.csv")
-    assert saved.out == printed.out
+    assert json.loads(saved.out).items() <= json.loads(printed.out).items()
     assert json.loads(saved.out)["loss"] == pytest.approx(min(losses), rel=1e-3)
 
 
@@ -171,17 +172,24 @@ def test_an_eval_file_with_none_of_the_labels_is_refused_before_training(command
     assert not flags["output_dir"].exists()
 
 
-@pytest.mark.parametrize("task", quick_only(TO_LEARN, "question-answering"))
+@pytest.mark.parametrize("task", quick_only(TO_LEARN, "question-answering", "fill-mask"))
 def test_every_task_goes_through_finetune_evaluate_and_predict(command, nano, tmp_path, task):
     _, x, y = TO_LEARN[task]
     file, run = tmp_path / "rows.jsonl", tmp_path / "run"
     rows = arrays.transpose(x | ({"label": y} if y else {}))
     file.write_text("".join(json.dumps(row) + "\n" for row in rows))
-    trained = command(
-        "finetune", task=task, model=nano.model, train_file=file, eval_file=file, output_dir=run
-    )
+    flags = {"task": task, "model": nano.model, "train_file": file, "eval_file": file}
+    flags |= {"num_train_epochs": 1, "solve_head": False}  # so that there are mistakes to list
+    trained = command("finetune", **flags, output_dir=run)
     listing = {"mistakes_file": tmp_path / "wrong.csv"} if y else {}
-    assert command("evaluate", model=run, eval_file=file, **listing).out == trained.out
+    scored = command("evaluate", model=run, eval_file=file, output_dir=tmp_path, **listing)
+    metrics = json.loads(trained.out)
+    assert json.loads(scored.out).items() <= metrics.items()
+    low, high = metrics[metrics["main_metric"] + "_interval"]
+    assert (
+        low <= metrics[metrics["main_metric"]] + 1e-6
+        and metrics[metrics["main_metric"]] <= high + 1e-6
+    )
     if y and json.loads(trained.out).get("accuracy") != 1:
         assert ",expected,predicted,confidence" in (tmp_path / "wrong.csv").read_text()
     command("predict", model=run, input_file=file, output_file=tmp_path / "out.jsonl")
@@ -193,7 +201,8 @@ def test_every_task_goes_through_finetune_evaluate_and_predict(command, nano, tm
         threshold = model.settings.null_score_diff_threshold
         assert model.settings.version_2_with_negative and threshold != 0
         answers, odds, n_best = (
-            read_json(run / f"{n}.json") for n in ("predictions", "null_odds", "nbest_predictions")
+            read_json(tmp_path / f"{n}.json")
+            for n in ("predictions", "null_odds", "nbest_predictions")
         )
         for key, answer in answers.items():
             assert answer == ("" if odds[key] > threshold else n_best[key][0]["text"])

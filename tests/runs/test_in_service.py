@@ -74,7 +74,8 @@ def test_a_stopped_run_ends_as_a_whole_one_without_its_teacher_and_is_served(
     assert not os.listdir(run / "checkpoints")
 
     metrics, card = json.loads(whole), (run / "README.md").read_text()
-    assert metrics["temperature"] != 1 and "| 95% |" in card and (run / "reliability.png").exists()
+    assert metrics["temperature"] == 1 and "No temperature is fitted" in resumed.err
+    assert "| 95% |" in card and (run / "reliability.png").exists()
     if way == "student":
         assert (
             f"| accuracy | {metrics['teacher']['accuracy']:.4f} | {metrics['accuracy']:.4f}" in card
@@ -93,8 +94,8 @@ def test_a_stopped_run_ends_as_a_whole_one_without_its_teacher_and_is_served(
 def test_the_summary_tells_of_changed_labels_and_cut_texts(command, tmp_path, flags):
     write(flags["train_file"], ["good", "new"] * 12)
     flags |= {"model": tmp_path / "old", "dry_run": True}
-    printed = command("finetune", **flags, max_seq_length=12).err
-    assert "1 kept (good); 1 added (new); 2 dropped (bad, so-so). --keep_labels" in printed
+    printed = command("finetune", **flags, max_seq_length=12, keep_labels=False).err
+    assert "1 kept (good); 1 added (new); 2 dropped (bad, so-so).\n" in printed
     assert "100% of the training rows are cut" in printed and "--long_text=windows" in printed
     printed = command("finetune", **flags, keep_labels=True).err
     assert "3 kept (bad, good, so-so); 1 added (new); 0 dropped.\n" in printed

@@ -6,7 +6,7 @@ import keras_bert_zoo as zoo
 from keras_bert_zoo.backend import arrays
 from keras_bert_zoo.finetuning import temperature_scaling
 from tests import toy
-from tests.samples import SAMPLES, TEXTS, model_for
+from tests.samples import TEXTS, model_for
 
 pytestmark = pytest.mark.eager
 SENTENCES = ["text-classification", "multi-label-classification"]
@@ -49,9 +49,11 @@ def test_calibration_finds_the_temperature_that_the_labels_were_drawn_at(nano, t
 
 
 def test_fit_calibrates_a_tagger_on_its_validation_rows(nano):
-    _, x, y = SAMPLES["token-classification"]
+    x = {"tokens": [text.split() for text in toy.text(20).split(".")[:-1]]}
+    y = [["B-LOC" if word == "there" else "O" for word in words] for words in x["tokens"]]
     model = model_for("token-classification", nano.model, initializer_range=2.0)
-    history = model.fit(x, y, validation_data=(x, y), calibrate=True, verbose=0).history
+    model.compile(solve_head=False)  # so that it is far too sure of itself
+    history = model.fit(x, y, epochs=1, validation_data=(x, y), calibrate=True, verbose=0).history
     scores = model.evaluate(x, y, return_dict=True, verbose=0)
     assert scores["loss"] < history["val_loss"][0] and scores["f1"] == history["val_f1"][0]
     with pytest.raises(zoo.InputError, match="calibrate needs validation_data"):

@@ -91,10 +91,11 @@ def rows(tmp_path):
 
 def test_a_run_wastes_no_row_and_is_an_ordinary_one(command, nano, rows, tmp_path):
     flags = {"model": nano.model, "train_file": rows, "output_dir": tmp_path / "run"}
-    warned = command("finetune", "--dry_run", task="text-classification", **flags).err
-    assert "only 3 steps" in warned and "--few_shot" in warned
+    warned = command("finetune", "--dry_run", "--nosolve_head", task="text-classification", **flags)
+    assert "only 20 steps" in warned.err
     printed = command("finetune", "--few_shot", **flags)
     assert json.loads(printed.out)["examples"] == 1 and "steps, and" not in printed.err
+    assert "Training for 20 epochs" in printed.err
     assert "finished already" in command("finetune", flagfile=tmp_path / "run/run.flags").err
     model = zoo.load(tmp_path / "run")
     vectors = vectors_of(model, TEXTS + LABELS)

@@ -19,7 +19,7 @@ def model(nano):
 
 def moved(model, *data, **options):
     before = model.get_weights()
-    model.fit(*data or (TEXTS, LABELS), verbose=0, **options)
+    model.fit(*data or (TEXTS, LABELS), verbose=0, **{"epochs": 1} | options)
     return [not np.array_equal(a, b) for a, b in zip(before, model.get_weights(), strict=True)]
 
 
@@ -56,6 +56,7 @@ def test_keras_callbacks_work(model, tmp_path):
         keras.callbacks.TensorBoard(tmp_path / "logs"),
         keras.callbacks.CSVLogger(tmp_path / "log.csv"),
     ]
+    model.compile(learning_rate=5e-5)
     logs = model.fit(TEXTS, LABELS, epochs=9, validation_split=0.4, callbacks=callbacks).history
     assert logs["learning_rate"] == pytest.approx([5e-5, 5e-5, 2.5e-5])
     assert {"loss", "accuracy", "val_loss", "val_accuracy", "val_macro_f1"} <= set(logs)
@@ -104,7 +105,7 @@ def test_preprocessed_filtered_and_endless_datasets_work(model):
         (raw.filter(lambda _, label: label != "bad"), {"batch_size": 2}, 2),
         (raw.repeat().batch(2), {"steps_per_epoch": 4}, 4),
     ]:
-        model.fit(dataset, verbose=0, **options)
+        model.fit(dataset, epochs=1, verbose=0, **options)
         assert int(model.optimizer.iterations) == steps
 
 

@@ -45,8 +45,8 @@ def test_the_batch_methods_agree_with_fit_evaluate_and_predict(nano, task):
 
 
 def test_train_on_batch_is_traced_once_and_goes_on_after_a_fit(model, monkeypatch):
-    model.compile(learning_rate=1e-2, metrics=["accuracy"])
-    model.fit(TEXTS, Y, verbose=0)
+    model.compile(learning_rate=1e-2, metrics=["accuracy"], solve_head=False)
+    model.fit(TEXTS, Y, epochs=1, verbose=0)
     first, _ = model.train_on_batch(TEXTS, Y)
     monkeypatch.setattr(type(model), "items", None)  # which a second trace would call
     for size in (2, 3, 4, 5, 5, 5):

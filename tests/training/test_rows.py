@@ -18,8 +18,12 @@ def test_working_on_rows_gives_the_dense_update(nano, monkeypatch, weight_decay)
     def trained():
         model = zoo.TextClassifier.from_pretrained(nano.model, labels=[0, 1])
         model.set_weights(start)
-        model.compile(learning_rate=1e-2, weight_decay=weight_decay, max_grad_norm=0.1)
-        history = model.fit(texts, labels, batch_size=1, shuffle=False, seed=1, verbose=0).history
+        model.compile(
+            learning_rate=1e-2, weight_decay=weight_decay, max_grad_norm=0.1, solve_head=False
+        )
+        history = model.fit(
+            texts, labels, batch_size=1, epochs=1, shuffle=False, seed=1, verbose=0
+        ).history
         assert history["loss"] == pytest.approx([0.7], abs=0.5)
         return [*model.get_weights(), *(v.numpy() for v in model.optimizer.variables)]
 

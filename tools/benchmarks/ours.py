@@ -54,7 +54,7 @@ def useful_flops(config: Any, lengths: np.ndarray) -> float:
 def finetune(job: Job) -> None:
     keras.config.set_dtype_policy(job.get("dtype", "float32"))
     model = zoo.load(job["model"], max_seq_length=job["length"], **job.get("overrides", {}))
-    model.compile(recompute_activations=job.get("recompute", False))
+    model.compile(solve_head=False, recompute_activations=job.get("recompute", False))
     first = model.preprocess(job["batches"][0]["x"])
     logits = model.logits(first).numpy().tolist() if job.get("is_checked", True) else None
     lengths = first["lengths"].numpy().astype(float)
@@ -64,7 +64,7 @@ def finetune(job: Job) -> None:
 
 def _fit(model: Any, job: Job, batches: list[arrays.Rows]) -> None:
     x, y, _ = arrays.Rows.join(list(turns.in_order(job, batches)))
-    model.fit(x, y, batches[0].size, shuffle=False, verbose=0, callbacks=[TakeTurns()])
+    model.fit(x, y, batches[0].size, epochs=1, shuffle=False, verbose=0, callbacks=[TakeTurns()])
 
 
 def contrast(job: Job) -> None:

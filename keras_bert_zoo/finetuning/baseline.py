@@ -1,0 +1,115 @@
+"""TF-IDF with a logistic regression: what a classifier has to beat to be worth its cost."""
+
+import random
+import warnings
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from keras_bert_zoo.backend import arrays
+from keras_bert_zoo.files import spill
+from keras_bert_zoo.inference.answers import Answer
+from keras_bert_zoo.specs.settings import LabelledSentenceSettings
+
+# The cost grows with the characters times the labels, and the memory with the terms times those.
+_MOST_ROWS = 50_000
+_MOST_ROW_CHARACTERS = 10_000
+_MOST_CHARACTERS, _MOST_CHARACTERS_TIMES_LABELS = 5_000_000, 500_000_000
+_MOST_TERMS, _MOST_TERMS_TIMES_LABELS = 200_000, 20_000_000
+_INVERSE_PENALTY = 20.0
+_NEVER = -30.0  # the logit of a label that no row has
+_ROWS_AT_ONCE = 1024
+# Each Chinese, Japanese or Thai character is a word, since no spaces part theirs.
+_UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
+_WORD = rf"[{_UNSPACED}]|[^\W{_UNSPACED}]+|[^\w\s]"
+
+
+def applies_to(model: Any) -> bool:
+    return isinstance(model.settings, LabelledSentenceSettings)
+
+
+def scores(model: Any, training: arrays.Rows, scored: arrays.Rows) -> dict[str, Any] | None:
+    """The model's own scores, of the baseline's predictions. None if the texts have no words."""
+    sample = _sample(training, len(model.labels))
+    if not any(text.strip() for column in sample.x.values() for text in column):
+        return None
+    features = _Features(sample, len(model.labels))
+    kernel, bias = _solve(model, features.of(sample), sample)
+
+    def predictions() -> Iterator[Answer]:
+        for chunk in scored.chunks(_ROWS_AT_ONCE):
+            logits = tf.constant(features.of(chunk) @ kernel + bias, tf.float32)
+            # Each label was fitted against the rest, so a softmax is to divide their chances.
+            logits = tf.math.log_sigmoid(logits) if model.link.is_exclusive else logits
+            outputs = model.decode(None, None, logits)
+            yield from model.rows({name: values.numpy() for name, values in outputs.items()})
+
+    return {"training_examples": sample.size} | model.score(scored, spill.kept(predictions()))
+
+
+def _sample(rows: arrays.Rows, label_count: int) -> arrays.Rows:
+    """All rows, or as many random ones as the limits allow."""
+    room = min(_MOST_CHARACTERS, _MOST_CHARACTERS_TIMES_LABELS // label_count)
+    drawn = np.array(random.Random(0).sample(range(rows.size), min(rows.size, _MOST_ROWS)))
+    sizes = np.fromiter(
+        (sum(map(len, _cut(row))) for row in zip(*rows.x.values(), strict=True)), int
+    )
+    chosen = np.sort(drawn[np.cumsum(sizes[drawn]) - sizes[drawn] < room]).tolist()
+    x = {name: _cut([column[row] for row in chosen]) for name, column in rows.x.items()}
+    return arrays.Rows(x, [(rows.y or [])[row] for row in chosen])
+
+
+def _cut(texts: Sequence[str]) -> list[str]:
+    return [text[:_MOST_ROW_CHARACTERS] for text in texts]
+
+
+class _Features:
+    """Words and pairs of words. Of two texts, those of each, and the cosine between them."""
+
+    def __init__(self, rows: arrays.Rows, label_count: int) -> None:
+        from sklearn.feature_extraction.text import TfidfVectorizer  # slow to import
+
+        self._vectorizer = TfidfVectorizer(
+            token_pattern=_WORD,
+            ngram_range=(1, 2),
+            sublinear_tf=True,
+            max_features=min(_MOST_TERMS, _MOST_TERMS_TIMES_LABELS // label_count),
+            dtype=np.float32,
+        ).fit(arrays.flatten(rows.x.values()))
+
+    def of(self, rows: arrays.Rows) -> Any:
+        from scipy import sparse  # slow to import
+
+        parts = [self._vectorizer.transform(_cut(rows.x[name])) for name in sorted(rows.x)]
+        if len(parts) == 2:
+            parts.append(sparse.csr_matrix(parts[0].multiply(parts[1]).sum(axis=1)))
+        return sparse.hstack(parts, "csr")
+
+
+def _solve(model: Any, features: Any, rows: arrays.Rows) -> tuple[np.ndarray, np.ndarray]:
+    """One label against the rest at a time, so that no array has both rows and labels."""
+    from sklearn.exceptions import ConvergenceWarning  # slow to import
+    from sklearn.linear_model import LogisticRegression
+
+    rows_by_label: dict[int, list[int]] = {}
+    for number, y in enumerate(rows.y or []):
+        for label in model.label_index.find_all(model.each_label([y]), strict=True):
+            rows_by_label.setdefault(label, []).append(number)
+    kernel = np.zeros((features.shape[1], len(model.labels)), np.float32)
+    bias = np.full(len(model.labels), _NEVER, np.float32)
+    # Against a fixed threshold, a rare label has to be weighed against its absence.
+    weighing = None if model.link.is_exclusive else "balanced"
+    regression = LogisticRegression(
+        C=_INVERSE_PENALTY, solver="liblinear", dual=True, class_weight=weighing, random_state=0
+    )
+    for label, numbers in rows_by_label.items():
+        present = np.isin(np.arange(rows.size), numbers)
+        if present.all():
+            bias[label] = -_NEVER
+            continue
+        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+            regression.fit(features, present)  # whose limit of 100 passes bounds the time
+        kernel[:, label], bias[label] = regression.coef_[0], regression.intercept_[0]
+    return kernel, bias

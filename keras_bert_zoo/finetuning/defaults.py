@@ -1,0 +1,64 @@
+"""The rate and the epochs of a training for which the user gives none.
+
+The numbers were fitted to sweeps, which `tools/sweep-defaults` repeats.
+"""
+
+import math
+from typing import Any
+
+from keras_bert_zoo.finetuning import new_head
+from keras_bert_zoo.layers import weights
+from keras_bert_zoo.specs.training import PAPER_EPOCHS, PAPER_RATE
+
+_BASE_SIZE = 768 * math.sqrt(12)  # BERT-base's
+_BASE_RATE = 4.5e-5
+_BASE_STEPS_PER_EPOCH = 115  # at which BERT-base needs no more than the paper's epochs
+_TOKEN_GAIN = 2  # a loss over every token gives a steadier gradient than one over texts
+_LORA_GAIN = 10
+_HEAD_RATE = 1e-3  # under a frozen encoder
+_MOST_RATE = 3e-3
+_MOST_EPOCHS = 20
+_MOST_EPOCHS_OF_A_TRAINED_MODEL = 5
+_SCORINGS = 5
+
+
+def _smallness(model: Any) -> float:
+    """1 for BERT-base, 2.8 for MiniLM-L6 and 15 for bert-tiny.
+
+    Adam moves each weight by about the rate, so a step changes a layer's output in proportion to
+    its width, and the layers' changes add up as independent ones do.
+    """
+    config = model.encoder.config
+    return _BASE_SIZE / (config.hidden_size * math.sqrt(config.num_layers))
+
+
+def learning_rate(model: Any) -> float:
+    rate = PAPER_RATE
+    if model.needs_answers:
+        rate = _BASE_RATE * _smallness(model) * (_TOKEN_GAIN if model.settings.slides else 1)
+    if weights.adapted(model.parts()):
+        rate *= _LORA_GAIN
+    elif not model.encoder.trainable_weights:
+        rate = _HEAD_RATE
+    return float(f"{min(rate, _MOST_RATE):.2g}")
+
+
+def epochs(model: Any, steps_per_epoch: int) -> int:
+    """A quarter of the rows get twice the epochs. A large file gets the paper's three."""
+    if not model.needs_answers:
+        return model.usual_epochs
+    enough = _BASE_STEPS_PER_EPOCH * math.sqrt(_smallness(model))
+    wanted = round(PAPER_EPOCHS * math.sqrt(enough / steps_per_epoch))
+    most = _MOST_EPOCHS_OF_A_TRAINED_MODEL if goes_on(model) else _MOST_EPOCHS
+    return min(max(wanted, PAPER_EPOCHS), most)
+
+
+def goes_on(model: Any) -> bool:
+    """Whether the model has learnt this task already, and long training would make it forget."""
+    is_from_names = getattr(model.settings, "few_shot", False) and not model.inherited.kept
+    return not (new_head.is_untrained(model) or model.inherited.added or is_from_names)
+
+
+def epochs_between_scores(epoch_count: float) -> int:
+    """Each scoring comes with a checkpoint, which would outlast the epochs of a small file."""
+    return math.ceil(epoch_count / _SCORINGS)

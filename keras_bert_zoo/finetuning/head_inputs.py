@@ -1,0 +1,74 @@
+"""What a head's last layer reads in the first batches of a training, for solving its weights."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from keras_bert_zoo.backend.failures import explained_errors
+from keras_bert_zoo.backend.traced import Traced
+from keras_bert_zoo.batches import feeds
+from keras_bert_zoo.batches.elements import Element
+from keras_bert_zoo.layers.slices import in_slices
+from keras_bert_zoo.text.batch import Batch
+from keras_bert_zoo.training import soft_labels
+
+_MOST_ITEMS = 32_768
+_SLICE_TOKENS = 2048
+
+
+class HeadInputs(NamedTuple):
+    """A row for each item that has a target: a text, or a tagged word."""
+
+    vectors: np.ndarray  # [items, hidden]
+    targets: np.ndarray  # [items, outputs]: probabilities, or a regression's values
+    weights: np.ndarray  # [items, 1]: the examples' own
+
+
+@explained_errors()
+def collect(task: Any, feed: feeds.Feed, most_rows: int) -> HeadInputs:
+    """From one pass at most, without dropout."""
+    return HeadInputs(*map(np.concatenate, zip(*_batches(task, feed, most_rows), strict=True)))
+
+
+def _batches(task: Any, feed: feeds.Feed, most_rows: int) -> Iterator[HeadInputs]:
+    @Traced
+    def items_of(element: Element) -> tuple[tf.Tensor, tf.Tensor]:
+        return task.items(element.batch, element.targets, _vectors(task, element.batch))[:2]
+
+    outputs, rows, items = task.head.logits.bias.shape[0], 0, 0
+    for _, element in feed.from_step(0, feeds.Share()).take(feed.steps_per_epoch):
+        given, vectors = items_of(element)
+        if task.link.is_exclusive and (given.dtype.is_integer or given.shape.rank == 1):
+            given = tf.cast(tf.reshape(given, [-1]), tf.int32)
+            targets = soft_labels.dense(given, outputs)
+        else:
+            targets = given.numpy().astype(np.float32).reshape(-1, outputs)
+        weights = np.repeat(element.weights * element.batch.real_rows(), _each(targets, element))
+        counts = weights > 0
+        if task.link.is_exclusive:  # padding, and a word's later pieces, have no target
+            counts &= (targets > 0).any(axis=1)
+        yield HeadInputs(vectors.numpy()[counts], targets[counts], weights[counts, None])
+        rows, items = rows + len(element.weights), items + counts.sum()
+        if rows >= most_rows or items >= _MOST_ITEMS:
+            return
+
+
+def _each(targets: np.ndarray, element: Element) -> int:
+    """The items of each row."""
+    return len(targets) // len(element.weights)
+
+
+def _vectors(task: Any, batch: Batch) -> tf.Tensor:
+    """A text that is read in several windows gets the mean of their vectors."""
+
+    def of_slice(part: Batch) -> list[tf.Tensor]:
+        return [tf.cast(task.head.vectors(part, task.encoder, None), tf.float32)]
+
+    if batch.lengths.shape.rank == 1:
+        return in_slices(of_slice, batch, _SLICE_TOKENS)[0]
+    places = tf.where(batch.lengths > 0)
+    windows = tf.nest.map_structure(lambda values: tf.gather_nd(values, places), batch)
+    vectors = in_slices(of_slice, windows, _SLICE_TOKENS)[0]
+    return tf.math.unsorted_segment_mean(vectors, places[:, 0], tf.shape(batch.lengths)[0])

@@ -1,0 +1,85 @@
+"""What a run's scores mean, in sentences: for the end of its output, and for its model card."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from keras_bert_zoo.errors import listing
+from keras_bert_zoo.metrics import intervals
+
+_MARGIN = 0.02  # of the way from chance to a perfect score, that a model has to clear
+_FEW_ROWS = 200
+_CHOICES = {
+    "epoch": "the epoch",
+    "trial": "the sweep's best trial",
+    "threshold": "the no-answer threshold",
+    "temperature": "the temperature",
+}
+
+
+def with_interval(scores: Mapping[str, Any], metric: str) -> str:
+    if not (interval := scores.get(metric + intervals.SUFFIX)):
+        return f"{scores[metric]:.3f}"
+    return f"{scores[metric]:.3f} (95% interval {interval[0]:.3f} to {interval[1]:.3f})"
+
+
+def findings(metrics: Mapping[str, Any]) -> list[str]:
+    """None for a run without scores, or one that a release finished without these keys."""
+    if not (metric := metrics.get("main_metric")):
+        return []
+    sentences = [
+        f"Its {metric} is {with_interval(metrics, metric)} on {metrics['examples']:,} rows."
+    ]
+    chosen = [_CHOICES[choice] for choice in metrics["eval_rows_chose"]]
+    if "epoch" not in metrics["eval_rows_chose"]:
+        sentences.append("These rows did not choose the epoch.")
+    if chosen:
+        sentences.append(
+            f"These rows also chose {' and '.join(chosen)}, so expect a little less on new ones."
+        )
+    if shared := metrics.get("eval_rows_in_training"):
+        sentences.append(
+            f"{shared:,} of them are among the training rows, which flatters the score."
+        )
+    unscored = [name for name, own in metrics.get("per_label", {}).items() if not own["examples"]]
+    if unscored:
+        sentences.append(
+            f"The score says nothing of the labels that they lack: {listing(unscored)}."
+        )
+    if baseline := metrics.get("baseline"):
+        sentences.append(
+            f"TF-IDF with a logistic regression, trained on {baseline['training_examples']:,} rows "
+            f"of the same split, scores {with_interval(baseline, metric)}."
+        )
+    return sentences
+
+
+def complaint(metrics: Mapping[str, Any]) -> str | None:
+    """If the model is no better than guessing, or than the baseline."""
+    if not (metric := metrics.get("main_metric")):
+        return None
+    chance, baseline = metrics.get("chance", {}).get(metric), metrics.get("baseline")
+    lowest = metrics.get(metric + intervals.SUFFIX, [metrics[metric]])[0]
+    if chance is not None and lowest <= chance + _MARGIN * (1 - chance):
+        guessing = f"Guessing without reading the texts scores {chance:.3f}."
+        if metrics[metric] > (1 + chance) / 2 and metrics["examples"] < _FEW_ROWS:
+            return (
+                f"These rows are too few to show that the model has learnt anything. {guessing} "
+                "Give a larger --eval_file."
+            )
+        return (
+            f"The model has learnt nothing that these rows can show. {guessing} Check that the "
+            "columns named above are the right ones, and that the labels follow from the texts. "
+            f"Then try {_REMEDIES}."
+        )
+    if baseline and metrics[metric] < baseline[metric]:
+        return (
+            f"The model loses to the TF-IDF baseline, with {metrics[metric]:.3f} against "
+            f"{baseline[metric]:.3f}. Try {_REMEDIES}. If texts are cut, try --long_text=windows."
+        )
+    return None
+
+
+_REMEDIES = (
+    "more rows, a larger --model or one for the texts' language, or leaving out any "
+    "--learning_rate and --num_train_epochs of your own"
+)

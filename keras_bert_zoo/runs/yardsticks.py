@@ -1,0 +1,35 @@
+"""What a run's score is held against: guessing, and TF-IDF. A sweep's trials share them."""
+
+from typing import Any
+
+from keras_bert_zoo.finetuning import baseline
+from keras_bert_zoo.runs.material import Material, rows_of
+from keras_bert_zoo.tasks.task import Task
+
+
+class Yardsticks:
+    def __init__(self, material: Material) -> None:
+        self.material = material
+        self._metrics: dict[str, Any] = {}
+
+    def main_metric(self, model: Task) -> str:
+        """The benchmark's, or else the task's official one."""
+        known = model.metrics_for(rows_of(self.material.first_eval))
+        benchmark = self.material.source.benchmark
+        return benchmark.metric if benchmark and benchmark.metric in known else known[0]
+
+    def of(self, model: Task) -> dict[str, Any]:
+        """Keys for metrics.json. They do not depend on the model's weights."""
+        if self._metrics:
+            return self._metrics
+        material, scored = self.material, rows_of(self.material.first_eval)
+        metrics = self._metrics
+        metrics["main_metric"] = self.main_metric(model)
+        if shared := material.count_in_training(material.first_eval):
+            metrics["eval_rows_in_training"] = shared
+        if chance := model.chance_scores(scored):
+            metrics["chance"] = chance
+        has_baseline = material.training and baseline.applies_to(model)
+        if has_baseline and (scores := baseline.scores(model, rows_of(material.training), scored)):
+            metrics["baseline"] = scores
+        return metrics
