@@ -13,7 +13,8 @@ from keras_bert_zoo.specs.training import PAPER_EPOCHS, PAPER_RATE
 _BASE_SIZE = 768 * math.sqrt(12)  # BERT-base's
 _BASE_RATE = 4.5e-5
 _BASE_STEPS_PER_EPOCH = 115  # at which BERT-base needs no more than the paper's epochs
-_TOKEN_GAIN = 2  # a loss over every token gives a steadier gradient than one over texts
+_MANY_LABELS = 10
+_FEW_LABELS_POWER = 0.75
 _LORA_GAIN = 10
 _HEAD_RATE = 1e-3  # under a frozen encoder
 _MOST_RATE = 3e-3
@@ -22,20 +23,21 @@ _MOST_EPOCHS_OF_A_TRAINED_MODEL = 5
 _SCORINGS = 5
 
 
-def _smallness(model: Any) -> float:
-    """1 for BERT-base, 2.8 for MiniLM-L6 and 15 for bert-tiny.
+def _need(model: Any) -> float:
+    """How much further than BERT-base the model has to move: 2.8 for MiniLM-L6, 15 for bert-tiny.
 
     Adam moves each weight by about the rate, so a step changes a layer's output in proportion to
     its width, and the layers' changes add up as independent ones do.
     """
-    config = model.encoder.config
-    return _BASE_SIZE / (config.hidden_size * math.sqrt(config.num_layers))
+    config, settings = model.encoder.config, model.settings
+    smallness = _BASE_SIZE / (config.hidden_size * math.sqrt(config.num_layers))
+    # A row with one of a few labels, or with one number, says little and is soon learnt by heart.
+    says_much = settings.slides or len(getattr(settings, "labels", ())) >= _MANY_LABELS
+    return smallness if says_much else smallness**_FEW_LABELS_POWER
 
 
 def learning_rate(model: Any) -> float:
-    rate = PAPER_RATE
-    if model.needs_answers:
-        rate = _BASE_RATE * _smallness(model) * (_TOKEN_GAIN if model.settings.slides else 1)
+    rate = _BASE_RATE * _need(model) if model.needs_answers else PAPER_RATE
     if weights.adapted(model.parts()):
         rate *= _LORA_GAIN
     elif not model.encoder.trainable_weights:
@@ -47,7 +49,7 @@ def epochs(model: Any, steps_per_epoch: int) -> int:
     """A quarter of the rows get twice the epochs. A large file gets the paper's three."""
     if not model.needs_answers:
         return model.usual_epochs
-    enough = _BASE_STEPS_PER_EPOCH * math.sqrt(_smallness(model))
+    enough = _BASE_STEPS_PER_EPOCH * math.sqrt(_need(model))
     wanted = round(PAPER_EPOCHS * math.sqrt(enough / steps_per_epoch))
     most = _MOST_EPOCHS_OF_A_TRAINED_MODEL if goes_on(model) else _MOST_EPOCHS
     return min(max(wanted, PAPER_EPOCHS), most)

@@ -322,10 +322,12 @@ class Task(keras.Model):
 
     def checked_rows(self, x: Any, y: Any = None, weights: Any = None) -> arrays.Rows:
         rows = arrays.Rows.of(x, y, weights)
-        for name in self.takes.names_in(rows.x):
-            arrays.check_texts(name, rows.x[name], self.takes.ranks[name])
-        read = {*self.takes.ranks, *self.inputs_of_examples(rows.x).ranks}
-        return rows._replace(x={name: column for name, column in rows.x.items() if name in read})
+        self.takes.names_in(rows.x)  # which refuses x if an input is missing
+        ranks = {**self.takes.ranks, **self.inputs_of_examples(rows.x).ranks}
+        read = {name: column for name, column in rows.x.items() if name in ranks}
+        for name, column in read.items():
+            arrays.check_texts(name, column, ranks[name])
+        return rows._replace(x=read)
 
     @on_host
     def features(self, x: Mapping[str, Any], inputs: Inputs | None = None) -> Features:

@@ -133,7 +133,7 @@ def test_a_text_is_tokenized_only_as_far_as_it_is_read(nano, caplog):
 
 
 def test_the_share_of_cut_rows_is_a_plain_number(command, nano, tmp_path):
-    (tmp_path / "a.csv").write_text("text,label\n" + f"{'go ' * 9},1\n{'go ' * 9},2\n" * 5)
+    (tmp_path / "a.csv").write_text("text,label\n" + f"{'go ' * 9},1\n{'we ' * 9},2\n" * 5)
     flags = {"task": "regression", "model": nano.model, "train_file": tmp_path / "a.csv"}
     printed = command("finetune", "--dry_run", **flags, max_seq_length=6, output_dir=tmp_path / "o")
     assert "100% of the training rows are cut" in printed.err

@@ -109,5 +109,5 @@ def test_accumulation_says_that_it_adds_no_negatives(nano, caplog):
     apart = np.mean([loss_of(model, part.x) for part in parts])
     model.compile(gradient_accumulation_steps=2)
     x = {name: texts[:4] for name, texts in PAIRS.items()}
-    logs = model.fit(x, batch_size=2, shuffle=False, verbose=0).history
+    logs = model.fit(x, batch_size=2, epochs=1, shuffle=False, verbose=0).history
     assert "adds no negatives" in caplog.text and logs["loss"] == pytest.approx([apart], 1e-4)

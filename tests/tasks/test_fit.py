@@ -140,7 +140,7 @@ def test_wrong_input_is_refused_with_its_cause(model, x, y, message):
 @pytest.mark.eager
 def test_a_loss_that_is_not_finite_stops_the_fit(nano):
     with pytest.raises(zoo.InputError, match="the loss is inf at step 1"):
-        model_for("regression", nano.model).fit(TEXTS, [1e30] * 5, verbose=0)
+        model_for("regression", nano.model).fit(TEXTS, [1e30, -1e30, 0, 1e30, -1e30], verbose=0)
 
 
 @pytest.mark.eager
