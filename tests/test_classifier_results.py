@@ -22,7 +22,7 @@ def finetune(scores, tmp_path):
             flags[flag] = tmp_path / f"{name}-{flag}.csv"
             with flags[flag].open("w", newline="") as file:
                 csv.writer(file).writerows([("text", "label"), *rows])
-        return scores("finetune", output_dir=tmp_path / name, **flags)
+        return scores("finetune", solve_head=False, output_dir=tmp_path / name, **flags)
 
     return run
 

@@ -53,6 +53,7 @@ def test_banking77_is_learnt_and_its_export_agrees_with_predict(scores, command,
         label_column="category",
         num_train_epochs=5,
         learning_rate=1e-3,
+        solve_head=False,
         output_dir=tmp_path / "run",
     )
     assert metrics["accuracy"] >= 0.875
@@ -107,7 +108,7 @@ def test_one_epoch_of_a_newer_family_ends_where_transformers_does(
 )
 def test_bfloat16_scores_within_half_a_point(scores, tmp_path, model, files, count, epochs, rate):
     flags = {"task": "text-classification", "num_train_epochs": epochs, "learning_rate": rate}
-    flags |= sampled(tmp_path, files, count)[1]
+    flags |= sampled(tmp_path, files, count)[1] | {"solve_head": False}
     plain, mixed = (
         scores("finetune", model=model, dtype=dtype, **flags, output_dir=tmp_path / dtype)
         for dtype in ("float32", "mixed_bfloat16")
@@ -128,6 +129,7 @@ def test_tiny_bert_on_glue(scores, tmp_path, dataset, epochs, metric, least):
         data_dir=real_data.path("glue"),
         num_train_epochs=epochs,
         learning_rate=3e-4,
+        solve_head=False,
         output_dir=tmp_path,
     )
     assert metrics[metric] >= least
@@ -176,6 +178,24 @@ def test_base_bert_on_mrpc_lands_in_the_papers_range(scores, tmp_path):
         output_dir=tmp_path,
     )
     assert metrics["accuracy"] >= 0.84
+
+
+def test_base_bert_on_mrpc_needs_no_flag(scores, tmp_path):
+    data = {"dataset": "glue/mrpc", "data_dir": real_data.path("glue")}
+    metrics = scores("finetune", model="bert-base-uncased", **data, output_dir=tmp_path)
+    assert metrics["accuracy"] >= 0.85
+
+
+@pytest.mark.parametrize(
+    ("model", "seeds", "least"),
+    [("bert-tiny", (1, 2, 3), 0.82), (MINILM, (1, 2, 3), 0.9), ("bert-base-uncased", (42,), None)],
+    ids=["tiny", "minilm", "base"],
+)
+def test_3000_rows_of_banking77_need_no_flag(scores, tmp_path, model, seeds, least):
+    flags = sampled(tmp_path, ("banking77/train.csv", "banking77/test.csv"), 3000)[1]
+    flags |= {"task": "text-classification", "model": model}
+    runs = [scores("finetune", **flags, seed=n, output_dir=tmp_path / str(n)) for n in seeds]
+    assert np.mean([run["accuracy"] for run in runs]) >= (least or runs[0]["baseline"]["accuracy"])
 
 
 def test_minilm_on_wnut(scores, tmp_path):
@@ -253,7 +273,7 @@ def test_an_entity_checkpoint_tags_as_in_transformers():
 def test_adapters_end_within_two_points_of_full_fine_tuning(scores, tmp_path):
     train, test = (real_data.path(f"banking77/{name}.csv") for name in ("train", "test"))
     flags = {"task": "text-classification", "model": MINILM, "label_column": "category"}
-    flags |= {"train_file": train, "eval_file": test, "num_train_epochs": 3}
+    flags |= {"train_file": train, "eval_file": test, "num_train_epochs": 3, "solve_head": False}
     full = scores("finetune", **flags, learning_rate=2e-4, output_dir=tmp_path / "full")
     lora = scores(
         "finetune", **flags, learning_rate=3e-3, lora_rank=8, output_dir=tmp_path / "lora"

@@ -8,6 +8,7 @@ import numpy as np
 from keras_bert_zoo.files.spill import Lazy
 
 CHUNK_CHARACTERS = 2_000_000  # each takes about 80 bytes while it is tokenized
+_NORMALIZED_CHARACTERS = 100_000  # of a key. A huge text's words would take ten times its room
 _SURROUNDINGS = ("before", "after")  # of a tagged sentence, which is the same one anywhere
 
 
@@ -31,4 +32,5 @@ def input_key(x: Mapping[str, Any]) -> tuple[str, ...]:
     """Equal for examples whose inputs are, whatever their case and spacing."""
     texts = (x[name] for name in sorted(x) if name not in _SURROUNDINGS)
     joined = (" ".join(text) if isinstance(text, list) else str(text) for text in texts)
-    return tuple(" ".join(text.casefold().split()) for text in joined)
+    size = _NORMALIZED_CHARACTERS
+    return tuple(" ".join(text[:size].casefold().split()) + text[size:] for text in joined)

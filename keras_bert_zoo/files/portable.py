@@ -6,7 +6,7 @@ from pathlib import Path
 from keras_bert_zoo.files import paths, urls
 
 HERE = "$HERE"  # in a flagfile, its own folder
-_ELSEWHERE = "..."
+ELSEWHERE = "..."  # in place of a folder that is left out
 
 
 def for_flagfile(patterns: str, folder: str) -> str:
@@ -20,7 +20,7 @@ def for_flagfile(patterns: str, folder: str) -> str:
         here = os.path.abspath(os.path.expanduser(folder))
         # A way over the root would spell out the whole path again.
         if urls.is_url(folder) or os.path.commonpath([pattern, here]) == os.sep:
-            return f"{_ELSEWHERE}/{Path(pattern).name}"
+            return f"{ELSEWHERE}/{Path(pattern).name}"
         return f"{HERE}/{os.path.relpath(pattern, here)}".removesuffix("/.")
 
     return ",".join(map(relative, paths.split_patterns(patterns)))

@@ -6,7 +6,6 @@ The numbers were fitted to sweeps, which `tools/sweep-defaults` repeats.
 import math
 from typing import Any
 
-from keras_bert_zoo.finetuning import new_head
 from keras_bert_zoo.layers import weights
 from keras_bert_zoo.specs.training import PAPER_EPOCHS, PAPER_RATE
 
@@ -45,20 +44,17 @@ def learning_rate(model: Any) -> float:
     return float(f"{min(rate, _MOST_RATE):.2g}")
 
 
-def epochs(model: Any, steps_per_epoch: int) -> int:
-    """A quarter of the rows get twice the epochs. A large file gets the paper's three."""
+def epochs(model: Any, steps_per_epoch: int, goes_on: bool = False) -> int:
+    """A quarter of the rows get twice the epochs. A large file gets the paper's three.
+
+    A model that `goes_on` has learnt the task already, and a long training would make it forget.
+    """
     if not model.needs_answers:
         return model.usual_epochs
     enough = _BASE_STEPS_PER_EPOCH * math.sqrt(_need(model))
     wanted = round(PAPER_EPOCHS * math.sqrt(enough / steps_per_epoch))
-    most = _MOST_EPOCHS_OF_A_TRAINED_MODEL if goes_on(model) else _MOST_EPOCHS
+    most = _MOST_EPOCHS_OF_A_TRAINED_MODEL if goes_on else _MOST_EPOCHS
     return min(max(wanted, PAPER_EPOCHS), most)
-
-
-def goes_on(model: Any) -> bool:
-    """Whether the model has learnt this task already, and long training would make it forget."""
-    is_from_names = getattr(model.settings, "few_shot", False) and not model.inherited.kept
-    return not (new_head.is_untrained(model) or model.inherited.added or is_from_names)
 
 
 def epochs_between_scores(epoch_count: float) -> int:

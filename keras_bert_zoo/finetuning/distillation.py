@@ -64,14 +64,16 @@ def read_as(student: Any, teacher: Checkpoint) -> None:
     if not isinstance(student.settings, SentenceSettings):
         return
     theirs, given = teacher.settings, student.given_settings
+    mode = theirs.get("long_text", "cut")
+    if "long_text" in given and student.settings.long_text != mode:
+        return  # the teacher's lengths were chosen for its own way
     length = theirs.get("max_seq_length", teacher.config.max_length)
     reading = {
+        "long_text": mode,
         "max_seq_length": min(length, student.encoder.config.max_length),
-        "long_text": theirs.get("long_text", "cut"),
+        "max_windows": theirs.get("max_windows") if mode == "windows" else None,
+        "doc_stride": theirs.get("doc_stride") if mode == "windows" else None,
     }
-    mode = student.settings.long_text if "long_text" in given else reading["long_text"]
-    for name in ("max_windows", "doc_stride"):
-        reading[name] = theirs.get(name) if mode == "windows" else None
     student.configure(**{name: value for name, value in reading.items() if name not in given})
     student.given_settings = given
 

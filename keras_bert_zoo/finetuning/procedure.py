@@ -115,6 +115,14 @@ class FineTuning:
         is_wanted = bool(model.recipe and model.recipe.solve_head)
         return is_wanted and new_head.is_untrained(model) and new_head.can_be_solved(model)
 
+    @property
+    def goes_on(self) -> bool:
+        """Whether the head is trained for all its labels. A student may have lost layers."""
+        model = self.model
+        is_from_names = few_shot.is_on(model) and not model.inherited.kept
+        has_to_learn = self.teacher or model.inherited.added or is_from_names
+        return not (has_to_learn or new_head.is_untrained(model))
+
     @functools.cached_property
     def workload(self) -> Workload:
         return Workload.of(self.model, self._sets)
@@ -139,7 +147,7 @@ class FineTuning:
             epochs = 1
         return Schedule(
             learning_rate or defaults.learning_rate(self.model),
-            epochs or defaults.epochs(self.model, self.steps_per_epoch),
+            epochs or defaults.epochs(self.model, self.steps_per_epoch, self.goes_on),
         )
 
     def describe(self, schedule: Schedule, scorings: int = 0, trials: int = 1) -> str:

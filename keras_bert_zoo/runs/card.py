@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from keras_bert_zoo.backend import arrays
-from keras_bert_zoo.files import atomic
+from keras_bert_zoo.files import atomic, portable
 from keras_bert_zoo.inference.answers import Answer
 from keras_bert_zoo.metrics import intervals
 from keras_bert_zoo.runs import pictures, sharing, verdict
@@ -165,6 +165,11 @@ def write(
         pictures.draw_reliability(verdicts, folder / "reliability.png")
         parts += _confidence(metrics)
     parts += ["## Use", _commands(story)]
-    parts += ["## Settings", "`--flagfile=run.flags` repeats the run.", _code(story.flagfile)]
+    repeating = "`--flagfile=run.flags` repeats the run."
+    if f"{portable.ELSEWHERE}/" in story.flagfile:
+        repeating += (
+            f" After it, give each flag again whose path starts with `{portable.ELSEWHERE}`."
+        )
+    parts += ["## Settings", repeating, _code(story.flagfile)]
     atomic.write_text(folder / "run.flags", story.flagfile)
     atomic.write_text(folder / CARD, "\n\n".join([*parts, CARD_MARK]) + "\n")

@@ -210,8 +210,9 @@ class _Run:
     def _train(self, metric: str) -> None:
         material, tuning, batch_size = self.material, self.tuning, self.options.eval_batch_size
         model, before = tuning.model, None
-        goes_on = model.inherited.kept and defaults.goes_on(model)
-        if material.learnt_from and (model.works_untrained or goes_on):
+        if material.learnt_from and (
+            model.works_untrained or (model.needs_answers and tuning.goes_on)
+        ):
             before = evaluate.score(model.inference, material.first_eval, batch_size, True)[0]
         ask, comparison = self.lessons.take(model, batch_size) if self.lessons else (None, None)
         latest: dict[str, evaluate.Result] = {}

@@ -72,6 +72,8 @@ class Material(NamedTuple):
 
     def count_in_training(self, scored: Sequence[Example]) -> int:
         """How many of these rows have the inputs of one that is trained on."""
+        if scored is self.held_out and not (self.unlabelled or self.is_as_released):
+            return 0  # by the way they were split, which saves a pass
         own, trained = (
             spill.hashes(input_key(example.x) for example in rows)
             for rows in (scored, self.learnt_from)

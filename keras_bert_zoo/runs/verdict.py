@@ -8,6 +8,10 @@ from keras_bert_zoo.metrics import intervals
 
 _MARGIN = 0.02  # of the way from chance to a perfect score, that a model has to clear
 _FEW_ROWS = 200
+_REMEDIES = (
+    "more rows, a larger --model or one for the texts' language, or leaving out any "
+    "--learning_rate and --num_train_epochs of your own"
+)
 _CHOICES = {
     "epoch": "the epoch",
     "trial": "the sweep's best trial",
@@ -77,9 +81,3 @@ def complaint(metrics: Mapping[str, Any]) -> str | None:
             f"{baseline[metric]:.3f}. Try {_REMEDIES}. If texts are cut, try --long_text=windows."
         )
     return None
-
-
-_REMEDIES = (
-    "more rows, a larger --model or one for the texts' language, or leaving out any "
-    "--learning_rate and --num_train_epochs of your own"
-)

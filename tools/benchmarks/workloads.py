@@ -212,7 +212,7 @@ class Workloads(Bench):
         train, test = self._file_of(14_000), self._file_of(872, "dev")
         flags = ["--task=text-classification", "--model=bert-tiny", "--num_train_epochs=3"]
         flags += [f"--train_file={train}", f"--eval_file={test}", "--learning_rate=1e-4"]
-        flags += [f"--output_dir={self._scratch / 'tiny'}"]
+        flags += [f"--output_dir={self._scratch / 'tiny'}", "--nosolve_head"]  # as the peer
         paths = [locate("bert-tiny"), train, test, self._scratch / "peer"]
         commands = {
             "keras-bert-zoo": [*BERT_ZOO, "finetune", *flags, "--overwrite_output_dir"],

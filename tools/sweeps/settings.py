@@ -90,7 +90,7 @@ def squad(data: Path) -> Splits:
             for asked in paragraph["qas"]
         ]
 
-    return read("train-v1.1-head"), read("dev-v1.1")[::5]
+    return read("train-v1.1-head"), read("dev-v1.1")[::10]
 
 
 def _answers(asked: dict[str, Any]) -> dict[str, list[Any]]:
@@ -98,19 +98,19 @@ def _answers(asked: dict[str, Any]) -> dict[str, list[Any]]:
 
 
 _ONE_LABEL, _TAGS = "text-classification", "token-classification"
-_TINY_RATES, _MINILM_RATES = (1e-4, 3e-4, 1e-3, 2e-3), (5e-5, 1.5e-4, 4e-4)
+_TINY_RATES, _MINILM_RATES = (2e-4, 6e-4, 1.5e-3), (5e-5, 1.5e-4, 4e-4)
 
 SETTINGS = {
     "banking77-tiny": Setting(_ONE_LABEL, TINY, banking77, 10_000, _TINY_RATES, (3, 10)),
-    "qqp-tiny": Setting(_ONE_LABEL, TINY, qqp, 5000, _TINY_RATES, (3, 10)),
+    "qqp-tiny": Setting(_ONE_LABEL, TINY, qqp, 3000, _TINY_RATES, (3, 10)),
     "stsb-tiny": Setting("regression", TINY, stsb, 2000, _TINY_RATES, (3, 10)),
-    "squad-tiny": Setting("question-answering", TINY, squad, 1000, _TINY_RATES, (3, 10)),
+    "squad-tiny": Setting("question-answering", TINY, squad, 600, _TINY_RATES, (4, 12)),
     "several-minilm": Setting(
-        "multi-label-classification", MINILM, joined_banking77, 200, _MINILM_RATES, (5, 20)
+        "multi-label-classification", MINILM, joined_banking77, 200, _MINILM_RATES, (4, 16)
     ),
     "wnut-minilm": Setting(_TAGS, MINILM, wnut, 500, _MINILM_RATES, (3, 10)),
-    "sst2-distilbert": Setting(_ONE_LABEL, DISTILBERT, sst2, 100, (2e-5, 5e-5, 1.5e-4), (5, 20)),
+    "sst2-distilbert": Setting(_ONE_LABEL, DISTILBERT, sst2, 100, (2e-5, 5e-5, 1.5e-4), (4, 16)),
     # These two had no part in choosing the rule.
     "wnut-tiny": Setting(_TAGS, TINY, wnut, 3394, _TINY_RATES, (3, 10)),
-    "sst2-minilm": Setting(_ONE_LABEL, MINILM, sst2, 1000, _MINILM_RATES, (3, 10)),
+    "sst2-minilm": Setting(_ONE_LABEL, MINILM, sst2, 500, _MINILM_RATES, (3, 10)),
 }
