@@ -152,8 +152,9 @@ class FineTuning:
 
     def describe(self, schedule: Schedule, scorings: int = 0, trials: int = 1) -> str:
         steps = max(int(schedule.epochs * self.steps_per_epoch), 1)
+        epochs = "1 epoch" if schedule.epochs == 1 else f"{schedule.epochs:g} epochs"
         text = (
-            f"Training for {schedule.epochs:g} epochs ({steps:,} steps) at a learning rate of "
+            f"Training for {epochs} ({steps:,} steps) at a learning rate of "
             f"{schedule.learning_rate:g}."
         )
         if not self.workload.rows:
