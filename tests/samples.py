@@ -1,5 +1,6 @@
 """A few examples for each task, and a small model to go with them."""
 
+import csv
 from typing import Any, NamedTuple
 
 import pytest
@@ -85,3 +86,10 @@ def assert_same(actual, expected, tolerance=1e-5):
         assert abs(actual - expected) <= tolerance * max(1, abs(expected)), (actual, expected)
     else:
         assert actual == expected
+
+
+def write_rows(path, rows):
+    """A CSV of texts and labels."""
+    with path.open("w", newline="") as stream:
+        csv.writer(stream).writerows([("text", "label"), *rows])
+    return path

@@ -1,6 +1,5 @@
 """With no rate and no epochs, a model learns: small versions of the table in docs/results.md."""
 
-import csv
 import json
 import random
 import re
@@ -17,17 +16,11 @@ from keras_bert_zoo.estimators import BertClassifier
 from keras_bert_zoo.finetuning import defaults
 from keras_bert_zoo.runs.quickstart import SAMPLE
 from tests import real_data, toy
-from tests.samples import model_for
+from tests.samples import model_for, write_rows
 from tests.training.trials import flat_weights
 
 TEXTS = toy.text(12).replace("\n", " ").split(".")[:-1]
 LABELS = ["good" if "good" in text else "bad" if "bad" in text else "so-so" for text in TEXTS]
-
-
-def write_rows(path, rows, header=("text", "label")):
-    with path.open("w", newline="") as stream:
-        csv.writer(stream).writerows([header, *rows])
-    return path
 
 
 def flags_of(run):

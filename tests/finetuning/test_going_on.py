@@ -8,8 +8,7 @@ import pytest
 
 import keras_bert_zoo as zoo
 from tests import real_data, toy
-from tests.finetuning.test_defaults import write_rows
-from tests.samples import TEXTS, model_for
+from tests.samples import TEXTS, model_for, write_rows
 
 
 @pytest.fixture(scope="module")

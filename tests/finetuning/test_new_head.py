@@ -9,8 +9,8 @@ import keras_bert_zoo as zoo
 from keras_bert_zoo.batches import feeds
 from keras_bert_zoo.finetuning import new_head
 from keras_bert_zoo.text.batch import Batch
-from tests import reference, toy
-from tests.samples import SAMPLES, assert_same, model_for
+from tests import processes, reference, toy
+from tests.samples import SAMPLES, assert_same, model_for, write_rows
 
 pytestmark = pytest.mark.eager
 TEXTS = toy.text(40).replace("\n", " ").split(".")[:-1]
@@ -91,8 +91,7 @@ def test_a_label_without_rows_stays_within_reach(nano):
 
 
 def test_transformers_loads_a_default_runs_folder_with_its_head(command, micro, tmp_path):
-    rows = "".join(f"{text},{label}\n" for text, label in zip(TEXTS[:40], LABELS, strict=False))
-    (tmp_path / "rows.csv").write_text("text,label\n" + rows)
+    write_rows(tmp_path / "rows.csv", zip(TEXTS[:40], LABELS, strict=False))
     run = tmp_path / "run"
     flags = {"model": micro(), "train_file": tmp_path / "rows.csv", "output_dir": run}
     command("finetune", task="text-classification", **flags)
@@ -101,3 +100,20 @@ def test_transformers_loads_a_default_runs_folder_with_its_head(command, micro, 
     model = zoo.load(run)
     assert not reply["missing"] and not reply["unexpected"] and reply["labels"] == model.labels
     assert_same(model.logits(model.preprocess(TEXTS[:5])).numpy(), reply["logits"], 1e-4)
+
+
+def test_two_workers_start_from_the_same_head_as_one_device(command, nano, tmp_path):
+    file = write_rows(tmp_path / "rows.csv", zip(TEXTS, LABELS, strict=True))
+    run = [
+        "finetune",
+        "--task=text-classification",
+        f"--model={nano.model}",
+        f"--train_file={file}",
+    ]
+    run += ["--dropout_rate=0", "--num_train_epochs=1"]
+    program = ["-m", "keras_bert_zoo", *run, f"--output_dir={tmp_path / 'two'}"]
+    with processes.started(program, program) as workers:
+        command(*run, output_dir=tmp_path / "one")
+        assert [worker.wait(300) for worker in workers] == [0, 0]
+    one, two = (zoo.load(tmp_path / name).predict(TEXTS) for name in ("one", "two"))
+    assert_same(two, one, 1e-4)

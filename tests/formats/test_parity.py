@@ -169,7 +169,7 @@ def test_gradients_and_ten_steps_of_the_recipe_are_those_of_transformers(micro, 
     print("largest gradient error, of its tensor's scale", max(errors.values()))
     assert max(errors.values()) < 1e-4, errors
 
-    model.compile(learning_rate=1e-3, weight_decay=0.1, warmup_proportion=0.2)
+    model.compile(learning_rate=1e-3, weight_decay=0.1, warmup_proportion=0.2, solve_head=False)
     model.fit(PAIRS, labels, epochs=10, verbose=0)
     for name, ours, theirs in pairs(model.named_weights, reply["weights"]):
         np.testing.assert_allclose(ours, theirs, atol=2e-5, err_msg=name)

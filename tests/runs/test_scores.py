@@ -15,8 +15,7 @@ from keras_bert_zoo.files import flagfiles, portable
 from keras_bert_zoo.finetuning import baseline
 from keras_bert_zoo.runs import verdict
 from tests import real_data, toy
-from tests.finetuning.test_defaults import write_rows
-from tests.samples import SAMPLES, TEXTS, model_for
+from tests.samples import SAMPLES, TEXTS, model_for, write_rows
 
 
 def test_copies_of_rows_with_random_labels_score_at_chance_and_the_run_says_so(command, tmp_path):
