@@ -65,7 +65,7 @@ def complaint(metrics: Mapping[str, Any]) -> str | None:
     lowest = metrics.get(metric + intervals.SUFFIX, [metrics[metric]])[0]
     if chance is not None and lowest <= chance + _MARGIN * (1 - chance):
         guessing = f"Guessing without reading the texts scores {chance:.3f}."
-        if metrics[metric] > (1 + chance) / 2 and metrics["examples"] < _FEW_ROWS:
+        if metrics[metric] >= (1 + chance) / 2 and metrics["examples"] < _FEW_ROWS:
             return (
                 f"These rows are too few to show that the model has learnt anything. {guessing} "
                 "Give a larger --eval_file."

@@ -148,3 +148,10 @@ def test_no_temperature_is_fitted_on_a_few_rows(nano, caplog):
     history = model.fit(x, y, epochs=1, validation_data=(x, y), calibrate=True, verbose=0).history
     np.testing.assert_allclose(model.evaluate(x, y, verbose=0)[0], history["val_loss"][-1])
     assert "No temperature is fitted" in caplog.text
+
+
+def test_a_perfect_score_on_a_few_rows_is_called_unproven():
+    metrics = {"main_metric": "accuracy", "accuracy": 1.0, "accuracy_interval": [0.2, 1.0]}
+    for chance in (0.5, 1.0):
+        complaint = verdict.complaint(metrics | {"examples": 2, "chance": {"accuracy": chance}})
+        assert "too few" in complaint and "--eval_file" in complaint
