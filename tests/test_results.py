@@ -90,6 +90,7 @@ def test_one_epoch_of_a_newer_family_ends_where_transformers_does(
 ):
     (train, test), files = sampled(tmp_path, files, count)
     how = {"num_train_epochs": 1, "learning_rate": rate, "output_dir": tmp_path / "run"}
+    how["solve_head"] = model != "ModernBERT-base"  # as in the table
     ours = scores("finetune", task="text-classification", model=model, **files, **how)["accuracy"]
     same = {"model": MODELS[model].repository, "train": train, "test": test, "rate": rate}
     theirs = reference.ask("finetuning", **same, seed=42)

@@ -41,9 +41,7 @@ def findings(metrics: Mapping[str, Any]) -> list[str]:
             f"These rows also chose {' and '.join(chosen)}, so expect a little less on new ones."
         )
     if shared := metrics.get("eval_rows_in_training"):
-        sentences.append(
-            f"{shared:,} of them are among the training rows, which flatters the score."
-        )
+        sentences.append(f"The training rows include {shared:,} of them, which flatters the score.")
     unscored = [name for name, own in metrics.get("per_label", {}).items() if not own["examples"]]
     if unscored:
         sentences.append(

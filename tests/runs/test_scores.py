@@ -126,7 +126,7 @@ def test_a_folder_has_no_text_and_no_absolute_path_and_still_repeats_its_run(
     [
         ("rows.csv,~/more/*.csv", "rows.csv,~/more/*.csv"),
         ("{root}/work/data/*.csv", "data/*.csv"),
-        ("{root}/shared/a.csv,{root}/run", "$HERE/../shared/a.csv,$HERE"),
+        ("{root}/team/a.csv,{root}/run", "$HERE/../team/a.csv,$HERE"),
         ("/elsewhere/someone/rows.csv", ".../rows.csv"),
     ],
 )
