@@ -102,6 +102,7 @@ def test_a_tiny_left_to_right_model_learns_sst2(command, records, tmp_path):
     printed(command, "pretrain", input_file=records, **flags, output_dir=tmp_path / "ltr")
     data = {"dataset": "glue/sst2", "data_dir": real_data.path("glue")}
     flags = {"num_train_epochs": 1, "learning_rate": 5e-4, "output_dir": tmp_path / "run"}
+    flags["solve_head"] = False
     assert printed(command, "finetune", model=tmp_path / "ltr", **data, **flags)["accuracy"] > 0.7
     assert zoo.load(tmp_path / "run").encoder.config.causal
 

@@ -160,7 +160,7 @@ def test_a_head_learns_on_a_frozen_encoder_and_is_saved(micro, tmp_path, task, l
     model = model_for(task, micro(), feature_layers=layers, bilstm_layers=bilstms, bilstm_size=32)
     model.encoder.trainable = False
     frozen = model.encoder.get_weights()
-    model.compile(learning_rate=3e-2)
+    model.compile(learning_rate=3e-2, solve_head=False)  # so that the steps do the learning
     loss = model.fit(x, y, epochs=20, verbose=0).history["loss"]
     assert loss[-1] < loss[0] / 2
     assert all(map(np.array_equal, frozen, model.encoder.get_weights()))
