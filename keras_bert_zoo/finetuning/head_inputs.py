@@ -25,6 +25,12 @@ class HeadInputs(NamedTuple):
     targets: np.ndarray  # [items, outputs]: probabilities, or a regression's values
     weights: np.ndarray  # [items, 1]: the examples' own
 
+    def loss_weights(self, by_label: np.ndarray, is_exclusive: bool) -> np.ndarray:
+        """With class weights: [items, 1], or [items, outputs] where each label is a question."""
+        if is_exclusive:
+            return self.weights * (self.targets @ by_label)[:, None]
+        return self.weights * (1 + self.targets * (by_label - 1))
+
 
 @explained_errors()
 def collect(task: Any, feed: feeds.Feed, most_rows: int) -> HeadInputs:
@@ -45,7 +51,8 @@ def _batches(task: Any, feed: feeds.Feed, most_rows: int) -> Iterator[HeadInputs
             targets = soft_labels.dense(given, outputs)
         else:
             targets = given.numpy().astype(np.float32).reshape(-1, outputs)
-        weights = np.repeat(element.weights * element.batch.real_rows(), _each(targets, element))
+        items_per_row = len(targets) // len(element.weights)
+        weights = np.repeat(element.weights * element.batch.real_rows(), items_per_row)
         counts = weights > 0
         if task.link.is_exclusive:  # padding, and a word's later pieces, have no target
             counts &= (targets > 0).any(axis=1)
@@ -53,11 +60,6 @@ def _batches(task: Any, feed: feeds.Feed, most_rows: int) -> Iterator[HeadInputs
         rows, items = rows + len(element.weights), items + counts.sum()
         if rows >= most_rows or items >= _MOST_ITEMS:
             return
-
-
-def _each(targets: np.ndarray, element: Element) -> int:
-    """The items of each row."""
-    return len(targets) // len(element.weights)
 
 
 def _vectors(task: Any, batch: Batch) -> tf.Tensor:

@@ -53,7 +53,8 @@ def solve(task: Any, feed: feeds.Feed, class_weights: Mapping[Any, float] | None
     layer, link = task.head.logits, task.item_loss().link
     outputs = layer.bias.shape[0]
     rows = int(np.clip(_ROWS_PER_LABEL * outputs, _FEWEST_ROWS, _MOST_ROWS))
-    vectors, targets, weights = head_inputs.collect(task, feed, rows)
+    inputs = head_inputs.collect(task, feed, rows)
+    vectors, targets, weights = inputs
     if len(vectors) < 2 or not np.isfinite(targets).all():  # the first step reports the latter
         return
     centre = vectors.mean(axis=0)
@@ -65,10 +66,7 @@ def solve(task: Any, feed: feeds.Feed, class_weights: Mapping[Any, float] | None
     else:
         if class_weights:
             by_label = np.array(task.label_index.weights(class_weights))
-            of_presence = 1 + targets * (by_label - 1)
-            weights = weights * (
-                (targets @ by_label)[:, None] if link.is_exclusive else of_presence
-            )
+            weights = inputs.loss_weights(by_label, link.is_exclusive)
         weights = np.broadcast_to(weights / weights.mean(), targets.shape)
         # An undecided row at the centre keeps the bias of a label with no rows finite.
         undecided = np.full(outputs, 1 / outputs if link.is_exclusive else 0.5)

@@ -26,20 +26,21 @@ def start(task: Any, feed: feeds.Feed, class_weights: Mapping[Any, float] | None
         return
     from scipy import special  # slow to import
 
-    vectors, targets, weights = head_inputs.collect(task, feed, _MOST_ROWS)
+    inputs = head_inputs.collect(task, feed, _MOST_ROWS)
+    vectors, targets, _ = inputs
     if not len(vectors):
         return
     kernel, bias = (variable.numpy() for variable in task.head.logits.weights)
     by_label = np.array(task.label_index.weights(class_weights or {}))
     logits, present = vectors @ kernel + bias, targets[:, added]
     offsets, is_exclusive = logits[:, added], task.link.is_exclusive
+    weights = inputs.loss_weights(by_label, is_exclusive)
     if is_exclusive:  # the old labels count as one, the last
         others = special.logsumexp(np.delete(logits, added, axis=1), axis=1)
         offsets = np.column_stack([offsets, others])
         present = np.column_stack([present, 1 - present.sum(axis=1)])
-        weights = weights * (targets @ by_label)[:, None]
     else:
-        weights = weights * (1 + present * (by_label[added] - 1))
+        weights = weights[:, added]
     length = np.sqrt(np.square(vectors).sum(axis=1).mean())
     kernel_change, bias_change = probe.solve(
         vectors / length,
