@@ -12,7 +12,7 @@ from keras_bert_zoo.specs.training import PAPER_EPOCHS, PAPER_RATE
 _BASE_SIZE = 768 * math.sqrt(12)  # BERT-base's
 _BASE_RATE = 4.5e-5
 _BASE_STEPS_PER_EPOCH = 115  # at which BERT-base needs no more than the paper's epochs
-_MANY_LABELS = 10
+MANY_LABELS = 10
 _FEW_LABELS_POWER = 0.75
 _LORA_GAIN = 10
 _HEAD_RATE = 1e-3  # under a frozen encoder
@@ -31,7 +31,7 @@ def _need(model: Any) -> float:
     config, settings = model.encoder.config, model.settings
     smallness = _BASE_SIZE / (config.hidden_size * math.sqrt(config.num_layers))
     # A row with one of a few labels, or with one number, says little and is soon learnt by heart.
-    says_much = settings.slides or len(getattr(settings, "labels", ())) >= _MANY_LABELS
+    says_much = settings.slides or len(getattr(settings, "labels", ())) >= MANY_LABELS
     return smallness if says_much else smallness**_FEW_LABELS_POWER
 
 

@@ -13,7 +13,7 @@ import tensorflow as tf
 
 from keras_bert_zoo.backend import strategies
 from keras_bert_zoo.batches import feeds
-from keras_bert_zoo.finetuning import head_inputs
+from keras_bert_zoo.finetuning import defaults, head_inputs
 from keras_bert_zoo.specs.settings import Labelled, SentenceSettings
 from keras_bert_zoo.training import probe
 from keras_bert_zoo.training.losses import IDENTITY
@@ -21,6 +21,7 @@ from keras_bert_zoo.training.losses import IDENTITY
 MOST_LABELS = 1024  # the solver's time and memory grow with labels times rows
 _ROWS_PER_LABEL = 64
 _FEWEST_ROWS, _MOST_ROWS = 1024, 8192
+_STEPS_TO_GROW = 32  # in an epoch, so about a hundred or more in all
 # On the kernel, against the mean loss times the number of labels. It is far stronger than a probe
 # alone would want: a head that already fits the rows leaves the encoder nothing to learn.
 _PENALTY = 0.002
@@ -47,6 +48,19 @@ def can_be_solved(task: Any) -> bool:
         and not getattr(settings, "bilstm_layers", 0)  # whose outputs are still random
         and all(variable.trainable for variable in task.head.logits.weights)
     )
+
+
+def gains_from_solving(task: Any, steps_per_epoch: int) -> bool:
+    """Not a classifier of pairs: how two texts relate is hardly in the vector before training.
+
+    The solved head would point at whatever else goes with the labels, and lead the encoder there.
+    That is still better than a random one which has too few steps to grow.
+    """
+    settings = task.settings
+    label_count = len(getattr(settings, "labels", ()))
+    relates_texts = getattr(settings, "pairs", False) and 0 < label_count < defaults.MANY_LABELS
+    can_grow = task.encoder.trainable_weights and steps_per_epoch >= _STEPS_TO_GROW
+    return not (relates_texts and can_grow)
 
 
 def solve(task: Any, feed: feeds.Feed, class_weights: Mapping[Any, float] | None) -> None:

@@ -113,7 +113,8 @@ class FineTuning:
         """With an optimizer of the user's own, training is as plain as in Keras."""
         model = self.model
         is_wanted = bool(model.recipe and model.recipe.solve_head)
-        return is_wanted and new_head.is_untrained(model) and new_head.can_be_solved(model)
+        is_possible = is_wanted and new_head.is_untrained(model) and new_head.can_be_solved(model)
+        return is_possible and new_head.gains_from_solving(model, self.steps_per_epoch)
 
     @property
     def goes_on(self) -> bool:
@@ -188,6 +189,7 @@ class FineTuning:
         """Whether the model has a head of that kind."""
         if self.solves_few_shot:
             few_shot.solve_head(self.model, rows, self.class_weights)
+            self.model.inherited = self.model.inherited._replace(added=())
         return self.solves_few_shot
 
     def _feed(self, ask: distillation.Ask | None) -> feeds.Feed:

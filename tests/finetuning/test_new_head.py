@@ -8,6 +8,7 @@ from sklearn.linear_model import LogisticRegression, Ridge
 import keras_bert_zoo as zoo
 from keras_bert_zoo.batches import feeds
 from keras_bert_zoo.finetuning import new_head
+from keras_bert_zoo.finetuning.procedure import FineTuning
 from keras_bert_zoo.text.batch import Batch
 from tests import processes, reference, toy
 from tests.samples import SAMPLES, assert_same, model_for, write_rows
@@ -117,3 +118,18 @@ def test_two_workers_start_from_the_same_head_as_one_device(command, nano, tmp_p
         assert [worker.wait(300) for worker in workers] == [0, 0]
     one, two = (zoo.load(tmp_path / name).predict(TEXTS) for name in ("one", "two"))
     assert_same(two, one, 1e-4)
+
+
+@pytest.mark.parametrize(
+    ("is_pair", "batch_size", "is_solved"), [(True, 1, False), (True, 8, True), (False, 1, True)]
+)
+def test_a_classifier_of_pairs_starts_at_random_if_it_has_steps_enough(
+    nano, is_pair, batch_size, is_solved
+):
+    model, texts = model_for("text-classification", nano.model), TEXTS[:32]
+    rows = model.checked_rows(
+        {"text": texts} | ({"text_pair": texts} if is_pair else {}), LABELS[:32]
+    )
+    tuning = FineTuning(model=model, training=rows, order=feeds.Order(batch_size))
+    tuning.run(1, lambda *_: None)
+    assert new_head.is_untrained(model) != is_solved
