@@ -18,6 +18,7 @@ FAMILY = Family(
         "head_dropout_rate": "seq_classif_dropout",
     },
     config_defaults=_USUAL,
+    has_position_kinds=False,
     block_names=BlockNames(
         block="transformer.layer.{index}",
         query_key_value=("attention.q_lin", "attention.k_lin", "attention.v_lin"),

@@ -84,6 +84,7 @@ class Family:
     config_aliases: Mapping[str, str] = field(default_factory=dict)  # keys by a newer, dotted one
     config_demands: Mapping[str, Any] = field(default_factory=dict)  # keys with one value only
     counts_positions_from_padding: bool = False  # its first one is the padding token's id plus 1
+    has_position_kinds: bool = True  # whether transformers reads position_embedding_type
     block_names: BlockNames = BlockNames()
     outer_names: OuterNames = OuterNames()
     head_names: HeadNames = HeadNames()

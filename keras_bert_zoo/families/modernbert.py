@@ -62,6 +62,7 @@ FAMILY = Family(
         "rope_scaling": None,
         "decoder_bias": True,
     },
+    has_position_kinds=False,
     block_names=BlockNames(
         block="layers.{index}",
         query_key_value=("attn.Wqkv",),

@@ -12,6 +12,7 @@ FAMILY = Family(
     config_keys={field: key for field, key in BERT_KEYS.items() if field not in _LACKING},
     config_defaults=_FIXED | {"vocab_size": 30527},
     config_demands={"relative_attention_num_buckets": 32},  # transformers uses no other number
+    has_position_kinds=False,
     block_names=BlockNames(
         query_key_value=("attention.attn.q", "attention.attn.k", "attention.attn.v"),
         attention_out="attention.attn.o",

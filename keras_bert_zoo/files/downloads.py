@@ -21,18 +21,25 @@ SENTENCE_TRANSFORMERS_FILES = (
     "config_sentence_transformers.json",
     "sentence_*_config.json",
     *(f"*_{module}/config.json" for module in ("Pooling", "Dense", "Normalize")),
-    "*_Dense/model.safetensors",
 )
-# No pickle is fetched, since none is ever loaded.
-_WANTED = [
-    "config.json",
-    "model.safetensors",
-    "model.safetensors.index.json",
-    "model-*-of-*.safetensors",
-    "README.md",
-    *TOKENIZER_FILES,
-    *SENTENCE_TRANSFORMERS_FILES,
-]
+_DESCRIPTIONS = (
+    *("config.json", "README.md", *TOKENIZER_FILES, *SENTENCE_TRANSFORMERS_FILES),
+    "adapter_config.json",
+)
+_SETFIT_HEAD = "model_head.pkl"  # never opened. That it is there says what the model is
+# For a model and for each of its Dense modules, in the order of preference.
+_WEIGHTS = (
+    ("model.safetensors", "model.safetensors.index.json", "model-*-of-*.safetensors"),
+    ("pytorch_model.bin", "pytorch_model.bin.index.json", "pytorch_model-*-of-*.bin"),
+)
+
+
+def _torch_files_needed(folder: Path) -> list[str]:
+    """Where safetensors are lacking. Many models have both, and one is enough."""
+    safe, torch = _WEIGHTS
+    parts = ["", *(f"{module.name}/" for module in folder.glob("*_Dense"))]
+    lacking = (part for part in parts if not any((folder / part / n).exists() for n in safe[:2]))
+    return [part + name for part in lacking for name in torch]
 
 
 def download_model(
@@ -54,7 +61,7 @@ def download_model(
         def __init__(self, *arguments: Any, **options: Any) -> None:
             super().__init__(*arguments, **options | {"delay": 2, "leave": False})
 
-    wanted = [name for name in _WANTED if weights or "safetensors" not in name]
+    wanted = [*_DESCRIPTIONS, *[*_WEIGHTS[0], "*_Dense/model.safetensors", _SETFIT_HEAD] * weights]
 
     def fetch(offline: bool, patterns: list[str] = wanted) -> Path:
         folder = huggingface_hub.snapshot_download(
@@ -71,17 +78,24 @@ def download_model(
             config = fetch(False, ["config.json"]) / "config.json"
             with located(repository):
                 check_config(config)
-        return fetch(offline=False)
+        folder = fetch(offline=False)
+        others = _torch_files_needed(folder) if weights else []
+        return fetch(False, others) if others else folder
     except InputError:
         raise
     except Exception as error:  # the client lets its HTTP library's many errors through
         failure = error.__cause__ or error  # and it wraps some
+        is_gated = any(
+            isinstance(e, huggingface_hub.errors.GatedRepoError) for e in (error, failure)
+        )
     status = getattr(getattr(failure, "response", None), "status_code", None)
     try:
         needed = ["config.json", "model*.safetensors"] if weights else ["tokenizer_config.json"]
         folder = fetch(True, needed)  # another program may have cached only what it reads
+        if weights and _WEIGHTS[1][0] in (others := _torch_files_needed(folder)):
+            fetch(True, others)
     except (OSError, ValueError):
-        if isinstance(failure, huggingface_hub.errors.GatedRepoError):
+        if is_gated:
             raise InputError(
                 f"{repository}: this model is gated. Accept its terms on its page of the Hugging "
                 "Face Hub, then run `hf auth login`, or set HF_TOKEN."
@@ -92,12 +106,12 @@ def download_model(
             cause = f"the Hub has no such model, or it is private (HTTP {status})"
         raise InputError(
             f"{repository}: no such folder, and it could not be downloaded{at}: {cause}. Check the "
-            "name with `bert-zoo models`, or copy the model's config.json, model.safetensors and "
+            "name with `bert-zoo models`, or copy the model's config.json, weights and "
             "tokenizer files into a local folder and pass --model=FOLDER."
         ) from None
     log.warning("%s: the Hub did not answer, so the cached copy is used.", repository)
     try:
-        fetch(True, [name for name in SENTENCE_TRANSFORMERS_FILES if name in wanted])
+        fetch(True, list(SENTENCE_TRANSFORMERS_FILES))
     except OSError as error:
         log.warning("%s An embedder may give other vectors without them.", error)
     return folder

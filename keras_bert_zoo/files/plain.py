@@ -19,7 +19,6 @@ from keras_bert_zoo.errors import InputError, require
 MAX_LINE_LENGTH = 64 * 2**20
 MAX_JSON_BYTES = 2**30
 _HEAD_LINES, _HEAD_CHARACTERS = 200, 2**20
-_BLOCK = 2**12
 
 
 class InputFile:
@@ -54,27 +53,24 @@ class InputFile:
         if self._given_encoding:
             return self._given_encoding
         with self._bytes() as stream:
-            # chardet reads only the start of what it is given, and a long ASCII start says nothing.
-            head = stream.read(_BLOCK)
-            blocks = itertools.chain([head], iter(lambda: stream.read(_BLOCK), b""))
-            sample = next(itertools.filterfalse(bytes.isascii, blocks), head)
-            sample += stream.read(chardet.DEFAULT_MAX_BYTES)
-        found = chardet.detect(sample, encoding_era=chardet.EncodingEra.MODERN_WEB)
+            start = stream.read(chardet.DEFAULT_MAX_BYTES + 1)  # all that chardet looks at
+        found = chardet.detect(start, encoding_era=chardet.EncodingEra.MODERN_WEB)
         require(
-            found["encoding"],
+            found["encoding"] or found["mime_type"] == "application/octet-stream",
             f"{self}: is not text but {found['mime_type']}, or a damaged xlsx workbook. Save it as "
             "plain text, CSV or JSON Lines. If it is text, give --encoding.",
         )
-        return str(found["encoding"])
+        # chardet names none for a text with many control characters, and a start may be all ASCII.
+        return "utf-8" if found["encoding"] in (None, "ascii") else str(found["encoding"])
 
     @property
     def is_unicode(self) -> bool:
-        return self.encoding.lower().startswith(("utf", "ascii"))
+        return self.encoding.lower().startswith("utf")
 
     def describe_encoding(self) -> str:
         """Of one that is not Unicode, with a word by which a person can see a wrong guess."""
         if self.is_unicode:
-            return self.encoding.upper().removesuffix("-SIG").replace("ASCII", "UTF-8")
+            return self.encoding.upper().removesuffix("-SIG")
         pattern = re.compile(r'[A-Za-z]{0,20}[^\x00-\x7f\s][^\s,;|"]{0,20}')
         found = (pattern.search(line) for line in self.lines() if not line.isascii())
         word = next(filter(None, found), None)
@@ -82,9 +78,9 @@ class InputFile:
         return self.encoding + (f' as in "{word[0]}"' if word else "") + advice
 
     @contextlib.contextmanager
-    def _text(self) -> Iterator[io.TextIOWrapper]:
+    def _text(self, newline: str | None = None) -> Iterator[io.TextIOWrapper]:
         with self._bytes() as stream:
-            yield io.TextIOWrapper(stream, self.encoding, errors="surrogateescape")
+            yield io.TextIOWrapper(stream, self.encoding, "surrogateescape", newline)
 
     def head(self) -> list[str]:
         """The first lines, to tell the format by. The last one may be cut."""
@@ -93,10 +89,10 @@ class InputFile:
             return list(itertools.islice(io.StringIO(text), _HEAD_LINES))
         return list(itertools.islice(self.lines(), _HEAD_LINES))  # which names the bad line
 
-    def lines(self, limit: int = MAX_LINE_LENGTH) -> Iterator[str]:
-        """Each ends in `\\n` if it had any line end."""
+    def lines(self, limit: int = MAX_LINE_LENGTH, as_saved: bool = False) -> Iterator[str]:
+        """Each ends in `\\n` if it had any line end, or `as_saved` in the one that it had."""
         number = 1
-        with self._text() as stream:
+        with self._text("" if as_saved else None) as stream:
             try:
                 while line := stream.readline(limit + 1):
                     if len(line) > limit:
@@ -107,14 +103,28 @@ class InputFile:
                     number += 1
             except UnicodeError:
                 raise InputError(
-                    f"{self}:{number}: bytes that are not valid {self.encoding.upper()}. Give the "
-                    "right --encoding, or save the file as UTF-8."
+                    f"{self}:{number}: bytes that are not valid {self.encoding.upper()}. Mend the "
+                    "line. If the file is text in another encoding, give that: --encoding=cp1252."
                 ) from None
 
+    def whole(self, as_saved: bool = False) -> str:
+        """Of a file that is one text."""
+        lines, size = [], 0
+        for line in self.lines(as_saved=as_saved):
+            lines.append(line)
+            size += len(line)
+            require(size <= MAX_LINE_LENGTH, f"{self}: past {MAX_LINE_LENGTH:,} characters.")
+        return "".join(lines)
+
+    def is_past(self, size: int) -> bool:
+        """In bytes, unpacked. None of it is held."""
+        with self._bytes() as stream:
+            stream.seek(size)
+            return bool(stream.read(1))
+
     def json(self) -> Any:
-        with self._bytes() as stream:  # measured before any of it is held
-            stream.seek(MAX_JSON_BYTES)
-            require(not stream.read(1), f"{self}: a JSON file past 1 GB. Save it as JSON Lines.")
+        is_large = self.is_past(MAX_JSON_BYTES)
+        require(not is_large, f"{self}: a JSON file past 1 GB. Save it as JSON Lines.")
         text = "".join(self.lines(MAX_JSON_BYTES))
         require(text and not text.isspace(), f"{self}: the file is empty.")
         return self.parse_json(text)

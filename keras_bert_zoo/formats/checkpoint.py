@@ -6,9 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from keras_bert_zoo.errors import InputError
+from keras_bert_zoo.errors import InputError, require
 from keras_bert_zoo.specs.encoder import EncoderConfig
 from keras_bert_zoo.specs.vocabulary import Vocabulary
+
+SETFIT_HEAD = "model_head.pkl"
 
 
 class Weight(NamedTuple):
@@ -34,3 +36,13 @@ class Checkpoint:
                 f"{self.source}: the tokenizer has {len(self.vocabulary.tokens):,} tokens, but the "
                 f"model has embeddings for {self.config.vocab_size:,}. They do not belong together."
             )
+
+    def own_task(self) -> str | None:
+        """`task`, for a user who has named none and expects what the model was made for."""
+        require(
+            SETFIT_HEAD not in self.unplaced,
+            f"{self.source}: is a SetFit classifier. Its head, {SETFIT_HEAD}, is a pickle that can "
+            "run code, so it is never loaded. Give --task=embedding for its embedder, or train a "
+            "new head on that with `bert-zoo finetune --task=text-classification --few_shot`.",
+        )
+        return self.task

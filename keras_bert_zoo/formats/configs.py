@@ -51,7 +51,8 @@ def _parse(stored: Mapping[str, Any]) -> EncoderConfig:
     stored = {key: value for key, value in _dotted(stored).items() if value is not None}
     for key in ("pruned_heads", "auto_map", "quantization_config"):
         require(not stored.get(key), f"a model with {key} is not supported.")
-    for key, only in {"position_embedding_type": "absolute", **family.config_demands}.items():
+    positions = {"position_embedding_type": "absolute"} if family.has_position_kinds else {}
+    for key, only in {**positions, **family.config_demands}.items():
         require(stored.get(key, only) == only, f'{key} "{stored.get(key)}" is not supported.')
     stored |= {old: stored[new] for new, old in family.config_aliases.items() if new in stored}
 

@@ -3,7 +3,7 @@
 import dataclasses
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,7 @@ from keras_bert_zoo.errors import log, require
 from keras_bert_zoo.families import FAMILIES
 from keras_bert_zoo.files import atomic, plain
 from keras_bert_zoo.formats import configs, names, sentence_transformers, tensor_files, vocabularies
-from keras_bert_zoo.formats.checkpoint import Checkpoint, Weight
+from keras_bert_zoo.formats.checkpoint import SETFIT_HEAD, Checkpoint, Weight
 from keras_bert_zoo.formats.tensor_files import WEIGHTS, TensorFiles
 from keras_bert_zoo.specs import tasks
 from keras_bert_zoo.specs.encoder import EncoderConfig
@@ -41,18 +41,28 @@ def read(folder: Path, source: str) -> Checkpoint:
         f"{folder / 'config.json'}: calls for {config.parameter_count:,} parameters, but the "
         f"weights have only {tensors.bytes:,} bytes. The config is another model's.",
     )
+    vocabularies.check_whole(folder, vocabulary, config.vocab_size)
+    family = FAMILIES[config.family]
+    prefix = family.prefix * any(name.startswith(family.prefix) for name in tensors.places)
+    decoder = family.head_names.masked_lm_decoder
+    tensors.tie(family.head_names.masked_lm_bias, f"{decoder}.bias")
+    if stored.get("tie_word_embeddings", True):
+        tensors.tie(f"{prefix}{family.outer_names.tokens}.weight", f"{decoder}.weight")
     available = {name for name in tensors.places if not name.endswith(_BUFFERS)}
 
     if ours and stored.get("architectures") == [_class_name(config.family, ours.get("task"))]:
         task, settings = ours.get("task"), dict(ours.get("settings", {}))
     else:  # not ours, or transformers has since given it another head
         task, settings = _recognize_head(stored, tensors, config.family, folder, source)
+        if _lacks_head(names.name_map(config, task, prefix), available):
+            log.warning(
+                "%s: its config names a head, but it has only an encoder's weights.", source
+            )
+            task, settings = None, {}
     task, settings, others = _with_sentence_transformers(folder, stored, config, task, settings)
     if task and issubclass(TASKS[task].settings, Labelled):
         settings["labels"] = _labels(stored, settings.get("labels"), tensors)
 
-    prefix = FAMILIES[config.family].prefix
-    prefix *= any(name.startswith(prefix) for name in available)
     own_names = {
         name.removeprefix(f"{OUR_KEY}."): names.Stored((name,))
         for name in available
@@ -63,7 +73,6 @@ def read(folder: Path, source: str) -> Checkpoint:
     name_map = names.name_map(config, task, prefix) | own_names
     weights, unplaced = names.gather(name_map, available, tensors.read, source)
 
-    decoder = FAMILIES[config.family].head_names.masked_lm_decoder
     if f"{decoder}.weight" in unplaced and task == "fill-mask":
         tokens = weights["encoder/embeddings/tokens"]
         if not np.array_equal(tensors.read(f"{decoder}.weight"), tokens.read()):
@@ -73,7 +82,14 @@ def read(folder: Path, source: str) -> Checkpoint:
             task = None
         else:
             unplaced = [name for name in unplaced if not name.startswith(decoder)]
+    unplaced += [SETFIT_HEAD] * (not ours and (folder / SETFIT_HEAD).exists())
     return Checkpoint(source, config, vocabulary, weights | others, task, settings, tuple(unplaced))
+
+
+def _lacks_head(name_map: names.NameMap, available: Collection[str]) -> bool:
+    head = [name for ours, own in name_map.items() if ours[:5] == "head/" for name in own.names]
+    is_ours = any(name.startswith(OUR_KEY) for name in available)
+    return bool(head) and not is_ours and not any(name in available for name in head)
 
 
 def read_vocabulary(folder: Path) -> Vocabulary:

@@ -84,4 +84,5 @@ def read(folder: Path, source: str) -> Checkpoint:
     available = [name for name in shapes if not _NOT_WEIGHTS.fullmatch(name)]
     weights, unplaced = names.gather(name_map, available, read_array, source)
     vocabulary = vocabularies.read(folder)
+    vocabularies.check_whole(folder, vocabulary, config.vocab_size)
     return Checkpoint(source, config, vocabulary, weights, task, settings, tuple(unplaced))

@@ -1,4 +1,4 @@
-"""keras-nlp presets, in and out. They carry an encoder and its tokenizer, and no head."""
+"""keras-nlp presets, in and out. They carry an encoder and its tokenizer; in, a classifier too."""
 
 import dataclasses
 import functools
@@ -27,6 +27,7 @@ _SIZES = {
     "dropout_rate": "dropout",
 }
 _POSITIONS, _SEGMENTS = "encoder/embeddings/positions", "encoder/embeddings/segments"
+_CLASSIFIERS, _HEAD_WEIGHTS = ("TextClassifier", "Classifier"), "task.weights.h5"
 
 
 def _models() -> Any:
@@ -74,6 +75,7 @@ def _family(folder: Path) -> Family:
 
 def read_vocabulary(folder: Path) -> Vocabulary:
     assets = folder / "assets/tokenizer"
+    vocabularies.check_sizes(assets.glob("*"))
     if _family(folder).vocabulary_kind == BYTE_BPE:
         ids = plain.read_json_object(assets / "vocabulary.json")
         merges = [line.strip() for line in plain.InputFile(assets / "merges.txt").lines()]
@@ -86,8 +88,16 @@ def read_vocabulary(folder: Path) -> Vocabulary:
 
 def read(folder: Path, source: str) -> Checkpoint:
     family, vocabulary = _family(folder), read_vocabulary(folder)
+    task = plain.optional_json_object(folder / "task.json")
+    is_classifier = task.get("class_name") in [family.class_prefix + own for own in _CLASSIFIERS]
+    require(
+        not is_classifier or (folder / _HEAD_WEIGHTS).exists(),
+        f"{source}: its task.json names a classifier, but there is no {_HEAD_WEIGHTS}.",
+    )
     try:
-        backbone = _models().Backbone.from_preset(str(folder.resolve()))
+        loader = _models().TextClassifier if is_classifier else _models().Backbone
+        loaded = loader.from_preset(str(folder.resolve()))
+        backbone = loaded.backbone if is_classifier else loaded
     except (OSError, ValueError, KeyError) as error:
         reason = str(error).splitlines()[0]
         raise InputError(f"{source}: keras-nlp cannot load this preset: {reason}") from error
@@ -107,8 +117,46 @@ def read(folder: Path, source: str) -> Checkpoint:
     weights[_POSITIONS] = stored._replace(read=lambda: np.pad(stored.read(), growth))
     if config.num_segments and _SEGMENTS not in weights:  # it is folded into the positions
         weights[_SEGMENTS] = Weight(lambda: np.zeros((1, config.hidden_size), np.float32), ())
-    unplaced = tuple(path.name for path in folder.glob("task.weights.h5"))
+    if is_classifier:
+        name, settings = _head_settings(loaded, config, source)
+        return Checkpoint(source, config, vocabulary, weights | _head(loaded), name, settings)
+    unplaced = tuple(path.name for path in folder.glob(_HEAD_WEIGHTS))
     return Checkpoint(source, config, vocabulary, weights, unplaced=unplaced)
+
+
+def _head(classifier: Any) -> dict[str, Weight]:
+    """BERT's pooler is in its backbone, and the other families' in the classifier."""
+    layers = {"head/logits": classifier.output_dense}
+    if hasattr(classifier, "pooled_dense"):
+        layers["encoder/pooler"] = classifier.pooled_dense
+    return {
+        f"{name}/{own.name}": Weight(functools.partial(np.asarray, own, np.float32), (own.path,))
+        for name, layer in layers.items()
+        for own in layer.weights
+    }
+
+
+def _head_settings(
+    classifier: Any, config: EncoderConfig, source: str
+) -> tuple[str, dict[str, Any]]:
+    """The task, and its settings."""
+    stored = classifier.get_config()
+    activation, count = stored["activation"], stored["num_classes"]
+    require(
+        stored.get("hidden_dim", config.hidden_size) == config.hidden_size,
+        f"{source}: a classifier whose hidden_dim is not its backbone's is not supported.",
+    )
+    require(
+        activation in ("linear", "sigmoid", "softmax"),
+        f"{source}: a classifier with the activation {activation} is not supported.",
+    )
+    length = getattr(classifier.preprocessor, "sequence_length", config.max_length)
+    settings: dict[str, Any] = {"max_seq_length": min(length, config.max_length)}
+    if count == 1:
+        scale = "sigmoid" if activation == "sigmoid" else "identity"
+        return "regression", settings | {"score_activation": scale}
+    task = "multi-label-classification" if activation == "sigmoid" else "text-classification"
+    return task, settings | {"labels": list(range(count))}
 
 
 def write(checkpoint: Checkpoint, folder: Path) -> None:

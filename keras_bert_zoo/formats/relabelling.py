@@ -26,7 +26,9 @@ class Inheritance(NamedTuple):
     ) -> "Inheritance":
         old = to_python(overrides.get("rename_labels")) or trained_labels(source, task)
         new = adapted.settings.get("labels", ())
-        if not old or "head/logits/kernel" not in adapted.weights:
+        # A few-shot head is solved anew when labels are added, and so has no weights yet.
+        is_few_shot = all(own.settings.get("few_shot") for own in (source, adapted))
+        if not old or not (is_few_shot or "head/logits/kernel" in adapted.weights):
             return cls(dropped=old)
         added = lacking(new, old)
         kept = lacking(new, added)

@@ -32,6 +32,8 @@ _DENSE_WEIGHTS = {
     "dense_{}/bias": "linear.bias",
     "residual_{}/kernel": "residual.weight",
 }
+_MODEL_OPTIONS = ("model_args", "model_kwargs")  # for transformers' from_pretrained
+_HARMLESS_OPTIONS = {"add_pooling_layer", "safe_serialization", "use_safetensors"}
 _ON_THE_VECTOR = dict.fromkeys(("module_input_name", "module_output_name"), "sentence_embedding")
 
 
@@ -54,9 +56,11 @@ def _modules(folder: Path, order: str) -> list[tuple[str, Path]]:
     with located(folder / MODULES):
         try:
             found = [(entry["type"], entry["path"]) for entry in listed]
+            if not all(isinstance(text, str) for entry in found for text in entry):
+                raise TypeError
             kinds = [re.sub(r"^sentence_transformers\..*\.", "", kind) for kind, _ in found]
         except (LookupError, TypeError):
-            raise InputError("each module needs a type and a path.") from None
+            raise InputError("each module needs a type and a path, both as texts.") from None
         for kind in kinds:
             require(kind in re.findall(r"\w+", order), f"the {kind} module is not supported.")
         is_in_order = re.fullmatch(order, " ".join(kinds))
@@ -78,10 +82,16 @@ def lowers_case(folder: Path) -> bool:
 def _length(folder: Path, most: int, task: str, output: str, name: str) -> int:
     text = {"text": {"method": "forward", "method_output_name": output}}
     fixed = {"transformer_task": task, "modality_config": text, "module_output_name": name}
-    known = ("max_seq_length", "do_lower_case", "unpad_inputs")
-    stated = _checked(_transformer_config(folder), known, fixed).get("max_seq_length")
+    known = ("max_seq_length", "do_lower_case", "unpad_inputs", *_MODEL_OPTIONS)
+    stored = _checked(path := _transformer_config(folder), known, fixed)
+    for key in _MODEL_OPTIONS:
+        options = stored.get(key) or {}
+        is_harmless = isinstance(options, dict) and options.keys() <= _HARMLESS_OPTIONS
+        require(is_harmless, f"{path}: {key} is {options!r:.80}, which is not supported.")
     tokenizers = plain.optional_json_object(folder / "tokenizer_config.json")
-    return stated or int(min(tokenizers.get("model_max_length") or most, most))
+    stated = stored.get("max_seq_length") or tokenizers.get("model_max_length") or most
+    require(isinstance(stated, int | float), f"{folder}: the length {stated!r:.40} is no number.")
+    return int(min(stated, most))  # some count RoBERTa's two unused positions
 
 
 def _activation(path: object, where: Path) -> str:
@@ -148,11 +158,6 @@ def _dense(folder: Path, number: int) -> Embedder:
     path, known = folder / "config.json", ("in_features", "out_features", "bias", "use_residual")
     stored = _checked(path, (*known, "activation_function"), _ON_THE_VECTOR)
     require(stored.get("out_features"), f"{path}: there is no out_features.")
-    require(
-        (folder / tensor_files.WEIGHTS).exists(),
-        f"{folder}: there is no {tensor_files.WEIGHTS}, and a pytorch_model.bin is a pickle that "
-        "can run code. If you trust it, load the model in sentence-transformers and save it again.",
-    )
     layer = {
         "units": stored["out_features"],
         "activation": _activation(stored.get("activation_function", "torch.nn.Tanh"), path),

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from keras_bert_zoo.errors import InputError, require, suggestion
 from keras_bert_zoo.files import downloads, plain, storage
-from keras_bert_zoo.formats import configs, huggingface, original, presets
+from keras_bert_zoo.formats import configs, huggingface, original, presets, tensor_files
 from keras_bert_zoo.formats.catalog import MODELS
 from keras_bert_zoo.formats.checkpoint import Checkpoint
 from keras_bert_zoo.specs.vocabulary import Vocabulary
@@ -41,11 +41,23 @@ def _is_preset(folder: Path) -> bool:
     return config.exists() and "class_name" in plain.read_json_object(config)
 
 
+def _refuse_adapter(folder: Path, name: str) -> None:
+    adapter = plain.optional_json_object(folder / "adapter_config.json")
+    if adapter and huggingface.OUR_KEY not in plain.optional_json_object(folder / "config.json"):
+        base = adapter.get("base_model_name_or_path") or "another model"
+        raise InputError(
+            f"{name}: is a PEFT adapter for {base}, and not a whole model. Load it in peft, call "
+            "merge_and_unload(), and save the result and its tokenizer with save_pretrained."
+        )
+
+
 def read_checkpoint(source: Source, revision: str | None = None) -> Checkpoint:
     folder, name = locate(source, revision), os.fspath(source)
     if _is_preset(folder):
         return presets.read(folder, name)
-    if (folder / original.CONFIG).exists() and not any(folder.glob("*.safetensors")):
+    _refuse_adapter(folder, name)
+    is_converted = tensor_files.are_in(folder) and (folder / "config.json").exists()
+    if (folder / original.CONFIG).exists() and not is_converted:
         return original.read(folder, name)
     require(
         (folder / "config.json").exists(),

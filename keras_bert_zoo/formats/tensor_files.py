@@ -1,4 +1,4 @@
-"""The arrays of a folder's safetensors files, whole or sharded."""
+"""The arrays of a folder's safetensors or pytorch_model.bin, whole or sharded."""
 
 import contextlib
 import errno
@@ -13,9 +13,11 @@ import safetensors.numpy
 
 from keras_bert_zoo.errors import InputError, require
 from keras_bert_zoo.files import plain
+from keras_bert_zoo.formats.torch_files import TorchFile
 
 WEIGHTS = "model.safetensors"
-INDEX = "model.safetensors.index.json"
+_TORCH_WEIGHTS = "pytorch_model.bin"
+_INDEX = ".index.json"  # after either name
 
 
 @contextlib.contextmanager
@@ -29,23 +31,42 @@ def _opened(path: Path) -> Iterator[Any]:
         ) from None
 
 
-def _shards(folder: Path, source: str) -> list[Path]:
-    if (folder / WEIGHTS).exists():
-        return [folder / WEIGHTS]
-    if not (folder / INDEX).exists():
-        raise InputError(
-            f"{source}: there is no {WEIGHTS}. A pytorch_model.bin is a pickle that can run code, "
-            "so it is never loaded. If you trust it, convert it with transformers and the model's "
-            f'own class: AutoModelForSequenceClassification.from_pretrained("{source}")'
-            '.save_pretrained("converted"), then save its AutoTokenizer there too.'
-        )
-    weight_map = plain.read_json_object(folder / INDEX).get("weight_map")
+class _SafetensorsFile:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        with _opened(path) as opened:
+            self.tensors = opened.keys()
+
+    def read(self, name: str) -> np.ndarray:
+        # Opened anew each time: the pages of a file that stays mapped count as memory in use.
+        with _opened(self.path) as opened:
+            return opened.get_tensor(name)
+
+
+_KINDS = {WEIGHTS: _SafetensorsFile, _TORCH_WEIGHTS: TorchFile}  # the first that is there counts
+
+
+def are_in(folder: Path) -> bool:
+    return any((folder / f"{name}{end}").exists() for name in _KINDS for end in ("", _INDEX))
+
+
+def _files(folder: Path, source: str) -> list[Any]:
+    for name, kind in _KINDS.items():
+        if (folder / name).exists():
+            return [kind(folder / name)]
+        if (folder / f"{name}{_INDEX}").exists():
+            return [kind(shard) for shard in _shards(folder / f"{name}{_INDEX}")]
+    raise InputError(f"{source}: has no weights: neither {WEIGHTS} nor {_TORCH_WEIGHTS} is there.")
+
+
+def _shards(index: Path) -> list[Path]:
+    weight_map = plain.read_json_object(index).get("weight_map")
     if not isinstance(weight_map, dict):
-        raise InputError(f"{folder / INDEX}: there is no weight_map.")
+        raise InputError(f"{index}: there is no weight_map.")
     names = sorted(set(map(str, weight_map.values())))
     for name in names:
-        require(Path(name).name == name, f'{folder / INDEX}: "{name}" is outside the folder.')
-    return [folder / name for name in names]
+        require(Path(name).name == name, f'{index}: "{name}" is outside the folder.')
+    return [index.parent / name for name in names]
 
 
 def _modern(name: str) -> str:
@@ -64,17 +85,17 @@ def write(arrays: Mapping[str, np.ndarray], path: Path) -> None:
 
 class TensorFiles:
     def __init__(self, folder: Path, source: str) -> None:
-        self.places: dict[str, tuple[Path, str]] = {}
-        self.bytes = 0
-        for path in _shards(folder, source):
-            with _opened(path) as opened:
-                self.places |= {_modern(name): (path, name) for name in opened.keys()}  # noqa: SIM118
-            self.bytes += path.stat().st_size
+        files = _files(folder, source)
+        self.places = {_modern(name): (file, name) for file in files for name in file.tensors}
+        self.bytes = sum(file.path.stat().st_size for file in files)
+
+    def tie(self, name: str, twin: str) -> None:
+        """A file may hold two tied weights under the name of either."""
+        if name not in self.places and twin in self.places:
+            self.places[name] = self.places.pop(twin)
 
     def read(self, name: str) -> np.ndarray:
-        path, stored_name = self.places[name]
-        # Opened anew each time: the pages of a file that stays mapped count as memory in use.
-        with _opened(path) as opened:
-            array = opened.get_tensor(stored_name)
-        require("float" in array.dtype.name, f"{path}: {name} is {array.dtype}, not a float.")
+        file, stored_name = self.places[name]
+        array = file.read(stored_name)
+        require("float" in array.dtype.name, f"{file.path}: {name} is {array.dtype}, not a float.")
         return array.astype(np.float32, copy=False)

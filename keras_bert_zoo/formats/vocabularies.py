@@ -3,7 +3,7 @@
 import dataclasses
 import json
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +21,9 @@ from keras_bert_zoo.specs.vocabulary import (
     WholeToken,
 )
 
+MAX_FILE_BYTES = 80 * 2**20  # one is held many times over; XLM-RoBERTa's has 17 MB
+_PADDING = 128  # the most rows by which a table is rounded up
+_LEAST_SHARE = 0.9  # of its table, that a released vocabulary fills; PubMedBERT's fills 0.95
 _BERTS = {f"{role}_token": f"[{role.upper()}]" for role in ("cls", "sep", "pad", "unk", "mask")}
 _ROBERTAS = dict(zip(_BERTS, ("<s>", "</s>", "<pad>", "<unk>", "<mask>"), strict=True))
 # transformers' classes that we follow, and what each assumes where the files are silent.
@@ -96,7 +99,14 @@ def with_case(vocabulary: Vocabulary, do_lower_case: bool | None) -> Vocabulary:
     return dataclasses.replace(vocabulary, lowercase=lower, strip_accents=lower)
 
 
+def check_sizes(files: Iterable[Path]) -> None:
+    for path in filter(Path.is_file, files):
+        is_large = plain.InputFile(path).is_past(MAX_FILE_BYTES)
+        require(not is_large, f"{path}: is past the limit of 80 MB for a tokenizer's file.")
+
+
 def read(folder: Path) -> Vocabulary:
+    check_sizes(folder / name for name in downloads.TOKENIZER_FILES)
     try:
         with located(folder):
             return _read(folder)
@@ -146,12 +156,49 @@ def _read(folder: Path) -> Vocabulary:
     template = templates.parse(described.get("post_processor"), ordered)
     if class_name == "MPNet":
         template = Template.like_roberta(vocabulary.cls_token, vocabulary.sep_token)
+    if not _passes_segments(folder, class_name, options):
+        template = (template or vocabulary.template).in_one_segment()
     trims = options.get("trim_offsets", class_name == "MPNet" or tokenizer_json.trims(described))
     return dataclasses.replace(
         vocabulary,
         own_template=None if template == vocabulary.template else template,
         trims_offsets=bool(trims) or not vocabulary.has_spaced_tokens,
     )
+
+
+def _passes_segments(folder: Path, class_name: str, options: Mapping[str, Any]) -> bool:
+    """Whether transformers gives the model its segment ids, or they could make no difference."""
+    config = plain.optional_json_object(folder / "config.json")
+    family = FAMILIES.get(config.get("model_type", "bert"))
+    if not (
+        family and "num_segments" in family.config_keys and config.get("type_vocab_size", 2) > 1
+    ):
+        return True
+    if stated := options.get("model_input_names"):
+        return "token_type_ids" in stated
+    # Before transformers 5, its class for any tokenizer did, so that is how the model was trained.
+    is_older = not re.match(r"[5-9]|\d\d", str(config.get("transformers_version", "")))
+    return class_name in ("Bert", "Electra") or (class_name == "PreTrained" and is_older)
+
+
+def check_whole(folder: Path, vocabulary: Vocabulary, embeddings: int) -> None:
+    """A list that is cut off still parses, which a tokenizer.json does not."""
+    if (folder / "tokenizer.json").exists():
+        return
+    advice = "It is cut off, or another model's. Fetch it again, or add the model's tokenizer.json."
+    if vocabulary.merges is not None:
+        made = {merge.replace(" ", "") for merge in vocabulary.merges}
+        made |= {token.text for token in vocabulary.whole_tokens}
+        unmade = sum(len(token) > 1 and token not in made for token in vocabulary.tokens)
+        message = f"{folder / 'merges.txt'}: lacks the merges for {unmade:,} tokens. {advice}"
+        require(unmade <= _PADDING, message)
+        return
+    path, count = folder / "vocab.txt", len(vocabulary.tokens)
+    if embeddings - count > _PADDING:
+        sizes = f"{path}: has {count:,} tokens, but the model has embeddings for {embeddings:,}."
+        ends_well = plain.InputFile(path).whole().endswith("\n")
+        require(ends_well and count >= _LEAST_SHARE * embeddings, f"{sizes} {advice}")
+        log.warning("%s Some models are released so. If this one was not, the list is cut.", sizes)
 
 
 def _listed_tokens(path: Path) -> list[str]:

@@ -32,6 +32,9 @@ class Template(NamedTuple):
         single = ((first, 0), (FIRST, 0), (separator, 0))
         return cls(single, (*single, (separator, 0), (SECOND, 0), (separator, 0)))
 
+    def in_one_segment(self) -> "Template":
+        return Template(*(tuple((token, 0) for token, _ in parts) for parts in self))
+
     def special_count(self, pair: bool) -> int:
         return len(self.pair) - 2 if pair else len(self.single) - 1
 

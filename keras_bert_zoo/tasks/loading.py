@@ -2,6 +2,7 @@
 
 import importlib
 import os
+import zipfile
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +34,10 @@ def is_stored(source: str) -> bool:
 
 def _load_keras_file(source: sources.Source) -> Any:
     require(Path(source).is_file(), f"{source}: no such file. Check the path.")
+    require(
+        zipfile.is_zipfile(source),
+        f"{source}: is cut off, or is no .keras file, since it is not a whole zip. Copy it again.",
+    )
     try:
         return keras.saving.load_model(source)
     except InputError:
@@ -64,7 +69,7 @@ def load(
     if is_keras_file(source) and task is None and not overrides:
         return _load_keras_file(source)
     checkpoint = read_checkpoint(source, revision)
-    name = task or checkpoint.task or _WITHOUT_HEAD
+    name = task or checkpoint.own_task() or _WITHOUT_HEAD
     return task_class(name).from_checkpoint(checkpoint, **overrides)
 
 
@@ -76,7 +81,7 @@ def load_trained(
 
 
 def trained(source: object, checkpoint: Checkpoint, task: str | None, **overrides: Any) -> Task:
-    chosen = task_class(task or checkpoint.task or _WITHOUT_HEAD)
+    chosen = task_class(task or checkpoint.own_task() or _WITHOUT_HEAD)
     require(
         chosen.task_name in (_WITHOUT_HEAD, checkpoint.task),
         f"{source}: has no head for {task}. Train one with `bert-zoo finetune --task={task}`.",

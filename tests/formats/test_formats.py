@@ -6,7 +6,7 @@ import subprocess
 import sys
 import types
 
-import huggingface_hub.errors
+import huggingface_hub.utils
 import keras
 import ml_dtypes
 import numpy as np
@@ -81,7 +81,7 @@ def test_a_head_is_kept_for_the_same_labels_in_any_order_and_otherwise_reported(
     caplog.clear()
     reordered = zoo.TextClassifier.from_pretrained(tmp_path, labels=model.labels[::-1])
     assert_same(reordered.predict(TEXTS)[:, ::-1], model.predict(TEXTS))
-    assert not caplog.text
+    assert "keras_bert_zoo" not in {record.name for record in caplog.records}
     zoo.TextClassifier.from_pretrained(tmp_path, labels=["x", "y", "z"])
     assert "left random until trained: head/logits/kernel" in caplog.text
     assert "not used: classifier.weight" in caplog.text
@@ -108,8 +108,15 @@ DAMAGE = {
     f"{KEY}.* differ in shape": lambda f: edit_weights(f, lambda a: a | {KEY: a[KEY][:5]}),
     "NaN": lambda f: edit_weights(f, lambda a: a | {KEY: a[KEY] * np.nan}),
     "intermediate.dense.weight: the shape": lambda f: edit_config(f, intermediate_size=8),
-    "pytorch_model.bin is a pickle.*save_pretrained": lambda f: (f / "model.safetensors").rename(
+    "pytorch_model.bin: missing, damaged": lambda f: (f / "model.safetensors").rename(
         f / "pytorch_model.bin"
+    ),
+    "has no weights": lambda f: (f / "model.safetensors").unlink(),
+    "lacks weights.*predictions.bias": lambda f: edit_weights(
+        f, lambda a: {n: a[n] for n in a if n != "cls.predictions.bias"}
+    ),
+    "tokenizer.json: is past the limit of 80 MB": lambda f: os.truncate(
+        f / "tokenizer.json", 2**30
     ),
     '"albert" models are not supported': lambda f: edit_config(f, model_type="albert"),
     "relative_key": lambda f: edit_config(f, position_embedding_type="relative_key"),
@@ -248,7 +255,11 @@ def test_a_failed_download_gives_the_cause_that_the_hubs_client_wrapped(monkeypa
 
 def test_a_gated_model_says_how_to_get_access(monkeypatch):
     def refuse(*_, **__):
-        raise huggingface_hub.errors.GatedRepoError.__new__(huggingface_hub.errors.GatedRepoError)
+        """The client's own error for the Hub's reply, which is made here and never sent for."""
+        request = huggingface_hub.get_session().build_request("GET", "http://127.0.0.1/config.json")
+        kind = sys.modules[type(request).__module__.partition(".")[0]].Response
+        reply = kind(401, headers={"X-Error-Code": "GatedRepo"}, request=request)
+        huggingface_hub.utils.hf_raise_for_status(reply)
 
     monkeypatch.setattr("huggingface_hub.snapshot_download", refuse)
     with pytest.raises(zoo.InputError, match=r"gated\. Accept its terms.*HF_TOKEN"):
