@@ -1,15 +1,19 @@
 """Python's own values out of users' containers. It needs no TensorFlow."""
 
-from collections.abc import Iterable, Mapping
-from typing import Any
+import functools
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
 from keras_bert_zoo.files.spill import Lazy
 
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
 CHUNK_CHARACTERS = 2_000_000  # each takes about 80 bytes while it is tokenized
 _NORMALIZED_CHARACTERS = 100_000  # of a key. A huge text's words would take ten times its room
-_SURROUNDINGS = ("before", "after")  # of a tagged sentence, which is the same one anywhere
+# A tagged sentence is the same one in any surroundings, and a pair under any grade.
+_BESIDE_THE_INPUTS = ("before", "after", "relevance")
 
 
 def to_python(value: Any) -> Any:
@@ -28,9 +32,22 @@ def to_python(value: Any) -> Any:
     return [to_python(item) for item in value] if isinstance(value, Iterable) else value
 
 
+def with_plain_numbers(function: _Function) -> _Function:
+    """NumPy's scalars, as a grid of settings has them, reach the function as Python's own."""
+
+    def plain(value: Any) -> Any:
+        return value.item() if isinstance(value, np.generic) else value
+
+    @functools.wraps(function)
+    def converting(*arguments: Any, **options: Any) -> Any:
+        return function(*map(plain, arguments), **{n: plain(own) for n, own in options.items()})
+
+    return cast(_Function, converting)
+
+
 def input_key(x: Mapping[str, Any]) -> tuple[str, ...]:
     """Equal for examples whose inputs are, whatever their case and spacing."""
-    texts = (x[name] for name in sorted(x) if name not in _SURROUNDINGS)
+    texts = (x[name] for name in sorted(x) if name not in _BESIDE_THE_INPUTS)
     joined = (" ".join(text) if isinstance(text, list) else str(text) for text in texts)
     size = _NORMALIZED_CHARACTERS
     return tuple(" ".join(text[:size].casefold().split()) + text[size:] for text in joined)

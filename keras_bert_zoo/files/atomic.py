@@ -1,12 +1,13 @@
 """Outputs appear whole or not at all: each is written under another name, then renamed."""
 
 import contextlib
+import fcntl
 import json
 import os
 import re
 import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO, Any
 
@@ -43,16 +44,37 @@ def errors_named(shown: str, instead_of: str) -> Iterator[None]:
 
 
 @contextlib.contextmanager
+def _locked(folder: Path, mode: int) -> Iterator[bool]:
+    """Whether it got the lock, which ends with the process, however that ends."""
+    with contextlib.ExitStack() as held:
+        try:
+            held.callback(os.close, descriptor := os.open(folder, os.O_RDONLY))
+            fcntl.flock(descriptor, mode)
+            is_locked = True
+        except OSError:  # it is in use or gone, or the file system has no such locks
+            is_locked = False
+        yield is_locked
+
+
+@contextlib.contextmanager
 def scratch_folder(parent: Path) -> Iterator[Path]:
     """A hidden folder on `parent`'s file system, removed afterwards if it is still there."""
     make_folder(parent)
     scratch = parent / scratch_name()
-    try:
-        with errors_named(str(parent), instead_of=scratch.name):
+    with contextlib.ExitStack() as held, errors_named(str(parent), instead_of=scratch.name):
+        held.callback(shutil.rmtree, scratch, ignore_errors=True)
+        while not scratch.exists():  # until it is locked, it may be taken for an abandoned one
             scratch.mkdir()
-            yield scratch
-    finally:
-        shutil.rmtree(scratch, ignore_errors=True)
+            held.enter_context(_locked(scratch, fcntl.LOCK_SH))
+        yield scratch
+
+
+def remove_abandoned(parent: Path, is_ours: Callable[[str], bool]) -> None:
+    """The scratch folders of killed processes, of those that hold only files with our names."""
+    for scratch in (path for path in parent.glob(".*") if is_scratch(path.name)):
+        with _locked(scratch, fcntl.LOCK_EX | fcntl.LOCK_NB) as is_free:
+            if is_free and all(is_ours(path.name) for path in scratch.glob("[!.]*")):
+                shutil.rmtree(scratch, ignore_errors=True)
 
 
 @contextlib.contextmanager

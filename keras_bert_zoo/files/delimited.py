@@ -64,10 +64,19 @@ class DelimitedFile:
             return "one column"
         return f"separated by {_SEPARATORS.get(self.separator, 'a mark')}"
 
+    @property
+    def _is_regular(self) -> bool:
+        return all(len(cells) == len(self.header.names) for cells in self._sample if cells)
+
+    def is_a_table(self) -> bool:
+        """Whether anything says so: a wanted column, the file's ending, or even rows."""
+        is_even = self._is_regular and self.header.line == 1 and len(self.header.names) > 1
+        return bool(self.header.held) or self._is_tsv or self.file.suffix == ".csv" or is_even
+
     def is_prose(self) -> bool:
         """Whether the header is rather the first of some lines of text, as "Text, or call" is."""
         names, is_first = self.header.names, self.header.line == 1
-        is_regular = all(len(cells) == len(names) for cells in self._sample if cells)
+        is_regular = self._is_regular
         if self.header.held and len(names) == 1:
             return not is_first
         if self.header.held and self._is_spaced:
@@ -102,8 +111,8 @@ class DelimitedFile:
             return 0
         # In prose, a space follows a comma.
         mark = re.escape(self.separator) + ("" if self._is_spaced else "(?! )")
-        lines = (found[0] for found in re.finditer(r".+", text))
-        are_rows = all(len(re.findall(mark, line)) >= len(self.header.names) - 1 for line in lines)
+        counts = [len(re.findall(mark, line[0])) for line in re.finditer(r".*\S.*", text)]
+        are_rows = len(counts) > 1 and min(counts) >= len(self.header.names) - 1
         return text.count("\n") + 1 if are_rows else 0
 
     def _tabs_are_quoted(self) -> bool:

@@ -6,7 +6,7 @@ from typing import Any
 
 from keras_bert_zoo.errors import listing, log, require
 from keras_bert_zoo.files import paths
-from keras_bert_zoo.files.plain import MAX_LINE_LENGTH, InputFile
+from keras_bert_zoo.files.plain import InputFile
 
 Objects = Iterator[tuple[str, Any]]
 
@@ -70,11 +70,6 @@ class ClassFolders:
             if not file.is_unicode and file.encoding not in seen:
                 seen.add(file.encoding)
                 log.info("%s: %s.", file, file.describe_encoding())
-            lines, size = [], 0
-            for line in file.lines():
-                lines.append(line)
-                size += len(line)
-                require(size <= MAX_LINE_LENGTH, f"{file}: past {MAX_LINE_LENGTH:,} characters.")
             name = file.path.relative_to(self.folder.path)
-            cells = (str(name), "".join(lines).strip(), name.parts[0])
+            cells = (str(name), file.whole().strip(), name.parts[0])
             yield str(file), dict(zip(self.columns, cells, strict=False))

@@ -2,19 +2,29 @@
 
 import functools
 import itertools
+import json
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from keras_bert_zoo.errors import InputError, listing, log, require
-from keras_bert_zoo.files import annotations, binary_tables, headers, objects
-from keras_bert_zoo.files.binary_tables import Workbook
+from keras_bert_zoo.files import annotations, binary_tables, headers, objects, parquet
 from keras_bert_zoo.files.delimited import DelimitedFile
 from keras_bert_zoo.files.headers import NumberedCells, Wanted, column_key
 from keras_bert_zoo.files.plain import InputFile
+from keras_bert_zoo.files.workbooks import Workbook
 
 _SAMPLE_ROWS = 1000
 _ADVICE = "Put quotes around a text that holds the separator"
+HEADER_AGAIN = "the header again"  # as where files were joined
+
+
+def unknown_layout(file: InputFile, sample: Mapping[str, Any]) -> InputError:
+    """`sample` is a row that would do."""
+    return InputError(
+        f"{file}: its layout is not one that is read here. Convert it, for example to JSON Lines "
+        f"with a row such as {json.dumps(sample)} on each line. docs/files.md lists the layouts."
+    )
 
 
 class Row(NamedTuple):
@@ -35,7 +45,7 @@ class Row(NamedTuple):
 class Table:
     """A file of rows, streamed anew by each iteration.
 
-    `names` are for a file with no header. With `keeps_all`, every cell goes on to an output.
+    `names` are for a file with no header. `sample` is a row to show if the layout is unknown.
     """
 
     def __init__(
@@ -44,9 +54,11 @@ class Table:
         wanted: Wanted,
         names: Sequence[str] = (),
         bare_tabs: bool = False,
-        keeps_all: bool = False,
+        sample: Mapping[str, Any] | None = None,
     ) -> None:
-        self.file, self._names, self._keeps_all = file, list(names), keeps_all
+        self.file, self._names = file, list(names)
+        self._sample = sample or {own[0]: "..." for own in wanted}
+        self.class_names: dict[str, tuple[str, ...]] = {}  # by key, what a column's numbers mean
         self.roles: dict[str, str] = {}  # the columns that were chosen, for the user to see
         self._is_announced = False
         self._records: DelimitedFile | Workbook | None = None
@@ -56,7 +68,9 @@ class Table:
         if kind == "xlsx":
             self._records = Workbook(file, wanted, names)
         elif kind:
-            self._use(kind, binary_tables.parquet_objects)
+            self._use(kind, parquet.rows)
+            noted = parquet.class_names(file)
+            self.class_names = {self.key(name, ""): noted[name] for name in filter(self.has, noted)}
         elif self._is_text:
             self._open_text(wanted, bare_tabs)
         else:
@@ -80,6 +94,7 @@ class Table:
             is_whole = re.match(r'\[(?!")|{ *\n', opening)  # a line of spaCy's begins with ["
             read = objects.json_items if is_whole else objects.json_lines
             self._use("JSON" if is_whole else "JSON Lines", read)
+            self._refuse_nested_tables(wanted)
             return
         first, is_table = opening.partition("\n")[0], self.file.suffix in objects.TABLE_SUFFIXES
         if not self._names and objects.FASTTEXT_LABEL.search(first):
@@ -89,8 +104,22 @@ class Table:
         may_be_lines = not is_table and len(wanted) == 1 and "text" in wanted[0]
         if may_be_lines and (self._names == ["text"] if self._names else records.is_prose()):
             self._use("a text on each line", objects.text_lines)
-        else:
+        elif self._names or records.is_a_table():
             self._records = records
+        else:
+            raise unknown_layout(self.file, self._sample)
+
+    def _refuse_nested_tables(self, wanted: Wanted) -> None:
+        """One JSON object that holds the rows: by split, by label or by column."""
+        rows = self.first_rows(2)
+        if len(rows) == 1:
+            values = rows[0].cells.values()
+            firsts = (own[0] for own in values if own and isinstance(own, list))
+            is_nested = any(isinstance(first, list | dict) for first in firsts)
+            is_by_column = all(isinstance(value, dict) for value in values)
+            is_nested |= all(isinstance(value, list) for value in values)
+            if is_by_column or (is_nested and not any(map(self.has, wanted[0]))):
+                raise unknown_layout(self.file, self._sample)
 
     def has(self, name: str) -> bool:
         return column_key(name) in map(column_key, self.columns)
@@ -112,12 +141,13 @@ class Table:
 
     def __iter__(self) -> Iterator[Row]:
         self._announce()
-        return self._rows()
+        return self._checked_for_overflow(self.quiet_rows())
 
-    def first_row(self) -> Row:
-        return next(self._rows())
+    def first_rows(self, count: int = _SAMPLE_ROWS) -> list[Row]:
+        """To choose columns by. It reports nothing."""
+        return list(itertools.islice(self.quiet_rows(), count))
 
-    def _rows(self) -> Iterator[Row]:
+    def quiet_rows(self) -> Iterator[Row]:
         rows = self._cell_rows(self._records) if self._records else self._object_rows()
         first = next(rows, None)
         if first is None:
@@ -143,37 +173,62 @@ class Table:
         is_header = not keys or list(map(column_key, first[1])) == keys
         return remaining if is_header else itertools.chain([first], remaining)
 
+    @property
+    def _named_width(self) -> int:
+        return max((n for n, name in enumerate(self.columns, 1) if name.strip()), default=0)
+
     def _cell_rows(self, records: Iterable[NumberedCells]) -> Iterator[Row]:
-        width, is_delimited = len(self.columns), isinstance(records, DelimitedFile)
-        named = max((n for n, name in enumerate(self.columns, 1) if name.strip()), default=0)
+        width, named = len(self.columns), self._named_width
+        is_delimited = isinstance(records, DelimitedFile)
         blanks: list[int] = []
-        stray, lacking = 0, False  # a line with a cell under no name, and whether any has none
         for line, cells in self._data(records):
+            where = f"{self.file}:{line}"
             # A lone "" is an empty text that somebody took care to write.
             if not headers.filled(cells) and (cells != [""] or not is_delimited):
                 blanks.append(line)
                 continue
             if headers.filled(cells[width:]) and is_delimited:
-                where = f"{self.file}:{line}"
                 raise InputError(f"{where}: {len(cells)} cells under {width} columns. {_ADVICE}.")
-            if named < width and not (stray and lacking):
-                is_stray = headers.filled(cells[named:]) > 0
-                stray, lacking = stray or line * is_stray, lacking or not is_stray
-                if stray and lacking and is_delimited:
-                    self._report_stray(stray, named)
             for blank in blanks if named == 1 else ():  # a single column has no other empty cell
                 yield Row.of(f"{self.file}:{blank}", [(name, "") for name in self.columns])
             written = list(itertools.zip_longest(self.columns, cells, fillvalue=""))
             written[width:] = [(name, cell) for name, cell in written[width:] if cell.strip()]
-            yield Row.of(f"{self.file}:{line}", written, follows_blank=bool(blanks))
+            flaw = HEADER_AGAIN if named > 1 and self._is_header(cells[:named]) else None
+            yield Row.of(where, written, flaw=flaw, follows_blank=bool(blanks))
             blanks = []
 
-    def _report_stray(self, line: int, named: int) -> None:
+    def _is_header(self, cells: Sequence[str]) -> bool:
+        names = self.columns[: len(cells)]
+        is_alike = len(cells) > 1 and cells[-1].strip().casefold() == names[-1].strip().casefold()
+        return is_alike and list(map(column_key, cells)) == list(map(column_key, names))
+
+    def overflow_shifts_answers(self) -> bool:
+        """Whether a text that holds the separator would push a right answer out of its column."""
+        return True
+
+    def _checked_for_overflow(self, rows: Iterator[Row]) -> Iterator[Row]:
         """Where every line ends in a separator, a text that holds one fills an unnamed column."""
-        where, advice = f"{self.file}:{line}", f"{_ADVICE}, or name the last column"
-        message = f"{where}: more cells than the {named} named columns. {advice}."
-        require(self._keeps_all, message)
-        log.warning("%s", message)
+        named = self._named_width
+        if not isinstance(self._records, DelimitedFile) or named == len(self.columns):
+            yield from rows
+            return
+        first, count, is_partly_empty = "", 0, False
+        for row in rows:
+            if headers.filled([cell for _, cell in row.written[named:]]):
+                first, count = first or row.where, count + 1
+            else:
+                is_partly_empty = True
+            if count and is_partly_empty and self.overflow_shifts_answers():
+                raise InputError(
+                    f"{first}: more cells than the {named} named columns. {_ADVICE}, or name the "
+                    "last column."
+                )
+            yield row
+        if count and is_partly_empty:
+            log.warning(
+                "Rows with text in unnamed columns, which is not read: %s, the first at %s. %s.",
+                *(f"{count:,}", first, _ADVICE),
+            )
 
     def _object_rows(self) -> Iterator[Row]:
         for where, value in self._objects():

@@ -1,54 +1,57 @@
-"""Reads the rows of xlsx workbooks and Parquet files, streamed."""
+"""Reads the rows of xlsx workbooks, streamed."""
 
 import contextlib
+import io
 import itertools
+import re
 import warnings
 import zipfile
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import IO, Any
 
 from keras_bert_zoo.errors import InputError, log, require
 from keras_bert_zoo.files import headers
+from keras_bert_zoo.files.binary_tables import parsing
 from keras_bert_zoo.files.headers import Header, NumberedCells, Wanted
-from keras_bert_zoo.files.plain import InputFile
+from keras_bert_zoo.files.plain import MAX_LINE_LENGTH, InputFile
 
 MAX_WORKBOOK_BYTES = 4 * 2**30  # unpacked
+MAX_ROWS = 2**20  # as in Excel
+_MOST_TAGS_AT_ONCE = 500_000  # Excel's widest row has about 100,000
+_BLOCK = 2**14
+_RECORD_END = re.compile(rb"</(\w+:)?(row|si)>|<(\w+:)?row\b")  # `si` is a shared string
 
 
-def kind_of(file: InputFile) -> str | None:
-    """By the content: "Parquet", "xlsx", or None for anything else."""
-    with contextlib.suppress(OSError, zipfile.BadZipFile), file.path.open("rb") as stream:
-        magic = stream.read(4)
-        if magic == b"PAR1":
-            return "Parquet"
-        if magic == b"PK\x03\x04" and "xl/workbook.xml" in zipfile.ZipFile(stream).namelist():
-            return "xlsx"
-    return None
+class _BoundedPart(io.RawIOBase):
+    """Stops the XML parser before it holds too much: a row, a string, or a part read whole."""
+
+    def __init__(self, stream: IO[bytes], file: InputFile) -> None:
+        self._stream, self._file, self._bytes, self._tags = stream, file, 0, 0
+
+    def read(self, size: int = -1) -> bytes:
+        is_whole = size < 0
+        data = self._stream.read(MAX_LINE_LENGTH + 1 if is_whole else min(size, _BLOCK))
+        if not is_whole and _RECORD_END.search(data):
+            self._bytes = self._tags = 0
+        self._bytes, self._tags = self._bytes + len(data), self._tags + data.count(b"<")
+        require(
+            self._bytes <= MAX_LINE_LENGTH and self._tags <= _MOST_TAGS_AT_ONCE,
+            f"{self._file}: a row or a cell in {self._stream.name}, or that part as a whole, is "
+            f"past {MAX_LINE_LENGTH:,} bytes or {_MOST_TAGS_AT_ONCE:,} tags. Save it as CSV.",
+        )
+        return data
+
+    def close(self) -> None:
+        self._stream.close()
 
 
-@contextlib.contextmanager
-def _parsing(file: InputFile, kind: str) -> Iterator[None]:
-    try:
-        yield
-    except InputError:
-        raise
-    except Exception as error:  # both libraries pass on their parsers' many errors
-        raise InputError(f"{file}: a damaged or cut-off {kind} file ({error!s:.100}).") from None
+class _BoundedArchive(zipfile.ZipFile):
+    def __init__(self, stream: IO[bytes], file: InputFile) -> None:
+        super().__init__(stream)
+        self._input = file
 
-
-def parquet_objects(file: InputFile) -> Iterator[tuple[str, dict[str, Any]]]:
-    import pyarrow.parquet  # slow to import, and few inputs need it
-
-    with _parsing(file, "Parquet"), pyarrow.parquet.ParquetFile(file.path) as opened:
-        rows = (row for batch in opened.iter_batches(1024) for row in batch.to_pylist())
-        for number, row in enumerate(rows, 1):
-            yield f"{file}: row {number}", {name: _plain(value) for name, value in row.items()}
-
-
-def _plain(value: Any) -> Any:
-    if isinstance(value, float) and value != value:  # how pandas may store a missing value
-        return None
-    return value.decode(errors="replace") if isinstance(value, bytes) else value
+    def open(self, *arguments: Any, **options: Any) -> Any:
+        return _BoundedPart(super().open(*arguments, **options), self._input)
 
 
 class Workbook:
@@ -80,21 +83,28 @@ class Workbook:
 
     @contextlib.contextmanager
     def _opened(self) -> Iterator[Any]:
-        import openpyxl
+        from openpyxl.reader.excel import ExcelReader  # slow to import, and few inputs need it
 
-        with _parsing(self.file, "xlsx"), self.file.path.open("rb") as stream:
+        with parsing(self.file, "xlsx"), self.file.path.open("rb") as stream:
+            reader = ExcelReader(stream, read_only=True, data_only=True, keep_links=False)
+            reader.archive = _BoundedArchive(stream, self.file)
             with warnings.catch_warnings(action="ignore"):  # about styles
-                book = openpyxl.load_workbook(stream, read_only=True, data_only=True)
-            yield book
+                reader.read()
+            yield reader.wb
 
-    @staticmethod
-    def _records(sheet: Any) -> Iterator[NumberedCells]:
+    def _records(self, sheet: Any) -> Iterator[NumberedCells]:
+        """From the first that is not blank."""
         sheet.reset_dimensions()  # which some programs state wrongly
-        rows = (list(map(_written, values)) for values in sheet.iter_rows(values_only=True))
-        return itertools.dropwhile(lambda record: not headers.filled(record[1]), enumerate(rows, 1))
+        has_begun = False
+        for line, values in enumerate(sheet.iter_rows(values_only=True), 1):
+            if line > MAX_ROWS:
+                raise InputError(f"{self.file}: a sheet past {MAX_ROWS:,} rows. Save it as CSV.")
+            cells = ["" if value is None else _written(value) for value in values]
+            if has_begun := has_begun or headers.filled(cells) > 0:
+                yield line, cells
 
 
 def _written(value: Any) -> str:
     from openpyxl.utils.escape import unescape
 
-    return "" if value is None else unescape(str(value)).replace("\r\n", "\n")
+    return unescape(str(value)).replace("\r\n", "\n")

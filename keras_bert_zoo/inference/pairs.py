@@ -20,18 +20,26 @@ from keras_bert_zoo.metrics import ranking, scorers
 from keras_bert_zoo.training import contrast, objective
 
 ROLES = {"text": "query", "text_pair": "passage", "negative": "passage"}  # by the column of a pair
+# A column of grades to rank by. A pair graded 0 only adds its passage to those that are searched,
+# and needs no query. One graded below 0 takes its passage out of that query's search.
+RELEVANCE = "relevance"
 _LOSS_ROWS = 32  # a loss grows with its batch, so evaluation's does not follow the batch size
 
 
 def embedded(answer: Answering, x: dict[str, list[Any]]) -> list[Answer]:
-    """Each row's vectors, by column. `embedding` is the query's."""
+    """Each row's vectors, by column. `embedding` is the query's, if the row has one."""
     vectors = {}
     for role in dict.fromkeys(ROLES.values()):
         distinct = {text for name in ROLES if ROLES[name] == role for text in x.get(name, ())}
         texts = sorted(distinct, key=lambda text: (len(text), text))
         vectors[role] = dict(zip(texts, answer({role: texts}), strict=True))
     columns = {n: [vectors[ROLES[n]][t]["embedding"] for t in x[n]] for n in ROLES if n in x}
-    return arrays.transpose(columns | {"embedding": columns["text"]})
+    leads = [columns["text" if query else "text_pair"][row] for row, query in enumerate(x["text"])]
+    return arrays.transpose(columns | {"embedding": leads})
+
+
+def _grades(examples: arrays.Rows) -> np.ndarray:
+    return arrays.numbers(list(examples.x.get(RELEVANCE) or [1] * examples.size))[:, 0]
 
 
 def _numbered(texts: Sequence[str]) -> tuple[list[int], list[int]]:
@@ -48,7 +56,10 @@ def scores(examples: arrays.Rows, rows: Sequence[Answer]) -> dict[str, Any]:
         for numbers, places in [_numbered(examples.x[name])]
     )
     if examples.y is None:
-        return ranking.retrieval(queries, passages, zip(asked, given, strict=True))
+        grades = _grades(examples)
+        require((grades > 0).any(), "no pair has a relevance above 0.")
+        found = ranking.retrieval(queries, passages, zip(asked, given, grades, strict=True))
+        return found | {"examples": int((grades > 0).sum())}
     cosines = [float(queries[q] @ passages[p]) for q, p in zip(asked, given, strict=True)]
     return scorers.correlations(
         np.ravel(examples.y).astype(float).tolist(), cosines, examples.groups()
@@ -92,8 +103,10 @@ class PairScoring(ScoringInference):
             return found
 
         rows = embedded(answer, examples.x)
-        found = {"examples": examples.size, "loss": self._loss(examples, rows)}
-        return found | scores(examples, rows), rows
+        belong = _grades(examples) > 0
+        found = scores(examples, rows)
+        loss = self._loss(examples.where(belong), list(itertools.compress(rows, belong)))
+        return {"examples": examples.size, "loss": loss} | found, rows
 
     def _loss(self, examples: arrays.Rows, rows: Sequence[Answer]) -> float:
         totals: dict[str, float] = collections.defaultdict(float)

@@ -1,5 +1,6 @@
 """Scores for search: how near the top each query's relevant passages come."""
 
+import collections
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -43,19 +44,26 @@ def _means(rankings: Iterable[Ranking]) -> dict[str, Any]:
 
 
 def retrieval(
-    queries: np.ndarray, passages: np.ndarray, pairs: Iterable[tuple[int, int]]
+    queries: np.ndarray, passages: np.ndarray, judged: Iterable[tuple[int, int, float]]
 ) -> dict[str, Any]:
-    """Each query among all passages, by their vectors' product. `pairs` index those that belong."""
-    wanted: list[set[int]] = [set() for _ in queries]
-    for query, passage in pairs:
-        wanted[query].add(passage)
+    """Each query that has a relevant passage among all passages, by their vectors' product.
+
+    `judged` has a query's index, a passage's, and its gain. One below 0 is no candidate.
+    """
+    gains = collections.defaultdict[int, dict[int, float]](dict)
+    for query, passage, gain in judged:
+        if gain:
+            gains[query][passage] = max(gain, gains[query].get(passage, gain))
+    asked = sorted(query for query, own in gains.items() if max(own.values()) > 0)
 
     def rankings() -> Iterator[Ranking]:
         size = max(_SCORES_AT_ONCE // len(passages), 16)
-        for start in range(0, len(queries), size):
-            block = queries[start : start + size] @ passages.T
-            for scores, own in zip(block, wanted[start : start + size], strict=True):
-                yield Ranking(scores, np.array([*own]), np.ones(len(own)))
+        for start in range(0, len(asked), size):
+            block = asked[start : start + size]
+            for query, scores in zip(block, queries[block] @ passages.T, strict=True):
+                places, own = np.array([*gains[query]]), np.array([*gains[query].values()], float)
+                scores[places[own < 0]] = -np.inf
+                yield Ranking(scores, places[own > 0], own[own > 0])
 
     return _means(rankings()) | {"passages": len(passages)}
 

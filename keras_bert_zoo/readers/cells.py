@@ -1,4 +1,4 @@
-"""Picks a table's columns by role, and reads its cells as text, numbers or lists."""
+"""Reads a table's cells as text, numbers or lists."""
 
 import ast
 import contextlib
@@ -6,55 +6,13 @@ import json
 import math
 import re
 import warnings
-from collections.abc import Mapping, Sequence
 from typing import Any
 
 from keras_bert_zoo.errors import InputError, require
-from keras_bert_zoo.files.plain import InputFile
-from keras_bert_zoo.files.tables import Row, Table
-from keras_bert_zoo.specs.options import Columns
+from keras_bert_zoo.files.tables import Row
 
 MAX_WINDOWED_CHARACTERS = 4_000_000  # of a text that is read to its end; a long novel has 3 million
 _YES_OR_NO = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
-
-
-class RoleTable(Table):
-    """`usual` has, for each role that is needed, the names that its column usually has."""
-
-    def __init__(
-        self, file: InputFile, columns: Columns, usual: Mapping[str, Sequence[str]]
-    ) -> None:
-        self._asked, self._usual = columns, usual
-        names = map(self._names_for, usual)
-        wanted = [[part for name in own for part in (name, *name.split(","))] for own in names]
-        is_learnt_from = "label" in usual or "text_pair" in usual
-        super().__init__(file, wanted, columns.names, columns.bare_tabs, not is_learnt_from)
-
-    def _names_for(self, role: str, usual: Sequence[str] = ()) -> list[str]:
-        """The chosen one; else the one that the model was trained on, then the usual ones."""
-        if role in self._asked.chosen:
-            return [self._asked.chosen[role]]
-        remembered = self._asked.remembered.get(role)
-        return list(filter(None, (remembered, *(usual or self._usual.get(role) or [role]))))
-
-    def offers(self, role: str, usual: Sequence[str] = ()) -> bool:
-        """Whether the role has a column, or must have one."""
-        return role in self._asked.chosen or any(map(self.has, self._names_for(role, usual)))
-
-    def column(self, role: str, usual: Sequence[str] = ()) -> str:
-        names = self._names_for(role, usual)
-        self.roles[role] = next(filter(self.has, names), names[0])
-        return self.key(self.roles[role], f"--{role}_column")
-
-    def several_columns(self, role: str) -> dict[str, str]:
-        """Their keys by name, if the role's column is given as `a,b,c`."""
-        joined = self._names_for(role)[0]
-        names = [name.strip() for name in joined.split(",")]
-        is_meant = role in self._asked.chosen or all(map(self.has, names))
-        if len(names) < 2 or self.has(joined) or not is_meant:
-            return {}
-        self.roles[role] = joined
-        return {name: self.key(name, f"--{role}_column") for name in names}
 
 
 def row_id(row: Row) -> str | None:

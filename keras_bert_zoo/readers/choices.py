@@ -9,13 +9,14 @@ from keras_bert_zoo.files.headers import column_key
 from keras_bert_zoo.files.plain import InputFile
 from keras_bert_zoo.files.tables import Row
 from keras_bert_zoo.readers import cells
-from keras_bert_zoo.readers.cells import RoleTable
 from keras_bert_zoo.readers.examples import Example
+from keras_bert_zoo.readers.roles import RoleTable
 from keras_bert_zoo.specs.labels import plain_label
 from keras_bert_zoo.specs.options import Columns
 
 _CONTEXT = {"context": ("context", "sent1", "question")}
 _LABEL = {"label": ("label", "answer", "label_index", "label_text")}
+_SAMPLE = {"context": "A year has", "choices": ["ten months", "twelve months"], "label": 1}
 
 Readings = dict[str, int]  # the choice that a label means as an "index", a "letter" or a "text"
 
@@ -74,16 +75,20 @@ def _settled(found: Sequence[Example]) -> Iterator[Example]:
             note = f"a label that can be read in two ways, taken for the {kind} as in other rows"
             yield example._replace(y=example.y[kind], notes=(note,))
         else:
-            yield example._replace(y=min(meant, default=None), flaw=None if meant else "no label")
+            yield example._replace(
+                y=min(meant, default=None), flaw=None if meant else example.flaw or "no label"
+            )
 
 
 def read_choices(file: InputFile, columns: Columns, labelled: bool) -> Iterator[Example]:
-    table = RoleTable(file, columns, _CONTEXT | _LABEL if labelled else _CONTEXT)
+    table = RoleTable(file, columns, _CONTEXT | _LABEL if labelled else _CONTEXT, _SAMPLE)
     is_swag = all(map(table.has, ("sent1", "sent2", "ending0")))
     context_key, keys = table.column("context"), _choice_keys(table, columns)
     label_key = table.column("label") if labelled else None
 
     def example_of(row: Row) -> Example:
+        if row.flaw and labelled:
+            return Example({}, {}, row.where, flaw=row.flaw)
         choices = (
             cells.strings(row, keys[0]) if len(keys) == 1 else [cells.text(row, k) for k in keys]
         )

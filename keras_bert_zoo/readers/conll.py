@@ -18,6 +18,7 @@ TAG_NAMES = ("label", "tags", "ner_tags", "labels", "tag", "ner_tag", "ner", "ne
 _NEW_DOCUMENT = "-DOCSTART-"
 _CONTEXT_WORDS = 512  # a word has at least one piece, so no window holds more
 _SAMPLE_LINES = 5000
+_FEW_WORDS = 50  # among which no tag need come twice
 _CONLLU_WIDTH, _UPOS = 10, 3
 _PHRASE_TYPES = {"NP", "NC"}  # of the chunk column that CoNLL-2003 has beside its entities
 
@@ -71,6 +72,16 @@ class ConllFile:
         are_words = all(" " not in row[0] for row in self._rows)
         is_tagged = all(row[-1] == row[-1].upper() for row in self._rows)
         return self._has_breaks and are_words and (self._has_tabs or is_tagged)
+
+    def is_plausible(self) -> bool:
+        """Whether these may be words with their tags, though some lines are amiss."""
+        if not self._rows or self.names or self._tag_columns():
+            return True
+        widths = [len(row) for row in self._rows]
+        is_even = widths.count(self.width) > len(widths) / 2 and max(widths) <= self.width + 3
+        are_words = sum(" " in row[0] for row in self._rows) <= len(widths) / 10
+        is_tagged = len({row[-1] for row in self._rows}) <= max(len(widths) / 2, _FEW_WORDS)
+        return is_even and are_words and is_tagged and (self._has_breaks or self.width <= 4)
 
     def _asked(self, role: str, usual: Sequence[str]) -> int | None:
         """The column, from 0, that a flag, the model or the header names."""

@@ -16,6 +16,7 @@ from keras_bert_zoo.files import bars, spill
 from keras_bert_zoo.files.inputs import input_files
 from keras_bert_zoo.files.plain import InputFile
 from keras_bert_zoo.files.tables import Row
+from keras_bert_zoo.specs.labels import Label, lacking, typed_labels
 from keras_bert_zoo.specs.options import Columns
 
 _LISTED = 5  # of the rows that have one flaw
@@ -39,6 +40,9 @@ Reader = Callable[[InputFile, Columns, bool], Iterator[Example]]  # the bool: wh
 
 def stream(reader: Reader, patterns: str, columns: Columns, labelled: bool) -> Iterator[Example]:
     files = input_files(patterns, columns.encoding)  # here, a wrong path fails at once
+    given = {file.path for file in files}
+    # brat's reader reads an .ann with its text, so a glob for both would give each twice.
+    files = [f for f in files if f.suffix != ".ann" or f.path.with_suffix(".txt") not in given]
     found = (example for file in files for example in reader(file, columns, labelled))
     # The rows would double the memory of a training set. The first is enough to tell its columns.
     return (e._replace(row=None) if labelled and n else e for n, e in enumerate(found))
@@ -127,6 +131,12 @@ def check_inputs(example: Example, first: Example, optional: Collection[str] = (
         raise InputError(
             f"{example.where}: has {listing(example.x)}, but {first.where} has {listing(first.x)}."
         )
+
+
+def stated_labels(examples: Sequence[Example], found: Sequence[Label]) -> list[Label] | None:
+    """Those that the files' layout lists, in its order, if all that were `found` are among them."""
+    stated = dict.fromkeys(itertools.chain(*{example.labels: None for example in examples}))
+    return list(typed_labels(stated)) if stated and not lacking(found, list(stated)) else None
 
 
 def unzip(examples: Sequence[Example]) -> tuple[dict[str, Any], Any]:

@@ -8,11 +8,16 @@ from keras_bert_zoo.errors import InputError, log
 from keras_bert_zoo.files import binary_tables
 from keras_bert_zoo.files.plain import InputFile
 from keras_bert_zoo.readers import cells, spans
-from keras_bert_zoo.readers.cells import RoleTable
 from keras_bert_zoo.readers.examples import Example
+from keras_bert_zoo.readers.roles import RoleTable
 from keras_bert_zoo.specs.options import Columns
 
 _MALFORMED = (KeyError, IndexError, TypeError, ValueError, AttributeError, OverflowError)
+_SAMPLE = {
+    "question": "Where?",
+    "context": "In Oslo.",
+    "answers": [{"text": "Oslo", "answer_start": 3}],
+}
 
 
 def parse_answers(answers: Any) -> dict[str, list[Any]]:
@@ -89,7 +94,8 @@ def _mrqa_answers(entry: Mapping[str, Any], context: str) -> list[dict[str, Any]
 
 def _read_table(file: InputFile, columns: Columns, labelled: bool) -> Iterator[Example]:
     usual = {"context": ["context"], "question": ["question"]}
-    table = RoleTable(file, columns, usual | {"label": ["label", "answers"]} if labelled else usual)
+    usual |= {"label": ["label", "answers"]} if labelled else {}
+    table = RoleTable(file, columns, usual, _SAMPLE)
     context_key = table.column("context")
     is_mrqa = table.has("qas")
     question_key = "" if is_mrqa else table.column("question")
@@ -98,7 +104,9 @@ def _read_table(file: InputFile, columns: Columns, labelled: bool) -> Iterator[E
     for row in table:
         context = cells.text(row, context_key)
         try:
-            if not is_mrqa:
+            if labelled and row.flaw:
+                yield Example({}, None, row.where, flaw=row.flaw)
+            elif not is_mrqa:
                 answers = (cells.structured(row, answers_key) or []) if labelled else None
                 question = cells.text(row, question_key)
                 example = question_example(question, context, answers, row.where, cells.row_id(row))
@@ -116,7 +124,7 @@ def _read_table(file: InputFile, columns: Columns, labelled: bool) -> Iterator[E
 
 
 def is_squad(file: InputFile) -> bool:
-    opening = "" if binary_tables.kind_of(file) else "".join(file.head())
+    opening = "" if file.path.is_dir() or binary_tables.kind_of(file) else "".join(file.head())
     return bool(re.search(r'"data"\s*:\s*\[', re.split('"question"|"context"', opening)[0]))
 
 

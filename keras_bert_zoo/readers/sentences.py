@@ -7,20 +7,67 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from keras_bert_zoo.errors import InputError, located, require
+from keras_bert_zoo.files.headers import column_key
 from keras_bert_zoo.files.plain import InputFile
 from keras_bert_zoo.files.tables import Row
 from keras_bert_zoo.readers import cells
-from keras_bert_zoo.readers.cells import RoleTable
 from keras_bert_zoo.readers.examples import Example
+from keras_bert_zoo.readers.label_cells import LabelColumn
+from keras_bert_zoo.readers.roles import RoleTable
 from keras_bert_zoo.specs.labels import check_encodable, plain_label
 from keras_bert_zoo.specs.options import Columns
 
 TEXTS, PASSAGES = ("text", "sentence", "data"), ("passage", "document")
 RELEVANCE = ("relevant", "relevance")
-_TEXT, _TEXT_OR_QUERY = {"text": TEXTS}, {"text": (*TEXTS, "query")}
-_LABELLED = _TEXT_OR_QUERY | {"label": ("label", "labels", "accept", "cats", *RELEVANCE)}
+_PARTNERS = {  # the names that published sets have for the two texts of a pair
+    "text_a": "text_b",
+    "text1": "text2",
+    "sentence1": "sentence2",
+    "sentence_1": "sentence_2",
+    "sentence_a": "sentence_b",
+    "question1": "question2",
+    "premise": "hypothesis",
+    "question": "sentence",
+}
+_TEXT, _TEXT_OR_PAIR = {"text": TEXTS}, {"text": (*TEXTS, "query", *_PARTNERS)}
+_LABELS = ("label", "labels", "gold_label", "accept", "cats", *RELEVANCE)
+_LABELLED = _TEXT_OR_PAIR | {"label": _LABELS}
 _MARKS = {1: True, "true": True, "yes": True, "x": True, 0: False, "false": False, "no": False}
 _SAMPLE_ROWS = 1000
+
+
+def _partners(table: RoleTable, columns: Columns) -> dict[str, str] | None:
+    """A pair's usual columns, unless the first text is named or there is a plain `text`."""
+    named = columns.chosen.get("text") or columns.remembered.get("text")
+    for first, second in _PARTNERS.items():
+        if not (table.has(first) and table.has(second)):
+            continue
+        is_meant = not table.has("text") and "text_pair" not in columns.chosen
+        if named and ("text" in columns.chosen or table.has(named)):
+            is_meant = columns.needs_pair and column_key(named) == first
+        if is_meant:
+            usual = {"text": [first], "text_pair": ["text_pair", second]}
+            return {role: table.column(role, names) for role, names in usual.items()}
+    return None
+
+
+def _input_keys(table: RoleTable, columns: Columns) -> dict[str, str]:
+    if keys := _partners(table, columns):
+        return keys
+    firsts = _PARTNERS if "text_pair" in columns.chosen else ()
+    keys = {"text": table.column("text", (*TEXTS, "query", *firsts))}
+    is_there = table.has("text_pair") or table.has(columns.remembered.get("text_pair", "text_pair"))
+    if _is_search(table, columns):
+        keys["text_pair"] = table.column("text_pair", ("text_pair", *PASSAGES))
+    elif is_there or columns.needs_pair or "text_pair" in columns.chosen:
+        keys["text_pair"] = table.column("text_pair")
+    return keys
+
+
+def _is_search(table: RoleTable, columns: Columns) -> bool:
+    is_named = "text" in columns.chosen or "text" in columns.remembered
+    has_queries = table.roles["text"] == "query" and not is_named
+    return has_queries and table.offers("text_pair", ("text_pair", *PASSAGES))
 
 
 def _examples(
@@ -28,16 +75,11 @@ def _examples(
     columns: Columns,
     read_label: Callable[[Row], Any] | None = None,
     may_pair: bool = True,
+    labels: tuple[str, ...] = (),
 ) -> Iterator[Example]:
-    keys = {"text": table.column("text", _TEXT_OR_QUERY["text"] if may_pair else ())}
-    is_named = "text" in columns.chosen or "text" in columns.remembered
-    is_search = table.roles["text"] == "query" and not is_named
-    is_search = is_search and table.offers("text_pair", ("text_pair", *PASSAGES))
-    is_there = table.has("text_pair") or table.has(columns.remembered.get("text_pair", "text_pair"))
-    if is_search:
-        keys["text_pair"] = table.column("text_pair", ("text_pair", *PASSAGES))
-    elif may_pair and (is_there or columns.needs_pair or "text_pair" in columns.chosen):
-        keys["text_pair"] = table.column("text_pair")
+    """`labels` are all that there are, where the file tells."""
+    keys = _input_keys(table, columns) if may_pair else {"text": table.column("text")}
+    is_search = _is_search(table, columns)
     label = table.roles.get("label", "")
     is_both = label and table.has(label) and table.key(label, "") in keys.values()
     require(not is_both, f'{table.file}: "{label}" is both the text and the label.')
@@ -48,7 +90,7 @@ def _examples(
         if all(not text or text.isspace() for text in x.values()):
             flaw = "no text"
         group = x["text"] if is_search else None
-        yield Example(x, y, row.where, cells.row_id(row), flaw, row=row, group=group)
+        yield Example(x, y, row.where, cells.row_id(row), flaw, row=row, labels=labels, group=group)
 
 
 def _listed(row: Row, key: str) -> list[str] | None:
@@ -70,7 +112,8 @@ def _checked(labels: list[str], row: Row) -> list[str]:
     return labels
 
 
-def _label(key: str, row: Row) -> str | None:
+def _label(column: LabelColumn, row: Row) -> str | None:
+    key = column.key
     labels = _listed(row, key)
     labels = [cells.text(row, key)] if labels is None else labels
     if len(labels) > 1:
@@ -78,7 +121,13 @@ def _label(key: str, row: Row) -> str | None:
             f'{row.where}: "{key}" holds a list of {len(labels)} labels. For several labels in a '
             "row, give --task=multi-label-classification."
         )
-    return "".join(_checked(labels, row)).strip() or None
+    label = "".join(_checked(labels, row)).strip()
+    return None if not label or column.is_placeholder(label) else column.name_of(label, row)
+
+
+def _named_list(column: LabelColumn, separator: str | None, row: Row) -> list[str] | None:
+    labels = _label_list(column.key, separator, row)
+    return labels and [column.name_of(label, row) for label in labels]
 
 
 def _label_list(key: str, separator: str | None, row: Row) -> list[str] | None:
@@ -140,7 +189,7 @@ def read_texts(file: InputFile, columns: Columns, labelled: bool) -> Iterator[Ex
 
 
 def read_texts_or_pairs(file: InputFile, columns: Columns, labelled: bool) -> Iterator[Example]:
-    return _examples(RoleTable(file, columns, _TEXT), columns)
+    return _examples(RoleTable(file, columns, _TEXT_OR_PAIR), columns)
 
 
 def read_labelled(file: InputFile, columns: Columns, labelled: bool) -> Iterator[Example]:
@@ -149,7 +198,8 @@ def read_labelled(file: InputFile, columns: Columns, labelled: bool) -> Iterator
     table = RoleTable(file, columns, _LABELLED)
     is_one = not table.several_columns("label")
     require(is_one, f"{file}: a column for each label goes with --task=multi-label-classification.")
-    return _examples(table, columns, functools.partial(_label, table.column("label")))
+    column = table.label_column()
+    return _examples(table, columns, functools.partial(_label, column), labels=column.names)
 
 
 def read_multi_labelled(file: InputFile, columns: Columns, labelled: bool) -> Iterator[Example]:
@@ -157,17 +207,19 @@ def read_multi_labelled(file: InputFile, columns: Columns, labelled: bool) -> It
         return read_texts_or_pairs(file, columns, labelled)
     table = RoleTable(file, columns, _LABELLED)
     if keys := table.several_columns("label"):
-        found = _examples(table, columns, functools.partial(_marked_columns, keys))
-        labels = tuple(keys)
-        return (example._replace(labels=labels) for example in found)
-    read_label = functools.partial(_label_list, table.column("label"), columns.label_separator)
-    return _by_position(_examples(table, columns, read_label))
+        read_marks = functools.partial(_marked_columns, keys)
+        return _examples(table, columns, read_marks, labels=tuple(keys))
+    column = table.label_column()
+    read_label = functools.partial(_named_list, column, columns.label_separator)
+    found = _examples(table, columns, read_label, labels=column.names)
+    return found if column.names else _by_position(found)
 
 
 def read_scored(file: InputFile, columns: Columns, labelled: bool) -> Iterator[Example]:
     if not labelled:
         return read_texts_or_pairs(file, columns, labelled)
-    table = RoleTable(file, columns, _TEXT_OR_QUERY | {"label": ("label", "score", *RELEVANCE)})
+    usual = _TEXT_OR_PAIR | {"label": ("label", "score", *RELEVANCE)}
+    table = RoleTable(file, columns, usual, {"text": "A fine day.", "score": 4.5})
     read_label = functools.partial(cells.grade, key=table.column("label"))
     return _with_total_marked(_examples(table, columns, read_label))
 

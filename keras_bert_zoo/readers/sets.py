@@ -1,5 +1,6 @@
 """Reads the sets of examples that a command's `DataOptions` name."""
 
+import dataclasses
 import os
 import stat
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -7,7 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from keras_bert_zoo.errors import require
 from keras_bert_zoo.files import paths
 from keras_bert_zoo.files.headers import column_key
-from keras_bert_zoo.readers import benchmarks, examples
+from keras_bert_zoo.readers import benchmarks, examples, label_cells
 from keras_bert_zoo.readers.examples import Example, Reader
 from keras_bert_zoo.specs.options import Columns, DataOptions
 
@@ -31,12 +32,13 @@ class DataSource:
         return dict((named.columns("dev") if named else self.data.columns()).chosen)
 
     def training_set(self, reader: Reader, columns: Columns) -> Sequence[Example]:
-        found: Iterable[Example]
         if self.benchmark and not self.data.train_file:
             found = self.benchmark.read("train", self.data.data_dir)
-        else:
-            found = examples.stream(reader, str(self.data.train_file), columns, True)
-        return examples.usable(found, self.training_name, training=True)
+            return examples.usable(found, self.training_name, training=True)
+        streamed = examples.stream(reader, str(self.data.train_file), columns, True)
+        kept = examples.usable(streamed, self.training_name, training=True)
+        label_cells.check_numbering(kept, columns.known_labels, self.training_name)
+        return kept
 
     def unlabelled_set(self, reader: Reader, columns: Columns) -> Sequence[Example]:
         """Whatever labels the file has are not read."""
@@ -52,13 +54,18 @@ class DataSource:
     def eval_sets(self, reader: Reader, columns: Columns) -> dict[str, Sequence[Example]]:
         """By name. The files of one glob are one set; names joined by commas are a set each."""
         sets: dict[str, Iterable[Example]] = {}
+        columns = dataclasses.replace(columns, is_scored=True)
         if self.data.eval_file:
             for pattern in paths.split_patterns(self.data.eval_file):
                 sets[pattern] = examples.stream(reader, pattern, columns, True)
         elif self.benchmark:
             splits = self.benchmark.split_names("dev")
             sets = {name: self.benchmark.read(name, self.data.data_dir) for name in splits}
-        return {name: examples.usable(found, name, training=False) for name, found in sets.items()}
+        kept = {name: examples.usable(found, name, training=False) for name, found in sets.items()}
+        if self.data.eval_file and not self.data.train_file:  # whose numbers have settled it
+            for name, found in kept.items():
+                label_cells.check_numbering(found, columns.known_labels, name)
+        return kept
 
     def inputs(self, reader: Reader, columns: Columns) -> Iterator[Example]:
         """Without labels, streamed. By default from standard input, unless that is a terminal."""

@@ -5,9 +5,12 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
+from keras_bert_zoo.errors import InputError
+from keras_bert_zoo.readers.examples import Example
 from keras_bert_zoo.specs.labels import check_encodable
 
 UTF16_NOTE = "offsets that count UTF-16 units, which now count characters"
+MISPLACED = "a span whose text is not at its offsets"
 _OVERLAP_NOTE = "spans that overlap, of which the longest is kept"
 _FIELDS = (
     ("start", "start_offset", "start_char"),
@@ -75,6 +78,8 @@ def parse_entities(written: Any, text: str) -> tuple[list[dict[str, Any]], tuple
     """`{start, end, type}` in the text's order, and what was mended. Raises ValueError."""
     if isinstance(written, Mapping) and "entities" in written:
         written = written["entities"]
+    elif isinstance(written, Mapping) and not written.keys() & set(_FIELDS[0]):  # spaCy's groups
+        written = [span for group in written.values() for span in group or ()]
     elif isinstance(written, Mapping):  # a list for each field
         written = [dict(zip(written, r, strict=True)) for r in zip(*written.values(), strict=True)]
     spans, notes = list(map(_span, written)), []
@@ -94,3 +99,14 @@ def parse_entities(written: Any, text: str) -> tuple[list[dict[str, Any]], tuple
             kept.append(span)
     notes += [_OVERLAP_NOTE] * (len(kept) < len(distinct))
     return [{"start": s.start, "end": s.end, "type": s.type} for s in sorted(kept)], (*notes,)
+
+
+def with_entities(example: Example, written: Any) -> Example:
+    """Or with a flaw, if a span is misplaced."""
+    try:
+        entities, notes = parse_entities(written, example.x["text"])
+    except MisplacedError:
+        return example._replace(flaw=MISPLACED)
+    except (ValueError, TypeError, OverflowError) as error:
+        raise InputError(f"{example.where}: {str(error).rstrip('.')}.") from None
+    return example._replace(y=entities, notes=example.notes + notes)

@@ -3,28 +3,37 @@
 import dataclasses
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 from keras_bert_zoo.errors import InputError, located, log, require
 from keras_bert_zoo.files import binary_tables, objects, spill
 from keras_bert_zoo.files.headers import column_key
 from keras_bert_zoo.files.plain import InputFile
-from keras_bert_zoo.files.tables import Row
+from keras_bert_zoo.files.tables import HEADER_AGAIN, Row
 from keras_bert_zoo.metrics.entities import Scheme
-from keras_bert_zoo.readers import cells, spans
-from keras_bert_zoo.readers.cells import RoleTable
+from keras_bert_zoo.readers import brat, cells, spans
 from keras_bert_zoo.readers.conll import TAG_NAMES, WORD_NAMES, ConllFile
 from keras_bert_zoo.readers.examples import Example
+from keras_bert_zoo.readers.label_cells import LabelColumn
+from keras_bert_zoo.readers.roles import RoleTable
 from keras_bert_zoo.specs.labels import check_encodable
 from keras_bert_zoo.specs.options import Columns
 
 _TEXT_NAMES = ("text", "sentence", "data")
-_SPAN_NAMES = ("entities", "spans", "ents", "label", "labels", "ner", "annotations")
+_SPAN_NAMES = ("entities", "ents", "spans", "label", "labels", "ner", "annotations")
 _SENTENCE_NUMBER = re.compile(r"sent(ence)?_?(#|id|idx|index|no\.?|nr\.?|num|number)?")
 _CONLL_SUFFIX = re.compile(r"\.(conll.*|iob2?|bioe?s?|bmes)")
+_DOCUMENT_NAME = re.compile(r"(doc(ument)?|file|article)_?(#|id|idx|index|name|no\.?|num|number)?")
+_OTHER_SUFFIXES = (".yml", ".yaml", ".xml", ".html", ".md", ".ini", ".toml", ".arff")
+_SAMPLE = {"text": "In Oslo.", "entities": [{"start": 3, "end": 7, "type": "LOC"}]}
 
 
 def read_tagged(file: InputFile, columns: Columns, labelled: bool) -> Iterator[Example]:
-    found = _conll_file(file, columns, labelled) or _read_table(file, columns, labelled)
+    found: Iterable[Example]
+    if brat.is_brat(file):
+        found = brat.read(file, columns, labelled)
+    else:
+        found = _conll_file(file, columns, labelled) or _read_table(file, columns, labelled)
     checked = map(_within_limit, found)
     return _as_iob2(spill.kept(checked), file) if labelled else checked
 
@@ -44,7 +53,7 @@ def _conll_file(file: InputFile, columns: Columns, labelled: bool) -> ConllFile 
     if file.path.is_dir() or binary_tables.kind_of(file) or file.suffix == ".csv":
         return None
     head = [line for line in file.head() if line.strip()]
-    if objects.is_json(file, "".join(head).lstrip()):
+    if objects.is_json(file, "".join(head).lstrip()) or file.suffix in _OTHER_SUFFIXES:
         return None
     found = ConllFile(file, columns, labelled)
     if _CONLL_SUFFIX.fullmatch(file.suffix) or columns.chosen.get("text", "").isdigit():
@@ -58,7 +67,8 @@ def _conll_file(file: InputFile, columns: Columns, labelled: bool) -> ConllFile 
         has_sentences = any(map(_SENTENCE_NUMBER.fullmatch, keys)) and keys & set(WORD_NAMES)
         if has_sentences or (keys & known and (number == 0 or len(keys) > 1)):
             return None
-    return found if labelled or found.is_convincing() else None
+    is_conll = found.is_convincing() or (labelled and found.is_plausible())
+    return found if is_conll else None
 
 
 def _within_limit(example: Example) -> Example:
@@ -79,73 +89,104 @@ def _as_iob2(found: Sequence[Example], file: InputFile) -> Iterator[Example]:
 def _read_table(file: InputFile, columns: Columns, labelled: bool) -> Iterator[Example]:
     usual: dict[str, Sequence[str]] = {"text": (*_TEXT_NAMES, *WORD_NAMES)}
     usual |= {"label": _SPAN_NAMES + TAG_NAMES} if labelled else {}
-    table = RoleTable(file, columns, usual)
+    table = RoleTable(file, columns, usual, _SAMPLE)
     has_spans = any(map(table.has, _SPAN_NAMES[:3]))
     has_words = any(map(table.has, WORD_NAMES[:-1])) and not has_spans
     prefers_words = has_words and (labelled or not table.has("text"))
     key = table.column("text", WORD_NAMES if prefers_words else ())
-    first = table.first_row()
+    (first,) = table.first_rows(1)
     cell = first.cells.get(key)
     are_lists = isinstance(cells.parsed(cell) if has_words and key != "text" else cell, list)
     is_tagged = are_lists or column_key(key) in WORD_NAMES[:-1]
-    names = TAG_NAMES + _SPAN_NAMES if is_tagged else _SPAN_NAMES + TAG_NAMES
-    label_key = table.column("label", names) if labelled else None
+    names = TAG_NAMES + _SPAN_NAMES if is_tagged else _span_names(table) + TAG_NAMES
+    labels = table.label_column(names) if labelled else None
     if are_lists:
-        return (_words_example(row, key, label_key) for row in table)
-    label = cells.parsed(first.cells.get(label_key)) if label_key else None
-    numbers = (column_key(name) for name in table.columns if column_key(name) != column_key(key))
-    sentence_key = next(filter(_SENTENCE_NUMBER.fullmatch, numbers), None)
+        return (_words_example(row, key, labels) for row in table)
+    label = cells.parsed(first.cells.get(labels.key)) if labels else None
     is_one_word = len(cells.text(first, key)[:99].split()) == 1
     if is_tagged or (is_one_word and isinstance(label, str) and label.strip()):
-        return (_words_example(row, key, label_key) for row in _joined(table, sentence_key))
-    return (_text_example(row, key, label_key) for row in table)
+        return (_words_example(row, key, labels) for row in _joined(table, key))
+    return (_text_example(row, key, labels) for row in table)
 
 
-def _joined(rows: Iterable[Row], sentence_key: str | None) -> Iterator[Row]:
+def _span_names(table: RoleTable) -> tuple[str, ...]:
+    """An empty column comes last: spaCy writes both `ents` and `spans`, and fills one."""
+    there = [name for name in _SPAN_NAMES[:3] if table.has(name)]
+    rows = table.first_rows() if len(there) > 1 else []
+    filled = (name for name in there if any(_is_filled(row.cells.get(name)) for row in rows))
+    return (*filled, *_SPAN_NAMES)
+
+
+def _is_filled(cell: Any) -> bool:
+    value = cells.parsed(cell)
+    return any(value.values()) if isinstance(value, dict) else bool(value)
+
+
+def _joined(table: RoleTable, word_key: str) -> Iterator[Row]:
     """A row of lists for each sentence, which a new number begins, or else a blank row."""
+    keys = [key for key in map(column_key, table.columns) if key != column_key(word_key)]
+    number_key = next(filter(_SENTENCE_NUMBER.fullmatch, keys), None)
+    id_keys = [*filter(_DOCUMENT_NAME.fullmatch, keys), number_key] if number_key else []
 
     def as_one(words: Sequence[Row]) -> Row:
         names = [name for name, _ in words[0].written]
         columns = [[cells.text(row, column_key(name)) for row in words] for name in names]
-        return Row.of(words[0].where, list(zip(names, columns, strict=True)))
+        flaw = next(filter(None, (row.flaw for row in words)), None)
+        return Row.of(words[0].where, list(zip(names, columns, strict=True)), flaw=flaw)
 
     sentence: list[Row] = []
-    number = None
-    for row in rows:
-        own = (cells.text(row, sentence_key).strip() or number) if sentence_key else None
-        if sentence and (own != number if sentence_key else row.follows_blank):
+    current, ended = ("",) * len(id_keys), set[int]()
+    for row in table:
+        is_header = row.flaw == HEADER_AGAIN
+        stated = (cells.text(row, key).strip() for key in id_keys)
+        own = tuple(new or old for new, old in zip(stated, current, strict=True))
+        if sentence and (is_header or (own != current if id_keys else row.follows_blank)):
             yield as_one(sentence)
             sentence = []
+            ended.add(hash(current))
+        if is_header:  # of another file, which counts its sentences anew
+            ended.clear()
+            continue
+        if id_keys and not sentence and hash(own) in ended:
+            raise InputError(
+                f"{row.where}: sentence {own[-1]:.40} goes on here, after another one. Sort the "
+                "rows by sentence. If it is a new one, renumber it, or add a doc_id column."
+            )
         sentence.append(row)
-        number = own
-    yield as_one(sentence)
+        current = own
+    if sentence:
+        yield as_one(sentence)
 
 
-def _words_example(row: Row, key: str, tags_key: str | None) -> Example:
+def _words_example(row: Row, key: str, labels: LabelColumn | None) -> Example:
     words = cells.strings(row, key)
-    x = {"tokens": words, "before": "", "after": ""}
-    if tags_key is None:
-        return Example(x, None, row.where, cells.row_id(row), row=row)
-    tags = [tag.strip() for tag in cells.strings(row, tags_key)]
+    example = Example(
+        {"tokens": words, "before": "", "after": ""}, None, row.where, cells.row_id(row), row=row
+    )
+    if labels is None:
+        return example
+    if row.flaw:
+        return example._replace(flaw=row.flaw)
+    tags = [labels.tag_of(tag.strip(), row) for tag in cells.strings(row, labels.key)]
     with located(row.where):
         require(len(tags) == len(words), f"{len(words)} tokens but {len(tags)} tags.")
-        are_names = not any(tag.isdigit() for tag in tags)
-        require(are_names, "the tags are numbers. Write their names, such as B-PER.")
+        require(
+            not any(tag.isdigit() for tag in tags),
+            "the tags are numbers. Write their names, or to train give them in order: "
+            "--labels=O,B-PER,I-PER.",
+        )
         check_encodable(tags)
-    flaw = row.flaw or (None if all(tags) else "a word that has no tag")
-    return Example(x, None if flaw else tags, row.where, cells.row_id(row), flaw, row=row)
+    return (
+        example._replace(y=tags) if all(tags) else example._replace(flaw="a word that has no tag")
+    )
 
 
-def _text_example(row: Row, key: str, entities_key: str | None) -> Example:
-    text = cells.text(row, key)
-    example = Example({"text": text}, None, row.where, cells.row_id(row), row=row)
-    if entities_key is None or row.flaw:
+def _text_example(row: Row, key: str, labels: LabelColumn | None) -> Example:
+    example = Example({"text": cells.text(row, key)}, None, row.where, cells.row_id(row), row=row)
+    if labels is None or row.flaw:
         return example._replace(flaw=row.flaw)
-    written = cells.structured(row, entities_key) or []
-    try:
-        entities, notes = spans.parse_entities(written, text)
-    except spans.MisplacedError:
-        return example._replace(flaw="a span whose text is not at its offsets")
-    except (ValueError, TypeError, OverflowError) as error:
-        raise InputError(f"{row.where}: {str(error).rstrip('.')}.") from None
-    return example._replace(y=entities, notes=notes)
+    example = spans.with_entities(example, cells.structured(row, labels.key) or [])
+    if example.y and labels.names:
+        named = [own | {"type": labels.name_of(own["type"], row)} for own in example.y]
+        return example._replace(y=named)
+    return example

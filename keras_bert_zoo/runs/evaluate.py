@@ -60,9 +60,14 @@ def load_models(options: ModelOptions, source: DataSource) -> ScoringInference:
     return Ensemble(members).inference
 
 
-def trained_columns(data: DataOptions, settings: Mapping[str, Any]) -> Columns:
+def trained_columns(data: DataOptions, task: str, settings: Mapping[str, Any]) -> Columns:
     """Those that a model with these settings looks for."""
-    return data.columns(settings["columns"], settings.get("pairs", False))
+    data.check_for(task)
+    return data.columns(
+        remembered=settings["columns"],
+        needs_pair=settings.get("pairs", False),
+        known_labels=tuple(settings.get("labels", ())),
+    )
 
 
 Result = tuple[dict[str, Any], Sequence[Answer]]  # one set's scores, and each example's outputs
@@ -118,7 +123,8 @@ def _score_answers(options: EvaluateOptions, source: DataSource) -> Evaluation:
     else:
         inference = load_models(options.model, source)
         task, score_all = inference.lead, functools.partial(score_sets, inference)
-    sets = source.eval_sets(type(task).reader, trained_columns(options.data, vars(task.settings)))
+    columns = trained_columns(options.data, task.task_name, vars(task.settings))
+    sets = source.eval_sets(type(task).reader, columns)
     evaluation = score_all(sets, options.eval_batch_size)
     if options.mistakes_file:
         mistakes = _mistakes(task, next(iter(sets.values())), evaluation.rows)
@@ -157,6 +163,7 @@ def _score_predictions(model: ModelOptions, source: DataSource, predicted: str) 
     require(name and not model.sources, "--predictions_file goes with --task, and no --model.")
     task = loading.task_class(str(name))
     require(task.score_file, f"{name} has no predictions file to score. Give --model.")
+    data.check_for(task.task_name)
     found = arrays.flatten(source.eval_sets(task.reader, data.columns()).values())
     file, *others = input_files(predicted, data.encoding)
     require(not others, "--predictions_file takes one file.")

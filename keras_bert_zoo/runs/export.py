@@ -79,13 +79,13 @@ def export(options: ExportOptions) -> str:
     compare = None
     if is_compared:
         require(isinstance(model, Task), "only a task can be scored, and not a model of your own.")
-        columns = evaluate.trained_columns(data, vars(model.settings))
+        columns = evaluate.trained_columns(data, model.task_name, vars(model.settings))
         sets = source.eval_sets(
             type(model).reader, dataclasses.replace(columns, needs_answers=False)
         )
         compare = functools.partial(_print_comparison, model, sets, options.eval_batch_size)
     name = Path(options.model.source).resolve().name.removesuffix(".keras")
     folder = options.export_dir or Path("saved_models") / name
-    version = write_version(model, folder, options.serving, compare)
+    version = write_version(model, folder, options.serving, compare, options.force)
     others = _other_requests(getattr(model, "settings", None), version, knows_inputs)
     return "\n".join([f"Exported to {version}", server_files.instructions(version), *others])

@@ -14,11 +14,19 @@ from keras_bert_zoo.specs.options import Options
 # Of a folder that holds a model, a run, records or an export, the files that are read.
 _READ_FROM_FOLDERS = (
     *downloads.TOKENIZER_FILES,
-    *("config.json", "bert_config.json", "*.safetensors*", "*.h5", "*.ckpt*", "assets/*/*"),
+    *(
+        "config.json",
+        "bert_config.json",
+        "*.safetensors*",
+        "pytorch_model*",
+        "*.h5",
+        "*.ckpt*",
+        "assets/*/*",
+    ),
     *downloads.SENTENCE_TRANSFORMERS_FILES,
     *("run.json", "run.flags", "metrics.json", "records.json", "*.tfrecord", "*.sizes"),
     *("saved_model.pb", "fingerprint.pb", "variables/*", "assets.extra/*", "[0-9]*/**/*"),
-    *("models.config", "batching.config"),
+    *("models.config", "monitoring.config", "*_Dense/*"),
 )
 _SCORES = "metrics.json"
 _RECEIPT = ".bert-zoo.json"  # the digests of the reports that were written beside it

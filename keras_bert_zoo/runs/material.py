@@ -1,5 +1,6 @@
 """What all the trials of a fine-tuning share: the task, the checkpoint and the examples."""
 
+import dataclasses
 import functools
 import itertools
 from collections.abc import Hashable, Iterable, Mapping, Sequence
@@ -30,6 +31,10 @@ from keras_bert_zoo.tasks.task import Task
 # A checkpoint with one of these says nothing about what the user wants to train.
 _NOT_FINE_TUNED = (None, "fill-mask", "embedding")
 _HELD_OUT = "held-out rows"
+_OPTIONAL_INPUTS = (
+    "negative",
+    "relevance",
+)  # an embedder's, which one set may have and not another
 
 
 class Inputs(NamedTuple):
@@ -102,27 +107,38 @@ def read_inputs(model: ModelOptions, source: DataSource) -> Inputs:
     name, checkpoint = name or (teacher.task if teacher else None), None
     if name is None or loading.is_stored(model.source):  # else the files come before a download
         checkpoint = loading.read_checkpoint(model.source, model.revision)
-        if not name and checkpoint.task in _NOT_FINE_TUNED:
+        if not name and checkpoint.own_task() in _NOT_FINE_TUNED:
             lacks = f"{model.source}: has no fine-tuned head, so give --task: {listing(TASKS, 99)}."
             require(model.overrides.get("few_shot"), lacks)
             name = "text-classification"
     task = loading.task_class(name := name or str(checkpoint and checkpoint.task))
-    remembered = {} if (own := teacher or checkpoint) is None else own.settings.get("columns", {})
+    source.data.check_for(name)
+    columns = source.data.columns(
+        remembered={}
+        if (own := teacher or checkpoint) is None
+        else own.settings.get("columns", {}),
+        known_labels=tuple(model.overrides.get("labels") or _labels_of(teacher)),
+        are_labels_given="labels" in model.overrides,
+    )
     training: Sequence[Example] = []
     if _has_training_set(model, source):
-        training = source.training_set(task.reader, source.data.columns(remembered))
-        remembered = columns_in(training[0], remembered)
-    unlabelled = source.unlabelled_set(task.reader, source.data.columns(remembered))
-    evals = source.eval_sets(task.reader, source.data.columns(remembered))
+        training = source.training_set(task.reader, columns)
+        columns = dataclasses.replace(
+            columns, remembered=columns_in(training[0], columns.remembered)
+        )
+    unlabelled = source.unlabelled_set(task.reader, columns)
+    evals = source.eval_sets(task.reader, columns)
     for found in filter(None, [training, unlabelled, *evals.values()]):
         examples.unzip(found)  # which checks that all have the same inputs
-        examples.check_inputs(found[0], (training or unlabelled or found)[0], optional=["negative"])
+        examples.check_inputs(
+            found[0], (training or unlabelled or found)[0], optional=_OPTIONAL_INPUTS
+        )
     return Inputs(
         task=task,
         checkpoint=checkpoint or loading.read_checkpoint(model.source, model.revision),
         teacher=teacher,
         source=source,
-        columns=remembered,
+        columns=columns.remembered,
         training=training,
         unlabelled=unlabelled,
         evals=evals,
@@ -183,6 +199,10 @@ def _teacher(model: ModelOptions, source: DataSource) -> Checkpoint | None:
     teacher = loading.read_checkpoint(model.teacher, revision)
     distillation.check_task(teacher, source.task_name(model.task))
     return teacher
+
+
+def _labels_of(teacher: Checkpoint | None) -> Sequence[labels.Label]:
+    return teacher.settings.get("labels", ()) if teacher else ()
 
 
 def _has_training_set(model: ModelOptions, source: DataSource) -> bool:

@@ -78,7 +78,7 @@ def _given_cells(example: Example) -> outputs.Cells:
 def _answered(
     predictor: Predictor, source: DataSource, batch_size: int, cut: collections.Counter[bool]
 ) -> Iterator[tuple[Example, Answer]]:
-    columns = evaluate.trained_columns(source.data, predictor.settings)
+    columns = evaluate.trained_columns(source.data, predictor.task.task_name, predictor.settings)
     found, again = itertools.tee(source.inputs(predictor.task.reader, columns))
     for row, example in zip(predictor.rows(found, batch_size), again, strict=True):
         cut[row["truncated"]] += 1

@@ -45,7 +45,7 @@ def _refuse(cause: str) -> InputError:
 
 
 def check_signature(name: str, tensors: Mapping[str, Any]) -> None:
-    """What the REST API and the server's batching demand of each input and output."""
+    """What the REST API demands of each input and output."""
     for key, tensor in tensors.items():
         what = f'"{key}" of the signature {name}'
         if not isinstance(tensor, tf.Tensor | tf.TensorSpec):

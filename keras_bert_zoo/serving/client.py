@@ -1,6 +1,5 @@
 """Queries an export in this process."""
 
-import re
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +10,7 @@ from keras_bert_zoo.backend.startup import silenced_stderr
 from keras_bert_zoo.errors import InputError, located, require
 from keras_bert_zoo.files import plain
 from keras_bert_zoo.inference.answers import Answer
-from keras_bert_zoo.serving import processors
-from keras_bert_zoo.serving.limits import REFUSAL
+from keras_bert_zoo.serving import limits, processors
 from keras_bert_zoo.serving.server_files import DESCRIPTION
 from keras_bert_zoo.serving.session import LoadedExport
 from keras_bert_zoo.specs.versions import check_format_version
@@ -60,9 +58,10 @@ class LocalExport:
         try:
             outputs = self.loaded.call(signature, request)
         except tf.errors.InvalidArgumentError as error:
-            if not (refusal := re.search(rf"{REFUSAL}[^\]]*(?= It has)", error.message)):
+            if not (refusal := limits.refusal_in(error)):
                 raise
-            raise InputError(f"{self.version}: {refusal[0]} See --eval_batch_size.") from None
+            advice = " See --eval_batch_size." * ("in parts" in refusal)
+            raise InputError(f"{self.version}: {refusal}{advice}") from None
         echoed = {n: np.array(request[n]) for n in self.task.private_outputs if n in request}
         return self.task.rows(outputs | echoed)
 

@@ -14,12 +14,23 @@ from tensorflow.core.protobuf import saved_model_pb2
 from keras_bert_zoo.backend import arrays, private
 from keras_bert_zoo.backend.failures import writing
 from keras_bert_zoo.backend.placement import on_host
+from keras_bert_zoo.backend.values import with_plain_numbers
 from keras_bert_zoo.errors import require
 from keras_bert_zoo.files import atomic
 from keras_bert_zoo.files.storage import Folder
+from keras_bert_zoo.inference import long_texts
 from keras_bert_zoo.layers import parts
 from keras_bert_zoo.layers.encoder import Encoder
-from keras_bert_zoo.serving import check, client, processors, samples, server_files, signatures
+from keras_bert_zoo.serving import (
+    check,
+    client,
+    compatibility,
+    limits,
+    processors,
+    samples,
+    server_files,
+    signatures,
+)
 from keras_bert_zoo.serving.precisions import Served
 from keras_bert_zoo.serving.signatures import Signature
 from keras_bert_zoo.specs.declaring import field_names
@@ -28,16 +39,20 @@ from keras_bert_zoo.specs.settings import WindowedSettings
 from keras_bert_zoo.specs.versions import FORMAT_VERSION, stored
 from keras_bert_zoo.tasks import storing
 from keras_bert_zoo.tasks.task import Task
+from keras_bert_zoo.text.tokenizer import Tokenizer
 
-MAX_WINDOWS = 128
+MAX_CHOICES = 128
+_PARTS = ("saved_model.pb", "fingerprint.pb", "variables", "assets")  # how an export's names begin
 
 
+@with_plain_numbers
 def export(
     model: keras.Model,
     export_dir: str | os.PathLike[str],
     *,
     precision: str = ServingOptions.precision,
     max_characters: int = ServingOptions.max_characters,
+    force: bool = False,
     **settings: Any,
 ) -> Path:
     """Writes `export_dir/<next version>`, checks it as TF-Serving would, and returns its path.
@@ -45,15 +60,18 @@ def export(
     `model` is a task, or a functional model on `Tokenizer` and `Encoder`. `precision` is
     "float32", "bfloat16" or "int8". `settings` are the command's other flags: limits such as
     `max_rows`, and a task's settings for this export alone, such as `max_seq_length` or `top_k`.
+    A version that would break the clients of the newest one is refused, unless `force` is set.
 
     >>> model = zoo.TextClassifier.from_pretrained("bert-tiny", labels=["ham", "spam"])
     >>> zoo.export(model, "saved_models/spam", top_k=2).as_posix()
     'saved_models/spam/1'
     """
     options = _take_options(settings, precision=precision, max_characters=max_characters)
-    return write_version(serving_copy(model, settings), Path(export_dir).expanduser(), options)
+    folder = Path(export_dir).expanduser()
+    return write_version(serving_copy(model, settings), folder, options, force=force)
 
 
+@with_plain_numbers
 def export_at(model: keras.Model, path: Path, **settings: Any) -> None:
     """One SavedModel at `path` itself, in the place of an earlier one."""
     is_free = not path.exists() or (path.is_dir() and not any(path.iterdir()))
@@ -89,8 +107,10 @@ def serving_copy(model: keras.Model, changes: Mapping[str, Any]) -> keras.Model:
     checkpoint = model.to_checkpoint()
     with parts.under_policy("float32"):
         model = storing.from_checkpoint(type(model), checkpoint, bool(model.encoder.pooler))
-    is_unbounded = isinstance(model.settings, WindowedSettings) and not model.settings.max_windows
-    model.configure(**({"max_windows": MAX_WINDOWS} if is_unbounded else {}) | dict(changes))
+    settings = model.settings
+    has_choices = isinstance(settings, WindowedSettings) and not settings.slides
+    usual = {"max_windows": settings.max_windows or MAX_CHOICES} if has_choices else {}
+    model.configure(**usual | dict(changes))
     return model
 
 
@@ -99,9 +119,13 @@ def write_version(
     folder: Path,
     options: ServingOptions,
     inspect: Callable[[Path], None] | None = None,
+    force: bool = False,
 ) -> Path:
     """`inspect` is shown the finished version before the server can see it."""
-    with _written(model, folder, server_files.model_name(folder), options) as scratch:
+    with _written(model, folder, server_files.served_as(folder).name, options) as scratch:
+        newest = client.find_version(folder)
+        if newest and newest != folder and not force:
+            compatibility.check_successor(newest, scratch)
         if inspect:
             inspect(scratch)
         server_files.write_configs(folder)
@@ -124,6 +148,8 @@ def _written(
     width = max((encoder.config.hidden_size for encoder in encoders), default=0)
     processors.check(options.precision, width)
     served = Served(model, options.precision, options.slice_tokens)
+    bounds = signatures.limits_for(model, options)
+    atomic.remove_abandoned(folder, lambda name: name.startswith(_PARTS))
     with atomic.scratch_folder(folder) as scratch:
         with writing(folder):
             _save(model, served, offered, scratch)
@@ -136,7 +162,7 @@ def _written(
         server_files.write_extras(
             scratch, calls[default], replies[default], _describe(model, options)
         )
-        requests = (own for own in samples.warm_up(offered, calls) if own[0] in warmed)
+        requests = (own for own in samples.warm_up(offered, calls, bounds) if own[0] in warmed)
         server_files.write_warm_up(scratch, name, requests)
         yield scratch
 
@@ -144,9 +170,20 @@ def _written(
 def _describe(model: keras.Model, options: ServingOptions) -> dict[str, Any]:
     common = {"format_version": FORMAT_VERSION, **vars(options)}
     common["needs"] = processors.NEEDS[options.precision]
+    common["slowest_seconds"] = _slowest_seconds(model, options)
     if not isinstance(model, Task):
         return common | {"task": None}
     return common | {"task": model.task_name, "settings": stored(model.settings)}
+
+
+def _slowest_seconds(model: keras.Model, options: ServingOptions) -> int:
+    layers, settings = private.layers_in(model), getattr(model, "settings", None)
+    windows = signatures.limits_for(model, options).windows
+    if not (isinstance(settings, WindowedSettings) or long_texts.has_windows(settings)):
+        windows = min(windows, options.max_rows)
+    width = max(own.max_seq_length for own in layers if isinstance(own, Tokenizer))
+    configs = (own.config for own in layers if isinstance(own, Encoder))
+    return limits.slowest_seconds(configs, windows, width)
 
 
 def _save(

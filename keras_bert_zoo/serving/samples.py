@@ -8,6 +8,8 @@ import tensorflow as tf
 
 from keras_bert_zoo.backend import arrays
 from keras_bert_zoo.backend.placement import on_host
+from keras_bert_zoo.errors import InputError
+from keras_bert_zoo.serving import limits
 from keras_bert_zoo.serving.limits import Tensors
 from keras_bert_zoo.serving.signatures import Signature
 from keras_bert_zoo.tasks.task import Task
@@ -29,7 +31,12 @@ def rehearse(
             key: tf.constant(known[key], spec.dtype) if key in known else _any_value(spec)
             for key, spec in specs.items()
         }
-        expected[name] = arrays.to_python(function(calls[name]))
+        try:
+            expected[name] = arrays.to_python(function(calls[name]))
+        except tf.errors.InvalidArgumentError as error:
+            if not (refusal := limits.refusal_in(error)):
+                raise
+            raise InputError(f"the limits are too low for two short rows. {refusal}") from None
     return calls, expected
 
 
@@ -40,17 +47,24 @@ def _any_value(spec: tf.TensorSpec) -> tf.Tensor:
 
 
 def warm_up(
-    offered: Mapping[str, Signature], calls: Mapping[str, Tensors]
+    offered: Mapping[str, Signature], calls: Mapping[str, Tensors], bounds: limits.Limits
 ) -> Iterator[tuple[str, Tensors]]:
-    """Each signature's sample call, then its first row at several lengths."""
+    """Each signature's sample call, then its first row at several lengths.
+
+    The server would not load an export that refuses one of them.
+    """
     yield from calls.items()
     for words in _WARM_UP_WORDS:
-        for name, call in calls.items():
-            if name != "token_ids":
-                yield name, (row := {key: _first_row(own, words) for key, own in call.items()})
-            if name == "tokenize":
-                tokens = offered[name].function(row)
-                yield "token_ids", {key: tokens[key] for key in calls["token_ids"]}
+        texts = {name: call for name, call in calls.items() if name != "token_ids"}
+        rows = {n: {key: _first_row(own, words) for key, own in texts[n].items()} for n in texts}
+        if "tokenize" in rows:
+            try:
+                tokens = offered["tokenize"].function(rows["tokenize"])
+            except tf.errors.InvalidArgumentError:
+                return
+            if bounds.has_room_for_logits(int(tf.size(tokens["input_ids"]))):
+                rows["token_ids"] = {key: tokens[key] for key in calls["token_ids"]}
+        yield from rows.items()
 
 
 def _first_row(values: tf.Tensor, words: int) -> tf.Tensor:

@@ -5,14 +5,16 @@ import re
 import shlex
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import tensorflow as tf
+from google.protobuf import text_format
 from tensorflow_serving.apis import prediction_log_pb2
+from tensorflow_serving.config.model_server_config_pb2 import ModelServerConfig
 
 from keras_bert_zoo.backend import arrays
 from keras_bert_zoo.backend.failures import writing
-from keras_bert_zoo.errors import log
+from keras_bert_zoo.errors import InputError, log, require
 from keras_bert_zoo.files import atomic, plain
 
 IMAGE = "tensorflow/serving:2.20.0"
@@ -25,23 +27,34 @@ ENVIRONMENT = {
     "TF_NUM_INTEROP_THREADS": "2",  # each keeps up to 0.6 GB of oneDNN's compiled code
 }
 
-# No allowed_batch_sizes: the server would fill up to them with rows that cost as much as real ones.
-_BATCHING = """\
-# Only for trusted clients, of signatures that take nothing but strings: with batching, one bad
-# request fails its neighbours. Do not add padding or splitting, with which one aborts the server.
-max_batch_size { value: 256 }
-batch_timeout_micros { value: 1000 }
-max_enqueued_batches { value: 100 }
-num_batch_threads { value: 2 }
-"""
-_UNSAFE = re.compile(
-    r"^[^#\n]*\b(pad_variable_length_inputs|enable_large_batch_splitting)\b[^#\n]*\b(true|True|t|1)\b",
-    re.MULTILINE,
-)
+_MODELS, _MONITORING = "models.config", "monitoring.config"
+_METRICS = 'prometheus_config {\n  enable: true\n  path: "/monitoring/prometheus/metrics"\n}\n'
+_USUAL_TIMEOUT_SECONDS, _MOST_MILLISECONDS = 30, 2**31 - 1
+
+
+class Entry(NamedTuple):
+    """A model in models.config."""
+
+    name: str
+    base_path: str  # where the server looks for the versions
 
 
 def model_name(export_dir: Path) -> str:
     return re.sub(r"[^A-Za-z0-9_.-]", "_", export_dir.resolve().name)
+
+
+def served_as(export_dir: Path) -> Entry:
+    """As models.config has it, since that stays when the folder is copied or renamed."""
+    name, path = model_name(export_dir), export_dir / _MODELS
+    if not path.is_file():
+        return Entry(name, f"/models/{name}")
+    try:
+        config = text_format.Parse(plain.InputFile(path).whole(), ModelServerConfig())
+    except text_format.ParseError as error:
+        raise InputError(f"{path}:{error!s:.200} Mend the file, or delete it.") from None
+    entries = {own.name: Entry(own.name, own.base_path) for own in config.model_config_list.config}
+    require(entries, f"{path}: lists no model. Mend the file, or delete it.")
+    return entries.get(name) or next(iter(entries.values()))
 
 
 def write_extras(
@@ -85,33 +98,36 @@ def read_warm_up(version: Path) -> Iterator[tuple[str, dict[str, Any]]]:
 
 def write_configs(export_dir: Path) -> None:
     """What belongs to all versions. A file that is there may have been edited, and stays."""
-    name = model_name(export_dir)
+    name, base_path = served_as(export_dir)
     models = (
-        f'model_config_list {{\n  config {{\n    name: "{name}"\n    base_path: "/models/{name}"\n'
+        f'model_config_list {{\n  config {{\n    name: "{name}"\n    base_path: "{base_path}"\n'
         '    model_platform: "tensorflow"\n  }\n}\n'
     )
-    for file_name, text in (("models.config", models), ("batching.config", _BATCHING)):
+    for file_name, text in ((_MODELS, models), (_MONITORING, _METRICS)):
         if not (export_dir / file_name).exists():
             atomic.write_text(export_dir / file_name, text)
-    path = export_dir / "batching.config"
-    if unsafe := _UNSAFE.search(path.read_text(errors="replace")):
+    if (export_dir / "batching.config").exists():
         log.warning(
-            "%s: with %s, one malformed request can abort the server. The file is left as it is. "
-            "Serve without --enable_batching, or delete it and export again.",
-            *(path, unsafe[1]),
+            "%s: with --enable_batching, a few empty requests hang the server. Serve without it, "
+            "and delete this file.",
+            export_dir / "batching.config",
         )
 
 
 def instructions(version: Path) -> str:
-    folder, name = version.parent.resolve(), model_name(version.parent)
-    inside = f"/models/{name}"
+    folder, inside = version.parent.resolve(), served_as(version.parent).base_path
+    description = plain.read_json_object(version / DESCRIPTION)
+    seconds = _USUAL_TIMEOUT_SECONDS + description.get("slowest_seconds", 0)
     docker = [
-        *("docker", "run", "--rm", "-p", "8500:8500", "-p", "8501:8501"),
+        *("docker", "run", "--rm"),
+        # The server asks nobody who they are, and its gRPC port can reload its models.
+        *(word for port in (8500, 8501) for word in ("-p", f"127.0.0.1:{port}:{port}")),
         *(word for name, value in ENVIRONMENT.items() for word in ("-e", f"{name}={value}")),
         *("-v", f"{folder}:{inside}:ro", IMAGE),
-        f"--model_config_file={inside}/models.config",
+        f"--model_config_file={inside}/{_MODELS}",
+        f"--monitoring_config_file={inside}/{_MONITORING}",
+        f"--rest_api_timeout_in_ms={min(1000 * seconds, _MOST_MILLISECONDS)}",
     ]
-    description = plain.read_json_object(version / DESCRIPTION)
     needs = f"In {description['precision']}, it runs on {description['needs']}."
     first = plain.read_json_object(version / EXTRAS / "request.json")["instances"][:1]
     return f"{needs}\nServe it:\n  {shlex.join(docker)}\nQuery it:\n  {curl(version, first)}"
@@ -119,5 +135,5 @@ def instructions(version: Path) -> str:
 
 def curl(version: Path, instances: list[Any], signature: str | None = None) -> str:
     body = ({"signature_name": signature} if signature else {}) | {"instances": instances}
-    url = f"http://localhost:8501/v1/models/{model_name(version.parent)}:predict"
+    url = f"http://localhost:8501/v1/models/{served_as(version.parent).name}:predict"
     return shlex.join(["curl", url, "-d", json.dumps(body, ensure_ascii=False)])

@@ -1,6 +1,6 @@
 """The functions that an export offers, for a task or for a user's own functional model."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, NamedTuple
 
 import keras
@@ -15,6 +15,7 @@ from keras_bert_zoo.layers.encoder import Encoder
 from keras_bert_zoo.serving.limits import Limits, Tensors
 from keras_bert_zoo.specs.options import ServingOptions
 from keras_bert_zoo.tasks.task import Task
+from keras_bert_zoo.tasks.token_classification import TokenClassifier
 from keras_bert_zoo.text import ragged
 from keras_bert_zoo.text.batch import ENCODER_INPUTS, Batch, is_given
 from keras_bert_zoo.text.tokenizer import Tokenizer
@@ -44,7 +45,7 @@ def _token_outputs(windows: Windows) -> Outputs:
 
 
 def _made_safe(batch: Tensors, tokenizer: Tokenizer, encoder: Encoder) -> tuple[Batch, tf.Tensor]:
-    """One client's wrong id or length must not fail the rows that are batched with it."""
+    """One row's wrong id or length must not fail the others."""
     config, vocabulary = encoder.config, tokenizer.vocabulary
     width = tf.minimum(tf.shape(batch["input_ids"])[-1], config.max_length)
     growth = [[0, 0]] * (batch["input_ids"].shape.rank - 1)
@@ -59,30 +60,44 @@ def _made_safe(batch: Tensors, tokenizer: Tokenizer, encoder: Encoder) -> tuple[
     return safe, tf.reduce_any(too_long, axis=range(1, too_long.shape.rank))
 
 
+def limits_for(model: keras.Model, options: ServingOptions) -> Limits:
+    if not isinstance(model, Task):
+        return Limits(options)
+    return Limits(
+        options, getattr(model.settings, "max_windows", None), model.head.outputs_per_token
+    )
+
+
 def of_task(model: Task, options: ServingOptions) -> dict[str, Signature]:
+    """`model` is the export's own copy."""
     inference, per_token = Inference([model]), model.head.outputs_per_token
-    limits = Limits(options, getattr(model.settings, "max_windows", None))
-    cuts_start = model.tokenizer.vocabulary.cuts_start and not model.settings.slides
+    limits, slides = limits_for(model, options), model.settings.slides
+    if isinstance(model, TokenClassifier):
+        model.before_padding = limits.for_entities
+    cuts_start = model.tokenizer.vocabulary.cuts_start and not slides
     part = "ends" if long_texts.mode(model.settings) == "head_tail" else "start"
     part = "end" if cuts_start and part == "start" else part
 
-    def features_of(inputs: Tensors) -> Tensors:
+    def windows_of(inputs: Tensors) -> tuple[Tensors, Windows]:
         features = model.features(inputs)
-        return limits.foreseen(features, model.takes.least_windows(features, model.settings))
+        features = limits.foreseen(features, model.takes.least_windows(features, model.settings))
+        windows = model.windows(features)
+        return features, limits.read_to_the_end(windows) if slides else windows
 
     def answer(inputs: Tensors) -> Outputs:
-        features = features_of(inputs)
-        windows = model.windows(features)
-        windows = limits.admitted(windows, windows.batch, per_token * model.settings.slides)
+        if not slides and (labels := getattr(model.settings, "labels", ())):
+            inputs = limits.for_reply(inputs, tf.size(inputs["text"], tf.int64) * len(labels))
+        features, windows = windows_of(inputs)
+        windows = limits.admitted(windows, windows.batch, per_token * slides)
         return model.public(inference.respond_to(features, windows, options.slice_tokens)[0])
 
     def tokenize(inputs: Tensors) -> Outputs:
-        windows = model.windows(features_of(inputs))
+        windows = windows_of(inputs)[1]
         return _token_outputs(limits.admitted(windows, windows.batch))
 
     def from_ids(inputs: Tensors) -> Outputs:
         batch, truncated = _made_safe(inputs, model.tokenizer, model.encoder)
-        batch = limits.admitted(batch, batch, per_token)
+        batch = limits.admitted(limits.for_logits(batch), batch)
         logits = model.sliced_logits(batch, options.slice_tokens)
         return {model.raw_output: logits, "truncated": truncated}
 
@@ -93,14 +108,17 @@ def of_task(model: Task, options: ServingOptions) -> dict[str, Signature]:
     rank += long_texts.has_windows(model.settings)
     signatures["tokenize"] = Signature(tokenize, default)
     signatures["token_ids"] = Signature(from_ids, _token_specs(rank))
-    return _bounded(signatures, limits, part)
+    return _bounded(signatures, limits, part, model.takes.read_whole)
 
 
 def _bounded(
-    signatures: Mapping[str, Signature], limits: Limits, part: str = "start"
+    signatures: Mapping[str, Signature],
+    limits: Limits,
+    part: str = "start",
+    read_whole: Collection[str] = (),
 ) -> dict[str, Signature]:
     return {
-        name: Signature(limits.bounded(function, part), specs)
+        name: Signature(limits.bounded(function, part, read_whole), specs)
         for name, (function, specs) in signatures.items()
     }
 

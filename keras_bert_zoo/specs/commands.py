@@ -152,6 +152,7 @@ class ExportOptions(_Batched):
     """
 
     export_dir: Path | None = setting(None, "The folder of versions. Else saved_models/NAME.")
+    force: bool = setting(False, "Publish a version that breaks the last one's clients.", once=True)
     serving: ServingOptions = ServingOptions()
     model: ModelOptions = ModelOptions()
     data: DataOptions = DataOptions()

@@ -69,6 +69,11 @@ def _hint_at_joined(labels: Sequence[Label]) -> None:
             return
 
 
+def are_nameless(labels: Iterable[Label]) -> bool:
+    """Numbers, or what transformers calls the labels that nobody has named."""
+    return all(re.fullmatch(r"(LABEL_)?\d+", str(label)) for label in labels)
+
+
 def places_in(old: Sequence[Label], new: Sequence[Label]) -> list[int]:
     """Of each new label, its index among the old ones by its name, or UNKNOWN."""
     exact = {str(label): index for index, label in enumerate(old)}

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar
 
-from keras_bert_zoo.errors import listing, require
+from keras_bert_zoo.errors import InputError, listing, require
 from keras_bert_zoo.specs import checks
 from keras_bert_zoo.specs.declaring import (
     Declared,
@@ -36,6 +36,9 @@ class Columns:
     encoding: str | None = None  # in place of the one that is detected
     needs_pair: bool = False
     needs_answers: bool = True  # or else an embedder's texts need not be in pairs
+    is_scored: bool = False  # and not trained on, which chooses among a folder's splits
+    known_labels: tuple[Label, ...] = ()  # the model's, or those of --labels
+    are_labels_given: bool = False  # by --labels, whose order is then that of the file's numbers
 
 
 _TOKENIZING = (*USING_A_TASK, "features", "convert", "prepare", "pretrain")
@@ -158,19 +161,36 @@ class DataOptions(Declared):
         super().__post_init__()
         require(self.dataset or not self.data_dir, "--data_dir goes with --dataset.")
         files = (self.train_file, self.unlabelled_file, self.eval_file, self.input_file)
-        has_files = any(files) or not self.dataset
-        require(has_files or not self.encoding, "--encoding is for your own files, not --dataset.")
+        if self.dataset and not any(files):
+            others = [name for name in ("column_names", "encoding") if getattr(self, name)]
+            for flag in self._reading_flags + others:
+                raise InputError(f"--{flag} is for your own files, not --dataset.")
 
-    def columns(self, remembered: Mapping[str, str] = {}, needs_pair: bool = False) -> Columns:
+    @property
+    def chosen_columns(self) -> dict[str, str]:
+        """By role."""
         given = {name: getattr(self, name) for name in field_names(self) if name[-7:] == "_column"}
-        chosen = {name.removesuffix("_column"): column for name, column in given.items() if column}
+        return {name.removesuffix("_column"): column for name, column in given.items() if column}
+
+    @property
+    def _reading_flags(self) -> list[str]:
+        """The given ones of those that only some tasks use."""
+        columns = [f"{role}_column" for role in self.chosen_columns]
+        return columns + ["label_separator"] * bool(self.label_separator)
+
+    def check_for(self, task: str) -> None:
+        for flag in self._reading_flags:
+            users = [name for name, spec in TASKS.items() if flag in spec.reading_flags]
+            require(task in users, f"{task} has no use for --{flag}. It is for {listing(users)}.")
+
+    def columns(self, **others: Any) -> Columns:
+        """`others` are the fields of `Columns` that no flag gives."""
         return Columns(
-            chosen=chosen,
-            remembered=remembered,
+            chosen=self.chosen_columns,
             names=self.column_names,
             label_separator=self.label_separator,
             encoding=self.encoding,
-            needs_pair=needs_pair,
+            **others,
         )
 
 
@@ -261,13 +281,20 @@ class ServingOptions(Declared):
         "Of the dense layers and the token table.",
         checks.one_of("float32", "bfloat16", "int8"),
     )
-    max_characters: int = setting(100_000, "The most characters read of a string.", checks.COUNT)
+    max_characters: int = setting(
+        100_000,
+        "The most characters read of a string. A tagger or a span model refuses more.",
+        checks.COUNT,
+    )
     max_rows: int = setting(4096, "A request with more rows is refused.", checks.COUNT)
     max_request_characters: int | None = setting(
         None, "So is one of which more would be read: 4,000,000, or one row's.", checks.COUNT
     )
     max_request_windows: int | None = setting(
         None, "And one with more windows or choices: 8,192, or one row's.", checks.COUNT
+    )
+    max_reply_values: int | None = setting(
+        None, "And one whose reply would hold more numbers and strings: 5,000,000.", checks.COUNT
     )
     slice_tokens: int = setting(
         1024, "The most tokens in a slice; two run at once. Raise it for a GPU.", checks.COUNT

@@ -63,7 +63,7 @@ class SentenceSettings(Settings):
     max_windows: int | None = _for_windows(
         None,
         f"The most windows or choices that one row may cost. Else {DOCUMENT_WINDOWS} under "
-        "--long_text=windows, and for other tasks 128 in an export.",
+        "--long_text=windows, and 128 choices in an export.",
         checks.COUNT,
     )
     doc_stride: int | None = _for_windows(

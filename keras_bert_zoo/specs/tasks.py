@@ -10,6 +10,10 @@ SEQUENCE, TOKENS = "ForSequenceClassification", "ForTokenClassification"
 SPAN, CHOICE = "ForQuestionAnswering", "ForMultipleChoice"
 MASKED_LM, NO_HEAD = "ForMaskedLM", "Model"
 _ONE_LABEL, _MANY_LABELS = "single_label_classification", "multi_label_classification"
+_TEXT = ("text_column", "label_column")
+_PAIR = (*_TEXT, "text_pair_column")
+_QUESTION = ("question_column", "context_column", "label_column")
+_CHOICES = ("context_column", "choices_column", "label_column")
 
 
 class TaskSpec(NamedTuple):
@@ -17,6 +21,7 @@ class TaskSpec(NamedTuple):
     settings: type[s.Settings]
     head: str = NO_HEAD  # under which the weights of any other head are stored by our own names
     problem_type: str | None = None  # as config.json has it
+    reading_flags: tuple[str, ...] = _PAIR  # that its reader obeys
 
 
 TASKS = {
@@ -24,16 +29,28 @@ TASKS = {
         "classification.TextClassifier", s.ClassifierSettings, SEQUENCE, _ONE_LABEL
     ),
     "multi-label-classification": TaskSpec(
-        "multi_label.MultiLabelClassifier", s.MultiLabelSettings, SEQUENCE, _MANY_LABELS
+        "multi_label.MultiLabelClassifier",
+        s.MultiLabelSettings,
+        SEQUENCE,
+        _MANY_LABELS,
+        reading_flags=(*_PAIR, "label_separator"),
     ),
     "regression": TaskSpec("regression.TextRegressor", s.RegressorSettings, SEQUENCE, "regression"),
     "token-classification": TaskSpec(
-        "token_classification.TokenClassifier", s.TaggerSettings, TOKENS
+        "token_classification.TokenClassifier", s.TaggerSettings, TOKENS, reading_flags=_TEXT
     ),
-    "question-answering": TaskSpec("question_answering.QuestionAnswerer", s.AnswerSettings, SPAN),
-    "multiple-choice": TaskSpec("multiple_choice.MultipleChoice", s.WindowedSettings, CHOICE),
-    "fill-mask": TaskSpec("fill_mask.MaskedLM", s.MaskSettings, MASKED_LM),
-    "embedding": TaskSpec("embedding.TextEmbedder", s.EmbedderSettings),
+    "question-answering": TaskSpec(
+        "question_answering.QuestionAnswerer", s.AnswerSettings, SPAN, reading_flags=_QUESTION
+    ),
+    "multiple-choice": TaskSpec(
+        "multiple_choice.MultipleChoice", s.WindowedSettings, CHOICE, reading_flags=_CHOICES
+    ),
+    "fill-mask": TaskSpec(
+        "fill_mask.MaskedLM", s.MaskSettings, MASKED_LM, reading_flags=("text_column",)
+    ),
+    "embedding": TaskSpec(
+        "embedding.TextEmbedder", s.EmbedderSettings, reading_flags=(*_PAIR, "negative_column")
+    ),
 }
 
 

@@ -23,7 +23,7 @@ from keras_bert_zoo.layers import heads
 from keras_bert_zoo.metrics import ranking, scorers
 from keras_bert_zoo.metrics.confidence import Verdicts
 from keras_bert_zoo.readers import sentences
-from keras_bert_zoo.readers.examples import Example
+from keras_bert_zoo.readers.examples import Example, stated_labels
 from keras_bert_zoo.specs.labels import labels_in
 from keras_bert_zoo.tasks.inputs import TEXT_OR_PAIR
 from keras_bert_zoo.tasks.task import Task
@@ -61,7 +61,7 @@ class TextClassifier(Task):
             f'{examples[0].where}: every row has the label "{labels[0]}", and a classifier needs '
             "at least two classes. Check --label_column.",
         )
-        return {"labels": labels}
+        return {"labels": stated_labels(examples, labels) or labels}
 
     def make_head(self) -> heads.Head:
         return few_shot.make_head(self)

@@ -8,6 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from keras_bert_zoo.backend import arrays, private
+from keras_bert_zoo.batches import feeds
 from keras_bert_zoo.batches.elements import Element
 from keras_bert_zoo.errors import log, require
 from keras_bert_zoo.formats.checkpoint import Checkpoint
@@ -146,6 +147,18 @@ class TextEmbedder(Task):
         for name in _PAIRS.names_in(rows.x):
             arrays.check_texts(name, rows.x[name], 1)
         require(rows.y is None or "negative" not in rows.x, "give negatives or scores, not both.")
+
+    def checked_rows(self, x: Any, y: Any = None, weights: Any = None) -> arrays.Rows:
+        given = arrays.Rows.of(x, y, weights)
+        rows = super().checked_rows(*given)
+        if pairs.RELEVANCE not in given.x or "text_pair" not in rows.x:
+            return rows
+        return rows._replace(x=rows.x | {pairs.RELEVANCE: given.x[pairs.RELEVANCE]})
+
+    def feed(self, x: Any, y: Any, sample_weight: Any, order: feeds.Order) -> feeds.Feed:
+        is_graded = not isinstance(x, tf.data.Dataset) and pairs.RELEVANCE in self.checked_rows(x).x
+        require(not is_graded, "relevance is for evaluate. To learn from scores, give them as y.")
+        return super().feed(x, y, sample_weight, order)
 
     def inputs_of_examples(self, x: Mapping[str, Any]) -> Inputs:
         return _PAIRS if "text_pair" in x else self.takes

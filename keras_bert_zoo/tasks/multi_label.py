@@ -23,7 +23,7 @@ from keras_bert_zoo.inference.answers import (
 from keras_bert_zoo.layers import heads
 from keras_bert_zoo.metrics import scorers
 from keras_bert_zoo.readers import sentences
-from keras_bert_zoo.readers.examples import Example
+from keras_bert_zoo.readers.examples import Example, stated_labels
 from keras_bert_zoo.specs.labels import UNKNOWN, labels_in
 from keras_bert_zoo.tasks.inputs import TEXT_OR_PAIR
 from keras_bert_zoo.tasks.task import Task
@@ -52,8 +52,8 @@ class MultiLabelClassifier(Task):
     @classmethod
     def settings_for(cls, examples: Sequence[Example], adds: bool = False) -> dict[str, Any]:
         found = labels_in(label for example in examples for label in example.y)
-        stated = dict.fromkeys(arrays.flatten({e.labels: None for e in examples}))
-        labels = list(stated) if set(map(str, found)) <= set(map(str, stated)) else found
+        stated = stated_labels(examples, found)
+        labels = stated or found
         require(
             stated or adds or found != [0, 1] or any(len(example.y) != 1 for example in examples),
             f"{examples[0].where}: every row has the one label 0 or 1. With a column for each "

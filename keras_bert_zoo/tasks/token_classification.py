@@ -70,6 +70,8 @@ class TokenClassifier(Task):
     item_accuracy = "accuracy"
     private_outputs = ("tag_scores",)
     report_names = ("confusion.png",)
+    # Sees the splits of a batch's entities. An export's refuses those that would pad to too much.
+    before_padding: Any = staticmethod(tf.identity)
 
     @classmethod
     def settings_for(cls, examples: Sequence[Example], adds: bool = False) -> dict[str, Any]:
@@ -250,7 +252,8 @@ class TokenClassifier(Task):
                 "tag_scores": ragged.take(scores, grid, 0.0),
                 "tag_count": ragged.counts_of(found.splits),
             }
-        return words.group(features["text"], found, tags, scores, self.label_index.names)
+        tagged_words = (features["text"], found, tags, scores)
+        return words.group(*tagged_words, self.label_index.names, self.before_padding)
 
     @classmethod
     def rows(cls, outputs: Outputs) -> list[Answer]:

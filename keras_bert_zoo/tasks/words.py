@@ -2,7 +2,7 @@
 
 import bisect
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import tensorflow as tf
@@ -91,7 +91,12 @@ def are_cut(words: Words, offsets: tf.Tensor, rows: tf.Tensor) -> tf.Tensor:
 
 
 def group(
-    texts: tf.Tensor, words: Words, tags: tf.Tensor, scores: tf.Tensor, labels: Sequence[str]
+    texts: tf.Tensor,
+    words: Words,
+    tags: tf.Tensor,
+    scores: tf.Tensor,
+    labels: Sequence[str],
+    before_padding: Callable[[tf.Tensor], tf.Tensor],
 ) -> dict[str, tf.Tensor]:
     """The signature's entity outputs, by conlleval's rules. A tag of -1 is outside any entity."""
     positions, kinds = zip(*map(Scheme(labels).parse, labels), strict=True)
@@ -111,7 +116,7 @@ def group(
     entity = tf.where(inside, tf.cumsum(tf.cast(inside & ~continues, tf.int32)) - 1, -1)
     score_sums = tf.math.unsorted_segment_sum(scores, entity, tf.size(first))
 
-    splits = ragged.search(first, words.splits)
+    splits = before_padding(ragged.search(first, words.splits))
     grid = ragged.grid(splits)
     return {
         "entity_text": ragged.take(

@@ -1,5 +1,12 @@
+import subprocess
+import sys
+import tracemalloc
+import zipfile
+
 import openpyxl
 import pandas
+import pyarrow as pa
+import pyarrow.parquet
 import pytest
 
 from keras_bert_zoo.errors import InputError
@@ -93,3 +100,71 @@ def test_parquet_reads_the_same_however_it_was_saved(tmp_path, change, compressi
     frame = change(pandas.DataFrame(ROWS, columns=["text", "label"]))
     frame.to_parquet(tmp_path / "part-0", compression=compression, row_group_size=3)
     assert [(e.x["text"], plain_label(e.y)) for e in read(tmp_path / "part-0")] == ROWS
+
+
+def test_a_cell_with_an_error_is_no_label_and_no_text(tmp_path):
+    rows = [["text", "label"], ["a", "x"], ["b", "#N/A"], ["#NAME?", "y"], ["c", "#REF!"]]
+    found = read(save_workbook(tmp_path / "a.xlsx", rows))
+    assert [e.flaw for e in found] == [None, "no label", "a spreadsheet's error", "no label"]
+
+
+TEXT_CELL = (b'<row><c t="inlineStr"><is><t>', b"a" * 1000, b"</t></is></c></row>")
+
+
+@pytest.mark.parametrize(
+    ("part", "before", "filling", "message"),
+    [
+        (
+            "worksheets/sheet2",
+            b"</sheetData>",
+            (b"<row>", b"<c/>" * 250, b"</row>"),
+            "500,000 tags",
+        ),
+        ("worksheets/sheet2", b"</sheetData>", TEXT_CELL, "a row or a cell in xl/worksheets"),
+        ("styles", b"</cellXfs>", (b"", b"<xf/>" * 200, b""), "in xl/styles.xml"),
+        (
+            "worksheets/sheet2",
+            b"</sheetData>",
+            (b'<row r="99999999"/>', b"", b""),
+            "1,048,576 rows",
+        ),
+    ],
+    ids=["empty cells", "a huge cell", "styles", "a far row"],
+)
+def test_a_small_workbook_that_unpacks_to_too_much_is_refused_before_it_is_held(
+    tmp_path, part, before, filling, message
+):
+    clean = zipfile.ZipFile(save_workbook(tmp_path / "a.xlsx", [["text", "label"], ["a", "x"]]))
+    with zipfile.ZipFile(tmp_path / "b.xlsx", "w", zipfile.ZIP_DEFLATED, compresslevel=1) as book:
+        for name in clean.namelist():
+            start, mark, end = clean.read(name).partition(before)
+            opening, middle, closing = filling if name == f"xl/{part}.xml" else (b"",) * 3
+            with book.open(name, "w") as stream:
+                stream.writelines([start, opening, *[middle * 1000] * 300, closing, mark, end])
+    tracemalloc.start()
+    with pytest.raises(InputError, match=f"b.xlsx: .*{message}"):
+        read(tmp_path / "b.xlsx")
+    assert tracemalloc.get_traced_memory()[1] < 250e6
+    tracemalloc.stop()
+
+
+def test_nanoseconds_are_read_and_kept_without_pandas(tmp_path):
+    stamp = pa.timestamp("ns")
+    columns = {
+        "text": ["a"],
+        "whole": pa.array([10**9], stamp),
+        "fine": pa.array([1], stamp),
+        "nested": pa.array([[{"at": 1}]], pa.list_(pa.struct([("at", stamp)]))),
+        "took": pa.array([7], pa.duration("ns")),
+    }
+    pyarrow.parquet.write_table(pa.table(columns), tmp_path / "a.parquet")
+    script = """
+import pathlib, sys
+sys.modules["pandas"] = None
+from keras_bert_zoo.files import parquet, plain
+((_, row),) = parquet.rows(plain.InputFile(pathlib.Path(sys.argv[1])))
+print(*row.values(), sep="|")
+"""
+    printed = subprocess.check_output([sys.executable, "-c", script, tmp_path / "a.parquet"])
+    fine = "1970-01-01 00:00:00.000000001"
+    assert printed.decode() == f"a|1970-01-01 00:00:01|{fine}|[{{'at': '{fine}'}}]|7\n"

@@ -95,10 +95,29 @@ def test_a_random_table_in_a_random_dialect_is_read_back(
         ("shift_jis", "荷物は予定どおりに届きました ありがとう", "荷物は予定どおりに届きました"),
     ],
 )
-def test_an_older_encoding_is_read_and_shown_however_late_it_tells(tmp_path, encoding, text, word):
-    rows = [["plain words", "a"]] * 20_000 + [[text, "b"]] * 8
+def test_an_older_encoding_is_read_and_shown(tmp_path, encoding, text, word):
+    rows = [["plain words", "a"]] * 20 + [[text, "b"]] * 8
     assert read(tmp_path / "a.csv", written(rows).encode(encoding)) == rows
     assert f'as in "{word}"' in InputFile(tmp_path / "a.csv").describe_encoding()
+
+
+def test_an_older_encoding_that_shows_only_late_is_named_by_its_line(tmp_path):
+    rows = [["plain words", "a"]] * 20_000 + [["посылка пришла", "b"]]
+    content = written(rows).encode("cp1251")
+    with pytest.raises(InputError, match=r"a\.csv:20002: bytes that are not valid .* --encoding"):
+        read(tmp_path / "a.csv", content)
+    assert read(tmp_path / "a.csv", content, encoding="cp1251") == rows
+
+
+def test_a_cut_byte_is_named_by_its_line_where_the_encoding_is_given(tmp_path):
+    content = written([["déjà vu", "a"]] * 3).encode() + b"caf\xc3,b\n"
+    with pytest.raises(InputError, match=r"a\.csv:5: bytes that are not valid UTF-8"):
+        read(tmp_path / "a.csv", content, encoding="utf-8")
+
+
+def test_a_terminals_colour_codes_are_text(tmp_path):
+    rows = [["\x1b[31mfailed\x1b[0m: délai", "a"], ["\x1b[32mok\x1b[0m", "b"]]
+    assert read(tmp_path / "a.csv", written(rows)) == rows
 
 
 def test_utf8_is_found_after_a_long_start_in_ascii(tmp_path):
@@ -138,7 +157,7 @@ def test_a_row_that_says_text_is_no_header(tmp_path):
 
 
 def test_a_quote_that_swallows_rows_is_named_and_a_cell_of_several_lines_is_not(tmp_path, caplog):
-    read(tmp_path / "a.csv", 'text,label\n"Dear all,\nit broke, twice",x\n')
+    read(tmp_path / "a.csv", 'text,label\n"Dear all,\nit broke, twice",x\n"\nWhy?",y\n"\n\nNo",y\n')
     assert not caplog.text
     read(tmp_path / "a.csv", 'text,label\na,x\n"b, c,y\nd,x\na 9",y\n')
     assert "a.csv:3: a quote opens here and makes one row of 3 lines" in caplog.text

@@ -33,7 +33,7 @@ def test_retrieval_never_holds_all_the_scores():
     vectors = np.linalg.qr(np.random.default_rng(0).normal(size=(6000, 64)))[0].astype(np.float32)
     vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
     tracemalloc.start()
-    found = ranking.retrieval(vectors, vectors, enumerate(range(6000)))
+    found = ranking.retrieval(vectors, vectors, ((n, n, 1) for n in range(6000)))
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert found["recall_at_1"] == 1 and peak < 6000 * 6000 * 4 / 3

@@ -14,7 +14,7 @@ def read(tmp_path):
     def read_file(reader, name, content, labelled=True, **columns):
         if isinstance(content, list):
             content = "".join(json.dumps(row) + "\n" for row in content)
-        data = content.encode()
+        data = content if isinstance(content, bytes) else content.encode()
         (tmp_path / name).write_bytes(gzip.compress(data) if name.endswith(".gz") else data)
         return list(reader(InputFile(tmp_path / name), Columns(**columns), labelled))
 

@@ -38,6 +38,55 @@ def test_a_lone_columns_name_says_which_prompt_it_gets(read, header, name):
     assert found.x == {name: "a"}
 
 
+@pytest.mark.parametrize(
+    ("column", "remembered", "name"),
+    [
+        ("answer", {}, "passage"),
+        ("Question", {}, "query"),
+        ("body", {}, "text"),
+        ("body", {"text": "subject", "text_pair": "body"}, "passage"),
+        ("subject", {"text": "subject", "text_pair": "body"}, "query"),
+    ],
+)
+def test_a_chosen_column_gets_the_prompt_of_its_name_too(read, column, remembered, name):
+    content = "question,answer,subject,body\nx,x,x,x\n"
+    how = {"chosen": {"text": column}, "remembered": remembered}
+    (found,) = read(pairs.read, "a.csv", content, labelled=False, **how)
+    assert found.x == {name: "x"}
+
+
+LISTS = {
+    "a.jsonl": [{"query": "q", "pos": ["p1", "p2"], "neg": ["n1", "n2", "n3"]}],
+    "b.csv": "query,positives,negatives\nq,\"['p1', 'p2']\",\"['n1', 'n2', 'n3']\"\n",
+    "c.jsonl": [
+        {
+            "query": "q",
+            "positive_passages": [{"docid": 1, "title": "", "text": t} for t in ("p1", "p2")],
+            "negative_passages": [{"docid": 2, "text": t} for t in ("n1", "n2", "n3")],
+        }
+    ],
+}
+
+
+@pytest.mark.parametrize("name", LISTS)
+def test_lists_of_positives_and_negatives_lose_none_of_either(read, name):
+    x, y = examples.unzip(read(pairs.read, name, LISTS[name]))
+    assert x == {"text": ["q"] * 3, "text_pair": ["p1", "p2", "p1"], "negative": ["n1", "n2", "n3"]}
+    assert y is None
+
+
+def test_an_empty_list_is_no_negative_or_no_passage_and_a_citation_is_a_text(read):
+    rows = [{"query": "q", "pos": pos, "neg": []} for pos in (["p"], [], "[1, 2]")]
+    found = read(pairs.read, "a.jsonl", rows)
+    assert [(e.x["text_pair"], e.x["negative"], e.flaw) for e in found] == [
+        ("p", "", None),
+        ("", "", "no text"),
+        ("[1, 2]", "", None),
+    ]
+    with pytest.raises(InputError, match=r'a\.jsonl:1: "pos" must be a text, or a list of texts'):
+        read(pairs.read, "a.jsonl", [{"query": "q", "pos": [7]}])
+
+
 def test_a_rerankers_rows_are_held_out_by_query(read):
     rows = "".join(f"q{n // 4},p{n},{'no' if n % 4 else 'TRUE'}\n" for n in range(40))
     found = read(sentences.read_scored, "a.csv", "query,passage,relevant\n" + rows)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import tensorflow as tf
 from tensorflow.core.protobuf import config_pb2
 
 import keras_bert_zoo as zoo
@@ -82,7 +83,9 @@ def test_the_export_answers_as_the_model_does_whatever_shares_the_batch(exports,
     model, version = exports(task, family)
     real = real_data.banking_texts("test")[::200] if real_data.is_there() else []
     texts = [*TEXTS, "One [MASK] and another [MASK].", *real]
-    plain, mixed = columns_for(model, texts), columns_for(model, HOSTILE + texts)
+    is_read_whole = model.settings.slides  # and so is refused past the limit, and not cut
+    hostile = [text[:20_000] for text in HOSTILE] if is_read_whole else HOSTILE
+    plain, mixed = columns_for(model, texts), columns_for(model, hostile + texts)
     batch = arrays.to_python(model.preprocess(plain))
     wrong_ids = {name: (np.array(values) * 1000 - 7000).tolist() for name, values in batch.items()}
     calls = [
@@ -99,7 +102,8 @@ def test_the_export_answers_as_the_model_does_whatever_shares_the_batch(exports,
     rows = rows_of(model, together, mixed)
     assert_same(rows[len(HOSTILE) :], expected)
     assert np.isfinite(floats_in([together, garbage])).all()
-    assert [row["truncated"] for row in rows[:4] + rows[5:6]] == [False] * 4 + [True]
+    is_cut = task != "token-classification"  # a span model cuts the text that is its question
+    assert [row["truncated"] for row in rows[:4] + rows[5:6]] == [False] * 4 + [is_cut]
     assert empty == {name: [] for name in alone}
     assert set(tokens) == {*batch, "starts", "ends", "truncated"}
     assert {name: tokens[name] for name in batch} == batch
@@ -107,7 +111,7 @@ def test_the_export_answers_as_the_model_does_whatever_shares_the_batch(exports,
         raw[model.raw_output], model.logits(model.preprocess(plain)), atol=1e-5, rtol=1e-5
     )
 
-    for text, row in zip(arrays.to_python(HOSTILE + texts), rows, strict=True):
+    for text, row in zip(arrays.to_python(hostile + texts), rows, strict=True):
         for span in row.get("entities", [row] if "answer" in row else []):
             assert text[span["start"] : span["end"]] == span.get("text", span.get("answer"))
 
@@ -116,7 +120,8 @@ def test_the_export_answers_as_the_model_does_whatever_shares_the_batch(exports,
     ("x", "message"),
     [
         ({"text": ["a"] * 4097}, "may have 4,096 rows. Send it in parts, or export with a higher"),
-        ({"text": ["é" * 200_000] * 41}, "may have 4,000,000 characters"),
+        ({"text": ["é" * 100_000] * 41}, "may have 4,000,000 characters"),
+        ({"text": ["a", "é" * 100_001]}, "a text may have 100,000 characters, since this model"),
         ({"text": ["a " * 9000] * 65}, "may have 8,192 windows"),
     ],
 )
@@ -130,13 +135,72 @@ def local_tagger(exports):
     return client.LocalExport(exports("token-classification", "roberta")[1])
 
 
+def as_the_server_calls(export, name, **inputs):
+    """`Session.run` would check the ranks, which the server does not."""
+    signature = export.loaded.signatures[name]
+    fed, fetched = ([t.name for t in own.values()] for own in (signature.inputs, signature.outputs))
+    options = config_pb2.CallableOptions(feed=fed, fetch=fetched)
+    call = export.loaded.session._make_callable_from_options(options)
+    values = (
+        np.array(inputs[key], np.int32 if name == "token_ids" else bytes)
+        for key in signature.inputs
+    )
+    return dict(zip(signature.outputs, call(*values), strict=True))
+
+
 def test_a_list_with_no_rows_may_lack_its_other_dimensions(local_tagger):
-    """As the REST API gives it. `Session.run` would check the rank, which the server does not."""
-    signature = local_tagger.loaded.signatures["token_ids"]
-    names = {"feed": [t.name for t in signature.inputs.values()]}
-    options = config_pb2.CallableOptions(**names, fetch=[signature.outputs["logits"].name])
-    call = local_tagger.loaded.session._make_callable_from_options(options)
-    assert len(call(*[np.zeros([0], np.int32)] * 3)[0]) == 0
+    empty = {"input_ids": [], "segment_ids": [], "lengths": []}
+    assert len(as_the_server_calls(local_tagger, "token_ids", **empty)["logits"]) == 0
+
+
+IDS = {"input_ids": [[0, 9, 2]] * 2, "segment_ids": [[0] * 3] * 2, "lengths": [3, 3]}
+
+
+@pytest.mark.parametrize(
+    ("name", "inputs", "message"),
+    [
+        ("serving_default", {"text": "a"}, "text must be a list, with an entry for each row"),
+        ("serving_default", {"text": [["a", "b"]]}, r"text must be a list, .* is\] \[1 2\]"),
+        ("token_ids", IDS | {"input_ids": [0, 9]}, "input_ids must be a list of lists"),
+        ("token_ids", IDS | {"lengths": [[3], [3]]}, "lengths must be a list, "),
+        ("token_ids", IDS | {"lengths": [3]}, "must have equal numbers of rows"),
+    ],
+)
+def test_a_malformed_request_gets_a_plain_message(local_tagger, name, inputs, message):
+    with pytest.raises(tf.errors.InvalidArgumentError, match=f"request is malformed: .*{message}"):
+        as_the_server_calls(local_tagger, name, **inputs)
+
+
+def test_questions_and_contexts_must_be_as_many(exports):
+    export = client.LocalExport(exports("question-answering", "bert")[1])
+    with pytest.raises(tf.errors.InvalidArgumentError, match="must have equal numbers of rows"):
+        as_the_server_calls(export, "serving_default", question=["Who?"], context=["I", "You"])
+    with pytest.raises(zoo.InputError, match="a text may have 100,000 characters"):
+        export.answer({"question": ["Who?"], "context": ["a " * 50_001]})
+
+
+def test_a_tagger_reads_a_long_text_to_its_end(exports, local_tagger):
+    text = " ".join(TEXTS * 300)
+    (expected,) = exports("token-classification", "roberta")[0].predict([text], verbose=0)
+    (row,) = local_tagger.answer({"text": [text]})
+    assert len(text) > 50_000 and not row["truncated"] and expected[-1]["end"] > len(text) - 200
+    assert [e["start"] for e in row["entities"][-20:]] == [e["start"] for e in expected[-20:]]
+
+
+def test_one_row_of_many_entities_cannot_pad_a_reply_past_its_limit(local_tagger):
+    with pytest.raises(zoo.InputError, match=r"5,000,000 values in its reply.*--max_reply_values"):
+        local_tagger.answer({"text": [" ".join(TEXTS * 60)] + [""] * 4095})
+
+
+def test_a_text_past_the_given_windows_is_refused_and_not_warmed_up_with(nano, tmp_path):
+    model = model_for("token-classification", nano.model, max_seq_length=48)
+    export = client.LocalExport(zoo.export(model, tmp_path, max_windows=1, max_reply_values=400))
+    with pytest.raises(zoo.InputError, match="a text may have 1 windows, since this model reads"):
+        export.answer({"text": ["the " * 60]})
+    with pytest.raises(tf.errors.InvalidArgumentError, match="400 values in its reply"):
+        export.loaded.call("token_ids", {name: own * 40 for name, own in IDS.items()})
+    warm_up = list(server_files.read_warm_up(export.version))
+    assert len(warm_up) > 3 and all(export.loaded.call(*request) for request in warm_up)
 
 
 def resident_megabytes():

@@ -1,7 +1,9 @@
 import collections
 import concurrent.futures
+import contextlib
 import json
 import os
+import re
 import shutil
 import socket
 import subprocess
@@ -13,12 +15,14 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from google.protobuf import text_format
+from tensorflow.core.protobuf import saved_model_pb2
 from tensorflow_serving.apis import predict_pb2, prediction_service_pb2_grpc
 from tensorflow_serving.config import model_server_config_pb2
 
 import keras_bert_zoo as zoo
 from keras_bert_zoo.backend import arrays
-from keras_bert_zoo.serving import export, server_files
+from keras_bert_zoo.files import atomic
+from keras_bert_zoo.serving import compatibility, export, limits, server_files
 from tests import real_data
 from tests.fresh_session import ask_export
 from tests.samples import TEXTS, assert_same, model_for
@@ -41,8 +45,8 @@ def test_a_version_follows_the_last_and_comes_with_the_servers_files(served):
     assert sorted(path.name for path in version.parent.iterdir()) == [
         "7",
         "8",
-        "batching.config",
         "models.config",
+        "monitoring.config",
     ]
     assert model.settings.max_seq_length == 128 and extra(version, "labels") == model.labels
     config = text_format.Parse(
@@ -56,6 +60,12 @@ def test_a_version_follows_the_last_and_comes_with_the_servers_files(served):
     assert "-e TF_ENABLE_ONEDNN_OPTS=1 -e TF_ONEDNN_ASSUME_FROZEN_WEIGHTS=1 " in instructions
 
     assert "batching" not in instructions
+    assert re.findall(r"-p (\S+)", instructions) == ["127.0.0.1:8500:8500", "127.0.0.1:8501:8501"]
+    assert "--monitoring_config_file=/models/reviews/monitoring.config " in instructions
+    monitoring = (version.parent / "monitoring.config").read_text()
+    assert monitoring.split()[:4] == ["prometheus_config", "{", "enable:", "true"]
+    timeout = 1000 * (30 + extra(version, "keras_bert_zoo")["slowest_seconds"])
+    assert f"--rest_api_timeout_in_ms={timeout}\n" in instructions
 
     warm_up = [(name, arrays.to_python(x)) for name, x in server_files.read_warm_up(version)]
     assert arrays.transpose(warm_up[0][1]) == extra(version, "request")["instances"]
@@ -78,15 +88,68 @@ def test_only_the_named_signatures_are_warmed(nano, tmp_path):
     assert [name for name, _ in server_files.read_warm_up(version)] == ["token_ids"] * 6
 
 
-def test_an_unsafe_batching_config_is_warned_of_and_left_alone(tmp_path, caplog):
-    for _ in range(2):
-        server_files.write_configs(tmp_path)
-    assert not caplog.text
-    released = "num_batch_threads { value: 2 }\npad_variable_length_inputs: true\n"
-    (tmp_path / "batching.config").write_text(released)
+def test_an_earlier_batching_config_is_warned_of_and_left_alone(tmp_path, caplog):
     server_files.write_configs(tmp_path)
-    assert "pad_variable_length_inputs, one malformed request can abort" in caplog.text
-    assert (tmp_path / "batching.config").read_text() == released
+    assert not caplog.text
+    (tmp_path / "batching.config").write_text("num_batch_threads { value: 2 }\n")
+    server_files.write_configs(tmp_path)
+    assert "hang the server" in caplog.text and (tmp_path / "batching.config").exists()
+
+
+def test_the_printed_lines_of_a_copied_folder_follow_its_config(served, tmp_path):
+    copy = shutil.copytree(served[1].parent, tmp_path / "copy")
+    instructions = server_files.instructions(copy / "8")
+    assert f"-v {copy}:/models/reviews:ro " in instructions and "/models/copy" not in instructions
+    (copy / "models.config").write_text("model_config_list {\n  name: 3")
+    with pytest.raises(zoo.InputError, match=r"models\.config:2:"):
+        server_files.instructions(copy / "8")
+
+
+def test_the_timeout_allows_for_the_largest_request():
+    """BERT-base took 1.26 seconds for 32 rows of about 25 tokens, on two cores."""
+    measured = 1.26 / (32 * 25) * 4096 * 128
+    assert 2 * measured < limits.slowest_seconds([zoo.EncoderConfig()], 4096, 128) < 8 * measured
+
+
+def test_a_version_that_would_break_clients_needs_force_and_leftovers_go(served, nano, tmp_path):
+    folder = shutil.copytree(served[1].parent, tmp_path / "reviews")
+    (folder / ".partial-0123456789ab/variables").mkdir(parents=True)
+    before, embedder = {*os.listdir(served[1].parent)}, model_for("embedding", nano.model)
+    with atomic.scratch_folder(folder) as in_use:
+        with pytest.raises(zoo.InputError, match=r"8 would break: it is text-class.*--force"):
+            zoo.export(embedder, folder)
+        assert {*os.listdir(folder)} == {*before, in_use.name}
+    assert zoo.export(embedder, folder, force=True).name == "9"
+    with pytest.raises(zoo.InputError, match="embedding of serving_default has 8 values, not 16"):
+        zoo.export(embedder, folder, dimensions=8)
+
+
+def _without_scores(signatures):
+    del signatures["text"].outputs["score"]
+
+
+@pytest.mark.parametrize(
+    ("labels", "change", "message"),
+    [
+        (["bad", "good", "so-so", "odd"], id, None),
+        (["bad", "good"], id, "the labels so-so are gone"),
+        (["good", "bad", "so-so"], id, "the order of probabilities becomes good, bad"),
+        (None, lambda own: own["text"].outputs.get_or_create("more"), None),
+        (None, lambda own: own["text"].inputs.get_or_create("more"), "text takes more, text, not"),
+        (None, _without_scores, "text no longer gives score"),
+        (None, lambda own: own.pop("token_ids"), "the signature token_ids is gone"),
+    ],
+)
+def test_which_changes_break_clients(served, tmp_path, labels, change, message):
+    new = shutil.copytree(served[1], tmp_path / "new")
+    saved = saved_model_pb2.SavedModel.FromString((new / "saved_model.pb").read_bytes())
+    change(saved.meta_graphs[0].signature_def)
+    (new / "saved_model.pb").write_bytes(saved.SerializeToString())
+    described = extra(new, "keras_bert_zoo")
+    described["settings"]["labels"] = labels or served[0].labels
+    (new / server_files.DESCRIPTION).write_text(json.dumps(described))
+    with pytest.raises(zoo.InputError, match=message) if message else contextlib.nullcontext():
+        compatibility.check_successor(served[1], new)
 
 
 def test_two_exports_that_finish_at_once_get_a_version_each(tmp_path):

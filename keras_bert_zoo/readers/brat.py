@@ -1,0 +1,95 @@
+"""Reads brat's standoff format: each text in a `.txt`, with its entities in an `.ann` beside it."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from keras_bert_zoo.errors import InputError, log, require
+from keras_bert_zoo.files import paths
+from keras_bert_zoo.files.plain import InputFile
+from keras_bert_zoo.readers import spans
+from keras_bert_zoo.readers.examples import Example
+from keras_bert_zoo.specs.options import Columns
+
+_ENTITY = re.compile(r"T\S*\s+(\S+) +(\d{1,12} +\d{1,12}(?: *; *\d{1,12} +\d{1,12})*)(?:\s(.*))?")
+_OTHER_KINDS = re.compile(r"([REAMN#]\d+|\*)\s")  # relations, events, attributes, links and notes
+_GAP_NOTE = "an entity with a gap, whose parts each count as one"
+
+
+def is_brat(file: InputFile) -> bool:
+    if file.path.is_dir():
+        return any(path.suffix.lower() == ".ann" for path in paths.visible_files(file.path))
+    return file.suffix == ".ann" or (file.suffix == ".txt" and bool(_beside(file, ".ann")))
+
+
+def _beside(file: InputFile, suffix: str) -> InputFile | None:
+    found = (file.path.with_suffix(own) for own in (suffix, suffix.upper()))
+    return next((file.inner(path) for path in found if path.is_file()), None)
+
+
+def read(file: InputFile, columns: Columns, labelled: bool) -> Iterator[Example]:
+    require(not (columns.chosen or columns.names), f"{file}: brat's files have no columns.")
+    files, root = [file], file.path.parent
+    if file.path.is_dir():
+        files, root = list(map(file.inner, paths.visible_files(file.path))), file.path
+        log.info("%s: brat's texts and .ann files.", file)
+    texts: dict[Path, InputFile] = {}
+    for own in files:
+        text = own if own.suffix == ".txt" else _beside(own, ".txt")
+        if own.suffix == ".ann" and text is None:
+            raise InputError(f"{own}: its text, {own.path.stem}.txt, is not beside it.")
+        if text:
+            texts[text.path] = text
+    for path, text in texts.items():
+        name = str(path.relative_to(root).with_suffix(""))
+        example = Example({"text": text.whole(as_saved=True)}, None, str(text), name)
+        yield _annotated(example, _beside(text, ".ann")) if labelled else example
+
+
+def _annotated(example: Example, annotations: InputFile | None) -> Example:
+    if annotations is None:
+        return example._replace(flaw="no .ann file")
+    entities, saved = list(_entities(annotations)), example.x["text"]
+    # The offsets count a line end as it was then, and git or an editor may have changed it since.
+    plain = re.sub(r"\r\n?", "\n", saved)
+    for text in dict.fromkeys((saved, plain, plain.replace("\n", "\r\n"))):
+        if all(entity.is_in(text) for entity in entities):
+            found = [entity.spans_in(text) for entity in entities]
+            notes = (_GAP_NOTE,) * any(len(own) > 1 for own in found)
+            placed = example._replace(x={"text": text}, where=str(annotations), notes=notes)
+            return spans.with_entities(placed, [span for own in found for span in own])
+    wrong = next(entity for entity in entities if not entity.is_in(saved))
+    return example._replace(where=wrong.where, flaw=spans.MISPLACED)
+
+
+class _Entity(NamedTuple):
+    where: str
+    type: str
+    parts: list[tuple[int, int]]
+    text: str  # the parts, joined by spaces
+
+    def is_in(self, text: str) -> bool:
+        covered = " ".join(text[start:end] for start, end in self.parts)
+        return bool(covered.strip()) and (not self.text or covered.split() == self.text.split())
+
+    def spans_in(self, text: str) -> list[tuple[int, int, str]]:
+        """brat also parts an entity at a line end, which is no gap."""
+        found: list[tuple[int, int, str]] = []
+        for start, end in sorted(self.parts):
+            if found and not text[found[-1][1] : start].strip():
+                start = found.pop()[0]
+            found.append((start, end, self.type))
+        return found
+
+
+def _entities(file: InputFile) -> Iterator[_Entity]:
+    for number, line in enumerate(file.lines(), 1):
+        if found := _ENTITY.fullmatch(line.strip()):
+            parts = [(int(a), int(b)) for a, b in map(str.split, found[2].split(";"))]
+            yield _Entity(f"{file}:{number}", found[1], parts, found[3] or "")
+        elif line.strip() and not _OTHER_KINDS.match(line.lstrip()):
+            raise InputError(
+                f"{file}:{number}: is no line of brat's. An entity has T1, a tab, its type and "
+                'offsets as in "LOC 3 7", a tab, and its text.'
+            )
