@@ -8,7 +8,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from keras_bert_zoo.backend import arrays
+from keras_bert_zoo.backend import arrays, private
 from keras_bert_zoo.backend.failures import explained_errors
 from keras_bert_zoo.backend.traced import Traced
 from keras_bert_zoo.batches.elements import Element
@@ -26,6 +26,10 @@ class ScoringInference(Inference):
     def __init__(self, members: Sequence[Any]) -> None:
         super().__init__(members)
         self._measure_raw = Traced(self._measure_logits)
+        # A TPU runs nothing eagerly. The widths stay known, since some metrics need them.
+        self._update_metrics = tf.function(
+            self._update_metrics_on_replicas, reduce_retracing=True, autograph=False
+        )
         self._corrupt = Traced(lambda *given: self.lead.objective().corrupt(*given))
         self.spread_sums = Spread(self.lead.distribute_strategy, self._sums_of, self.width)
 
@@ -84,13 +88,18 @@ class ScoringInference(Inference):
         weights = tf.constant(chunk.weights or [1.0] * chunk.size, tf.float32)
         measured = self._measure_raw(features, windows, right, weights, logits)
         objective.build_metrics(self.lead, lambda: measured)
-        self.lead.distribute_strategy.run(self._update_metrics, args=(measured,))
+        if private.compiled_metrics(self.lead) is not None:
+            self._update_metrics(*measured.metric_inputs)
         return outputs, measured
 
-    def _update_metrics(self, measured: Measured) -> None:
-        # Every replica is given the whole batch here, so only one may count it.
-        if tf.get_static_value(tf.distribute.get_replica_context().replica_id_in_sync_group) == 0:
-            objective.update_metrics(self.lead, measured)
+    def _update_metrics_on_replicas(self, *inputs: tf.Tensor) -> None:
+        def update(*inputs: tf.Tensor) -> None:
+            # Every replica is given the whole batch here, so only one may count it.
+            is_first = tf.distribute.get_replica_context().replica_id_in_sync_group == 0
+            real = inputs[-1] * tf.cast(is_first, inputs[-1].dtype)
+            objective.update_metrics(self.lead, Measured({}, (*inputs[:-1], real)))
+
+        self.lead.distribute_strategy.run(update, args=inputs)
 
     def _measure_logits(
         self,

@@ -7,6 +7,7 @@ the chunks in the workshop. So a fault in the corpus shows before any machine is
 import collections
 import functools
 import gzip
+import importlib
 import json
 import re
 import shlex
@@ -28,6 +29,7 @@ class Pipeline:
     def __init__(self, runner: str, options: str, output_dir: str) -> None:
         try:
             from apache_beam.options.pipeline_options import PipelineOptions
+            from apache_beam.options.pipeline_options_validator import PipelineOptionsValidator
             from apache_beam.runners import create_runner
             from apache_beam.runners.portability.portable_runner import PortableRunner
         except ImportError:
@@ -53,6 +55,14 @@ class Pipeline:
             not unknown or isinstance(self.runner, PortableRunner),
             f"--beam_pipeline_options: Beam has no option {listing(unknown)}.",
         )
+        # Beam would ask these only once it has the pipeline, and so the whole corpus.
+        faults = PipelineOptionsValidator(self.options, self.runner).validate()
+        require(not faults, f"--beam_pipeline_options: {' '.join(faults)}")
+        if "dataflow" in runner.lower():
+            try:
+                importlib.import_module("apache_beam.runners.dataflow.internal.apiclient")
+            except ImportError:
+                raise InputError(f"{runner} needs: pip install 'apache-beam[gcp]'.") from None
 
     def shards(self, shop: Workshop, chunks: Iterable[tuple[str, list[Document]]]) -> list[Shard]:
         """In the chunks' order."""

@@ -18,6 +18,8 @@ from keras_bert_zoo.runs.checkpoints import RunLog
 from keras_bert_zoo.runs.folder import CARD, CARD_MARK
 from keras_bert_zoo.tasks.task import Task
 
+_USE = "## Use"
+
 
 class Story(NamedTuple):
     model: Task
@@ -114,14 +116,34 @@ def _code(text: str, language: str = "") -> str:
     return f"{fence}{language}\n{text.strip()}\n{fence}"
 
 
-def _commands(story: Story) -> str:
-    model = shlex.quote(f"--model={story.folder}")
-    lines = [
+def _title(folder: str) -> str:
+    return f"# {escaped(Path(folder).name or 'Model')}"
+
+
+def _ending(folder: str, flagfile: str) -> list[str]:
+    model = shlex.quote(f"--model={folder}")
+    commands = [
         f"bert-zoo predict {model} --input_file=FILE --output_file=answers.jsonl",
         f"bert-zoo export {model}",
         f"bert-zoo finetune {model} --task=TASK --train_file=FILE --output_dir=FOLDER",
     ]
-    return _code("\n".join(lines), "sh")
+    repeating = "`--flagfile=run.flags` repeats the run."
+    if f"{portable.ELSEWHERE}/" in flagfile:
+        repeating += (
+            f" After it, give each flag again whose path starts with `{portable.ELSEWHERE}`."
+        )
+    use = [_USE, _code("\n".join(commands), "sh")]
+    return [*use, "## Settings", repeating, _code(flagfile), CARD_MARK]
+
+
+def adopt(scratch: Path, trial: str, folder: str, flagfile: str) -> None:
+    """Makes the best trial's card, which was copied to `scratch`, that of its sweep's folder."""
+    text = (scratch / CARD).read_text(encoding="utf-8")
+    middle = text.partition(f"\n\n{_USE}\n\n")[0].partition("\n\n")[2]
+    origin = f"This is {escaped(trial)}, the best trial in `sweep.json`."
+    parts = [_title(folder), origin, middle, *_ending(folder, flagfile)]
+    atomic.write_text(scratch / "run.flags", flagfile)
+    atomic.write_text(scratch / CARD, "\n\n".join(parts) + "\n")
 
 
 def write(
@@ -136,7 +158,7 @@ def write(
     start = f"from {escaped(story.base_model)}" if story.base_model else "from scratch"
     best = f" These are the weights after epoch {noted.best_epoch}." * bool(noted.best_epoch)
     parts = [
-        f"# {escaped(Path(story.folder).name or 'Model')}",
+        _title(story.folder),
         f"A {story.model.task_name} model with {config.num_layers} layers and "
         f"{story.model.count_params():,} parameters, trained {start} with keras-bert-zoo.{best} "
         "Its base model and data keep their own licences.",
@@ -164,12 +186,6 @@ def write(
     if answered and answered[1] and (verdicts := story.model.verdicts(*answered)):
         pictures.draw_reliability(verdicts, folder / "reliability.png")
         parts += _confidence(metrics)
-    parts += ["## Use", _commands(story)]
-    repeating = "`--flagfile=run.flags` repeats the run."
-    if f"{portable.ELSEWHERE}/" in story.flagfile:
-        repeating += (
-            f" After it, give each flag again whose path starts with `{portable.ELSEWHERE}`."
-        )
-    parts += ["## Settings", repeating, _code(story.flagfile)]
+    parts += _ending(story.folder, story.flagfile)
     atomic.write_text(folder / "run.flags", story.flagfile)
-    atomic.write_text(folder / CARD, "\n\n".join([*parts, CARD_MARK]) + "\n")
+    atomic.write_text(folder / CARD, "\n\n".join(parts) + "\n")

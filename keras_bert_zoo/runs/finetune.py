@@ -168,8 +168,7 @@ class _Run:
                 self._train(metric)
             else:
                 del self.tuning  # each trial loads a model of its own
-                flagfile = sharing.flagfile(self.options, "finetune")
-                sweep(self.folder, self.trials, self._finish_trial, metric, flagfile)
+                sweep(self.folder, self.trials, self._finish_trial, metric, self.options)
         log.info("The model is in %s.", self.folder)
         return True
 

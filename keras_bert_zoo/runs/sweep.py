@@ -6,8 +6,9 @@ from typing import Any
 
 from keras_bert_zoo.errors import log
 from keras_bert_zoo.files import atomic
-from keras_bert_zoo.runs import callbacks
+from keras_bert_zoo.runs import callbacks, card, sharing
 from keras_bert_zoo.runs.folder import MANIFEST, METRICS, RunFolder
+from keras_bert_zoo.specs.commands import FinetuneOptions
 from keras_bert_zoo.specs.options import TrainingOptions
 
 
@@ -16,7 +17,7 @@ def sweep(
     trials: Mapping[str, TrainingOptions],
     finish_trial: Callable[[str, TrainingOptions], RunFolder],
     metric: str,
-    flagfile: str,
+    options: FinetuneOptions,
 ) -> None:
     table: list[dict[str, Any]] = []
     folders = {}
@@ -35,4 +36,6 @@ def sweep(
             shutil.copyfile(winner.folder.fetch(name), scratch / name)
         atomic.write_json(scratch / METRICS, winner.metrics)
         atomic.write_json(scratch / "sweep.json", {"best": best["trial"], "trials": table})
-        atomic.write_text(scratch / "run.flags", flagfile)
+        if winner.is_chief:
+            shown = sharing.shown(options, options.output_dir)
+            card.adopt(scratch, best["trial"], shown, sharing.flagfile(options, "finetune"))

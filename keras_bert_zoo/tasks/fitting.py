@@ -10,6 +10,7 @@ import keras
 import tensorflow as tf
 
 from keras_bert_zoo.backend import arrays
+from keras_bert_zoo.backend.values import with_plain_numbers
 from keras_bert_zoo.batches import feeds
 from keras_bert_zoo.errors import require
 from keras_bert_zoo.finetuning import temperature_scaling
@@ -21,6 +22,7 @@ from keras_bert_zoo.training.objective import Objective
 from keras_bert_zoo.training.train import Plan, scalars, shared_seed, train
 
 
+@with_plain_numbers
 def evaluate(
     self: Any,
     x: Any = None,
@@ -42,6 +44,7 @@ def evaluate(
     return scores if return_dict else [scores[n] for n in ("loss", *names) if n in scores]
 
 
+@with_plain_numbers
 def fit(
     self: Any,
     x: Any = None,
@@ -151,6 +154,7 @@ def _held_out(task: Any, data: Any, batch_size: int | None) -> tuple[Any, Any, A
     return task.held_out(x, y, weights, batch_size)
 
 
+@with_plain_numbers
 def predict(
     self: Any,
     x: Any,

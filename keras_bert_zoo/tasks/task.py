@@ -12,6 +12,7 @@ import tensorflow as tf
 
 from keras_bert_zoo.backend import arrays, private, strategies
 from keras_bert_zoo.backend.placement import on_host
+from keras_bert_zoo.backend.values import with_plain_numbers
 from keras_bert_zoo.batches import elements, feeds
 from keras_bert_zoo.batches.elements import Element
 from keras_bert_zoo.errors import InputError, require
@@ -274,6 +275,7 @@ class Task(keras.Model):
         return cls.from_checkpoint(sources.read_checkpoint(source, revision), **overrides)
 
     @classmethod
+    @with_plain_numbers
     def from_checkpoint(cls, checkpoint: Checkpoint, **overrides: Any) -> Self:
         adapted = adaptation.adapt(checkpoint, cls.task_name, cls.settings_class, overrides)
         model = storing.from_checkpoint(cls, adapted, lora_rank=overrides.get("lora_rank"))
@@ -457,6 +459,7 @@ class Task(keras.Model):
             self._inference = self.scoring([self])
         return self._inference
 
+    @with_plain_numbers
     def compile(self, optimizer: Any = None, loss: Any = None, **options: Any) -> None:
         """As in Keras, but optional, and so is each argument.
 

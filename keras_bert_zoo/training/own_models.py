@@ -7,6 +7,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from keras_bert_zoo.backend.values import with_plain_numbers
 from keras_bert_zoo.batches import elements, feeds
 from keras_bert_zoo.batches.elements import Element
 from keras_bert_zoo.errors import require
@@ -17,6 +18,7 @@ from keras_bert_zoo.training.objective import Measured, Objective
 from keras_bert_zoo.training.train import Plan, train
 
 
+@with_plain_numbers
 def fit(
     model: keras.Model,
     dataset: tf.data.Dataset,

@@ -83,6 +83,7 @@ def test_a_failed_pipeline_leaves_the_earlier_records(prepare, expected, tmp_pat
         (HERE | {"beam_pipeline_options": "--direct_workers=2"}, "no option direct_workers"),
         (HERE | {"beam_pipeline_options": "--direct_num_workers=two"}, "refuses a value"),
         (HERE | {"beam_pipeline_options": "--runner=FlinkRunner"}, "--beam_runner alone"),
+        (HERE | {"beam_pipeline_options": "--environment_type=PROCESS"}, "process_command is req"),
         (HERE | {"beam_pipeline_options": "--job_name='a"}, "No closing quotation"),
     ],
 )

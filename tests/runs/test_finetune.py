@@ -118,6 +118,9 @@ def test_a_sweep_keeps_its_best_trial_which_can_start_the_next_run(command, flag
     command("finetune", **flags, **sweep, class_weight="balanced")
     table = read_json(run / "sweep.json")
     assert len(table["trials"]) == 4
+    card = (run / "README.md").read_text()
+    assert card.startswith(f"# {run.name}\n\nThis is {table['best']}, ") and "/trials/" not in card
+    assert (run / "run.flags").read_text() in card
     assert read_json(run / "metrics.json")["loss"] == min(row["loss"] for row in table["trials"])
     assert (
         "finished already"

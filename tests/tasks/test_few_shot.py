@@ -13,7 +13,7 @@ from keras_bert_zoo.errors import InputError
 from keras_bert_zoo.finetuning import few_shot
 from tests import toy
 from tests.fresh_session import ask_export
-from tests.samples import assert_same
+from tests.samples import assert_same, write_rows
 
 pytestmark = pytest.mark.eager
 LABELS = toy.WORDS[:3]
@@ -138,3 +138,14 @@ def test_its_export_answers_alike(nano, tmp_path, precision):
     version = zoo.export(model, tmp_path, precision=precision)
     (reply,) = ask_export(version, [("serving_default", {"text": TEXTS})])
     assert_same(reply["probabilities"], model.predict(TEXTS), 0.1 if precision == "int8" else 1e-5)
+
+
+def test_a_model_that_goes_on_with_another_label_reports_the_old_ones_as_kept(
+    command, nano, tmp_path
+):
+    model = zoo.TextClassifier.from_pretrained(nano.model, labels=LABELS[:2], few_shot=True)
+    model.save_pretrained(tmp_path / "first")
+    rows = write_rows(tmp_path / "rows.csv", zip(TEXTS, Y, strict=True))
+    flags = {"model": tmp_path / "first", "train_file": rows, "output_dir": tmp_path / "next"}
+    said = command("finetune", "--dry_run", **flags).err
+    assert "2 kept (" in said and f"1 added ({LABELS[2]}); 0 dropped" in said

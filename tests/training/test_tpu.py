@@ -1,10 +1,14 @@
 """No TPU is at hand, so these check what one would need."""
 
+import functools
+import json
+
 import pytest
 import tensorflow as tf
+from tensorflow.python.distribute import tpu_strategy
 
 import keras_bert_zoo as zoo
-from keras_bert_zoo.backend import strategies
+from keras_bert_zoo.backend import arrays, strategies
 from keras_bert_zoo.batches.elements import Element
 from keras_bert_zoo.batches.feeds import Order
 from keras_bert_zoo.training.step import TrainingStep
@@ -54,15 +58,22 @@ def test_the_training_and_the_evaluation_step_lower_to_hlo_with_static_shapes(na
         assert_static_hlo(model.inference.spread_logits.on_replica, Element.of(element.batch))
 
 
-def test_a_tpu_is_resolved_connected_and_initialized_in_that_order(
-    monkeypatch, command, nano, tmp_path
-):
+@pytest.fixture
+def tpu_calls(monkeypatch):
+    """Puts a stand-in in a TPU's place, and gives the calls that set it up."""
     calls = []
 
     class TPUStrategy(tf.distribute.OneDeviceStrategy):
+        """With a TPU's rules: nothing runs eagerly, and all that runs is compiled by XLA."""
+
         def __init__(self, resolver):
             calls.append(("strategy", resolver))
             super().__init__("CPU:0")
+
+        def run(self, fn, args=(), kwargs=None, options=None):
+            tpu_strategy.validate_run_function(fn)
+            run = functools.partial(super().run, fn, kwargs=kwargs, options=options)
+            return tf.function(lambda own: run(own), jit_compile=True, autograph=False)(args)
 
     def noting(name):
         return lambda argument: calls.append((name, argument)) or "the resolver"
@@ -71,12 +82,44 @@ def test_a_tpu_is_resolved_connected_and_initialized_in_that_order(
     monkeypatch.setattr(tf.config, "experimental_connect_to_cluster", noting("connect"))
     monkeypatch.setattr(tf.tpu.experimental, "initialize_tpu_system", noting("initialize"))
     monkeypatch.setattr(tf.distribute, "TPUStrategy", TPUStrategy)
+    strategies.create.cache_clear()
+    yield calls
+    strategies.create.cache_clear()
+
+
+def test_a_tpu_is_resolved_connected_and_initialized_in_that_order(
+    tpu_calls, command, nano, tmp_path
+):
     flags = {"model": nano.model, "input_file": nano.records, "num_train_steps": 3}
     printed = command("pretrain", tpu="stand-in", **flags, output_dir=tmp_path)
     later = [(name, "the resolver") for name in ("connect", "initialize", "strategy")]
-    assert calls == [("resolve", "stand-in"), *later] and "masked_lm_accuracy" in printed.out
+    assert tpu_calls == [("resolve", "stand-in"), *later] and "masked_lm_accuracy" in printed.out
     with strategies.create("auto", "stand-in").scope():
         assert zoo.load(nano.model).execution.static_shapes
+
+
+@pytest.mark.parametrize("task", TO_LEARN)
+def test_every_task_goes_through_a_whole_run_under_a_tpus_rules(
+    tpu_calls, command, nano, tmp_path, task
+):
+    _, x, y = TO_LEARN[task]
+    rows = arrays.transpose(x | ({"label": y} if y else {}))
+    (tmp_path / "rows.json").write_text(json.dumps(rows))
+    files = dict.fromkeys(("train_file", "eval_file"), tmp_path / "rows.json")
+    flags = {"task": task, "model": nano.model, "output_dir": tmp_path / "run", **files}
+    sizes = {"num_train_epochs": 2, "train_batch_size": 4, "max_seq_length": 64}
+    trained = json.loads(command("finetune", tpu="stand-in", **flags, **sizes).out)
+    on_host = zoo.load(tmp_path / "run").evaluate(x, y, verbose=0, return_dict=True)
+    assert tpu_calls and trained["loss"] == pytest.approx(on_host["loss"], rel=1e-4)
+
+
+def test_compiled_metrics_are_counted_under_a_tpus_rules(tpu_calls, nano):
+    _, x, y = TO_LEARN["text-classification"]
+    with strategies.create("auto", "stand-in").scope():
+        model = model_for("text-classification", nano.model, max_seq_length=32)
+        model.compile(metrics=["sparse_categorical_crossentropy"])
+    loss, counted = model.evaluate(x, y, batch_size=3, verbose=0)
+    assert counted == pytest.approx(loss, rel=1e-4)
 
 
 @pytest.mark.parametrize(
