@@ -15,6 +15,7 @@ from keras_bert_zoo.files.plain import InputFile
 from keras_bert_zoo.files.workbooks import Workbook
 
 _SAMPLE_ROWS = 1000
+_PADDING = 3  # the spaces and byte order mark that a name may have around it
 _ADVICE = "Put quotes around a text that holds the separator"
 HEADER_AGAIN = "the header again"  # as where files were joined
 
@@ -193,14 +194,19 @@ class Table:
                 yield Row.of(f"{self.file}:{blank}", [(name, "") for name in self.columns])
             written = list(itertools.zip_longest(self.columns, cells, fillvalue=""))
             written[width:] = [(name, cell) for name, cell in written[width:] if cell.strip()]
-            flaw = HEADER_AGAIN if named > 1 and self._is_header(cells[:named]) else None
+            flaw = HEADER_AGAIN if self._is_header(cells[:named]) else None
             yield Row.of(where, written, flaw=flaw, follows_blank=bool(blanks))
             blanks = []
 
     def _is_header(self, cells: Sequence[str]) -> bool:
-        names = self.columns[: len(cells)]
-        is_alike = len(cells) > 1 and cells[-1].strip().casefold() == names[-1].strip().casefold()
-        return is_alike and list(map(column_key, cells)) == list(map(column_key, names))
+        """Half of the names will do, since a column may have been added after files were joined."""
+        repeated = sum(
+            len(cell) <= len(name) + _PADDING
+            and not name.isdigit()
+            and column_key(cell) == column_key(name) != ""
+            for cell, name in zip(cells, self.columns, strict=False)
+        )
+        return repeated >= max(len(cells) / 2, 2)
 
     def overflow_shifts_answers(self) -> bool:
         """Whether a text that holds the separator would push a right answer out of its column."""

@@ -1,6 +1,7 @@
 """Reads brat's standoff format: each text in a `.txt`, with its entities in an `.ann` beside it."""
 
 import re
+import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -12,7 +13,8 @@ from keras_bert_zoo.readers import spans
 from keras_bert_zoo.readers.examples import Example
 from keras_bert_zoo.specs.options import Columns
 
-_ENTITY = re.compile(r"T\S*\s+(\S+) +(\d{1,12} +\d{1,12}(?: *; *\d{1,12} +\d{1,12})*)(?:\s(.*))?")
+_PART = r"\d{1,12}\s+\d{1,12}"
+_ENTITY = re.compile(rf"T\S*\s+(\S+)\s+({_PART}(?:\s*;\s*{_PART})*)(?:\s(.*))?")
 _OTHER_KINDS = re.compile(r"([REAMN#]\d+|\*)\s")  # relations, events, attributes, links and notes
 _GAP_NOTE = "an entity with a gap, whose parts each count as one"
 
@@ -47,13 +49,17 @@ def read(file: InputFile, columns: Columns, labelled: bool) -> Iterator[Example]
         yield _annotated(example, _beside(text, ".ann")) if labelled else example
 
 
+def _composed(text: str) -> str:
+    return unicodedata.normalize("NFC", text)
+
+
 def _annotated(example: Example, annotations: InputFile | None) -> Example:
     if annotations is None:
         return example._replace(flaw="no .ann file")
     entities, saved = list(_entities(annotations)), example.x["text"]
-    # The offsets count a line end as it was then, and git or an editor may have changed it since.
+    # The offsets count line ends and accents as they were, before git or an editor changed them.
     plain = re.sub(r"\r\n?", "\n", saved)
-    for text in dict.fromkeys((saved, plain, plain.replace("\n", "\r\n"))):
+    for text in dict.fromkeys((saved, plain, plain.replace("\n", "\r\n"), _composed(plain))):
         if all(entity.is_in(text) for entity in entities):
             found = [entity.spans_in(text) for entity in entities]
             notes = (_GAP_NOTE,) * any(len(own) > 1 for own in found)
@@ -71,7 +77,8 @@ class _Entity(NamedTuple):
 
     def is_in(self, text: str) -> bool:
         covered = " ".join(text[start:end] for start, end in self.parts)
-        return bool(covered.strip()) and (not self.text or covered.split() == self.text.split())
+        words, stated = (_composed(own).split() for own in (covered, self.text))
+        return bool(words) and words == (stated or words)
 
     def spans_in(self, text: str) -> list[tuple[int, int, str]]:
         """brat also parts an entity at a line end, which is no gap."""

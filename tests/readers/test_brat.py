@@ -1,3 +1,5 @@
+import unicodedata
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -50,6 +52,13 @@ def test_offsets_hold_whichever_line_ends_they_counted(tmp_path_factory, lines, 
     marks = (f"T{at}\tX {at} {at + len(own)}\t{own}" for at, own in zip(starts, lines, strict=True))
     files = {"a.txt": saved.join(lines), "a.ann": saved.join(marks)}
     assert entities(read(tmp_path_factory.mktemp("brat"), files)) == [[(own, "X") for own in lines]]
+
+
+@pytest.mark.parametrize("name", ["a.txt", "a.ann"])
+def test_offsets_hold_where_one_file_has_had_its_accents_taken_apart(tmp_path, name):
+    files = {"a.txt": "Né à Pécs", "a.ann": "T1\tLOC 5 9\tPécs"}
+    files[name] = unicodedata.normalize("NFD", files[name])
+    assert entities(read(tmp_path, files)) == [[("Pécs", "LOC")]]
 
 
 def test_an_entity_over_a_line_end_is_one_and_one_with_a_gap_is_two(tmp_path):

@@ -144,6 +144,15 @@ def test_the_header_of_a_joined_file_is_never_learnt_from(read, reader):
     assert [(e.x, e.y) for e in found if not e.flaw] == [(alone.x, alone.y)] * 2
 
 
+def test_a_repeated_header_is_found_beside_a_later_column_and_numbers_are_no_header(read):
+    found = read(sentences.read_labelled, "a.csv", "n,text,label\n1,a,x\n2,text,label\n")
+    assert answers(found) == ["x", "the header again"]
+    found = read(
+        sentences.read_multi_labelled, "a.csv", "text,0,1\na,0,1\n", chosen={"label": "0,1"}
+    )
+    assert answers(found) == [["1"]]
+
+
 @pytest.mark.parametrize(
     ("labels", "known", "is_refused"),
     [
