@@ -21,7 +21,7 @@ from keras_bert_zoo.specs.vocabulary import (
     WholeToken,
 )
 
-MAX_FILE_BYTES = 80 * 2**20  # one is held many times over; XLM-RoBERTa's has 17 MB
+MAX_FILE_BYTES = 64 * 2**20  # one is held many times over; XLM-RoBERTa's has 17 MB
 _PADDING = 128  # the most rows by which a table is rounded up
 _LEAST_SHARE = 0.9  # of its table, that a released vocabulary fills; PubMedBERT's fills 0.95
 _BERTS = {f"{role}_token": f"[{role.upper()}]" for role in ("cls", "sep", "pad", "unk", "mask")}
@@ -102,7 +102,7 @@ def with_case(vocabulary: Vocabulary, do_lower_case: bool | None) -> Vocabulary:
 def check_sizes(files: Iterable[Path]) -> None:
     for path in filter(Path.is_file, files):
         is_large = plain.InputFile(path).is_past(MAX_FILE_BYTES)
-        require(not is_large, f"{path}: is past the limit of 80 MB for a tokenizer's file.")
+        require(not is_large, f"{path}: is past the limit of 64 MB for a tokenizer's file.")
 
 
 def read(folder: Path) -> Vocabulary:

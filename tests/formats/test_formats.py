@@ -115,7 +115,7 @@ DAMAGE = {
     "lacks weights.*predictions.bias": lambda f: edit_weights(
         f, lambda a: {n: a[n] for n in a if n != "cls.predictions.bias"}
     ),
-    "tokenizer.json: is past the limit of 80 MB": lambda f: os.truncate(
+    "tokenizer.json: is past the limit of 64 MB": lambda f: os.truncate(
         f / "tokenizer.json", 2**30
     ),
     '"albert" models are not supported': lambda f: edit_config(f, model_type="albert"),
