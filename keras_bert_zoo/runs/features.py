@@ -35,10 +35,12 @@ def features(options: FeaturesOptions) -> None:
     )
 
     def encode(texts: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
-        batch = embedder.tokenizer.lay_out(texts)
+        windows = embedder.tokenizer.windows(texts)
+        batch = windows.batch.as_dict()
         states, layout = embedder.encoder.encode(batch)
         vectors = [layout.pad(states[index if index < 0 else index + 1]) for index in layers]
-        return batch | {"vectors": tf.stack(vectors, axis=2)}
+        offsets = {"starts": windows.starts, "ends": windows.ends, "truncated": windows.truncated}
+        return batch | offsets | {"vectors": tf.stack(vectors, axis=2)}
 
     def describe(batch: dict[str, np.ndarray], row: int) -> Iterator[dict[str, Any]]:
         for position in range(batch["lengths"][row]):

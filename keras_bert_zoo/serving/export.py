@@ -51,7 +51,6 @@ def export(
     export_dir: str | os.PathLike[str],
     *,
     precision: str = ServingOptions.precision,
-    max_characters: int = ServingOptions.max_characters,
     force: bool = False,
     **settings: Any,
 ) -> Path:
@@ -66,7 +65,7 @@ def export(
     >>> zoo.export(model, "saved_models/spam", top_k=2).as_posix()
     'saved_models/spam/1'
     """
-    options = _take_options(settings, precision=precision, max_characters=max_characters)
+    options = _take_options(settings, precision=precision)
     folder = Path(export_dir).expanduser()
     return write_version(serving_copy(model, settings), folder, options, force=force)
 

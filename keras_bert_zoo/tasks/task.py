@@ -377,18 +377,6 @@ class Task(keras.Model):
 
     # What `train` is given.
 
-    @classmethod
-    def check_trainable(cls) -> None:
-        """Every task is. This stays for programs that call it."""
-
-    def label_values(self, y: Sequence[Any]) -> list[Any]:
-        """A list, for programs that call it."""
-        return list(self.each_label(y))
-
-    def label_pairs(self, examples: arrays.Rows, rows: Sequence[Answer]) -> list[tuple[str, str]]:
-        """Likewise."""
-        return list(self.each_label_pair(examples, rows))
-
     def check_eval_answers(self, y: Sequence[Any]) -> None:
         """Reports right answers that the model cannot give."""
         if isinstance(self.settings, Labelled):

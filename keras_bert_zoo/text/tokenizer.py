@@ -122,16 +122,9 @@ class Tokenizer(keras.layers.Layer):
 
         return whole("text"), whole("text_pair") if "text_pair" in texts else None
 
-    def lay_out(
-        self, texts: Mapping[str, tf.Tensor], max_length: int | None = None
-    ) -> dict[str, Any]:
-        """The same as a dict: the batch, with `starts`, `ends`, `piece` and `truncated`."""
-        found = self.windows(texts, max_length)
-        return found.batch.as_dict() | {n: getattr(found, n) for n in Windows._fields[1:5]}
-
     @on_host
     def starts(self, texts: Sequence[str], max_length: int | None = None) -> tf.Tensor:
-        """Of each text, a start that `lay_out` gives the same row for. The rest would be cut."""
+        """Of each text, a start that `windows` gives the same row for. The rest would be cut."""
         if self.vocabulary.cuts_start:  # so it is the end that is read
             require(
                 max(map(len, texts), default=0) <= 4 * _MOST_CHARACTERS,

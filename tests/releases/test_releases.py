@@ -18,14 +18,6 @@ HERE = Path(__file__).parent
 RELEASES = {
     path.parent.name: json.loads(path.read_text()) for path in sorted(HERE.glob("*/outputs.json"))
 }
-# The parts of a task's own engine. No manual, docstring or example showed these to users.
-NEVER_PUBLIC = {
-    *("activate", "adapt_vocabulary", "class_weights", "combine", "corrupt"),
-    *("corrupted", "encoder_inputs", "feed_from_rows", "feed_of", "finish_scores", "fit_feed"),
-    *("input_ranks", "input_sets", "item_losses", "label_name", "label_names"),
-    *("make_step", "measure_states", "needs_pooler", "reader", "request"),
-    *("sample_inputs", "score_file", "sentence_head", "shared_seed", "signatures", "states_at"),
-}
 
 
 def each(kind):
@@ -143,7 +135,7 @@ def test_no_name_argument_or_flag_is_gone(name):
     for key, then in json.loads((HERE / name / "interface.json").read_text()).items():
         if key.startswith("bert-zoo "):
             broken += [f"{key} --{flag}" for flag in then if flag not in flags[key.split()[1]]]
-        elif key.partition(".")[2] not in NEVER_PUBLIC:
+        else:
             is_kept = key in names and (then is None or takes(names[key], then))
             broken += [] if is_kept else [key]
     assert not broken

@@ -122,12 +122,12 @@ def test_a_text_is_tokenized_only_as_far_as_it_is_read(nano, caplog):
     starts = tokenizer.starts(texts)
     assert len(starts[0].numpy()) == 128 and not caplog.text
     for pair in ({}, {"text_pair": texts[::-1]}):
-        whole = tokenizer.lay_out({n: tf.constant(t) for n, t in ({"text": texts} | pair).items()})
-        cut = tokenizer.lay_out(
-            {n: tokenizer.starts(t) for n, t in ({"text": texts} | pair).items()}
-        )
-        for name in ("input_ids", "starts", "ends", "truncated"):
-            assert cut[name].numpy().tolist() == whole[name].numpy().tolist()
+        inputs = {"text": texts} | pair
+        whole = tokenizer.windows({name: tf.constant(column) for name, column in inputs.items()})
+        cut = tokenizer.windows({name: tokenizer.starts(column) for name, column in inputs.items()})
+        for kept, expected in zip(*map(tf.nest.flatten, (cut[:3], whole[:3])), strict=True):
+            assert kept.numpy().tolist() == expected.numpy().tolist()
+        assert cut.truncated.numpy().tolist() == whole.truncated.numpy().tolist()
     assert len(tokenizer.starts([" " * 3_000_000 + "good"])[0].numpy()) == 2**20
     assert "is cut there" in caplog.text
 

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from keras_bert_zoo.backend import arrays
 from keras_bert_zoo.files import spill
-from tests.samples import TO_LEARN, model_for, quick_only
+from tests.samples import TO_LEARN, quick_only
 
 LABEL_COLUMNS = {"question-answering": "answers", "token-classification": "entities"}
 
@@ -102,13 +102,3 @@ def test_a_process_that_has_just_spilled_ends_cleanly_and_leaves_nothing(tmp_pat
     for _ in range(5):  # it is a race
         assert subprocess.check_output([sys.executable, "-c", program]) == b"1\n"
     assert not list(tmp_path.iterdir())
-
-
-@pytest.mark.eager
-@pytest.mark.parametrize("task", ["text-classification", "multi-label-classification"])
-def test_released_methods_still_give_lists(nano, task):
-    model, y = model_for(task, nano.model), TO_LEARN[task].y
-    is_single = task == "text-classification"
-    assert model.label_values(y) == (y if is_single else arrays.flatten(y))
-    pairs = model.label_pairs(arrays.Rows({"text": ["a"]}, y[:1]), [{"label": "bad"}])
-    assert pairs == [("good", "bad")] * is_single
