@@ -6,12 +6,32 @@ The names below load on first use, so that `bert-zoo --help` need not wait for T
 import importlib
 import os
 import sys
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import wrapt
 
 from keras_bert_zoo.errors import require_tensorflow_backend
 from keras_bert_zoo.specs.tasks import TASKS
+
+if TYPE_CHECKING:
+    from keras_bert_zoo.errors import InputError
+    from keras_bert_zoo.exporting.export import export
+    from keras_bert_zoo.inference.ensemble import Ensemble
+    from keras_bert_zoo.layers.encoder import Encoder
+    from keras_bert_zoo.specs.encoder import EncoderConfig
+    from keras_bert_zoo.tasks.classification import TextClassifier
+    from keras_bert_zoo.tasks.embedding import TextEmbedder
+    from keras_bert_zoo.tasks.fill_mask import MaskedLM
+    from keras_bert_zoo.tasks.loading import load
+    from keras_bert_zoo.tasks.multi_label import MultiLabelClassifier
+    from keras_bert_zoo.tasks.multiple_choice import MultipleChoice
+    from keras_bert_zoo.tasks.pretrainer import Pretrainer
+    from keras_bert_zoo.tasks.question_answering import QuestionAnswerer
+    from keras_bert_zoo.tasks.regression import TextRegressor
+    from keras_bert_zoo.tasks.token_classification import TokenClassifier
+    from keras_bert_zoo.text.tokenizer import Tokenizer
+    from keras_bert_zoo.training.custom_models import fit
+    from keras_bert_zoo.training.optimizer import AdamW
 
 __version__ = "0.1.0"
 
@@ -31,14 +51,33 @@ _MODULES = {
     "EncoderConfig": "specs.encoder",
     "Ensemble": "inference.ensemble",
     "InputError": "errors",
-    "export": "serving.export",
-    "fit": "training.own_models",
+    "export": "exporting.export",
+    "fit": "training.custom_models",
     "load": "tasks.loading",
 }
-__all__ = sorted(_MODULES)
+__all__ = [
+    "AdamW",
+    "Encoder",
+    "EncoderConfig",
+    "Ensemble",
+    "InputError",
+    "MaskedLM",
+    "MultiLabelClassifier",
+    "MultipleChoice",
+    "Pretrainer",
+    "QuestionAnswerer",
+    "TextClassifier",
+    "TextEmbedder",
+    "TextRegressor",
+    "TokenClassifier",
+    "Tokenizer",
+    "export",
+    "fit",
+    "load",
+]
 
 
-def __getattr__(name: str) -> Any:
+def _load(name: str) -> Any:
     if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     if _MODULES[name] not in ("errors", "specs.encoder"):
@@ -48,6 +87,10 @@ def __getattr__(name: str) -> Any:
     return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)
 
 
+if not TYPE_CHECKING:  # or a type checker would take any misspelt name for one of ours
+    __getattr__ = _load
+
+
 def __dir__() -> list[str]:
     return __all__
 
@@ -55,7 +98,7 @@ def __dir__() -> list[str]:
 def _announce_classes(keras: Any) -> None:
     """Lets `keras.saving.load_model` find classes whose modules have not been imported yet."""
     for name in _KERAS_CLASSES:
-        from_config = staticmethod(lambda config, name=name: __getattr__(name).from_config(config))
+        from_config = staticmethod(lambda config, name=name: _load(name).from_config(config))
         stand_in = type(name, (), {"from_config": from_config})
         keras.saving.get_custom_objects().setdefault(f"{__name__}>{name}", stand_in)
 

@@ -74,8 +74,8 @@ class _Estimator(base.BaseEstimator):
         with _seeded(self.random_state):
             model = task.from_pretrained(self.model, **{**(self.settings or {}), **settings})
             model.compile(learning_rate=self.learning_rate)
-            how = {"batch_size": self.batch_size, "epochs": self.epochs, "verbose": 0}
-            history = model.fit(_inputs(X), y, sample_weight=sample_weight, **how)
+            options = {"batch_size": self.batch_size, "epochs": self.epochs, "verbose": 0}
+            history = model.fit(_inputs(X), y, sample_weight=sample_weight, **options)
         self.model_, self.learning_rate_ = model, history.params["learning_rate"]
         self.epochs_ = self.epochs or history.params["epochs"]
         return self
@@ -86,9 +86,15 @@ class _Estimator(base.BaseEstimator):
 
 
 class BertClassifier(base.ClassifierMixin, _Estimator):
-    """`X` is texts, or a table of texts or of pairs. `settings` go to `from_pretrained`.
+    """A text classifier for scikit-learn. `X` is texts, or a table of texts or of pairs.
 
-    A rate or epochs of None are chosen by `fit`, and are then `learning_rate_` and `epochs_`.
+    Args:
+        model: A short name from `bert-zoo models`, a Hugging Face id or a folder.
+        learning_rate: By default `fit` chooses it, and it is then `learning_rate_`.
+        epochs: By default `fit` chooses them, and they are then `epochs_`.
+        batch_size: The examples in one training batch.
+        settings: Overrides for `from_pretrained`, such as `{"max_seq_length": 64}`.
+        random_state: A seed, a `RandomState`, or None for NumPy's own stream.
 
     >>> from sklearn.model_selection import cross_val_score
     >>> texts, labels = ["Win a prize", "See you at noon"] * 2, ["spam", "ham"] * 2
@@ -114,7 +120,7 @@ class BertClassifier(base.ClassifierMixin, _Estimator):
 
 
 class BertRegressor(base.RegressorMixin, _Estimator):
-    """The same for a number.
+    """A text regressor for scikit-learn. Its arguments are those of `BertClassifier`.
 
     >>> BertRegressor("bert-tiny").fit(["Fine", "Awful"], [4, 1]).predict(["Good"]).shape
     (1,)

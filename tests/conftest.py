@@ -47,7 +47,7 @@ def seeded():
 def graph_optimizer(request):
     """Grappler takes a fifth of a small model's time, so only some of the quick tests keep it."""
     folder = request.path.parent.name
-    is_kept = request.config.getoption("--slow") or folder in ("layers", "runs", "serving")
+    is_kept = request.config.getoption("--slow") or folder in ("layers", "runs", "exporting")
     tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": not is_kept})
 
 

@@ -5,7 +5,7 @@ import sys
 
 def ask_exports(jobs, python=sys.executable):
     """`jobs` are pairs of a version's folder and a list of (signature, inputs)."""
-    from keras_bert_zoo.serving.server_files import ENVIRONMENT
+    from keras_bert_zoo.exporting.tf_serving import ENVIRONMENT
     from tests import resident
 
     request = {"jobs": [(str(version), calls) for version, calls in jobs]}

@@ -11,7 +11,7 @@ import keras_bert_zoo as zoo
 from keras_bert_zoo.files.storage import Folder
 from keras_bert_zoo.formats import vocabularies
 from keras_bert_zoo.pretraining.corpus import Corpus
-from keras_bert_zoo.runs.prepare import write_records
+from keras_bert_zoo.pretraining.record_writing import write_records
 from keras_bert_zoo.specs.training import Preparation
 
 WORDS = ["good", "bad", "fine", "awful", "food", "people", "we", "go", "there", "is", "far", "in"]

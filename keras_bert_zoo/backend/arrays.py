@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
+from keras_bert_zoo import progress
 from keras_bert_zoo.backend.values import CHUNK_CHARACTERS, input_key, to_python
 from keras_bert_zoo.errors import InputError, listing, require
-from keras_bert_zoo.files import bars, spill
+from keras_bert_zoo.files import spill
 from keras_bert_zoo.specs.labels import LabelIndex
 
 
@@ -23,7 +24,7 @@ def transpose(columns: Mapping[str, Sequence[Any]]) -> list[dict[str, Any]]:
     return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
 
-class Rows(NamedTuple):
+class ExampleColumns(NamedTuple):
     """Examples as plain Python columns."""
 
     x: dict[str, Any]  # lists; a command's may be `spill.Lazy`, whose parts are lists
@@ -31,7 +32,7 @@ class Rows(NamedTuple):
     weights: Sequence[float] | None = None
 
     @classmethod
-    def of(cls, x: Any, y: Any = None, weights: Any = None) -> "Rows":
+    def of(cls, x: Any, y: Any = None, weights: Any = None) -> "ExampleColumns":
         x, y, weights = map(to_python, (x, y, weights))
         if isinstance(x, list):
             is_records = bool(x) and all(isinstance(row, dict) for row in x)
@@ -39,7 +40,7 @@ class Rows(NamedTuple):
         require(
             isinstance(x, dict)
             and x
-            and all(isinstance(own, list | spill.Lazy) for own in x.values()),
+            and all(isinstance(column, list | spill.Lazy) for column in x.values()),
             "x must be a list of texts, or a dict of lists. Put a single text in a list.",
         )
         y = transpose(y) if isinstance(y, dict) else y
@@ -49,7 +50,7 @@ class Rows(NamedTuple):
         return cls(x, y, weights)
 
     @classmethod
-    def join(cls, chunks: Sequence["Rows"]) -> "Rows":
+    def join(cls, chunks: Sequence["ExampleColumns"]) -> "ExampleColumns":
         x = {name: flatten(chunk.x[name] for chunk in chunks) for name in chunks[0].x}
         y, weights = (flatten(chunk[field] or () for chunk in chunks) or None for field in (1, 2))
         return cls(x, y, weights)
@@ -58,23 +59,25 @@ class Rows(NamedTuple):
     def size(self) -> int:
         return len(next(iter(self.x.values())))
 
-    def part(self, start: int, end: int) -> "Rows":
+    def part(self, start: int, end: int) -> "ExampleColumns":
         y, weights = (None if v is None else v[start:end] for v in (self.y, self.weights))
-        return Rows({name: column[start:end] for name, column in self.x.items()}, y, weights)
+        return ExampleColumns(
+            {name: column[start:end] for name, column in self.x.items()}, y, weights
+        )
 
     def groups(self) -> np.ndarray:
         """Each row's number among those with distinct inputs, in the order of the rows."""
         rows = zip(*self.x.values(), strict=True)
         return spill.numbered(input_key(dict(zip(self.x, row, strict=True))) for row in rows)
 
-    def where(self, are_wanted: np.ndarray) -> "Rows":
+    def where(self, are_wanted: np.ndarray) -> "ExampleColumns":
         def kept(column: Any) -> Any:
             return None if column is None else list(itertools.compress(column, are_wanted))
 
         x = {name: kept(column) for name, column in self.x.items()}
-        return Rows(x, kept(self.y), kept(self.weights))
+        return ExampleColumns(x, kept(self.y), kept(self.weights))
 
-    def split(self, share: float) -> tuple["Rows", "Rows"]:
+    def split(self, share: float) -> tuple["ExampleColumns", "ExampleColumns"]:
         """The last `share` of the rows apart from the others. A copy goes with its original."""
         groups = self.groups()
         count = int(groups.max(initial=-1)) + 1
@@ -86,14 +89,14 @@ class Rows(NamedTuple):
     def is_spilled(self) -> bool:
         return isinstance(next(iter(self.x.values())), spill.Lazy)
 
-    def shown_chunks(self, description: str) -> Iterator["Rows"]:
+    def shown_chunks(self, description: str) -> Iterator["ExampleColumns"]:
         """With a bar, if they are so many that they were spilled."""
-        with bars.bar(description, self.size, self.is_spilled) as bar:
+        with progress.bar(description, self.size, self.is_spilled) as bar:
             for chunk in self.chunks():
                 yield chunk
                 bar.update(chunk.size)
 
-    def chunks(self, size: int = 4096) -> Iterator["Rows"]:
+    def chunks(self, size: int = 4096) -> Iterator["ExampleColumns"]:
         """Of `size` rows, or of fewer where their texts are very long."""
         start, characters, count = 0, 0, self.size
         for end, row in enumerate(zip(*self.x.values(), strict=True), 1):

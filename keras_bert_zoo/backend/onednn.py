@@ -31,7 +31,9 @@ def quantized_matmul(
         **dict.fromkeys(("T1", "T2"), value(type=whole)),
         **dict.fromkeys(("Tbias", "Tout", "U"), value(type=real)),
         **dict.fromkeys(("Tdevice_inputs", "Tdevice_outputs"), value(list=types())),
-        "Thost_inputs": value(list=types(type=[own.dtype.as_datatype_enum for own in inputs])),
+        "Thost_inputs": value(
+            list=types(type=[tensor.dtype.as_datatype_enum for tensor in inputs])
+        ),
         "Thost_outputs": value(list=types(type=[real])),
         "fused_ops": value(list=types(s=[b"BiasAdd", b"Dequantize"])),
         "input_quant_mode": value(s=b"SCALED"),

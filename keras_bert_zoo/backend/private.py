@@ -27,7 +27,12 @@ def compiled_metrics(model: Any) -> Any:
 def metrics_of_output(compiled: Any) -> list[tuple[Any, bool]]:
     """Each metric of a model with one output, and whether it is weighted."""
     lists = ((compiled._flat_metrics[0], False), (compiled._flat_weighted_metrics[0], True))
-    return [(metric, is_weighted) for own, is_weighted in lists if own for metric in own.metrics]
+    return [
+        (metric, is_weighted)
+        for metric_list, is_weighted in lists
+        if metric_list
+        for metric in metric_list.metrics
+    ]
 
 
 def build_late_metric(metric: Any, labels: int) -> None:
@@ -98,15 +103,15 @@ def without_grappler() -> Iterator[None]:
     """For the functions that this thread calls. The public switch is for all, and slow to turn."""
     from tensorflow.python.eager import context
 
-    own = context.context()
-    earlier = own.function_call_options
+    eager_context = context.context()
+    earlier = eager_context.function_call_options
     config = context.config_pb2.ConfigProto.FromString(earlier.config_proto_serialized)
     config.graph_options.rewrite_options.disable_meta_optimizer = True
-    own.function_call_options = context.FunctionCallOptions(earlier.executor_type, config)
+    eager_context.function_call_options = context.FunctionCallOptions(earlier.executor_type, config)
     try:
         yield
     finally:
-        own.function_call_options = earlier
+        eager_context.function_call_options = earlier
 
 
 class SharedStep:

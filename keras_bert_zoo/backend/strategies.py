@@ -83,10 +83,12 @@ def is_chief(strategy: tf.distribute.Strategy) -> bool:
 
 def from_all(strategy: tf.distribute.Strategy, value: Any) -> tf.Tensor:
     """The value of each replica's worker, stacked, the chief's first. All workers must call it."""
-    own = tf.convert_to_tensor(value)[None]
+    local_value = tf.convert_to_tensor(value)[None]
     if not has_workers(strategy):
-        return own
-    return strategy.gather(strategy.experimental_distribute_values_from_function(lambda _: own), 0)
+        return local_value
+    return strategy.gather(
+        strategy.experimental_distribute_values_from_function(lambda _: local_value), 0
+    )
 
 
 def wait_for_all(strategy: tf.distribute.Strategy) -> None:

@@ -40,7 +40,7 @@ def with_plain_numbers(function: _Function) -> _Function:
 
     @functools.wraps(function)
     def converting(*arguments: Any, **options: Any) -> Any:
-        return function(*map(plain, arguments), **{n: plain(own) for n, own in options.items()})
+        return function(*map(plain, arguments), **{n: plain(value) for n, value in options.items()})
 
     return cast(_Function, converting)
 

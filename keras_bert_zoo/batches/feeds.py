@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import keras
 import tensorflow as tf
 
-from keras_bert_zoo.batches import elements, tables
+from keras_bert_zoo.batches import elements, window_stores
 from keras_bert_zoo.batches.elements import Element
 from keras_bert_zoo.errors import require
 from keras_bert_zoo.text.batch import NO_TARGET
@@ -19,7 +19,7 @@ from keras_bert_zoo.text.batch import NO_TARGET
 class Share(NamedTuple):
     """The replicas that one process feeds, out of how many."""
 
-    own: range = range(1)
+    local: range = range(1)
     replicas: int = 1
     static: bool = False  # whether all batches must have one shape
     multiple: int = 1  # of which a replica's rows are then
@@ -77,14 +77,14 @@ def from_table(count: int, fetch: Callable[[tf.Tensor], Element], width: int, or
                 rows = tf.random.experimental.stateless_shuffle(rows, [order.seed, number])
 
             def rows_of(turn: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-                begin = turn // len(share.own) * batch_size
+                begin = turn // len(share.local) * batch_size
                 end = tf.minimum(begin + batch_size, count)
                 size = -((begin - end) // share.replicas)
-                begin += (share.own.start + turn % len(share.own)) * size
+                begin += (share.local.start + turn % len(share.local)) * size
                 return number * count + begin, rows[begin : tf.minimum(begin + size, end)]
 
-            turns = len(share.own) * tf.cast(tf.where(number == passes, skipped, 0), tf.int64)
-            return tf.data.Dataset.range(turns, len(share.own) * steps_per_pass).map(rows_of)
+            turns = len(share.local) * tf.cast(tf.where(number == passes, skipped, 0), tf.int64)
+            return tf.data.Dataset.range(turns, len(share.local) * steps_per_pass).map(rows_of)
 
         @tf.autograph.experimental.do_not_convert
         def take(number: tf.Tensor, rows: tf.Tensor) -> tuple[tf.Tensor, Element]:
@@ -108,12 +108,12 @@ def from_windows(
         ones = tf.math.top_k(chunk.targets, max(int(most), 1))
         return chunk._replace(targets=tf.where(ones.values > 0, ones.indices, NO_TARGET))
 
-    table = tables.of(map(with_places, chunks) if are_sets else chunks)
+    table = window_stores.of(map(with_places, chunks) if are_sets else chunks)
 
     def fetch(rows: tf.Tensor) -> Element:
-        found = table.fetch(rows)
-        ones = tf.reduce_sum(tf.one_hot(found.targets, labels), 1) if labels else found.targets
-        return found._replace(targets=ones)
+        fetched = table.fetch(rows)
+        ones = tf.reduce_sum(tf.one_hot(fetched.targets, labels), 1) if labels else fetched.targets
+        return fetched._replace(targets=ones)
 
     return from_table(table.size, fetch, width, order)
 
@@ -148,11 +148,11 @@ def from_dataset(
         @tf.autograph.experimental.do_not_convert
         def divide(first_row: tf.Tensor, element: Element) -> tf.data.Dataset:
             def take(replica: tf.Tensor) -> tuple[tf.Tensor, Element]:
-                own, begin = element.part(replica, share.replicas)
+                part, begin = element.part(replica, share.replicas)
                 number = first_row + tf.cast(begin, tf.int64)
-                return number, _shaped(own, share, most_rows, width) if share.static else own
+                return number, _shaped(part, share, most_rows, width) if share.static else part
 
-            return tf.data.Dataset.range(share.own.start, share.own.stop).map(take)
+            return tf.data.Dataset.range(share.local.start, share.local.stop).map(take)
 
         def number(first_row: tf.Tensor, element: Element) -> tuple[tf.Tensor, Any]:
             return first_row + tf.size(element.weights, tf.int64), (first_row, element)

@@ -2,7 +2,6 @@
 
 import collections.abc
 import dataclasses
-import textwrap
 import types
 import typing
 from collections.abc import Iterator
@@ -18,8 +17,9 @@ from keras_bert_zoo.specs.commands import COMMANDS
 from keras_bert_zoo.specs.declaring import Declaration, Declared, declaration, field_names
 from keras_bert_zoo.specs.encoder import EncoderConfig
 from keras_bert_zoo.specs.labels import Label, typed_labels
-from keras_bert_zoo.specs.options import override_flags
+from keras_bert_zoo.specs.options import Options, TrainingOptions, override_flags
 from keras_bert_zoo.specs.tasks import TASKS
+from keras_bert_zoo.specs.training import Recipe
 
 _DEFINERS: dict[Any, Any] = {
     "choice": absl_flags.DEFINE_enum,
@@ -29,7 +29,6 @@ _DEFINERS: dict[Any, Any] = {
     tuple: absl_flags.DEFINE_list,
     collections.abc.Sequence: absl_flags.DEFINE_multi_string,
 }
-_SHOWN_FIRST = ("task", "model", "train_file", "input_file", "eval_file", "output_dir")
 
 
 class _Field(NamedTuple):
@@ -37,6 +36,7 @@ class _Field(NamedTuple):
     kind: Any  # without `| None`
     default: Any
     declared: Declaration
+    section: str
 
     @property
     def flag(self) -> str:
@@ -47,31 +47,38 @@ class _Field(NamedTuple):
         return isinstance(self.kind, type) and issubclass(self.kind, Declared)
 
 
+def _section(cls: Any, name: str) -> str:
+    """A command's own flag stands beside its namesake in a group, if it has one."""
+    flag = declaration(cls, name).flag or name
+    groups = (Recipe, TrainingOptions) if issubclass(cls, Options) else ()
+    return next((group for group in groups if flag in field_names(group)), cls).section
+
+
 def _fields(cls: type, defaults: Any = None) -> Iterator[_Field]:
     """Groups come last, so a flag that is declared twice follows the outer declaration."""
-    hints, found = typing.get_type_hints(cls), []
+    hints, fields = typing.get_type_hints(cls), []
     for name in field_names(cls):
         is_union = isinstance(hints[name], types.UnionType)
         kind = typing.get_args(hints[name])[0] if is_union else hints[name]
         default = getattr(defaults or cls, name, None)
-        found.append(_Field(name, kind, default, declaration(cls, name)))
-    return iter(sorted(found, key=lambda field: field.is_group))
+        fields.append(_Field(name, kind, default, declaration(cls, name), _section(cls, name)))
+    return iter(sorted(fields, key=lambda field: field.is_group))
 
 
 def _flag_fields(cls: type, command: str, defaults: Any = None) -> dict[str, _Field]:
-    found: dict[str, _Field] = {}
+    fields: dict[str, _Field] = {}
     for field in _fields(cls, defaults):
         if field.is_group:
             inner = _flag_fields(field.kind, command, field.default)
-            found |= {flag: own for flag, own in inner.items() if flag not in found}
+            fields |= {flag: nested for flag, nested in inner.items() if flag not in fields}
         elif field.declared.is_flag_of(command):
-            found[field.flag] = field
-    return found
+            fields[field.flag] = field
+    return fields
 
 
 def _override_fields(command: str) -> dict[str, _Field]:
     """They have no default, since the model has its own value."""
-    found = {}
+    fields = {}
     for name, cls in override_flags(command).items() if hasattr(COMMANDS[command], "model") else ():
         field = next(field for field in _fields(cls) if field.name == name)
         by_task = ((task, getattr(s.settings, name, field.default)) for task, s in TASKS.items())
@@ -80,9 +87,10 @@ def _override_fields(command: str) -> dict[str, _Field]:
         ]
         always_stored = cls is EncoderConfig and field.kind is int  # a size, unlike a rate
         usual = "" if always_stored else listing([*filter(None, [field.default]), *others])
-        text = field.declared.help + f" By default the model's own, else {usual}." * bool(usual)
-        found[name] = field._replace(default=None, declared=field.declared._replace(help=text))
-    return found
+        origin = f" By default it is the model's own, or else {usual}." if usual else ""
+        text = field.declared.help + origin
+        fields[name] = field._replace(default=None, declared=field.declared._replace(help=text))
+    return fields
 
 
 def define(command: str) -> FlagValues:
@@ -92,24 +100,15 @@ def define(command: str) -> FlagValues:
         default, choices = field.default, field.declared.check and field.declared.check.choices
         default = [*map(str, default)] or None if isinstance(default, tuple) else default
         arguments: Any = (flag, str(default) if isinstance(default, Path) else default)
-        where: Any = {"help": field.declared.help, "flag_values": flags, "module_name": __name__}
+        where: Any = {
+            "help": field.declared.help,
+            "flag_values": flags,
+            "module_name": field.section,
+        }
         kind = "choice" if choices else typing.get_origin(field.kind) or field.kind
         where |= {"enum_values": choices} if choices else {}
         _DEFINERS.get(kind, absl_flags.DEFINE_string)(*arguments, **where)
     return flags
-
-
-def describe(flags: FlagValues) -> str:
-    lines = []
-    for name in sorted(flags, key=lambda n: (n not in _SHOWN_FIRST, n == "flagfile")):
-        flag = flags[name]
-        shown = ",".join(flag.default) if isinstance(flag.default, list) else flag.default
-        text = str(flag.help).split(";\n    repeat")[0] + f" Default: {shown}." * bool(shown)
-        lines += [
-            f"  --{'[no]' if flag.boolean else ''}{name}",
-            textwrap.fill(text, 96, initial_indent=" " * 6, subsequent_indent=" " * 6),
-        ]
-    return "\n".join(lines)
 
 
 def _converted(field: _Field, value: Any) -> Any:
@@ -145,8 +144,14 @@ def options(command: str, flags: FlagValues) -> Any:
             elif field.declared.is_flag_of(command) and field.flag in values:
                 given[field.name] = _converted(field, values[field.flag])
             elif field.name == "overrides":
-                asked = ((n, own) for n, own in _override_fields(command).items() if n in values)
-                given[field.name] = {name: _overriding(own, values[name]) for name, own in asked}
+                asked = (
+                    (n, override)
+                    for n, override in _override_fields(command).items()
+                    if n in values
+                )
+                given[field.name] = {
+                    name: _overriding(override, values[name]) for name, override in asked
+                }
         return dataclasses.replace(defaults, **given) if defaults else cls(**given)
 
     return build(COMMANDS[command])

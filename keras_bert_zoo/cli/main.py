@@ -2,7 +2,6 @@
 
 import errno
 import importlib
-import inspect
 import io
 import json
 import os
@@ -13,16 +12,9 @@ from typing import Any
 
 from keras_bert_zoo import __version__
 from keras_bert_zoo.backend import startup
-from keras_bert_zoo.cli import flags, notices, parsing
+from keras_bert_zoo.cli import flags, notices, parsing, usage
 from keras_bert_zoo.errors import InputError, Interrupted, suggestion
 from keras_bert_zoo.specs.commands import COMMANDS
-
-
-def _overview() -> str:
-    lines = ["Usage: bert-zoo COMMAND [FLAGS]", ""]
-    for name, options in COMMANDS.items():
-        lines.append(f"  {name:<12}{str(options.__doc__).splitlines()[0]}")
-    return "\n".join([*lines, "", "`bert-zoo COMMAND --help` lists a command's flags."])
 
 
 def _without_details(scores: Mapping[str, Any]) -> dict[str, Any]:
@@ -43,21 +35,20 @@ def _a_line_for_each_key(scores: Mapping[str, Any]) -> str:
 def _dispatch(arguments: Sequence[str]) -> None:
     name, *rest = arguments or ["--help"]
     if name in ("--help", "-h", "help", "--version"):
-        print(f"keras-bert-zoo {__version__}" if name == "--version" else _overview())
+        print(f"keras-bert-zoo {__version__}" if name == "--version" else usage.overview())
         return
     if name not in COMMANDS:
         raise InputError(f'no command "{name}".{suggestion(name, COMMANDS)} See `bert-zoo --help`.')
-    values = flags.define(name)
     if {"--help", "-h", "--helpfull"} & set(rest):
-        about = inspect.cleandoc(str(COMMANDS[name].__doc__))
-        print(f"bert-zoo {name}: {about}\n\n{flags.describe(values)}")
+        print(usage.of_command(name, is_full="--helpfull" in rest))
         return
+    values = flags.define(name)
     parsing.parse(values, rest)
     options = flags.options(name, values)
     if options.needs_tensorflow:
         with startup.without_keras_extras():
             startup.load_tensorflow()
-    result = getattr(importlib.import_module(f"keras_bert_zoo.runs.{name}"), name)(options)
+    result = getattr(importlib.import_module(f"keras_bert_zoo.commands.{name}"), name)(options)
     if isinstance(result, str):
         print(result)
     elif result:

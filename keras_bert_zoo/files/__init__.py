@@ -1,1 +1,1 @@
-"""Reading users' files, atomic writes and downloads. Nothing here imports TensorFlow."""
+"""Text files, folders, atomic writes and downloads. Nothing here imports TensorFlow."""

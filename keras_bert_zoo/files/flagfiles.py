@@ -10,7 +10,7 @@ import absl.flags
 
 from keras_bert_zoo.errors import require
 from keras_bert_zoo.files import portable
-from keras_bert_zoo.files.plain import InputFile
+from keras_bert_zoo.files.text_file import InputFile
 
 FLAG = "--flagfile="
 

@@ -11,7 +11,7 @@ from typing import BinaryIO
 
 from keras_bert_zoo.errors import require
 from keras_bert_zoo.files import paths, urls
-from keras_bert_zoo.files.plain import InputFile
+from keras_bert_zoo.files.text_file import InputFile
 
 
 @functools.cache
@@ -38,4 +38,6 @@ def input_files(patterns: str, encoding: str | None = None) -> list[InputFile]:
         require(Path(name).is_fifo(), f"{name}: is neither a file nor a pipe.")
         return InputFile(_drained(name, os.stat(name).st_ino), encoding, name)
 
-    return [opened(name) for own in paths.split_patterns(patterns) for name in urls.matches(own)]
+    return [
+        opened(name) for pattern in paths.split_patterns(patterns) for name in urls.matches(pattern)
+    ]

@@ -15,20 +15,20 @@ def split_patterns(patterns: str) -> list[str]:
 
 def find(patterns: str) -> list[Path]:
     """What a path, a glob, or several of them joined by commas name: files, folders or pipes."""
-    found = []
+    paths = []
     for pattern in split_patterns(patterns):
         path = Path(pattern).expanduser()
         is_there = pattern and (path.exists() or pattern == STANDARD_INPUT)
         matches = [path] if is_there else sorted(map(Path, glob.glob(str(path) if pattern else "")))
         require(matches, f"{pattern}: no such file. Check the path.")
-        found += matches
-    return found
+        paths += matches
+    return paths
 
 
 def visible_files(folder: Path) -> list[Path]:
     """At any depth, without those that a system or an editor leaves behind."""
-    found = sorted(folder.rglob("*"))
-    return [path for path in found if path.is_file() and is_visible(path.relative_to(folder))]
+    inside = sorted(folder.rglob("*"))
+    return [path for path in inside if path.is_file() and is_visible(path.relative_to(folder))]
 
 
 def is_visible(name: Path) -> bool:

@@ -35,10 +35,10 @@ class _Spilled(Lazy):
         import pyarrow as pa  # slow to import
 
         self._starts, schema = array.array("q", [0]), pa.schema({"items": pa.large_binary()})
-        how = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
+        options = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
         try:
             with tempfile.TemporaryFile() as file:
-                with pa.ipc.new_file(file, schema, options=how) as writer:
+                with pa.ipc.new_file(file, schema, options=options) as writer:
                     for items, pickled in blocks:
                         writer.write_batch(pa.record_batch([[pickled]], schema))
                         self._starts.append(self._starts[-1] + len(items))

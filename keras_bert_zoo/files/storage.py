@@ -18,7 +18,7 @@ from typing import Any
 import filelock
 
 from keras_bert_zoo.errors import InputError, require
-from keras_bert_zoo.files import atomic, plain, urls
+from keras_bert_zoo.files import atomic, text_file, urls
 from keras_bert_zoo.files.urls import Location
 
 LOCK = ".lock"
@@ -44,7 +44,7 @@ class Folder(abc.ABC):
         return type(self)(f"{self.location}/{name}")
 
     def read_json(self, name: str) -> dict[str, Any]:
-        return plain.read_json_object(self.fetch(name))
+        return text_file.read_json_object(self.fetch(name))
 
     def peek_json(self, name: str) -> dict[str, Any]:
         """Of a file that may be anybody's: nothing, unless it holds a JSON object."""
@@ -157,8 +157,8 @@ class _RemoteFolder(Folder):
 
     def names(self) -> list[str]:
         with urls.reaching(self) as gfile:
-            found = gfile.listdir(self.location) if gfile.isdir(self.location) else []
-        return sorted(name.strip("/") for name in found)
+            entries = gfile.listdir(self.location) if gfile.isdir(self.location) else []
+        return sorted(name.strip("/") for name in entries)
 
     def size(self, name: str) -> int | None:
         with urls.reaching(self) as gfile:

@@ -68,19 +68,21 @@ def borrowed(location: str) -> Iterator[Path]:
 
 def urls_in(pattern: str) -> list[str]:
     """The files that it names, and those in the folders that it names, ordered as on a disk."""
-    found = []
+    urls = []
     with reaching(pattern) as gfile:
         for url in (match.rstrip("/") for match in matches(pattern.rstrip("/"))):
             if not gfile.isdir(url):
-                found.append(url)
+                urls.append(url)
                 continue
             inside = (
                 Path(folder.removeprefix(url).lstrip("/"), name)
                 for folder, _, names in gfile.walk(url)
                 for name in names
             )
-            found += [f"{url}/{own.as_posix()}" for own in sorted(filter(paths.is_visible, inside))]
-    return found
+            urls += [
+                f"{url}/{name.as_posix()}" for name in sorted(filter(paths.is_visible, inside))
+            ]
+    return urls
 
 
 def is_folder(location: str) -> bool:
@@ -95,6 +97,6 @@ def matches(pattern: str) -> list[str]:
     if not is_url(pattern):
         return list(map(str, paths.find(pattern)))
     with reaching(pattern) as gfile:
-        found = sorted(gfile.glob(pattern))
-    require(found, f"{pattern}: no such file. Check the path.")
-    return found
+        urls = sorted(gfile.glob(pattern))
+    require(urls, f"{pattern}: no such file. Check the path.")
+    return urls

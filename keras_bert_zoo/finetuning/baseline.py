@@ -10,8 +10,10 @@ import tensorflow as tf
 
 from keras_bert_zoo.backend import arrays
 from keras_bert_zoo.files import spill
-from keras_bert_zoo.inference.answers import Answer
+from keras_bert_zoo.finetuning.trainable import TrainableModel
+from keras_bert_zoo.inference.predictions import Prediction
 from keras_bert_zoo.specs.settings import LabelledSentenceSettings
+from keras_bert_zoo.text.batch import ABSENT
 
 # The cost grows with the characters times the labels, and the memory with the terms times those.
 _MOST_ROWS = 50_000
@@ -26,11 +28,13 @@ _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
 _WORD = rf"[{_UNSPACED}]|[^\W{_UNSPACED}]+|[^\w\s]"
 
 
-def applies_to(model: Any) -> bool:
+def applies_to(model: TrainableModel) -> bool:
     return isinstance(model.settings, LabelledSentenceSettings)
 
 
-def scores(model: Any, training: arrays.Rows, scored: arrays.Rows) -> dict[str, Any] | None:
+def scores(
+    model: TrainableModel, training: arrays.ExampleColumns, scored: arrays.ExampleColumns
+) -> dict[str, Any] | None:
     """The model's own scores, of the baseline's predictions. None if the texts have no words."""
     sample = _sample(training, len(model.labels))
     if not any(text.strip() for column in sample.x.values() for text in column):
@@ -38,18 +42,20 @@ def scores(model: Any, training: arrays.Rows, scored: arrays.Rows) -> dict[str, 
     features = _Features(sample, len(model.labels))
     kernel, bias = _solve(model, features.of(sample), sample)
 
-    def predictions() -> Iterator[Answer]:
+    def predictions() -> Iterator[Prediction]:
         for chunk in scored.chunks(_ROWS_AT_ONCE):
             logits = tf.constant(features.of(chunk) @ kernel + bias, tf.float32)
             # Each label was fitted against the rest, so a softmax is to divide their chances.
             logits = tf.math.log_sigmoid(logits) if model.link.is_exclusive else logits
-            outputs = model.decode(None, None, logits)
-            yield from model.rows({name: values.numpy() for name, values in outputs.items()})
+            outputs = model.decode({}, ABSENT, logits)  # a classifier's reads the logits alone
+            yield from model.unbatch({name: values.numpy() for name, values in outputs.items()})
 
-    return {"training_examples": sample.size} | model.score(scored, spill.kept(predictions()))
+    return {"training_examples": sample.size} | model.evaluator.score(
+        scored, spill.kept(predictions())
+    )
 
 
-def _sample(rows: arrays.Rows, label_count: int) -> arrays.Rows:
+def _sample(rows: arrays.ExampleColumns, label_count: int) -> arrays.ExampleColumns:
     """All rows, or as many random ones as the limits allow."""
     room = min(_MOST_CHARACTERS, _MOST_CHARACTERS_TIMES_LABELS // label_count)
     drawn = np.array(random.Random(0).sample(range(rows.size), min(rows.size, _MOST_ROWS)))
@@ -58,7 +64,7 @@ def _sample(rows: arrays.Rows, label_count: int) -> arrays.Rows:
     )
     chosen = np.sort(drawn[np.cumsum(sizes[drawn]) - sizes[drawn] < room]).tolist()
     x = {name: _cut([column[row] for row in chosen]) for name, column in rows.x.items()}
-    return arrays.Rows(x, [(rows.y or [])[row] for row in chosen])
+    return arrays.ExampleColumns(x, [(rows.y or [])[row] for row in chosen])
 
 
 def _cut(texts: Sequence[str]) -> list[str]:
@@ -68,7 +74,7 @@ def _cut(texts: Sequence[str]) -> list[str]:
 class _Features:
     """Words and pairs of words. Of two texts, those of each, and the cosine between them."""
 
-    def __init__(self, rows: arrays.Rows, label_count: int) -> None:
+    def __init__(self, rows: arrays.ExampleColumns, label_count: int) -> None:
         from sklearn.feature_extraction.text import TfidfVectorizer  # slow to import
 
         self._vectorizer = TfidfVectorizer(
@@ -79,7 +85,7 @@ class _Features:
             dtype=np.float32,
         ).fit(arrays.flatten(rows.x.values()))
 
-    def of(self, rows: arrays.Rows) -> Any:
+    def of(self, rows: arrays.ExampleColumns) -> Any:
         from scipy import sparse  # slow to import
 
         parts = [self._vectorizer.transform(_cut(rows.x[name])) for name in sorted(rows.x)]
@@ -88,14 +94,16 @@ class _Features:
         return sparse.hstack(parts, "csr")
 
 
-def _solve(model: Any, features: Any, rows: arrays.Rows) -> tuple[np.ndarray, np.ndarray]:
+def _solve(
+    model: TrainableModel, features: Any, rows: arrays.ExampleColumns
+) -> tuple[np.ndarray, np.ndarray]:
     """One label against the rest at a time, so that no array has both rows and labels."""
     from sklearn.exceptions import ConvergenceWarning  # slow to import
     from sklearn.linear_model import LogisticRegression
 
     rows_by_label: dict[int, list[int]] = {}
     for number, y in enumerate(rows.y or []):
-        for label in model.label_index.find_all(model.each_label([y]), strict=True):
+        for label in model.label_index.find_all(model.evaluator.each_label([y]), strict=True):
             rows_by_label.setdefault(label, []).append(number)
     kernel = np.zeros((features.shape[1], len(model.labels)), np.float32)
     bias = np.full(len(model.labels), _NEVER, np.float32)

@@ -4,8 +4,8 @@ The numbers were fitted to sweeps, which `tools/sweep-defaults` repeats.
 """
 
 import math
-from typing import Any
 
+from keras_bert_zoo.finetuning.trainable import TrainableModel
 from keras_bert_zoo.layers import weights
 from keras_bert_zoo.specs.training import PAPER_EPOCHS, PAPER_RATE
 
@@ -22,7 +22,7 @@ _MOST_EPOCHS_OF_A_TRAINED_MODEL = 5
 _SCORINGS = 5
 
 
-def _need(model: Any) -> float:
+def _need(model: TrainableModel) -> float:
     """How much further than BERT-base the model has to move: 2.8 for MiniLM-L6, 15 for bert-tiny.
 
     Adam moves each weight by about the rate, so a step changes a layer's output in proportion to
@@ -35,8 +35,8 @@ def _need(model: Any) -> float:
     return smallness if says_much else smallness**_FEW_LABELS_POWER
 
 
-def learning_rate(model: Any) -> float:
-    rate = _BASE_RATE * _need(model) if model.needs_answers else PAPER_RATE
+def learning_rate(model: TrainableModel) -> float:
+    rate = _BASE_RATE * _need(model) if model.needs_labels else PAPER_RATE
     if weights.adapted(model.parts()):
         rate *= _LORA_GAIN
     elif not model.encoder.trainable_weights:
@@ -44,12 +44,12 @@ def learning_rate(model: Any) -> float:
     return float(f"{min(rate, _MOST_RATE):.2g}")
 
 
-def epochs(model: Any, steps_per_epoch: int, goes_on: bool = False) -> int:
+def epochs(model: TrainableModel, steps_per_epoch: int, goes_on: bool = False) -> int:
     """A quarter of the rows get twice the epochs. A large file gets the paper's three.
 
     A model that `goes_on` has learnt the task already, and a long training would make it forget.
     """
-    if not model.needs_answers:
+    if not model.needs_labels:
         return model.usual_epochs
     enough = _BASE_STEPS_PER_EPOCH * math.sqrt(_need(model))
     wanted = round(PAPER_EPOCHS * math.sqrt(enough / steps_per_epoch))

@@ -1,29 +1,32 @@
 """Distillation: a teacher's answers become soft targets, for the ordinary objective."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import tensorflow as tf
 
+from keras_bert_zoo import progress
 from keras_bert_zoo.backend import arrays
 from keras_bert_zoo.backend.traced import Traced
 from keras_bert_zoo.batches import feeds
 from keras_bert_zoo.batches.elements import Element
 from keras_bert_zoo.errors import listing, require
-from keras_bert_zoo.files import bars
 from keras_bert_zoo.finetuning import few_shot
+from keras_bert_zoo.finetuning.trainable import TrainableModel
 from keras_bert_zoo.formats.checkpoint import Checkpoint
 from keras_bert_zoo.specs import labels
 from keras_bert_zoo.specs.settings import SentenceSettings, SlidingSettings
 from keras_bert_zoo.specs.tasks import spec_of
 from keras_bert_zoo.training import soft_labels
 
+_Model = TypeVar("_Model", bound=TrainableModel)
 _ROWS_AT_ONCE = 1024
 _SLICE_TOKENS = 4096
 _FOLLOWED = ("score_activation", "version_2_with_negative")
 
-Ask = Callable[[arrays.Rows], np.ndarray]  # the soft targets of the student's windows of the rows
+# Gives the soft targets for the student's windows of some rows.
+TeacherTargets = Callable[[arrays.ExampleColumns], np.ndarray]
 
 
 def check_task(teacher: Checkpoint, task: str | None) -> None:
@@ -38,7 +41,7 @@ def check_task(teacher: Checkpoint, task: str | None) -> None:
     require(task in (None, teacher.task), f"the teacher is for {teacher.task}, not for {task}.")
 
 
-def enrol(student: Any, teacher: Checkpoint) -> None:
+def prepare_student(student: TrainableModel, teacher: Checkpoint) -> None:
     """Checks that the two fit, and has the student's outputs mean what the teacher's do."""
     check_task(teacher, student.task_name)
     require(not few_shot.is_on(student), "few_shot solves for its head, and takes no teacher.")
@@ -47,11 +50,13 @@ def enrol(student: Any, teacher: Checkpoint) -> None:
         "a student has its teacher's labels, so leave out keep_labels.",
     )
     settings, theirs = student.settings, teacher.settings
-    if own := getattr(settings, "labels", ()):
+    if student_labels := getattr(settings, "labels", ()):
         require(
-            len(own) == len(theirs["labels"]) and not labels.lacking(own, theirs["labels"]),
+            len(student_labels) == len(theirs["labels"])
+            and not labels.lacking(student_labels, theirs["labels"]),
             f"the teacher has the labels {listing(theirs['labels'])}, and the student "
-            f"{listing(own)}. They must be the same; `convert --rename_labels` changes names.",
+            f"{listing(student_labels)}. They must be the same; `convert --rename_labels` changes "
+            "names.",
         )
     at_default = (n for n in _FOLLOWED if getattr(settings, n, 0) == getattr(type(settings), n, 1))
     student.configure(**{name: theirs[name] for name in at_default if name in theirs})
@@ -59,7 +64,7 @@ def enrol(student: Any, teacher: Checkpoint) -> None:
         _check_windows(student, teacher, theirs)
 
 
-def read_as(student: Any, teacher: Checkpoint) -> None:
+def read_as(student: TrainableModel, teacher: Checkpoint) -> None:
     """A student that saw less of a text could not learn why the teacher answers as it does."""
     if not isinstance(student.settings, SentenceSettings):
         return
@@ -74,15 +79,14 @@ def read_as(student: Any, teacher: Checkpoint) -> None:
         "max_windows": theirs.get("max_windows") if mode == "windows" else None,
         "doc_stride": theirs.get("doc_stride") if mode == "windows" else None,
     }
-    student.configure(**{name: value for name, value in reading.items() if name not in given})
-    student.given_settings = given
+    student.derive_settings(**{name: reading[name] for name in reading if name not in given})
 
 
-def _check_windows(student: Any, teacher: Checkpoint, theirs: Mapping[str, Any]) -> None:
-    own, other = student.tokenizer.vocabulary, teacher.vocabulary
-    how = ("tokens", "merges", "lowercase", "strip_accents", "template")
+def _check_windows(student: TrainableModel, teacher: Checkpoint, theirs: Mapping[str, Any]) -> None:
+    vocabulary, other = student.tokenizer.vocabulary, teacher.vocabulary
+    deciding = ("tokens", "merges", "lowercase", "strip_accents", "template")
     require(
-        all(getattr(own, name) == getattr(other, name) for name in how),
+        all(getattr(vocabulary, name) == getattr(other, name) for name in deciding),
         f"the teacher has another tokenizer, and {student.task_name} is taught token by token. "
         "Choose a student with the same one, or give num_layers to make it from the teacher.",
     )
@@ -94,49 +98,54 @@ def _check_windows(student: Any, teacher: Checkpoint, theirs: Mapping[str, Any])
         student.configure(tag_unit=unit)
 
 
-def teacher_for(student: Any, checkpoint: Checkpoint) -> Any:
+def teacher_for(student: _Model, checkpoint: Checkpoint) -> _Model:
     """With its outputs in the order of the student's."""
     order = {"labels": student.labels} if hasattr(student.settings, "labels") else {}
     return type(student).from_checkpoint(checkpoint, **order)
 
 
-def asking(teacher: Any, student: Any) -> Ask:
+def teacher_targets(teacher: TrainableModel, student: TrainableModel) -> TeacherTargets:
     """A sentence is read in the teacher's own way, and tokens in the student's windows."""
     reader = student if student.settings.slides else teacher
     windows_of = Traced(reader.windows)
     logits_of = Traced(lambda batch: teacher.sliced_logits(batch, _SLICE_TOKENS))
 
-    def ask(rows: arrays.Rows) -> np.ndarray:
+    def ask(rows: arrays.ExampleColumns) -> np.ndarray:
         windows = windows_of(reader.features(rows.x))
         return student.soft_targets(windows, logits_of(windows.batch)).numpy()
 
     return ask
 
 
-def feed(student: Any, sets: Sequence[arrays.Rows], ask: Ask, order: feeds.Order) -> feeds.Feed:
+def feed(
+    student: TrainableModel,
+    sets: Sequence[arrays.ExampleColumns],
+    ask: TeacherTargets,
+    order: feeds.Order,
+) -> feeds.Feed:
     """Of labelled and unlabelled rows, about each of which the teacher is asked once."""
     given = [rows for rows in sets if rows.size]
     require(given, "there is no example to train on.")
-    student.observe(next(given[0].chunks(_ROWS_AT_ONCE)))
-    elements = (_element(student, *own) for own in answers(ask, given, "Asking the teacher"))
+    student.adapt(next(given[0].chunks(_ROWS_AT_ONCE)))
+    elements = (_element(student, *pair) for pair in answers(ask, given, "Asking the teacher"))
     return feeds.from_windows(elements, student.settings.max_seq_length, order)
 
 
 def answers(
-    ask: Ask, sets: Sequence[arrays.Rows], shown_as: str
-) -> Iterator[tuple[arrays.Rows, np.ndarray]]:
+    ask: TeacherTargets, sets: Sequence[arrays.ExampleColumns], shown_as: str
+) -> Iterator[tuple[arrays.ExampleColumns, np.ndarray]]:
     """Chunk by chunk."""
     total, held, done = sum(rows.size for rows in sets), 0, 0
-    with bars.bar(shown_as, total) as bar:
+    with progress.bar(shown_as, total) as bar:
         for chunk in (chunk for rows in sets for chunk in rows.chunks(_ROWS_AT_ONCE)):
-            found = ask(chunk)
-            held, done = held + found.size, done + chunk.size
+            targets = ask(chunk)
+            held, done = held + targets.size, done + chunk.size
             soft_labels.check_size(total, held / done)
             bar.update(chunk.size)
-            yield chunk, found
+            yield chunk, targets
 
 
-def _element(student: Any, rows: arrays.Rows, soft: np.ndarray) -> Element:
+def _element(student: TrainableModel, rows: arrays.ExampleColumns, soft: np.ndarray) -> Element:
     """Where a row has a right answer, that and the teacher's count half each."""
     element = student.element(rows)
     if rows.y is not None:

@@ -14,21 +14,22 @@ import tensorflow as tf
 from keras_bert_zoo.backend import arrays
 from keras_bert_zoo.backend.traced import Traced
 from keras_bert_zoo.errors import listing, require
+from keras_bert_zoo.finetuning.trainable import TrainableModel
 from keras_bert_zoo.layers import heads
-from keras_bert_zoo.layers.slices import in_slices
+from keras_bert_zoo.layers.micro_batches import in_slices
 from keras_bert_zoo.specs.labels import Label
 from keras_bert_zoo.text.batch import Batch
-from keras_bert_zoo.training import probe
+from keras_bert_zoo.training import linear_probe
 
-NO_ROWS = arrays.Rows({"text": []}, [])
+NO_ROWS = arrays.ExampleColumns({"text": []}, [])
 _SLICE_TOKENS = 2048
 
 
-def is_on(task: Any) -> bool:
+def is_on(task: TrainableModel) -> bool:
     return getattr(task.settings, "few_shot", False)
 
 
-def make_head(task: Any) -> heads.Head:
+def make_head(task: TrainableModel) -> heads.Head:
     kind = heads.MeanHead if is_on(task) else heads.SentenceHead
     return kind(task.encoder.config, len(task.labels))
 
@@ -39,9 +40,9 @@ def as_text(label: Label) -> str:
     return "" if re.fullmatch(r"(?i)(label|class)?[\W\d]*", words) else words
 
 
-def check(task: Any, rows: arrays.Rows) -> None:
+def check(task: TrainableModel, rows: arrays.ExampleColumns) -> None:
     require("text_pair" not in rows.x, "few_shot is for single texts, not for pairs.")
-    counts = task.count_labels(rows.y)
+    counts = task.evaluator.count_labels(rows.y or [])
     unknown = [label for label in task.labels if label not in counts and not as_text(label)]
     require(
         not unknown,
@@ -51,12 +52,14 @@ def check(task: Any, rows: arrays.Rows) -> None:
 
 
 def solve_head(
-    task: Any, rows: arrays.Rows, class_weights: Mapping[Any, float] | None = None
+    task: TrainableModel,
+    rows: arrays.ExampleColumns,
+    class_weights: Mapping[Any, float] | None = None,
 ) -> None:
     check(task, rows)
     named = {index: text for index, text in enumerate(map(as_text, task.labels)) if text}
     is_exclusive, count = task.link.is_exclusive, len(task.labels)
-    answers = task.answers(rows, strict=True)
+    answers = task.encode_labels(rows, strict=True)
     of_names = tf.one_hot(tf.constant([*named], tf.int32), count)
     of_rows = tf.one_hot(answers, count) if answers.dtype.is_integer else answers
     present = np.vstack([of_rows, of_names])
@@ -67,14 +70,16 @@ def solve_head(
     by_row = np.array([*(rows.weights or [1.0] * rows.size), *[1.0] * len(named)])
     weights = by_row[:, None] * np.where(present, by_class, 1)
     vectors = _vectors(task, [*rows.x["text"], *named.values()])
-    kernel, bias = probe.solve(vectors, present, weights, is_exclusive)
+    kernel, bias = linear_probe.solve(vectors, present, weights, is_exclusive)
     task.head.logits.kernel.assign(kernel)
     task.head.logits.bias.assign(bias)
 
 
-def _vectors(task: Any, texts: list[str]) -> np.ndarray:
+def _vectors(task: TrainableModel, texts: list[str]) -> np.ndarray:
     def of_slice(batch: Batch) -> list[tf.Tensor]:
         return [task.head.vectors(batch, task.encoder, None)]
 
     embed = Traced(lambda x: in_slices(of_slice, task.windows(x).batch, _SLICE_TOKENS)[0])
-    return np.vstack([embed(task.features(c.x)) for c in arrays.Rows({"text": texts}).chunks()])
+    return np.vstack(
+        [embed(task.features(c.x)) for c in arrays.ExampleColumns({"text": texts}).chunks()]
+    )

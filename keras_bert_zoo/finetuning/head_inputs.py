@@ -1,7 +1,7 @@
 """What a head's last layer reads in the first batches of a training, for solving its weights."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -10,7 +10,8 @@ from keras_bert_zoo.backend.failures import explained_errors
 from keras_bert_zoo.backend.traced import Traced
 from keras_bert_zoo.batches import feeds
 from keras_bert_zoo.batches.elements import Element
-from keras_bert_zoo.layers.slices import in_slices
+from keras_bert_zoo.finetuning.trainable import TrainableModel
+from keras_bert_zoo.layers.micro_batches import in_slices
 from keras_bert_zoo.text.batch import Batch
 from keras_bert_zoo.training import soft_labels
 
@@ -33,12 +34,12 @@ class HeadInputs(NamedTuple):
 
 
 @explained_errors()
-def collect(task: Any, feed: feeds.Feed, most_rows: int) -> HeadInputs:
+def collect(task: TrainableModel, feed: feeds.Feed, most_rows: int) -> HeadInputs:
     """From one pass at most, without dropout."""
     return HeadInputs(*map(np.concatenate, zip(*_batches(task, feed, most_rows), strict=True)))
 
 
-def _batches(task: Any, feed: feeds.Feed, most_rows: int) -> Iterator[HeadInputs]:
+def _batches(task: TrainableModel, feed: feeds.Feed, most_rows: int) -> Iterator[HeadInputs]:
     @Traced
     def items_of(element: Element) -> tuple[tf.Tensor, tf.Tensor]:
         return task.items(element.batch, element.targets, _vectors(task, element.batch))[:2]
@@ -62,7 +63,7 @@ def _batches(task: Any, feed: feeds.Feed, most_rows: int) -> Iterator[HeadInputs
             return
 
 
-def _vectors(task: Any, batch: Batch) -> tf.Tensor:
+def _vectors(task: TrainableModel, batch: Batch) -> tf.Tensor:
     """A text that is read in several windows gets the mean of their vectors."""
 
     def of_slice(part: Batch) -> list[tf.Tensor]:

@@ -14,8 +14,9 @@ import tensorflow as tf
 from keras_bert_zoo.backend import strategies
 from keras_bert_zoo.batches import feeds
 from keras_bert_zoo.finetuning import defaults, head_inputs
+from keras_bert_zoo.finetuning.trainable import TrainableModel
 from keras_bert_zoo.specs.settings import Labelled, SentenceSettings
-from keras_bert_zoo.training import probe
+from keras_bert_zoo.training import linear_probe
 from keras_bert_zoo.training.losses import IDENTITY
 
 MOST_LABELS = 1024  # the solver's time and memory grow with labels times rows
@@ -29,7 +30,7 @@ _PENALTY = 0.002
 _DROPOUT_NOISE = 0.1
 
 
-def is_untrained(task: Any) -> bool:
+def is_untrained(task: TrainableModel) -> bool:
     """Whether the last layer is as it was drawn. The weights tell, however they were loaded."""
     if not hasattr(task.head, "logits"):
         return False
@@ -38,7 +39,7 @@ def is_untrained(task: Any) -> bool:
     return not bias.any() and np.abs(kernel).max() <= 2.001 * task.encoder.config.initializer_range
 
 
-def can_be_solved(task: Any) -> bool:
+def can_be_solved(task: TrainableModel) -> bool:
     """A span or a choice head scores positions against each other, and has no labels to fit."""
     settings = task.settings
     return (
@@ -50,7 +51,7 @@ def can_be_solved(task: Any) -> bool:
     )
 
 
-def gains_from_solving(task: Any, steps_per_epoch: int) -> bool:
+def gains_from_solving(task: TrainableModel, steps_per_epoch: int) -> bool:
     """Not a classifier of pairs: how two texts relate is hardly in the vector before training.
 
     The solved head would point at whatever else goes with the labels, and lead the encoder there.
@@ -63,7 +64,9 @@ def gains_from_solving(task: Any, steps_per_epoch: int) -> bool:
     return not (relates_texts and can_grow)
 
 
-def solve(task: Any, feed: feeds.Feed, class_weights: Mapping[Any, float] | None) -> None:
+def solve(
+    task: TrainableModel, feed: feeds.Feed, class_weights: Mapping[Any, float] | None
+) -> None:
     layer, link = task.head.logits, task.item_loss().link
     outputs = layer.bias.shape[0]
     rows = int(np.clip(_ROWS_PER_LABEL * outputs, _FEWEST_ROWS, _MOST_ROWS))
@@ -76,7 +79,9 @@ def solve(task: Any, feed: feeds.Feed, class_weights: Mapping[Any, float] | None
     scaled, penalty = (vectors - centre) / length, _PENALTY * len(vectors) / outputs
 
     if link is IDENTITY:
-        kernel, bias = probe.solve_least_squares(scaled, targets, weights / weights.mean(), penalty)
+        kernel, bias = linear_probe.solve_least_squares(
+            scaled, targets, weights / weights.mean(), penalty
+        )
     else:
         if class_weights:
             by_label = np.array(task.label_index.weights(class_weights))
@@ -84,7 +89,7 @@ def solve(task: Any, feed: feeds.Feed, class_weights: Mapping[Any, float] | None
         weights = np.broadcast_to(weights / weights.mean(), targets.shape)
         # An undecided row at the centre keeps the bias of a label with no rows finite.
         undecided = np.full(outputs, 1 / outputs if link.is_exclusive else 0.5)
-        kernel, bias = probe.solve(
+        kernel, bias = linear_probe.solve(
             np.vstack([scaled, np.zeros_like(centre)]),
             np.vstack([targets, undecided]),
             np.vstack([weights, np.ones(outputs)]),

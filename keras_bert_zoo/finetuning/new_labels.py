@@ -12,14 +12,17 @@ import numpy as np
 
 from keras_bert_zoo.batches import feeds
 from keras_bert_zoo.finetuning import head_inputs
+from keras_bert_zoo.finetuning.trainable import TrainableModel
 from keras_bert_zoo.inference import long_texts
 from keras_bert_zoo.specs.labels import places_in
-from keras_bert_zoo.training import probe
+from keras_bert_zoo.training import linear_probe
 
 _MOST_ROWS = 8192
 
 
-def start(task: Any, feed: feeds.Feed, class_weights: Mapping[Any, float] | None) -> None:
+def start(
+    task: TrainableModel, feed: feeds.Feed, class_weights: Mapping[Any, float] | None
+) -> None:
     added = places_in(task.labels, task.inherited.added) if task.inherited.added else []
     task.inherited = task.inherited._replace(added=())
     if not added or long_texts.has_windows(task.settings):  # whose logits have no one vector
@@ -42,7 +45,7 @@ def start(task: Any, feed: feeds.Feed, class_weights: Mapping[Any, float] | None
     else:
         weights = weights[:, added]
     length = np.sqrt(np.square(vectors).sum(axis=1).mean())
-    kernel_change, bias_change = probe.solve(
+    kernel_change, bias_change = linear_probe.solve(
         vectors / length,
         present,
         weights / weights.mean(),

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import tensorflow as tf
 
@@ -20,10 +20,12 @@ from keras_bert_zoo.finetuning import (
     temperature_scaling,
     workload,
 )
+from keras_bert_zoo.finetuning.trainable import TrainableModel
 from keras_bert_zoo.finetuning.workload import Workload
 from keras_bert_zoo.formats.checkpoint import Checkpoint
 from keras_bert_zoo.training.objective import Objective
 
+Model = TypeVar("Model", bound=TrainableModel)
 # Takes so many steps, with its caller's callbacks and checkpoints, and returns their record.
 Train = Callable[[feeds.Feed, Objective, int], Any]
 
@@ -49,17 +51,18 @@ class Outcome(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
-class FineTuning:
+class FineTuning(Generic[Model]):
     """Making one checks that its parts fit, and fits a student's settings to its teacher's."""
 
-    model: Any
-    training: arrays.Rows | Stream | None  # None, if a teacher or the labels' names are all
+    model: Model
+    # None where a teacher, or the labels' names, are all that is learnt from.
+    training: arrays.ExampleColumns | Stream | None
     order: feeds.Order
     class_weights: Mapping[Any, float] | None = None
     teacher: Checkpoint | None = None
     reads_as_teacher: bool = True  # whether a student takes over its way with long texts
-    unlabelled: arrays.Rows | None = None
-    validation: arrays.Rows | None = None  # to fit a temperature or a threshold on
+    unlabelled: arrays.ExampleColumns | None = None
+    validation: arrays.ExampleColumns | None = None  # to fit a temperature or a threshold on
     eval_batch_size: int | None = None
     calibrate: bool = False
     tunes_threshold: bool = True
@@ -76,10 +79,10 @@ class FineTuning:
             require(not is_refused, f"{method} needs lists or arrays, not a dataset.")
         require(self.teacher or self.unlabelled is None, "unlabelled examples need a teacher.")
         if self.teacher:
-            distillation.enrol(model, self.teacher)
+            distillation.prepare_student(model, self.teacher)
             if self.reads_as_teacher:
                 distillation.read_as(model, self.teacher)
-            inputs = {frozenset(model.takes.names_in(rows.x)) for rows in self._sets}
+            inputs = {frozenset(model.example_spec.names_in(rows.x)) for rows in self._sets}
             require(len(inputs) < 2, "the unlabelled examples must have the same inputs as x.")
         if self.calibrate:
             temperature_scaling.check(model)
@@ -87,11 +90,13 @@ class FineTuning:
             few_shot.check(model, self._rows)
 
     @property
-    def _rows(self) -> arrays.Rows:
-        return self.training if isinstance(self.training, arrays.Rows) else few_shot.NO_ROWS
+    def _rows(self) -> arrays.ExampleColumns:
+        return (
+            self.training if isinstance(self.training, arrays.ExampleColumns) else few_shot.NO_ROWS
+        )
 
     @property
-    def _sets(self) -> Sequence[arrays.Rows]:
+    def _sets(self) -> Sequence[arrays.ExampleColumns]:
         return [rows for rows in (self._rows, self.unlabelled) if rows and rows.size]
 
     @functools.cached_property
@@ -130,8 +135,9 @@ class FineTuning:
 
     @functools.cached_property
     def _stream_feed(self) -> feeds.Feed:
-        assert self.training
-        return self.model.feed(*self.training, self.order)
+        assert isinstance(self.training, Stream)
+        x, y, weights = self.training
+        return self.model.feed(x, y, weights, self.order)
 
     @property
     def steps_per_epoch(self) -> int:
@@ -167,7 +173,9 @@ class FineTuning:
         of_sweep = f" for the {trials} trials" if trials > 1 else ""
         return f"{text} Expect roughly {workload.in_words(each * trials)}{of_sweep}."
 
-    def run(self, epochs: float, train: Train, ask: distillation.Ask | None = None) -> Outcome:
+    def run(
+        self, epochs: float, train: Train, ask: distillation.TeacherTargets | None = None
+    ) -> Outcome:
         """`ask` stands in for the teacher, where its answers are cached."""
         model, record, learnt = self.model, None, replay.learnt_labels(self.model)
         if self.training or self.unlabelled:
@@ -185,17 +193,19 @@ class FineTuning:
         has_changed = self.solves_few_shot or temperature or has_tuned_threshold
         return Outcome(record, temperature, has_tuned_threshold, is_as_trained=not has_changed)
 
-    def solve_few_shot_head(self, rows: arrays.Rows) -> bool:
+    def solve_few_shot_head(self, rows: arrays.ExampleColumns) -> bool:
         """Whether the model has a head of that kind."""
         if self.solves_few_shot:
             few_shot.solve_head(self.model, rows, self.class_weights)
             self.model.inherited = self.model.inherited._replace(added=())
         return self.solves_few_shot
 
-    def _feed(self, ask: distillation.Ask | None) -> feeds.Feed:
+    def _feed(self, ask: distillation.TeacherTargets | None) -> feeds.Feed:
         model = self.model
         if self.teacher:
-            ask = ask or distillation.asking(distillation.teacher_for(model, self.teacher), model)
+            ask = ask or distillation.teacher_targets(
+                distillation.teacher_for(model, self.teacher), model
+            )
             return distillation.feed(model, self._sets, ask, self.order)
         if isinstance(self.training, Stream):
             return self._stream_feed
@@ -218,11 +228,13 @@ class FineTuning:
         if not (may_abstain and self.validation and self.tunes_threshold):
             return False
         _, predictions = model.inference.evaluate(*self.validation, self.eval_batch_size)
-        return model.calibrate(self.validation, predictions)
+        return model.tune_threshold(self.validation, predictions)
 
 
-def examples_of(model: Any, x: Any, y: Any, weights: Any) -> arrays.Rows | Stream:
+def examples_of(
+    model: TrainableModel, x: Any, y: Any, weights: Any
+) -> arrays.ExampleColumns | Stream:
     """Checked rows, wherever the model takes raw examples and these are at hand."""
     if isinstance(x, tf.data.Dataset) or not model.trains_on_examples:
         return Stream(x, y, weights)
-    return model.checked_rows(x, y, weights)
+    return model.checked_examples(x, y, weights)

@@ -6,7 +6,6 @@ of its vocabulary speak for each label, and those make up rows that stand in for
 
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -16,6 +15,7 @@ from keras_bert_zoo.batches import feeds
 from keras_bert_zoo.batches.elements import Element
 from keras_bert_zoo.errors import log, require
 from keras_bert_zoo.finetuning import distillation, few_shot, new_head
+from keras_bert_zoo.finetuning.trainable import TrainableModel
 from keras_bert_zoo.metrics.entities import OUTSIDE
 from keras_bert_zoo.specs.labels import Label, lacking, places_in
 from keras_bert_zoo.specs.settings import Labelled
@@ -30,26 +30,26 @@ _WORDS_PER_ROW = 16  # taken from a real one
 _LEFT_OUT = 0.3  # of those
 _FEW_ROWS = 8  # of a label, under which it is guarded unasked
 
-Answer = Callable[[arrays.Rows], np.ndarray]
+Probabilities = Callable[[arrays.ExampleColumns], np.ndarray]
 
 
-def is_needed(task: Any, rows: arrays.Rows) -> bool:
+def is_needed(task: TrainableModel, rows: arrays.ExampleColumns) -> bool:
     """Whether the rows add no label, and have next to none of one that the head has learnt."""
     learnt = learnt_labels(task)
     if not learnt or task.inherited.added:
         return False
-    found = task.count_labels(rows.y)
-    counts = np.array([found.get(label, 0) for label in task.labels])
+    file_counts = task.evaluator.count_labels(rows.y or [])
+    counts = np.array([file_counts.get(label, 0) for label in task.labels])
     if task.settings.slides:
         are_rare = _are_absent_tags(task, counts)
     elif few_shot.is_on(task):  # where few rows are the rule
         are_rare = counts == 0
     else:
-        are_rare = counts < min(_FEW_ROWS, counts.sum() / max(len(found), 1) / 4)
-    return bool(found) and bool(are_rare[places_in(task.labels, learnt)].any())
+        are_rare = counts < min(_FEW_ROWS, counts.sum() / max(len(file_counts), 1) / 4)
+    return bool(file_counts) and bool(are_rare[places_in(task.labels, learnt)].any())
 
 
-def learnt_labels(task: Any) -> Sequence[Label]:
+def learnt_labels(task: TrainableModel) -> Sequence[Label]:
     if not isinstance(task.settings, Labelled) or new_head.is_untrained(task):
         return ()
     # A few-shot head from the labels' names has seen no rows. A `.keras` file does not say.
@@ -57,30 +57,34 @@ def learnt_labels(task: Any) -> Sequence[Label]:
     return lacking(kept, lacking(kept, task.labels))
 
 
-def note_learnt(task: Any, rows: arrays.Rows, earlier: Sequence[Label]) -> None:
+def note_learnt(
+    task: TrainableModel, rows: arrays.ExampleColumns, earlier: Sequence[Label]
+) -> None:
     """So that a later `fit` guards these labels, and none that the head never saw."""
     if isinstance(task.settings, Labelled) and rows.y:
-        kept = list(dict.fromkeys([*earlier, *task.count_labels(rows.y)]))
+        kept = list(dict.fromkeys([*earlier, *task.evaluator.count_labels(rows.y or [])]))
         task.inherited = task.inherited._replace(kept=kept)
 
 
-def feed(task: Any, rows: arrays.Rows, order: feeds.Order) -> feeds.Feed | None:
+def feed(
+    task: TrainableModel, rows: arrays.ExampleColumns, order: feeds.Order
+) -> feeds.Feed | None:
     """None if the rows have enough of each label."""
     require(rows.size and rows.y, "fit needs examples with their right answers, y.")
-    task.observe(rows)
+    task.adapt(rows)
     replayed = elements(task, rows)
     return feeds.from_windows(replayed, task.settings.max_seq_length, order) if replayed else None
 
 
-def elements(task: Any, rows: arrays.Rows) -> list[Element]:
+def elements(task: TrainableModel, rows: arrays.ExampleColumns) -> list[Element]:
     """With soft targets, or none if the rows have enough of each label."""
-    found = task.count_labels(rows.y)
-    counts = np.array([found.get(label, 0) for label in task.labels])
+    file_counts = task.evaluator.count_labels(rows.y or [])
+    counts = np.array([file_counts.get(label, 0) for label in task.labels])
     is_old = np.ones(len(counts), bool)
     is_old[places_in(task.labels, task.inherited.added)] = False
     if task.settings.slides:
         return _tagged(task, rows, is_old & _are_absent_tags(task, counts))
-    require(found, "keep_labels needs rows that have labels.")
+    require(file_counts, "keep_labels needs rows that have labels.")
     # An old label should weigh as much as a new one, or else as one that the rows are about.
     mass = counts[~is_old].mean() if counts[~is_old].any() else counts[counts > 0].mean()
     fading = np.flatnonzero(is_old & (counts < mass / 2))
@@ -89,7 +93,7 @@ def elements(task: Any, rows: arrays.Rows) -> list[Element]:
     soft_labels.check_size(rows.size + _WORDS, len(counts))
     answer, gains = _recalling(task, is_old), np.ones(len(counts), np.float32)
     gains[fading] = mass / 2 / np.maximum(counts[fading], 1)  # made-up rows get the other half
-    real = [_real(task, own, gains, is_old & (counts == 0), answer) for own in rows.chunks()]
+    real = [_real(task, chunk, gains, is_old & (counts == 0), answer) for chunk in rows.chunks()]
 
     each = max(int(min(_ROWS_PER_LABEL, mass, _MOST_ROWS / len(fading))), 1)
     made_up, targets = _made_up(task, rows, fading, each, answer)
@@ -99,19 +103,23 @@ def elements(task: Any, rows: arrays.Rows) -> list[Element]:
     return [*real, element._replace(targets=tf.constant(targets))]
 
 
-def _recalling(task: Any, is_old: np.ndarray) -> Answer:
-    ask = distillation.asking(task, task)
+def _recalling(task: TrainableModel, is_old: np.ndarray) -> Probabilities:
+    ask = distillation.teacher_targets(task, task)
 
-    def answer(rows: arrays.Rows) -> np.ndarray:
+    def answer(rows: arrays.ExampleColumns) -> np.ndarray:
         answers = distillation.answers(ask, [rows], "Recalling the old labels")
-        old = np.vstack([own for _, own in answers]) * is_old
+        old = np.vstack([targets for _, targets in answers]) * is_old
         return old / old.sum(axis=1, keepdims=True) if task.link.is_exclusive else old
 
     return answer
 
 
 def _real(
-    task: Any, rows: arrays.Rows, gains: np.ndarray, is_absent: np.ndarray, answer: Answer
+    task: TrainableModel,
+    rows: arrays.ExampleColumns,
+    gains: np.ndarray,
+    is_absent: np.ndarray,
+    answer: Probabilities,
 ) -> Element:
     element = task.element(rows)
     targets = soft_labels.dense(element.targets, len(gains))
@@ -122,44 +130,56 @@ def _real(
 
 
 def _made_up(
-    task: Any, rows: arrays.Rows, fading: np.ndarray, each: int, answer: Answer
-) -> tuple[arrays.Rows, np.ndarray]:
+    task: TrainableModel,
+    rows: arrays.ExampleColumns,
+    fading: np.ndarray,
+    each: int,
+    answer: Probabilities,
+) -> tuple[arrays.ExampleColumns, np.ndarray]:
     """For each label the drafts that the model is surest of, and its answers to them."""
     random = np.random.default_rng(0)
-    *others, last = task.takes.names_in(rows.x)  # of a pair, the first text stays as it is
+    *others, last = task.example_spec.names_in(rows.x)  # of a pair, the first text stays as it is
     tokens = (token.strip() for token in task.tokenizer.splitter.readable_tokens())
     words = list(itertools.islice(dict.fromkeys(filter(str.isalpha, tokens)), _WORDS))
-    scores = answer(arrays.Rows({name: [""] * len(words) for name in others} | {last: words}))
+    scores = answer(
+        arrays.ExampleColumns({name: [""] * len(words) for name in others} | {last: words})
+    )
     drafts: list[dict[str, str]] = []
     for label in fading:
         telling = [words[index] for index in np.argsort(-scores[:, label])[:_WORDS_PER_LABEL]]
         for row in random.integers(rows.size, size=each * _DRAFTS_PER_ROW):
-            own = rows.x[last][row].split(maxsplit=_WORDS_PER_ROW)[:_WORDS_PER_ROW]
-            own = list(itertools.compress(own, random.random(len(own)) > _LEFT_OUT))
+            row_words = rows.x[last][row].split(maxsplit=_WORDS_PER_ROW)[:_WORDS_PER_ROW]
+            row_words = list(
+                itertools.compress(row_words, random.random(len(row_words)) > _LEFT_OUT)
+            )
             for word in random.choice(telling, random.integers(1, 5)).tolist():
-                own.insert(random.integers(len(own) + 1), word)
-            drafts.append({name: rows.x[name][row] for name in others} | {last: " ".join(own)})
-    answers = answer(arrays.Rows.of(drafts))
+                row_words.insert(random.integers(len(row_words) + 1), word)
+            drafts.append(
+                {name: rows.x[name][row] for name in others} | {last: " ".join(row_words)}
+            )
+    answers = answer(arrays.ExampleColumns.of(drafts))
     chosen = np.concatenate([np.argsort(-answers[:, label])[:each] for label in fading])
-    return arrays.Rows.of([drafts[index] for index in chosen]), answers[chosen]
+    return arrays.ExampleColumns.of([drafts[index] for index in chosen]), answers[chosen]
 
 
-def _are_absent_tags(task: Any, counts: np.ndarray) -> np.ndarray:
+def _are_absent_tags(task: TrainableModel, counts: np.ndarray) -> np.ndarray:
     """A type's tags are absent together: spans are counted by their first tag alone."""
     kinds = [name[2:] if name[1:2] == "-" else name for name in task.label_index.names]
     return ~np.isin(kinds, [OUTSIDE, *itertools.compress(kinds, counts)])
 
 
-def _tagged(task: Any, rows: arrays.Rows, is_absent: np.ndarray) -> list[Element]:
+def _tagged(
+    task: TrainableModel, rows: arrays.ExampleColumns, is_absent: np.ndarray
+) -> list[Element]:
     """A word tagged O may be of a type that the file leaves out, as likely as the model says."""
     if not is_absent.any():
         return []
-    found, ask = [], distillation.asking(task, task)
+    tagged, ask = [], distillation.teacher_targets(task, task)
     is_outside = np.array(task.label_index.names) == OUTSIDE
     for chunk, answer in distillation.answers(ask, [rows], "Recalling the old tags"):
         element, recalled = task.element(chunk), answer * is_absent
         targets = soft_labels.dense(element.targets, len(is_absent))
         recalled *= targets[..., is_outside].sum(axis=-1, keepdims=True)
         targets = targets * (1 - recalled.sum(axis=-1, keepdims=True)) + recalled
-        found.append(element._replace(targets=tf.constant(targets)))
-    return found
+        tagged.append(element._replace(targets=tf.constant(targets)))
+    return tagged

@@ -1,32 +1,34 @@
 """`calibrate`: one temperature, fitted on held-out rows and folded into the head's weights."""
 
-from typing import Any
-
 import numpy as np
 
 from keras_bert_zoo.backend import arrays
 from keras_bert_zoo.errors import log, require
+from keras_bert_zoo.finetuning.trainable import TrainableModel
+from keras_bert_zoo.inference.pipeline import BATCH_SIZE
 from keras_bert_zoo.specs.settings import Labelled
 
 _BOUNDS = (1 / 50, 50)
 _FEWEST_ROWS, _FEWEST_MISTAKES = 50, 5
 
 
-def check(task: Any) -> None:
+def check(task: TrainableModel) -> None:
     is_labelled = isinstance(task.settings, Labelled)
     require(is_labelled, f"calibrate is for classifiers and taggers, not for {task.task_name}.")
 
 
-def fit(task: Any, rows: arrays.Rows, batch_size: int | None = None) -> float | None:
+def fit(
+    task: TrainableModel, rows: arrays.ExampleColumns, batch_size: int | None = None
+) -> float | None:
     """The temperature, which the task has then been given. No label changes by it.
 
     None, if the rows cannot tell how often the model is wrong.
     """
     each = []
-    for chunk in task.inference.chunks(rows, batch_size, None, ""):
+    for chunk in task.checked_examples(*rows).chunks(batch_size or BATCH_SIZE):
         features = task.features(chunk.x)
         _, windows, logits = task.inference.traced(features)
-        targets = task.targets(features, windows, task.answers(chunk, strict=False))
+        targets = task.targets(features, windows, task.encode_labels(chunk, strict=False))
         targets, logits = map(np.asarray, task.items(windows.batch, targets, logits)[:2])
         known = targets >= 0 if targets.ndim == 1 else slice(None)
         each.append((targets[known], logits[known]))
@@ -50,14 +52,14 @@ def fit(task: Any, rows: arrays.Rows, batch_size: int | None = None) -> float | 
     return temperature
 
 
-def _mistakes(targets: np.ndarray, logits: np.ndarray, task: Any) -> int:
+def _mistakes(targets: np.ndarray, logits: np.ndarray, task: TrainableModel) -> int:
     if not task.link.is_exclusive:
         return int(((logits > 0) != (targets >= 0.5)).sum())
     right = targets if targets.ndim == 1 else targets.argmax(axis=1)
     return int((logits.argmax(axis=1) != right).sum())
 
 
-def fold(task: Any, temperature: float) -> None:
+def fold(task: TrainableModel, temperature: float) -> None:
     for variable in task.head.logits.weights:
         variable.assign(variable.numpy() / temperature)
 

@@ -3,13 +3,14 @@
 import math
 import time
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
 from keras_bert_zoo.backend import arrays
 from keras_bert_zoo.batches import feeds
+from keras_bert_zoo.finetuning.trainable import TrainableModel
 
 _SAMPLE_ROWS = 4096
 _PROBE_TOKENS = 512
@@ -27,13 +28,15 @@ class Workload(NamedTuple):
     cut_rows: float = 0.0  # that are not read to their end
 
     @classmethod
-    def of(cls, model: Any, sets: Sequence[arrays.Rows]) -> "Workload":
+    def of(cls, model: TrainableModel, sets: Sequence[arrays.ExampleColumns]) -> "Workload":
         totals = np.zeros(3)
         for rows in (rows for rows in sets if rows.size):
             stride = math.ceil(rows.size / _SAMPLE_ROWS)
-            sample = arrays.Rows({name: column[::stride] for name, column in rows.x.items()})
+            sample = arrays.ExampleColumns(
+                {name: column[::stride] for name, column in rows.x.items()}
+            )
             for chunk in sample.chunks():
-                windows = model.windows(model.features(chunk.x, model.inputs_of_examples(chunk.x)))
+                windows = model.windows(model.features(chunk.x, model.training_spec(chunk.x)))
                 lengths, are_cut = windows.batch.lengths.numpy(), windows.truncated.numpy()
                 counts = np.array([len(lengths), lengths.sum(), are_cut.sum()])
                 totals += counts * rows.size / sample.size
@@ -43,7 +46,7 @@ class Workload(NamedTuple):
         return max(math.ceil(round(self.windows) / (order.batch_size * order.batches_per_step)), 1)
 
 
-def seconds(model: Any, trained_tokens: float, scored_tokens: float = 0.0) -> float:
+def seconds(model: TrainableModel, trained_tokens: float, scored_tokens: float = 0.0) -> float:
     """From the time of one dense layer on the default device. Expect it within a factor of two."""
     config = model.encoder.config
     states = tf.ones([_PROBE_TOKENS, config.hidden_size], model.compute_dtype)

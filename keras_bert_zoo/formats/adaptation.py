@@ -34,7 +34,9 @@ def adapt(
 
     dropped = range(config.num_layers, checkpoint.config.num_layers)
     upper = tuple(f"encoder/block_{number}/" for number in dropped)
-    weights = {name: own for name, own in checkpoint.weights.items() if not name.startswith(upper)}
+    weights = {
+        name: weight for name, weight in checkpoint.weights.items() if not name.startswith(upper)
+    }
     settings: dict[str, Any] = {
         "max_seq_length": min(settings_class.max_seq_length, config.max_length)
     }
@@ -50,7 +52,7 @@ def adapt(
                 del settings["positive_label"]
         is_solved_anew = settings.get("few_shot") and not overrides.get("keep_labels")
         if is_solved_anew and labels.lacking(new, old):
-            weights = {name: own for name, own in weights.items() if name[:5] != "head/"}
+            weights = {name: weight for name, weight in weights.items() if name[:5] != "head/"}
     else:
         require(
             not overrides.get("keep_labels"),

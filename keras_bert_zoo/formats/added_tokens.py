@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from keras_bert_zoo.errors import listing, log, require
-from keras_bert_zoo.files import plain
+from keras_bert_zoo.files import text_file
 from keras_bert_zoo.formats import tokenizer_json, vocabularies
 from keras_bert_zoo.formats.checkpoint import Checkpoint, Weight
 from keras_bert_zoo.specs.vocabulary import Vocabulary, WholeToken
@@ -20,7 +20,7 @@ _BY_TOKEN = ("encoder/embeddings/tokens", "head/bias")
 
 def _listed(given: Any) -> list[str]:
     is_file = isinstance(given, str | os.PathLike)
-    lines = list(plain.InputFile(Path(given).expanduser()).lines() if is_file else given)
+    lines = list(text_file.InputFile(Path(given).expanduser()).lines() if is_file else given)
     where = f"{given}:" if is_file else "add_tokens, item "
     for number, line in enumerate(lines, 1):
         require(

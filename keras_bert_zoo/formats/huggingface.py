@@ -11,8 +11,14 @@ import numpy as np
 
 from keras_bert_zoo.errors import log, require
 from keras_bert_zoo.families import FAMILIES
-from keras_bert_zoo.files import atomic, plain
-from keras_bert_zoo.formats import configs, names, sentence_transformers, tensor_files, vocabularies
+from keras_bert_zoo.files import atomic, text_file
+from keras_bert_zoo.formats import (
+    configs,
+    sentence_transformers,
+    tensor_files,
+    vocabularies,
+    weight_names,
+)
 from keras_bert_zoo.formats.checkpoint import SETFIT_HEAD, Checkpoint, Weight
 from keras_bert_zoo.formats.tensor_files import WEIGHTS, TensorFiles
 from keras_bert_zoo.specs import tasks
@@ -29,7 +35,7 @@ _BUFFERS = ("embeddings.position_ids", "embeddings.token_type_ids")
 
 
 def read(folder: Path, source: str) -> Checkpoint:
-    stored = plain.read_json_object(folder / "config.json")
+    stored = text_file.read_json_object(folder / "config.json")
     config = configs.parse(stored, folder / "config.json")
     ours = stored.get(OUR_KEY, {})
     check_format_version(ours, folder / "config.json", TEMPLATE_VERSION)
@@ -43,7 +49,7 @@ def read(folder: Path, source: str) -> Checkpoint:
     )
     vocabularies.check_whole(folder, vocabulary, config.vocab_size)
     family = FAMILIES[config.family]
-    prefix = family.prefix * any(name.startswith(family.prefix) for name in tensors.places)
+    prefix = family.prefix if any(name.startswith(family.prefix) for name in tensors.places) else ""
     decoder = family.head_names.masked_lm_decoder
     tensors.tie(family.head_names.masked_lm_bias, f"{decoder}.bias")
     if stored.get("tie_word_embeddings", True):
@@ -54,7 +60,7 @@ def read(folder: Path, source: str) -> Checkpoint:
         task, settings = ours.get("task"), dict(ours.get("settings", {}))
     else:  # not ours, or transformers has since given it another head
         task, settings = _recognize_head(stored, tensors, config.family, folder, source)
-        if _lacks_head(names.name_map(config, task, prefix), available):
+        if _lacks_head(weight_names.name_map(config, task, prefix), available):
             log.warning(
                 "%s: its config names a head, but it has only an encoder's weights.", source
             )
@@ -64,14 +70,14 @@ def read(folder: Path, source: str) -> Checkpoint:
         settings["labels"] = _labels(stored, settings.get("labels"), tensors)
 
     own_names = {
-        name.removeprefix(f"{OUR_KEY}."): names.Stored((name,))
+        name.removeprefix(f"{OUR_KEY}."): weight_names.Stored((name,))
         for name in available
         if name.startswith(f"{OUR_KEY}.")
     }
     if not own_names:  # so if the head was ever ours alone, transformers has replaced it
         settings |= {name: _THEIR_HEAD[name] for name in settings.keys() & _THEIR_HEAD}
-    name_map = names.name_map(config, task, prefix) | own_names
-    weights, unplaced = names.gather(name_map, available, tensors.read, source)
+    name_map = weight_names.name_map(config, task, prefix) | own_names
+    weights, unplaced = weight_names.gather(name_map, available, tensors.read, source)
 
     if f"{decoder}.weight" in unplaced and task == "fill-mask":
         tokens = weights["encoder/embeddings/tokens"]
@@ -82,12 +88,14 @@ def read(folder: Path, source: str) -> Checkpoint:
             task = None
         else:
             unplaced = [name for name in unplaced if not name.startswith(decoder)]
-    unplaced += [SETFIT_HEAD] * (not ours and (folder / SETFIT_HEAD).exists())
+    unplaced += [SETFIT_HEAD] if not ours and (folder / SETFIT_HEAD).exists() else []
     return Checkpoint(source, config, vocabulary, weights | others, task, settings, tuple(unplaced))
 
 
-def _lacks_head(name_map: names.NameMap, available: Collection[str]) -> bool:
-    head = [name for ours, own in name_map.items() if ours[:5] == "head/" for name in own.names]
+def _lacks_head(name_map: weight_names.NameMap, available: Collection[str]) -> bool:
+    head = [
+        name for ours, stored in name_map.items() if ours[:5] == "head/" for name in stored.names
+    ]
     is_ours = any(name.startswith(OUR_KEY) for name in available)
     return bool(head) and not is_ours and not any(name in available for name in head)
 
@@ -173,7 +181,7 @@ def write(checkpoint: Checkpoint, folder: Path) -> None:
     prefix = "" if tasks.head_of(task) == tasks.NO_HEAD else FAMILIES[config.family].prefix
     is_apart = task == "embedding"  # whose head lies in sub-folders
     weights = {n: w for n, w in checkpoint.weights.items() if not (is_apart and n[:5] == "head/")}
-    arrays = _stored_arrays(weights, names.name_map(config, task, prefix), settings)
+    arrays = _stored_arrays(weights, weight_names.name_map(config, task, prefix), settings)
     with atomic.staged_files(folder) as scratch:
         tensor_files.write(arrays, scratch / WEIGHTS)
         vocabularies.write(checkpoint.vocabulary, scratch, config.max_length)
@@ -199,13 +207,13 @@ def _describe_head(task: str | None, settings: Mapping[str, Any]) -> dict[str, A
 
 
 def _stored_arrays(
-    weights: Mapping[str, Weight], name_map: names.NameMap, settings: Mapping[str, Any]
+    weights: Mapping[str, Weight], name_map: weight_names.NameMap, settings: Mapping[str, Any]
 ) -> dict[str, np.ndarray]:
     # transformers has no such head. Under its names, it would load and give wrong answers.
     foreign_head = any(settings.get(name, usual) != usual for name, usual in _THEIR_HEAD.items())
     arrays: dict[str, np.ndarray] = {}
     for name, weight in weights.items():
         ours = name not in name_map or (foreign_head and name.startswith("head/"))
-        stored = names.Stored((f"{OUR_KEY}.{name}",)) if ours else name_map[name]
-        arrays |= names.scatter(stored, weight.read())
+        stored = weight_names.Stored((f"{OUR_KEY}.{name}",)) if ours else name_map[name]
+        arrays |= weight_names.scatter(stored, weight.read())
     return arrays

@@ -40,8 +40,8 @@ class Reader:
         self._memo: dict[int, Any] = {}
         for opcode, argument, _ in pickletools.genops(stream):
             self._step(opcode.name, argument)
-        (found,) = self._stack
-        return found
+        (value,) = self._stack
+        return value
 
     def _step(self, opcode: str, argument: Any) -> None:
         match opcode:
@@ -104,9 +104,9 @@ class Reader:
 
 def as_dict(pairs: Any = ()) -> dict[str, Any]:
     """Only a string may be a key, since a nested tuple's hash can take for ever."""
-    found = {}
+    result = {}
     for key, value in pairs:
         if not isinstance(key, str):
             raise TypeError("a key is not a string")
-        found[key] = value
-    return found
+        result[key] = value
+    return result

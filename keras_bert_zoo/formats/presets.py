@@ -12,7 +12,7 @@ from keras_bert_zoo.backend import private
 from keras_bert_zoo.errors import InputError, listing, log, require
 from keras_bert_zoo.families import FAMILIES
 from keras_bert_zoo.families.family import Family
-from keras_bert_zoo.files import atomic, plain
+from keras_bert_zoo.files import atomic, text_file
 from keras_bert_zoo.formats import vocabularies
 from keras_bert_zoo.formats.checkpoint import Checkpoint, Weight
 from keras_bert_zoo.specs.encoder import EncoderConfig
@@ -40,21 +40,21 @@ def _variables(backbone: Any) -> dict[str, list[Any]]:
     """The backbone's variables, by the name of the weight that they make up here."""
     has_segments = hasattr(backbone, "segment_embedding")  # and then also a pooler
     tables = backbone if has_segments else backbone.embeddings
-    found = {
+    variables = {
         "encoder/embeddings/tokens": [tables.token_embedding.embeddings],
         _POSITIONS: [tables.position_embedding.position_embeddings],
     }
     layers = {"embeddings/norm": [backbone.embeddings_layer_norm]}
     if has_segments:
-        found[_SEGMENTS] = [backbone.segment_embedding.embeddings]
+        variables[_SEGMENTS] = [backbone.segment_embedding.embeddings]
         layers["pooler"] = [backbone.pooled_dense]
     for index, block in enumerate(backbone.transformer_layers):
         parts = private.keras_nlp_parts(block)
         layers |= {f"block_{index}/{part}": group for part, group in parts.items()}
     for name, group in layers.items():
         for kind in ("gamma", "beta") if name.endswith("norm") else ("kernel", "bias"):
-            found[f"encoder/{name}/{kind}"] = [getattr(layer, kind) for layer in group]
-    return found
+            variables[f"encoder/{name}/{kind}"] = [getattr(layer, kind) for layer in group]
+    return variables
 
 
 def _joined(name: str, variables: list[Any], hidden_size: int) -> np.ndarray:
@@ -67,7 +67,7 @@ def _joined(name: str, variables: list[Any], hidden_size: int) -> np.ndarray:
 
 
 def _family(folder: Path) -> Family:
-    class_name = plain.read_json_object(folder / "config.json")["class_name"]
+    class_name = text_file.read_json_object(folder / "config.json")["class_name"]
     families = {f"{f.class_prefix}Backbone": f for f in FAMILIES.values() if f.keras_nlp_fixes}
     require(class_name in families, f"{folder}: {class_name} is not one of {listing(families)}.")
     return families[class_name]
@@ -77,19 +77,21 @@ def read_vocabulary(folder: Path) -> Vocabulary:
     assets = folder / "assets/tokenizer"
     vocabularies.check_sizes(assets.glob("*"))
     if _family(folder).vocabulary_kind == BYTE_BPE:
-        ids = plain.read_json_object(assets / "vocabulary.json")
-        merges = [line.strip() for line in plain.InputFile(assets / "merges.txt").lines()]
+        ids = text_file.read_json_object(assets / "vocabulary.json")
+        merges = [line.strip() for line in text_file.InputFile(assets / "merges.txt").lines()]
         merges = [merge for merge in merges if merge and not merge.startswith("#version")]
         return vocabularies.build(sorted(ids, key=ids.__getitem__), merges)
-    tokens = [line.rstrip("\n") for line in plain.InputFile(assets / "vocabulary.txt").lines()]
-    options = plain.read_json_object(folder / "tokenizer.json")["config"]
+    tokens = [line.rstrip("\n") for line in text_file.InputFile(assets / "vocabulary.txt").lines()]
+    options = text_file.read_json_object(folder / "tokenizer.json")["config"]
     return vocabularies.build(tokens, options={"do_lower_case": options["lowercase"]})
 
 
 def read(folder: Path, source: str) -> Checkpoint:
     family, vocabulary = _family(folder), read_vocabulary(folder)
-    task = plain.optional_json_object(folder / "task.json")
-    is_classifier = task.get("class_name") in [family.class_prefix + own for own in _CLASSIFIERS]
+    task = text_file.optional_json_object(folder / "task.json")
+    is_classifier = task.get("class_name") in [
+        family.class_prefix + ending for ending in _CLASSIFIERS
+    ]
     require(
         not is_classifier or (folder / _HEAD_WEIGHTS).exists(),
         f"{source}: its task.json names a classifier, but there is no {_HEAD_WEIGHTS}.",
@@ -130,9 +132,11 @@ def _head(classifier: Any) -> dict[str, Weight]:
     if hasattr(classifier, "pooled_dense"):
         layers["encoder/pooler"] = classifier.pooled_dense
     return {
-        f"{name}/{own.name}": Weight(functools.partial(np.asarray, own, np.float32), (own.path,))
+        f"{name}/{variable.name}": Weight(
+            functools.partial(np.asarray, variable, np.float32), (variable.path,)
+        )
         for name, layer in layers.items()
-        for own in layer.weights
+        for variable in layer.weights
     }
 
 
@@ -172,10 +176,10 @@ def write(checkpoint: Checkpoint, folder: Path) -> None:
         f"{checkpoint.source}: keras-nlp has no {config.family} model with this kind of tokenizer.",
     )
     for name, fixed in (family.keras_nlp_fixes or {}).items():
-        if (own := getattr(config, name)) != fixed:
+        if (actual := getattr(config, name)) != fixed:
             log.warning(
                 "keras-nlp's %s is always %s, and this model's is %s. Outputs will differ there.",
-                *(name, fixed, own),
+                *(name, fixed, actual),
             )
     sizes = {theirs: getattr(config, ours) for ours, theirs in _SIZES.items()}
     backbone_class = getattr(_models(), f"{family.class_prefix}Backbone")

@@ -27,7 +27,7 @@ class Inheritance(NamedTuple):
         old = to_python(overrides.get("rename_labels")) or trained_labels(source, task)
         new = adapted.settings.get("labels", ())
         # A few-shot head is solved anew when labels are added, and so has no weights yet.
-        is_few_shot = all(own.settings.get("few_shot") for own in (source, adapted))
+        is_few_shot = all(checkpoint.settings.get("few_shot") for checkpoint in (source, adapted))
         if not old or not (is_few_shot or "head/logits/kernel" in adapted.weights):
             return cls(dropped=old)
         added = lacking(new, old)
@@ -65,8 +65,10 @@ def rows_for(
 
     def changed(weight: Weight) -> Weight:
         def read() -> np.ndarray:
-            own = weight.read()
-            return np.concatenate([own, own.mean(axis=-1, keepdims=True)], axis=-1)[..., places]
+            values = weight.read()
+            return np.concatenate([values, values.mean(axis=-1, keepdims=True)], axis=-1)[
+                ..., places
+            ]
 
         return weight._replace(read=read)
 

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from keras_bert_zoo.errors import InputError, listing, located, require
-from keras_bert_zoo.files import atomic, plain
+from keras_bert_zoo.files import atomic, text_file
 from keras_bert_zoo.formats import adaptation, tensor_files
 from keras_bert_zoo.formats.checkpoint import Weight
 from keras_bert_zoo.specs.settings import EmbedderSettings
@@ -44,7 +44,7 @@ class Embedder(NamedTuple):
 
 def _checked(path: Path, known: Collection[str], fixed: Mapping[str, Any] = {}) -> dict[str, Any]:
     """The file's content. Any key but the `known` is empty, or has its `fixed` value."""
-    stored = plain.optional_json_object(path)
+    stored = text_file.optional_json_object(path)
     for key, value in stored.items():
         is_obeyed = key in known or not value or value == fixed.get(key)
         require(is_obeyed, f"{path}: {key} is {value!r:.80}, which is not supported.")
@@ -52,21 +52,25 @@ def _checked(path: Path, known: Collection[str], fixed: Mapping[str, Any] = {}) 
 
 
 def _modules(folder: Path, order: str) -> list[tuple[str, Path]]:
-    listed = plain.InputFile(folder / MODULES).json()
+    listed = text_file.InputFile(folder / MODULES).json()
     with located(folder / MODULES):
         try:
-            found = [(entry["type"], entry["path"]) for entry in listed]
-            if not all(isinstance(text, str) for entry in found for text in entry):
+            modules = [(entry["type"], entry["path"]) for entry in listed]
+            if not all(isinstance(text, str) for entry in modules for text in entry):
                 raise TypeError
-            kinds = [re.sub(r"^sentence_transformers\..*\.", "", kind) for kind, _ in found]
+            kinds = [re.sub(r"^sentence_transformers\..*\.", "", kind) for kind, _ in modules]
         except (LookupError, TypeError):
             raise InputError("each module needs a type and a path, both as texts.") from None
         for kind in kinds:
             require(kind in re.findall(r"\w+", order), f"the {kind} module is not supported.")
         is_in_order = re.fullmatch(order, " ".join(kinds))
         require(is_in_order, f"the modules {listing(kinds, 9)} are not supported in this order.")
-        require(not found[0][1], f'a Transformer in the folder "{found[0][1]}" is not supported.')
-    return [(kind, folder / Path(path).name) for kind, (_, path) in zip(kinds, found, strict=True)]
+        require(
+            not modules[0][1], f'a Transformer in the folder "{modules[0][1]}" is not supported.'
+        )
+    return [
+        (kind, folder / Path(path).name) for kind, (_, path) in zip(kinds, modules, strict=True)
+    ]
 
 
 def _transformer_config(folder: Path) -> Path:
@@ -75,7 +79,7 @@ def _transformer_config(folder: Path) -> Path:
 
 
 def lowers_case(folder: Path) -> bool:
-    stored = plain.optional_json_object(_transformer_config(folder))
+    stored = text_file.optional_json_object(_transformer_config(folder))
     return (folder / MODULES).exists() and bool(stored.get("do_lower_case"))
 
 
@@ -88,7 +92,7 @@ def _length(folder: Path, most: int, task: str, output: str, name: str) -> int:
         options = stored.get(key) or {}
         is_harmless = isinstance(options, dict) and options.keys() <= _HARMLESS_OPTIONS
         require(is_harmless, f"{path}: {key} is {options!r:.80}, which is not supported.")
-    tokenizers = plain.optional_json_object(folder / "tokenizer_config.json")
+    tokenizers = text_file.optional_json_object(folder / "tokenizer_config.json")
     stated = stored.get("max_seq_length") or tokenizers.get("model_max_length") or most
     require(isinstance(stated, int | float), f"{folder}: the length {stated!r:.40} is no number.")
     return int(min(stated, most))  # some count RoBERTa's two unused positions
@@ -138,13 +142,15 @@ def read_embedder(folder: Path, max_length: int, ours: Mapping[str, Any]) -> Emb
     settings["dimensions"], settings["truncate_dim"] = (None, cut) if cuts_last else (cut, None)
 
     dense = [path for kind, path in modules if kind == "Dense"]
-    found = [_dense(path, number) for number, path in enumerate(dense)]
-    settings["dense_layers"] = tuple(layer.settings for layer in found)
-    return Embedder(settings, {n: w for layer in found for n, w in layer.weights.items()})
+    dense_layers = [_dense(path, number) for number, path in enumerate(dense)]
+    settings["dense_layers"] = tuple(layer.settings for layer in dense_layers)
+    return Embedder(settings, {n: w for layer in dense_layers for n, w in layer.weights.items()})
 
 
 def _pooling(path: Path) -> dict[str, Any]:
-    flags = {k: on for k, on in plain.read_json_object(path).items() if k[:13] == "pooling_mode_"}
+    flags = {
+        k: on for k, on in text_file.read_json_object(path).items() if k[:13] == "pooling_mode_"
+    }
     sizes = ("embedding_dimension", "word_embedding_dimension")
     stored = _checked(path, (*flags, *sizes, "pooling_mode", "include_prompt"))
     short = {key: name for name, key in _MODES.items()}
@@ -179,7 +185,7 @@ def write_embedder(embedder: Embedder, hidden_size: int, folder: Path) -> None:
     modes = {key: name == settings["pooling"] for name, key in _MODES.items()}
     modes |= {} if settings["pools_prompt"] else {"include_prompt": False}
     kinds = ["Pooling", *["Dense"] * len(settings["dense_layers"])]
-    kinds = ["Transformer", *kinds, *["Normalize"] * settings["normalize"]]
+    kinds = ["Transformer", *kinds, *(["Normalize"] if settings["normalize"] else [])]
     paths = [f"{index}_{kind}" if index else "" for index, kind in enumerate(kinds)]
     modules = [
         {"idx": i, "name": str(i), "path": paths[i], "type": f"sentence_transformers.models.{kind}"}
@@ -194,10 +200,8 @@ def write_embedder(embedder: Embedder, hidden_size: int, folder: Path) -> None:
     for number, layer in enumerate(settings["dense_layers"]):
         _write_dense(layer, embedder.weights, number, folder / paths[2 + number])
 
-    prompts, prompt = (
-        EmbedderSettings(**adaptation.hashable(settings)).all_prompts,
-        settings["prompt"],
-    )
+    prompts = EmbedderSettings(**adaptation.hashable(settings)).all_prompts
+    prompt = settings["prompt"]
     name = next(
         (name for name in prompts if prompts[name] == prompt), "default" if prompt else None
     )
@@ -211,7 +215,9 @@ def _write_dense(
     layer: Mapping[str, Any], weights: Mapping[str, Weight], number: int, folder: Path
 ) -> None:
     held = {theirs: weights.get(f"head/{o.format(number)}") for o, theirs in _DENSE_WEIGHTS.items()}
-    arrays = {name: np.ascontiguousarray(own.read().T) for name, own in held.items() if own}
+    arrays = {
+        name: np.ascontiguousarray(weight.read().T) for name, weight in held.items() if weight
+    }
     stored = {
         "in_features": arrays["linear.weight"].shape[1],
         "out_features": layer["units"],
@@ -232,7 +238,7 @@ def read_cross_encoder(folder: Path, config: Mapping[str, Any], max_length: int)
     older = config.get("sbert_ce_default_activation_function")
     stated = (config.get("sentence_transformers") or {}).get("activation_fn", older)
     settings: dict[str, Any] = {}
-    if plain.optional_json_object(folder / MODEL_CONFIG).get("model_type") == "CrossEncoder":
+    if text_file.optional_json_object(folder / MODEL_CONFIG).get("model_type") == "CrossEncoder":
         stored = _model_config(folder, "CrossEncoder", "activation_fn", "keep_in_fp32_modules")
         require(
             not stored["prompt"],

@@ -5,8 +5,8 @@ import re
 from pathlib import Path
 
 from keras_bert_zoo.errors import InputError, require, suggestion
-from keras_bert_zoo.files import downloads, plain, storage
-from keras_bert_zoo.formats import configs, huggingface, original, presets, tensor_files
+from keras_bert_zoo.files import hub, storage, text_file
+from keras_bert_zoo.formats import configs, google_bert, huggingface, presets, tensor_files
 from keras_bert_zoo.formats.catalog import MODELS
 from keras_bert_zoo.formats.checkpoint import Checkpoint
 from keras_bert_zoo.specs.vocabulary import Vocabulary
@@ -23,9 +23,9 @@ def locate(source: Source, revision: str | None = None, weights: bool = True) ->
         return path
     require(not path.is_file(), f"{name}: is a file. Give the folder that holds the model.")
     if name in MODELS:
-        return downloads.download_model(MODELS[name].repository, revision, weights)
+        return hub.download_model(MODELS[name].repository, revision, weights)
     if re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name):
-        return downloads.download_model(name, revision, weights, _check_family if weights else None)
+        return hub.download_model(name, revision, weights, _check_family if weights else None)
     raise InputError(
         f'unknown model "{name}": not a folder, a Hugging Face id such as owner/name, or a name '
         f"that `bert-zoo models` lists.{suggestion(name, MODELS)}"
@@ -33,17 +33,19 @@ def locate(source: Source, revision: str | None = None, weights: bool = True) ->
 
 
 def _check_family(config: Path) -> None:
-    configs.family_of(plain.optional_json_object(config))
+    configs.family_of(text_file.optional_json_object(config))
 
 
 def _is_preset(folder: Path) -> bool:
     config = folder / "config.json"
-    return config.exists() and "class_name" in plain.read_json_object(config)
+    return config.exists() and "class_name" in text_file.read_json_object(config)
 
 
 def _refuse_adapter(folder: Path, name: str) -> None:
-    adapter = plain.optional_json_object(folder / "adapter_config.json")
-    if adapter and huggingface.OUR_KEY not in plain.optional_json_object(folder / "config.json"):
+    adapter = text_file.optional_json_object(folder / "adapter_config.json")
+    if adapter and huggingface.OUR_KEY not in text_file.optional_json_object(
+        folder / "config.json"
+    ):
         base = adapter.get("base_model_name_or_path") or "another model"
         raise InputError(
             f"{name}: is a PEFT adapter for {base}, and not a whole model. Load it in peft, call "
@@ -57,11 +59,11 @@ def read_checkpoint(source: Source, revision: str | None = None) -> Checkpoint:
         return presets.read(folder, name)
     _refuse_adapter(folder, name)
     is_converted = tensor_files.are_in(folder) and (folder / "config.json").exists()
-    if (folder / original.CONFIG).exists() and not is_converted:
-        return original.read(folder, name)
+    if (folder / google_bert.CONFIG).exists() and not is_converted:
+        return google_bert.read(folder, name)
     require(
         (folder / "config.json").exists(),
-        f"{name}: not a model folder, since it has neither config.json nor {original.CONFIG}.",
+        f"{name}: not a model folder, since it has neither config.json nor {google_bert.CONFIG}.",
     )
     return huggingface.read(folder, name)
 

@@ -13,12 +13,14 @@ def parse(described: Mapping[str, Any] | None, tokens: Sequence[str]) -> Templat
     """None if it adds no token. transformers' classes then add the usual ones."""
 
     def parts(items: Sequence[Mapping[str, Any]], special: Mapping[str, Any]) -> Parts:
-        found = []
+        framed = []
         for kind, item in (pair for entry in items for pair in entry.items()):
             is_text = kind == "Sequence"
-            own = [f"${item['id']}"] if is_text else [tokens[i] for i in special[item["id"]]["ids"]]
-            found += [(token, item["type_id"]) for token in own]
-        return tuple(found)
+            item_tokens = (
+                [f"${item['id']}"] if is_text else [tokens[i] for i in special[item["id"]]["ids"]]
+            )
+            framed += [(token, item["type_id"]) for token in item_tokens]
+        return tuple(framed)
 
     match described:
         case None | {"type": "ByteLevel"}:

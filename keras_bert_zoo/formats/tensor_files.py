@@ -12,7 +12,7 @@ import safetensors
 import safetensors.numpy
 
 from keras_bert_zoo.errors import InputError, require
-from keras_bert_zoo.files import plain
+from keras_bert_zoo.files import text_file
 from keras_bert_zoo.formats.torch_files import TorchFile
 
 WEIGHTS = "model.safetensors"
@@ -60,7 +60,7 @@ def _files(folder: Path, source: str) -> list[Any]:
 
 
 def _shards(index: Path) -> list[Path]:
-    weight_map = plain.read_json_object(index).get("weight_map")
+    weight_map = text_file.read_json_object(index).get("weight_map")
     if not isinstance(weight_map, dict):
         raise InputError(f"{index}: there is no weight_map.")
     names = sorted(set(map(str, weight_map.values())))

@@ -68,11 +68,11 @@ def parse(described: Mapping[str, Any], is_rebuilt: bool) -> Described:
             return Described(by_id(model["vocab"]), merges, options, fields)
     elif steps == ["BertNormalizer", "BertPreTokenizer"]:
         require(model.get("continuing_subword_prefix") == "##", "WordPiece's prefix must be ##.")
-        own = cleaning["BertNormalizer"]
+        normalizer = cleaning["BertNormalizer"]
         options |= {
-            "do_lower_case": own["lowercase"],
-            "strip_accents": own["strip_accents"],
-            "tokenize_chinese_chars": own["handle_chinese_chars"],
+            "do_lower_case": normalizer["lowercase"],
+            "strip_accents": normalizer["strip_accents"],
+            "tokenize_chinese_chars": normalizer["handle_chinese_chars"],
             "max_input_chars_per_word": model["max_input_chars_per_word"],
         }
         return Described(
@@ -109,7 +109,7 @@ def wordpieces(vocabulary: Vocabulary) -> tuple[str, ...]:
 def build(vocabulary: Vocabulary) -> tokenizers.Tokenizer:
     cls, sep = ((t, vocabulary.ids[t]) for t in (vocabulary.cls_token, vocabulary.sep_token))
     prefix, lowercase = vocabulary.add_prefix_space, vocabulary.lowercase
-    cleaning: list[Any] = [normalizers.Lowercase()] * lowercase
+    cleaning: list[Any] = [normalizers.Lowercase()] if lowercase else []
     if vocabulary.is_wordpiece:
         model = models.WordPiece(
             {token: index for index, token in enumerate(wordpieces(vocabulary))},
@@ -125,7 +125,7 @@ def build(vocabulary: Vocabulary) -> tokenizers.Tokenizer:
     elif vocabulary.is_byte_bpe:
         pairs = [(left, right) for left, right in (m.split(" ") for m in vocabulary.merges or ())]
         tokenizer = tokenizers.Tokenizer(models.BPE(vocabulary.ids, pairs))
-        cleaning += [normalizers.NFC()] * vocabulary.composes
+        cleaning += [normalizers.NFC()] if vocabulary.composes else []
         tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=prefix)
         tokenizer.post_processor = processors.RobertaProcessing(sep, cls, add_prefix_space=prefix)
         tokenizer.decoder = decoders.ByteLevel()

@@ -68,10 +68,10 @@ def _tensor(storage: Any, offset: Any, shape: Any, strides: Any, *others: Any) -
 
 def _ordered_dict(pairs: Any = ()) -> dict[str, Any]:
     """Only Python 2 gave the pairs here. They are used up, so that none is copied many times."""
-    found = pickles.as_dict(pairs)
+    copy = pickles.as_dict(pairs)
     if pairs:
         list.clear(pairs)
-    return found
+    return copy
 
 
 _KNOWN: dict[str, Any] = dict.fromkeys(_DTYPES) | {
@@ -98,7 +98,7 @@ class TorchFile:
                 _expect(end <= path.stat().st_size, "the file ends before its last tensor")
             self.tensors: dict[str, _Tensor] = held if isinstance(held, dict) else {}
             require(
-                self.tensors and all(isinstance(own, _Tensor) for own in self.tensors.values()),
+                self.tensors and all(isinstance(value, _Tensor) for value in self.tensors.values()),
                 "holds something other than tensors by their names. Save the model's state_dict().",
             )
 
@@ -127,8 +127,8 @@ class TorchFile:
 
     def _open_zip(self, stream: IO[bytes]) -> Any:
         archive = zipfile.ZipFile(stream)
-        records = {own.filename.partition("/")[2]: own for own in archive.infolist()}
-        is_packed = any(own.compress_type != zipfile.ZIP_STORED for own in records.values())
+        records = {info.filename.partition("/")[2]: info for info in archive.infolist()}
+        is_packed = any(info.compress_type != zipfile.ZIP_STORED for info in records.values())
         require(not is_packed, "is compressed, which no file of torch.save's weights is.")
         _expect(records["data.pkl"].compress_size <= MAX_PICKLE_BYTES, "its pickle is past 4 MB")
         if "byteorder" in records:
@@ -142,7 +142,7 @@ class TorchFile:
             _expect(mark == b"PK\x03\x04", "a record is not where the index says")
             self._starts[key] = stream.tell() + sum(lengths)
         _expect(
-            sum(own.file_size for own in records.values()) <= stream.seek(0, 2), "records overlap"
+            sum(info.file_size for info in records.values()) <= stream.seek(0, 2), "records overlap"
         )
         for record in (records[f"data/{key}"] for key in self._storages):
             with archive.open(record) as data:

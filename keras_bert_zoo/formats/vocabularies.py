@@ -9,7 +9,7 @@ from typing import Any
 
 from keras_bert_zoo.errors import InputError, listing, located, log, require
 from keras_bert_zoo.families import FAMILIES
-from keras_bert_zoo.files import atomic, downloads, plain
+from keras_bert_zoo.files import atomic, hub, text_file
 from keras_bert_zoo.formats import templates, tokenizer_json
 from keras_bert_zoo.formats.tokenizer_json import Described
 from keras_bert_zoo.specs.vocabulary import (
@@ -101,12 +101,12 @@ def with_case(vocabulary: Vocabulary, do_lower_case: bool | None) -> Vocabulary:
 
 def check_sizes(files: Iterable[Path]) -> None:
     for path in filter(Path.is_file, files):
-        is_large = plain.InputFile(path).is_past(MAX_FILE_BYTES)
+        is_large = text_file.InputFile(path).is_past(MAX_FILE_BYTES)
         require(not is_large, f"{path}: is past the limit of 64 MB for a tokenizer's file.")
 
 
 def read(folder: Path) -> Vocabulary:
-    check_sizes(folder / name for name in downloads.TOKENIZER_FILES)
+    check_sizes(folder / name for name in hub.TOKENIZER_FILES)
     try:
         with located(folder):
             return _read(folder)
@@ -117,7 +117,7 @@ def read(folder: Path) -> Vocabulary:
 
 
 def _class_of(folder: Path, options: Mapping[str, Any]) -> str:
-    config = plain.optional_json_object(folder / "config.json")
+    config = text_file.optional_json_object(folder / "config.json")
     family = FAMILIES.get(config.get("model_type", ""))
     stated = options.get("tokenizer_class") or config.get("tokenizer_class")
     name = re.sub("Tokenizer(Fast)?$", "", stated or (family.class_prefix if family else "Bert"))
@@ -126,32 +126,32 @@ def _class_of(folder: Path, options: Mapping[str, Any]) -> str:
 
 
 def _read(folder: Path) -> Vocabulary:
-    options = plain.optional_json_object(folder / "tokenizer_config.json")
-    options |= plain.optional_json_object(folder / "special_tokens_map.json")
+    options = text_file.optional_json_object(folder / "tokenizer_config.json")
+    options |= text_file.optional_json_object(folder / "special_tokens_map.json")
     class_name = _class_of(folder, options)
-    if described := plain.optional_json_object(folder / "tokenizer.json"):
-        found = tokenizer_json.parse(described, class_name in ("XLMRoberta", "Camembert"))
+    if described := text_file.optional_json_object(folder / "tokenizer.json"):
+        parsed = tokenizer_json.parse(described, class_name in ("XLMRoberta", "Camembert"))
     else:
-        found = _from_older_files(folder)
-    options = found.options | _CLASSES[class_name] | options
+        parsed = _from_older_files(folder)
+    options = parsed.options | _CLASSES[class_name] | options
 
     extra = [t for t in options.get("additional_special_tokens") or () if isinstance(t, str)]
     named = [*extra, *_BERTS.values(), *(options.get(role) for role in _BERTS)]
     added: dict[int, dict[str, Any]] = {
         index: {"content": text, "special": text in named, "normalized": text not in named}
-        for text, index in plain.optional_json_object(folder / "added_tokens.json").items()
+        for text, index in text_file.optional_json_object(folder / "added_tokens.json").items()
     }
     added |= {entry["id"]: entry for entry in described.get("added_tokens", ())}
     added |= {int(i): entry for i, entry in options.get("added_tokens_decoder", {}).items()}
-    tokens = found.pieces | {index: entry["content"] for index, entry in added.items()}
+    tokens = parsed.pieces | {index: entry["content"] for index, entry in added.items()}
     require(tokens and max(tokens) < 2 * len(tokens), "the vocabulary is empty or mostly gaps.")
     ordered = [tokens.get(index, f"[gap{index}]") for index in range(max(tokens) + 1)]
-    is_wordpiece = found.merges is None and "scores" not in found.fields
+    is_wordpiece = parsed.merges is None and "scores" not in parsed.fields
     entries: list[dict[str, Any]] = [{"content": text} for text in extra if text in ordered]
-    entries += [e | {"is_piece": is_wordpiece and i in found.pieces} for i, e in added.items()]
-    vocabulary = build(ordered, found.merges, options, entries, **found.fields)
+    entries += [e | {"is_piece": is_wordpiece and i in parsed.pieces} for i, e in added.items()]
+    vocabulary = build(ordered, parsed.merges, options, entries, **parsed.fields)
     if described and is_wordpiece:
-        _compare_with_list(folder / "vocab.txt", found.pieces.values(), vocabulary)
+        _compare_with_list(folder / "vocab.txt", parsed.pieces.values(), vocabulary)
 
     template = templates.parse(described.get("post_processor"), ordered)
     if class_name == "MPNet":
@@ -168,7 +168,7 @@ def _read(folder: Path) -> Vocabulary:
 
 def _passes_segments(folder: Path, class_name: str, options: Mapping[str, Any]) -> bool:
     """Whether transformers gives the model its segment ids, or they could make no difference."""
-    config = plain.optional_json_object(folder / "config.json")
+    config = text_file.optional_json_object(folder / "config.json")
     family = FAMILIES.get(config.get("model_type", "bert"))
     if not (
         family and "num_segments" in family.config_keys and config.get("type_vocab_size", 2) > 1
@@ -196,13 +196,13 @@ def check_whole(folder: Path, vocabulary: Vocabulary, embeddings: int) -> None:
     path, count = folder / "vocab.txt", len(vocabulary.tokens)
     if embeddings - count > _PADDING:
         sizes = f"{path}: has {count:,} tokens, but the model has embeddings for {embeddings:,}."
-        ends_well = plain.InputFile(path).whole().endswith("\n")
+        ends_well = text_file.InputFile(path).whole().endswith("\n")
         require(ends_well and count >= _LEAST_SHARE * embeddings, f"{sizes} {advice}")
         log.warning("%s Some models are released so. If this one was not, the list is cut.", sizes)
 
 
 def _listed_tokens(path: Path) -> list[str]:
-    listed = [line.rstrip() for line in plain.InputFile(path).lines()]
+    listed = [line.rstrip() for line in text_file.InputFile(path).lines()]
     while listed and not listed[-1]:  # a blank line before the last token has an id
         listed.pop()
     return listed
@@ -216,9 +216,9 @@ def _from_older_files(folder: Path) -> Described:
         "no tokenizer: none of tokenizer.json, vocab.txt and merges.txt is there. transformers "
         "makes the first from a SentencePiece model, with AutoTokenizer's save_pretrained.",
     )
-    lines = (line.strip() for line in plain.InputFile(folder / "merges.txt").lines())
+    lines = (line.strip() for line in text_file.InputFile(folder / "merges.txt").lines())
     merges = [line for line in lines if line and not line.startswith("#version")]
-    pieces = tokenizer_json.by_id(plain.read_json_object(folder / "vocab.json"))
+    pieces = tokenizer_json.by_id(text_file.read_json_object(folder / "vocab.json"))
     return Described(pieces, merges, {}, {})
 
 
@@ -252,7 +252,9 @@ def write(vocabulary: Vocabulary, folder: Path, max_length: int) -> None:
         options |= {"add_prefix_space": vocabulary.add_prefix_space}
         options |= {"bos_token": vocabulary.cls_token, "eos_token": vocabulary.sep_token}
     if not tokenizer_json.is_usual(vocabulary):
-        segments = ["token_type_ids"] * any(segment for _, segment in vocabulary.template.pair)
+        segments = (
+            ["token_type_ids"] if any(segment for _, segment in vocabulary.template.pair) else []
+        )
         options["tokenizer_class"] = "PreTrainedTokenizerFast"
         options["model_input_names"] = ["input_ids", *segments, "attention_mask"]
     if vocabulary.cuts_start:
@@ -264,7 +266,7 @@ def write(vocabulary: Vocabulary, folder: Path, max_length: int) -> None:
 def supersede(folder: Path, present: Collection[str]) -> None:
     """For a tokenizer that is to move in beside the `present` files: writes its own version of
     each of those that would be read along with it."""
-    older = {*downloads.TOKENIZER_FILES} - {"tokenizer.json", "tokenizer_config.json"}
+    older = {*hub.TOKENIZER_FILES} - {"tokenizer.json", "tokenizer_config.json"}
     needed = [name for name in older if name in present and not (folder / name).exists()]
     if not needed or not (folder / "tokenizer_config.json").exists():
         return

@@ -1,1 +1,1 @@
-"""The one path from raw inputs to answers and scores."""
+"""The one path from raw inputs to predictions and scores."""

@@ -4,21 +4,26 @@ from collections.abc import Sequence
 from typing import Any
 
 from keras_bert_zoo.errors import require
-from keras_bert_zoo.inference.scoring import ScoringInference
+from keras_bert_zoo.inference.scoring import ScoredModel, ScoringInference
 
 # Window by window averaging needs the same windows.
 _WINDOW_SETTINGS = ("max_seq_length", "doc_stride", "max_query_length", "max_windows", "max_masks")
 
 
 class Ensemble:
-    """Averages its members' probabilities, or for spans their logits. The first one decodes.
+    """Several models of one task that predict together.
+
+    It averages their probabilities, or for spans their logits. The first model decodes.
+
+    Args:
+        members: The models. They must have the same labels.
 
     >>> members = [zoo.TextRegressor.from_pretrained("bert-tiny") for _ in range(2)]
     >>> zoo.Ensemble(members).predict(["A fine film"]).shape
     (1,)
     """
 
-    def __init__(self, members: Sequence[Any]) -> None:
+    def __init__(self, members: Sequence[ScoredModel]) -> None:
         require(members, "an ensemble needs a model.")
         self.members = list(members)
         self._made_from: list[ScoringInference] = []
@@ -36,7 +41,7 @@ class Ensemble:
         members, lead = self.members, self.members[0]
         can_average = len(members) == 1 or lead.raw_output == "logits"
         require(can_average, f"{lead.task_name}s cannot be averaged.")
-        by_token = lead.settings.slides or not lead.needs_answers
+        by_token = lead.settings.slides or not lead.needs_labels
         shared = (
             "labels",
             "document_context",
@@ -55,6 +60,7 @@ class Ensemble:
             )
 
     def predict(self, x: Any, batch_size: int | None = None, verbose: Any = "auto") -> Any:
+        """Takes what its members' `predict` does, and returns the same form."""
         return self.inference.predict(x, batch_size, None, verbose in ("auto", 1))
 
     def evaluate(self, x: Any, y: Any = None, batch_size: int | None = None) -> dict[str, Any]:

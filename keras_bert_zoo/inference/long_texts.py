@@ -10,7 +10,8 @@ from typing import Any
 import tensorflow as tf
 
 from keras_bert_zoo.backend import arrays
-from keras_bert_zoo.inference.answers import Features
+from keras_bert_zoo.inference.predictions import Features
+from keras_bert_zoo.inference.task_model import TaskModel
 from keras_bert_zoo.specs.settings import DOCUMENT_WINDOWS
 from keras_bert_zoo.specs.vocabulary import Vocabulary
 from keras_bert_zoo.text import ragged
@@ -83,7 +84,7 @@ def _either(condition: tf.Tensor, one: Runs, other: Runs) -> Runs:
 
 
 def pooled(
-    task: Any, logits_of: Callable[[Batch], tf.Tensor], batch: Batch, real: Any = ()
+    task: TaskModel, logits_of: Callable[[Batch], tf.Tensor], batch: Batch, real: Any = ()
 ) -> tf.Tensor:
     """One row of logits for each example. `real` is the windows that have tokens, if at hand."""
     if not has_windows(task.settings) or batch.lengths.shape.rank == 1:

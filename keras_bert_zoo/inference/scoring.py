@@ -3,7 +3,7 @@
 import collections
 import itertools
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, Protocol
 
 import keras
 import tensorflow as tf
@@ -14,16 +14,22 @@ from keras_bert_zoo.backend.traced import Traced
 from keras_bert_zoo.batches.elements import Element
 from keras_bert_zoo.errors import require
 from keras_bert_zoo.files import spill
-from keras_bert_zoo.inference.answers import Answer, Features, Outputs
-from keras_bert_zoo.inference.respond import Inference
-from keras_bert_zoo.inference.spread import Spread
+from keras_bert_zoo.inference.distributed import DistributedRunner
+from keras_bert_zoo.inference.pipeline import Inference
+from keras_bert_zoo.inference.predictions import Features, Outputs, Prediction
+from keras_bert_zoo.inference.task_model import TaskModel
 from keras_bert_zoo.text.windows import Windows
 from keras_bert_zoo.training import objective
-from keras_bert_zoo.training.objective import Measured
+from keras_bert_zoo.training.objective import LossSums
+
+
+class ScoredModel(TaskModel, Protocol):
+    @property
+    def inference(self) -> "ScoringInference": ...
 
 
 class ScoringInference(Inference):
-    def __init__(self, members: Sequence[Any]) -> None:
+    def __init__(self, members: Sequence[TaskModel]) -> None:
         super().__init__(members)
         self._measure_raw = Traced(self._measure_logits)
         # A TPU runs nothing eagerly. The widths stay known, since some metrics need them.
@@ -31,7 +37,9 @@ class ScoringInference(Inference):
             self._update_metrics_on_replicas, reduce_retracing=True, autograph=False
         )
         self._corrupt = Traced(lambda *given: self.lead.objective().corrupt(*given))
-        self.spread_sums = Spread(self.lead.distribute_strategy, self._sums_of, self.width)
+        self.distributed_sums = DistributedRunner(
+            self.lead.distribute_strategy, self._sums_of, self.width
+        )
 
     @explained_errors()
     def evaluate(
@@ -43,30 +51,32 @@ class ScoringInference(Inference):
         steps: int | None = None,
         verbose: bool = False,
         hooks: Any = None,
-    ) -> tuple[dict[str, Any], Sequence[Answer]]:
+    ) -> tuple[dict[str, Any], Sequence[Prediction]]:
         """The scores, with the keys of metrics.json, and each example's outputs."""
         task = self.lead
         task.reset_metrics()
         sums: dict[str, float] = collections.defaultdict(float)
         chunks, count, is_spilled = [], 0, isinstance(y, spill.Lazy)
         hooks = hooks or keras.callbacks.CallbackList()
-        batches = self.chunks((x, y, weights), batch_size, steps, "Evaluating" * verbose)
+        batches = self.chunks((x, y, weights), batch_size, steps, "Evaluating" if verbose else "")
 
-        def answered() -> Iterator[Answer]:
+        def answered() -> Iterator[Prediction]:
             nonlocal count
             for number, chunk in enumerate(batches):
                 hooks.on_test_batch_begin(number)
-                if isinstance(chunk, arrays.Rows) and task.needs_answers:
-                    outputs, measured = self._answer_and_measure(chunk)
-                    found = [measured.sums]
-                    chunks.extend([chunk] * (not is_spilled))
-                    yield from self.answers_of(outputs)
+                if isinstance(chunk, arrays.ExampleColumns) and task.needs_labels:
+                    outputs, loss_sums = self._answer_and_measure(chunk)
+                    batch_sums = [loss_sums.sums]
+                    chunks.extend([chunk] if not is_spilled else [])
+                    yield from self.unbatch(outputs)
                     count += chunk.size
                 else:
-                    element = task.element(chunk) if isinstance(chunk, arrays.Rows) else chunk
-                    found = self._measure_element(element, count)
+                    element = (
+                        task.element(chunk) if isinstance(chunk, arrays.ExampleColumns) else chunk
+                    )
+                    batch_sums = self._measure_element(element, count)
                     count += len(element.weights)
-                for name, value in itertools.chain.from_iterable(map(dict.items, found)):
+                for name, value in itertools.chain.from_iterable(map(dict.items, batch_sums)):
                     sums[name] += float(tf.reduce_sum(value))
                 hooks.on_test_batch_end(number, objective.means(sums))
 
@@ -76,28 +86,32 @@ class ScoringInference(Inference):
         compiled = {name: float(value) if tf.rank(value) == 0 else value for name, value in results}
         scores = {"examples": count} | compiled | objective.means(sums)
         if answers:
-            examples = arrays.Rows(x, y, weights) if is_spilled else arrays.Rows.join(chunks)
-            task.check_eval_answers(examples.y or [])
-            scores |= task.score(examples, answers)
+            examples = (
+                arrays.ExampleColumns(x, y, weights)
+                if is_spilled
+                else arrays.ExampleColumns.join(chunks)
+            )
+            task.evaluator.check_eval_labels(examples.y or [])
+            scores |= task.evaluator.score(examples, answers)
         return task.objective().finish(scores), answers
 
-    def _answer_and_measure(self, chunk: arrays.Rows) -> tuple[Outputs, Measured]:
+    def _answer_and_measure(self, chunk: arrays.ExampleColumns) -> tuple[Outputs, LossSums]:
         require(chunk.y is not None, "evaluation needs the right answers, y.")
-        features, right = self.lead.features(chunk.x), self.lead.answers(chunk, strict=False)
+        features, right = self.lead.features(chunk.x), self.lead.encode_labels(chunk, strict=False)
         outputs, windows, logits = self.traced(features)
         weights = tf.constant(chunk.weights or [1.0] * chunk.size, tf.float32)
-        measured = self._measure_raw(features, windows, right, weights, logits)
-        objective.build_metrics(self.lead, lambda: measured)
+        loss_sums = self._measure_raw(features, windows, right, weights, logits)
+        objective.build_metrics(self.lead, lambda: loss_sums)
         if private.compiled_metrics(self.lead) is not None:
-            self._update_metrics(*measured.metric_inputs)
-        return outputs, measured
+            self._update_metrics(*loss_sums.metric_inputs)
+        return outputs, loss_sums
 
     def _update_metrics_on_replicas(self, *inputs: tf.Tensor) -> None:
         def update(*inputs: tf.Tensor) -> None:
             # Every replica is given the whole batch here, so only one may count it.
             is_first = tf.distribute.get_replica_context().replica_id_in_sync_group == 0
             real = inputs[-1] * tf.cast(is_first, inputs[-1].dtype)
-            objective.update_metrics(self.lead, Measured({}, (*inputs[:-1], real)))
+            objective.update_metrics(self.lead, LossSums({}, (*inputs[:-1], real)))
 
         self.lead.distribute_strategy.run(update, args=inputs)
 
@@ -108,7 +122,7 @@ class ScoringInference(Inference):
         right: Any,
         weights: tf.Tensor,
         logits: tf.Tensor,
-    ) -> Measured:
+    ) -> LossSums:
         targets = self.lead.targets(features, windows, right)
         element = Element(windows.batch, targets, windows.by_window(weights))
         items = self.lead.items(element.batch, targets, logits)
@@ -119,9 +133,9 @@ class ScoringInference(Inference):
         element = self._corrupt(element, tf.constant([0, first_row], tf.int64))
         specs = tf.nest.map_structure(tf.type_spec_from_value, element)
         objective.build_metrics_for(self.lead, self.lead.objective(), specs)
-        return self.spread_sums(element)
+        return self.distributed_sums(element)
 
     def _sums_of(self, element: Element) -> Outputs:
-        measured = self.lead.objective().measure(element, None, None)
-        objective.update_metrics(self.lead, measured)
-        return {name: total[None] for name, total in measured.sums.items()}
+        loss_sums = self.lead.objective().measure(element, None, None)
+        objective.update_metrics(self.lead, loss_sums)
+        return {name: total[None] for name, total in loss_sums.sums.items()}

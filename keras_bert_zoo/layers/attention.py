@@ -6,8 +6,8 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from keras_bert_zoo.layers import lean, parts
-from keras_bert_zoo.layers.views import Rows, View
+from keras_bert_zoo.layers import custom_gradients, parts
+from keras_bert_zoo.layers.attention_patterns import FullAttention, View
 from keras_bert_zoo.specs.encoder import EncoderConfig
 
 _SHORT = 512  # a model that takes no more tokens never needs slices
@@ -34,11 +34,11 @@ class SelfAttention(keras.layers.Layer):
     ) -> tf.Tensor:
         """[tokens, hidden] -> the same; or [batch * n, hidden] for `positions` [batch, n]."""
         is_plain = not view.rotation and distances is None
-        if isinstance(view, Rows) and is_plain and positions is not None:
+        if isinstance(view, FullAttention) and is_plain and positions is not None:
             return self.out(self._attend_at(positions, hidden, view, seed))
         query, key, value = self._project(hidden, view)
         bias = view.bias if distances is None else view.bias + tf.cast(distances, tf.float32)
-        is_long = isinstance(view, Rows) and self.config.max_length > _SHORT
+        is_long = isinstance(view, FullAttention) and self.config.max_length > _SHORT
         is_by_key = distances is None and not self.config.causal
         if is_long and is_by_key and seed is None and not view.layout.is_static:
             attended = view.merge(_attend_in_slices(query * self._scale, key, value, bias))
@@ -46,7 +46,7 @@ class SelfAttention(keras.layers.Layer):
             attended = view.merge(self._attend(query, key, value, bias, seed))
         return self.out(view.layout.only(attended, positions))
 
-    def shares(self, hidden: tf.Tensor, view: Rows, distances: Any) -> tf.Tensor:
+    def shares(self, hidden: tf.Tensor, view: FullAttention, distances: Any) -> tf.Tensor:
         """[batch, heads, queries, keys]: how much each token takes of each other."""
         query, key, _ = self._project(hidden, view)
         scores = tf.cast(tf.matmul(query, key, transpose_b=True), tf.float32) * self._scale
@@ -54,20 +54,20 @@ class SelfAttention(keras.layers.Layer):
         return tf.where(view.layout.mask[:, None, :, None], shares, 0.0)
 
     def _project(self, hidden: tf.Tensor, view: View) -> list[tf.Tensor]:
-        if isinstance(view, Rows) and not view.rotation:
+        if isinstance(view, FullAttention) and not view.rotation:
             return view.split(self.qkv(hidden), 3)
         query, key, value = tf.split(self.qkv(hidden), 3, axis=1)
         turn = view.rotation or tf.identity
         return view.group(turn(query), turn(key), value)
 
     def _attend_at(
-        self, positions: tf.Tensor, hidden: tf.Tensor, view: Rows, seed: tf.Tensor | None
+        self, positions: tf.Tensor, hidden: tf.Tensor, view: FullAttention, seed: tf.Tensor | None
     ) -> tf.Tensor:
         size, count = self.config.hidden_size, self.config.num_heads
         key, value = view.split(self.qkv(hidden, units=slice(size, None)), 2)
-        asking = self.qkv(view.layout.only(hidden, positions), units=slice(size))
+        teacher_targets = self.qkv(view.layout.only(hidden, positions), units=slice(size))
         shape = [*tf.unstack(tf.shape(positions), 2), count, size // count]
-        query = tf.transpose(tf.reshape(asking, shape), [0, 2, 1, 3])
+        query = tf.transpose(tf.reshape(teacher_targets, shape), [0, 2, 1, 3])
         bias = view.layout.attention_bias(self.config.causal, positions)
         attended = self._attend(query, key, value, bias, seed)
         return tf.reshape(tf.transpose(attended, [0, 2, 1, 3]), [-1, size])
@@ -84,7 +84,7 @@ class SelfAttention(keras.layers.Layer):
         if seed is None or not self.config.attention_dropout_rate:
             return tf.matmul(tf.cast(tf.nn.softmax(scores), value.dtype), value)
         is_kept, factor = parts.draw_dropout(scores, self.config.attention_dropout_rate, seed)
-        return lean.attend(scores, is_kept, value) * factor
+        return custom_gradients.attend(scores, is_kept, value) * factor
 
 
 def _attend_in_slices(
@@ -98,12 +98,14 @@ def _attend_in_slices(
     together, cuts = tf.maximum(_SCORES_AT_ONCE // width // width, 1), -(-width // queries)
     count = tf.maximum(-(-tf.shape(query)[0] // together), 1) * cuts
 
-    def one(number: tf.Tensor, found: tf.TensorArray) -> tuple[tf.Tensor, tf.TensorArray]:
+    def one(number: tf.Tensor, results: tf.TensorArray) -> tuple[tf.Tensor, tf.TensorArray]:
         first, begin = number // cuts * together, number % cuts * queries
-        own = slice(first, first + together)
-        scores = tf.matmul(query[own, begin : begin + queries], key[own], transpose_b=True)
-        shares = tf.cast(tf.nn.softmax(tf.cast(scores, tf.float32) + bias[own]), value.dtype)
-        return number + 1, found.write(number, tf.reshape(tf.matmul(shares, value[own]), [-1]))
+        part = slice(first, first + together)
+        scores = tf.matmul(query[part, begin : begin + queries], key[part], transpose_b=True)
+        shares = tf.cast(tf.nn.softmax(tf.cast(scores, tf.float32) + bias[part]), value.dtype)
+        return number + 1, results.write(number, tf.reshape(tf.matmul(shares, value[part]), [-1]))
 
-    found = tf.TensorArray(value.dtype, count, infer_shape=False, element_shape=[None])
-    return tf.while_loop(lambda n, _: n < count, one, (0, found), parallel_iterations=2)[1].concat()
+    slices = tf.TensorArray(value.dtype, count, infer_shape=False, element_shape=[None])
+    return tf.while_loop(lambda n, _: n < count, one, (0, slices), parallel_iterations=2)[
+        1
+    ].concat()

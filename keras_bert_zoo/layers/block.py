@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from keras_bert_zoo.layers import parts
 from keras_bert_zoo.layers.attention import SelfAttention
-from keras_bert_zoo.layers.views import View
+from keras_bert_zoo.layers.attention_patterns import View
 from keras_bert_zoo.specs.encoder import EncoderConfig
 
 DROPOUTS = 3
@@ -41,16 +41,16 @@ class Block(keras.layers.Layer):
         """[tokens, hidden] -> the same; or [batch * n, hidden] for `positions` [batch, n]."""
         config, learns = self.config, seed is not None
         first, second = parts.next_seed(seed, 1), parts.next_seed(seed, 2)
-        how = {"view": view, "distances": distances, "positions": positions, "seed": seed}
+        options = {"view": view, "distances": distances, "positions": positions, "seed": seed}
         kept = view.layout.only(hidden, positions)
         if not config.norms_first:
-            attended = parts.dropout(self.attention(hidden, **how), config.dropout_rate, first)
+            attended = parts.dropout(self.attention(hidden, **options), config.dropout_rate, first)
             hidden = self.attention_norm(kept + attended, learns=learns)
             fed = parts.dropout(self._fed(hidden, learns), config.dropout_rate, second)
             return self.output_norm(hidden + fed, learns=learns)
 
         normed = self.attention_norm(hidden, learns=learns) if self.attention_norm else hidden
-        attended = self.attention(normed, **how)
+        attended = self.attention(normed, **options)
         attended = parts.dropout(attended, config.attention_dropout_rate, first)
         hidden = tf.cast(kept, tf.float32) + tf.cast(attended, tf.float32)
         expanded = self._expanded(self.output_norm(hidden, learns=learns), learns)

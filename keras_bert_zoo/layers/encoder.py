@@ -10,12 +10,12 @@ import tensorflow as tf
 from keras_bert_zoo.backend import strategies
 from keras_bert_zoo.errors import log
 from keras_bert_zoo.formats import sources
-from keras_bert_zoo.layers import block, parts, views, weights
-from keras_bert_zoo.layers.alike import SharedTraces
+from keras_bert_zoo.layers import attention_patterns, block, parts, weights
 from keras_bert_zoo.layers.embeddings import Embeddings
 from keras_bert_zoo.layers.layout import Layout
+from keras_bert_zoo.layers.micro_batches import in_slices
 from keras_bert_zoo.layers.positions import distance_bias
-from keras_bert_zoo.layers.slices import in_slices
+from keras_bert_zoo.layers.shared_traces import SharedTraces
 from keras_bert_zoo.specs import versions
 from keras_bert_zoo.specs.encoder import EncoderConfig
 from keras_bert_zoo.text.batch import Batch, is_given
@@ -28,10 +28,18 @@ class Encoded(NamedTuple):
 
 @keras.saving.register_keras_serializable("keras_bert_zoo")
 class Encoder(keras.layers.Layer):
-    """A tokenizer's batch to `sequence_output` [batch, width, hidden] and `pooled_output`.
+    """The transformer: from a tokenizer's batch to a vector for each token.
 
-    It works on the batch's real tokens laid end to end. With `initialize=False` the weights start
-    at zero, for a checkpoint to fill.
+    It works on the batch's real tokens laid end to end, so padding costs little.
+
+    Args:
+        config: Its shape.
+        pooler: Whether it has the dense layer that gives `pooled_output`.
+        initialize: Whether the weights are drawn at random. If not, they are 0.
+        **kwargs: Those of any Keras layer.
+
+    Returns:
+        When called, a dict with `sequence_output`, [batch, width, hidden], and `pooled_output`.
 
     >>> text = keras.Input((), dtype="string", name="text")
     >>> batch = zoo.Tokenizer.from_pretrained("bert-tiny")(text)
@@ -74,12 +82,21 @@ class Encoder(keras.layers.Layer):
     def from_pretrained(
         cls, source: sources.Source, revision: str | None = None, **overrides: Any
     ) -> "Encoder":
-        """`overrides` are fields of `EncoderConfig`, `name`, `trainable`, `dtype` or `pooler`."""
+        """Loads an encoder without any head.
+
+        Args:
+            source: A short name from `bert-zoo models`, a Hugging Face id or a folder.
+            revision: The branch, tag or commit of a model that is downloaded.
+            **overrides: Fields of `EncoderConfig`, `name`, `trainable`, `dtype` or `pooler`.
+
+        Returns:
+            The encoder.
+        """
         if strategies.has_workers(tf.distribute.get_strategy()):
             log.warning("Keras's own fit does not run on several workers. Train with zoo.fit.")
         checkpoint = sources.read_checkpoint(source, revision)
-        own = overrides.keys() & {"name", "trainable", "dtype", "pooler"}
-        options = {name: overrides.pop(name) for name in own}
+        layer_options = overrides.keys() & {"name", "trainable", "dtype", "pooler"}
+        options = {name: overrides.pop(name) for name in layer_options}
         encoder = cls(checkpoint.config.override(**overrides), initialize=False, **options)
         weights.fill(weights.by_name(encoder, "encoder"), checkpoint)
         return encoder
@@ -108,14 +125,14 @@ class Encoder(keras.layers.Layer):
 
         def outputs(part: Batch) -> dict[str, Any]:
             states, layout = self.encode(part, parts.dropout_seed(training, None))
-            found: dict[str, Any] = {"sequence_output": layout.pad(states[-1])}
+            named: dict[str, Any] = {"sequence_output": layout.pad(states[-1])}
             if self.pooler:
-                found["pooled_output"] = self.pool(self._summary(states[-1], layout))
+                named["pooled_output"] = self.pool(self._summary(states[-1], layout))
             if output_hidden_states:
-                found["hidden_states"] = list(map(layout.pad, states))
+                named["hidden_states"] = list(map(layout.pad, states))
             if output_attentions:
-                found["attentions"] = self._attentions(states, layout)
-            return found
+                named["attentions"] = self._attentions(states, layout)
+            return named
 
         given = Batch.of(batch)
         if tf.__internal__.get_enclosing_xla_context() and not is_given(given.capacity):
@@ -124,19 +141,19 @@ class Encoder(keras.layers.Layer):
             return outputs(given)
         names = ["sequence_output", "pooled_output"][: 1 + (self.pooler is not None)]
         dtypes = [self.compute_dtype] * len(names)
-        found = in_slices(lambda part: [*outputs(part).values()], given, self.served, dtypes)
-        return dict(zip(names, found, strict=True))
+        sliced = in_slices(lambda part: [*outputs(part).values()], given, self.served, dtypes)
+        return dict(zip(names, sliced, strict=True))
 
     def _attentions(self, states: list[tf.Tensor], layout: Layout) -> list[tf.Tensor]:
         """Worked out anew from the states, so that the usual pass has no thought of them."""
-        config, found = self.config, []
+        config, attentions = self.config, []
         bias = 0.0 if self.distances is None else distance_bias(self.distances, layout.width)
         for index, (layer, hidden) in enumerate(zip(self.blocks, states, strict=False)):
             if config.norms_first and layer.attention_norm:
                 hidden = layer.attention_norm(hidden)
-            view = views.in_full(layout, config, config.is_local(index))
-            found.append(layer.attention.shares(hidden, view, bias))
-        return found
+            view = attention_patterns.in_full(layout, config, config.is_local(index))
+            attentions.append(layer.attention.shares(hidden, view, bias))
+        return attentions
 
     def encode(
         self,
@@ -158,8 +175,12 @@ class Encoder(keras.layers.Layer):
         flat_ids, places = layout.flatten(ids), layout.token_positions
         if capacity is None and not self.served:  # an export bounds both, and XLA drops checks
             flat_ids, places = self.embeddings.checked(flat_ids, places, lengths)
-        whole = views.Rows(layout, config, learns)
-        near = views.Band(layout, config) if config.global_every > 1 else whole
+        whole = attention_patterns.FullAttention(layout, config, learns)
+        near = (
+            attention_patterns.SlidingWindowAttention(layout, config)
+            if config.global_every > 1
+            else whole
+        )
         # An argument of each block, since a recomputed one has gradients for those alone.
         shared = [] if self.distances is None else [distance_bias(self.distances, layout.width)]
 

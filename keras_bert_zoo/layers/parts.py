@@ -13,8 +13,8 @@ import tensorflow as tf
 from keras_bert_zoo.backend import private
 from keras_bert_zoo.backend.placement import HOST
 from keras_bert_zoo.errors import InputError, require
-from keras_bert_zoo.layers import lean
-from keras_bert_zoo.layers.adapter import Adapter
+from keras_bert_zoo.layers import custom_gradients
+from keras_bert_zoo.layers.lora import Adapter
 from keras_bert_zoo.specs.encoder import EncoderConfig
 
 
@@ -35,7 +35,7 @@ def gelu(x: tf.Tensor) -> tf.Tensor:
 
 
 def activate(name: str, x: tf.Tensor, training: bool) -> tf.Tensor:
-    return lean.gelu(x) if training and name == "gelu" else ACTIVATIONS[name](x)
+    return custom_gradients.gelu(x) if training and name == "gelu" else ACTIVATIONS[name](x)
 
 
 ACTIVATIONS: dict[str, Callable[[tf.Tensor], tf.Tensor]] = {
@@ -150,6 +150,10 @@ class Norm(keras.layers.Layer):
 
     def call(self, x: tf.Tensor, learns: bool = False) -> tf.Tensor:
         x = tf.cast(x, tf.float32)
-        x = lean.standardize(x, self.epsilon) if learns else lean.standardized(x, self.epsilon)[0]
+        x = (
+            custom_gradients.standardize(x, self.epsilon)
+            if learns
+            else custom_gradients.standardized(x, self.epsilon)[0]
+        )
         x = x * self.gamma if self.beta is None else tf.nn.bias_add(x * self.gamma, self.beta)
         return tf.cast(x, self.compute_dtype)

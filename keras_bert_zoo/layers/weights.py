@@ -36,8 +36,12 @@ def _parts(layers: Mapping[str, Any], parent: Any = None) -> Iterator[tuple[str,
 
 def trainable_exceptions(layers: Mapping[str, Any], within: Any = None) -> dict[str, bool]:
     """By path, the `trainable` of each layer and variable that differs in it from its parent."""
-    found = _parts(layers, within)
-    return {path: own.trainable for path, own, parent in found if own.trainable != parent.trainable}
+    members = _parts(layers, within)
+    return {
+        path: member.trainable
+        for path, member, parent in members
+        if member.trainable != parent.trainable
+    }
 
 
 def set_trainable(layers: Mapping[str, Any], exceptions: Mapping[str, bool]) -> None:
@@ -54,13 +58,13 @@ def give_paths(variables: Mapping[str, keras.Variable]) -> None:
 
 def adapted(layers: Mapping[str, Any]) -> dict[str, parts.Linear]:
     """By path, the dense layers that have an adapter."""
-    return {path: own for path, own, _ in _parts(layers) if getattr(own, "adapter", None)}
+    return {path: layer for path, layer, _ in _parts(layers) if getattr(layer, "adapter", None)}
 
 
 def adapters_config(layers: Mapping[str, Any]) -> dict[str, Any]:
     """For a `.keras` file, which an older release must refuse: it would drop them unsaid."""
-    found = {path: own.adapter.description for path, own in adapted(layers).items()}
-    return {"format_version": ADAPTER_VERSION, "adapters": found} if found else {}
+    adapters = {path: layer.adapter.description for path, layer in adapted(layers).items()}
+    return {"format_version": ADAPTER_VERSION, "adapters": adapters} if adapters else {}
 
 
 def add_adapters(layers: Mapping[str, Any], described: Mapping[str, Any]) -> None:

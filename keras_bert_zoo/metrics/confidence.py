@@ -10,7 +10,7 @@ _THRESHOLDS = 20  # that are tried: one for each further 5% of the rows
 _RISK = 0.05
 
 
-class Verdicts(NamedTuple):
+class CalibrationData(NamedTuple):
     """Of each example: the score of the label that it was given, and whether that was right."""
 
     scores: np.ndarray

@@ -48,8 +48,8 @@ class Scheme:
         """`B-PER` is ("B", "PER"). A bare `PER` is inside its type, and `O` is ("O", "")."""
         if self.is_plain:
             return "S", tag
-        if found := self._pattern.fullmatch(tag):
-            return _POSITIONS[found["position"]], found["type"]
+        if match := self._pattern.fullmatch(tag):
+            return _POSITIONS[match["position"]], match["type"]
         if tag in ("B", "I") or (self._is_untyped and tag in _POSITIONS):
             return _POSITIONS[tag], ""
         return (OUTSIDE, "") if tag == OUTSIDE else ("I", tag)
@@ -62,15 +62,15 @@ class Scheme:
         ]
 
     def entities(self, tags: Sequence[str]) -> list[Entity]:
-        found: list[Entity] = []
+        spans: list[Entity] = []
         is_open = False
         for index, (position, kind) in enumerate(map(self.parse, tags)):
-            if is_open and position in ("I", "E") and kind == found[-1].type:
-                found[-1] = found[-1]._replace(end=index + 1)
+            if is_open and position in ("I", "E") and kind == spans[-1].type:
+                spans[-1] = spans[-1]._replace(end=index + 1)
             elif position != OUTSIDE:
-                found.append(Entity(index, index + 1, kind))
+                spans.append(Entity(index, index + 1, kind))
             is_open = position in ("B", "I")
-        return found
+        return spans
 
     def to_iob2(self, tags: Sequence[str]) -> list[str]:
         """Tags that lack a position or a type stay as they are."""
@@ -97,22 +97,23 @@ def score(
     groups: np.ndarray | None = None,
 ) -> dict[str, Any]:
     """An entity is right if its span and type both are."""
-    right, found, wanted = (collections.Counter[str]() for _ in range(3))
+    right, guessed, wanted = (collections.Counter[str]() for _ in range(3))
     hits, sizes = array.array("i"), array.array("i")
     for expected, given in zip(map(set, gold), map(set, predicted), strict=True):
         hits.append(2 * len(expected & given))
         sizes.append(len(expected) + len(given))
         right.update(entity.type for entity in expected & given)
-        found.update(entity.type for entity in given)
+        guessed.update(entity.type for entity in given)
         wanted.update(entity.type for entity in expected)
     per_label = {
-        kind: rates(right[kind], found[kind], wanted[kind]) | {"examples": wanted[kind]}
-        for kind in sorted(found | wanted)
+        kind: rates(right[kind], guessed[kind], wanted[kind]) | {"examples": wanted[kind]}
+        for kind in sorted(guessed | wanted)
     }
     return {
-        **rates(right.total(), found.total(), wanted.total()),
+        **rates(right.total(), guessed.total(), wanted.total()),
         "f1_interval": intervals.of_ratio(hits, sizes, groups),
-        "macro_f1": sum(own["f1"] for own in per_label.values()) / max(len(per_label), 1),
+        "macro_f1": sum(label_scores["f1"] for label_scores in per_label.values())
+        / max(len(per_label), 1),
         "per_label": per_label,
     }
 
@@ -123,7 +124,7 @@ def score_tags(
     groups: np.ndarray | None = None,
 ) -> dict[str, Any]:
     """Entity scores, and the share of words with the right tag. The schemes may differ."""
-    gold, predicted = (spill.mapped(_scheme_of(own).to_iob2, own) for own in (gold, predicted))
+    gold, predicted = (spill.mapped(_scheme_of(side).to_iob2, side) for side in (gold, predicted))
     same = collections.Counter(
         expected == given
         for tags, guesses in zip(gold, predicted, strict=True)

@@ -23,14 +23,16 @@ class Ranking(NamedTuple):
 
     def measures(self) -> tuple[float, ...]:
         """In the order of NAMES. A tie counts against the model."""
-        own = self.scores[self.relevant]
-        order = np.lexsort((self.gains, -own))[:10]
-        others_ahead = [(self.scores >= s).sum() - (own >= s).sum() for s in own[order]]
+        relevant_scores = self.scores[self.relevant]
+        order = np.lexsort((self.gains, -relevant_scores))[:10]
+        others_ahead = [
+            (self.scores >= s).sum() - (relevant_scores >= s).sum() for s in relevant_scores[order]
+        ]
         places = np.arange(1, len(order) + 1)
         ranks = places + others_ahead
         gained = (self.gains[order] / np.log2(ranks + 1))[ranks <= 10].sum()
         ideal = (np.sort(self.gains)[::-1][:10] / np.log2(places + 1)).sum()
-        recalls = ((ranks <= top).sum() / len(own) for top in (1, 10))
+        recalls = ((ranks <= top).sum() / len(relevant_scores) for top in (1, 10))
         return gained / ideal, *recalls, 1 / ranks[0]
 
 
@@ -54,16 +56,17 @@ def retrieval(
     for query, passage, gain in judged:
         if gain:
             gains[query][passage] = max(gain, gains[query].get(passage, gain))
-    asked = sorted(query for query, own in gains.items() if max(own.values()) > 0)
+    asked = sorted(query for query, by_passage in gains.items() if max(by_passage.values()) > 0)
 
     def rankings() -> Iterator[Ranking]:
         size = max(_SCORES_AT_ONCE // len(passages), 16)
         for start in range(0, len(asked), size):
             block = asked[start : start + size]
             for query, scores in zip(block, queries[block] @ passages.T, strict=True):
-                places, own = np.array([*gains[query]]), np.array([*gains[query].values()], float)
-                scores[places[own < 0]] = -np.inf
-                yield Ranking(scores, places[own > 0], own[own > 0])
+                places = np.array([*gains[query]])
+                query_gains = np.array([*gains[query].values()], float)
+                scores[places[query_gains < 0]] = -np.inf
+                yield Ranking(scores, places[query_gains > 0], query_gains[query_gains > 0])
 
     return _means(rankings()) | {"passages": len(passages)}
 
@@ -78,7 +81,7 @@ def rankable(queries: Sequence[str], gains: Sequence[float]) -> list[np.ndarray]
     owners, values = spill.numbered(queries), np.asarray(gains, float)
     rows, sizes = np.argsort(owners, kind="stable"), np.bincount(owners)
     starts = np.cumsum(sizes) - sizes
-    least, most = (own.reduceat(values[rows], starts) for own in (np.minimum, np.maximum))
+    least, most = (extreme.reduceat(values[rows], starts) for extreme in (np.minimum, np.maximum))
     mixed = np.flatnonzero((least == 0) & (most > 0) & (2 * len(sizes) <= len(queries)))
     return [rows[starts[query] :][: sizes[query]] for query in mixed]
 
@@ -88,8 +91,8 @@ def reranking(queries: Sequence[str], gains: Sequence[float], scores: ArrayLike)
     all_gains, all_scores = np.asarray(gains, float), np.asarray(scores, float)
 
     def ranking(rows: np.ndarray) -> Ranking:
-        own = all_gains[rows]
-        return Ranking(all_scores[rows], np.flatnonzero(own), own[own > 0])
+        query_gains = all_gains[rows]
+        return Ranking(all_scores[rows], np.flatnonzero(query_gains), query_gains[query_gains > 0])
 
     groups = rankable(queries, gains)
     return _means(map(ranking, groups)) if groups else {}

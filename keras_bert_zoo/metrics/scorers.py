@@ -11,18 +11,21 @@ from keras_bert_zoo.metrics import intervals
 Scores = dict[str, Any]
 
 
-def rates(right: int, found: int, wanted: int) -> dict[str, float]:
+def rates(right: int, predicted: int, wanted: int) -> dict[str, float]:
     return {
-        "precision": float(right / max(found, 1)),
+        "precision": float(right / max(predicted, 1)),
         "recall": float(right / max(wanted, 1)),
-        "f1": float(2 * right / max(found + wanted, 1)),
+        "f1": float(2 * right / max(predicted + wanted, 1)),
     }
 
 
 def _by_label(names: Sequence[Any], *counts: np.ndarray) -> Scores:
     """The counts are those of `rates`. scikit-learn's tables do not fit thousands of labels."""
     rows = zip(names, *counts, strict=True)
-    return {str(name): rates(*own) | {"examples": int(own[2])} for name, *own in rows}
+    return {
+        str(name): rates(*label_counts) | {"examples": int(label_counts[2])}
+        for name, *label_counts in rows
+    }
 
 
 def classification(
@@ -35,23 +38,23 @@ def classification(
     """A gold index of -1 is a label that the model lacks, and counts as a mistake."""
     expected, given = np.array(gold) + 1, np.array(predicted) + 1
     sides = (given[given == expected], given, expected)
-    right, found, wanted = (np.bincount(side, minlength=len(names) + 1) for side in sides)
-    accuracy, seen = right.sum() / len(gold), found + wanted > 0
+    right, guessed, wanted = (np.bincount(side, minlength=len(names) + 1) for side in sides)
+    accuracy, seen = right.sum() / len(gold), guessed + wanted > 0
     scores: Scores = {"accuracy": float(accuracy)}
     scores["accuracy_interval"] = intervals.of_ratio(given == expected, 1, groups)
     if positive is not None:
-        scores |= rates(*(counts[positive + 1] for counts in (right, found, wanted)))
+        scores |= rates(*(counts[positive + 1] for counts in (right, guessed, wanted)))
         is_found, is_wanted = (1.0 * (side == positive + 1) for side in (given, expected))
         hits = 2 * is_found * is_wanted
         scores["f1_interval"] = intervals.of_ratio(hits, is_found + is_wanted, groups)
-    shares = np.stack([found, wanted]) / len(gold)
+    shares = np.stack([guessed, wanted]) / len(gold)
     chance = shares @ shares.T  # that two draws from the sides have the same label
     spread = (1 - chance[0, 0]) * (1 - chance[1, 1])
-    scores["macro_f1"] = float(np.mean(2 * right[seen] / (found + wanted)[seen]))
+    scores["macro_f1"] = float(np.mean(2 * right[seen] / (guessed + wanted)[seen]))
     scores["matthews"] = float((accuracy - chance[0, 1]) / spread**0.5) if spread else 0.0
     if len(names) == 2 and not wanted[0]:  # where it is the correlation of the two sides
         scores["matthews_interval"] = intervals.of_correlation(expected, given, groups)
-    return scores | {"per_label": _by_label(names, right[1:], found[1:], wanted[1:])}
+    return scores | {"per_label": _by_label(names, right[1:], guessed[1:], wanted[1:])}
 
 
 def multi_label(

@@ -7,11 +7,12 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from keras_bert_zoo.errors import InputError, log, require
-from keras_bert_zoo.files import binary_tables, paths, urls
+from keras_bert_zoo.files import paths, urls
 from keras_bert_zoo.files.inputs import input_files
-from keras_bert_zoo.files.objects import TABLE_SUFFIXES
-from keras_bert_zoo.files.plain import InputFile
-from keras_bert_zoo.files.tables import Table
+from keras_bert_zoo.files.text_file import InputFile
+from keras_bert_zoo.readers.tables import binary_formats
+from keras_bert_zoo.readers.tables.record_formats import TABLE_SUFFIXES
+from keras_bert_zoo.readers.tables.table import Table
 from keras_bert_zoo.specs.options import CorpusOptions
 
 Document = list[str]
@@ -39,9 +40,9 @@ class Corpus:
         require(patterns or dataset, "give --input_file or --dataset.")
         self.name = ", ".join(filter(None, (patterns, dataset)))
         self.dataset, self.data_dir, self.column = dataset, data_dir, text_column or "text"
-        found = paths.split_patterns(patterns) if patterns else []
+        split_patterns = paths.split_patterns(patterns) if patterns else []
         self.encoding = encoding
-        self.files = [file for pattern in found for file in _files_in(pattern, encoding)]
+        self.files = [file for pattern in split_patterns for file in _files_in(pattern, encoding)]
         self.count = 0  # of the documents that the last pass has begun, before any was cut
 
     @classmethod
@@ -80,12 +81,12 @@ class Corpus:
 
 def _files_in(pattern: str, encoding: str | None) -> list[InputFile | str]:
     is_url = urls.is_url(pattern)
-    found: list[InputFile | str] = [*urls.urls_in(pattern)] if is_url else []
+    files: list[InputFile | str] = [*urls.urls_in(pattern)] if is_url else []
     for file in [] if is_url else input_files(pattern, encoding):
         inside = map(file.inner, paths.visible_files(file.path)) if file.path.is_dir() else [file]
-        found += inside
-    require(found, f"{pattern}: the folder has no files.")
-    return found
+        files += inside
+    require(files, f"{pattern}: the folder has no files.")
+    return files
 
 
 def _bounded(lines: Iterable[str]) -> Iterator[Document]:
@@ -101,7 +102,7 @@ def _bounded(lines: Iterable[str]) -> Iterator[Document]:
 
 
 def _read_file(file: InputFile, column: str) -> Iterator[Iterable[str]]:
-    is_table = file.suffix in TABLE_SUFFIXES or binary_tables.kind_of(file)
+    is_table = file.suffix in TABLE_SUFFIXES or binary_formats.kind_of(file)
     first = "" if is_table else next(filter(str.strip, file.lines()), "")
     if is_table or re.match(r'\s*{\s*"', first):
         yield from _read_table(file, column)

@@ -18,21 +18,26 @@ class Instance(NamedTuple):
 
 
 def pack(
-    documents: Sequence[Sentences], vocabulary: Vocabulary, how: Preparation, rng: random.Random
+    documents: Sequence[Sentences],
+    vocabulary: Vocabulary,
+    preparation: Preparation,
+    rng: random.Random,
 ) -> Iterator[Instance]:
     def framed(texts: Sequence[list[int]], is_random: bool | None = None) -> Instance:
         parts = vocabulary.template[len(texts) - 1]
-        own = dict(zip((FIRST, SECOND), texts, strict=False))
-        runs = [(own[t] if t in own else [vocabulary.ids[t]], segment) for t, segment in parts]
+        by_part = dict(zip((FIRST, SECOND), texts, strict=False))
+        runs = [
+            (by_part[t] if t in by_part else [vocabulary.ids[t]], segment) for t, segment in parts
+        ]
         segments = _joined([[segment] * len(ids) for ids, segment in runs])
         return Instance(_joined([ids for ids, _ in runs]), segments, is_random)
 
-    room = how.max_seq_length - vocabulary.template.special_count(how.has_pairs)
-    if not how.has_pairs:
-        crosses = how.packing == "full_sentences"
+    room = preparation.max_seq_length - vocabulary.template.special_count(preparation.has_pairs)
+    if not preparation.has_pairs:
+        crosses = preparation.packing == "full_sentences"
         separator = vocabulary.ids[vocabulary.sep_token] if crosses else None
         return (framed([ids]) for ids in _filled(documents, room, separator))
-    pairs = _pairs(documents, room, how, rng)
+    pairs = _pairs(documents, room, preparation, rng)
     return (framed(_shortened(a, b, room, rng), is_random) for a, b, is_random in pairs)
 
 
@@ -68,15 +73,15 @@ def _run(document: Sentences, start: int, tokens: int, least: int) -> Sentences:
 
 
 def _pairs(
-    documents: Sequence[Sentences], room: int, how: Preparation, rng: random.Random
+    documents: Sequence[Sentences], room: int, preparation: Preparation, rng: random.Random
 ) -> Iterator[tuple[list[int], list[int], bool]]:
     # Nothing follows a last sentence, so its pair must be random. A later pair makes up for that.
     owed = 0
     for index, document in enumerate(documents):
         start = 0
         while start < len(document):
-            target = rng.randint(2, room) if rng.random() < how.short_seq_prob else room
-            target *= how.packing == "segment_pair"
+            target = rng.randint(2, room) if rng.random() < preparation.short_seq_prob else room
+            target *= preparation.packing == "segment_pair"
             run = _run(document, start, target, least=2)
             cut = rng.randint(1, max(len(run) - 1, 1))
             is_random = rng.random() < 0.5

@@ -22,7 +22,7 @@ def vocabulary_digest(vocabulary: Vocabulary) -> str:
 
 
 def describe(
-    how: Preparation,
+    preparation: Preparation,
     vocabulary: Vocabulary,
     counts: Mapping[str, Mapping[str, int]],
     digests: Mapping[str, str],
@@ -30,14 +30,14 @@ def describe(
     """`counts` are by split, and `digests` by record file."""
     return {
         "format_version": FORMAT_VERSION,
-        "settings": stored(how),
+        "settings": stored(preparation),
         "vocabulary": vocabulary_digest(vocabulary),
-        **{split: _measured(found, how) for split, found in counts.items()},
+        **{split: _measured(split_counts, preparation) for split, split_counts in counts.items()},
         "files": dict(digests),
     }
 
 
-def _measured(counts: Mapping[str, int], how: Preparation) -> dict[str, float]:
+def _measured(counts: Mapping[str, int], preparation: Preparation) -> dict[str, float]:
     chosen = max(counts["chosen"], 1)
     shares = {
         "chosen_share": counts["chosen"] / counts["measured_tokens"],
@@ -45,7 +45,7 @@ def _measured(counts: Mapping[str, int], how: Preparation) -> dict[str, float]:
         "random_share": (counts["chosen"] - counts["masked"] - counts["kept"]) / chosen,
         "kept_share": counts["kept"] / chosen,
     }
-    if how.has_pairs:
+    if preparation.has_pairs:
         shares["random_pair_share"] = counts["random_pairs"] / counts["records"]
     totals = {name: counts[name] for name in ("documents", "sentences", "records", "tokens")}
     return totals | {name: round(share, 4) for name, share in shares.items()}

@@ -90,10 +90,10 @@ class RecordSet:
 
     def held_out(self) -> "RecordSet | None":
         """What `prepare` kept back of the same corpora."""
-        found = [
+        files = [
             str(f / manifest.HELD_OUT) for f in self.folders if (f / manifest.HELD_OUT).names()
         ]
-        return RecordSet(found) if found else None
+        return RecordSet(files) if files else None
 
     def check_vocabulary(self, vocabulary: Vocabulary) -> None:
         for folder in self.folders:
@@ -157,10 +157,8 @@ class RecordSet:
             sizes, digest = _scanned(path)
         else:
             sizes = np.fromfile(folder.fetch(sizes_name), "<u4")
-            expected, actual = (
-                int(sizes.sum(dtype=np.int64)) + _FRAME * len(sizes),
-                folder.size(name),
-            )
+            expected = int(sizes.sum(dtype=np.int64)) + _FRAME * len(sizes)
+            actual = folder.size(name)
             require(
                 actual == expected,
                 f"{path}: the file is cut off or damaged: it has {actual:,} bytes, where "
@@ -168,10 +166,8 @@ class RecordSet:
             )
             home = folder
             if not folder.size(manifest.NAME) and os.path.basename(parent) == manifest.HELD_OUT:
-                home, name = (
-                    storage.Folder.at(os.path.dirname(parent)),
-                    f"{manifest.HELD_OUT}/{name}",
-                )
+                home = storage.Folder.at(os.path.dirname(parent))
+                name = f"{manifest.HELD_OUT}/{name}"
             digest = self._manifest(str(home))["files"].get(name, "")
             require(digest, f"{path}: {manifest.NAME} does not list it. Run `prepare` again.")
         require(len(sizes), f"{path}: the file holds no records.")

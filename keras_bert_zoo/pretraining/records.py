@@ -22,9 +22,9 @@ _MASKS = ("masked_lm_positions", "masked_lm_ids", "masked_lm_weights")
 LABEL = "next_sentence_labels"
 
 
-def default_slots(how: Preparation) -> int:
+def default_slots(preparation: Preparation) -> int:
     """20 at length 128, as in the original."""
-    return math.ceil(how.rule.masked_lm_prob * how.max_seq_length)
+    return math.ceil(preparation.rule.masked_lm_prob * preparation.max_seq_length)
 
 
 def serialize(features: Mapping[str, np.ndarray]) -> Iterator[bytes]:
@@ -49,7 +49,7 @@ class RecordShape(NamedTuple):
             features = tf.train.Example.FromString(record).features.feature
         except DecodeError:
             raise InputError("these are not records. Make some with `bert-zoo prepare`.") from None
-        needed = _ALWAYS + _MASKS * any(name in features for name in _MASKS)
+        needed = _ALWAYS + (_MASKS if any(name in features for name in _MASKS) else ())
         missing = [name for name in needed if name not in features]
         require(not missing, f"the records lack {listing(missing)}, so they are not BERT's.")
         sizes = {name: len(feature.int64_list.value) for name, feature in features.items()}
@@ -58,21 +58,21 @@ class RecordShape(NamedTuple):
     @tf.autograph.experimental.do_not_convert
     def parse(self, serialized: tf.Tensor, vocabulary: Vocabulary, source: str) -> Element:
         """Static masks come as the batch's `positions` and the targets."""
-        names = _ALWAYS + _MASKS * bool(self.slots) + (LABEL,) * self.has_pairs
+        names = _ALWAYS + (_MASKS if self.slots else ()) + ((LABEL,) if self.has_pairs else ())
         kinds = {name: tf.float32 if name == _MASKS[2] else tf.int64 for name in names}
         # Of any length, since several corpora may differ in it.
         specs = {name: tf.io.FixedLenSequenceFeature([], kinds[name], True) for name in names}
         parsed = tf.io.parse_example(serialized, specs)
-        found = {name: tf.cast(parsed[name], tf.int32) for name in names}
-        ids, lengths = found["input_ids"], tf.reduce_sum(found["input_mask"], axis=1)
-        with tf.control_dependencies([_check_ids(found, lengths, vocabulary, source)]):
-            batch = Batch(ids, found["segment_ids"], lengths)
+        columns = {name: tf.cast(parsed[name], tf.int32) for name in names}
+        ids, lengths = columns["input_ids"], tf.reduce_sum(columns["input_mask"], axis=1)
+        with tf.control_dependencies([_check_ids(columns, lengths, vocabulary, source)]):
+            batch = Batch(ids, columns["segment_ids"], lengths)
             batch = batch.map_tokens(lambda values: _padded(values, self.width, is_static=False))
         if self.has_pairs:
-            batch = batch._replace(next_sentence_labels=tf.reduce_sum(found[LABEL], axis=1))
+            batch = batch._replace(next_sentence_labels=tf.reduce_sum(columns[LABEL], axis=1))
         if not self.slots:
             return Element.of(batch)
-        positions, targets, used = (_padded(found[name], self.slots) for name in _MASKS)
+        positions, targets, used = (_padded(columns[name], self.slots) for name in _MASKS)
         targets = tf.where(used > 0, targets, NO_TARGET)
         return Element.of(batch._replace(positions=positions), targets)
 
@@ -83,11 +83,11 @@ def _padded(values: tf.Tensor, width: int, is_static: bool = True) -> tf.Tensor:
 
 
 def _check_ids(
-    found: Mapping[str, tf.Tensor], lengths: tf.Tensor, vocabulary: Vocabulary, source: str
+    columns: Mapping[str, tf.Tensor], lengths: tf.Tensor, vocabulary: Vocabulary, source: str
 ) -> tf.Operation:
     """On the host, since XLA would clamp an id that is out of range without a word."""
-    ids = found["input_ids"]
-    every = tf.concat([ids, found.get("masked_lm_ids", ids)], axis=1)
+    ids = columns["input_ids"]
+    every = tf.concat([ids, columns.get("masked_lm_ids", ids)], axis=1)
     places = tf.range(tf.shape(ids)[1])
     first, last = ([vocabulary.ids[p[end][0]] for p in vocabulary.template] for end in (0, -1))
     fits = [

@@ -28,25 +28,25 @@ Counts = collections.Counter[str]
 
 
 def write_shard(
-    documents: Sequence[Document], path: Path, vocabulary: Vocabulary, how: Preparation
+    documents: Sequence[Document], path: Path, vocabulary: Vocabulary, preparation: Preparation
 ) -> Counts:
     """The bytes depend on the arguments and the file's name alone."""
-    rng = random.Random(f"{how.seed} {path.name}")
-    tokenized = _tokenized(documents, vocabulary, how.language)
+    rng = random.Random(f"{preparation.seed} {path.name}")
+    tokenized = _tokenized(documents, vocabulary, preparation.language)
     require(
-        len(tokenized) > how.has_pairs,
+        len(tokenized) > preparation.has_pairs,
         f'the documents from "{documents[0][0]:.40}" on have too few tokens to make an instance.',
     )
     counts = Counts(documents=len(tokenized), sentences=sum(map(len, tokenized)))
     packed = (
         instance
-        for _ in range(how.copies)
-        for instance in instances.pack(tokenized, vocabulary, how, rng)
+        for _ in range(preparation.copies)
+        for instance in instances.pack(tokenized, vocabulary, preparation, rng)
     )
     sizes = []
     with tf.io.TFRecordWriter(str(path)) as writer:
         while group := list(itertools.islice(packed, _ROWS_AT_ONCE)):
-            for record in records.serialize(_features(group, vocabulary, how, rng, counts)):
+            for record in records.serialize(_features(group, vocabulary, preparation, rng, counts)):
                 writer.write(record)
                 sizes.append(len(record))
     path.with_suffix(manifest.SIZES).write_bytes(np.array(sizes, "<u4").tobytes())
@@ -76,8 +76,12 @@ def _ids_of(texts: Iterable[str], vocabulary: Vocabulary) -> Iterator[list[int]]
     while group := list(itertools.islice(remaining, _SENTENCES_AT_ONCE)):
         ids, splits = (t.numpy().tolist() for t in tokenize(tf.constant(group)))
         for start, end in itertools.pairwise(splits):
-            found = ids[start:end]
-            yield found if special.isdisjoint(found) else [i for i in found if i not in special]
+            sentence_ids = ids[start:end]
+            yield (
+                sentence_ids
+                if special.isdisjoint(sentence_ids)
+                else [i for i in sentence_ids if i not in special]
+            )
 
 
 def _tokenized(
@@ -88,35 +92,38 @@ def _tokenized(
         for document in documents
     ]
     # Byte BPE spells a word by the space before it.
-    texts = (" " * (n > 0) + text for sentences in split for n, text in enumerate(sentences))
+    texts = (
+        (" " if n > 0 else "") + text for sentences in split for n, text in enumerate(sentences)
+    )
     ids = _ids_of(texts, vocabulary)
-    found = (list(filter(None, itertools.islice(ids, len(sentences)))) for sentences in split)
-    return [sentences for sentences in found if sentences]
+    tokenized = (list(filter(None, itertools.islice(ids, len(sentences)))) for sentences in split)
+    return [sentences for sentences in tokenized if sentences]
 
 
 def _features(
     group: Sequence[Instance],
     vocabulary: Vocabulary,
-    how: Preparation,
+    preparation: Preparation,
     rng: random.Random,
     counts: Counts,
 ) -> dict[str, np.ndarray]:
     """The records' features, rows first. It adds what it finds to `counts`."""
     lengths = np.array([len(instance.ids) for instance in group], np.int32)
-    real = np.arange(how.max_seq_length) < lengths[:, None]
+    real = np.arange(preparation.max_seq_length) < lengths[:, None]
     ids = np.full(real.shape, vocabulary.ids[vocabulary.pad_token], np.int32)
     ids[real] = list(itertools.chain.from_iterable(instance.ids for instance in group))
     segments = np.zeros_like(ids)
     segments[real] = list(itertools.chain.from_iterable(i.segment_ids for i in group))
     features = {"input_ids": ids, "input_mask": real.astype(int), "segment_ids": segments}
-    if how.has_pairs:
+    if preparation.has_pairs:
         features["next_sentence_labels"] = np.array([[i.is_random] for i in group], int)
         counts["random_pairs"] += int(features["next_sentence_labels"].sum())
 
-    if how.masking == "static" or not counts["records"]:  # dynamic masks are measured on a sample
+    # Dynamic masks are measured on a sample.
+    if preparation.masking == "static" or not counts["records"]:
         batch = Batch(*map(tf.constant, (ids, segments, lengths)))
         seed = tf.constant([rng.getrandbits(62), 0], tf.int64)
-        masked, targets = _masker(vocabulary, how.rule)(batch, seed)
+        masked, targets = _masker(vocabulary, preparation.rule)(batch, seed)
         masked_ids, positions = masked.input_ids.numpy(), masked.positions.numpy()
         used = targets.numpy() >= 0
         seen = np.take_along_axis(masked_ids, positions, axis=1)[used]
@@ -126,8 +133,8 @@ def _features(
             masked=int((seen == vocabulary.ids[vocabulary.mask_token]).sum()),
             kept=int((seen == targets.numpy()[used]).sum()),
         )
-        if how.masking == "static":
-            slots = how.rule.max_predictions_per_seq or records.default_slots(how)
+        if preparation.masking == "static":
+            slots = preparation.rule.max_predictions_per_seq or records.default_slots(preparation)
             growth = [(0, 0), (0, slots - used.shape[1])]
             features |= {
                 "input_ids": masked_ids,

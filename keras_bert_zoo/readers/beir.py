@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 
 from keras_bert_zoo.errors import InputError, listing, log, require
 from keras_bert_zoo.files import paths
-from keras_bert_zoo.files.plain import InputFile
-from keras_bert_zoo.files.tables import HEADER_AGAIN, Row, Table
+from keras_bert_zoo.files.text_file import InputFile
 from keras_bert_zoo.readers import cells
 from keras_bert_zoo.readers.examples import Example
-from keras_bert_zoo.specs.options import Columns
+from keras_bert_zoo.readers.tables.table import HEADER_AGAIN, Row, Table
+from keras_bert_zoo.specs.options import ColumnMapping
 
 _QRELS = "qrels"
 _JUDGEMENT = ("query-id", "corpus-id", "score")
@@ -41,7 +41,9 @@ def are_queries(table: Table) -> bool:
 
 def passage(document: Mapping[str, Any]) -> str:
     """Its title goes before its text, as in the published scores."""
-    return " ".join(str(own).strip() for own in map(document.get, ("title", "text")) if own).strip()
+    return " ".join(
+        str(part).strip() for part in map(document.get, ("title", "text")) if part
+    ).strip()
 
 
 def _stem(path: Path) -> str:
@@ -51,26 +53,28 @@ def _stem(path: Path) -> str:
 def _named(folder: Path, stem: str) -> Path | None:
     """Whatever its format."""
     return next(
-        (own for own in sorted(folder.iterdir()) if _stem(own) == stem and own.is_file()), None
+        (path for path in sorted(folder.iterdir()) if _stem(path) == stem and path.is_file()), None
     )
 
 
 def _split(folder: InputFile, is_scored: bool) -> InputFile:
-    found = {_stem(path): path for path in paths.visible_files(folder.path / _QRELS)}
+    splits = {_stem(path): path for path in paths.visible_files(folder.path / _QRELS)}
     usual = ("test", "dev") if is_scored else ("train",)
-    name = next(iter(found)) if len(found) == 1 else next(filter(found.__contains__, usual), None)
+    name = (
+        next(iter(splits)) if len(splits) == 1 else next(filter(splits.__contains__, usual), None)
+    )
     if name is None:
         raise InputError(
-            f"{folder}: {_QRELS} has no {' or '.join(usual)}, but {listing(found) or 'nothing'}. "
+            f"{folder}: {_QRELS} has no {' or '.join(usual)}, but {listing(splits) or 'nothing'}. "
             f"Name one of its files, as in {folder.path / _QRELS / 'dev.tsv'}."
         )
-    return folder.inner(found[name])
+    return folder.inner(splits[name])
 
 
 def _identifier(row: Row, key: str) -> str:
-    found = cells.text(row, key).strip()
-    require(found, f"{row.where}: the id is missing.")
-    return found
+    identifier = cells.text(row, key).strip()
+    require(identifier, f"{row.where}: the id is missing.")
+    return identifier
 
 
 def _judgements(split: InputFile) -> Iterator[_Judgement]:
@@ -105,7 +109,7 @@ def _texts(split: InputFile, stem: str) -> Iterator[tuple[str, str, str]]:
         yield _identifier(row, key), text, row.where
 
 
-def read(file: InputFile, columns: Columns, labelled: bool) -> Iterator[Example]:
+def read(file: InputFile, columns: ColumnMapping, labelled: bool) -> Iterator[Example]:
     """The relevant pairs. To be scored they have their grades, and the whole corpus comes too."""
     require(
         labelled, f"{file}: is a BEIR set. To embed it, name its corpus.jsonl or queries.jsonl."
@@ -113,8 +117,9 @@ def read(file: InputFile, columns: Columns, labelled: bool) -> Iterator[Example]
     require(not (columns.chosen or columns.names), f"{file}: BEIR's columns cannot be chosen.")
     split = _split(file, columns.is_scored) if file.path.is_dir() else file
     log.info("%s: BEIR's layout; the pairs of %s.", file, split.path.name)
-    relevant = [own for own in _judgements(split) if own.grade > 0]
-    asked, wanted = {own.query for own in relevant}, {own.passage for own in relevant}
+    relevant = [judgement for judgement in _judgements(split) if judgement.grade > 0]
+    asked = {judgement.query for judgement in relevant}
+    wanted = {judgement.passage for judgement in relevant}
     queries = {name: text for name, text, _ in _texts(split, "queries") if name in asked}
 
     def example(query: str, text: str, grade: float, where: str) -> Example:
@@ -131,12 +136,12 @@ def read(file: InputFile, columns: Columns, labelled: bool) -> Iterator[Example]
             yield example(queries[name], text, -1.0, where)
         elif columns.is_scored and name not in wanted:
             yield example("", text, 0.0, where)
-    for own in relevant:
-        pair = (queries.get(own.query, ""), passages.get(own.passage, ""))
+    for judged in relevant:
+        pair = (queries.get(judged.query, ""), passages.get(judged.passage, ""))
         flaws = {
-            "an id that the queries lack": own.query not in queries,
-            "an id that the corpus lacks": own.passage not in passages,
+            "an id that the queries lack": judged.query not in queries,
+            "an id that the corpus lacks": judged.passage not in passages,
             "no text": not all(pair),
         }
         flaw = next(filter(flaws.__getitem__, flaws), None)
-        yield example(*pair, own.grade, own.where)._replace(flaw=flaw)
+        yield example(*pair, judged.grade, judged.where)._replace(flaw=flaw)

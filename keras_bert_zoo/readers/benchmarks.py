@@ -9,11 +9,11 @@ from typing import Any
 from keras_bert_zoo.backend import arrays
 from keras_bert_zoo.errors import InputError, listing, require, suggestion
 from keras_bert_zoo.files import spill
-from keras_bert_zoo.files.plain import InputFile
+from keras_bert_zoo.files.text_file import InputFile
 from keras_bert_zoo.metrics.entities import Scheme
 from keras_bert_zoo.readers import questions, sentences, tagged
 from keras_bert_zoo.readers.examples import Example, Reader
-from keras_bert_zoo.specs.options import Columns
+from keras_bert_zoo.specs.options import ColumnMapping
 
 # Each split by its name here, with its name in tensorflow-datasets.
 _GLUE_SPLITS = {"train": "train", "dev": "validation", "test": "test"}
@@ -52,8 +52,8 @@ class Benchmark:
             raise InputError(f"{paths[0]}: no such file. Check --data_dir.")
         return spill.kept(self.reader(InputFile(path), self.columns(split), labelled))
 
-    def columns(self, split: str) -> Columns:
-        return Columns()
+    def columns(self, split: str) -> ColumnMapping:
+        return ColumnMapping()
 
     def submission(self, split: str, rows: Sequence[Mapping[str, Any]]) -> dict[str, str]:
         """What the leaderboard wants of a test split's predictions, by file name."""
@@ -95,12 +95,12 @@ class Glue(Benchmark):
     tfds_columns: Sequence[str] = ()  # the text, and perhaps its pair
     has_named_labels: bool = False
 
-    def columns(self, split: str) -> Columns:
+    def columns(self, split: str) -> ColumnMapping:
         *texts, label = self.file_columns
         chosen = dict(zip(("text", "text_pair"), texts, strict=False)) | {"label": label}
         headerless = self.folder == "CoLA" and split != "test"
         names = ("source", "label", "mark", "sentence") if headerless else ()
-        return Columns(chosen=chosen, names=names, bare_tabs=True)
+        return ColumnMapping(chosen=chosen, names=names, bare_tabs=True)
 
     def submission(self, split: str, rows: Sequence[Mapping[str, Any]]) -> dict[str, str]:
         ending = {"test_matched": "-m", "test_mismatched": "-mm"}.get(split, "")

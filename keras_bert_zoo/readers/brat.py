@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 from keras_bert_zoo.errors import InputError, log, require
 from keras_bert_zoo.files import paths
-from keras_bert_zoo.files.plain import InputFile
+from keras_bert_zoo.files.text_file import InputFile
 from keras_bert_zoo.readers import spans
 from keras_bert_zoo.readers.examples import Example
-from keras_bert_zoo.specs.options import Columns
+from keras_bert_zoo.specs.options import ColumnMapping
 
 _PART = r"\d{1,12}\s+\d{1,12}"
 _ENTITY = re.compile(rf"T\S*\s+(\S+)\s+({_PART}(?:\s*;\s*{_PART})*)(?:\s(.*))?")
@@ -26,21 +26,21 @@ def is_brat(file: InputFile) -> bool:
 
 
 def _beside(file: InputFile, suffix: str) -> InputFile | None:
-    found = (file.path.with_suffix(own) for own in (suffix, suffix.upper()))
-    return next((file.inner(path) for path in found if path.is_file()), None)
+    candidates = (file.path.with_suffix(ending) for ending in (suffix, suffix.upper()))
+    return next((file.inner(path) for path in candidates if path.is_file()), None)
 
 
-def read(file: InputFile, columns: Columns, labelled: bool) -> Iterator[Example]:
+def read(file: InputFile, columns: ColumnMapping, labelled: bool) -> Iterator[Example]:
     require(not (columns.chosen or columns.names), f"{file}: brat's files have no columns.")
     files, root = [file], file.path.parent
     if file.path.is_dir():
         files, root = list(map(file.inner, paths.visible_files(file.path))), file.path
         log.info("%s: brat's texts and .ann files.", file)
     texts: dict[Path, InputFile] = {}
-    for own in files:
-        text = own if own.suffix == ".txt" else _beside(own, ".txt")
-        if own.suffix == ".ann" and text is None:
-            raise InputError(f"{own}: its text, {own.path.stem}.txt, is not beside it.")
+    for member in files:
+        text = member if member.suffix == ".txt" else _beside(member, ".txt")
+        if member.suffix == ".ann" and text is None:
+            raise InputError(f"{member}: its text, {member.path.stem}.txt, is not beside it.")
         if text:
             texts[text.path] = text
     for path, text in texts.items():
@@ -61,10 +61,12 @@ def _annotated(example: Example, annotations: InputFile | None) -> Example:
     plain = re.sub(r"\r\n?", "\n", saved)
     for text in dict.fromkeys((saved, plain, plain.replace("\n", "\r\n"), _composed(plain))):
         if all(entity.is_in(text) for entity in entities):
-            found = [entity.spans_in(text) for entity in entities]
-            notes = (_GAP_NOTE,) * any(len(own) > 1 for own in found)
+            parts = [entity.spans_in(text) for entity in entities]
+            notes = (_GAP_NOTE,) if any(len(entity_parts) > 1 for entity_parts in parts) else ()
             placed = example._replace(x={"text": text}, where=str(annotations), notes=notes)
-            return spans.with_entities(placed, [span for own in found for span in own])
+            return spans.with_entities(
+                placed, [span for entity_parts in parts for span in entity_parts]
+            )
     wrong = next(entity for entity in entities if not entity.is_in(saved))
     return example._replace(where=wrong.where, flaw=spans.MISPLACED)
 
@@ -77,24 +79,24 @@ class _Entity(NamedTuple):
 
     def is_in(self, text: str) -> bool:
         covered = " ".join(text[start:end] for start, end in self.parts)
-        words, stated = (_composed(own).split() for own in (covered, self.text))
+        words, stated = (_composed(written).split() for written in (covered, self.text))
         return bool(words) and words == (stated or words)
 
     def spans_in(self, text: str) -> list[tuple[int, int, str]]:
         """brat also parts an entity at a line end, which is no gap."""
-        found: list[tuple[int, int, str]] = []
+        joined: list[tuple[int, int, str]] = []
         for start, end in sorted(self.parts):
-            if found and not text[found[-1][1] : start].strip():
-                start = found.pop()[0]
-            found.append((start, end, self.type))
-        return found
+            if joined and not text[joined[-1][1] : start].strip():
+                start = joined.pop()[0]
+            joined.append((start, end, self.type))
+        return joined
 
 
 def _entities(file: InputFile) -> Iterator[_Entity]:
     for number, line in enumerate(file.lines(), 1):
-        if found := _ENTITY.fullmatch(line.strip()):
-            parts = [(int(a), int(b)) for a, b in map(str.split, found[2].split(";"))]
-            yield _Entity(f"{file}:{number}", found[1], parts, found[3] or "")
+        if match := _ENTITY.fullmatch(line.strip()):
+            parts = [(int(a), int(b)) for a, b in map(str.split, match[2].split(";"))]
+            yield _Entity(f"{file}:{number}", match[1], parts, match[3] or "")
         elif line.strip() and not _OTHER_KINDS.match(line.lstrip()):
             raise InputError(
                 f"{file}:{number}: is no line of brat's. An entity has T1, a tab, its type and "

@@ -9,7 +9,7 @@ import warnings
 from typing import Any
 
 from keras_bert_zoo.errors import InputError, require
-from keras_bert_zoo.files.tables import Row
+from keras_bert_zoo.readers.tables.table import Row
 
 MAX_WINDOWED_CHARACTERS = 4_000_000  # of a text that is read to its end; a long novel has 3 million
 _YES_OR_NO = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
@@ -66,10 +66,10 @@ def parsed(value: Any) -> Any:
         contextlib.suppress(ValueError, TypeError, SyntaxError, RecursionError, MemoryError),
         warnings.catch_warnings(action="ignore"),
     ):
-        found = ast.literal_eval(value.strip())
+        literal = ast.literal_eval(value.strip())
         # Python would read NumPy's ['a' 'b'] as ['ab'].
-        if isinstance(found, list | dict) and _unspaced(repr(found)) == _unspaced(value):
-            return found
+        if isinstance(literal, list | dict) and _unspaced(repr(literal)) == _unspaced(value):
+            return literal
     return value
 
 

@@ -5,14 +5,14 @@ from collections.abc import Iterator, Sequence
 
 from keras_bert_zoo.errors import InputError, require
 from keras_bert_zoo.files import spill
-from keras_bert_zoo.files.headers import column_key
-from keras_bert_zoo.files.plain import InputFile
-from keras_bert_zoo.files.tables import Row
+from keras_bert_zoo.files.text_file import InputFile
 from keras_bert_zoo.readers import cells
 from keras_bert_zoo.readers.examples import Example
 from keras_bert_zoo.readers.roles import RoleTable
+from keras_bert_zoo.readers.tables.headers import column_key
+from keras_bert_zoo.readers.tables.table import Row
 from keras_bert_zoo.specs.labels import plain_label
-from keras_bert_zoo.specs.options import Columns
+from keras_bert_zoo.specs.options import ColumnMapping
 
 _CONTEXT = {"context": ("context", "sent1", "question")}
 _LABEL = {"label": ("label", "answer", "label_index", "label_text")}
@@ -21,7 +21,7 @@ _SAMPLE = {"context": "A year has", "choices": ["ten months", "twelve months"], 
 Readings = dict[str, int]  # the choice that a label means as an "index", a "letter" or a "text"
 
 
-def _choice_keys(table: RoleTable, columns: Columns) -> list[str]:
+def _choice_keys(table: RoleTable, columns: ColumnMapping) -> list[str]:
     """One column that holds a list, or a column for each choice."""
     if several := table.several_columns("choices"):
         return list(several.values())
@@ -45,23 +45,23 @@ def _readings(row: Row, key: str, choices: list[str]) -> Readings:
         "text": texts.index(label) if label in texts else -1,
     }
     stated = column_key(key).rpartition("_")[2]
-    found = {
+    readings = {
         kind: index
         for kind, index in indices.items()
         if 0 <= index < len(choices) and choices[index] and stated not in {*indices} - {kind}
     }
     require(
-        found,
+        readings,
         f'{row.where}: the label "{written[:40]}" is none of the {len(choices)} choices. Give '
         "an index that counts from 0, a letter from A, or the choice's text.",
     )
-    return found
+    return readings
 
 
-def _settled(found: Sequence[Example]) -> Iterator[Example]:
+def _settled(examples: Sequence[Example]) -> Iterator[Example]:
     """Where a label can be read in two ways, the other rows may tell which the file uses."""
-    shared = {"index", "letter", "text"}.intersection(*{tuple(e.y) for e in found if e.y})
-    for example in found:
+    shared = {"index", "letter", "text"}.intersection(*{tuple(e.y) for e in examples if e.y})
+    for example in examples:
         meant = set(example.y.values())
         if len(meant) > 1 and len(shared) != 1:
             texts = {kind: example.x["choices"][index] for kind, index in example.y.items()}
@@ -80,7 +80,7 @@ def _settled(found: Sequence[Example]) -> Iterator[Example]:
             )
 
 
-def read_choices(file: InputFile, columns: Columns, labelled: bool) -> Iterator[Example]:
+def read_choices(file: InputFile, columns: ColumnMapping, labelled: bool) -> Iterator[Example]:
     table = RoleTable(file, columns, _CONTEXT | _LABEL if labelled else _CONTEXT, _SAMPLE)
     is_swag = all(map(table.has, ("sent1", "sent2", "ending0")))
     context_key, keys = table.column("context"), _choice_keys(table, columns)
@@ -101,5 +101,5 @@ def read_choices(file: InputFile, columns: Columns, labelled: bool) -> Iterator[
         x = {"context": cells.text(row, context_key), "choices": choices}
         return Example(x, readings, row.where, cells.row_id(row), row=row)
 
-    found = map(example_of, table)
-    return _settled(spill.kept(found)) if labelled else found
+    examples = map(example_of, table)
+    return _settled(spill.kept(examples)) if labelled else examples

@@ -7,11 +7,11 @@ import statistics
 from collections.abc import Iterable, Iterator, Sequence
 
 from keras_bert_zoo.errors import InputError, listing, log, require
-from keras_bert_zoo.files.headers import column_key
-from keras_bert_zoo.files.plain import InputFile
+from keras_bert_zoo.files.text_file import InputFile
 from keras_bert_zoo.metrics.entities import OUTSIDE, Scheme
 from keras_bert_zoo.readers.examples import Example
-from keras_bert_zoo.specs.options import Columns
+from keras_bert_zoo.readers.tables.headers import column_key
+from keras_bert_zoo.specs.options import ColumnMapping
 
 WORD_NAMES = ("word", "token", "form", "words", "tokens", "text")
 TAG_NAMES = ("label", "tags", "ner_tags", "labels", "tag", "ner_tag", "ner", "ne", "upos", "pos")
@@ -34,7 +34,7 @@ def _fields(line: str) -> list[str]:
 class ConllFile:
     """Works out the layout from the first lines."""
 
-    def __init__(self, file: InputFile, columns: Columns, labelled: bool) -> None:
+    def __init__(self, file: InputFile, columns: ColumnMapping, labelled: bool) -> None:
         self.file, self.columns, self.labelled = file, columns, labelled
         lines = list(itertools.islice(file.lines(), _SAMPLE_LINES)) if labelled else file.head()
         rows = [f for f in map(_fields, lines) if f and f[0][0] != "#" and f[0] != _NEW_DOCUMENT]
@@ -101,12 +101,14 @@ class ConllFile:
             return asked
         if self.is_numbered and self.width == _CONLLU_WIDTH:
             return _UPOS
-        found = {i: s for i, s in self._tag_columns().items() if not _PHRASE_TYPES & set(s.types)}
-        if len(found) > 1:
-            shown = (f"{i + 1} ({listing(s.types or [OUTSIDE], 4)})" for i, s in found.items())
-            advice = f"Choose one, as in --label_column={min(found) + 1}"
+        candidates = {
+            i: s for i, s in self._tag_columns().items() if not _PHRASE_TYPES & set(s.types)
+        }
+        if len(candidates) > 1:
+            shown = (f"{i + 1} ({listing(s.types or [OUTSIDE], 4)})" for i, s in candidates.items())
+            advice = f"Choose one, as in --label_column={min(candidates) + 1}"
             raise InputError(f"{self.file}: the columns {' and '.join(shown)} hold tags. {advice}.")
-        return next((i for i, scheme in found.items() if scheme.types), max(self.width - 1, 1))
+        return next((i for i, scheme in candidates.items() if scheme.types), max(self.width - 1, 1))
 
     def _is_aside(self, line: str, fields: Sequence[str], opens_sentence: bool) -> bool:
         """The header, a comment, or one of CoNLL-U's ranges (1-2) and empty nodes (1.1)."""

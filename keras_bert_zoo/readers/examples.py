@@ -10,14 +10,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from keras_bert_zoo import progress
 from keras_bert_zoo.backend.values import CHUNK_CHARACTERS, input_key
 from keras_bert_zoo.errors import InputError, listing, log, require
-from keras_bert_zoo.files import bars, spill
+from keras_bert_zoo.files import spill
 from keras_bert_zoo.files.inputs import input_files
-from keras_bert_zoo.files.plain import InputFile
-from keras_bert_zoo.files.tables import Row
+from keras_bert_zoo.files.text_file import InputFile
+from keras_bert_zoo.readers.tables.table import Row
 from keras_bert_zoo.specs.labels import Label, lacking, typed_labels
-from keras_bert_zoo.specs.options import Columns
+from keras_bert_zoo.specs.options import ColumnMapping
 
 _LISTED = 5  # of the rows that have one flaw
 
@@ -35,17 +36,20 @@ class Example(NamedTuple):
     group: str | None = None  # a query, whose rows are held out together
 
 
-Reader = Callable[[InputFile, Columns, bool], Iterator[Example]]  # the bool: whether to read labels
+# Its last argument says whether to read the labels.
+Reader = Callable[[InputFile, ColumnMapping, bool], Iterator[Example]]
 
 
-def stream(reader: Reader, patterns: str, columns: Columns, labelled: bool) -> Iterator[Example]:
+def stream(
+    reader: Reader, patterns: str, columns: ColumnMapping, labelled: bool
+) -> Iterator[Example]:
     files = input_files(patterns, columns.encoding)  # here, a wrong path fails at once
     given = {file.path for file in files}
     # brat's reader reads an .ann with its text, so a glob for both would give each twice.
     files = [f for f in files if f.suffix != ".ann" or f.path.with_suffix(".txt") not in given]
-    found = (example for file in files for example in reader(file, columns, labelled))
+    examples = (example for file in files for example in reader(file, columns, labelled))
     # The rows would double the memory of a training set. The first is enough to tell its columns.
-    return (e._replace(row=None) if labelled and n else e for n, e in enumerate(found))
+    return (e._replace(row=None) if labelled and n else e for n, e in enumerate(examples))
 
 
 def usable(examples: Iterable[Example], source: str, training: bool) -> Sequence[Example]:
@@ -60,7 +64,7 @@ def usable(examples: Iterable[Example], source: str, training: bool) -> Sequence
             noted[note].add(example.where)
         return True
 
-    kept = spill.kept(filter(is_usable, bars.counted(examples, "Reading")))
+    kept = spill.kept(filter(is_usable, progress.counted(examples, "Reading")))
     reasons = [places.described(flaw) for flaw, places in flawed.items()]
     require(kept, f"{source}: there is no usable row. {'; '.join(reasons)}".strip())
     for reason in reasons:
@@ -78,7 +82,7 @@ class _Places:
 
     def add(self, where: str) -> None:
         self.count += 1
-        self.first += [where] * (self.count <= _LISTED)
+        self.first += [where] if self.count <= _LISTED else []
 
     def described(self, what: str) -> str:
         return f"{self.count:,} with {what} ({listing(self.first, _LISTED, self.count)})"
@@ -126,17 +130,17 @@ def hold_out(
 
 
 def check_inputs(example: Example, first: Example, optional: Collection[str] = ()) -> None:
-    own, wanted = example.x.keys(), first.x.keys()
-    if own != wanted and (own ^ wanted).difference(optional):
+    present, wanted = example.x.keys(), first.x.keys()
+    if present != wanted and (present ^ wanted).difference(optional):
         raise InputError(
             f"{example.where}: has {listing(example.x)}, but {first.where} has {listing(first.x)}."
         )
 
 
-def stated_labels(examples: Sequence[Example], found: Sequence[Label]) -> list[Label] | None:
+def stated_labels(examples: Sequence[Example], present: Sequence[Label]) -> list[Label] | None:
     """Those that the files' layout lists, in its order, if all that were `found` are among them."""
     stated = dict.fromkeys(itertools.chain(*{example.labels: None for example in examples}))
-    return list(typed_labels(stated)) if stated and not lacking(found, list(stated)) else None
+    return list(typed_labels(stated)) if stated and not lacking(present, list(stated)) else None
 
 
 def unzip(examples: Sequence[Example]) -> tuple[dict[str, Any], Any]:
@@ -145,11 +149,11 @@ def unzip(examples: Sequence[Example]) -> tuple[dict[str, Any], Any]:
     for example in examples:
         check_inputs(example, first)
     x = {name: spill.mapped(functools.partial(_input, name), examples) for name in first.x}
-    y = answers_in(examples)
-    return x, y if any(own is not None for own in y) else None
+    y = labels_of(examples)
+    return x, y if any(label is not None for label in y) else None
 
 
-def answers_in(examples: Sequence[Example]) -> Sequence[Any]:
+def labels_of(examples: Sequence[Example]) -> Sequence[Any]:
     return spill.mapped(operator.attrgetter("y"), examples)
 
 

@@ -5,10 +5,10 @@ import itertools
 from collections.abc import Sequence
 
 from keras_bert_zoo.errors import InputError, listing
-from keras_bert_zoo.files.tables import Row, Table
 from keras_bert_zoo.readers.examples import Example
+from keras_bert_zoo.readers.tables.table import Row, Table
 from keras_bert_zoo.specs.labels import Label, are_nameless, lacking, plain_label
-from keras_bert_zoo.specs.options import Columns
+from keras_bert_zoo.specs.options import ColumnMapping
 
 SPREADSHEET_ERRORS = frozenset(
     {"#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!", "#NULL!", "#SPILL!", "#CALC!"}
@@ -22,7 +22,7 @@ _NO_CLASS = -1  # in a column whose numbers have names
 class LabelColumn:
     """One that the model or --labels knows is a label, whatever it looks like."""
 
-    def __init__(self, table: Table, key: str, columns: Columns) -> None:
+    def __init__(self, table: Table, key: str, columns: ColumnMapping) -> None:
         self._table, self.key, self._columns = table, key, columns
         self._known = {plain_label(label) for label in columns.known_labels}
         self._noted = table.class_names.get(key, ())
@@ -71,8 +71,8 @@ class LabelColumn:
     def _placeholders(self) -> set[Label]:
         """They are classes where they have an opposite. Most files never need this pass."""
         values = (row.cells.get(self.key) for row in self._table.quiet_rows() if not row.flaw)
-        distinct = {own for own in values if isinstance(own, str | int | float)}
-        others = {plain_label(own) for own in distinct} | self._known
+        distinct = {value for value in values if isinstance(value, str | int | float)}
+        others = {plain_label(value) for value in distinct} | self._known
         others -= {"", "-", -1, *_NULLS}
         numbers = {label for label in others if isinstance(label, int)}
         are_signed = "+1" in others or min(numbers, default=0) < 0
@@ -83,13 +83,13 @@ class LabelColumn:
         return {mark for mark, is_so in has_opposite.items() if not is_so and len(others) > 1}
 
 
-def check_numbering(found: Sequence[Example], labels: Sequence[Label], source: str) -> None:
+def check_numbering(examples: Sequence[Example], labels: Sequence[Label], source: str) -> None:
     """A number is an index into named labels. Refuses numbers that may as well count from 1."""
     if are_nameless(labels) or any(isinstance(plain_label(label), int) for label in labels):
         return
-    if found[0].labels:  # the layout numbers them, as lists of indicators do
+    if examples[0].labels:  # the layout numbers them, as lists of indicators do
         return
-    answers = (own.y if isinstance(own.y, list) else [own.y] for own in found)
+    answers = (example.y if isinstance(example.y, list) else [example.y] for example in examples)
     seen = set()
     for label in map(plain_label, itertools.chain.from_iterable(answers)):
         if not (isinstance(label, int) and 0 < label <= len(labels)):

@@ -3,14 +3,14 @@
 from collections.abc import Iterator, Mapping
 
 from keras_bert_zoo.errors import require
-from keras_bert_zoo.files.headers import column_key
-from keras_bert_zoo.files.plain import InputFile
-from keras_bert_zoo.files.tables import Row
+from keras_bert_zoo.files.text_file import InputFile
 from keras_bert_zoo.readers import beir, cells, questions
 from keras_bert_zoo.readers.examples import Example
 from keras_bert_zoo.readers.roles import RoleTable
 from keras_bert_zoo.readers.sentences import PASSAGES, RELEVANCE, TEXTS
-from keras_bert_zoo.specs.options import Columns
+from keras_bert_zoo.readers.tables.headers import column_key
+from keras_bert_zoo.readers.tables.table import Row
+from keras_bert_zoo.specs.options import ColumnMapping
 
 _QUERIES = ("query", "question", "anchor", "sentence1", "text_a", "question1")
 _POSITIVES = ("positive", "pos", "positives", "positive_passages", "positive_ctxs")
@@ -24,12 +24,12 @@ _OPTIONAL = {
 _SAMPLE = {"query": "Where is Oslo?", "passage": "Oslo is in Norway."}
 
 
-def read(file: InputFile, columns: Columns, labelled: bool) -> Iterator[Example]:
+def read(file: InputFile, columns: ColumnMapping, labelled: bool) -> Iterator[Example]:
     if beir.is_beir(file):
         return beir.read(file, columns, labelled)
     if labelled and not columns.chosen and questions.is_squad(file):
         return map(_as_pair, questions.read_questions(file, columns, False))
-    if labelled and columns.needs_answers:
+    if labelled and columns.needs_labels:
         return _pairs(file, columns)
     table = RoleTable(file, columns, {"text": TEXTS})
     has_queries = table.offers("text", (*TEXTS, *_QUERIES))
@@ -43,7 +43,7 @@ def _as_pair(asked: Example) -> Example:
     return asked._replace(x=x, group=x["text"])
 
 
-def _kind_named(column: str, columns: Columns) -> str:
+def _kind_named(column: str, columns: ColumnMapping) -> str:
     """Whether a column holds queries or passages, which can have a prompt, or plain texts."""
     key = column_key(column)
     learnt = {column_key(name): role for role, name in columns.remembered.items()}
@@ -54,7 +54,7 @@ def _kind_named(column: str, columns: Columns) -> str:
     return "query" if key in _QUERIES or learnt.get(key) == "text" else "text"
 
 
-def _texts(table: RoleTable, columns: Columns) -> Iterator[Example]:
+def _texts(table: RoleTable, columns: ColumnMapping) -> Iterator[Example]:
     require(
         not {"text", "text_pair"} <= columns.chosen.keys(),
         "an embedder answers one column at a time. Give --text_column or --text_pair_column.",
@@ -78,10 +78,10 @@ def _texts(table: RoleTable, columns: Columns) -> Iterator[Example]:
         yield Example({name: text}, None, row.where, cells.row_id(row), flaw, row=row)
 
 
-def _pairs(file: InputFile, columns: Columns) -> Iterator[Example]:
+def _pairs(file: InputFile, columns: ColumnMapping) -> Iterator[Example]:
     table = RoleTable(file, columns, {"text": (*TEXTS, *_QUERIES), "text_pair": _PASSAGES}, _SAMPLE)
     keys = {role: table.column(role) for role in ("text", "text_pair")}
-    keys |= {r: table.column(r, own) for r, own in _OPTIONAL.items() if table.offers(r, own)}
+    keys |= {r: table.column(r, usual) for r, usual in _OPTIONAL.items() if table.offers(r, usual)}
     require(len({*keys.values()}) == len(keys), f"{file}: one column is given for two roles.")
     score = keys.pop("label", None)
     require(
@@ -103,7 +103,9 @@ def _rows_in(row: Row, keys: Mapping[str, str]) -> Iterator[dict[str, str]]:
     query = cells.text(row, keys["text"])
     lists = {role: _passages(row, key) or [""] for role, key in keys.items() if role != "text"}
     for place in range(max(map(len, lists.values()))):
-        yield {"text": query} | {role: own[place % len(own)] for role, own in lists.items()}
+        yield {"text": query} | {
+            role: passages[place % len(passages)] for role, passages in lists.items()
+        }
 
 
 def _passages(row: Row, key: str) -> list[str]:
@@ -112,7 +114,7 @@ def _passages(row: Row, key: str) -> list[str]:
     if not isinstance(listed, list):
         return [cells.text(row, key)]
     texts = [
-        beir.passage(own) if isinstance(own, dict) and "text" in own else own for own in listed
+        beir.passage(item) if isinstance(item, dict) and "text" in item else item for item in listed
     ]
     if all(isinstance(text, str) for text in texts):
         return texts

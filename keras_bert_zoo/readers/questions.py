@@ -5,12 +5,12 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from keras_bert_zoo.errors import InputError, log
-from keras_bert_zoo.files import binary_tables
-from keras_bert_zoo.files.plain import InputFile
+from keras_bert_zoo.files.text_file import InputFile
 from keras_bert_zoo.readers import cells, spans
 from keras_bert_zoo.readers.examples import Example
 from keras_bert_zoo.readers.roles import RoleTable
-from keras_bert_zoo.specs.options import Columns
+from keras_bert_zoo.readers.tables import binary_formats
+from keras_bert_zoo.specs.options import ColumnMapping
 
 _MALFORMED = (KeyError, IndexError, TypeError, ValueError, AttributeError, OverflowError)
 _SAMPLE = {
@@ -84,15 +84,15 @@ def _read_squad(file: InputFile, labelled: bool) -> Iterator[Example]:
 
 def _mrqa_answers(entry: Mapping[str, Any], context: str) -> list[dict[str, Any]]:
     """The first span is trained on. The other accepted wordings are only scored against."""
-    found = [answer["char_spans"][0] for answer in entry["detected_answers"]]
-    first = [{"text": context[at : last + 1], "answer_start": at} for at, last in found[:1]]
+    char_spans = [answer["char_spans"][0] for answer in entry["detected_answers"]]
+    first = [{"text": context[at : last + 1], "answer_start": at} for at, last in char_spans[:1]]
     for answer, stated in zip(first, entry["detected_answers"], strict=False):
         if answer["text"].lower().split() != stated["text"].lower().split():
             answer["text"] = stated["text"]  # so that it is reported
     return first + [{"text": text, "answer_start": -1} for text in entry.get("answers", ())]
 
 
-def _read_table(file: InputFile, columns: Columns, labelled: bool) -> Iterator[Example]:
+def _read_table(file: InputFile, columns: ColumnMapping, labelled: bool) -> Iterator[Example]:
     usual = {"context": ["context"], "question": ["question"]}
     usual |= {"label": ["label", "answers"]} if labelled else {}
     table = RoleTable(file, columns, usual, _SAMPLE)
@@ -124,9 +124,9 @@ def _read_table(file: InputFile, columns: Columns, labelled: bool) -> Iterator[E
 
 
 def is_squad(file: InputFile) -> bool:
-    opening = "" if file.path.is_dir() or binary_tables.kind_of(file) else "".join(file.head())
+    opening = "" if file.path.is_dir() or binary_formats.kind_of(file) else "".join(file.head())
     return bool(re.search(r'"data"\s*:\s*\[', re.split('"question"|"context"', opening)[0]))
 
 
-def read_questions(file: InputFile, columns: Columns, labelled: bool) -> Iterator[Example]:
+def read_questions(file: InputFile, columns: ColumnMapping, labelled: bool) -> Iterator[Example]:
     return _read_squad(file, labelled) if is_squad(file) else _read_table(file, columns, labelled)

@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from keras_bert_zoo.files.headers import column_key
-from keras_bert_zoo.files.plain import InputFile
-from keras_bert_zoo.files.tables import Row, Table
+from keras_bert_zoo.files.text_file import InputFile
 from keras_bert_zoo.readers.label_cells import SPREADSHEET_ERRORS, LabelColumn
-from keras_bert_zoo.specs.options import Columns
+from keras_bert_zoo.readers.tables.headers import column_key
+from keras_bert_zoo.readers.tables.table import Row, Table
+from keras_bert_zoo.specs.options import ColumnMapping
 
 
 class RoleTable(Table):
@@ -16,13 +16,16 @@ class RoleTable(Table):
     def __init__(
         self,
         file: InputFile,
-        columns: Columns,
+        columns: ColumnMapping,
         usual: Mapping[str, Sequence[str]],
         sample: Mapping[str, Any] | None = None,
     ) -> None:
         self._asked, self._usual = columns, usual
         names = map(self._names_for, usual)
-        wanted = [[part for name in own for part in (name, *name.split(","))] for own in names]
+        wanted = [
+            [part for name in role_names for part in (name, *name.split(","))]
+            for role_names in names
+        ]
         self._is_learnt_from = "label" in usual or "text_pair" in usual
         super().__init__(file, wanted, columns.names, columns.bare_tabs, sample)
 
@@ -58,7 +61,7 @@ class RoleTable(Table):
     def _places(self, role: str) -> list[int]:
         name = self.roles[role]
         keys = set(map(column_key, [name] if self.has(name) else name.split(",")))
-        return [place for place, own in enumerate(self.columns) if column_key(own) in keys]
+        return [place for place, column in enumerate(self.columns) if column_key(column) in keys]
 
     def overflow_shifts_answers(self) -> bool:
         answer = next(filter(self.roles.__contains__, ("label", "text_pair")), None)
@@ -83,7 +86,9 @@ class RoleTable(Table):
             if labels and labels.is_marked_missing(row):
                 return "no label"
             values = (row.cells.get(key) for key in keys if not labels or key != labels.key)
-            is_error = any(isinstance(own, str) and own in SPREADSHEET_ERRORS for own in values)
+            is_error = any(
+                isinstance(value, str) and value in SPREADSHEET_ERRORS for value in values
+            )
             return "a spreadsheet's error" if is_error else None
 
         return (row._replace(flaw=flaw) if (flaw := flaw_of(row)) else row for row in rows)

@@ -7,15 +7,15 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from keras_bert_zoo.errors import InputError, located, require
-from keras_bert_zoo.files.headers import column_key
-from keras_bert_zoo.files.plain import InputFile
-from keras_bert_zoo.files.tables import Row
+from keras_bert_zoo.files.text_file import InputFile
 from keras_bert_zoo.readers import cells
 from keras_bert_zoo.readers.examples import Example
 from keras_bert_zoo.readers.label_cells import LabelColumn
 from keras_bert_zoo.readers.roles import RoleTable
+from keras_bert_zoo.readers.tables.headers import column_key
+from keras_bert_zoo.readers.tables.table import Row
 from keras_bert_zoo.specs.labels import check_encodable, plain_label
-from keras_bert_zoo.specs.options import Columns
+from keras_bert_zoo.specs.options import ColumnMapping
 
 TEXTS, PASSAGES = ("text", "sentence", "data"), ("passage", "document")
 RELEVANCE = ("relevant", "relevance")
@@ -36,7 +36,7 @@ _MARKS = {1: True, "true": True, "yes": True, "x": True, 0: False, "false": Fals
 _SAMPLE_ROWS = 1000
 
 
-def _partners(table: RoleTable, columns: Columns) -> dict[str, str] | None:
+def _partners(table: RoleTable, columns: ColumnMapping) -> dict[str, str] | None:
     """A pair's usual columns, unless the first text is named or there is a plain `text`."""
     named = columns.chosen.get("text") or columns.remembered.get("text")
     for first, second in _PARTNERS.items():
@@ -51,7 +51,7 @@ def _partners(table: RoleTable, columns: Columns) -> dict[str, str] | None:
     return None
 
 
-def _input_keys(table: RoleTable, columns: Columns) -> dict[str, str]:
+def _input_keys(table: RoleTable, columns: ColumnMapping) -> dict[str, str]:
     if keys := _partners(table, columns):
         return keys
     firsts = _PARTNERS if "text_pair" in columns.chosen else ()
@@ -64,7 +64,7 @@ def _input_keys(table: RoleTable, columns: Columns) -> dict[str, str]:
     return keys
 
 
-def _is_search(table: RoleTable, columns: Columns) -> bool:
+def _is_search(table: RoleTable, columns: ColumnMapping) -> bool:
     is_named = "text" in columns.chosen or "text" in columns.remembered
     has_queries = table.roles["text"] == "query" and not is_named
     return has_queries and table.offers("text_pair", ("text_pair", *PASSAGES))
@@ -72,7 +72,7 @@ def _is_search(table: RoleTable, columns: Columns) -> bool:
 
 def _examples(
     table: RoleTable,
-    columns: Columns,
+    columns: ColumnMapping,
     read_label: Callable[[Row], Any] | None = None,
     may_pair: bool = True,
     labels: tuple[str, ...] = (),
@@ -167,12 +167,12 @@ def _are_indicators(lists: Sequence[list[str]]) -> bool:
     return min(map(len, lists)) > 1 or any(len(set(row)) < len(row) for row in lists)
 
 
-def _by_position(found: Iterator[Example]) -> Iterator[Example]:
+def _by_position(examples: Iterator[Example]) -> Iterator[Example]:
     """Reads lists of indicators, if that is what the labels are."""
-    sample = list(itertools.islice(found, _SAMPLE_ROWS))
+    sample = list(itertools.islice(examples, _SAMPLE_ROWS))
     lists = [example.y for example in sample if example.y is not None]
     positions = tuple(range(len(lists[0]))) if _are_indicators(lists) else None
-    for example in itertools.chain(sample, found):
+    for example in itertools.chain(sample, examples):
         if positions is not None and example.y is not None:
             marks = list(map(_mark, example.y))
             require(
@@ -184,15 +184,17 @@ def _by_position(found: Iterator[Example]) -> Iterator[Example]:
         yield example
 
 
-def read_texts(file: InputFile, columns: Columns, labelled: bool) -> Iterator[Example]:
+def read_texts(file: InputFile, columns: ColumnMapping, labelled: bool) -> Iterator[Example]:
     return _examples(RoleTable(file, columns, _TEXT), columns, may_pair=False)
 
 
-def read_texts_or_pairs(file: InputFile, columns: Columns, labelled: bool) -> Iterator[Example]:
+def read_texts_or_pairs(
+    file: InputFile, columns: ColumnMapping, labelled: bool
+) -> Iterator[Example]:
     return _examples(RoleTable(file, columns, _TEXT_OR_PAIR), columns)
 
 
-def read_labelled(file: InputFile, columns: Columns, labelled: bool) -> Iterator[Example]:
+def read_labelled(file: InputFile, columns: ColumnMapping, labelled: bool) -> Iterator[Example]:
     if not labelled:
         return read_texts_or_pairs(file, columns, labelled)
     table = RoleTable(file, columns, _LABELLED)
@@ -202,7 +204,9 @@ def read_labelled(file: InputFile, columns: Columns, labelled: bool) -> Iterator
     return _examples(table, columns, functools.partial(_label, column), labels=column.names)
 
 
-def read_multi_labelled(file: InputFile, columns: Columns, labelled: bool) -> Iterator[Example]:
+def read_multi_labelled(
+    file: InputFile, columns: ColumnMapping, labelled: bool
+) -> Iterator[Example]:
     if not labelled:
         return read_texts_or_pairs(file, columns, labelled)
     table = RoleTable(file, columns, _LABELLED)
@@ -211,11 +215,11 @@ def read_multi_labelled(file: InputFile, columns: Columns, labelled: bool) -> It
         return _examples(table, columns, read_marks, labels=tuple(keys))
     column = table.label_column()
     read_label = functools.partial(_named_list, column, columns.label_separator)
-    found = _examples(table, columns, read_label, labels=column.names)
-    return found if column.names else _by_position(found)
+    examples = _examples(table, columns, read_label, labels=column.names)
+    return examples if column.names else _by_position(examples)
 
 
-def read_scored(file: InputFile, columns: Columns, labelled: bool) -> Iterator[Example]:
+def read_scored(file: InputFile, columns: ColumnMapping, labelled: bool) -> Iterator[Example]:
     if not labelled:
         return read_texts_or_pairs(file, columns, labelled)
     usual = _TEXT_OR_PAIR | {"label": ("label", "score", *RELEVANCE)}
@@ -224,10 +228,10 @@ def read_scored(file: InputFile, columns: Columns, labelled: bool) -> Iterator[E
     return _with_total_marked(_examples(table, columns, read_label))
 
 
-def _with_total_marked(found: Iterator[Example]) -> Iterator[Example]:
+def _with_total_marked(examples: Iterator[Example]) -> Iterator[Example]:
     """A spreadsheet's last row may be the sum or the mean of the scores above it."""
-    last = next(found)
-    for example in found:
+    last = next(examples)
+    for example in examples:
         yield last
         last = example
     is_total = re.fullmatch(r"(?i)\W*((grand )?totals?|sum|average|mean)\W*", last.x["text"][:99])

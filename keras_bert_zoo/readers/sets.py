@@ -7,10 +7,10 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from keras_bert_zoo.errors import require
 from keras_bert_zoo.files import paths
-from keras_bert_zoo.files.headers import column_key
 from keras_bert_zoo.readers import benchmarks, examples, label_cells
 from keras_bert_zoo.readers.examples import Example, Reader
-from keras_bert_zoo.specs.options import Columns, DataOptions
+from keras_bert_zoo.readers.tables.headers import column_key
+from keras_bert_zoo.specs.options import ColumnMapping, DataOptions
 
 
 class DataSource:
@@ -31,27 +31,27 @@ class DataSource:
         named = None if self.data.train_file else self.benchmark
         return dict((named.columns("dev") if named else self.data.columns()).chosen)
 
-    def training_set(self, reader: Reader, columns: Columns) -> Sequence[Example]:
+    def training_set(self, reader: Reader, columns: ColumnMapping) -> Sequence[Example]:
         if self.benchmark and not self.data.train_file:
-            found = self.benchmark.read("train", self.data.data_dir)
-            return examples.usable(found, self.training_name, training=True)
+            rows = self.benchmark.read("train", self.data.data_dir)
+            return examples.usable(rows, self.training_name, training=True)
         streamed = examples.stream(reader, str(self.data.train_file), columns, True)
         kept = examples.usable(streamed, self.training_name, training=True)
         label_cells.check_numbering(kept, columns.known_labels, self.training_name)
         return kept
 
-    def unlabelled_set(self, reader: Reader, columns: Columns) -> Sequence[Example]:
+    def unlabelled_set(self, reader: Reader, columns: ColumnMapping) -> Sequence[Example]:
         """Whatever labels the file has are not read."""
         if not (pattern := self.data.unlabelled_file):
             return []
-        found = (e._replace(row=None) for e in examples.stream(reader, pattern, columns, False))
-        return examples.usable(found, pattern, training=True)
+        rows = (e._replace(row=None) for e in examples.stream(reader, pattern, columns, False))
+        return examples.usable(rows, pattern, training=True)
 
     @property
     def training_name(self) -> str:
         return str(self.data.train_file or self.data.dataset)
 
-    def eval_sets(self, reader: Reader, columns: Columns) -> dict[str, Sequence[Example]]:
+    def eval_sets(self, reader: Reader, columns: ColumnMapping) -> dict[str, Sequence[Example]]:
         """By name. The files of one glob are one set; names joined by commas are a set each."""
         sets: dict[str, Iterable[Example]] = {}
         columns = dataclasses.replace(columns, is_scored=True)
@@ -61,13 +61,13 @@ class DataSource:
         elif self.benchmark:
             splits = self.benchmark.split_names("dev")
             sets = {name: self.benchmark.read(name, self.data.data_dir) for name in splits}
-        kept = {name: examples.usable(found, name, training=False) for name, found in sets.items()}
+        kept = {name: examples.usable(rows, name, training=False) for name, rows in sets.items()}
         if self.data.eval_file and not self.data.train_file:  # whose numbers have settled it
-            for name, found in kept.items():
-                label_cells.check_numbering(found, columns.known_labels, name)
+            for name, kept_rows in kept.items():
+                label_cells.check_numbering(kept_rows, columns.known_labels, name)
         return kept
 
-    def inputs(self, reader: Reader, columns: Columns) -> Iterator[Example]:
+    def inputs(self, reader: Reader, columns: ColumnMapping) -> Iterator[Example]:
         """Without labels, streamed. By default from standard input, unless that is a terminal."""
         is_piped = stat.S_IFMT(os.fstat(0).st_mode) in (stat.S_IFIFO, stat.S_IFREG, stat.S_IFSOCK)
         require(self.data.input_file or is_piped, "give --input_file, or pipe the rows in.")

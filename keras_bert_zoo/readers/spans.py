@@ -34,7 +34,7 @@ class _Span(NamedTuple):
 def from_utf16(text: str) -> Callable[[int], int]:
     """Turns an offset as JavaScript counts it, with two units for an emoji, into Python's."""
     wide = re.finditer("[\U00010000-\U0010ffff]", text)
-    places = [found.start() + earlier for earlier, found in enumerate(wide)]
+    places = [match.start() + earlier for earlier, match in enumerate(wide)]
     return lambda offset: offset - bisect.bisect_left(places, offset)
 
 
@@ -43,7 +43,7 @@ def _span(written: Any) -> _Span:
         written = [next((written[n] for n in names if n in written), None) for names in _FIELDS]
     if not isinstance(written, list | tuple) or len(written) not in (3, 4) or None in written[:3]:
         raise ValueError('an entity needs "start", "end" and "type"')
-    start, end, kind, *own = written
+    start, end, kind, *rest = written
     if isinstance(kind, list):  # Label Studio's
         if len(kind) != 1:
             raise ValueError(f"the entity at {start} has {len(kind)} labels, where one is needed")
@@ -51,7 +51,7 @@ def _span(written: Any) -> _Span:
     check_encodable([kind])
     if not all(re.fullmatch(r"\s*-?\d+(\.0)?\s*", str(offset)) for offset in (start, end)):
         raise ValueError(f"the offsets {start!r:.20} and {end!r:.20} are not both whole numbers")
-    text = own[0] if own and isinstance(own[0], str) else None
+    text = rest[0] if rest and isinstance(rest[0], str) else None
     return _Span(int(float(start)), int(float(end)), str(kind).strip(), text)
 
 
@@ -87,8 +87,8 @@ def parse_entities(written: Any, text: str) -> tuple[list[dict[str, Any]], tuple
         place = from_utf16(text)
         spans = [span._replace(start=place(span.start), end=place(span.end)) for span in spans]
         if not all(_is_in_place(span, text) for span in spans):
-            found = text[wrong.start : wrong.end]
-            raise MisplacedError(f"the span {wrong.text!r:.40} has the offsets of {found!r:.40}")
+            covered = text[wrong.start : wrong.end]
+            raise MisplacedError(f"the span {wrong.text!r:.40} has the offsets of {covered!r:.40}")
         notes.append(UTF16_NOTE)
 
     distinct = list(dict.fromkeys(_trimmed(span, text) for span in spans))
@@ -97,7 +97,7 @@ def parse_entities(written: Any, text: str) -> tuple[list[dict[str, Any]], tuple
         if taken.find(1, span.start, span.end) < 0:
             taken[span.start : span.end] = b"\1" * (span.end - span.start)
             kept.append(span)
-    notes += [_OVERLAP_NOTE] * (len(kept) < len(distinct))
+    notes += [_OVERLAP_NOTE] if len(kept) < len(distinct) else []
     return [{"start": s.start, "end": s.end, "type": s.type} for s in sorted(kept)], (*notes,)
 
 

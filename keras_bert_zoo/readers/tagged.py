@@ -6,18 +6,19 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from keras_bert_zoo.errors import InputError, located, log, require
-from keras_bert_zoo.files import binary_tables, objects, spill
-from keras_bert_zoo.files.headers import column_key
-from keras_bert_zoo.files.plain import InputFile
-from keras_bert_zoo.files.tables import HEADER_AGAIN, Row
+from keras_bert_zoo.files import spill
+from keras_bert_zoo.files.text_file import InputFile
 from keras_bert_zoo.metrics.entities import Scheme
 from keras_bert_zoo.readers import brat, cells, spans
 from keras_bert_zoo.readers.conll import TAG_NAMES, WORD_NAMES, ConllFile
 from keras_bert_zoo.readers.examples import Example
 from keras_bert_zoo.readers.label_cells import LabelColumn
 from keras_bert_zoo.readers.roles import RoleTable
+from keras_bert_zoo.readers.tables import binary_formats, record_formats
+from keras_bert_zoo.readers.tables.headers import column_key
+from keras_bert_zoo.readers.tables.table import HEADER_AGAIN, Row
 from keras_bert_zoo.specs.labels import check_encodable
-from keras_bert_zoo.specs.options import Columns
+from keras_bert_zoo.specs.options import ColumnMapping
 
 _TEXT_NAMES = ("text", "sentence", "data")
 _SPAN_NAMES = ("entities", "ents", "spans", "label", "labels", "ner", "annotations")
@@ -28,38 +29,42 @@ _OTHER_SUFFIXES = (".yml", ".yaml", ".xml", ".html", ".md", ".ini", ".toml", ".a
 _SAMPLE = {"text": "In Oslo.", "entities": [{"start": 3, "end": 7, "type": "LOC"}]}
 
 
-def read_tagged(file: InputFile, columns: Columns, labelled: bool) -> Iterator[Example]:
-    found: Iterable[Example]
+def read_tagged(file: InputFile, columns: ColumnMapping, labelled: bool) -> Iterator[Example]:
+    examples: Iterable[Example]
     if brat.is_brat(file):
-        found = brat.read(file, columns, labelled)
+        examples = brat.read(file, columns, labelled)
     else:
-        found = _conll_file(file, columns, labelled) or _read_table(file, columns, labelled)
-    checked = map(_within_limit, found)
+        examples = _conll_file(file, columns, labelled) or _read_table(file, columns, labelled)
+    checked = map(_within_limit, examples)
     return _as_iob2(spill.kept(checked), file) if labelled else checked
 
 
-def read_predicted(file: InputFile, gold: InputFile | None, columns: Columns) -> Iterator[Example]:
+def read_predicted(
+    file: InputFile, gold: InputFile | None, columns: ColumnMapping
+) -> Iterator[Example]:
     """The gold file's columns hold for it if it has that file's layout. Else the tag is last."""
-    own, golds = (f and _conll_file(f, Columns(), True) for f in (file, gold))
-    if own and not (golds and golds.width == own.width):
-        columns = Columns(remembered={} if own.is_numbered or own.names else {"label": "-1"})
-    elif not own:
+    predicted, golds = (f and _conll_file(f, ColumnMapping(), True) for f in (file, gold))
+    if predicted and not (golds and golds.width == predicted.width):
+        columns = ColumnMapping(
+            remembered={} if predicted.is_numbered or predicted.names else {"label": "-1"}
+        )
+    elif not predicted:
         columns = dataclasses.replace(columns, chosen={}, remembered=columns.chosen)
     return read_tagged(file, columns, True)
 
 
-def _conll_file(file: InputFile, columns: Columns, labelled: bool) -> ConllFile | None:
+def _conll_file(file: InputFile, columns: ColumnMapping, labelled: bool) -> ConllFile | None:
     """None for a table, or for a text on each line."""
-    if file.path.is_dir() or binary_tables.kind_of(file) or file.suffix == ".csv":
+    if file.path.is_dir() or binary_formats.kind_of(file) or file.suffix == ".csv":
         return None
     head = [line for line in file.head() if line.strip()]
-    if objects.is_json(file, "".join(head).lstrip()) or file.suffix in _OTHER_SUFFIXES:
+    if record_formats.is_json(file, "".join(head).lstrip()) or file.suffix in _OTHER_SUFFIXES:
         return None
-    found = ConllFile(file, columns, labelled)
+    conll = ConllFile(file, columns, labelled)
     if _CONLL_SUFFIX.fullmatch(file.suffix) or columns.chosen.get("text", "").isdigit():
-        return found
-    if found.is_convincing() and not found.names:
-        return found
+        return conll
+    if conll.is_convincing() and not conll.names:
+        return conll
     asked = {**columns.remembered, **columns.chosen}.values()
     known = {"text", "tokens", *(column_key(name) for name in asked if not name.isdigit())}
     for number, line in enumerate([",".join(columns.names)] if columns.names else head[:3]):
@@ -67,8 +72,8 @@ def _conll_file(file: InputFile, columns: Columns, labelled: bool) -> ConllFile 
         has_sentences = any(map(_SENTENCE_NUMBER.fullmatch, keys)) and keys & set(WORD_NAMES)
         if has_sentences or (keys & known and (number == 0 or len(keys) > 1)):
             return None
-    is_conll = found.is_convincing() or (labelled and found.is_plausible())
-    return found if is_conll else None
+    is_conll = conll.is_convincing() or (labelled and conll.is_plausible())
+    return conll if is_conll else None
 
 
 def _within_limit(example: Example) -> Example:
@@ -77,16 +82,16 @@ def _within_limit(example: Example) -> Example:
     return example
 
 
-def _as_iob2(found: Sequence[Example], file: InputFile) -> Iterator[Example]:
-    if "tokens" not in found[0].x:
-        return iter(found)
-    scheme = Scheme(tag for example in found for tag in example.y or ())
+def _as_iob2(examples: Sequence[Example], file: InputFile) -> Iterator[Example]:
+    if "tokens" not in examples[0].x:
+        return iter(examples)
+    scheme = Scheme(tag for example in examples for tag in example.y or ())
     if scheme.is_plain:
         log.info("%s: no tag is O or marks a beginning, so each word stands alone.", file)
-    return (e._replace(y=scheme.to_iob2(e.y)) if e.y else e for e in found)
+    return (e._replace(y=scheme.to_iob2(e.y)) if e.y else e for e in examples)
 
 
-def _read_table(file: InputFile, columns: Columns, labelled: bool) -> Iterator[Example]:
+def _read_table(file: InputFile, columns: ColumnMapping, labelled: bool) -> Iterator[Example]:
     usual: dict[str, Sequence[str]] = {"text": (*_TEXT_NAMES, *WORD_NAMES)}
     usual |= {"label": _SPAN_NAMES + TAG_NAMES} if labelled else {}
     table = RoleTable(file, columns, usual, _SAMPLE)
@@ -139,21 +144,21 @@ def _joined(table: RoleTable, word_key: str) -> Iterator[Row]:
     for row in table:
         is_header = row.flaw == HEADER_AGAIN
         stated = (cells.text(row, key).strip() for key in id_keys)
-        own = tuple(new or old for new, old in zip(stated, current, strict=True))
-        if sentence and (is_header or (own != current if id_keys else row.follows_blank)):
+        identity = tuple(new or old for new, old in zip(stated, current, strict=True))
+        if sentence and (is_header or (identity != current if id_keys else row.follows_blank)):
             yield as_one(sentence)
             sentence = []
             ended.add(hash(current))
         if is_header:  # of another file, which counts its sentences anew
             ended.clear()
             continue
-        if id_keys and not sentence and hash(own) in ended:
+        if id_keys and not sentence and hash(identity) in ended:
             raise InputError(
-                f"{row.where}: sentence {own[-1]:.40} goes on here, after another one. Sort the "
-                "rows by sentence. If it is a new one, renumber it, or add a doc_id column."
+                f"{row.where}: sentence {identity[-1]:.40} goes on here, after another one. Sort "
+                "the rows by sentence. If it is a new one, renumber it, or add a doc_id column."
             )
         sentence.append(row)
-        current = own
+        current = identity
     if sentence:
         yield as_one(sentence)
 
@@ -187,6 +192,6 @@ def _text_example(row: Row, key: str, labels: LabelColumn | None) -> Example:
         return example._replace(flaw=row.flaw)
     example = spans.with_entities(example, cells.structured(row, labels.key) or [])
     if example.y and labels.names:
-        named = [own | {"type": labels.name_of(own["type"], row)} for own in example.y]
+        named = [entity | {"type": labels.name_of(entity["type"], row)} for entity in example.y]
         return example._replace(y=named)
     return example

@@ -1,1 +1,1 @@
-"""Whole runs: what the commands do, as functions."""
+"""A run folder: its inputs, checkpoints, callbacks, sweeps, scores and model card."""

@@ -6,7 +6,7 @@ import keras
 import tensorflow as tf
 
 from keras_bert_zoo.errors import log
-from keras_bert_zoo.runs.checkpoints import RunLog
+from keras_bert_zoo.runs.checkpoints import TrainingHistory
 from keras_bert_zoo.runs.folder import EVENT_FOLDERS, RunFolder
 from keras_bert_zoo.training.loop import is_lower_better
 
@@ -14,7 +14,7 @@ _STEPS_BETWEEN_SCALARS = 10
 _CURVE_POINTS = 500
 
 
-def merit(metric: str, value: float) -> float:
+def signed_score(metric: str, value: float) -> float:
     """Higher is better."""
     return -value if is_lower_better(metric) else value
 
@@ -32,43 +32,47 @@ class _AtStep(keras.callbacks.Callback):
         return (logs["step"] - 1) // interval > (self.step - 1) // interval
 
 
-class NoteBest(_AtStep):
+class BestEpochTracker(_AtStep):
     """Notes the best epoch, and stops after `patience` epochs without a better one."""
 
-    def __init__(self, noted: RunLog, metric: str, patience: int | None) -> None:
+    def __init__(self, history: TrainingHistory, metric: str, patience: int | None) -> None:
         super().__init__()
-        self.noted, self.metric, self.patience = noted, metric, patience
+        self.history, self.metric, self.patience = history, metric, patience
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         if f"val_{self.metric}" not in logs:  # this epoch was not scored
             return
-        noted, current = self.noted, merit(self.metric, logs[f"val_{self.metric}"])
-        noted.last_epoch = epoch + 1
-        if noted.best_score is None or current > noted.best_score:
-            noted.best_score, noted.best_epoch, noted.best_step = current, epoch + 1, self.step
-        elif self.patience and noted.last_epoch - noted.best_epoch >= self.patience:
-            log.info("Stopping early: no better %s since epoch %d.", self.metric, noted.best_epoch)
-            self.model.stop_training = noted.is_stopped = True
+        history, current = self.history, signed_score(self.metric, logs[f"val_{self.metric}"])
+        history.last_epoch = epoch + 1
+        if history.best_score is None or current > history.best_score:
+            history.best_score = current
+            history.best_epoch = epoch + 1
+            history.best_step = self.step
+        elif self.patience and history.last_epoch - history.best_epoch >= self.patience:
+            log.info(
+                "Stopping early: no better %s since epoch %d.", self.metric, history.best_epoch
+            )
+            self.model.stop_training = history.is_stopped = True
 
 
-class NoteLosses(_AtStep):
+class LossHistory(_AtStep):
     """For the picture of the loss."""
 
-    def __init__(self, noted: RunLog) -> None:
+    def __init__(self, history: TrainingHistory) -> None:
         super().__init__()
-        self.noted = noted
+        self.history = history
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
         if self.has_passed(self.params["epochs"] * self.params["steps"] // _CURVE_POINTS + 1, logs):
-            self.noted.training_losses.append([logs["step"], logs["batch_loss"]])
+            self.history.training_losses.append([logs["step"], logs["batch_loss"]])
         super().on_train_batch_end(batch, logs)
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         if "val_loss" in logs:
-            self.noted.held_out_losses.append([self.step, logs["val_loss"]])
+            self.history.held_out_losses.append([self.step, logs["val_loss"]])
 
 
-class Scalars(_AtStep):
+class TensorBoardLogger(_AtStep):
     """TensorBoard scalars by step, under train/ and validation/."""
 
     def __init__(self, run: RunFolder) -> None:

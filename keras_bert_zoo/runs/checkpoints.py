@@ -25,7 +25,7 @@ from keras_bert_zoo.training import loop
 
 
 @dataclass
-class RunLog:
+class TrainingHistory:
     """What a run has seen so far. Its callbacks fill it in, and each checkpoint holds it."""
 
     best_score: float | None = None
@@ -37,10 +37,10 @@ class RunLog:
     held_out_losses: list[list[float]] = field(default_factory=list)
 
 
-class Checkpoints(loop.Keeper):
-    def __init__(self, run: RunFolder, noted: RunLog, every: int, most: int) -> None:
+class CheckpointManager(loop.CheckpointCallback):
+    def __init__(self, run: RunFolder, history: TrainingHistory, every: int, most: int) -> None:
         super().__init__()
-        self.run, self.folder, self.noted = run, run.checkpoints, noted
+        self.run, self.folder, self.history = run, run.checkpoints, history
         self.every, self.most = every, most
         self.signal: int | None = None  # that asked the run to stop
 
@@ -48,12 +48,12 @@ class Checkpoints(loop.Keeper):
     def wants_to_stop(self) -> bool:  # type: ignore[override]
         return self.signal is not None
 
-    def restore(self) -> loop.Position | None:
+    def restore(self) -> loop.TrainerState | None:
         marker = next(filter(None, map(self._sound_marker, reversed(self._steps()))), None)
         step = marker["position"]["step"] if marker else 0
-        found = strategies.from_all(self.model.distribute_strategy, np.int64(step)).numpy()
+        steps = strategies.from_all(self.model.distribute_strategy, np.int64(step)).numpy()
         require(
-            (found == step).all(),
+            (steps == step).all(),
             f"{self.folder}: the workers find different checkpoints. They must share this folder.",
         )
         if self.run.is_chief:
@@ -69,27 +69,31 @@ class Checkpoints(loop.Keeper):
         with safetensors.safe_open(local / OPTIMIZER, framework="np") as stored:
             for index, variable in enumerate(self.model.optimizer.variables):
                 variable.assign(stored.get_tensor(str(index)).reshape(variable.shape))
-        vars(self.noted).update(marker["record"])
-        self.model.stop_training = self.noted.is_stopped
-        return loop.Position(**marker["position"])
+        vars(self.history).update(marker["record"])
+        self.model.stop_training = self.history.is_stopped
+        return loop.TrainerState(**marker["position"])
 
     def load_weights(self, step: int) -> Path:
         local = storage.local_folder(str(self.folder / checkpoint_name(step)))
         stored, variables = huggingface.read(local, str(local)), self.model.named_weights
         # The folder's kernels have their adapters merged in, and the model's own are frozen.
         frozen = {f"{path}/kernel" for path in weights.adapted(self.model.parts())}
-        read = {name: own for name, own in stored.weights.items() if name not in frozen}
+        read = {name: weight for name, weight in stored.weights.items() if name not in frozen}
         with safetensors.safe_open(local / OPTIMIZER, framework="np") as opened:
             for name in self._adapters():
                 read[name] = Weight(functools.partial(opened.get_tensor, name), (name,))
-            filled = {name: own for name, own in variables.items() if name not in frozen}
+            filled = {name: variable for name, variable in variables.items() if name not in frozen}
             weights.fill(filled, dataclasses.replace(stored, weights=read))
         return local
 
     def _adapters(self) -> dict[str, Any]:
-        return {name: own for name, own in self.model.named_weights.items() if "/adapter/" in name}
+        return {
+            name: variable
+            for name, variable in self.model.named_weights.items()
+            if "/adapter/" in name
+        }
 
-    def keep(self, position: loop.Position, is_stopping: bool) -> None:
+    def keep(self, position: loop.TrainerState, is_stopping: bool) -> None:
         if self.run.is_chief:
             self._save(position)
             self._prune()
@@ -101,7 +105,7 @@ class Checkpoints(loop.Keeper):
                 self.signal,
             )
 
-    def _save(self, position: loop.Position) -> None:
+    def _save(self, position: loop.TrainerState) -> None:
         target = self.folder / checkpoint_name(position.step)
         try:
             with target.staged() as scratch:
@@ -115,7 +119,7 @@ class Checkpoints(loop.Keeper):
                 "format_version": FORMAT_VERSION,
                 "fingerprint": self.run.run,
                 "position": {"step": position.step, "totals": dict(position.totals)},
-                "record": dataclasses.asdict(self.noted),
+                "record": dataclasses.asdict(self.history),
                 "files": files,
             }
             target.write_json(MARKER, marker)
@@ -137,8 +141,8 @@ class Checkpoints(loop.Keeper):
 
     def _steps(self) -> list[int]:
         """Those that are committed."""
-        found = self.run.checkpoint_steps()
-        return [n for n in found if (self.folder / checkpoint_name(n)).size(MARKER) is not None]
+        steps = self.run.checkpoint_steps()
+        return [n for n in steps if (self.folder / checkpoint_name(n)).size(MARKER) is not None]
 
     def _sound_marker(self, step: int) -> dict[str, Any] | None:
         """None unless the checkpoint is this run's and whole, and so is the best that it names."""
@@ -147,7 +151,7 @@ class Checkpoints(loop.Keeper):
         check_format_version(marker, folder / MARKER)
         if marker.get("fingerprint", self.run.run) != self.run.run:
             return None
-        damaged = [MARKER] * (not {"files", "position", "record"} <= marker.keys()) or [
+        damaged = ([MARKER] if not {"files", "position", "record"} <= marker.keys() else []) or [
             name
             for name, digest in marker["files"].items()
             if folder.size(name) is None or paths.digest(folder.fetch(name)) != digest

@@ -6,10 +6,9 @@ from typing import Any
 
 import keras
 
-from keras_bert_zoo.backend import strategies
+from keras_bert_zoo.backend import cpu_features, strategies
 from keras_bert_zoo.errors import log
 from keras_bert_zoo.layers import parts
-from keras_bert_zoo.serving import processors
 from keras_bert_zoo.specs.options import RunningOptions
 from keras_bert_zoo.specs.training import Recipe
 
@@ -37,5 +36,5 @@ class Devices:
 
     def advise(self, hidden_size: int) -> None:
         is_plain = self.options.dtype == "float32" and strategies.has_only_cpus()
-        if is_plain and processors.gains("bfloat16", hidden_size):
+        if is_plain and cpu_features.gains("bfloat16", hidden_size):
             log.info("This processor has bfloat16, so --dtype=mixed_bfloat16 would train faster.")

@@ -11,10 +11,10 @@ from pathlib import Path
 from typing import Any
 
 from keras_bert_zoo.errors import require
-from keras_bert_zoo.files import atomic, downloads, paths, plain, storage
+from keras_bert_zoo.files import atomic, hub, paths, storage, text_file
+from keras_bert_zoo.files.overwrite import OverwritePolicy
 from keras_bert_zoo.files.storage import Folder
 from keras_bert_zoo.formats import vocabularies
-from keras_bert_zoo.runs.leave import Leave
 from keras_bert_zoo.specs.versions import FORMAT_VERSION, check_format_version
 
 MANIFEST = "run.json"
@@ -24,7 +24,7 @@ CARD_MARK = "<!-- Written by keras-bert-zoo. Remove this line to keep your edits
 EVENT_FOLDERS = ("train", "validation")
 MARKER = "checkpoint.json"
 OPTIMIZER = "optimizer.safetensors"
-MODEL_FILES = ("config.json", "model.safetensors", *downloads.TOKENIZER_FILES)
+MODEL_FILES = ("config.json", "model.safetensors", *hub.TOKENIZER_FILES)
 _ALWAYS_WRITTEN = (*MODEL_FILES, METRICS, "run.flags", "loss.png")
 # Whatever a run.json lists, no file of another name is removed.
 _EVER_WRITTEN = (
@@ -57,7 +57,7 @@ def model_identity(source: str) -> Any:
     path = storage.local_folder(source)
     if not path.exists():
         return source
-    inside = (found for pattern in _IDENTIFYING.split() for found in path.glob(pattern))
+    inside = (match for pattern in _IDENTIFYING.split() for match in path.glob(pattern))
     files = [path] if path.is_file() else sorted(inside)
     return [paths.digest(file) for file in files if file.is_file()]
 
@@ -77,10 +77,15 @@ class RunFolder:
     folder, and only the chief writes.
     """
 
-    def __init__(self, folder: Folder, run: str, leave: Leave, is_chief: bool = True) -> None:
-        self.folder, self.run, self.leave, self.is_chief = folder, run, leave, is_chief
+    def __init__(
+        self, folder: Folder, run: str, overwrite_policy: OverwritePolicy, is_chief: bool = True
+    ) -> None:
+        self.folder = folder
+        self.run = run
+        self.overwrite_policy = overwrite_policy
+        self.is_chief = is_chief
         self.checkpoints, self.tensorboard = folder / "checkpoints", folder / "tensorboard"
-        self.lessons = self.checkpoints / _lessons_name(run)
+        self.teacher_cache = self.checkpoints / _lessons_name(run)
         self.event_suffix = f".{run[:8]}"
         stored = folder.peek_json(MANIFEST)
         has_fingerprint = re.fullmatch("[0-9a-f]{64}", str(stored.get("fingerprint")))
@@ -90,15 +95,15 @@ class RunFolder:
         finished = _our_names(self._manifest.get("files"))
         # `pending` are the files that a run was moving in when it was killed.
         pending = _our_names(self._manifest.get("pending"))
-        self._own = [*finished, *pending, *[MANIFEST] * self._is_ours]
+        self._own = [*finished, *pending, *([MANIFEST] if self._is_ours else [])]
         # Each of the runs that have begun here has TensorBoard events of its own.
         self._begun = {self._manifest["fingerprint"], *self._manifest.get("begun", ()), run}
         is_same = self._manifest["fingerprint"] == run and self._is_ours
         is_whole = finished and None not in map(folder.size, finished) and "pending" not in stored
-        self.is_finished = bool(is_same and is_whole and not leave.overwrite)
+        self.is_finished = bool(is_same and is_whole and not overwrite_policy.overwrite)
         self.metrics: dict[str, Any] = folder.read_json(METRICS) if self.is_finished else {}
         require(
-            is_same or leave.overwrite or not (finished or self.checkpoint_steps()),
+            is_same or overwrite_policy.overwrite or not (finished or self.checkpoint_steps()),
             f"{folder}: holds a run with other flags or data. Choose another --output_dir, or "
             "pass --overwrite_output_dir.",
         )
@@ -106,14 +111,14 @@ class RunFolder:
     @classmethod
     def of(cls, options: Any, identity: Sequence[Any], is_chief: bool) -> "RunFolder":
         run = run_fingerprint(options, identity)
-        return cls(Folder.at(options.output_dir), run, Leave.of(options), is_chief)
+        return cls(Folder.at(options.output_dir), run, OverwritePolicy.of(options), is_chief)
 
     def __str__(self) -> str:
         return str(self.folder)
 
     def check_free(self, *others: str) -> None:
         """Before any training. `others` are the results that only some runs have."""
-        self.leave.check(self.folder, [MANIFEST, *_ALWAYS_WRITTEN, *others], self._own)
+        self.overwrite_policy.check(self.folder, [MANIFEST, *_ALWAYS_WRITTEN, *others], self._own)
         for name in filter(re.compile(r"step-\d{8,}").fullmatch, self.checkpoints.names()):
             require(
                 int(name[5:]) in self.checkpoint_steps(),
@@ -148,7 +153,7 @@ class RunFolder:
         place = self.folder.staged() if self.is_chief else tempfile.TemporaryDirectory()
         with place as scratch_name:
             yield (scratch := Path(scratch_name))
-            self.metrics = plain.read_json_object(scratch / METRICS)
+            self.metrics = text_file.read_json_object(scratch / METRICS)
             if not self.is_chief:
                 return
             foreign = {*self.folder.names()} - {*self._own}
@@ -156,7 +161,7 @@ class RunFolder:
             if self._has_foreign_card():
                 (scratch / CARD).unlink(missing_ok=True)
             files = sorted(atomic.names_in(scratch))
-            self.leave.check(self.folder, files, [*self._own, CARD])
+            self.overwrite_policy.check(self.folder, files, [*self._own, CARD])
             self._note(self._manifest | {"pending": sorted({*files, *self._own})})
         for name in set(self._own) - {*files, MANIFEST}:
             self.folder.remove_file(name)

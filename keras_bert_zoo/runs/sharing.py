@@ -10,8 +10,10 @@ def flagfile(options: Any, command: str) -> str:
     """The text of run.flags."""
     flags = options.as_flags(command)
     if not options.keep_absolute_paths:
-        declared = ((own.flag or name, own) for _, name, own in options.walk())
-        paths = {flag for flag, own in declared if own.reads} | {
+        declared = (
+            (declaration.flag or name, declaration) for _, name, declaration in options.walk()
+        )
+        paths = {flag for flag, declaration in declared if declaration.reads} | {
             "output_dir",
             "data_dir",
             "add_tokens",

@@ -6,7 +6,7 @@ from typing import Any
 
 from keras_bert_zoo.errors import log
 from keras_bert_zoo.files import atomic
-from keras_bert_zoo.runs import callbacks, card, sharing
+from keras_bert_zoo.runs import callbacks, model_card, sharing
 from keras_bert_zoo.runs.folder import MANIFEST, METRICS, RunFolder
 from keras_bert_zoo.specs.commands import FinetuneOptions
 from keras_bert_zoo.specs.options import TrainingOptions
@@ -27,7 +27,7 @@ def sweep(
         row = {"trial": name, "learning_rate": training.recipe.learning_rate, "seed": training.seed}
         table.append(row | {metric: folders[name].metrics[metric]})
 
-    best = max(table, key=lambda row: callbacks.merit(metric, row[metric]))
+    best = max(table, key=lambda row: callbacks.signed_score(metric, row[metric]))
     log.info("The best trial is %s, with %s %.4f.", best["trial"], metric, best[metric])
     winner = folders[best["trial"]]
     with folder.results() as scratch:
@@ -38,4 +38,4 @@ def sweep(
         atomic.write_json(scratch / "sweep.json", {"best": best["trial"], "trials": table})
         if winner.is_chief:
             shown = sharing.shown(options, options.output_dir)
-            card.adopt(scratch, best["trial"], shown, sharing.flagfile(options, "finetune"))
+            model_card.adopt(scratch, best["trial"], shown, sharing.flagfile(options, "finetune"))

@@ -42,7 +42,9 @@ def findings(metrics: Mapping[str, Any]) -> list[str]:
         )
     if shared := metrics.get("eval_rows_in_training"):
         sentences.append(f"The training rows include {shared:,} of them, which flatters the score.")
-    unscored = [name for name, own in metrics.get("per_label", {}).items() if not own["examples"]]
+    unscored = [
+        name for name, scores in metrics.get("per_label", {}).items() if not scores["examples"]
+    ]
     if unscored:
         sentences.append(
             f"The score says nothing of the labels that they lack: {listing(unscored)}."

@@ -1,1 +1,1 @@
-"""The export, the server's files and the check of an export."""
+"""Asks a model, an ensemble or an export for predictions."""

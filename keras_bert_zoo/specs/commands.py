@@ -1,4 +1,4 @@
-"""The commands, each as the class of its options. `runs.NAME.NAME(options)` carries one out."""
+"""The commands, each as the class of its options. `commands.NAME.NAME(options)` carries one out."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,26 +23,39 @@ from keras_bert_zoo.specs.vocabulary import BYTE_BPE, WORDPIECE
 
 @dataclass(frozen=True, kw_only=True)
 class _Writing(Options):
-    overwrite_output_dir: bool = setting(False, "Replace files that have our names.", once=True)
+    overwrite_output_dir: bool = setting(
+        False,
+        "Replaces files in the output folder that have the names of this command's own.",
+        once=True,
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
 class _Batched(Options):
-    eval_batch_size: int = setting(64, "Examples per batch when not training.", checks.COUNT)
+    eval_batch_size: int = setting(
+        64, "The examples in one batch when predicting or scoring.", checks.COUNT
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
 class _Run(_Writing, _Batched):
     needed = ("output_dir",)
-    output_dir: str = setting("", "The run folder to write.")
+    output_dir: str = setting(
+        "", "The run folder to write: the model, its scores and its checkpoints."
+    )
     recipe_name: str | None = setting(
-        None, "A flagfile in configs/. Other flags win over it.", flag="recipe", once=True
+        None,
+        "The name of a paper's recipe in configs/, such as bert-glue. Other flags win over it.",
+        flag="recipe",
+        once=True,
     )
     dry_run: bool = setting(
-        False, "Check and describe the data and the model, and stop.", once=True
+        False, "Checks and describes the data and the model, and stops before training.", once=True
     )
     keep_absolute_paths: bool = setting(
-        False, "Write absolute paths as they are into run.flags and the card.", identifies=False
+        False,
+        "Writes absolute paths as they are into run.flags and the model card.",
+        identifies=False,
     )
     model: ModelOptions = ModelOptions()
     running: RunningOptions = RunningOptions()
@@ -52,8 +65,12 @@ class _Run(_Writing, _Batched):
 class QuickstartOptions(Options):
     """Fine-tunes a small model on a shipped sample, exports it and queries the export."""
 
-    output_dir: Path = setting(Path("runs/quickstart"), "Where the run and the export go.")
-    source: str = setting("all-MiniLM-L6-v2", "A short name, a Hub id or a folder.", flag="model")
+    output_dir: Path = setting(Path("runs/quickstart"), "The folder for the run and the export.")
+    source: str = setting(
+        "all-MiniLM-L6-v2",
+        "The model to fine-tune: a short name, a Hugging Face id or a folder.",
+        flag="model",
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -71,17 +88,22 @@ class FinetuneOptions(_Run):
         --train_file=reviews.csv --output_dir=runs/reviews
     """
 
+    common_flags = (
+        "task model train_file eval_file text_column label_column output_dir learning_rate "
+        "num_train_epochs train_batch_size max_seq_length few_shot dry_run"
+    )
     learning_rates: tuple[float, ...] = setting(
         (),
-        "The peak rate. By default it follows from the model's size. Several are swept: 2e-5,3e-5.",
+        "The peak learning rate. By default it follows from the model's size. Several rates, as "
+        "in 2e-5,3e-5, make a sweep.",
         flag="learning_rate",
     )
     seeds: tuple[int, ...] = setting(
         (TrainingOptions.seed,),
-        "For the head, the order and dropout. Several are swept.",
+        "The seed for a new head, the order of examples and dropout. Several seeds make a sweep.",
         flag="seed",
     )
-    do_predict: bool = setting(False, "Also write the leaderboard's files for --dataset.")
+    do_predict: bool = setting(False, "Also writes the files for the leaderboard of --dataset.")
     data: DataOptions = DataOptions()
     training: TrainingOptions = TrainingOptions()
 
@@ -101,12 +123,19 @@ class EvaluateOptions(_Writing, _Batched):
     --model may be an export. Given several times, it is an ensemble.
     """
 
-    output_dir: Path | None = setting(None, "For metrics.json, and SQuAD's predictions files.")
-    predictions_file: str | None = setting(
-        None, "SQuAD or CoNLL predictions to score, in place of --model.", reads="data"
+    common_flags = "model task eval_file text_column label_column output_dir mistakes_file"
+    output_dir: Path | None = setting(
+        None, "A folder for metrics.json, and for a span model's predictions files."
     )
-    mistakes_file: Path | None = setting(None, "For the most confident mistakes: .csv or .jsonl.")
-    max_mistakes: int = setting(100, "How many of them.", checks.COUNT)
+    predictions_file: str | None = setting(
+        None,
+        "Another system's SQuAD or CoNLL predictions, to score in place of --model.",
+        reads="data",
+    )
+    mistakes_file: Path | None = setting(
+        None, "A .csv or .jsonl file for the mistakes that the model is most confident of."
+    )
+    max_mistakes: int = setting(100, "The most rows in --mistakes_file.", checks.COUNT)
     model: ModelOptions = ModelOptions()
     data: DataOptions = DataOptions()
 
@@ -120,10 +149,15 @@ class PredictOptions(_Writing, _Batched):
     --model may be an export. Given several times, it is an ensemble.
     """
 
+    common_flags = "model input_file text_column text_pair_column output_file top_k"
     output_file: Path | None = setting(
-        None, "JSON Lines, .csv or .tsv; for embeddings, .npy or .parquet. Else standard output."
+        None,
+        "The file to write: JSON Lines, .csv or .tsv; for embeddings also .npy or .parquet. By "
+        "default standard output.",
     )
-    output_dir: Path | None = setting(None, "For the files that GLUE's or SQuAD's scorer expects.")
+    output_dir: Path | None = setting(
+        None, "A folder for the files that GLUE's or SQuAD's scorer expects."
+    )
     model: ModelOptions = ModelOptions()
     data: DataOptions = DataOptions()
 
@@ -136,8 +170,14 @@ class FeaturesOptions(_Batched):
     """
 
     needed = ("layers",)
-    layers: tuple[int, ...] = setting((-1,), "0 is the first block, and -1 the last.")
-    output_file: Path | None = setting(None, "JSON Lines, .csv or .tsv. Else standard output.")
+    layers: tuple[int, ...] = setting(
+        (-1,),
+        "The layers whose vectors are written, joined by commas. 0 is the first block, and -1 the "
+        "last.",
+    )
+    output_file: Path | None = setting(
+        None, "The file to write: JSON Lines, .csv or .tsv. By default standard output."
+    )
     model: ModelOptions = ModelOptions()
     data: DataOptions = DataOptions()
 
@@ -151,8 +191,15 @@ class ExportOptions(_Batched):
     With --eval_file or --dataset, it first prints the model's scores beside the export's.
     """
 
-    export_dir: Path | None = setting(None, "The folder of versions. Else saved_models/NAME.")
-    force: bool = setting(False, "Publish a version that breaks the last one's clients.", once=True)
+    common_flags = "model export_dir precision eval_file max_seq_length pairs force"
+    export_dir: Path | None = setting(
+        None, "The folder of numbered versions. By default saved_models/NAME, after the model."
+    )
+    force: bool = setting(
+        False,
+        "Publishes the version even if it would break the clients of the newest one.",
+        once=True,
+    )
     serving: ServingOptions = ServingOptions()
     model: ModelOptions = ModelOptions()
     data: DataOptions = DataOptions()
@@ -166,9 +213,9 @@ class ConvertOptions(_Writing):
     """
 
     needed = ("output_dir",)
-    output_dir: Path | None = setting(None, "The folder to write.")
+    output_dir: Path | None = setting(None, "The folder to write the converted model to.")
     format: str = setting(
-        "huggingface", "What to write.", checks.one_of("huggingface", "keras_nlp")
+        "huggingface", "The layout to write.", checks.one_of("huggingface", "keras_nlp")
     )
     model: ModelOptions = ModelOptions()
 
@@ -182,11 +229,17 @@ class VocabOptions(_Writing):
 
     needed, needs_tensorflow = ("output_dir",), False
     output_dir: Path | None = setting(None, "The tokenizer folder to write.")
-    vocab_size: int = setting(30_000, "The tokens to learn, special ones included.", checks.COUNT)
-    tokenizer_type: str = setting(
-        WORDPIECE, "BERT's kind, or RoBERTa's.", checks.one_of(WORDPIECE, BYTE_BPE)
+    vocab_size: int = setting(
+        30_000, "The number of tokens to learn, special ones included.", checks.COUNT
     )
-    do_lower_case: bool | None = setting(None, "WordPiece does by default.")
+    tokenizer_type: str = setting(
+        WORDPIECE,
+        "The kind of vocabulary: BERT's wordpiece, or RoBERTa's byte_bpe.",
+        checks.one_of(WORDPIECE, BYTE_BPE),
+    )
+    do_lower_case: bool | None = setting(
+        None, "Whether to lower-case texts and strip their accents. By default WordPiece does."
+    )
     corpus: CorpusOptions
 
 
@@ -199,16 +252,22 @@ class PrepareOptions(_Writing):
 
     needed, needs_tensorflow = ("output_dir", "tokenizer"), False
     output_dir: str = setting("", "The folder of records to write.")
-    tokenizer: str = setting("", "A folder from `bert-zoo vocab`, or a model's.", reads="model")
+    tokenizer: str = setting(
+        "", "The tokenizer to use: a folder from `bert-zoo vocab`, or a model.", reads="model"
+    )
     do_lower_case: bool | None = like(TokenizerChanges, "do_lower_case")
     add_tokens: str | None = like(TokenizerChanges, "add_tokens")
     num_workers: int | None = setting(
-        None, "Processes. By default one for each core.", checks.COUNT
+        None, "The number of processes on this machine. By default one for each core.", checks.COUNT
     )
     beam_runner: str = setting(
-        "", "Runs on Apache Beam: FnApiRunner on this machine, DataflowRunner or FlinkRunner."
+        "",
+        "Runs on Apache Beam, with this runner: FnApiRunner on this machine, DataflowRunner or "
+        "FlinkRunner.",
     )
-    beam_pipeline_options: str = setting("", "The runner's flags, in quotes: '--project=p --a=b'.")
+    beam_pipeline_options: str = setting(
+        "", "The Beam runner's own flags, in quotes: '--project=p --region=r'."
+    )
     corpus: CorpusOptions
     preparation: Preparation = Preparation()
 
@@ -224,36 +283,69 @@ class PretrainOptions(_Run):
     --input_file is text, or records. The flags from --packing to --language apply to text.
     """
 
+    common_flags = (
+        "model architecture tokenizer input_file output_dir num_train_steps num_train_epochs "
+        "learning_rate train_batch_size max_seq_length objective recipe dry_run"
+    )
     architecture: str | None = setting(
-        None, "From scratch: tiny, mini, small, medium, base, large, or 6-768-12."
+        None,
+        "Starts from random weights, at this size: tiny, mini, small, medium, base, large, or "
+        "layers-hidden-heads such as 6-768-12.",
     )
-    tokenizer: str | None = like(PrepareOptions, "tokenizer", help="For it; else the records'.")
+    tokenizer: str | None = like(
+        PrepareOptions,
+        "tokenizer",
+        help="The tokenizer for --architecture. By default that of the records.",
+    )
     objective: str | None = like(
-        PretrainerSettings, "objective", help="By default mlm_nsp for pairs, and otherwise mlm."
+        PretrainerSettings,
+        "objective",
+        help="What is trained: mlm_nsp, mlm or ltr. By default mlm_nsp for records with pairs, and "
+        "otherwise mlm.",
     )
-    eval_file: str | None = setting(None, "To score. Else the held-out documents.", reads="data")
-    num_train_steps: int | None = setting(None, "Updates in all.", checks.COUNT)
-    num_train_epochs: float | None = like(TrainingOptions, "num_train_epochs", help="Or passes; 1.")
+    eval_file: str | None = setting(
+        None, "Text or records to score. By default the held-out documents.", reads="data"
+    )
+    num_train_steps: int | None = setting(
+        None, "The number of training steps in all.", checks.COUNT
+    )
+    num_train_epochs: float | None = like(
+        TrainingOptions,
+        "num_train_epochs",
+        help="Passes over the records, in place of --num_train_steps. By default 1.",
+    )
     train_batch_size: int = like(TrainingOptions, "train_batch_size", 32)
     seed: int = like(TrainingOptions, "seed", 42)
     first_train_batch_size: int | None = setting(
-        None, "The batch doubles from this up to --train_batch_size.", checks.COUNT
+        None,
+        "Starts with batches of this size, which double up to --train_batch_size.",
+        checks.COUNT,
     )
     batch_growth_share: float | None = setting(
-        None, "The share of steps that this takes; 0.1.", checks.RATE
+        None, "The share of steps over which the batch grows. By default 0.1.", checks.RATE
     )
-    phase2_input_file: str | None = setting(None, "Longer records, to end on.", reads="data")
+    phase2_input_file: str | None = setting(
+        None, "Records with longer sequences, for a second phase at the end.", reads="data"
+    )
     phase2_share: float | None = setting(
-        None, "That phase's share of steps; with its file, 0.1.", checks.RATE
+        None,
+        "The second phase's share of the steps. With --phase2_input_file it is by default 0.1.",
+        checks.RATE,
     )
-    phase2_max_seq_length: int = setting(512, "Its length, for text.", checks.COUNT)
+    phase2_max_seq_length: int = setting(
+        512, "The second phase's sequence length, where the input is text.", checks.COUNT
+    )
     phase2_train_batch_size: int | None = setting(
-        None, "Its batch size, if it is another.", checks.COUNT
+        None, "The second phase's batch size. By default --train_batch_size.", checks.COUNT
     )
     eval_steps: int | None = setting(
-        None, "Steps between scores. Else those between saves.", checks.COUNT
+        None,
+        "The training steps between two scorings. By default --save_checkpoints_steps.",
+        checks.COUNT,
     )
-    max_eval_steps: int = setting(100, "The most batches of a score during the run.", checks.COUNT)
+    max_eval_steps: int = setting(
+        100, "The most batches that one scoring reads during the run.", checks.COUNT
+    )
     corpus: CorpusOptions
     preparation: Preparation = Preparation()
     recipe: Recipe = Recipe(learning_rate=1e-4)

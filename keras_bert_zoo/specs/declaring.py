@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from keras_bert_zoo.errors import require
 from keras_bert_zoo.specs.checks import Check
@@ -40,7 +40,7 @@ def like(cls: type, name: str, default: Any = None, **changes: Any) -> Any:
 
 def declaration(cls: type, name: str) -> Declaration:
     """A subclass that only changes the default keeps its parent's."""
-    fields = (getattr(own, "__dataclass_fields__", {}).get(name) for own in cls.__mro__)
+    fields = (getattr(base, "__dataclass_fields__", {}).get(name) for base in cls.__mro__)
     return next((f.metadata["is"] for f in fields if f and f.metadata), Declaration())
 
 
@@ -51,6 +51,8 @@ def field_names(cls: Any) -> list[str]:
 @dataclass(frozen=True)
 class Declared:
     """Checks each field that is not None."""
+
+    section: ClassVar[str] = "General"  # the heading of its flags in the help
 
     def __post_init__(self) -> None:
         for name in field_names(self):

@@ -18,21 +18,37 @@ _ACTIVATION = checks.one_of("gelu", "gelu_tanh", "relu", "silu", "tanh")
 class EncoderConfig(Declared):
     """An encoder's shape and numerics. The defaults are BERT-base, uncased.
 
+    Args:
+        family: The model type, as config.json has it, such as "bert" or "modernbert".
+        vocab_size: The rows of the token table.
+        hidden_size: The width of each token's vector.
+        num_layers: The number of blocks.
+        num_heads: The attention heads of each block.
+        intermediate_size: The width within a block's feed-forward part.
+        max_positions: The rows of the position table.
+        dropout_rate: Of the layers. The attention and the head have rates of their own.
+
     >>> config = zoo.EncoderConfig(hidden_size=64, num_layers=2, num_heads=2, intermediate_size=256)
     >>> len(zoo.Encoder(config).blocks)
     2
     """
 
+    section = "Model"
+
     family: str = setting(
         "bert",
-        "Of a new model. Else BERT, RoBERTa or XLM-RoBERTa, by the tokenizer.",
+        "The family of a model that starts from scratch. By default BERT, RoBERTa or XLM-RoBERTa, "
+        "by the tokenizer.",
         checks.one_of(*FAMILIES),
         ("pretrain",),
     )
     vocab_size: int = setting(30522, check=checks.COUNT)
     hidden_size: int = setting(768, check=checks.COUNT)
     num_layers: int = setting(
-        12, "Keeps so many of the checkpoint's layers, the lowest.", checks.COUNT, ("finetune",)
+        12,
+        "Keeps only this many of the checkpoint's layers, from the lowest up.",
+        checks.COUNT,
+        ("finetune",),
     )
     num_heads: int = setting(12, check=checks.COUNT)
     intermediate_size: int = setting(3072, check=checks.COUNT)
@@ -43,7 +59,7 @@ class EncoderConfig(Declared):
     layer_norm_epsilon: float = 1e-12
     dropout_rate: float = setting(
         0.1,
-        "Of the layers, the attention and the head.",
+        "The dropout rate of the layers, the attention and the head.",
         checks.RATE,
         commands=("finetune", "pretrain"),
     )

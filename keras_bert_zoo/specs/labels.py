@@ -125,8 +125,8 @@ class LabelIndex:
         return str(value if index == UNKNOWN else self.labels[index])
 
     def counts(self, values: Iterable[Any]) -> dict[Label, int]:
-        found = collections.Counter(map(self.find, values))
-        return {label: found[index] for index, label in enumerate(self.labels) if found[index]}
+        counted = collections.Counter(map(self.find, values))
+        return {label: counted[index] for index, label in enumerate(self.labels) if counted[index]}
 
     def weights(self, by_label: Mapping[Any, float]) -> list[float]:
         """One for each label, which is 1 unless it is given."""

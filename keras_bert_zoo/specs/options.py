@@ -25,7 +25,7 @@ from keras_bert_zoo.specs.versions import FIRST_SETTINGS
 
 
 @dataclass(frozen=True, kw_only=True)
-class Columns:
+class ColumnMapping:
     """How to read a file. A role is an input's name, or "label"."""
 
     chosen: Mapping[str, str] = field(default_factory=dict)  # by role, columns that must be there
@@ -35,7 +35,7 @@ class Columns:
     label_separator: str | None = None
     encoding: str | None = None  # in place of the one that is detected
     needs_pair: bool = False
-    needs_answers: bool = True  # or else an embedder's texts need not be in pairs
+    needs_labels: bool = True  # or else an embedder's texts need not be in pairs
     is_scored: bool = False  # and not trained on, which chooses among a folder's splits
     known_labels: tuple[Label, ...] = ()  # the model's, or those of --labels
     are_labels_given: bool = False  # by --labels, whose order is then that of the file's numbers
@@ -46,12 +46,18 @@ _TOKENIZING = (*USING_A_TASK, "features", "convert", "prepare", "pretrain")
 
 @dataclass(frozen=True, kw_only=True)
 class TokenizerChanges(Declared):
+    section = "Tokenizer"
+
     do_lower_case: bool | None = setting(
-        None, "Overrules the tokenizer's files.", None, _TOKENIZING
+        None,
+        "Whether to lower-case texts and strip their accents. By default the tokenizer's files "
+        "say.",
+        None,
+        _TOKENIZING,
     )
     add_tokens: str | None = setting(
         None,
-        "A file with a token on each line, to add to the vocabulary.",
+        "A file with a token on each line. They are added to the vocabulary.",
         commands=("finetune", "prepare", "pretrain"),
         identifies=False,  # its content does
         reads="data",
@@ -60,22 +66,30 @@ class TokenizerChanges(Declared):
 
 @dataclass(frozen=True, kw_only=True)
 class LabelChanges(Declared):
+    section = "Task"
+
     keep_labels: bool = setting(
         False,
-        "Keep the trained head's labels that the file lacks, and keep them from fading. It is on "
-        "where the file has no new label. With --nokeep_labels, the labels are the file's.",
+        "Whether a trained model keeps the labels that the file lacks, and is kept from "
+        "forgetting them. By default it does where the file adds no label. With --nokeep_labels, "
+        "the labels are the file's.",
         commands=("finetune",),
     )
     rename_labels: tuple[Label, ...] = setting(
-        (), "New names for the trained head's labels, in order.", commands=("convert", "finetune")
+        (),
+        "New names for a trained model's labels, in their order, joined by commas.",
+        commands=("convert", "finetune"),
     )
 
 
 @dataclass(frozen=True, kw_only=True)
 class Adapters(Declared):
+    section = "Training"
+
     lora_rank: int | None = setting(
         None,
-        "Trains adapters of this rank on the queries and values, in place of the encoder.",
+        "Trains LoRA adapters of this rank on the queries and values, in place of the whole "
+        "encoder.",
         checks.COUNT,
         ("finetune",),
     )
@@ -94,14 +108,26 @@ def override_classes() -> list[type[Declared]]:
 
 @dataclass(frozen=True, kw_only=True)
 class ModelOptions(Declared):
-    task: str | None = setting(None, f"{listing(TASKS, 99)}. Else the model's.", None, USING_A_TASK)
-    sources: Repeated = setting(
-        (), "A short name, a Hub id, a folder or a .keras file.", flag="model", reads="model"
+    section = "Model"
+
+    task: str | None = setting(
+        None,
+        f"The task, by default the model's own. One of {listing(TASKS, 99)}.",
+        None,
+        USING_A_TASK,
     )
-    revision: str | None = setting(None, "The branch, tag or commit of the model to download.")
+    sources: Repeated = setting(
+        (),
+        "The model: a short name from `bert-zoo models`, a Hugging Face id, a folder or a .keras "
+        "file.",
+        flag="model",
+        reads="model",
+    )
+    revision: str | None = setting(None, "The branch, tag or commit of a model that is downloaded.")
     teacher: str | None = setting(
         None,
-        "A trained model whose answers --model learns from. With --num_layers, it is that too.",
+        "A trained model whose predictions --model learns, for knowledge distillation. With "
+        "--num_layers and no --model, the student is the teacher's lowest layers.",
         commands=("finetune",),
         identifies=False,  # its content does
         reads="model",
@@ -126,35 +152,63 @@ _for_tasks = functools.partial(setting, None, commands=USING_A_TASK)
 
 @dataclass(frozen=True, kw_only=True)
 class DataOptions(Declared):
-    train_file: str | None = _files("A file, a glob or a folder to train on.", "finetune")
+    section = "Data"
+
+    train_file: str | None = _files(
+        "The examples to train on: a file, a quoted glob or a folder.", "finetune"
+    )
     unlabelled_file: str | None = setting(
         None,
-        "More rows, for --teacher to answer.",
+        "More texts to train on, which --teacher labels.",
         commands=("finetune",),
         identifies=False,  # its content does
         reads="data",
     )
     eval_file: str | None = _files(
-        "To score. Several, as a,b, are kept apart.", "finetune", "evaluate", "export"
+        "The examples to score. Several files, joined by commas, are scored apart.",
+        "finetune",
+        "evaluate",
+        "export",
     )
     input_file: str | None = _files(
-        "A file, glob or pipe. Else standard input.", "predict", "features"
+        "The rows to read: a file, a quoted glob or a pipe. By default standard input.",
+        "predict",
+        "features",
     )
     dataset: str | None = _for_tasks(
-        "In place of files: glue/NAME, squad/v1.1, squad/v2.0, conll2003."
+        "A benchmark in place of your own files: glue/NAME, squad/v1.1, squad/v2.0 or conll2003."
     )
-    data_dir: Path | None = _for_tasks("A local copy of it. Else tensorflow-datasets fetches it.")
-    text_column: str | None = setting(None, "Its name, or in CoNLL its number. Else the model's.")
+    data_dir: Path | None = _for_tasks(
+        "A folder with a copy of --dataset. Without it, tensorflow-datasets downloads the data."
+    )
+    text_column: str | None = setting(
+        None,
+        "The column of texts, by its name, or in CoNLL by its number. By default the one that the "
+        "model was trained on, or one with a usual name.",
+    )
     text_pair_column: str | None = setting(None, "The column of second texts, for pairs.")
-    label_column: str | None = _for_tasks("That of right answers, or one for each label: a,b,c.")
-    negative_column: str | None = _for_tasks("That of an embedder's hard negatives.")
-    question_column: str | None = _for_tasks("That of questions.")
-    context_column: str | None = _for_tasks("That of contexts.")
-    choices_column: str | None = _for_tasks("That of the choices, or one for each: a,b,c.")
-    column_names: tuple[str, ...] = setting((), "Names for the columns of a file with no header.")
-    label_separator: str | None = _for_tasks("What stands between several labels in one cell.")
+    label_column: str | None = _for_tasks(
+        "The column of labels. For multi-label data, it can be one column for each label: a,b,c."
+    )
+    negative_column: str | None = _for_tasks("The column of an embedder's hard negatives.")
+    question_column: str | None = _for_tasks("The column of questions, for question answering.")
+    context_column: str | None = _for_tasks(
+        "The column of contexts, for question answering and multiple choice."
+    )
+    choices_column: str | None = _for_tasks(
+        "The column with a list of choices, or one column for each choice: a,b,c."
+    )
+    column_names: tuple[str, ...] = setting(
+        (), "Names for the columns of a file that has no header, joined by commas."
+    )
+    label_separator: str | None = _for_tasks(
+        "What stands between several labels in one cell, such as a semicolon."
+    )
     encoding: str | None = setting(
-        None, "Overrules the detection.", checks.ENCODING, identifies=False
+        None,
+        "The files' text encoding, such as cp1252. By default it is detected.",
+        checks.ENCODING,
+        identifies=False,
     )
 
     def __post_init__(self) -> None:
@@ -176,16 +230,16 @@ class DataOptions(Declared):
     def _reading_flags(self) -> list[str]:
         """The given ones of those that only some tasks use."""
         columns = [f"{role}_column" for role in self.chosen_columns]
-        return columns + ["label_separator"] * bool(self.label_separator)
+        return columns + (["label_separator"] if self.label_separator else [])
 
     def check_for(self, task: str) -> None:
         for flag in self._reading_flags:
             users = [name for name, spec in TASKS.items() if flag in spec.reading_flags]
             require(task in users, f"{task} has no use for --{flag}. It is for {listing(users)}.")
 
-    def columns(self, **others: Any) -> Columns:
-        """`others` are the fields of `Columns` that no flag gives."""
-        return Columns(
+    def columns(self, **others: Any) -> ColumnMapping:
+        """`others` are the fields of `ColumnMapping` that no flag gives."""
+        return ColumnMapping(
             chosen=self.chosen_columns,
             names=self.column_names,
             label_separator=self.label_separator,
@@ -196,10 +250,20 @@ class DataOptions(Declared):
 
 @dataclass(frozen=True, kw_only=True)
 class CorpusOptions(Declared):
-    input_file: str | None = _files("Files, folders or globs of text, joined by commas.")
-    dataset: str | None = setting(None, "A text set of tensorflow-datasets: wikipedia/20230601.en.")
-    data_dir: Path | None = setting(None, "Where tensorflow-datasets keeps it.")
-    text_column: str | None = setting(None, "The column of texts in a table. By default text.")
+    section = "Data"
+
+    input_file: str | None = _files(
+        "The corpus: files, folders or quoted globs of text, joined by commas."
+    )
+    dataset: str | None = setting(
+        None, "A text set of tensorflow-datasets in place of files, such as wikipedia/20230601.en."
+    )
+    data_dir: Path | None = setting(
+        None, "The folder in which tensorflow-datasets keeps --dataset."
+    )
+    text_column: str | None = setting(
+        None, "The column of texts, where the corpus is a table. By default it is text."
+    )
     encoding: str | None = like(DataOptions, "encoding")
 
     def __post_init__(self) -> None:
@@ -211,31 +275,53 @@ class CorpusOptions(Declared):
 class TrainingOptions(Declared):
     """One trial of `finetune`."""
 
+    section = "Training"
+
     recipe: Recipe = Recipe()
     num_train_epochs: float | None = setting(
-        None, "Passes over the data. By default 3, or up to 20 for a small file.", checks.EPOCHS
+        None,
+        "Passes over the training examples. By default 3, or up to 20 for a small file.",
+        checks.EPOCHS,
     )
-    train_batch_size: int = setting(32, "Windows per batch, over all replicas.", checks.COUNT)
-    seed: int = setting(42, "For new weights, the order, masks and dropout.", checks.SEED)
-    held_out_share: float = setting(0.1, "Of the training rows, with no --eval_file.", checks.SHARE)
-    held_out_seed: int | None = setting(None, "Chooses those rows. By default the first --seed.")
-    best_metric: str | None = setting(None, "Chooses the best epoch. By default the official one.")
+    train_batch_size: int = setting(
+        32, "The windows in one training batch, over all replicas.", checks.COUNT
+    )
+    seed: int = setting(
+        42, "The seed for new weights, the order of examples, masks and dropout.", checks.SEED
+    )
+    held_out_share: float = setting(
+        0.1,
+        "The share of training rows that is held out for scoring, if there is no --eval_file.",
+        checks.SHARE,
+    )
+    held_out_seed: int | None = setting(
+        None, "The seed that chooses the held-out rows. By default the first --seed."
+    )
+    best_metric: str | None = setting(
+        None, "The metric by which the best epoch is chosen. By default the task's official one."
+    )
     early_stopping_patience: int | None = setting(
-        None, "Epochs with no better score.", checks.COUNT
+        None, "Stops training after this many epochs without a better score.", checks.COUNT
     )
     keep_best_epoch: bool | None = setting(
         None,
-        "Keep the best epoch's weights, and not the last's. It is on, except with --few_shot, or "
-        "with under 200 eval rows and no --num_train_epochs.",
+        "Whether to keep the best epoch's weights and not the last's. By default it does, except "
+        "with --few_shot, or with under 200 eval rows and no --num_train_epochs.",
     )
     eval_epochs: int | None = setting(
         None,
-        "Epochs between scores and checkpoints. By default 1, or a fifth of chosen epochs.",
+        "The epochs between two scorings, each with its checkpoint. By default 1, or a fifth of "
+        "the epochs where those were chosen for you.",
         checks.COUNT,
     )
-    class_weight: str | None = setting(None, "balanced, or weights such as spam:5,ham:1.")
-    freeze_encoder: bool = setting(False, "Train the head alone.")
-    calibrate: bool = setting(False, "Fit a temperature on the eval set, so that scores are true.")
+    class_weight: str | None = setting(
+        None, "Weights for each label's loss: balanced, or a list such as spam:5,ham:1."
+    )
+    freeze_encoder: bool = setting(False, "Trains the head alone, and leaves the encoder as it is.")
+    calibrate: bool = setting(
+        False,
+        "Fits a temperature on the eval rows, so that a score of 0.9 is right nine times in ten.",
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -253,54 +339,74 @@ class TrainingOptions(Declared):
 class RunningOptions(Declared):
     """Where and how a training runs."""
 
+    section = "Devices and checkpoints"
+
     distribution_strategy: str = setting(
         "auto",
-        "auto takes --tpu, else the workers of TF_CONFIG, else every local GPU.",
+        "Where to train. auto takes --tpu if it is given, else the workers of TF_CONFIG, else "
+        "every local GPU.",
         checks.one_of("auto", "one_device", "mirrored", "multi_worker_mirrored", "tpu"),
     )
-    tpu: str | None = setting(None, "The TPU's name, or local on a TPU VM.")
+    tpu: str | None = setting(None, "The name of the TPU to train on, or local on a TPU VM.")
     dtype: str = setting(
         "float32",
-        "Of the computation. Weights stay float32.",
+        "The precision of the computation. The weights stay float32.",
         checks.one_of("float32", "mixed_bfloat16", "mixed_float16"),
     )
     steps_per_execution: int | None = setting(
-        None, "Steps in one call to the devices: 1, or 100 with --tpu.", checks.COUNT
+        None,
+        "The training steps in one call to the devices. By default 1, or 100 with --tpu.",
+        checks.COUNT,
     )
     execution: Execution = Execution()
-    save_checkpoints_steps: int = setting(1000, "Steps between checkpoints.", checks.COUNT)
-    keep_checkpoint_max: int = setting(3, "How many are kept.", checks.COUNT)
+    save_checkpoints_steps: int = setting(
+        1000, "The training steps between two checkpoints.", checks.COUNT
+    )
+    keep_checkpoint_max: int = setting(3, "The number of checkpoints that are kept.", checks.COUNT)
 
 
 @dataclass(frozen=True, kw_only=True)
 class ServingOptions(Declared):
     """How an export computes, and what a request may cost."""
 
+    section = "Serving"
+
     precision: str = setting(
         "float32",
-        "Of the dense layers and the token table.",
+        "The precision of the dense layers and the token table. int8 quantizes them.",
         checks.one_of("float32", "bfloat16", "int8"),
     )
     max_characters: int = setting(
         100_000,
-        "The most characters read of a string. A tagger or a span model refuses more.",
+        "The most characters that are read of one string. A tagger or a span model refuses a "
+        "longer text, and other tasks cut it.",
         checks.COUNT,
     )
-    max_rows: int = setting(4096, "A request with more rows is refused.", checks.COUNT)
+    max_rows: int = setting(4096, "The most rows in one request.", checks.COUNT)
     max_request_characters: int | None = setting(
-        None, "So is one of which more would be read: 4,000,000, or one row's.", checks.COUNT
+        None,
+        "The most characters that are read in one request. By default 4,000,000, or what one row "
+        "needs.",
+        checks.COUNT,
     )
     max_request_windows: int | None = setting(
-        None, "And one with more windows or choices: 8,192, or one row's.", checks.COUNT
+        None,
+        "The most windows or choices in one request. By default 8,192, or what one row needs.",
+        checks.COUNT,
     )
     max_reply_values: int | None = setting(
-        None, "And one whose reply would hold more numbers and strings: 5,000,000.", checks.COUNT
+        None, "The most numbers and strings in one reply. By default 5,000,000.", checks.COUNT
     )
     slice_tokens: int = setting(
-        1024, "The most tokens in a slice; two run at once. Raise it for a GPU.", checks.COUNT
+        1024,
+        "The most tokens that go through the encoder at once, in each of two slices. Raise it for "
+        "a GPU.",
+        checks.COUNT,
     )
     warm_up: tuple[str, ...] = setting(
-        (), "The signatures that the server prepares, if not all. Each keeps a copy of the kernels."
+        (),
+        "The signatures that the server warms up, each of which keeps a copy of the kernels. By "
+        "default all.",
     )
 
 
@@ -309,8 +415,11 @@ class Options(Declared):
     """What every command has. A subclass's docstring is the command's help."""
 
     needed: ClassVar[tuple[str, ...]] = ()  # the options that must be given
+    common_flags: ClassVar[str] = ""  # those that --help shows, if not all, parted by spaces
     needs_tensorflow: ClassVar[bool] = True
-    flagfile: Repeated = setting((), "A file with a flag on each line. Later flags win.", once=True)
+    flagfile: Repeated = setting(
+        (), "A file with a flag on each line. Later flags win over earlier ones.", once=True
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -322,12 +431,12 @@ class Options(Declared):
 
     def later_settings(self) -> dict[str, Any]:
         """Those that tell runs apart beside the first ones. At its default, none does."""
-        found = [(type(own), name, getattr(own, name)) for own, name, _ in self.walk()]
+        settings = [(type(group), name, getattr(group, name)) for group, name, _ in self.walk()]
         for name, value in self.overrides().items():
-            found.append((next(c for c in override_classes() if hasattr(c, name)), name, value))
+            settings.append((next(c for c in override_classes() if hasattr(c, name)), name, value))
         return {
             name: value
-            for cls, name, value in found
+            for cls, name, value in settings
             if name not in FIRST_SETTINGS
             and declaration(cls, name).identifies
             and value != getattr(cls, name)
@@ -335,23 +444,23 @@ class Options(Declared):
 
     def as_flags(self, command: str) -> dict[str, Any]:
         """Defaults are among them, so that they repeat the run even if those change."""
-        found: dict[str, Any] = {}
+        flags: dict[str, Any] = {}
         overriding = override_flags(command)
         for owner, name, declared in self.walk():
             if declared.is_flag_of(command) and not declared.once and name not in overriding:
-                found.setdefault(declared.flag or name, getattr(owner, name))
-        found["model"] = found["model"][-1] if found["model"] else None
-        found.update(self.overrides())
-        return {name: value for name, value in found.items() if value not in (None, ())}
+                flags.setdefault(declared.flag or name, getattr(owner, name))
+        flags["model"] = flags["model"][-1] if flags["model"] else None
+        flags.update(self.overrides())
+        return {name: value for name, value in flags.items() if value not in (None, ())}
 
 
 def override_flags(command: str) -> dict[str, type[Declared]]:
     """Those of a command that has a model, each with the first class that declares it."""
-    found: dict[str, type[Declared]] = {}
+    flags: dict[str, type[Declared]] = {}
     for cls in override_classes():
         for name in field_names(cls):
             declared = declaration(cls, name)
             usual = ("finetune",) if declared.shapes_head else USING_A_TASK
             if declared.help and command in (declared.commands or usual):
-                found.setdefault(name, cls)
-    return found
+                flags.setdefault(name, cls)
+    return flags

@@ -24,12 +24,14 @@ _for_windows = functools.partial(setting, is_later=True, needs=("long_text", "wi
 
 @dataclass(frozen=True)
 class Settings(Declared):
+    section = "Task"
+
     slides: ClassVar[bool] = False  # whether a long text becomes several windows, or is cut
 
     max_seq_length: int = setting(
         128,
-        "The most tokens in a window. Under a head from elsewhere that reads a text in one window, "
-        "it is all that the model takes.",
+        "The most tokens that the encoder reads at once. A classifier that was trained elsewhere "
+        "reads as many as its model can take.",
         checks.COUNT,
         commands=(*USING_A_TASK, "features"),
     )
@@ -38,7 +40,9 @@ class Settings(Declared):
 
 @dataclass(frozen=True)
 class Labelled(Settings):
-    labels: tuple[Label, ...] = _shaping((), "All labels, in order: a,b,c. Else the file's.")
+    labels: tuple[Label, ...] = _shaping(
+        (), "All the labels, in order, joined by commas. By default those of the training file."
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -51,25 +55,26 @@ class Labelled(Settings):
 class SentenceSettings(Settings):
     pairs: bool = setting(
         False,
-        "Whether serving_default takes text and text_pair. Else as the model was trained here.",
+        "Whether the default signature takes text and text_pair. By default it does if the model "
+        "was trained on pairs here.",
         commands=("export",),
     )
     long_text: str = setting(
         "cut",
-        "What a classifier or a regression reads of a text past --max_seq_length: its start, "
-        "both its ends, or all of it in windows.",
+        "What a classifier or a regression reads of a text past --max_seq_length: its start "
+        "(cut), both its ends (head_tail), or all of it in a sliding window (windows).",
         checks.one_of("cut", "head_tail", "windows"),
     )
     max_windows: int | None = _for_windows(
         None,
-        f"The most windows or choices that one row may cost. Else {DOCUMENT_WINDOWS} under "
-        "--long_text=windows, and 128 choices in an export.",
+        "The most windows or choices that one row may have. By default "
+        f"{DOCUMENT_WINDOWS} under --long_text=windows, and 128 choices in an export.",
         checks.COUNT,
     )
     doc_stride: int | None = _for_windows(
         None,
-        "The step between the windows of a long text. Under --long_text=windows, three quarters "
-        "of one.",
+        "The tokens by which a sliding window moves on. Under --long_text=windows it is by "
+        "default three quarters of a window.",
         checks.COUNT,
     )
 
@@ -78,7 +83,7 @@ class SentenceSettings(Settings):
 class RegressorSettings(SentenceSettings):
     score_activation: str = setting(
         "identity",
-        "Turns a regression's output into its score.",
+        "The function that turns a regression's output into its score.",
         checks.one_of("identity", "sigmoid", "tanh", "relu", "gelu", "silu"),
     )
 
@@ -86,12 +91,14 @@ class RegressorSettings(SentenceSettings):
 @dataclass(frozen=True)
 class LabelledSentenceSettings(SentenceSettings, Labelled):
     few_shot: bool = _shaping(
-        False, "Classify from a few rows a label, or from --labels alone. Start from an embedder."
+        False,
+        "Trains a classifier from a few rows for each label, or from the names in --labels alone. "
+        "The model should be an embedder.",
     )
     top_k: int | None = _for_answering(
         None,
-        "Adds a classifier's best labels, with their scores. Of fill-mask, the tokens offered for "
-        "each [MASK].",
+        "Adds a classifier's best labels to its output, with their scores. For fill-mask, it is "
+        "the number of tokens offered for each [MASK].",
         checks.COUNT,
         is_later=True,
     )
@@ -108,7 +115,11 @@ class LabelledSentenceSettings(SentenceSettings, Labelled):
 
 @dataclass(frozen=True)
 class ClassifierSettings(LabelledSentenceSettings):
-    positive_label: Label | None = setting(None, "Whose F1 is reported. Of two labels, the last.")
+    positive_label: Label | None = setting(
+        None,
+        "The label whose precision, recall and F1 are reported. Of two labels it is by default "
+        "the second.",
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -122,7 +133,9 @@ class ClassifierSettings(LabelledSentenceSettings):
 
 @dataclass(frozen=True)
 class MultiLabelSettings(LabelledSentenceSettings):
-    threshold: float = setting(0.5, "The least probability of a given label.", checks.SHARE)
+    threshold: float = setting(
+        0.5, "The least probability at which a multi-label classifier gives a label.", checks.SHARE
+    )
 
 
 @dataclass(frozen=True)
@@ -136,19 +149,30 @@ class SlidingSettings(WindowedSettings):
 
     doc_stride: int = setting(128, check=checks.COUNT)
     feature_layers: str = _shaping(
-        "last", "What a token head reads.", checks.one_of(*FEATURE_LAYERS)
+        "last",
+        "The encoder's layers that a tagger's or a span model's head reads.",
+        checks.one_of(*FEATURE_LAYERS),
     )
-    bilstm_layers: int = _shaping(0, "BiLSTM layers under that head.", checks.NOT_NEGATIVE)
-    bilstm_size: int = _shaping(768, "Their width, both directions together.", checks.EVEN)
+    bilstm_layers: int = _shaping(
+        0,
+        "The number of BiLSTM layers under a tagger's or a span model's head.",
+        checks.NOT_NEGATIVE,
+    )
+    bilstm_size: int = _shaping(
+        768, "The width of the BiLSTM layers, both directions together.", checks.EVEN
+    )
 
 
 @dataclass(frozen=True)
 class TaggerSettings(SlidingSettings, Labelled):
     doc_stride: int = 64
-    document_context: bool = setting(False, "Show as much of a sentence's document as fits.")
+    document_context: bool = setting(
+        False, "Shows a tagger as much of each sentence's document as fits in the window."
+    )
     tag_unit: str = setting(
         "auto",
-        "What a tagger tags. auto is words, until over 1% of the training spans cut one.",
+        "Whether a tagger tags words or pieces. auto tags words, unless over 1% of the training "
+        "spans begin or end inside one.",
         checks.one_of("auto", "word", "piece"),
     )
 
@@ -156,17 +180,27 @@ class TaggerSettings(SlidingSettings, Labelled):
 @dataclass(frozen=True)
 class AnswerSettings(SlidingSettings):
     max_seq_length: int = 384
-    max_query_length: int = setting(64, "The most pieces of a question.", checks.COUNT)
-    max_answer_length: int = setting(30, "The most pieces of an answer.", checks.COUNT)
-    n_best_size: int = setting(20, "Spans per question in nbest_predictions.json.", checks.COUNT)
-    version_2_with_negative: bool = setting(False, "Whether a question may get no answer.")
-    null_score_diff_threshold: float = _for_answering(0.0, "By how much that must beat any span.")
+    max_query_length: int = setting(
+        64, "The most tokens that are read of a question.", checks.COUNT
+    )
+    max_answer_length: int = setting(30, "The most tokens in an answer.", checks.COUNT)
+    n_best_size: int = setting(
+        20, "The spans for each question in nbest_predictions.json.", checks.COUNT
+    )
+    version_2_with_negative: bool = setting(
+        False, "Whether a question may get no answer, as in SQuAD 2.0."
+    )
+    null_score_diff_threshold: float = _for_answering(
+        0.0, "The margin by which having no answer must beat the best span."
+    )
 
 
 @dataclass(frozen=True)
 class MaskSettings(Masking, Settings):
     top_k: int = setting(5, check=checks.COUNT)
-    max_masks: int = _for_answering(64, "The most masks that are filled in a text.", checks.COUNT)
+    max_masks: int = _for_answering(
+        64, "The most [MASK] tokens that are filled in one text.", checks.COUNT
+    )
 
 
 @dataclass(frozen=True)
@@ -177,15 +211,30 @@ class PretrainerSettings(MaskSettings):
 @dataclass(frozen=True)
 class EmbedderSettings(Settings):
     max_seq_length: int = 512
-    pooling: str = setting("mean", "How an embedder pools.", checks.one_of("mean", "cls"))
-    normalize: bool = setting(False, "Whether embeddings have length 1.")
-    prompt: str = setting("", 'What an embedder puts before each text: "query: ".', checks.TEXT)
-    query_prompt: str | None = setting(None, "In place of --prompt, before a query.", checks.TEXT)
-    passage_prompt: str | None = setting(None, "The same before a passage.", checks.TEXT)
-    matryoshka_dims: tuple[int, ...] = setting(
-        (), "Also trains these first parts of an embedding: 64,128.", checks.COUNTS, ("finetune",)
+    pooling: str = setting(
+        "mean",
+        "Whether an embedder takes the mean of its tokens' vectors, or that of [CLS].",
+        checks.one_of("mean", "cls"),
     )
-    dimensions: int | None = _for_answering(None, "Cuts embeddings to this width.", checks.COUNT)
+    normalize: bool = setting(False, "Whether embeddings are scaled to a length of 1.")
+    prompt: str = setting(
+        "", 'A text that an embedder puts before each input, such as "query: ".', checks.TEXT
+    )
+    query_prompt: str | None = setting(
+        None, "The text that an embedder puts before a query, in place of --prompt.", checks.TEXT
+    )
+    passage_prompt: str | None = setting(
+        None, "The text that an embedder puts before a passage, in place of --prompt.", checks.TEXT
+    )
+    matryoshka_dims: tuple[int, ...] = setting(
+        (),
+        "Also trains the first so many values of an embedding to work alone, as in 64,128.",
+        checks.COUNTS,
+        ("finetune",),
+    )
+    dimensions: int | None = _for_answering(
+        None, "Cuts embeddings to this many values.", checks.COUNT
+    )
     # The rest comes from a sentence-transformers folder.
     prompts: Mapping[str, str] | None = None  # that it offers, by name
     pools_prompt: bool = True
@@ -195,8 +244,11 @@ class EmbedderSettings(Settings):
     @property
     def all_prompts(self) -> dict[str, str]:
         """By the names that sentence-transformers has for them."""
-        own = {"query": self.query_prompt, "document": self.passage_prompt}
-        return {**(self.prompts or {}), **{n: text for n, text in own.items() if text is not None}}
+        role_prompts = {"query": self.query_prompt, "document": self.passage_prompt}
+        return {
+            **(self.prompts or {}),
+            **{n: text for n, text in role_prompts.items() if text is not None},
+        }
 
     def prompt_for(self, kind: str) -> str:
         """Of a text, a query or a passage."""

@@ -15,24 +15,48 @@ _for_masking = functools.partial(setting, commands=("finetune", "prepare", "pret
 class Recipe(Declared):
     """The paper's optimizer: AdamW with warm-up, linear decay and clipping."""
 
-    learning_rate: float | None = setting(None, "The peak rate.", checks.POSITIVE)  # else chosen
-    warmup_proportion: float = setting(0.1, "The share of steps in which it rises.", checks.RATE)
-    weight_decay: float = setting(0.01, "Decoupled; not of biases and norms.", checks.NOT_NEGATIVE)
-    adam_beta1: float = setting(0.9, "The decay of Adam's mean.", checks.RATE)
-    adam_beta2: float = setting(0.999, "The decay of Adam's variance.", checks.RATE)
-    adam_epsilon: float = setting(1e-6, "Adam's epsilon.", checks.POSITIVE)
-    bias_correction: bool = setting(True, "Adam's. The original has none; it steadies small runs.")
-    max_grad_norm: float = setting(1.0, "The norm to clip to; 0 for none.", checks.NOT_NEGATIVE)
-    num_warmup_steps: int | None = setting(None, "In place of their share.", checks.NOT_NEGATIVE)
+    section = "Optimizer"
+
+    # None leaves it to the defaults.
+    learning_rate: float | None = setting(None, "The peak learning rate.", checks.POSITIVE)
+    warmup_proportion: float = setting(
+        0.1, "The share of steps over which the learning rate rises.", checks.RATE
+    )
+    weight_decay: float = setting(
+        0.01, "AdamW's decoupled weight decay. Biases and norms have none.", checks.NOT_NEGATIVE
+    )
+    adam_beta1: float = setting(0.9, "The decay of Adam's running mean.", checks.RATE)
+    adam_beta2: float = setting(0.999, "The decay of Adam's running variance.", checks.RATE)
+    adam_epsilon: float = setting(1e-6, "The small number in Adam's denominator.", checks.POSITIVE)
+    bias_correction: bool = setting(
+        True,
+        "Whether Adam corrects its early estimates. The original BERT does not, but it steadies "
+        "small runs.",
+    )
+    max_grad_norm: float = setting(
+        1.0,
+        "The global norm that gradients are clipped to, or 0 for no clipping.",
+        checks.NOT_NEGATIVE,
+    )
+    num_warmup_steps: int | None = setting(
+        None,
+        "The steps over which the learning rate rises, in place of --warmup_proportion.",
+        checks.NOT_NEGATIVE,
+    )
     decay_share: float | None = setting(
-        None, "Keeps the rate flat, but for this last share of steps.", checks.between(0, 1.0)
+        None,
+        "Keeps the learning rate flat, and lets it fall only over this last share of the steps.",
+        checks.between(0, 1.0),
     )
     layer_decay: float = setting(
-        1.0, "Multiplies the rate for each layer down from the head.", checks.between(1e-3, 1.0)
+        1.0,
+        "Multiplies the learning rate by this for each layer down from the head.",
+        checks.between(1e-3, 1.0),
     )
     solve_head: bool = setting(
         True,
-        "Fit a new head to the data before the first step. The papers start it at random.",
+        "Whether to fit a new head to the data before the first step. The papers start it at "
+        "random.",
         commands=("finetune",),
         identifies=False,  # `finetune` adds it, since earlier runs went without
     )
@@ -42,9 +66,15 @@ class Recipe(Declared):
 class Execution(Declared):
     """How the training step is carried out."""
 
-    gradient_accumulation_steps: int = setting(1, "Batches per update.", checks.COUNT)
+    section = "Devices and checkpoints"
+
+    gradient_accumulation_steps: int = setting(
+        1, "The batches whose gradients are summed for one update.", checks.COUNT
+    )
     steps_per_execution: int = setting(1, check=checks.COUNT)  # updates per call into TensorFlow
-    recompute_activations: bool = setting(False, "Less memory, for a second forward pass.")
+    recompute_activations: bool = setting(
+        False, "Saves memory by repeating the forward pass during the backward one."
+    )
     static_shapes: bool = False  # pad every batch to one shape, as a TPU needs
 
 
@@ -52,9 +82,17 @@ class Execution(Declared):
 class Masking(Declared):
     """How many positions of a window a masked language model predicts, and which."""
 
-    masked_lm_prob: float = _for_masking(0.15, "The share of positions to predict.", checks.SHARE)
-    max_predictions_per_seq: int | None = _for_masking(None, "The most of them.", checks.COUNT)
-    do_whole_word_mask: bool = _for_masking(False, "Choose a word's pieces together.")
+    section = "Masking"
+
+    masked_lm_prob: float = _for_masking(
+        0.15,
+        "The share of a window's tokens that masked language modelling predicts.",
+        checks.SHARE,
+    )
+    max_predictions_per_seq: int | None = _for_masking(
+        None, "The most tokens of one window that masked language modelling predicts.", checks.COUNT
+    )
+    do_whole_word_mask: bool = _for_masking(False, "Masks all the pieces of a word together.")
 
     def most_of(self, length: int) -> int:
         wanted = max(1, round(self.masked_lm_prob * length))
@@ -65,24 +103,39 @@ class Masking(Declared):
 class Preparation(Declared):
     """All that decides the records of a corpus, apart from the vocabulary."""
 
+    section = "Records"
+
     packing: str | None = setting(
         None,
-        "The input format. By default, in `prepare`, segment_pair, or full_sentences for byte BPE; "
-        "in `pretrain`, segment_pair for mlm_nsp, else doc_sentences.",
+        "How sentences are packed into a record. In prepare it is by default segment_pair, or "
+        "full_sentences for byte BPE. In pretrain it is segment_pair for mlm_nsp, and otherwise "
+        "doc_sentences.",
         checks.one_of("segment_pair", "sentence_pair", "full_sentences", "doc_sentences"),
     )
     masking: str = setting(
-        "dynamic", "Stored, or new each pass.", checks.one_of("static", "dynamic")
+        "dynamic",
+        "Whether masks are stored in the records (static), or drawn anew on each pass (dynamic).",
+        checks.one_of("static", "dynamic"),
     )
     rule: Masking = Masking()
     max_seq_length: int = setting(128, "The most tokens in a record.", checks.between(8, 65_536))
     dupe_factor: int | None = setting(
-        None, "Copies of the corpus: 1, or 10 if static.", checks.COUNT
+        None,
+        "The copies of the corpus in the records. By default 1, or 10 with static masks.",
+        checks.COUNT,
     )
-    short_seq_prob: float = setting(0.1, "The share of shorter pairs.", checks.between(0, 1.0))
-    held_out_share: float = setting(0.02, "Of the documents.", checks.RATE)
-    language: str = setting("en", "The text's language code, for finding sentences.")
-    seed: int = setting(42, "For the split, the pairs and static masks.")
+    short_seq_prob: float = setting(
+        0.1,
+        "The share of pairs that are made shorter than --max_seq_length.",
+        checks.between(0, 1.0),
+    )
+    held_out_share: float = setting(
+        0.02, "The share of documents that is held out for scoring.", checks.RATE
+    )
+    language: str = setting(
+        "en", "The corpus's language code, which is used to find its sentences."
+    )
+    seed: int = setting(42, "The seed for the held-out documents, the pairs and static masks.")
 
     @property
     def has_pairs(self) -> bool:

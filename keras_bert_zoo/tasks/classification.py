@@ -10,30 +10,109 @@ import tensorflow as tf
 from keras_bert_zoo.backend import arrays
 from keras_bert_zoo.errors import require
 from keras_bert_zoo.finetuning import few_shot
-from keras_bert_zoo.inference.answers import (
-    Answer,
+from keras_bert_zoo.inference.evaluator import Evaluator
+from keras_bert_zoo.inference.example_spec import TEXT_OR_PAIR
+from keras_bert_zoo.inference.predictions import (
     Features,
     Mistake,
     Outputs,
+    Prediction,
     column,
     matrix,
     top_labels,
 )
 from keras_bert_zoo.layers import heads
 from keras_bert_zoo.metrics import ranking, scorers
-from keras_bert_zoo.metrics.confidence import Verdicts
+from keras_bert_zoo.metrics.confidence import CalibrationData
 from keras_bert_zoo.readers import sentences
 from keras_bert_zoo.readers.examples import Example, stated_labels
 from keras_bert_zoo.specs.labels import labels_in
-from keras_bert_zoo.tasks.inputs import TEXT_OR_PAIR
 from keras_bert_zoo.tasks.task import Task
 from keras_bert_zoo.text.windows import Windows
 from keras_bert_zoo.training import soft_labels
 
 
+class ClassificationEvaluator(Evaluator):
+    """Accuracy, F1 and calibration; for a reranker also the ranking metrics."""
+
+    report_names = ("confusion.png", "reliability.png")
+
+    @property
+    def metric_names(self) -> tuple[str, ...]:
+        binary = () if self.settings.positive_index() is None else ("precision", "recall", "f1")
+        return ("accuracy", *binary, "macro_f1", "matthews", "calibration_error")
+
+    def each_label(self, y: Sequence[Any]) -> Iterable[Any]:
+        return soft_labels.hardened(y, self.label_index, is_exclusive=True)
+
+    def score(
+        self, examples: arrays.ExampleColumns, predictions: Sequence[Prediction]
+    ) -> dict[str, Any]:
+        gold = self.label_index.find_all(self.each_label(examples.y or []), strict=False)
+        predicted = self.label_index.find_all(column(predictions, "label"), strict=True)
+        positive = self.settings.positive_index()
+        groups = examples.groups()
+        scores = scorers.classification(gold, predicted, self.labels, positive, groups)
+        calibration_data = self.calibration_data(examples, predictions)
+        scores["calibration_error"] = calibration_data.calibration_error()
+        scores["unattended"] = calibration_data.unattended(groups)
+        if count := self.settings.top_k:
+            tops = (map(self.label_index.find, row["top_labels"]) for row in predictions)
+            are_in = [index in top for index, top in zip(gold, tops, strict=True)]
+            scores[f"top_{count}_accuracy"] = float(np.mean(are_in))
+        chances = np.fromiter((row["probabilities"][positive or 0] for row in predictions), float)
+        return scores | ranking.reranking(*self.queries_and_gains(examples), chances)
+
+    def chance_scores(self, examples: arrays.ExampleColumns) -> dict[str, float]:
+        """Of always giving the commonest label."""
+        commonest = max(self.count_labels(examples.y or []).values(), default=0)
+        return {"accuracy": commonest / examples.size, "matthews": 0.0}
+
+    def calibration_data(
+        self, examples: arrays.ExampleColumns, predictions: Sequence[Prediction]
+    ) -> CalibrationData:
+        scores = np.fromiter((row["probabilities"].max() for row in predictions), float)
+        return CalibrationData(
+            scores, np.array([a == b for a, b in self.each_label_pair(examples, predictions)])
+        )
+
+    def relevance(self, y: Sequence[Any]) -> list[float]:
+        if (positive := self.settings.positive_index()) is None:
+            return []
+        return [float(self.label_index.find(label) == positive) for label in self.each_label(y)]
+
+    def mistake(self, x: Mapping[str, Any], y: Any, prediction: Prediction) -> Mistake | None:
+        is_right = self.label_index.name_of(y) == prediction["label"]
+        return (
+            None
+            if is_right
+            else Mistake(y, prediction["label"], float(prediction["probabilities"].max()))
+        )
+
+    def each_label_pair(
+        self, examples: arrays.ExampleColumns, predictions: Sequence[Prediction]
+    ) -> Iterable[tuple[str, str]]:
+        right = map(self.label_index.name_of, self.each_label(examples.y or []))
+        return zip(right, column(predictions, "label"), strict=True)
+
+
 @keras.saving.register_keras_serializable("keras_bert_zoo")
-class TextClassifier(Task):
-    """`predict` gives probabilities, [examples, labels], in the order of `labels`.
+class TextClassifier(Task[np.ndarray]):
+    """Gives one label to a text or a pair of texts.
+
+    Args:
+        tokenizer: A `Tokenizer`. `from_pretrained` makes it and the encoder from a model's name.
+        encoder: An `Encoder`, which gets a new head.
+        **settings: `labels`, which is needed; `max_seq_length`, `long_text`, `few_shot`,
+            `positive_label` and `top_k`, as the flags of those names.
+
+    Inputs:
+        x: Texts; or pairs, as `{"text": ..., "text_pair": ...}`.
+        y: A label for each example, or a probability for each label.
+
+    Returns:
+        From `predict`, the probabilities as an array of [examples, labels], in the order of
+        `labels`.
 
     >>> model = zoo.TextClassifier.from_pretrained("bert-tiny", labels=["ham", "spam"])
     >>> history = model.fit(["See you at noon", "Win a prize now"], ["ham", "spam"], verbose=0)
@@ -43,15 +122,10 @@ class TextClassifier(Task):
 
     task_name = "text-classification"
     reader = sentences.read_labelled
-    takes = TEXT_OR_PAIR
+    example_spec = TEXT_OR_PAIR
     has_pooler = True
     item_accuracy = "accuracy"
-    report_names = ("confusion.png", "reliability.png")
-
-    @property
-    def metric_names(self) -> tuple[str, ...]:
-        binary = () if self.settings.positive_index() is None else ("precision", "recall", "f1")
-        return ("accuracy", *binary, "macro_f1", "matthews", "calibration_error")
+    evaluator_class = ClassificationEvaluator
 
     @classmethod
     def settings_for(cls, examples: Sequence[Example], adds: bool = False) -> dict[str, Any]:
@@ -66,15 +140,12 @@ class TextClassifier(Task):
     def make_head(self) -> heads.Head:
         return few_shot.make_head(self)
 
-    def answers(self, rows: arrays.Rows, strict: bool) -> tf.Tensor:
+    def encode_labels(self, rows: arrays.ExampleColumns, strict: bool) -> tf.Tensor:
         if soft_labels.are_given(rows.y, self.label_index, is_exclusive=True):
             return tf.constant(soft_labels.matrix(rows.y or [], self.label_index, True))
         return tf.constant(self.label_index.find_all(rows.y or [], strict), tf.int32)
 
-    def each_label(self, y: Sequence[Any]) -> Iterable[Any]:
-        return soft_labels.hardened(y, self.label_index, is_exclusive=True)
-
-    def symbolic_answers(self, y: tf.Tensor) -> tf.Tensor:
+    def encode_symbolic_labels(self, y: tf.Tensor) -> tf.Tensor:
         if soft_labels.are_in_dataset(y, self.label_index):
             return tf.cast(y, tf.float32)
         return arrays.label_indices(self.label_index, tf.reshape(y, [-1]))
@@ -87,45 +158,5 @@ class TextClassifier(Task):
             "probabilities": probabilities,
         } | top_labels(names, probabilities, self.settings.top_k)
 
-    def collect(self, rows: Sequence[Answer]) -> np.ndarray:
+    def format_predictions(self, rows: Sequence[Prediction]) -> np.ndarray:
         return matrix(rows, "probabilities", len(self.labels))
-
-    def score(self, examples: arrays.Rows, rows: Sequence[Answer]) -> dict[str, Any]:
-        gold = self.label_index.find_all(self.each_label(examples.y or []), strict=False)
-        predicted = self.label_index.find_all(column(rows, "label"), strict=True)
-        positive = self.settings.positive_index()
-        groups = examples.groups()
-        scores = scorers.classification(gold, predicted, self.labels, positive, groups)
-        verdicts = self.verdicts(examples, rows)
-        scores["calibration_error"] = verdicts.calibration_error()
-        scores["unattended"] = verdicts.unattended(groups)
-        if count := self.settings.top_k:
-            tops = (map(self.label_index.find, row["top_labels"]) for row in rows)
-            are_in = [index in top for index, top in zip(gold, tops, strict=True)]
-            scores[f"top_{count}_accuracy"] = float(np.mean(are_in))
-        chances = np.fromiter((row["probabilities"][positive or 0] for row in rows), float)
-        return scores | ranking.reranking(*self.search(examples), chances)
-
-    def chance_scores(self, examples: arrays.Rows) -> dict[str, float]:
-        """Of always giving the commonest label."""
-        commonest = max(self.count_labels(examples.y or []).values(), default=0)
-        return {"accuracy": commonest / examples.size, "matthews": 0.0}
-
-    def verdicts(self, examples: arrays.Rows, rows: Sequence[Answer]) -> Verdicts:
-        scores = np.fromiter((row["probabilities"].max() for row in rows), float)
-        return Verdicts(scores, np.array([a == b for a, b in self.each_label_pair(examples, rows)]))
-
-    def relevance(self, y: Sequence[Any]) -> list[float]:
-        if (positive := self.settings.positive_index()) is None:
-            return []
-        return [float(self.label_index.find(label) == positive) for label in self.each_label(y)]
-
-    def mistake(self, x: Mapping[str, Any], y: Any, row: Answer) -> Mistake | None:
-        is_right = self.label_index.name_of(y) == row["label"]
-        return None if is_right else Mistake(y, row["label"], float(row["probabilities"].max()))
-
-    def each_label_pair(
-        self, examples: arrays.Rows, rows: Sequence[Answer]
-    ) -> Iterable[tuple[str, str]]:
-        right = map(self.label_index.name_of, self.each_label(examples.y or []))
-        return zip(right, column(rows, "label"), strict=True)

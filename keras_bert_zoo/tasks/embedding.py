@@ -12,26 +12,34 @@ from keras_bert_zoo.batches import feeds
 from keras_bert_zoo.batches.elements import Element
 from keras_bert_zoo.errors import log, require
 from keras_bert_zoo.formats.checkpoint import Checkpoint
-from keras_bert_zoo.inference import pairs
-from keras_bert_zoo.inference.answers import Answer, Answering, Features, Outputs, matrix
+from keras_bert_zoo.inference import embedding_scoring
+from keras_bert_zoo.inference.evaluator import Evaluator
+from keras_bert_zoo.inference.example_spec import ExampleSpec, Specs, string_specs
+from keras_bert_zoo.inference.predictions import (
+    BatchPredictor,
+    Features,
+    Outputs,
+    Prediction,
+    column,
+    matrix,
+)
 from keras_bert_zoo.layers import heads, parts
 from keras_bert_zoo.metrics import ranking
 from keras_bert_zoo.readers import pairs as pair_files
-from keras_bert_zoo.tasks.inputs import Inputs, Specs, string_specs
 from keras_bert_zoo.tasks.task import Task
 from keras_bert_zoo.text.batch import Batch, is_given
 from keras_bert_zoo.text.windows import Windows, side_by_side
-from keras_bert_zoo.training import contrast
+from keras_bert_zoo.training import contrastive
 from keras_bert_zoo.training.losses import IDENTITY
-from keras_bert_zoo.training.objective import Measured, Objective
+from keras_bert_zoo.training.objective import LossSums, Objective
 
 _KINDS = ("text", "query", "passage")
-_PAIRS = Inputs(dict.fromkeys(pairs.ROLES, 1), [("text", "text_pair")])
+_PAIRS = ExampleSpec(dict.fromkeys(embedding_scoring.ROLES, 1), [("text", "text_pair")])
 _CORRELATIONS = ("spearman", "pearson")
 _OWN_SEEDS = 2**12  # between the dropout of the queries and that of the passages
 
 
-class _OneText(Inputs):
+class _OneText(ExampleSpec):
     """The input's name chooses the prompt."""
 
     def names_in(self, x: Mapping[str, Any]) -> list[str]:
@@ -42,12 +50,55 @@ class _OneText(Inputs):
         return super().signatures(settings) | offered
 
 
-@keras.saving.register_keras_serializable("keras_bert_zoo")
-class TextEmbedder(Task):
-    """`predict` gives [examples, width]. A sentence-transformers folder brings its settings.
+class EmbeddingEvaluator(Evaluator):
+    """Ranking metrics for pairs, and correlations for pairs with scores."""
 
-    `fit` takes queries as `text` with their passages as `text_pair`, and perhaps a `negative` for
-    each, or scores as `y`. `predict` also takes `query` or `passage`, for a prompt of their own.
+    report_names = ("modules.json", "1_Pooling/config.json")
+
+    @property
+    def metric_names(self) -> tuple[str, ...]:
+        return (*ranking.NAMES, *_CORRELATIONS)
+
+    def agreement(
+        self, predictions: Sequence[Prediction], others: Sequence[Prediction]
+    ) -> dict[str, float]:
+        first, second = (
+            keras.utils.normalize(np.array([*column(side, "embedding")]))
+            for side in (predictions, others)
+        )
+        cosines = (first * second).sum(axis=1)
+        return {"mean cosine": float(cosines.mean()), "least cosine": float(cosines.min())}
+
+    def metrics_for(self, examples: arrays.ExampleColumns) -> Sequence[str]:
+        return ranking.NAMES if examples.y is None else _CORRELATIONS
+
+    def predict_with(self, export: BatchPredictor, x: dict[str, list[Any]]) -> list[Prediction]:
+        return embedding_scoring.embedded(export, x) if "text_pair" in x else export(x)
+
+    def score(
+        self, examples: arrays.ExampleColumns, predictions: Sequence[Prediction]
+    ) -> dict[str, Any]:
+        return embedding_scoring.scores(examples, predictions)
+
+
+@keras.saving.register_keras_serializable("keras_bert_zoo")
+class TextEmbedder(Task[np.ndarray]):
+    """Turns a text into a vector, for search and similarity.
+
+    Args:
+        tokenizer: A `Tokenizer`. `from_pretrained` makes it and the encoder from a model's name.
+        encoder: An `Encoder`, which gets a new head.
+        **settings: `pooling`, `normalize`, `prompt`, `dimensions` and `max_seq_length`, as the
+            flags of those names. A sentence-transformers folder brings its own.
+
+    Inputs:
+        x: To `predict`, texts; or `{"query": ...}` or `{"passage": ...}`, each with its own
+            prompt. To `fit`, queries as `text` with their passages as `text_pair`, and perhaps a
+            `negative`.
+        y: None, or a score for each pair.
+
+    Returns:
+        From `predict`, an array of [examples, width].
 
     >>> model = zoo.TextEmbedder.from_pretrained("bert-tiny", pooling="mean", normalize=True)
     >>> x = {"text": ["A cat", "A car"], "text_pair": ["A kitten", "A van"]}
@@ -58,18 +109,17 @@ class TextEmbedder(Task):
 
     task_name = "embedding"
     reader = pair_files.read
-    takes = _OneText(
+    example_spec = _OneText(
         dict.fromkeys(_KINDS, 1),
         [(kind,) for kind in _KINDS],
         dict.fromkeys(_KINDS, _PAIRS.sample["text"]),
     )
     link = IDENTITY
-    metric_names = (*ranking.NAMES, *_CORRELATIONS)
-    needs_answers = False
+    needs_labels = False
     raw_output = "embedding"
-    report_names = ("modules.json", "1_Pooling/config.json")
-    scoring = pairs.PairScoring
+    scoring = embedding_scoring.PairScoring
     works_untrained = True
+    evaluator_class = EmbeddingEvaluator
 
     @classmethod
     def from_checkpoint(cls, checkpoint: Checkpoint, **overrides: Any) -> Self:
@@ -81,7 +131,10 @@ class TextEmbedder(Task):
         return heads.PoolingHead(self.encoder.config, self.settings.dense_layers)
 
     def check_settings(self, settings: Any) -> None:
-        widths = [self.encoder.config.hidden_size, *(own["units"] for own in settings.dense_layers)]
+        widths = [
+            self.encoder.config.hidden_size,
+            *(layer["units"] for layer in settings.dense_layers),
+        ]
         require(
             (settings.dimensions or 0) <= widths[-1],
             f"dimensions is {settings.dimensions}, but this model's vectors have {widths[-1]}.",
@@ -103,12 +156,12 @@ class TextEmbedder(Task):
             return self._pair_windows(features)
         ((kind, texts),) = features.items()
         prompt = self.settings.prompt_for(kind)
-        found = super().windows({"text": prompt + texts if prompt else texts})
+        windows = super().windows({"text": prompt + texts if prompt else texts})
         if not self.settings.pools_prompt:
             skipped = tf.fill([tf.size(texts), 1], self._skipped(kind))
-            found = found._replace(batch=found.batch._replace(positions=skipped))
-        starts, ends = (tf.maximum(at - len(prompt), 0) for at in (found.starts, found.ends))
-        return found._replace(starts=starts, ends=ends)
+            windows = windows._replace(batch=windows.batch._replace(positions=skipped))
+        starts, ends = (tf.maximum(at - len(prompt), 0) for at in (windows.starts, windows.ends))
+        return windows._replace(starts=starts, ends=ends)
 
     def _skipped(self, kind: str) -> int:
         """The tokens that the pooling leaves out."""
@@ -124,47 +177,49 @@ class TextEmbedder(Task):
         skipped = batch.positions[:, 0] if is_given(batch.positions) else None
         if skipped is None and not settings.pools_prompt:
             skipped = tf.fill(tf.shape(batch.lengths), self._skipped("text"))
-        how = {"seed": seed, "settings": settings, "skipped": skipped}
-        vectors = self.head(batch, encoder=self.encoder, **how)[:, : settings.dimensions]
+        options = {"seed": seed, "settings": settings, "skipped": skipped}
+        vectors = self.head(batch, encoder=self.encoder, **options)[:, : settings.dimensions]
         vectors = tf.math.l2_normalize(vectors, axis=1) if settings.normalize else vectors
         return vectors[:, : settings.dimensions or settings.truncate_dim]
 
     def decode(self, features: Features, windows: Windows, logits: tf.Tensor) -> Outputs:
         return {"embedding": logits}
 
-    def collect(self, rows: Sequence[Answer]) -> np.ndarray:
+    def format_predictions(self, rows: Sequence[Prediction]) -> np.ndarray:
         cut = self.settings.dimensions or self.settings.truncate_dim or self.head.width
         return matrix(rows, "embedding", min(cut, self.head.width))
 
-    def agreement(self, rows: Sequence[Answer], others: Sequence[Answer]) -> dict[str, float]:
-        first, second = (keras.utils.normalize(self.collect(own)) for own in (rows, others))
-        cosines = (first * second).sum(axis=1)
-        return {"mean cosine": float(cosines.mean()), "least cosine": float(cosines.min())}
-
     # Pairs: a batch is [rows, texts, width].
 
-    def observe(self, rows: arrays.Rows) -> None:
+    def adapt(self, rows: arrays.ExampleColumns) -> None:
         for name in _PAIRS.names_in(rows.x):
             arrays.check_texts(name, rows.x[name], 1)
         require(rows.y is None or "negative" not in rows.x, "give negatives or scores, not both.")
 
-    def checked_rows(self, x: Any, y: Any = None, weights: Any = None) -> arrays.Rows:
-        given = arrays.Rows.of(x, y, weights)
-        rows = super().checked_rows(*given)
-        if pairs.RELEVANCE not in given.x or "text_pair" not in rows.x:
+    def checked_examples(self, x: Any, y: Any = None, weights: Any = None) -> arrays.ExampleColumns:
+        given = arrays.ExampleColumns.of(x, y, weights)
+        rows = super().checked_examples(*given)
+        if embedding_scoring.RELEVANCE not in given.x or "text_pair" not in rows.x:
             return rows
-        return rows._replace(x=rows.x | {pairs.RELEVANCE: given.x[pairs.RELEVANCE]})
+        return rows._replace(
+            x=rows.x | {embedding_scoring.RELEVANCE: given.x[embedding_scoring.RELEVANCE]}
+        )
 
     def feed(self, x: Any, y: Any, sample_weight: Any, order: feeds.Order) -> feeds.Feed:
-        is_graded = not isinstance(x, tf.data.Dataset) and pairs.RELEVANCE in self.checked_rows(x).x
+        is_graded = (
+            not isinstance(x, tf.data.Dataset)
+            and embedding_scoring.RELEVANCE in self.checked_examples(x).x
+        )
         require(not is_graded, "relevance is for evaluate. To learn from scores, give them as y.")
         return super().feed(x, y, sample_weight, order)
 
-    def inputs_of_examples(self, x: Mapping[str, Any]) -> Inputs:
-        return _PAIRS if "text_pair" in x else self.takes
+    def training_spec(self, x: Mapping[str, Any]) -> ExampleSpec:
+        return _PAIRS if "text_pair" in x else self.example_spec
 
     def _pair_windows(self, features: Features) -> Windows:
-        each = [self.windows({pairs.ROLES[name]: texts}) for name, texts in features.items()]
+        each = [
+            self.windows({embedding_scoring.ROLES[name]: texts}) for name, texts in features.items()
+        ]
         if "negative" in features:
             is_blank = tf.strings.strip(features["negative"]) == ""
             lengths = tf.where(is_blank, 0, each[2].batch.lengths)
@@ -174,14 +229,18 @@ class TextEmbedder(Task):
     def _pair_vectors(self, batch: Batch, seed: tf.Tensor | None) -> tf.Tensor:
         def vectors(columns: slice, seed: tf.Tensor | None) -> tf.Tensor:
             lengths = batch.lengths[:, columns]
-            flat = batch.map_tokens(lambda own: tf.reshape(own[:, columns], [-1, tf.shape(own)[2]]))
+            flat = batch.map_tokens(
+                lambda tokens: tf.reshape(tokens[:, columns], [-1, tf.shape(tokens)[2]])
+            )
             flat = flat._replace(lengths=tf.reshape(lengths, [-1]))
             if not self.settings.pools_prompt:
                 is_query = tf.range(tf.shape(batch.lengths)[1])[columns] == 0
                 skipped = tf.where(is_query, self._skipped("query"), self._skipped("passage"))
                 flat = flat._replace(positions=tf.tile(skipped, tf.shape(lengths)[:1])[:, None])
-            found = self.logits(flat if is_given(batch.capacity) else flat.trimmed(), seed)
-            return tf.reshape(found, [*tf.unstack(tf.shape(lengths), 2), found.shape[1]])
+            flat_vectors = self.logits(flat if is_given(batch.capacity) else flat.trimmed(), seed)
+            return tf.reshape(
+                flat_vectors, [*tf.unstack(tf.shape(lengths), 2), flat_vectors.shape[1]]
+            )
 
         if is_given(batch.capacity):
             return vectors(slice(None), seed)
@@ -189,10 +248,10 @@ class TextEmbedder(Task):
         passages = vectors(slice(1, None), parts.next_seed(seed, _OWN_SEEDS))
         return tf.concat([vectors(slice(1), seed), passages], axis=1)
 
-    def answers(self, rows: arrays.Rows, strict: bool) -> tf.Tensor:
+    def encode_labels(self, rows: arrays.ExampleColumns, strict: bool) -> tf.Tensor:
         return tf.constant(arrays.numbers(rows.y or []))
 
-    def symbolic_answers(self, y: tf.Tensor) -> tf.Tensor:
+    def encode_symbolic_labels(self, y: tf.Tensor) -> tf.Tensor:
         return tf.reshape(tf.cast(y, tf.float32), [-1, 1])
 
     def objective(self, class_weights: Mapping[Any, float] | None = None) -> Objective:
@@ -201,21 +260,14 @@ class TextEmbedder(Task):
             "an embedder's loss and scores compare the rows of a batch, so compile takes neither.",
         )
 
-        def measure(element: Element, seed: Any, census: Any) -> Measured:
+        def measure(element: Element, seed: Any, global_counts: Any) -> LossSums:
             batch = element.batch
             require(batch.lengths.shape.rank == 2, "an embedder needs text and text_pair.")
             present = tf.cast(batch.lengths > 0, tf.float32)
-            own = (self.logits(batch, seed), contrast.keys_of(batch), present)
-            found = contrast.Pairs(*own, element.weights, element.targets)
-            return Measured(contrast.sums_over_replicas(found, self.settings.matryoshka_dims), ())
+            compared = (self.logits(batch, seed), contrastive.keys_of(batch), present)
+            pairs = contrastive.Pairs(*compared, element.weights, element.targets)
+            return LossSums(
+                contrastive.sums_over_replicas(pairs, self.settings.matryoshka_dims), ()
+            )
 
         return Objective(measure, compares_rows=True)
-
-    def metrics_for(self, examples: arrays.Rows) -> Sequence[str]:
-        return ranking.NAMES if examples.y is None else _CORRELATIONS
-
-    def ask(self, export: Answering, x: dict[str, list[Any]]) -> list[Answer]:
-        return pairs.embedded(export, x) if "text_pair" in x else export(x)
-
-    def score(self, examples: arrays.Rows, rows: Sequence[Answer]) -> dict[str, Any]:
-        return pairs.scores(examples, rows)

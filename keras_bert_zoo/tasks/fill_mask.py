@@ -8,13 +8,14 @@ import numpy as np
 import tensorflow as tf
 
 from keras_bert_zoo.backend import arrays
-from keras_bert_zoo.inference.answers import Answer, Features, Outputs, by_example
+from keras_bert_zoo.inference.evaluator import Evaluator
+from keras_bert_zoo.inference.example_spec import ExampleSpec
+from keras_bert_zoo.inference.predictions import Features, Outputs, Prediction, by_example
 from keras_bert_zoo.layers import heads
-from keras_bert_zoo.layers.slices import in_slices
+from keras_bert_zoo.layers.micro_batches import in_slices
 from keras_bert_zoo.metrics import intervals
+from keras_bert_zoo.pretraining import objectives
 from keras_bert_zoo.readers import sentences
-from keras_bert_zoo.tasks import masked_tokens
-from keras_bert_zoo.tasks.inputs import Inputs
 from keras_bert_zoo.tasks.task import Task
 from keras_bert_zoo.text import ragged
 from keras_bert_zoo.text.batch import Batch
@@ -24,9 +25,34 @@ from keras_bert_zoo.training.objective import Objective
 _INTERVAL_PARTS = 16
 
 
+class MaskedLmEvaluator(Evaluator):
+    """Its metrics come from the objective, since the masks are drawn there."""
+
+    @property
+    def metric_names(self) -> tuple[str, ...]:
+        return ("masked_lm_perplexity", "masked_lm_accuracy")
+
+    def decision(self, prediction: Prediction) -> list[str]:
+        return [tokens[0] for tokens in prediction["tokens"]]
+
+
 @keras.saving.register_keras_serializable("keras_bert_zoo")
-class MaskedLM(Task):
-    """`predict` gives, per text and mask, the likeliest tokens. `fit` masks the texts by itself.
+class MaskedLM(Task[list[list[list[dict[str, Any]]]]]):
+    """Predicts the tokens behind each `[MASK]` in a text.
+
+    Args:
+        tokenizer: A `Tokenizer`. `from_pretrained` makes it and the encoder from a model's name.
+        encoder: An `Encoder`, which gets a new head.
+        **settings: `top_k`, `max_masks`, `masked_lm_prob` and `max_seq_length`, as the flags of
+            those names.
+
+    Inputs:
+        x: Texts. `[MASK]` stands for the mask token in every family.
+        y: None: `fit` masks the texts by itself.
+
+    Returns:
+        From `predict`, for each text and each of its masks, the likeliest tokens as `{"token",
+        "score"}`.
 
     >>> model = zoo.MaskedLM.from_pretrained("bert-tiny", top_k=3)
     >>> [sorted(guess) for guess in model.predict(["It is [MASK] today."])[0][0]]
@@ -35,29 +61,35 @@ class MaskedLM(Task):
 
     task_name = "fill-mask"
     reader = sentences.read_texts
-    takes = Inputs({"text": 1}, sample={"text": ["The café is in [MASK].", "A [MASK] [MASK] day."]})
-    metric_names: Any = ("masked_lm_perplexity", "masked_lm_accuracy")
+    example_spec = ExampleSpec(
+        {"text": 1}, sample={"text": ["The café is in [MASK].", "A [MASK] [MASK] day."]}
+    )
     item_accuracy = "masked_lm_accuracy"
-    needs_answers = False
+    needs_labels = False
+    evaluator_class = MaskedLmEvaluator
 
     def make_head(self) -> heads.Head:
         return heads.MaskedLmHead(self.encoder.config)
 
     def windows(self, features: Features) -> Windows:
-        """Its `own` is the number of masks in each."""
+        """Its `task_data` is the number of masks in each."""
         vocabulary = self.tokenizer.vocabulary
         texts = tf.strings.regex_replace(features["text"], r"\[MASK\]", vocabulary.mask_token)
         cut = self.tokenizer.windows({"text": texts}, self.settings.max_seq_length)
         is_mask = cut.batch.input_ids == vocabulary.ids[vocabulary.mask_token]
-        found = tf.math.count_nonzero(is_mask, axis=1, dtype=tf.int32)
-        counts = tf.minimum(found, self.settings.max_masks)
-        grid = ragged.grid(ragged.splits_of(found))[:, : self.settings.max_masks]
+        mask_counts = tf.math.count_nonzero(is_mask, axis=1, dtype=tf.int32)
+        counts = tf.minimum(mask_counts, self.settings.max_masks)
+        grid = ragged.grid(ragged.splits_of(mask_counts))[:, : self.settings.max_masks]
         # A left-to-right model predicts a token from the one before it.
         positions = tf.cast(tf.where(is_mask)[:, 1], tf.int32) - int(self.encoder.config.causal)
         batch = cut.batch._replace(positions=ragged.take(positions, grid))
-        return cut._replace(batch=batch, truncated=cut.truncated | (counts < found), own=counts)
+        return cut._replace(
+            batch=batch, truncated=cut.truncated | (counts < mask_counts), task_data=counts
+        )
 
-    def late_intervals(self, examples: arrays.Rows, scores: Mapping[str, Any]) -> dict[str, Any]:
+    def late_intervals(
+        self, examples: arrays.ExampleColumns, scores: Mapping[str, Any]
+    ) -> dict[str, Any]:
         """The perplexity's interval. Its rows have no scores of their own, so parts are scored."""
         groups = examples.groups()
         count = min(int(groups.max()) + 1, _INTERVAL_PARTS)
@@ -66,10 +98,10 @@ class MaskedLM(Task):
         parts = (examples.where(groups % count == part) for part in range(count))
         losses = [self.inference.evaluate(*part)[0]["loss"] for part in parts]
         ends = intervals.of_mean(scores["loss"], losses)
-        return {self.metric_names[0] + intervals.SUFFIX: np.exp(ends).tolist()}
+        return {self.evaluator.metric_names[0] + intervals.SUFFIX: np.exp(ends).tolist()}
 
     def objective(self, class_weights: Mapping[Any, float] | None = None) -> Objective:
-        return masked_tokens.objective(self, self.item_loss(class_weights))
+        return objectives.objective(self, self.item_loss(class_weights))
 
     def window_logits(self, windows: Windows, slice_tokens: int) -> list[tf.Tensor]:
         def likeliest(part: Batch) -> list[tf.Tensor]:
@@ -86,24 +118,21 @@ class MaskedLM(Task):
     def decode(self, features: Features, windows: Windows, logits: list[tf.Tensor]) -> Outputs:
         tokens = [token.strip() or token for token in self.tokenizer.splitter.readable_tokens()]
         scores, ids = logits
-        used = tf.sequence_mask(windows.own, tf.shape(scores)[1])[:, :, None]
+        used = tf.sequence_mask(windows.task_data, tf.shape(scores)[1])[:, :, None]
         return {
             "tokens": tf.where(used, tf.gather(arrays.strings(tokens), ids), ""),
             "scores": tf.where(used, scores, 0.0),
-            "mask_count": windows.own,
+            "mask_count": windows.task_data,
         }
 
     @classmethod
-    def rows(cls, outputs: Outputs) -> list[Answer]:
+    def unbatch(cls, outputs: Outputs) -> list[Prediction]:
         return [
             row | {name: row[name][: row["mask_count"]] for name in ("tokens", "scores")}
             for row in by_example(outputs)
         ]
 
-    def decision(self, row: Answer) -> list[str]:
-        return [tokens[0] for tokens in row["tokens"]]
-
-    def collect(self, rows: Sequence[Answer]) -> list[list[list[dict[str, Any]]]]:
+    def format_predictions(self, rows: Sequence[Prediction]) -> list[list[list[dict[str, Any]]]]:
         return [
             [
                 arrays.transpose({"token": tokens, "score": scores})

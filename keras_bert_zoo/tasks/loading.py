@@ -58,10 +58,18 @@ def read_checkpoint(source: sources.Source, revision: str | None = None) -> Chec
 
 def load(
     source: sources.Source, task: str | None = None, revision: str | None = None, **overrides: Any
-) -> Any:
-    """Opens a short name, a Hugging Face id, a folder or a `.keras` file, with its own head.
+) -> Task[Any]:
+    """Opens a model with the head that it was made with.
 
-    A checkpoint with no head gives a `TextEmbedder`. `overrides` are those of `from_pretrained`.
+    Args:
+        source: A short name from `bert-zoo models`, a Hugging Face id, a folder or a `.keras` file.
+        task: Another task than the checkpoint's own, such as "embedding".
+        revision: The branch, tag or commit of a model that is downloaded.
+        **overrides: Those of `from_pretrained`.
+
+    Returns:
+        The task's model. A checkpoint with no head gives a `TextEmbedder`, and a `.keras` file of
+        your own model gives that model.
 
     >>> type(zoo.load("bert-tiny")).__name__
     'MaskedLM'

@@ -10,11 +10,13 @@ import tensorflow as tf
 from keras_bert_zoo.backend import arrays
 from keras_bert_zoo.errors import require
 from keras_bert_zoo.finetuning import few_shot
-from keras_bert_zoo.inference.answers import (
-    Answer,
+from keras_bert_zoo.inference.evaluator import Evaluator
+from keras_bert_zoo.inference.example_spec import TEXT_OR_PAIR
+from keras_bert_zoo.inference.predictions import (
     Features,
     Mistake,
     Outputs,
+    Prediction,
     by_example,
     column,
     matrix,
@@ -25,7 +27,6 @@ from keras_bert_zoo.metrics import scorers
 from keras_bert_zoo.readers import sentences
 from keras_bert_zoo.readers.examples import Example, stated_labels
 from keras_bert_zoo.specs.labels import UNKNOWN, labels_in
-from keras_bert_zoo.tasks.inputs import TEXT_OR_PAIR
 from keras_bert_zoo.tasks.task import Task
 from keras_bert_zoo.text.windows import Windows
 from keras_bert_zoo.training import soft_labels
@@ -34,9 +35,74 @@ from keras_bert_zoo.training.losses import SIGMOID
 _SCORED_AT_ONCE = 1024
 
 
+class MultiLabelEvaluator(Evaluator):
+    """F1 over all labels, and the share of rows whose labels are all right."""
+
+    @property
+    def metric_names(self) -> tuple[str, ...]:
+        return ("f1", "macro_f1", "precision", "recall", "accuracy")
+
+    def each_label(self, y: Sequence[Any]) -> Iterable[Any]:
+        return super().each_label(soft_labels.hardened(y, self.label_index, is_exclusive=False))
+
+    def indicators(self, lists: Sequence[Sequence[Any]], strict: bool) -> np.ndarray:
+        present = np.zeros((len(lists), len(self.labels)), bool)
+        for row, labels in zip(present, lists, strict=True):
+            row[[i for i in self.label_index.find_all(labels, strict) if i != UNKNOWN]] = True
+        return present
+
+    def score(
+        self, examples: arrays.ExampleColumns, predictions: Sequence[Prediction]
+    ) -> dict[str, Any]:
+        lists = soft_labels.hardened(examples.y, self.label_index, is_exclusive=False)
+        named = {str(value) for row in lists for value in row}
+        unknown = sorted(name for name in named if self.label_index.find(name) == UNKNOWN)
+        names, answered = [*self.labels, *unknown], column(predictions, "labels")
+
+        def sides(part: slice) -> tuple[np.ndarray, np.ndarray]:
+            missed = [[name in map(str, row) for name in unknown] for row in lists[part]]
+            extra = np.array(missed, bool).reshape(len(missed), len(unknown))
+            gold, given = self.indicators(lists[part], False), self.indicators(answered[part], True)
+            return np.hstack([gold, extra]), np.hstack([given, np.zeros_like(extra)])
+
+        parts = (slice(n, n + _SCORED_AT_ONCE) for n in range(0, len(predictions), _SCORED_AT_ONCE))
+        return scorers.multi_label(map(sides, parts), names, examples.groups())
+
+    def chance_scores(self, examples: arrays.ExampleColumns) -> dict[str, float]:
+        """Of always giving the few commonest labels."""
+        counts = np.sort([*self.count_labels(examples.y or []).values()])[::-1]
+        given = examples.size * np.arange(1, len(counts) + 1)
+        return {"f1": float(np.max(2 * counts.cumsum() / (given + counts.sum()), initial=0))}
+
+    def decision(self, prediction: Prediction) -> set[str]:
+        return set(prediction["labels"])
+
+    def mistake(self, x: Mapping[str, Any], y: Any, prediction: Prediction) -> Mistake | None:
+        wrong = set(map(self.label_index.name_of, y)) ^ set(prediction["labels"])
+        chances = dict(
+            zip(map(str, self.labels), prediction["probabilities"].tolist(), strict=True)
+        )
+        sure = (chances[n] if n in prediction["labels"] else 1 - chances.get(n, 0) for n in wrong)
+        return Mistake(y, prediction["labels"], max(sure)) if wrong else None
+
+
 @keras.saving.register_keras_serializable("keras_bert_zoo")
-class MultiLabelClassifier(Task):
-    """`predict` gives each label's own probability, [examples, labels].
+class MultiLabelClassifier(Task[np.ndarray]):
+    """Gives any number of labels to a text or a pair of texts.
+
+    Args:
+        tokenizer: A `Tokenizer`. `from_pretrained` makes it and the encoder from a model's name.
+        encoder: An `Encoder`, which gets a new head.
+        **settings: `labels`, which is needed; `threshold`, `max_seq_length`, `long_text`,
+            `few_shot` and `top_k`, as the flags of those names.
+
+    Inputs:
+        x: Texts; or pairs, as `{"text": ..., "text_pair": ...}`.
+        y: A list of labels for each example.
+
+    Returns:
+        From `predict`, each label's probability as an array of [examples, labels], in the order
+        of `labels`.
 
     >>> model = zoo.MultiLabelClassifier.from_pretrained("bert-tiny", labels=["price", "service"])
     >>> history = model.fit(["Cheap and kind", "Rainy"], [["price", "service"], []], verbose=0)
@@ -44,18 +110,18 @@ class MultiLabelClassifier(Task):
 
     task_name = "multi-label-classification"
     reader = sentences.read_multi_labelled
-    takes = TEXT_OR_PAIR
+    example_spec = TEXT_OR_PAIR
     has_pooler = True
     link = SIGMOID
-    metric_names = ("f1", "macro_f1", "precision", "recall", "accuracy")
+    evaluator_class = MultiLabelEvaluator
 
     @classmethod
     def settings_for(cls, examples: Sequence[Example], adds: bool = False) -> dict[str, Any]:
-        found = labels_in(label for example in examples for label in example.y)
-        stated = stated_labels(examples, found)
-        labels = stated or found
+        present = labels_in(label for example in examples for label in example.y)
+        stated = stated_labels(examples, present)
+        labels = stated or present
         require(
-            stated or adds or found != [0, 1] or any(len(example.y) != 1 for example in examples),
+            stated or adds or present != [0, 1] or any(len(example.y) != 1 for example in examples),
             f"{examples[0].where}: every row has the one label 0 or 1. With a column for each "
             "label, name them all at once, as in --label_column=a,b,c.",
         )
@@ -67,7 +133,7 @@ class MultiLabelClassifier(Task):
     def make_head(self) -> heads.Head:
         return few_shot.make_head(self)
 
-    def answers(self, rows: arrays.Rows, strict: bool) -> tf.Tensor:
+    def encode_labels(self, rows: arrays.ExampleColumns, strict: bool) -> tf.Tensor:
         lists = rows.y or []
         if soft_labels.are_given(lists, self.label_index, is_exclusive=False):
             return tf.constant(soft_labels.matrix(lists, self.label_index, False))
@@ -78,18 +144,9 @@ class MultiLabelClassifier(Task):
             all(len(set(row)) == len(row) or set(row) - {0, 1} for row in lists),
             "y must hold lists of label values, not rows of zeros and ones.",
         )
-        return tf.constant(self._present(lists, strict), tf.float32)
+        return tf.constant(MultiLabelEvaluator(self.settings).indicators(lists, strict), tf.float32)
 
-    def each_label(self, y: Sequence[Any]) -> Iterable[Any]:
-        return super().each_label(soft_labels.hardened(y, self.label_index, is_exclusive=False))
-
-    def _present(self, lists: Sequence[Sequence[Any]], strict: bool) -> np.ndarray:
-        present = np.zeros((len(lists), len(self.labels)), bool)
-        for row, labels in zip(present, lists, strict=True):
-            row[[i for i in self.label_index.find_all(labels, strict) if i != UNKNOWN]] = True
-        return present
-
-    def symbolic_answers(self, y: Any) -> tf.Tensor:
+    def encode_symbolic_labels(self, y: Any) -> tf.Tensor:
         if soft_labels.are_in_dataset(y, self.label_index):
             return tf.cast(y, tf.float32)
         lists = arrays.as_ragged(y)
@@ -108,39 +165,9 @@ class MultiLabelClassifier(Task):
         } | top_labels(self.label_index.names, probabilities, self.settings.top_k)
 
     @classmethod
-    def rows(cls, outputs: Outputs) -> list[Answer]:
+    def unbatch(cls, outputs: Outputs) -> list[Prediction]:
         given = [row[:n] for row, n in zip(outputs["labels"], outputs["label_count"], strict=True)]
         return by_example(outputs | {"labels": given})
 
-    def collect(self, rows: Sequence[Answer]) -> np.ndarray:
+    def format_predictions(self, rows: Sequence[Prediction]) -> np.ndarray:
         return matrix(rows, "probabilities", len(self.labels))
-
-    def score(self, examples: arrays.Rows, rows: Sequence[Answer]) -> dict[str, Any]:
-        lists = soft_labels.hardened(examples.y, self.label_index, is_exclusive=False)
-        named = {str(value) for row in lists for value in row}
-        unknown = sorted(name for name in named if self.label_index.find(name) == UNKNOWN)
-        names, answered = [*self.labels, *unknown], column(rows, "labels")
-
-        def sides(part: slice) -> tuple[np.ndarray, np.ndarray]:
-            missed = [[name in map(str, row) for name in unknown] for row in lists[part]]
-            extra = np.array(missed, bool).reshape(len(missed), len(unknown))
-            gold, given = self._present(lists[part], False), self._present(answered[part], True)
-            return np.hstack([gold, extra]), np.hstack([given, np.zeros_like(extra)])
-
-        parts = (slice(n, n + _SCORED_AT_ONCE) for n in range(0, len(rows), _SCORED_AT_ONCE))
-        return scorers.multi_label(map(sides, parts), names, examples.groups())
-
-    def chance_scores(self, examples: arrays.Rows) -> dict[str, float]:
-        """Of always giving the few commonest labels."""
-        counts = np.sort([*self.count_labels(examples.y or []).values()])[::-1]
-        given = examples.size * np.arange(1, len(counts) + 1)
-        return {"f1": float(np.max(2 * counts.cumsum() / (given + counts.sum()), initial=0))}
-
-    def decision(self, row: Answer) -> set[str]:
-        return set(row["labels"])
-
-    def mistake(self, x: Mapping[str, Any], y: Any, row: Answer) -> Mistake | None:
-        wrong = set(map(self.label_index.name_of, y)) ^ set(row["labels"])
-        chances = dict(zip(map(str, self.labels), row["probabilities"].tolist(), strict=True))
-        sure = (chances[n] if n in row["labels"] else 1 - chances.get(n, 0) for n in wrong)
-        return Mistake(y, row["labels"], max(sure)) if wrong else None

@@ -9,12 +9,20 @@ import tensorflow as tf
 
 from keras_bert_zoo.backend import arrays
 from keras_bert_zoo.errors import InputError, require
-from keras_bert_zoo.inference.answers import Answer, Features, Mistake, Outputs, by_example, matrix
+from keras_bert_zoo.inference.evaluator import Evaluator
+from keras_bert_zoo.inference.example_spec import ExampleSpec, Specs, string_specs
+from keras_bert_zoo.inference.predictions import (
+    Features,
+    Mistake,
+    Outputs,
+    Prediction,
+    by_example,
+    matrix,
+)
 from keras_bert_zoo.layers import heads
-from keras_bert_zoo.layers.slices import in_slices
+from keras_bert_zoo.layers.micro_batches import in_slices
 from keras_bert_zoo.metrics import intervals
 from keras_bert_zoo.readers import choices
-from keras_bert_zoo.tasks.inputs import Inputs, Specs, string_specs
 from keras_bert_zoo.tasks.task import Task
 from keras_bert_zoo.text import ragged
 from keras_bert_zoo.text.batch import Batch
@@ -29,7 +37,7 @@ def _counts(features: Features, settings: Any) -> tuple[tf.Tensor, tf.Tensor, tf
     return given, tf.minimum(given, slots), slots
 
 
-class _ChoiceInputs(Inputs):
+class _ChoiceExamples(ExampleSpec):
     """In a request, `choices` is padded, and `choice_count` says how many are real."""
 
     def tensors(self, x: Mapping[str, Any], cut: Any) -> Features:
@@ -62,9 +70,44 @@ _SAMPLE: dict[str, list[Any]] = {
 }
 
 
+class ChoiceEvaluator(Evaluator):
+    """The share of right choices."""
+
+    @property
+    def metric_names(self) -> tuple[str, ...]:
+        return ("accuracy",)
+
+    def score(
+        self, examples: arrays.ExampleColumns, predictions: Sequence[Prediction]
+    ) -> dict[str, Any]:
+        are_right = np.equal(examples.y or [], [row["choice"] for row in predictions])
+        interval = intervals.of_ratio(are_right, 1, examples.groups())
+        return {"accuracy": float(are_right.mean()), "accuracy_interval": interval}
+
+    def chance_scores(self, examples: arrays.ExampleColumns) -> dict[str, float]:
+        return {"accuracy": float(np.mean([1 / len(options) for options in examples.x["choices"]]))}
+
+    def mistake(self, x: Mapping[str, Any], y: Any, prediction: Prediction) -> Mistake | None:
+        confidence = float(prediction["probabilities"].max())
+        return None if y == prediction["choice"] else Mistake(y, prediction["choice"], confidence)
+
+
 @keras.saving.register_keras_serializable("keras_bert_zoo")
-class MultipleChoice(Task):
-    """`predict` gives probabilities, [examples, choices], with 0 where an example has fewer.
+class MultipleChoice(Task[np.ndarray]):
+    """Picks the choice that best follows a context.
+
+    Args:
+        tokenizer: A `Tokenizer`. `from_pretrained` makes it and the encoder from a model's name.
+        encoder: An `Encoder`, which gets a new head.
+        **settings: `max_seq_length` and `max_windows`, as the flags of those names.
+
+    Inputs:
+        x: `{"context": ..., "choices": ...}`, with a list of choices for each context.
+        y: The right choice's index, from 0.
+
+    Returns:
+        From `predict`, the probabilities as an array of [examples, choices], with 0 where an
+        example has fewer choices.
 
     >>> model = zoo.MultipleChoice.from_pretrained("bert-tiny")
     >>> x = {"context": ["She opens the door."], "choices": [["She walks in.", "It sings."]]}
@@ -73,11 +116,11 @@ class MultipleChoice(Task):
 
     task_name = "multiple-choice"
     reader = choices.read_choices
-    takes = _ChoiceInputs({"context": 1, "choices": 2}, [("context", "choices")], _SAMPLE)
-    metric_names = ("accuracy",)
+    example_spec = _ChoiceExamples({"context": 1, "choices": 2}, [("context", "choices")], _SAMPLE)
     item_accuracy = "accuracy"
     has_pooler = True
     private_outputs = ("choice_count",)
+    evaluator_class = ChoiceEvaluator
 
     def make_head(self) -> heads.Head:
         return heads.ChoiceHead(self.encoder.config)
@@ -91,11 +134,11 @@ class MultipleChoice(Task):
         contexts = Runs.whole(self.tokenizer.splitter(features["context"])).select(example)
         endings = Runs.whole(self.tokenizer.splitter(tf.gather_nd(features["choices"], places)))
         flat = fit(self.tokenizer.vocabulary, self.settings.max_seq_length, contexts, endings)
-        found = in_slots(flat, splits, slots)
-        return found._replace(truncated=found.truncated | (counts < given))
+        slotted = in_slots(flat, splits, slots)
+        return slotted._replace(truncated=slotted.truncated | (counts < given))
 
     def window_logits(self, windows: Windows, slice_tokens: int) -> tf.Tensor:
-        return self._scores_of(windows.own, windows.batch.lengths > 0, slice_tokens)
+        return self._scores_of(windows.task_data, windows.batch.lengths > 0, slice_tokens)
 
     def sliced_logits(self, batch: Batch, slice_tokens: int) -> tf.Tensor:
         places = tf.where(batch.lengths > 0)
@@ -109,7 +152,7 @@ class MultipleChoice(Task):
         scores, shape = in_slices(alone, flat, slice_tokens)[0][:, 0], tf.shape(is_real, tf.int64)
         return tf.where(is_real, tf.scatter_nd(tf.where(is_real), scores, shape), heads.NO_CHOICE)
 
-    def answers(self, rows: arrays.Rows, strict: bool) -> tf.Tensor:
+    def encode_labels(self, rows: arrays.ExampleColumns, strict: bool) -> tf.Tensor:
         for index, options in zip(rows.y or [], rows.x["choices"], strict=True):
             if index not in range(len(options)):
                 raise InputError(
@@ -119,7 +162,7 @@ class MultipleChoice(Task):
             require(is_read, f"y holds {index!r}, a choice that max_windows leaves out.")
         return tf.constant([int(index) for index in rows.y or []], tf.int32)
 
-    def symbolic_answers(self, y: tf.Tensor) -> tf.Tensor:
+    def encode_symbolic_labels(self, y: tf.Tensor) -> tf.Tensor:
         return tf.cast(tf.reshape(y, [-1]), tf.int32)
 
     def decode(self, features: Features, windows: Windows, logits: tf.Tensor) -> Outputs:
@@ -130,24 +173,12 @@ class MultipleChoice(Task):
         }
 
     @classmethod
-    def rows(cls, outputs: Outputs) -> list[Answer]:
+    def unbatch(cls, outputs: Outputs) -> list[Prediction]:
         rows = by_example(outputs)
         for row in rows:
             row["probabilities"] = row["probabilities"][: row.pop("choice_count")]
         return rows
 
-    def collect(self, rows: Sequence[Answer]) -> np.ndarray:
+    def format_predictions(self, rows: Sequence[Prediction]) -> np.ndarray:
         most = max((len(row["probabilities"]) for row in rows), default=0)
         return matrix(rows, "probabilities", most)
-
-    def score(self, examples: arrays.Rows, rows: Sequence[Answer]) -> dict[str, Any]:
-        are_right = np.equal(examples.y or [], [row["choice"] for row in rows])
-        interval = intervals.of_ratio(are_right, 1, examples.groups())
-        return {"accuracy": float(are_right.mean()), "accuracy_interval": interval}
-
-    def chance_scores(self, examples: arrays.Rows) -> dict[str, float]:
-        return {"accuracy": float(np.mean([1 / len(own) for own in examples.x["choices"]]))}
-
-    def mistake(self, x: Mapping[str, Any], y: Any, row: Answer) -> Mistake | None:
-        confidence = float(row["probabilities"].max())
-        return None if y == row["choice"] else Mistake(y, row["choice"], confidence)

@@ -11,40 +11,55 @@ from keras_bert_zoo.batches import feeds
 from keras_bert_zoo.errors import require
 from keras_bert_zoo.formats import adaptation, added_tokens, catalog, sources
 from keras_bert_zoo.formats.checkpoint import Checkpoint
-from keras_bert_zoo.inference.respond import BATCH_SIZE
+from keras_bert_zoo.inference.pipeline import BATCH_SIZE
 from keras_bert_zoo.layers import parts
 from keras_bert_zoo.layers.encoder import Encoder
 from keras_bert_zoo.layers.heads import Head, MaskedLmHead
-from keras_bert_zoo.pretraining import records
+from keras_bert_zoo.pretraining import objectives, records
 from keras_bert_zoo.pretraining.record_sets import RecordSet
 from keras_bert_zoo.specs.declaring import field_names
 from keras_bert_zoo.specs.encoder import EncoderConfig
 from keras_bert_zoo.specs.settings import PretrainerSettings
 from keras_bert_zoo.specs.training import Masking
-from keras_bert_zoo.tasks import masked_tokens, storing
-from keras_bert_zoo.tasks.fill_mask import MaskedLM
-from keras_bert_zoo.tasks.task import Task
+from keras_bert_zoo.tasks.fill_mask import MaskedLM, MaskedLmEvaluator
 from keras_bert_zoo.text.tokenizer import Tokenizer
 from keras_bert_zoo.training.objective import Objective
 
 
-@keras.saving.register_keras_serializable("keras_bert_zoo")
-class Pretrainer(Task):
-    """`fit` and `evaluate` take records: a folder, files, a glob or a `TFRecordDataset`.
+class PretrainingEvaluator(MaskedLmEvaluator):
+    """Adds the accuracy on the next sentence, where that is trained."""
 
-    Its folder opens as a `MaskedLM`, and as the start of any task.
+    @property
+    def metric_names(self) -> tuple[str, ...]:
+        has_pairs = self.settings.objective == "mlm_nsp"
+        return (*super().metric_names, *(["next_sentence_accuracy"] if has_pairs else []))
+
+
+@keras.saving.register_keras_serializable("keras_bert_zoo")
+class Pretrainer(MaskedLM):
+    """Pre-trains an encoder. Its folder opens as a `MaskedLM`, or as any task's start.
+
+    Args:
+        tokenizer: A `Tokenizer`. `from_pretrained` makes it and the encoder from a model's name.
+        encoder: An `Encoder`, which gets a new head.
+        **settings: `objective`, which is "mlm_nsp", "mlm" or "ltr"; and those of a `MaskedLM`.
+
+    Inputs:
+        x: To `fit` and `evaluate`, prepared records: a folder, files, a glob or a
+            `TFRecordDataset`. To `predict`, texts.
+        y: None.
+
+    Returns:
+        From `predict`, what a `MaskedLM` gives.
 
     >>> zoo.Pretrainer.from_architecture("base", "bert-base-uncased").count_params()
     110106428
     """
 
-    task_name, settings_class = MaskedLM.task_name, PretrainerSettings
-    takes, item_accuracy, needs_answers = MaskedLM.takes, MaskedLM.item_accuracy, False
-    # It answers texts as a `MaskedLM` does.
-    windows, decode, collect = MaskedLM.windows, MaskedLM.decode, MaskedLM.collect
-    window_logits, condensed = MaskedLM.window_logits, MaskedLM.condensed
-    decision, rows = MaskedLM.decision, staticmethod(MaskedLM.rows)
-    trains_on_examples, usual_epochs = False, 1
+    settings_class = PretrainerSettings
+    trains_on_examples = False
+    usual_epochs = 1
+    evaluator_class = PretrainingEvaluator
 
     def __init__(self, tokenizer: Tokenizer, encoder: Encoder, **settings: Any) -> None:
         super().__init__(tokenizer, encoder, **settings)
@@ -69,10 +84,16 @@ class Pretrainer(Task):
     def from_architecture(
         cls, architecture: str, tokenizer: sources.Source | Tokenizer, **overrides: Any
     ) -> Self:
-        """With random weights. `architecture` is a size such as "base", or "6-768-12".
+        """Makes a model with random weights.
 
-        Unless `family` is given, a byte-BPE tokenizer makes it a RoBERTa, and a unigram an
-        XLM-RoBERTa. `overrides` are those of `from_pretrained`.
+        Args:
+            architecture: A size such as "base", or layers-hidden-heads such as "6-768-12".
+            tokenizer: A `Tokenizer`, or the name or folder of one. Unless `family` is given, a byte
+                BPE makes the model a RoBERTa, and a unigram an XLM-RoBERTa.
+            **overrides: Those of `from_pretrained`.
+
+        Returns:
+            The model, ready for `fit`.
         """
         if not isinstance(tokenizer, Tokenizer):
             tokenizer = Tokenizer.from_pretrained(tokenizer)
@@ -92,38 +113,36 @@ class Pretrainer(Task):
     @classmethod
     def from_checkpoint(cls, checkpoint: Checkpoint, **overrides: Any) -> Self:
         """The objective is by default the one that the checkpoint has the heads for."""
-        own = "mlm_nsp" if "next_sentence/kernel" in checkpoint.weights else "mlm"
-        objective = overrides.setdefault("objective", "ltr" if checkpoint.config.causal else own)
+        usual = "mlm_nsp" if "next_sentence/kernel" in checkpoint.weights else "mlm"
+        objective = overrides.setdefault("objective", "ltr" if checkpoint.config.causal else usual)
         changes = {"causal": objective == "ltr"} | overrides
         checkpoint = adaptation.adapt(checkpoint, cls.task_name, cls.settings_class, changes)
         # A pooler stays even where it is not trained, since classifiers start from it.
         has_one = "encoder/pooler/kernel" in checkpoint.weights and checkpoint.task == cls.task_name
         has_pooler = has_one or objective == "mlm_nsp"
-        model = storing.from_checkpoint(cls, checkpoint, has_pooler, overrides.get("lora_rank"))
+        model = cls._from_adapted(checkpoint, has_pooler, overrides.get("lora_rank"))
         model.given_settings = frozenset(overrides)
         return model
 
     def parts(self) -> dict[str, keras.layers.Layer]:
-        own = {"next_sentence": self.next_sentence} if self.next_sentence else {}
-        return super().parts() | own
+        extra = {"next_sentence": self.next_sentence} if self.next_sentence else {}
+        return super().parts() | extra
 
     def to_checkpoint(self) -> Checkpoint:
         checkpoint = super().to_checkpoint()  # whose weights and config tell the objective
         settings = {n: value for n, value in checkpoint.settings.items() if n != "objective"}
         return dataclasses.replace(checkpoint, settings=settings)
 
-    @property
-    def metric_names(self) -> tuple[str, ...]:
-        return (*MaskedLM.metric_names, *["next_sentence_accuracy"] * bool(self.next_sentence))
-
     def objective(self, class_weights: Mapping[Any, float] | None = None) -> Objective:
-        make = masked_tokens.with_next_sentence if self.next_sentence else masked_tokens.objective
-        return make(self, self.item_loss(class_weights))
+        loss = self.item_loss(class_weights)
+        if self.next_sentence:
+            return objectives.with_next_sentence(self, loss, self.next_sentence)
+        return objectives.objective(self, loss)
 
-    def accept(self, found: RecordSet) -> None:
+    def accept(self, record_set: RecordSet) -> None:
         """Checks records against the model."""
-        found.check_vocabulary(self.tokenizer.vocabulary)
-        self._accept_shape(found.shape, found.name)
+        record_set.check_vocabulary(self.tokenizer.vocabulary)
+        self._accept_shape(record_set.shape, record_set.name)
 
     def _accept_shape(self, shape: records.RecordShape, source: str) -> None:
         limit = self.encoder.config.max_length
@@ -144,8 +163,8 @@ class Pretrainer(Task):
         require(y is None and sample_weight is None, "Pretrainer takes no y and no weights.")
         vocabulary, batch_size = self.tokenizer.vocabulary, batch_size or BATCH_SIZE
         if not isinstance(x, tf.data.Dataset):
-            self.accept(found := x if isinstance(x, RecordSet) else RecordSet(x))
-            return found.in_order(vocabulary, batch_size), None, None
+            self.accept(record_set := x if isinstance(x, RecordSet) else RecordSet(x))
+            return record_set.in_order(vocabulary, batch_size), None, None
         if not isinstance(x.element_spec, tf.TensorSpec):
             return x, None, None  # it is parsed already
         serialized = x.batch(batch_size) if x.element_spec.shape.rank == 0 else x
@@ -160,10 +179,9 @@ class Pretrainer(Task):
         """Files are shuffled anew on each pass, and a dataset never."""
         if isinstance(x, tf.data.Dataset) or y is not None or sample_weight is not None:
             return super().feed(*self.held_out(x, y, sample_weight, order.batch_size), order=order)
-        self.accept(found := x if isinstance(x, RecordSet) else RecordSet(x))
-        asked = dataclasses.asdict(found.rule or Masking()).items()  # of `prepare`
+        self.accept(record_set := x if isinstance(x, RecordSet) else RecordSet(x))
+        asked = dataclasses.asdict(record_set.rule or Masking()).items()  # of `prepare`
         unusual = {name: value for name, value in asked if value != getattr(Masking, name)}
-        given = self.given_settings  # which win over the records'
-        self.configure(**{name: unusual[name] for name in unusual.keys() - given})
-        self.given_settings = given
-        return found.feed(self.tokenizer.vocabulary, order)
+        chosen = self.given_settings  # which win over the records'
+        self.derive_settings(**{name: unusual[name] for name in unusual.keys() - chosen})
+        return record_set.feed(self.tokenizer.vocabulary, order)

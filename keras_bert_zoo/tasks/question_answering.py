@@ -10,16 +10,17 @@ import tensorflow as tf
 from keras_bert_zoo.backend import arrays
 from keras_bert_zoo.errors import InputError, log, require
 from keras_bert_zoo.files import spill
-from keras_bert_zoo.files.plain import InputFile
-from keras_bert_zoo.inference.answers import Answer, Features, Mistake, Outputs, column
+from keras_bert_zoo.files.text_file import InputFile
+from keras_bert_zoo.inference import answer_spans
+from keras_bert_zoo.inference.evaluator import Evaluator
+from keras_bert_zoo.inference.example_spec import ExampleSpec
+from keras_bert_zoo.inference.predictions import Features, Mistake, Outputs, Prediction, column
 from keras_bert_zoo.layers import heads
 from keras_bert_zoo.layers.parts import dropout_seed
 from keras_bert_zoo.metrics import squad
 from keras_bert_zoo.readers import questions
 from keras_bert_zoo.readers.examples import Example
-from keras_bert_zoo.specs.options import Columns
-from keras_bert_zoo.tasks import best_spans
-from keras_bert_zoo.tasks.inputs import Inputs
+from keras_bert_zoo.specs.options import ColumnMapping
 from keras_bert_zoo.tasks.task import Task
 from keras_bert_zoo.text import ragged
 from keras_bert_zoo.text.batch import NO_TARGET, Batch
@@ -32,9 +33,86 @@ _CONTEXT = "The café opened in São Paulo in 1951. Ana Lima has run it since th
 _SAMPLE = {"question": ["Who runs the café?", "When did it open?"], "context": [_CONTEXT] * 2}
 
 
+class SquadEvaluator(Evaluator):
+    """F1 and exact match, as SQuAD's scorer has them."""
+
+    report_names = ("predictions.json", "nbest_predictions.json", "null_odds.json")
+
+    @property
+    def metric_names(self) -> tuple[str, ...]:
+        return ("f1", "exact_match")
+
+    def check_eval_labels(self, y: Sequence[Any]) -> None:
+        if not all(_texts(y)) and not self.settings.version_2_with_negative:
+            log.warning(
+                "Some questions have no answer, but this model always gives one. If it was trained "
+                "on such questions, set version_2_with_negative."
+            )
+
+    def score(
+        self, examples: arrays.ExampleColumns, predictions: Sequence[Prediction]
+    ) -> dict[str, Any]:
+        return squad.score(
+            _texts(examples.y or []), column(predictions, "answer"), examples.groups()
+        )
+
+    def chance_scores(self, examples: arrays.ExampleColumns) -> dict[str, float]:
+        """Of never answering, or of a random span."""
+        unanswerable = sum(not texts for texts in _texts(examples.y or [])) / examples.size
+        return {"f1": max(unanswerable, _RANDOM_SPAN_F1)}
+
+    def mistake(self, x: Mapping[str, Any], y: Any, prediction: Prediction) -> Mistake | None:
+        """An answer that shares no word with a right one."""
+        gold = _texts([y])
+        confidence = prediction["score"] if prediction["answer"] else prediction["no_answer_score"]
+        is_near = squad.score(gold, [prediction["answer"]])["f1"] > 0
+        return None if is_near else Mistake(gold[0], prediction["answer"], confidence)
+
+    def reports(self, ids: Sequence[str], predictions: Sequence[Prediction]) -> dict[str, Any]:
+        """The three files of the original run_squad.py. An export gives only the first."""
+        by_id = dict(zip(ids, predictions, strict=True))
+        reports: dict[str, Any] = {"predictions.json": {i: r["answer"] for i, r in by_id.items()}}
+        if predictions and "null_odds" in predictions[0]:
+            reports["nbest_predictions.json"] = {i: _n_best(row) for i, row in by_id.items()}
+            reports["null_odds.json"] = {i: row["null_odds"] for i, row in by_id.items()}
+        return reports
+
+    @staticmethod
+    def score_file(
+        examples: Sequence[Example],
+        file: InputFile,
+        gold: InputFile | None,
+        columns: ColumnMapping,
+    ) -> dict[str, Any]:
+        answers = file.json_object()
+        given = [answers.get(example.id or str(i)) for i, example in enumerate(examples)]
+        require(
+            all(isinstance(text, str | None) for text in given) and given.count(None) < len(given),
+            f"{file}: expected an object from the eval file's question ids to answer texts.",
+        )
+        if None in given:
+            log.warning("%s: %d questions have no answer and score 0.", file, given.count(None))
+        return squad.score([example.y["text"] for example in examples], given)
+
+
 @keras.saving.register_keras_serializable("keras_bert_zoo")
-class QuestionAnswerer(Task):
-    """`predict` gives a dict per example: `answer`, `start`, `end`, `score`, `no_answer_score`.
+class QuestionAnswerer(Task[list[Prediction]]):
+    """Finds the span of a context that answers a question.
+
+    Args:
+        tokenizer: A `Tokenizer`. `from_pretrained` makes it and the encoder from a model's name.
+        encoder: An `Encoder`, which gets a new head.
+        **settings: `max_seq_length`, `doc_stride`, `max_answer_length` and
+            `version_2_with_negative`, as the flags of those names.
+
+    Inputs:
+        x: `{"question": ..., "context": ...}`.
+        y: For each question `{"text": [...], "answer_start": [...]}`, which is empty for no
+            answer.
+
+    Returns:
+        From `predict`, a dict for each question, with `answer`, `start`, `end`, `score` and
+        `no_answer_score`.
 
     >>> model = zoo.QuestionAnswerer.from_pretrained("bert-tiny")
     >>> x = {"question": ["Where is it?"], "context": ["The key is in Oslo."]}
@@ -43,18 +121,19 @@ class QuestionAnswerer(Task):
 
     task_name = "question-answering"
     reader = questions.read_questions
-    takes = Inputs({"question": 1, "context": 1}, [("question", "context")], _SAMPLE, ("context",))
+    example_spec = ExampleSpec(
+        {"question": 1, "context": 1}, [("question", "context")], _SAMPLE, ("context",)
+    )
     link = SOFTMAX._replace(combine=losses.mean)  # raw logits, since windows are compared by them
-    metric_names = ("f1", "exact_match")
-    report_names = ("predictions.json", "nbest_predictions.json", "null_odds.json")
     private_outputs = ("null_odds", "n_best_text", "n_best_start_logit", "n_best_end_logit")
+    evaluator_class = SquadEvaluator
 
     @classmethod
     def settings_for(cls, examples: Sequence[Example], adds: bool = False) -> dict[str, Any]:
         unanswerable = any(not example.y["text"] for example in examples)
         return {"version_2_with_negative": unanswerable, "null_score_diff_threshold": 0.0}
 
-    def observe(self, rows: arrays.Rows) -> None:
+    def adapt(self, rows: arrays.ExampleColumns) -> None:
         if rows.y and not all(_texts(rows.y)):
             self.configure(version_2_with_negative=True)
 
@@ -72,10 +151,10 @@ class QuestionAnswerer(Task):
         contexts = Runs.whole(self.tokenizer.span_splitter()(features["context"]))
         slides = slide(contexts, room - asked.counts, settings.doc_stride, settings.max_windows)
         truncated = slides.truncated | (asked.counts < whole_questions.counts)
-        found = join(vocabulary, truncated, asked.select(slides.example), slides.runs)
-        return found._replace(slides=slides)
+        joined = join(vocabulary, truncated, asked.select(slides.example), slides.runs)
+        return joined._replace(slides=slides)
 
-    def answers(self, rows: arrays.Rows, strict: bool) -> dict[str, tf.Tensor]:
+    def encode_labels(self, rows: arrays.ExampleColumns, strict: bool) -> dict[str, tf.Tensor]:
         """The first answer of each example, or "" for none."""
         parsed = list(map(_parsed, rows.y or []))
         starts = [(answers["answer_start"] or [0])[0] for answers in parsed]
@@ -91,7 +170,7 @@ class QuestionAnswerer(Task):
             )
         return {"text": arrays.strings(texts), "answer_start": tf.constant(starts, tf.int32)}
 
-    def symbolic_answers(self, y: Mapping[str, Any]) -> dict[str, tf.Tensor]:
+    def encode_symbolic_labels(self, y: Mapping[str, Any]) -> dict[str, tf.Tensor]:
         def first(values: Any) -> tf.Tensor:
             if values.shape.rank == 1:
                 return values
@@ -148,7 +227,9 @@ class QuestionAnswerer(Task):
 
     def decode(self, features: Features, windows: Windows, logits: tf.Tensor) -> Outputs:
         settings, example = self.settings, windows.slides.example
-        best = best_spans.search(windows, logits, settings.max_answer_length, settings.n_best_size)
+        best = answer_spans.search(
+            windows, logits, settings.max_answer_length, settings.n_best_size
+        )
         count = tf.size(features["context"])
         rows = tf.repeat(tf.range(count), settings.n_best_size)
         bounds = (tf.reshape(best.starts, [-1]), tf.reshape(best.ends, [-1]))
@@ -161,7 +242,7 @@ class QuestionAnswerer(Task):
             return tf.math.unsorted_segment_min(values[:, 0, 0] + values[:, 0, 1], example, count)
 
         null_odds = least_at_cls(logits) - best.start_logits[:, 0] - best.end_logits[:, 0]
-        null_probability = tf.exp(least_at_cls(best_spans.log_probabilities(windows, logits)))
+        null_probability = tf.exp(least_at_cls(answer_spans.log_probabilities(windows, logits)))
         silent = best.ends[:, 0] == 0
         if settings.version_2_with_negative:
             silent |= null_odds > settings.null_score_diff_threshold
@@ -177,69 +258,21 @@ class QuestionAnswerer(Task):
             "n_best_end_logit": best.end_logits,
         }
 
-    def check_eval_answers(self, y: Sequence[Any]) -> None:
-        if not all(_texts(y)) and not self.settings.version_2_with_negative:
-            log.warning(
-                "Some questions have no answer, but this model always gives one. If it was trained "
-                "on such questions, set version_2_with_negative."
-            )
-
-    def score(self, examples: arrays.Rows, rows: Sequence[Answer]) -> dict[str, Any]:
-        return squad.score(_texts(examples.y or []), column(rows, "answer"), examples.groups())
-
-    def chance_scores(self, examples: arrays.Rows) -> dict[str, float]:
-        """Of never answering, or of a random span."""
-        unanswerable = sum(not texts for texts in _texts(examples.y or [])) / examples.size
-        return {"f1": max(unanswerable, _RANDOM_SPAN_F1)}
-
-    def mistake(self, x: Mapping[str, Any], y: Any, row: Answer) -> Mistake | None:
-        """An answer that shares no word with a right one."""
-        gold = _texts([y])
-        confidence = row["score"] if row["answer"] else row["no_answer_score"]
-        is_near = squad.score(gold, [row["answer"]])["f1"] > 0
-        return None if is_near else Mistake(gold[0], row["answer"], confidence)
-
-    def calibrate(self, examples: arrays.Rows, rows: Sequence[Answer]) -> bool:
+    def tune_threshold(self, examples: arrays.ExampleColumns, rows: Sequence[Prediction]) -> bool:
         gold = _texts(examples.y or [])
         if all(gold) or not self.settings.version_2_with_negative:
             return False
         best, odds = [row["n_best_text"][0] for row in rows], [row["null_odds"] for row in rows]
         threshold = squad.best_threshold(gold, best, np.clip(odds, -100, 100).tolist())
-        given = self.given_settings
-        self.configure(null_score_diff_threshold=threshold)
-        self.given_settings = given  # so that the next training tunes it again
+        self.derive_settings(null_score_diff_threshold=threshold)
         log.info("The no-answer threshold that is best on the eval set is %.3f.", threshold)
         return True
-
-    @classmethod
-    def reports(cls, ids: Sequence[str], rows: Sequence[Answer]) -> dict[str, Any]:
-        """The three files of the original run_squad.py. An export gives only the first."""
-        by_id = dict(zip(ids, rows, strict=True))
-        reports: dict[str, Any] = {"predictions.json": {i: r["answer"] for i, r in by_id.items()}}
-        if rows and "null_odds" in rows[0]:
-            reports["nbest_predictions.json"] = {i: _n_best(row) for i, row in by_id.items()}
-            reports["null_odds.json"] = {i: row["null_odds"] for i, row in by_id.items()}
-        return reports
-
-    @classmethod
-    def score_file(
-        cls, examples: Sequence[Example], file: InputFile, gold: InputFile | None, columns: Columns
-    ) -> dict[str, Any]:
-        answers = file.json_object()
-        given = [answers.get(example.id or str(i)) for i, example in enumerate(examples)]
-        require(
-            all(isinstance(text, str | None) for text in given) and given.count(None) < len(given),
-            f"{file}: expected an object from the eval file's question ids to answer texts.",
-        )
-        if None in given:
-            log.warning("%s: %d questions have no answer and score 0.", file, given.count(None))
-        return squad.score([example.y["text"] for example in examples], given)
 
 
 def _by_end(batch: Batch, logits: tf.Tensor) -> tf.Tensor:
     """[windows, 2, width]."""
     real = tf.sequence_mask(batch.lengths, tf.shape(logits)[1])[:, None]
-    return tf.where(real, tf.transpose(logits, [0, 2, 1]), best_spans.IMPOSSIBLE)
+    return tf.where(real, tf.transpose(logits, [0, 2, 1]), answer_spans.IMPOSSIBLE)
 
 
 def _parsed(answers: Any) -> dict[str, list[Any]]:
@@ -253,7 +286,7 @@ def _texts(y: Sequence[Any]) -> Sequence[list[str]]:
     return spill.mapped(lambda answers: _parsed(answers)["text"], y)
 
 
-def _n_best(row: Answer) -> list[dict[str, Any]]:
+def _n_best(row: Prediction) -> list[dict[str, Any]]:
     """Each distinct text once. As in the original, the probabilities sum to 1."""
     entries: dict[str, dict[str, Any]] = {}
     columns = (row[f"n_best_{name}"] for name in ("text", "start_logit", "end_logit"))

@@ -9,22 +9,67 @@ import tensorflow as tf
 
 from keras_bert_zoo.backend import arrays
 from keras_bert_zoo.errors import require
-from keras_bert_zoo.inference.answers import Answer, Features, Mistake, Outputs, column
+from keras_bert_zoo.inference.evaluator import Evaluator
+from keras_bert_zoo.inference.example_spec import TEXT_OR_PAIR
+from keras_bert_zoo.inference.predictions import Features, Mistake, Outputs, Prediction, column
 from keras_bert_zoo.layers import heads, parts
 from keras_bert_zoo.metrics import ranking, scorers
 from keras_bert_zoo.readers import sentences
 from keras_bert_zoo.readers.examples import Example
-from keras_bert_zoo.tasks.inputs import TEXT_OR_PAIR
 from keras_bert_zoo.tasks.task import Task
 from keras_bert_zoo.text.batch import Batch
 from keras_bert_zoo.text.windows import Windows
 from keras_bert_zoo.training.losses import IDENTITY, SIGMOID, ItemLoss, Items
 
 
+class RegressionEvaluator(Evaluator):
+    """Correlations; for a reranker also the ranking metrics."""
+
+    @property
+    def metric_names(self) -> tuple[str, ...]:
+        return ("pearson", "spearman")
+
+    def score(
+        self, examples: arrays.ExampleColumns, predictions: Sequence[Prediction]
+    ) -> dict[str, Any]:
+        gold = np.array(examples.y, float).ravel()
+        given = np.fromiter(column(predictions, "score"), float)
+        correlations = scorers.correlations(gold, given, examples.groups())
+        return correlations | ranking.reranking(*self.queries_and_gains(examples), given)
+
+    def chance_scores(self, examples: arrays.ExampleColumns) -> dict[str, float]:
+        return dict.fromkeys(self.metric_names, 0.0)
+
+    def relevance(self, y: Sequence[Any]) -> list[float]:
+        return np.array(y, float).ravel().tolist()
+
+    def agreement(
+        self, predictions: Sequence[Prediction], others: Sequence[Prediction]
+    ) -> dict[str, float]:
+        gaps = np.abs(np.subtract([*column(predictions, "score")], [*column(others, "score")]))
+        return {"mean difference": float(gaps.mean()), "largest difference": float(gaps.max())}
+
+    def mistake(self, x: Mapping[str, Any], y: Any, prediction: Prediction) -> Mistake | None:
+        return Mistake(y, prediction["score"], abs(prediction["score"] - y))
+
+
 @keras.saving.register_keras_serializable("keras_bert_zoo")
-class TextRegressor(Task):
-    """Trained on the squared error, or under a sigmoid on the cross-entropy. `predict` gives one
-    value per example.
+class TextRegressor(Task[np.ndarray]):
+    """Gives a number to a text or a pair of texts, as a reranker does.
+
+    Args:
+        tokenizer: A `Tokenizer`. `from_pretrained` makes it and the encoder from a model's name.
+        encoder: An `Encoder`, which gets a new head.
+        **settings: `score_activation`, `max_seq_length` and `long_text`, as the flags of those
+            names.
+
+    Inputs:
+        x: Texts; or pairs, as `{"text": ..., "text_pair": ...}`.
+        y: A number for each example. The loss is the squared error, or under a sigmoid the cross-
+            entropy.
+
+    Returns:
+        From `predict`, an array with one number for each example.
 
     >>> model = zoo.TextRegressor.from_pretrained("bert-tiny")
     >>> history = model.fit({"text": ["A cat"], "text_pair": ["A kitten"]}, [4.5], verbose=0)
@@ -32,10 +77,10 @@ class TextRegressor(Task):
 
     task_name = "regression"
     reader = sentences.read_scored
-    takes = TEXT_OR_PAIR
+    example_spec = TEXT_OR_PAIR
     has_pooler = True
     link = IDENTITY
-    metric_names = ("pearson", "spearman")
+    evaluator_class = RegressionEvaluator
 
     @classmethod
     def settings_for(cls, examples: Sequence[Example], adds: bool = False) -> dict[str, Any]:
@@ -45,7 +90,7 @@ class TextRegressor(Task):
     def make_head(self) -> heads.Head:
         return heads.SentenceHead(self.encoder.config, 1)
 
-    def answers(self, rows: arrays.Rows, strict: bool) -> tf.Tensor:
+    def encode_labels(self, rows: arrays.ExampleColumns, strict: bool) -> tf.Tensor:
         values = arrays.numbers(rows.y or [])
         require(
             not (strict and self._gives_chances) or 0 <= values.min() <= values.max() <= 1,
@@ -54,7 +99,7 @@ class TextRegressor(Task):
         )
         return tf.constant(values)
 
-    def symbolic_answers(self, y: tf.Tensor) -> tf.Tensor:
+    def encode_symbolic_labels(self, y: tf.Tensor) -> tf.Tensor:
         return tf.reshape(tf.cast(y, tf.float32), [-1, 1])
 
     def decode(self, features: Features, windows: Windows, logits: tf.Tensor) -> Outputs:
@@ -80,23 +125,5 @@ class TextRegressor(Task):
     def _activated(self, logits: tf.Tensor) -> tf.Tensor:
         return parts.ACTIVATIONS[self.settings.score_activation](logits)
 
-    def collect(self, rows: Sequence[Answer]) -> np.ndarray:
+    def format_predictions(self, rows: Sequence[Prediction]) -> np.ndarray:
         return np.array([row["score"] for row in rows], np.float32)
-
-    def score(self, examples: arrays.Rows, rows: Sequence[Answer]) -> dict[str, Any]:
-        gold, given = np.array(examples.y, float).ravel(), np.fromiter(column(rows, "score"), float)
-        correlations = scorers.correlations(gold, given, examples.groups())
-        return correlations | ranking.reranking(*self.search(examples), given)
-
-    def chance_scores(self, examples: arrays.Rows) -> dict[str, float]:
-        return dict.fromkeys(self.metric_names, 0.0)
-
-    def relevance(self, y: Sequence[Any]) -> list[float]:
-        return np.array(y, float).ravel().tolist()
-
-    def agreement(self, rows: Sequence[Answer], others: Sequence[Answer]) -> dict[str, float]:
-        gaps = np.abs(self.collect(rows) - self.collect(others))
-        return {"mean difference": float(gaps.mean()), "largest difference": float(gaps.max())}
-
-    def mistake(self, x: Mapping[str, Any], y: Any, row: Answer) -> Mistake | None:
-        return Mistake(y, row["score"], abs(row["score"] - y))

@@ -82,10 +82,8 @@ class ByteBpe(Splitter):
             text = ragged.rows_of(by_text)
             added, begins = tf.gather((text_splits - splits)[1:], text), tf.gather(splits, text)
             least = 0 if self.vocabulary.trims_offsets else 1
-            starts, ends = (
-                tf.maximum(starts - added, begins),
-                tf.maximum(ends - added, begins + least),
-            )
+            starts = tf.maximum(starts - added, begins)
+            ends = tf.maximum(ends - added, begins + least)
         opens = tf.gather(word_splits, ragged.search(word_splits, first)) == first
         return Pieces(tf.gather(self._ids, merged), starts, ends, opens, by_text)
 
@@ -105,11 +103,11 @@ class ByteBpe(Splitter):
         apostrophe = opens & (points == ord("'"))
         next_points = [ahead(points, 0), ahead(ahead(points, 0), 0)]
         for ending in _CONTRACTIONS:
-            found = apostrophe
+            matches = apostrophe
             for letter, candidates in zip(ending, next_points, strict=False):
-                found &= candidates == ord(letter)
-            opens &= ~ragged.previous(found, False)
+                matches &= candidates == ord(letter)
+            opens &= ~ragged.previous(matches, False)
             for _ in range(1 + len(ending)):
-                found = ragged.previous(found, False)
-            opens |= found
+                matches = ragged.previous(matches, False)
+            opens |= matches
         return opens

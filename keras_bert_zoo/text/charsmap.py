@@ -45,13 +45,13 @@ class Charsmap:
             rules = dict(_rules(base64.b64decode(encoded)))
         except (ValueError, IndexError) as error:
             raise InputError(f"the tokenizer's charsmap is damaged ({error}).") from None
-        own, expansions = characters.entries_for(list(rules.values()))
+        rule_entries, expansions = characters.entries_for(list(rules.values()))
         keys = np.array([[*map(ord, key.rjust(3, "\0")[-3:])] for key in rules]).reshape(-1, 3)
         is_single = np.array([len(key) == 1 for key in rules], bool)
         entries = np.arange(characters.CODE_POINTS, dtype=np.int32) << characters.COUNT_BITS | 1
-        entries[keys[is_single, 2]] = own[is_single]
+        entries[keys[is_single, 2]] = rule_entries[is_single]
         self._replacing = Replacing({"entries": entries, "expansions": expansions})
-        self._keys = ragged.Lookup(keys @ [1 << 42, 1 << 21, 1], own)
+        self._keys = ragged.Lookup(keys @ [1 << 42, 1 << 21, 1], rule_entries)
         self._kinds = tf.constant(characters.grapheme_kinds())
 
     def __call__(self, points: tf.Tensor, splits: tf.Tensor) -> Normalized:
@@ -69,19 +69,17 @@ class Charsmap:
         sizes = ragged.byte_counts(one) + ragged.byte_counts(two)
         sizes += tf.where(has_third, ragged.byte_counts(three), 0)
         # No key begins with another, so at most one of these is found.
-        found = tf.maximum(self._keys(ragged.key(one)), self._keys(ragged.key(one, two)))
-        found = tf.maximum(found, tf.where(has_third, self._keys(ragged.key(one, two, three)), -1))
-        whole = ragged.indices_of((found >= 0) & (sizes <= _MOST_BYTES) & ~(has_third & has_fourth))
-        firsts, others = (
-            tf.gather(firsts, whole),
-            1 + tf.cast(tf.gather(has_third, whole), tf.int32),
-        )
+        rule = tf.maximum(self._keys(ragged.key(one)), self._keys(ragged.key(one, two)))
+        rule = tf.maximum(rule, tf.where(has_third, self._keys(ragged.key(one, two, three)), -1))
+        whole = ragged.indices_of((rule >= 0) & (sizes <= _MOST_BYTES) & ~(has_third & has_fourth))
+        firsts = tf.gather(firsts, whole)
+        others = 1 + tf.cast(tf.gather(has_third, whole), tf.int32)
 
         gone = ragged.ranges(firsts + 1, others)
         entries = tf.tensor_scatter_nd_update(
             tf.gather(self._replacing.entries, points),
             tf.concat([firsts, gone], axis=0)[:, None],
-            tf.concat([tf.gather(found, whole), tf.zeros_like(gone)], axis=0),
+            tf.concat([tf.gather(rule, whole), tf.zeros_like(gone)], axis=0),
         )
         absorbed = tf.scatter_nd(firsts[:, None], others, [size + 1])
         return self._replacing.expand(entries, splits, absorbed)

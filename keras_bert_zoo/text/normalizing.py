@@ -39,20 +39,20 @@ class Replacing:
         odd = ragged.indices_of(counts != 1)
         begins, odd_counts = tf.gather(payloads, odd), tf.gather(counts, odd)
         appended = tf.gather(self._expansions, ragged.ranges(begins, odd_counts))
-        own = ragged.splits_of(odd_counts)
+        odd_splits = ragged.splits_of(odd_counts)
         run_begins = tf.pad(odd + 1, [[1, 0]])
         run_counts = tf.concat([odd, [size]], axis=0) - run_begins
         order = ragged.ranges(
-            ragged.interleave(run_begins, size + own),
+            ragged.interleave(run_begins, size + odd_splits),
             ragged.interleave(run_counts, tf.pad(odd_counts, [[0, 1]])),
         )
-        rows = ragged.rows_of(own)
+        rows = ragged.rows_of(odd_splits)
         sources = tf.gather(odd, rows)
         if absorbed is not None:
-            sources += tf.minimum(ragged.places_of(own, rows), tf.gather(absorbed, sources))
+            sources += tf.minimum(ragged.places_of(odd_splits, rows), tf.gather(absorbed, sources))
         odd_before = ragged.search(odd, splits)
         return Normalized(
             tf.gather(tf.concat([payloads, appended], axis=0), order),
-            splits - odd_before + tf.gather(own, odd_before),
+            splits - odd_before + tf.gather(odd_splits, odd_before),
             tf.gather(tf.concat([tf.range(size), sources], axis=0), order),
         )

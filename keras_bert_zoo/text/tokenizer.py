@@ -42,7 +42,7 @@ def splitter_for(vocabulary: Vocabulary) -> Splitter:
 def _as_tensor(texts: Any, convert: Callable[[list[str]], tf.Tensor] = arrays.strings) -> tf.Tensor:
     if tf.is_tensor(texts):
         return texts
-    column = arrays.Rows.of(texts).x["text"]
+    column = arrays.ExampleColumns.of(texts).x["text"]
     arrays.check_texts("text", column, rank=1)
     return convert(column)
 
@@ -53,7 +53,16 @@ def _flat(pieces: Pieces) -> tuple[tf.Tensor, ...]:
 
 @keras.saving.register_keras_serializable("keras_bert_zoo")
 class Tokenizer(keras.layers.Layer):
-    """Strings to a padded batch: `input_ids`, `segment_ids` and `lengths`.
+    """A layer from strings to token ids, which runs inside a graph and in TF-Serving.
+
+    Args:
+        vocabulary: The tokens and the rules. `from_pretrained` reads them from a model's files.
+        max_seq_length: The most tokens in a row, special ones included.
+        **kwargs: Those of any Keras layer.
+
+    Returns:
+        When called with texts or with `{"text", "text_pair"}`, a padded batch: a dict of
+        `input_ids`, `segment_ids` and `lengths`.
 
     >>> tokenizer = zoo.Tokenizer.from_pretrained("bert-tiny")
     >>> tokenizer.tokenize(["Hello there"]).to_list()
@@ -79,6 +88,17 @@ class Tokenizer(keras.layers.Layer):
         do_lower_case: bool | None = None,
         **kwargs: Any,
     ) -> "Tokenizer":
+        """Loads a model's tokenizer.
+
+        Args:
+            source: A short name from `bert-zoo models`, a Hugging Face id or a folder.
+            revision: The branch, tag or commit of a model that is downloaded.
+            do_lower_case: Overrules what the tokenizer's files say.
+            **kwargs: Those of the constructor, such as `max_seq_length`.
+
+        Returns:
+            The tokenizer.
+        """
         vocabulary = sources.read_vocabulary(source, revision)
         return cls(vocabularies.with_case(vocabulary, do_lower_case), **kwargs)
 
@@ -93,7 +113,12 @@ class Tokenizer(keras.layers.Layer):
 
     def resources(self) -> list[object]:
         """What a SavedModel has to track."""
-        return [r for own in (self.splitter, self._span_splitter) if own for r in own.resources]
+        return [
+            r
+            for splitter in (self.splitter, self._span_splitter)
+            if splitter
+            for r in splitter.resources
+        ]
 
     def __call__(self, texts: Any, **kwargs: Any) -> Any:
         # Keras would take a list of strings for a list of inputs.

@@ -42,19 +42,19 @@ class WholeTokens:
         text = ragged.rows_of(by_text)
         passed = ragged.splits_of(ragged.length(segments))[:-1]
         begins = passed + tf.gather(splits[:-1] - tf.gather(passed, by_text[:-1]), text)
-        found = ragged.indices_of(tf.strings.regex_full_match(segments, self._pattern))
-        numbers, starts, ends = self._look_up(tf.gather(segments, found))
+        matched = ragged.indices_of(tf.strings.regex_full_match(segments, self._pattern))
+        numbers, starts, ends = self._look_up(tf.gather(segments, matched))
         if self._stands_alone is not None:
-            kept = ragged.indices_of(~self._is_within_word(segments, text, found, numbers))
-            found, numbers, starts, ends = (
-                tf.gather(v, kept) for v in (found, numbers, starts, ends)
+            kept = ragged.indices_of(~self._is_within_word(segments, text, matched, numbers))
+            matched, numbers, starts, ends = (
+                tf.gather(v, kept) for v in (matched, numbers, starts, ends)
             )
-            bounds = tf.concat([by_text[:-1], found, found + 1], axis=0)
+            bounds = tf.concat([by_text[:-1], matched, matched + 1], axis=0)
             opening = ragged.indices_of(ragged.openings(bounds, tf.size(begins)) > 0)
-            found, by_text = ragged.search(opening, found), ragged.search(opening, by_text)
+            matched, by_text = ragged.search(opening, matched), ragged.search(opening, by_text)
             begins = tf.gather(begins, opening)
-        shift, is_whole = tf.gather(begins, found), ragged.openings(found, tf.size(begins)) > 0
-        whole = (tf.gather(self._ids, numbers), starts + shift, ends + shift, found >= 0)
+        shift, is_whole = tf.gather(begins, matched), ragged.openings(matched, tf.size(begins)) > 0
+        whole = (tf.gather(self._ids, numbers), starts + shift, ends + shift, matched >= 0)
 
         # Whole tokens are split too, and their pieces passed over: cutting them out costs more.
         rest = split_rest(points, tf.concat([begins, splits[-1:]], axis=0))
@@ -77,10 +77,10 @@ class WholeTokens:
         marked = ragged.valid_utf8(tf.where(has_one, texts, "")) + "\x01"
         without_nul = tf.strings.regex_replace(marked, r"\x00", "\x01")  # the op would stop at one
         # The op's wrapper would add a hundred ops, to check its results.
-        found = gen_regex_split_ops.regex_split_with_offsets(
+        split = gen_regex_split_ops.regex_split_with_offsets(
             without_nul, *[f"({self._pattern})"] * 2
         )
-        return found.tokens, tf.cast(found.row_splits, tf.int32)
+        return split.tokens, tf.cast(split.row_splits, tf.int32)
 
     def _look_up(self, matches: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
         """Which token each match is, and its offsets within the match."""
@@ -96,15 +96,15 @@ class WholeTokens:
         return numbers, starts, starts + ragged.length(bare)
 
     def _is_within_word(
-        self, segments: tf.Tensor, text: tf.Tensor, found: tf.Tensor, numbers: tf.Tensor
+        self, segments: tf.Tensor, text: tf.Tensor, matched: tf.Tensor, numbers: tf.Tensor
     ) -> tf.Tensor:
         """Whether each match is of a token that must stand alone, and does not."""
         before = tf.where(text == ragged.previous(text, -1), ragged.previous(segments, ""), "")
-        own, sides = tf.gather(segments, found), []
+        tokens, sides = tf.gather(segments, matched), []
         for neighbours, touching, spaced in (
-            (tf.gather(before, found), rf"\C*{_OF_A_WORD}", r"\s\C*"),
-            (tf.gather(segments, found + 1), rf"{_OF_A_WORD}\C*", r"\C*\s"),
+            (tf.gather(before, matched), rf"\C*{_OF_A_WORD}", r"\s\C*"),
+            (tf.gather(segments, matched + 1), rf"{_OF_A_WORD}\C*", r"\C*\s"),
         ):
             is_near = tf.strings.regex_full_match(neighbours, touching)
-            sides.append(is_near & ~tf.strings.regex_full_match(own, spaced))
+            sides.append(is_near & ~tf.strings.regex_full_match(tokens, spaced))
         return tf.gather(self._stands_alone, numbers) & (sides[0] | sides[1])

@@ -33,7 +33,7 @@ class Runs(NamedTuple):
         head, splits = counts // 4, ragged.splits_of(counts)
         begins = ragged.interleave(self.begins, self.begins + self.counts - (counts - head))
         chosen = ragged.ranges(begins, ragged.interleave(head, counts - head))
-        ids, starts, ends, opens_word = (tf.gather(own, chosen) for own in self.pieces[:-1])
+        ids, starts, ends, opens_word = (tf.gather(values, chosen) for values in self.pieces[:-1])
         return Runs.whole(Pieces(ids, starts, ends, opens_word, splits))
 
     def select(self, rows: tf.Tensor) -> "Runs":
@@ -49,7 +49,7 @@ class Windows(NamedTuple):
     piece: tf.Tensor  # the index into the last text's pieces, or -1 outside that text
     truncated: tf.Tensor  # [examples]
     slides: "Slides" = ABSENT  # if an example can have several windows
-    own: Any = ABSENT  # what one task alone needs
+    task_data: Any = ABSENT  # what one task alone needs
 
     def by_window(self, values: tf.Tensor) -> tf.Tensor:
         """Of one value for each example."""
@@ -109,7 +109,7 @@ def fit(
 def in_slots(flat: Windows, splits: tf.Tensor, slots: tf.Tensor) -> Windows:
     """Each example's windows as [examples, slots, width]. A slot that is left has no tokens.
 
-    Its `own` is the batch of the real ones alone, of which there may be far fewer.
+    Its `task_data` is the batch of the real ones alone, of which there may be far fewer.
     """
     example = ragged.rows_of(splits)
     places = tf.stack([example, ragged.places_of(splits, example)], axis=1)
@@ -119,20 +119,22 @@ def in_slots(flat: Windows, splits: tf.Tensor, slots: tf.Tensor) -> Windows:
         scattered = tf.scatter_nd(places, tf.cast(values, tf.int32), shape)
         return tf.ensure_shape(scattered, [None] * (values.shape.rank + 1))
 
-    found = tf.nest.map_structure(placed, flat)
-    return found._replace(truncated=tf.reduce_any(found.truncated > 0, 1), own=flat.batch)
+    slotted = tf.nest.map_structure(placed, flat)
+    return slotted._replace(truncated=tf.reduce_any(slotted.truncated > 0, 1), task_data=flat.batch)
 
 
 def side_by_side(each: Sequence[Windows]) -> Windows:
     """Several texts for each example, as [rows, texts, width]."""
-    width = tf.reduce_max([tf.shape(own.starts)[1] for own in each])
+    width = tf.reduce_max([tf.shape(windows.starts)[1] for windows in each])
 
     def stacked(*values: tf.Tensor) -> tf.Tensor:
         if values[0].shape.rank == 2:
-            values = tuple(tf.pad(own, [[0, 0], [0, width - tf.shape(own)[1]]]) for own in values)
+            values = tuple(
+                tf.pad(tensor, [[0, 0], [0, width - tf.shape(tensor)[1]]]) for tensor in values
+            )
         return tf.stack(values, axis=1)
 
-    fields = (Windows(Batch(*own.batch[:3]), *own[1:5]) for own in each)
+    fields = (Windows(Batch(*windows.batch[:3]), *windows[1:5]) for windows in each)
     joined = tf.nest.map_structure(stacked, *fields)
     return joined._replace(truncated=tf.reduce_any(joined.truncated, axis=1))
 

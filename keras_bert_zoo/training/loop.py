@@ -14,30 +14,30 @@ from keras_bert_zoo.backend.failures import explained_errors
 from keras_bert_zoo.batches.feeds import Feed
 from keras_bert_zoo.errors import InputError
 from keras_bert_zoo.training.objective import means
-from keras_bert_zoo.training.progress import Progress
-from keras_bert_zoo.training.step import Taken, TrainingStep
+from keras_bert_zoo.training.progress_callback import Progress
+from keras_bert_zoo.training.step import StepResult, TrainingStep
 
 _SKIPS_IN_A_ROW = 50  # each halves the loss scale, so by then no scale is to blame
 
 
 @dataclass
-class Position:
+class TrainerState:
     """How far a training has come. Its order, dropout and masks follow from this and the seed."""
 
     step: int = 0
     totals: dict[str, float] = field(default_factory=dict)  # the sums of the epoch so far
 
 
-class Keeper(keras.callbacks.Callback):
+class CheckpointCallback(keras.callbacks.Callback):
     """A callback that can save a training and bring it back. This one does neither."""
 
     every: int | None = None  # steps; a call of several steps ends on each multiple
     wants_to_stop = False
 
-    def restore(self) -> Position | None:
+    def restore(self) -> TrainerState | None:
         return None
 
-    def keep(self, position: Position, is_stopping: bool) -> None:
+    def keep(self, position: TrainerState, is_stopping: bool) -> None:
         """Called on each multiple of `every`, after each scoring, and when a worker is to stop."""
 
 
@@ -73,7 +73,9 @@ class Loop:
     ) -> None:
         self.step, self.model, self.feed, self.validate = step, step.model, feed, validate
         self.bounds = [0, *itertools.accumulate(lengths)]
-        self.keeper = next((c for c in callbacks if isinstance(c, Keeper)), Keeper())
+        self.checkpointer = next(
+            (c for c in callbacks if isinstance(c, CheckpointCallback)), CheckpointCallback()
+        )
         shown = [Progress(self.bounds[-1], verbose in ("auto", 1))] if verbose else []
         self.hooks = keras.callbacks.CallbackList(
             [*callbacks, *shown],
@@ -92,7 +94,7 @@ class Loop:
         self.hooks.on_train_begin()
         initial_epoch = private.restored_epoch(model) or initial_epoch
         start = self.bounds[min(initial_epoch, len(self.bounds) - 1)]
-        self.position = self.keeper.restore() or Position(start)
+        self.position = self.checkpointer.restore() or TrainerState(start)
         for epoch, (begin, end) in enumerate(itertools.pairwise(self.bounds)):
             if end > self.position.step and not model.stop_training:
                 logs = self._epoch(epoch, begin, end)
@@ -101,7 +103,7 @@ class Loop:
         return model.history
 
     def _epoch(self, epoch: int, begin: int, end: int) -> dict[str, Any]:
-        model, position, every = self.model, self.position, self.keeper.every
+        model, position, every = self.model, self.position, self.checkpointer.every
         model.reset_metrics()
         self.hooks.on_epoch_begin(epoch)
         position.totals = totals = collections.defaultdict(float, position.totals)
@@ -124,31 +126,31 @@ class Loop:
             if position.step == end:
                 break
             if taken.is_stopping or (every and position.step % every == 0):
-                self.keeper.keep(position, taken.is_stopping)
+                self.checkpointer.keep(position, taken.is_stopping)
         scores = self.validate(epoch, self.hooks)
         logs |= {f"val_{name}": value for name, value in scores.items()}
         self.hooks.on_epoch_end(epoch, logs)
         position.totals = {}
         if scores or taken.is_stopping or (every and position.step % every == 0):
-            self.keeper.keep(position, taken.is_stopping)
+            self.checkpointer.keep(position, taken.is_stopping)
         return logs
 
     def _steps_at_once(self, end: int) -> int:
-        done, every = self.position.step, self.keeper.every
+        done, every = self.position.step, self.checkpointer.every
         stops = [end, *self.feed.reopen_at, done + self.step.execution.steps_per_execution]
         stops += [done - done % every + every] if every else []
         return min(stop for stop in stops if stop > done) - done
 
-    def _take(self, count: int) -> Taken:
+    def _take(self, count: int) -> StepResult:
         done = self.position.step
         with explained_errors():
             if self._batches is None or done in self.feed.reopen_at:
                 self._batches = self.step.distribute(lambda share: self.feed.from_step(done, share))
-            taken = self.step(self._batches, count, self.keeper.wants_to_stop)
+            taken = self.step(self._batches, count, self.checkpointer.wants_to_stop)
         self.position.step += count
         return taken
 
-    def _check_finite(self, taken: Taken) -> None:
+    def _check_finite(self, taken: StepResult) -> None:
         loss, norm = taken.sums["loss"], taken.gradient_norm
         self._skipped = 0 if math.isfinite(norm) else self._skipped + 1
         if not math.isfinite(loss) or self._skipped > _SKIPS_IN_A_ROW * self.step.skips_overflows:

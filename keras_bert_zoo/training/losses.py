@@ -8,7 +8,7 @@ import keras
 import tensorflow as tf
 
 from keras_bert_zoo.batches.elements import Element
-from keras_bert_zoo.training.objective import Measured
+from keras_bert_zoo.training.objective import LossSums
 
 
 class Items(NamedTuple):
@@ -77,7 +77,7 @@ class ItemLoss(NamedTuple):
     accuracy: str | None = None  # what to call the share of right items in the logs
     class_weights: Sequence[float] | None = None
 
-    def measure(self, element: Element, items: Items) -> Measured:
+    def measure(self, element: Element, items: Items) -> LossSums:
         items = items._replace(targets=self._shaped(items.targets))
         real_rows, row_of_item = element.batch.real_rows(), items.rows
         if row_of_item is None:
@@ -114,7 +114,7 @@ class ItemLoss(NamedTuple):
         if self.accuracy:
             right = tf.argmax(logits, axis=1, output_type=tf.int32) == targets
             sums[self.accuracy] = tf.reduce_sum(tf.cast(right, tf.float32) * real)
-        return Measured(sums, (targets, self.link.activate(logits), weights, real))
+        return LossSums(sums, (targets, self.link.activate(logits), weights, real))
 
     def _shaped(self, targets: tf.Tensor) -> tf.Tensor:
         """A user's own may be [n] or [n, 1], which must never be broadcast into [n, n]."""

@@ -22,16 +22,16 @@ _BINARY, _BY_COLUMN = (
 )
 
 
-class Measured(NamedTuple):
+class LossSums(NamedTuple):
     sums: dict[str, tf.Tensor]  # float32 scalars, among them "loss", "items" and "rows"
     metric_inputs: tuple[tf.Tensor, ...]  # per item: target, prediction, weight, whether it counts
 
 
 class Objective(NamedTuple):
     # Of an element, the dropout seed or None, and the global batch's census or None.
-    measure: Callable[[Element, Any, Any], Measured]
+    measure: Callable[[Element, Any, Any], LossSums]
     # Counts in an element, for a loss whose terms are means over different things.
-    census: Callable[[Element], tf.Tensor] | None = None
+    global_counts: Callable[[Element], tf.Tensor] | None = None
     # Changes an element each time that it is met. `seed[1]` is its first row's number.
     corrupt: Callable[[Element, tf.Tensor], Element] = lambda element, seed: element
     # Adds the scores that follow from an evaluation's means.
@@ -48,7 +48,7 @@ def means(sums: Mapping[str, float]) -> dict[str, float]:
     }
 
 
-def build_metrics(model: keras.Model, measure: Callable[[], Measured]) -> None:
+def build_metrics(model: keras.Model, measure: Callable[[], LossSums]) -> None:
     """Their variables cannot be made on a replica, so this comes first."""
     metrics = private.compiled_metrics(model)
     if metrics is not None and not metrics.built:
@@ -66,10 +66,10 @@ def build_metrics_for(model: keras.Model, objective: Objective, element_spec: An
     build_metrics(model, lambda: trace(element_spec, None, None).structured_outputs)
 
 
-def update_metrics(model: keras.Model, measured: Measured) -> None:
+def update_metrics(model: keras.Model, loss_sums: LossSums) -> None:
     """Feeds the metrics that were given to `compile` with the items that have a target."""
     if (metrics := private.compiled_metrics(model)) is not None:
-        *inputs, real = measured.metric_inputs
+        *inputs, real = loss_sums.metric_inputs
         targets, predictions, weights = (tf.boolean_mask(t, real > 0) for t in inputs)
         for metric, is_weighted in private.metrics_of_output(metrics):
             given = _as_expected_by(metric, targets, predictions)

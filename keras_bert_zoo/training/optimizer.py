@@ -8,16 +8,26 @@ import tensorflow as tf
 
 from keras_bert_zoo.backend import private
 from keras_bert_zoo.specs.training import PAPER_RATE, Recipe
-from keras_bert_zoo.training import rows
+from keras_bert_zoo.training import sparse_adam
 
 
 @keras.saving.register_keras_serializable("keras_bert_zoo")
 class AdamW(private.SharedStep, keras.optimizers.Optimizer):
-    """Adam with decoupled weight decay that skips biases and norms, warm-up and linear decay.
+    """BERT's optimizer: Adam with decoupled weight decay, a warm-up and a linear decay.
 
-    The schedule multiplies `learning_rate`, which stays a plain value that callbacks can set. Given
-    `decay_steps`, it is flat between the warm-up and so many last steps. Each of an encoder's
-    blocks has `layer_decay` times the rate of what is above it.
+    Args:
+        learning_rate: The peak rate. The schedule multiplies it, so callbacks can still set it.
+        total_steps: The step at which the rate has fallen to 0. Without it, the rate does not fall.
+        warmup_steps: The steps over which the rate rises.
+        weight_decay: It is decoupled from the gradient, and skips biases and norms.
+        beta_1: The decay of Adam's running mean.
+        beta_2: The decay of Adam's running variance.
+        epsilon: The small number in Adam's denominator.
+        bias_correction: Whether Adam corrects its early estimates. The original BERT does not.
+        name: The optimizer's name.
+        layer_decay: Each of an encoder's blocks has this times the rate of what is above it.
+        decay_steps: Keeps the rate flat after the warm-up, but for so many last steps.
+        **kwargs: Those of any Keras optimizer, such as `global_clipnorm`.
 
     >>> optimizer = zoo.AdamW(2e-5, total_steps=1000, warmup_steps=100)
     """
@@ -116,27 +126,29 @@ class AdamW(private.SharedStep, keras.optimizers.Optimizer):
                 var=variable.handle, m=means.handle, v=squares.handle, grad=dense, **shared
             )
 
-        if isinstance(gradient, rows.RowGradient):
-            rows.RowUpdate(variable, means, squares, decay, shared, apply_dense).apply(gradient)
+        if isinstance(gradient, sparse_adam.RowGradient):
+            sparse_adam.RowUpdate(variable, means, squares, decay, shared, apply_dense).apply(
+                gradient
+            )
         else:
             apply_dense(tf.convert_to_tensor(gradient))
 
     def get_config(self) -> dict[str, Any]:
         names = ("total_steps", "warmup_steps", "beta_1", "beta_2", "epsilon", "bias_correction")
-        own = {name: getattr(self, name) for name in names}
-        own |= {"layer_decay": self.layer_decay} if self.layer_decay != 1 else {}
-        own |= {} if self.decay_steps is None else {"decay_steps": self.decay_steps}
-        return super().get_config() | own | {"weight_decay": self.decay_rate}
+        config = {name: getattr(self, name) for name in names}
+        config |= {"layer_decay": self.layer_decay} if self.layer_decay != 1 else {}
+        config |= {} if self.decay_steps is None else {"decay_steps": self.decay_steps}
+        return super().get_config() | config | {"weight_decay": self.decay_rate}
 
 
 def _depths(variables: list[keras.Variable]) -> list[int]:
     """The head has 0, the top block 1, and the embeddings one more than the lowest."""
 
     def height(path: str) -> int | None:
-        if found := re.search(r"/block_(\d+)/", path):
-            return int(found[1]) + 1
+        if match := re.search(r"/block_(\d+)/", path):
+            return int(match[1]) + 1
         return 0 if re.search(r"/(embeddings/|projection/|distances$)", path) else None
 
     heights = [height(getattr(variable, "path", "")) for variable in variables]
-    top = max((own for own in heights if own is not None), default=0)
-    return [0 if own is None else top + 1 - own for own in heights]
+    top = max((level for level in heights if level is not None), default=0)
+    return [0 if level is None else top + 1 - level for level in heights]

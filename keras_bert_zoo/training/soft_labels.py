@@ -21,29 +21,34 @@ def are_given(y: Sequence[Any] | None, index: LabelIndex, is_exclusive: bool) ->
     if is_exclusive:
         return len(first) > 1
     # Here a row is a list of labels anyway, so it takes floats that name none.
-    are_floats = len(first) == len(index.labels) and all(isinstance(own, float) for own in first)
+    are_floats = len(first) == len(index.labels) and all(
+        isinstance(value, float) for value in first
+    )
     return are_floats and (bool(lacking(first, index.labels)) or len(set(first)) < len(first))
 
 
 def matrix(y: Sequence[Any], index: LabelIndex, is_exclusive: bool) -> np.ndarray:
     """[rows, labels]."""
-    found = np.zeros((len(y), len(index.labels)), np.float32)
-    for number, (own, row) in enumerate(zip(found, y, strict=True)):
-        places = index.find_all([*row], strict=True) if isinstance(row, dict) else range(len(own))
+    shares = np.zeros((len(y), len(index.labels)), np.float32)
+    for number, (row_shares, row) in enumerate(zip(shares, y, strict=True)):
+        places = (
+            index.find_all([*row], strict=True) if isinstance(row, dict) else range(len(row_shares))
+        )
         try:
             values = np.array([*row.values()] if isinstance(row, dict) else row, np.float32)
-            own[list(places)] = values.reshape(len(places))
+            row_shares[list(places)] = values.reshape(len(places))
         except (TypeError, ValueError):
-            wanted = f"a probability for each of the {len(own)} labels"
+            wanted = f"a probability for each of the {len(row_shares)} labels"
             raise InputError(f"y[{number}] is {row!r:.60}, where {wanted} is needed.") from None
-    sums = found.sum(axis=1, keepdims=True)
-    are_sound = ((found >= 0) & (found <= 1)).all(axis=1)
+    sums = shares.sum(axis=1, keepdims=True)
+    are_sound = ((shares >= 0) & (shares <= 1)).all(axis=1)
     are_sound &= (np.abs(sums[:, 0] - 1) <= _ROUNDING) | (not is_exclusive)
     require(
         are_sound.all(),
-        f"y[{are_sound.argmin()}] must hold probabilities{' that sum to 1' * is_exclusive}.",
+        f"y[{are_sound.argmin()}] must hold probabilities"
+        + (" that sum to 1." if is_exclusive else "."),
     )
-    return found / sums if is_exclusive else found
+    return shares / sums if is_exclusive else shares
 
 
 def hardened(y: Sequence[Any] | None, index: LabelIndex, is_exclusive: bool) -> Sequence[Any]:

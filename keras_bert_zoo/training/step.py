@@ -20,8 +20,8 @@ from keras_bert_zoo.batches.feeds import Share
 from keras_bert_zoo.errors import log, require
 from keras_bert_zoo.specs.training import Execution
 from keras_bert_zoo.training import objective as measuring
-from keras_bert_zoo.training import rows
-from keras_bert_zoo.training.objective import Measured, Objective
+from keras_bert_zoo.training import sparse_adam
+from keras_bert_zoo.training.objective import LossSums, Objective
 from keras_bert_zoo.training.optimizer import AdamW
 
 _CLIPPINGS = ("global_clipnorm", "clipnorm", "clipvalue")
@@ -33,14 +33,14 @@ Gradients = list[tf.Tensor | None]
 Sums = dict[str, tf.Tensor]
 
 
-class Taken(NamedTuple):
+class StepResult(NamedTuple):
     sums: dict[str, float]  # of the objective, over the global batches
     gradient_norm: float  # the last step's, before clipping
     is_stopping: bool  # whether any worker has asked for that
 
     @classmethod
-    def of(cls, found: Sums) -> "Taken":
-        sums = {name: float(value) for name, value in found.items()}
+    def of(cls, tensors: Sums) -> "StepResult":
+        sums = {name: float(value) for name, value in tensors.items()}
         return cls(sums, sums.pop("gradient_norm"), sums.pop("stop") > 0)
 
 
@@ -79,7 +79,7 @@ class TrainingStep:
         self._keeps_rows = is_ours and is_plain
         # On one CPU, the graph optimizer takes over a second and makes the step no faster. With a
         # huge token table, though, it lowers the peak memory.
-        is_huge = any(math.prod(own.shape) >= _HUGE for own in self.variables)
+        is_huge = any(math.prod(variable.shape) >= _HUGE for variable in self.variables)
         is_asked_for = any(tf.config.optimizer.get_experimental_options().values())
         self._skips_grappler = is_plain and not (is_asked_for or is_huge)
         # XLA goes around the forward and backward pass only: it cannot hold the all-reduce.
@@ -107,9 +107,13 @@ class TrainingStep:
 
         def of_worker(context: tf.distribute.InputContext) -> tf.data.Dataset:
             count = self.replicas // context.num_input_pipelines
-            own = range(context.input_pipeline_id * count, (context.input_pipeline_id + 1) * count)
+            replicas = range(
+                context.input_pipeline_id * count, (context.input_pipeline_id + 1) * count
+            )
             parts = self.execution.gradient_accumulation_steps
-            dataset = make_dataset(Share(own, self.replicas, self.execution.static_shapes, parts))
+            dataset = make_dataset(
+                Share(replicas, self.replicas, self.execution.static_shapes, parts)
+            )
             measuring.build_metrics_for(self.model, self.objective, dataset.element_spec)
             options = tf.data.Options()
             options.autotune.enabled = False  # or freeing the iterator can wait a minute for it
@@ -117,22 +121,22 @@ class TrainingStep:
 
         return iter(self.strategy.distribute_datasets_from_function(of_worker))
 
-    def __call__(self, iterator: Any, count: int = 1, wants_to_stop: bool = False) -> Taken:
+    def __call__(self, iterator: Any, count: int = 1, wants_to_stop: bool = False) -> StepResult:
         arguments = (iterator, tf.constant(count), tf.constant(float(wants_to_stop)))
         if self.model.run_eagerly or tf.config.functions_run_eagerly():
-            return Taken.of(self._steps(*arguments))
+            return StepResult.of(self._steps(*arguments))
         with private.without_grappler() if self._skips_grappler else contextlib.nullcontext():
             if iterator is not self._iterator:  # finding the trace is 5% of a small model's step
                 self._iterator, self._trace = iterator, self._run.get_concrete_function(*arguments)
-            return Taken.of(self._trace(*arguments))
+            return StepResult.of(self._trace(*arguments))
 
-    def on_batch(self, element: Element) -> Taken:
+    def on_batch(self, element: Element) -> StepResult:
         """One step on a global batch that is at hand."""
         first_row = tf.cast(self.optimizer.iterations, tf.int64) * 2**24
         element = self.objective.corrupt(element, tf.stack([self.seed, first_row]))
         specs = tf.nest.map_structure(tf.type_spec_from_value, element)
         measuring.build_metrics_for(self.model, self.objective, specs)
-        return Taken.of(self._run_on_batch(element))
+        return StepResult.of(self._run_on_batch(element))
 
     def _step_on(self, element: Element) -> Sums:
         def on_own_rows() -> Sums:
@@ -157,8 +161,8 @@ class TrainingStep:
     def on_replica(self, element: Element, stop: tf.Tensor) -> Sums:
         """One step, on one replica's rows. On a TPU, this is what gets compiled."""
         context = tf.distribute.get_replica_context()
-        count = self.objective.census
-        census = self._over_replicas(count(element)) if count else None
+        count = self.objective.global_counts
+        global_counts = self._over_replicas(count(element)) if count else None
         parts = self.execution.gradient_accumulation_steps
         step = tf.cast(self.optimizer.iterations, tf.int64)
 
@@ -172,14 +176,16 @@ class TrainingStep:
             seed = tf.stack([self.seed + stream * 2**32, (step + 1) * _SEEDS_PER_STEP])
             if self._is_compiled:  # XLA reads only the lower half of each number
                 seed += seed // 2**32 * _SPREAD
-            gradients, measured = self._gradients(Element(batch, *others), seed, census)
-            measuring.update_metrics(self.model, measured)
-            return gradients, measured.sums
+            gradients, loss_sums = self._gradients(Element(batch, *others), seed, global_counts)
+            measuring.update_metrics(self.model, loss_sums)
+            return gradients, loss_sums.sums
 
-        found, sums = of_part(0) if parts == 1 else self._accumulated(of_part, parts)
-        variables = [v for v, g in zip(self.variables, found, strict=True) if g is not None]
+        local_gradients, sums = of_part(0) if parts == 1 else self._accumulated(of_part, parts)
+        variables = [
+            v for v, g in zip(self.variables, local_gradients, strict=True) if g is not None
+        ]
         gradients, sums = self._over_replicas(
-            ([g for g in found if g is not None], sums | {"stop": tf.identity(stop)})
+            ([g for g in local_gradients if g is not None], sums | {"stop": tf.identity(stop)})
         )
         return sums | {"gradient_norm": self._apply(gradients, variables, sums["items"])}
 
@@ -187,33 +193,35 @@ class TrainingStep:
         context = tf.distribute.get_replica_context()
         return context.all_reduce("SUM", values) if self.replicas > 1 else values
 
-    def _differentiate(self, *inputs: Any) -> tuple[Gradients, Measured]:
+    def _differentiate(self, *inputs: Any) -> tuple[Gradients, LossSums]:
         with tf.GradientTape() as tape:
-            measured = self.objective.measure(*inputs)
-            loss = self.optimizer.scale_loss(measured.sums["loss"]) / self._headroom
+            loss_sums = self.objective.measure(*inputs)
+            loss = self.optimizer.scale_loss(loss_sums.sums["loss"]) / self._headroom
         gradients = tape.gradient(loss, self.variables)
-        return list(map(self._as_handed, gradients, self.variables)), measured
+        return list(map(self._as_handed, gradients, self.variables)), loss_sums
 
     def _as_handed(self, gradient: Any, variable: keras.Variable) -> Any:
-        is_large = math.prod(variable.shape) >= rows.KEPT_AS_ROWS
+        is_large = math.prod(variable.shape) >= sparse_adam.KEPT_AS_ROWS
         if self._keeps_rows and is_large and isinstance(gradient, tf.IndexedSlices):
-            return rows.RowGradient.of(gradient)
+            return sparse_adam.RowGradient.of(gradient)
         return None if gradient is None else tf.convert_to_tensor(gradient)
 
     def _accumulated(
         self, of_part: Callable[[Any], tuple[Gradients, Sums]], parts: int
     ) -> tuple[Gradients, Sums]:
-        found: Gradients = []
+        part_gradients: Gradients = []
 
         def add(number: tf.Tensor, totals: list[tf.Tensor]) -> tuple[Sums, list[tf.Tensor]]:
-            found[:], sums = of_part(number)
-            added = [t if g is None else t + g for t, g in zip(totals, found, strict=True)]
+            part_gradients[:], sums = of_part(number)
+            added = [t if g is None else t + g for t, g in zip(totals, part_gradients, strict=True)]
             for total, variable in zip(added, self.variables, strict=True):
                 total.set_shape(variable.shape)  # ensure_shape would make it dynamic for XLA
             return sums, added
 
         each, totals = _repeated(add, parts, [tf.zeros(v.shape, v.dtype) for v in self.variables])
-        gradients = [None if g is None else total for total, g in zip(totals, found, strict=True)]
+        gradients = [
+            None if g is None else total for total, g in zip(totals, part_gradients, strict=True)
+        ]
         return gradients, {name: tf.reduce_sum(values) for name, values in each.items()}
 
     def _apply(
@@ -223,7 +231,7 @@ class TrainingStep:
 
         An overflow on one replica is in every replica's sum, so all of them skip the step.
         """
-        summed = [g.values if isinstance(g, rows.RowGradient) else g for g in gradients]
+        summed = [g.values if isinstance(g, sparse_adam.RowGradient) else g for g in gradients]
         loss_scale = self.optimizer.scale_loss(tf.ones([]))  # which the optimizer undoes itself
         to_true = self._headroom / (tf.maximum(items, 1) * loss_scale)
         norm = tf.linalg.global_norm(summed) * to_true
@@ -238,7 +246,7 @@ class TrainingStep:
             factor = to_true * loss_scale * (limit / tf.maximum(norm, limit) if limit else 1.0)
             handed = [g * factor for g in summed]
         for index, gradient in enumerate(gradients):
-            if isinstance(gradient, rows.RowGradient):
+            if isinstance(gradient, sparse_adam.RowGradient):
                 handed[index] = gradient.with_values(handed[index])
         self.optimizer.apply(handed, variables)
         return norm

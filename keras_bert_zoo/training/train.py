@@ -46,12 +46,13 @@ def train(
         if plan.validate is None or epoch + 1 not in epochs:
             return {}
         hooks.on_test_begin()
-        found = plan.validate()
-        scores = scalars(found) | {name: found[name] for name in model.get_metrics_result()}
+        result = plan.validate()
+        scores = scalars(result) | {name: result[name] for name in model.get_metrics_result()}
         hooks.on_test_end(scores)
         return scores
 
-    loop.tell_directions(plan.callbacks, (*getattr(model, "metric_names", ()), *ranking.NAMES))
+    metric_names = model.evaluator.metric_names if hasattr(model, "task_name") else ()
+    loop.tell_directions(plan.callbacks, (*metric_names, *ranking.NAMES))
     if plan.recipe is not None:
         renew_optimizer(model, plan.recipe, sum(lengths[plan.initial_epoch :]))
     step = TrainingStep(model, objective, plan.seed, plan.execution)

@@ -1,11 +1,12 @@
 """A setting's flag, help, check and part in a run's fingerprint follow from its one declaration."""
 
+import re
 import typing
 from dataclasses import dataclass, fields, is_dataclass
 
 import pytest
 
-from keras_bert_zoo.cli import flags, parsing
+from keras_bert_zoo.cli import flags, parsing, usage
 from keras_bert_zoo.errors import InputError
 from keras_bert_zoo.specs import checks, versions
 from keras_bert_zoo.specs.commands import COMMANDS, FinetuneOptions
@@ -32,7 +33,7 @@ def options(monkeypatch):
 
 
 def test_it_has_a_flag_with_help_and_a_check(options):
-    assert "How soft. Default: 3." in flags.describe(flags.define("finetune"))
+    assert "How soft. Default: 3." in usage.of_command("finetune", is_full=True)
     assert options("--softness=4").softness == 4
     with pytest.raises(InputError, match="softness must be"):
         options("--softness=0")
@@ -54,3 +55,13 @@ def test_options_are_given_by_name_so_that_a_new_field_shifts_no_other(options_c
 
     for cls in classes_in(options_class):
         assert [field.name for field in fields(cls) if not field.kw_only] == []
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_help_shows_the_common_flags_and_helpfull_shows_all(command, name):
+    short, full = (
+        set(re.findall(r"(?m)^  --(?:\[no\])?(\w+)$", command(name, asked).out))
+        for asked in ("--help", "--helpfull")
+    )
+    assert full == set(flags.define(name))
+    assert short == (set(COMMANDS[name].common_flags.split()) or full)

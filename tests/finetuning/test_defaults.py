@@ -12,9 +12,9 @@ from hypothesis import given
 
 import keras_bert_zoo as zoo
 from keras_bert_zoo.cli.parsing import RECIPES
+from keras_bert_zoo.commands.quickstart import SAMPLE
 from keras_bert_zoo.estimators import BertClassifier
 from keras_bert_zoo.finetuning import defaults
-from keras_bert_zoo.runs.quickstart import SAMPLE
 from tests import real_data, toy
 from tests.samples import model_for, write_rows
 from tests.training.trials import flat_weights

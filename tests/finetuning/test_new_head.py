@@ -127,7 +127,7 @@ def test_a_classifier_of_pairs_starts_at_random_if_it_has_steps_enough(
     nano, is_pair, batch_size, is_solved
 ):
     model, texts = model_for("text-classification", nano.model), TEXTS[:32]
-    rows = model.checked_rows(
+    rows = model.checked_examples(
         {"text": texts} | ({"text_pair": texts} if is_pair else {}), LABELS[:32]
     )
     tuning = FineTuning(model=model, training=rows, order=feeds.Order(batch_size))

@@ -7,7 +7,7 @@ import tensorflow as tf
 
 import keras_bert_zoo as zoo
 from keras_bert_zoo.families import FAMILIES
-from keras_bert_zoo.formats import names
+from keras_bert_zoo.formats import weight_names
 from keras_bert_zoo.formats.catalog import MODELS
 from keras_bert_zoo.specs.tasks import TASKS
 from tests import micro_models, real_data, reference
@@ -148,13 +148,13 @@ def test_gradients_and_ten_steps_of_the_recipe_are_those_of_transformers(micro, 
     job = {"model": "ours", "head": HEADS[model.task_name], "inputs": PAIRS}
     (reply,) = reference.ask("outputs", jobs=[job | {"labels": labels, "steps": 10}], ours=tmp_path)
     batch, config = model.preprocess(PAIRS), model.encoder.config
-    name_map = names.name_map(config, model.task_name, FAMILIES[config.family].prefix)
+    name_map = weight_names.name_map(config, model.task_name, FAMILIES[config.family].prefix)
 
     def pairs(arrays, theirs):
         for ours, array in arrays.items():
             array = tf.convert_to_tensor(array).numpy()
             array = array[np.unique(batch["input_ids"])] if ours.endswith("/tokens") else array
-            for name, part in names.scatter(name_map[ours], array).items():
+            for name, part in weight_names.scatter(name_map[ours], array).items():
                 if not name.endswith(("key.bias", ".k.bias")):  # which softmax ignores
                     yield name, part, np.array(theirs[name])
 

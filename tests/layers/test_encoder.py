@@ -10,10 +10,10 @@ from keras.src.backend.common.global_state import GLOBAL_STATE_TRACKER
 from tensorflow.python.eager import context
 
 import keras_bert_zoo as zoo
+from keras_bert_zoo.exporting.quantization import QuantizedWeights
 from keras_bert_zoo.formats.catalog import MODELS
-from keras_bert_zoo.layers import attention, parts, views
+from keras_bert_zoo.layers import attention, attention_patterns, parts
 from keras_bert_zoo.layers.layout import Layout
-from keras_bert_zoo.serving.precisions import Served
 
 SMALL = zoo.EncoderConfig("bert", 50, 16, 2, 2, 32, initializer_range=0.3)
 ROWS = st.lists(st.lists(st.integers(0, 49), max_size=9), min_size=1, max_size=5)
@@ -93,7 +93,9 @@ def test_attention_in_slices_gives_the_same(monkeypatch, at_once):
 @given(lengths=st.lists(st.integers(0, 150), min_size=1, max_size=4), window=st.integers(1, 140))
 def test_a_band_shows_each_token_those_near_it_in_its_row(lengths, window):
     layout = Layout(tf.constant(lengths), tf.constant(max(*lengths, 1)))
-    band = views.Band(layout, SMALL.override(window=window, global_every=2))
+    band = attention_patterns.SlidingWindowAttention(
+        layout, SMALL.override(window=window, global_every=2)
+    )
     numbers = tf.tile(tf.range(tf.size(layout.token_rows), dtype=tf.float32)[:, None], [1, 16])
     _, _, values = band.group(numbers, numbers, numbers)
     sums = band.merge(tf.cast(band.bias == 0, tf.float32) @ values)[: sum(lengths), -1]
@@ -136,7 +138,7 @@ def test_dropout_takes_any_size_and_rate(shape, rate):
 @pytest.mark.parametrize("is_frozen", [False, True])
 def test_the_graph_optimizer_fuses_a_matmul_only_where_weights_are_frozen(is_frozen):
     layer = parts.Linear(64, 64, 0.1, "dense")
-    served = Served(keras.Sequential([layer]), "float32", 512)
+    served = QuantizedWeights(keras.Sequential([layer]), "float32", 512)
 
     @tf.function(input_signature=[tf.TensorSpec([None, 64])])
     def traced(x):

@@ -3,8 +3,8 @@ import json
 
 import pytest
 
-from keras_bert_zoo.files.plain import InputFile
-from keras_bert_zoo.specs.options import Columns
+from keras_bert_zoo.files.text_file import InputFile
+from keras_bert_zoo.specs.options import ColumnMapping
 
 
 @pytest.fixture
@@ -16,6 +16,6 @@ def read(tmp_path):
             content = "".join(json.dumps(row) + "\n" for row in content)
         data = content if isinstance(content, bytes) else content.encode()
         (tmp_path / name).write_bytes(gzip.compress(data) if name.endswith(".gz") else data)
-        return list(reader(InputFile(tmp_path / name), Columns(**columns), labelled))
+        return list(reader(InputFile(tmp_path / name), ColumnMapping(**columns), labelled))
 
     return read_file

@@ -7,7 +7,7 @@ from sklearn.metrics import ndcg_score
 import keras_bert_zoo as zoo
 from keras_bert_zoo.errors import InputError
 from keras_bert_zoo.readers import examples, pairs
-from keras_bert_zoo.specs.options import Columns
+from keras_bert_zoo.specs.options import ColumnMapping
 
 THINGS = ["kettle", "bicycle", "garden", "piano", "window", "ladder", "candle", "river"]
 CORPUS = [{"_id": f"d{n}", "title": t, "text": f"All on the {t}."} for n, t in enumerate(THINGS)]
@@ -28,7 +28,7 @@ def folder(tmp_path):
 
 
 def read(path, labelled=True, **columns):
-    return list(examples.stream(pairs.read, str(path), Columns(**columns), labelled))
+    return list(examples.stream(pairs.read, str(path), ColumnMapping(**columns), labelled))
 
 
 def test_training_takes_the_relevant_pairs_of_the_training_split(folder):

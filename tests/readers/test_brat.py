@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from keras_bert_zoo.errors import InputError
 from keras_bert_zoo.readers import examples
 from keras_bert_zoo.readers.tagged import read_tagged
-from keras_bert_zoo.specs.options import Columns
+from keras_bert_zoo.specs.options import ColumnMapping
 
 FILES = {
     "one.txt": "Acme Ltd moved\nto Lima.\n",
@@ -24,7 +24,7 @@ def read(folder, files, pattern="", labelled=True):
     for name, content in files.items():
         (folder / name).parent.mkdir(exist_ok=True)
         (folder / name).write_bytes(content.encode())
-    return list(examples.stream(read_tagged, str(folder / pattern), Columns(), labelled))
+    return list(examples.stream(read_tagged, str(folder / pattern), ColumnMapping(), labelled))
 
 
 def entities(found):

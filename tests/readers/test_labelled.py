@@ -8,7 +8,7 @@ import keras_bert_zoo as zoo
 from keras_bert_zoo.errors import InputError
 from keras_bert_zoo.readers import choices, examples, sentences
 from keras_bert_zoo.specs import labels
-from keras_bert_zoo.specs.options import Columns
+from keras_bert_zoo.specs.options import ColumnMapping
 
 TEXTS, TOPICS = ["slow and dear", "fine", "dear"], [["speed", "price"], [], ["price"]]
 ROWS = list(zip(TEXTS, TOPICS, strict=True))
@@ -72,7 +72,7 @@ def test_a_folder_for_each_class(tmp_path, caplog):
     for name, text in files.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text, "utf-16")
-    found = examples.stream(sentences.read_labelled, str(tmp_path), Columns(), True)
+    found = examples.stream(sentences.read_labelled, str(tmp_path), ColumnMapping(), True)
     assert [(e.x["text"], e.y) for e in found] == [("No", "bad"), ("Süß", "good")]
     assert "no class's folder: notes" in caplog.text
 

@@ -3,10 +3,10 @@ import json
 import pytest
 
 from keras_bert_zoo.errors import InputError
-from keras_bert_zoo.files.plain import InputFile
+from keras_bert_zoo.files.text_file import InputFile
 from keras_bert_zoo.readers import choices, examples, questions, sentences, tagged
 from keras_bert_zoo.specs import labels
-from keras_bert_zoo.specs.options import Columns
+from keras_bert_zoo.specs.options import ColumnMapping
 from tests import real_data
 
 
@@ -158,5 +158,5 @@ def test_a_bad_row_is_refused_with_its_line_and_cause(read, reader, name, conten
     ],
 )
 def test_real_files_give_their_published_row_counts(reader, name, chosen, count):
-    found = list(reader(InputFile(real_data.path(name)), Columns(chosen=chosen), True))
+    found = list(reader(InputFile(real_data.path(name)), ColumnMapping(chosen=chosen), True))
     assert len(examples.usable(found, name, training=True)) == count

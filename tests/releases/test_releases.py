@@ -10,7 +10,7 @@ import pytest
 import tensorflow as tf
 
 import keras_bert_zoo as zoo
-from keras_bert_zoo.serving import signatures
+from keras_bert_zoo.exporting import signatures
 from keras_bert_zoo.specs.options import ServingOptions
 from tests.samples import assert_same
 

@@ -5,9 +5,8 @@ import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import keras_bert_zoo as zoo
-from keras_bert_zoo.backend import arrays
+from keras_bert_zoo.backend import arrays, cpu_features
 from keras_bert_zoo.cli.parsing import RECIPES
-from keras_bert_zoo.serving import processors
 from tests import real_data
 from tests.samples import TEXTS, TO_LEARN, assert_same, quick_only
 
@@ -198,7 +197,7 @@ def test_every_task_goes_through_finetune_evaluate_and_predict(command, nano, tm
     command("predict", model=run, input_file=file, output_file=tmp_path / "out.jsonl")
     written = list(map(json.loads, (tmp_path / "out.jsonl").read_text().splitlines()))
     model = zoo.load(run)
-    assert_same(model.collect(written), model.predict(x))
+    assert_same(model.format_predictions(written), model.predict(x))
 
     if task == "question-answering":
         threshold = model.settings.null_score_diff_threshold
@@ -235,7 +234,7 @@ def test_mnli_scores_both_dev_sets_and_writes_the_leaderboards_files(command, na
 def test_bfloat16_is_offered_where_it_would_gain(
     command, monkeypatch, tmp_path, flag, model, dtype, is_offered
 ):
-    monkeypatch.setattr(processors, "flags", lambda: {flag})
+    monkeypatch.setattr(cpu_features, "flags", lambda: {flag})
     (file := tmp_path / "rows.csv").write_text("text,label\n" + "good,a\nbad,b\n" * 10)
     flags = {"task": "text-classification", "train_file": file, "output_dir": tmp_path / "run"}
     printed = command("finetune", "--dry_run", model=model, dtype=dtype, **flags)

@@ -37,14 +37,14 @@ def flags(nano, tmp_path):
 
 
 def stop_at_step_two(monkeypatch):
-    note = callbacks.NoteLosses.on_train_batch_end
+    note = callbacks.LossHistory.on_train_batch_end
 
     def stopping(self, batch, logs):
         note(self, batch, logs)
         if logs["step"] == 2:
             os.kill(os.getpid(), signal.SIGTERM)
 
-    monkeypatch.setattr(callbacks.NoteLosses, "on_train_batch_end", stopping)
+    monkeypatch.setattr(callbacks.LossHistory, "on_train_batch_end", stopping)
 
 
 @pytest.mark.slow
@@ -85,7 +85,7 @@ def test_a_stopped_run_ends_as_a_whole_one_without_its_teacher_and_is_served(
     texts, model = ["", "good", *TEXTS[:3], TEXTS[0] * 99], zoo.load(run, top_k=2)
     command("export", model=run, export_dir=tmp_path / "export", top_k=2)
     (served,) = ask_export(tmp_path / "export/1", [("serving_default", {"text": texts})])
-    expected = [model.public(row) for row in model.inference.answer({"text": texts})]
+    expected = [model.public(row) for row in model.inference.predict_batch({"text": texts})]
     assert_same(served, {name: [row[name] for row in expected] for name in expected[0]})
     assert served["truncated"][-1] and served["score"] == [top[0] for top in served["top_scores"]]
 

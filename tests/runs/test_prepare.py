@@ -116,5 +116,5 @@ def test_an_interrupted_prepare_leaves_the_earlier_records_or_none(command, flag
 
 
 def test_the_process_that_only_reads_does_not_load_tensorflow():
-    program = "import sys, keras_bert_zoo.runs.prepare; print('tensorflow' in sys.modules)"
+    program = "import sys, keras_bert_zoo.commands.prepare; print('tensorflow' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "False\n"

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 import keras_bert_zoo as zoo
 from keras_bert_zoo.batches import feeds
+from keras_bert_zoo.batches.batch_size_warmup import BatchSizeWarmup
 from keras_bert_zoo.batches.elements import Element
-from keras_bert_zoo.batches.growth import Growth
 from keras_bert_zoo.formats import catalog
 from keras_bert_zoo.specs.training import Recipe
 from keras_bert_zoo.text.batch import Batch
@@ -92,7 +92,7 @@ def test_a_growing_batch_reads_on_in_one_order_from_any_step(first, parts, seed)
     def rows_at(feed, step):
         return next(iter(feed.from_step(step, feeds.Share())))[1].targets.numpy().tolist()
 
-    growth = Growth(first, 7, 0.6)
+    growth = BatchSizeWarmup(first, 7, 0.6)
     feed = growth.feed(make, feeds.Order(7, parts, seed=seed), 1000, 10)
     batches = [rows_at(feed, step) for step in range(10)]
     sizes = [len(batch) // parts for batch in batches]

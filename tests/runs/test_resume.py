@@ -45,13 +45,13 @@ def undisturbed(nano, tmp_path_factory):
 @pytest.fixture
 def at_step(monkeypatch):
     """Actions by step. Each is done once."""
-    actions, note = {}, callbacks.NoteLosses.on_train_batch_end
+    actions, note = {}, callbacks.LossHistory.on_train_batch_end
 
     def acting(self, batch, logs):
         note(self, batch, logs)
         actions.pop(logs["step"], lambda: None)()
 
-    monkeypatch.setattr(callbacks.NoteLosses, "on_train_batch_end", acting)
+    monkeypatch.setattr(callbacks.LossHistory, "on_train_batch_end", acting)
     return actions
 
 

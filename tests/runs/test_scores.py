@@ -40,9 +40,9 @@ def test_copies_of_rows_with_random_labels_score_at_chance_and_the_run_says_so(c
 
 def test_validation_split_keeps_copies_together_and_is_otherwise_the_last_share():
     texts = ["a", "b", "c", "D", "d", "a", "B "]
-    training, held_out = arrays.Rows({"text": texts}, list(range(7))).split(0.25)
+    training, held_out = arrays.ExampleColumns({"text": texts}, list(range(7))).split(0.25)
     assert (training.y, held_out.y) == ([0, 1, 2, 5, 6], [3, 4])
-    assert arrays.Rows({"text": list("abcd")}, list(range(4))).split(0.25)[1].y == [3]
+    assert arrays.ExampleColumns({"text": list("abcd")}, list(range(4))).split(0.25)[1].y == [3]
 
 
 def test_a_loss_to_the_baseline_and_a_chosen_epoch_are_told():
@@ -62,7 +62,9 @@ def test_the_baseline_is_as_good_as_scikit_learns_usual_pipeline(nano):
     vectorizer = TfidfVectorizer(ngram_range=(1, 2), sublinear_tf=True)
     usual = LogisticRegression(C=20).fit(vectorizer.fit_transform(x), y)
     model = model_for("text-classification", nano.model, labels=sorted(set(y)))
-    ours = baseline.scores(model, arrays.Rows.of(x, y), arrays.Rows.of(scored_x, scored_y))
+    ours = baseline.scores(
+        model, arrays.ExampleColumns.of(x, y), arrays.ExampleColumns.of(scored_x, scored_y)
+    )
     theirs = usual.score(vectorizer.transform(scored_x), scored_y)
     assert ours["accuracy"] == pytest.approx(theirs, abs=0.02)
 
@@ -82,14 +84,16 @@ def test_the_baseline_is_as_good_as_scikit_learns_usual_pipeline(nano):
 )
 @pytest.mark.eager
 def test_the_baseline_learns_each_kind_of_rows(nano, task, x, y):
-    rows = arrays.Rows(x, y)
+    rows = arrays.ExampleColumns(x, y)
     assert baseline.scores(model_for(task, nano.model), rows, rows)["accuracy"] == 1
 
 
 @pytest.mark.eager
 def test_the_baseline_trains_on_a_sample_of_a_large_file(nano, monkeypatch):
     monkeypatch.setattr(baseline, "_MOST_CHARACTERS", 400)
-    rows = arrays.Rows({"text": ["good"] * 500 + ["vile"] * 500}, ["good"] * 500 + ["bad"] * 500)
+    rows = arrays.ExampleColumns(
+        {"text": ["good"] * 500 + ["vile"] * 500}, ["good"] * 500 + ["bad"] * 500
+    )
     scores = baseline.scores(model_for("text-classification", nano.model), rows, rows)
     assert (scores["training_examples"], scores["accuracy"]) == (100, 1)
 

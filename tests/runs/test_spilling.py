@@ -19,8 +19,8 @@ LABEL_COLUMNS = {"question-answering": "answers", "token-classification": "entit
 @pytest.fixture
 def both_ways(command, tmp_path, monkeypatch):
     """Fine-tunes and evaluates, in chunks whose widths differ, and compares all that is written."""
-    chunks = arrays.Rows.chunks
-    monkeypatch.setattr(arrays.Rows, "chunks", lambda rows, size=3: chunks(rows, size))
+    chunks = arrays.ExampleColumns.chunks
+    monkeypatch.setattr(arrays.ExampleColumns, "chunks", lambda rows, size=3: chunks(rows, size))
 
     def run(rows, **flags):
         (file := tmp_path / "rows.jsonl").write_text("".join(json.dumps(r) + "\n" for r in rows))

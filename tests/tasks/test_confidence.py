@@ -15,7 +15,7 @@ SENTENCES = ["text-classification", "multi-label-classification"]
 @pytest.mark.parametrize("task", SENTENCES)
 def test_the_best_labels_come_with_their_scores(nano, task):
     model = model_for(task, nano.model, top_k=2)
-    for row in model.inference.answer({"text": TEXTS}):
+    for row in model.inference.predict_batch({"text": TEXTS}):
         best = sorted(zip(row["probabilities"].tolist(), model.labels, strict=True))[:-3:-1]
         assert list(zip(row["top_scores"], row["top_labels"], strict=True)) == best
         assert task != "text-classification" or (row["score"], row["label"]) == best[0]
@@ -38,12 +38,12 @@ def test_calibration_finds_the_temperature_that_the_labels_were_drawn_at(nano, t
         y = [str(random.choice(model.labels, p=row)) for row in special.softmax(logits, axis=1)]
 
     def decisions():
-        return list(map(model.decision, model.inference.answer({"text": texts})))
+        return list(map(model.evaluator.decision, model.inference.predict_batch({"text": texts})))
 
     before = decisions()
-    assert temperature_scaling.fit(model, arrays.Rows({"text": texts}, y), 2000) == pytest.approx(
-        3, 0.1
-    )
+    assert temperature_scaling.fit(
+        model, arrays.ExampleColumns({"text": texts}, y), 2000
+    ) == pytest.approx(3, 0.1)
     assert decisions() == before
     np.testing.assert_allclose(model.logits(model.preprocess(texts)), logits, rtol=0.1, atol=1e-4)
 

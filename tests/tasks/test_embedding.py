@@ -8,7 +8,7 @@ import tensorflow as tf
 
 import keras_bert_zoo as zoo
 from keras_bert_zoo.backend import arrays
-from keras_bert_zoo.formats import names
+from keras_bert_zoo.formats import weight_names
 from tests import reference, toy
 from tests.samples import PAIRS, TEXTS, assert_same
 
@@ -26,7 +26,7 @@ CASES = {
 
 
 def loss_of(model, x, y=None):
-    sums = model.objective().measure(model.element(arrays.Rows(x, y)), None, None).sums
+    sums = model.objective().measure(model.element(arrays.ExampleColumns(x, y)), None, None).sums
     return sums["loss"] / sums["items"]
 
 
@@ -49,9 +49,9 @@ def test_the_loss_and_its_gradients_are_those_of_sentence_transformers(micro, tm
     assert_same(float(loss), theirs["loss"], 1e-4)
     assert_same(model.evaluate(x, y)[0], theirs["loss"], 1e-4)
 
-    name_map, ours = names.name_map(model.encoder.config, "embedding", ""), {}
+    name_map, ours = weight_names.name_map(model.encoder.config, "embedding", ""), {}
     for name, gradient in tape.gradient(loss, model.named_weights).items():
-        ours |= names.scatter(name_map[name], tf.convert_to_tensor(gradient).numpy())
+        ours |= weight_names.scatter(name_map[name], tf.convert_to_tensor(gradient).numpy())
     assert len(theirs["gradients"]) > 30
     for name, expected in theirs["gradients"].items():
         if not name.endswith("key.bias"):  # which softmax ignores
@@ -105,7 +105,7 @@ def test_a_compiled_loss_and_too_long_a_prefix_are_refused(nano):
 
 def test_accumulation_says_that_it_adds_no_negatives(nano, caplog):
     model = zoo.TextEmbedder.from_pretrained(nano.model, dropout_rate=0.0)
-    parts = arrays.Rows({name: texts[:4] for name, texts in PAIRS.items()}).chunks(2)
+    parts = arrays.ExampleColumns({name: texts[:4] for name, texts in PAIRS.items()}).chunks(2)
     apart = np.mean([loss_of(model, part.x) for part in parts])
     model.compile(gradient_accumulation_steps=2)
     x = {name: texts[:4] for name, texts in PAIRS.items()}

@@ -38,9 +38,11 @@ def test_it_learns_its_examples_by_heart(micro, task, family):
     model.compile(learning_rate=5e-3)
     model.fit(x, y, epochs=100, verbose=0)
     after = model.evaluate(x, y, return_dict=True)
-    assert after["examples"] == 5 and set(model.metrics_for(arrays.Rows(x, y))) <= set(after)
+    assert after["examples"] == 5 and set(
+        model.evaluator.metrics_for(arrays.ExampleColumns(x, y))
+    ) <= set(after)
     assert after["loss"] < before["loss"] / 2
-    assert y is None or after[model.metric_names[0]] > 0.99
+    assert y is None or after[model.evaluator.metric_names[0]] > 0.99
 
 
 @pytest.mark.parametrize("task", quick_only(TO_LEARN, "token-classification"))

@@ -80,13 +80,13 @@ def test_kept_labels_outlast_a_training_that_has_none_of_them(trained, monkeypat
 def test_a_file_without_a_label_or_a_type_does_not_deny_it(nano):
     first = model_for("multi-label-classification", nano.model)
     model = type(first).from_checkpoint(first.to_checkpoint(), labels=["new"], keep_labels=True)
-    real, _ = replay.elements(model, arrays.Rows({"text": TEXTS}, [["new"]] * 5))
+    real, _ = replay.elements(model, arrays.ExampleColumns({"text": TEXTS}, [["new"]] * 5))
     np.testing.assert_allclose(real.targets, np.c_[first.predict(TEXTS), np.ones(5)], 1e-5)
 
     first, x = model_for("token-classification", nano.model), {"tokens": [["we", "go"]]}
     how = {"labels": ["O", "B-PER"], "keep_labels": True}
     model = type(first).from_checkpoint(first.to_checkpoint(), **how)
-    (real,) = replay.elements(model, arrays.Rows(x, [["B-PER", "O"]]))
+    (real,) = replay.elements(model, arrays.ExampleColumns(x, [["B-PER", "O"]]))
     _, *places, _ = model(model.preprocess(x))[0, 2].numpy()
     expected = [[0, 0, 0, 0], [0, 0, 0, 1], [1 - sum(places), *places, 0], [0, 0, 0, 0]]
     np.testing.assert_allclose(real.targets[0], expected, 1e-5)

@@ -5,7 +5,7 @@ import tensorflow as tf
 
 import keras_bert_zoo as zoo
 from keras_bert_zoo.batches.feeds import Order, Share
-from keras_bert_zoo.formats import names
+from keras_bert_zoo.formats import weight_names
 from keras_bert_zoo.pretraining.record_sets import RecordSet
 from keras_bert_zoo.training.train import corrupted
 from tests import reference
@@ -61,7 +61,7 @@ def test_the_loss_and_each_gradient_are_those_of_transformers(command, nano, tmp
         )
         assert loss == pytest.approx(reply["loss"], rel=1e-5)
         config = model.encoder.config
-        name_map, gaps = names.name_map(config, "fill-mask", f"{config.family}."), []
+        name_map, gaps = weight_names.name_map(config, "fill-mask", f"{config.family}."), []
         for name, gradient in gradients.items():
             stored = name_map[name]
             parts = (np.array(reply["gradients"].pop(theirs)) for theirs in stored.names)
@@ -113,7 +113,7 @@ def test_files_a_dataset_and_a_keras_file_give_the_same_scores(nano, tmp_path):
     model.save(tmp_path / "model.keras")
     scores = model.evaluate(nano.records, return_dict=True)
     assert (
-        set(model.metric_names) < set(scores)
+        set(model.evaluator.metric_names) < set(scores)
         and scores["examples"] == RecordSet(nano.records).count
     )
     again = zoo.load(tmp_path / "model.keras").evaluate(serialized, batch_size=5, return_dict=True)

@@ -54,7 +54,7 @@ def test_the_bytes_of_one_character_are_tagged_once(micro):
 def test_words_stay_the_unit_while_few_spans_cut_them_and_word_lists_have_no_other(micro, caplog):
     model = zoo.TokenClassifier.from_pretrained(micro(), labels=LABELS)
     whole = [[[0, 4, "LOC"]]] * 200
-    model.observe(arrays.Rows({"text": [*["Oslo"] * 200, TEXTS[0]]}, [*whole, SPANS[0]]))
+    model.adapt(arrays.ExampleColumns({"text": [*["Oslo"] * 200, TEXTS[0]]}, [*whole, SPANS[0]]))
     assert model.settings.tag_unit == "auto" and "2 of 202 training spans" in caplog.text
     model.configure(tag_unit="piece")
     with pytest.raises(zoo.InputError, match="needs texts with spans"):

@@ -7,9 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import keras_bert_zoo as zoo
+from keras_bert_zoo.inference import entity_decoding
 from keras_bert_zoo.metrics import entities
 from keras_bert_zoo.specs.settings import FEATURE_LAYERS
-from keras_bert_zoo.tasks import words
 from tests import real_data
 from tests.samples import SAMPLES, TEXTS, assert_same, model_for
 
@@ -19,12 +19,12 @@ LONG = " ".join(TEXTS * 4)
 
 def decoded_from_targets(model, x, y, logits_of):
     """What the model would answer if its logits were exactly its targets."""
-    rows = model.checked_rows(x, y)
+    rows = model.checked_examples(x, y)
     features = model.features(rows.x)
     windows = model.windows(features)
-    targets = model.targets(features, windows, model.answers(rows, strict=True))
+    targets = model.targets(features, windows, model.encode_labels(rows, strict=True))
     outputs = model.decode(features, windows, logits_of(targets, windows.batch.input_ids.shape[1]))
-    return model.collect(model.rows(outputs))
+    return model.format_predictions(model.unbatch(outputs))
 
 
 @FAMILIES
@@ -52,7 +52,7 @@ def test_the_span_search_finds_what_trying_every_span_finds(micro, family):
     starts, ends, example = map(np.array, (windows.starts, windows.ends, windows.slides.example))
     inside = (windows.piece.numpy() >= 0) & (ends > starts)
     may_start = windows.slides.owns(windows.piece).numpy() & inside
-    for index, row in enumerate(model.inference.answer(x)):
+    for index, row in enumerate(model.inference.predict_batch(x)):
         tried = [
             (logits[w, i, 0] + logits[w, j, 1], x["context"][index][starts[w, i] : ends[w, j]])
             for w, i in zip(*np.nonzero(may_start & (example == index)[:, None]), strict=True)
@@ -82,14 +82,14 @@ TAGS = ["O", "B-A", "I-A", "E-A", "S-A", "B-B", "I-B", "C"]
 @given(st.lists(st.lists(st.sampled_from(TAGS), max_size=6), min_size=1, max_size=3))
 def test_the_graph_groups_tags_as_the_scorer_does(rows):
     starts = tf.constant([2 * i for row in rows for i in range(len(row))], tf.int32)
-    found = words.Words(
+    found = entity_decoding.Words(
         starts, starts + 1, starts, tf.constant(np.cumsum([0, *map(len, rows)]), tf.int32)
     )
     tags = tf.constant([TAGS.index(tag) for row in rows for tag in row], tf.int32)
-    outputs = words.group(
+    outputs = entity_decoding.group(
         tf.constant(["é " * 6] * len(rows)), found, tags, tf.ones(tags.shape), TAGS
     )
-    for row, result in zip(rows, zoo.TokenClassifier.rows(outputs), strict=True):
+    for row, result in zip(rows, zoo.TokenClassifier.unbatch(outputs), strict=True):
         spans = [(e["start"] // 2, (e["end"] + 1) // 2, e["type"]) for e in result["entities"]]
         assert spans == entities.Scheme(TAGS).entities(row)
 

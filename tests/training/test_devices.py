@@ -10,12 +10,12 @@ import tensorflow as tf
 
 import keras_bert_zoo as zoo
 from keras_bert_zoo.backend import strategies
+from keras_bert_zoo.exporting import sample_requests, verify
+from keras_bert_zoo.exporting.export import serving_copy
+from keras_bert_zoo.exporting.signatures import Signature
 from keras_bert_zoo.layers import parts
-from keras_bert_zoo.serving import check, samples
-from keras_bert_zoo.serving.export import serving_copy
-from keras_bert_zoo.serving.signatures import Signature
 from keras_bert_zoo.specs.training import Execution
-from keras_bert_zoo.training.objective import Measured, Objective
+from keras_bert_zoo.training.objective import LossSums, Objective
 from keras_bert_zoo.training.step import TrainingStep
 from tests.samples import SAMPLES, TEXTS, assert_same, model_for, quick_only
 
@@ -55,15 +55,15 @@ def test_under_xla_each_replica_and_each_late_step_has_its_own_dropout(nano):
         model = model_for("regression", nano.model)
         model.compile(keras.optimizers.SGD(0.0), jit_compile=True)
 
-    def measure(element, seed, census):
+    def measure(element, seed, global_counts):
         mask = tf.cast(parts.draw_dropout(tf.ones([20]), 0.5, seed)[0], tf.float32)
         code = tf.reduce_sum(mask * 2.0 ** np.arange(20))
         is_first = tf.cast(element.weights[0] == 1, tf.float32)
         sums = {"first": code * is_first, "second": code * (1 - is_first), "items": tf.ones([])}
-        return Measured(sums | {"loss": tf.reduce_sum(model.head.logits.bias)}, ())
+        return LossSums(sums | {"loss": tf.reduce_sum(model.head.logits.bias)}, ())
 
     step, codes = TrainingStep(model, Objective(measure), 0, Execution()), set()
-    element = model.element(model.checked_rows(TEXTS[:2], [0, 0], [1, 2]))
+    element = model.element(model.checked_examples(TEXTS[:2], [0, 0], [1, 2]))
     for done in (0, 2**19):  # whose seeds are 2**32 apart
         model.optimizer.iterations.assign(done)
         codes |= {*map(step.on_batch(element).sums.get, ("first", "second"))}
@@ -100,7 +100,7 @@ def test_an_export_is_checked_on_the_cpu(nano, tmp_path, monkeypatch):
     signature = Signature(lambda _: devices.append(tf.add(1.0, 1.0).device) or {}, {})
     with tf.device(OTHER):
         copy = serving_copy(model := model_for("regression", nano.model), {})
-        samples.rehearse(copy, {"serving_default": signature})
+        sample_requests.sample_calls(copy, {"serving_default": signature})
     assert model.weights[0].value.device.endswith(OTHER)
     assert {name[-5:] for name in (*devices, *(own.value.device for own in copy.weights))} == {
         "CPU:0"
@@ -113,7 +113,7 @@ def test_an_export_is_checked_on_the_cpu(nano, tmp_path, monkeypatch):
 
     monkeypatch.setattr(subprocess, "run", run)
     (tmp_path / "variables").mkdir()
-    check.check_in_fresh_process(tmp_path, {}, {}, "float32")
+    verify.check_in_fresh_process(tmp_path, {}, {}, "float32")
     assert environments[0]["CUDA_VISIBLE_DEVICES"] == "-1"
 
 

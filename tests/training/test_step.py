@@ -24,7 +24,7 @@ def two():
 def assert_same_training(actual, expected):
     gap = np.abs(np.subtract(actual["moved"], expected["moved"])).max()
     print("moved by", np.abs(expected["moved"]).max(), "and differ by", gap)
-    assert np.abs(expected["moved"]).max() > 1e-3 and gap < 1e-5
+    assert np.abs(expected["moved"]).max() > 1e-3 and gap < 1e-6
     for name in ("norms", "history"):
         assert_same(actual[name], expected[name], tolerance=1e-4)
 

@@ -53,9 +53,9 @@ def test_the_training_and_the_evaluation_step_lower_to_hlo_with_static_shapes(na
     assert all(spec.shape.is_fully_defined() for spec in tf.nest.flatten(iterator.element_spec))
     element = next(iterator)
     assert_static_hlo(step.on_replica, element, tf.constant(0.0))
-    assert_static_hlo(model.inference.spread_sums.on_replica, element)
-    if model.needs_answers:
-        assert_static_hlo(model.inference.spread_logits.on_replica, Element.of(element.batch))
+    assert_static_hlo(model.inference.distributed_sums.on_replica, element)
+    if model.needs_labels:
+        assert_static_hlo(model.inference.distributed_logits.on_replica, Element.of(element.batch))
 
 
 @pytest.fixture

@@ -59,18 +59,18 @@ def finetune(job: Job) -> None:
     logits = model.logits(first).numpy().tolist() if job.get("is_checked", True) else None
     lengths = first["lengths"].numpy().astype(float)
     turns.send({"outputs": logits, "flops": useful_flops(model.encoder.config, lengths)})
-    _fit(model, job, [arrays.Rows(**batch) for batch in job["batches"]])
+    _fit(model, job, [arrays.ExampleColumns(**batch) for batch in job["batches"]])
 
 
-def _fit(model: Any, job: Job, batches: list[arrays.Rows]) -> None:
-    x, y, _ = arrays.Rows.join(list(turns.in_order(job, batches)))
+def _fit(model: Any, job: Job, batches: list[arrays.ExampleColumns]) -> None:
+    x, y, _ = arrays.ExampleColumns.join(list(turns.in_order(job, batches)))
     model.fit(x, y, batches[0].size, epochs=1, shuffle=False, verbose=0, callbacks=[TakeTurns()])
 
 
 def contrast(job: Job) -> None:
     model = zoo.load(job["model"])
     turns.send({"outputs": model.evaluate(job["batches"][0], verbose=0)[0]})
-    _fit(model, job, list(map(arrays.Rows, job["batches"])))
+    _fit(model, job, list(map(arrays.ExampleColumns, job["batches"])))
 
 
 def forward(job: Job) -> None:
@@ -99,8 +99,8 @@ def pretrain(job: Job) -> None:
 
 
 def answer(job: Job) -> None:
-    from keras_bert_zoo.serving.server_files import ENVIRONMENT, read_warm_up
-    from keras_bert_zoo.serving.session import LoadedExport
+    from keras_bert_zoo.exporting.session import LoadedExport
+    from keras_bert_zoo.exporting.tf_serving import ENVIRONMENT, read_warm_up
 
     os.environ.update(ENVIRONMENT)  # as in the printed `docker run` line
     if "threads" in job:

@@ -8,10 +8,10 @@ import numpy as np
 from sides import check_agreement, in_turns, processes_in_turns
 from workloads import BERT_ZOO, Bench
 
-from keras_bert_zoo.files.plain import InputFile
+from keras_bert_zoo.files.text_file import InputFile
 from keras_bert_zoo.formats.sources import locate
 from keras_bert_zoo.readers import examples, pairs
-from keras_bert_zoo.specs.options import Columns
+from keras_bert_zoo.specs.options import ColumnMapping
 
 _MODEL = "all-MiniLM-L6-v2"
 
@@ -20,7 +20,7 @@ class SearchWorkloads(Bench):
     def embedder_step(self) -> None:
         """all-MiniLM-L6-v2 learns from 32 of SQuAD's questions with their paragraphs"""
         file = InputFile(self._options.data_dir / "squad/train-v1.1-head.json")
-        distinct = {row.x["text_pair"]: row for row in pairs.read(file, Columns(), True)}
+        distinct = {row.x["text_pair"]: row for row in pairs.read(file, ColumnMapping(), True)}
         rows = random.Random(0).sample(list(distinct.values()), 32 * self._options.batches)
         batches = [examples.unzip(rows[i : i + 32])[0] for i in range(0, len(rows), 32)]
         job: dict[str, Any] = {"kind": "contrast", "model": str(locate(_MODEL)), "batches": batches}

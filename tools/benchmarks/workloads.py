@@ -13,12 +13,12 @@ from typing import Any
 import numpy as np
 from sides import Side, check_agreement, in_turns, processes_in_turns, spread, whole_process
 
-from keras_bert_zoo.files.plain import InputFile
+from keras_bert_zoo.files.text_file import InputFile
 from keras_bert_zoo.formats.sources import locate
 from keras_bert_zoo.pretraining.corpus import Corpus
 from keras_bert_zoo.readers import examples, sentences
 from keras_bert_zoo.readers.examples import Example
-from keras_bert_zoo.specs.options import Columns
+from keras_bert_zoo.specs.options import ColumnMapping
 
 BERT_ZOO = (sys.executable, "-m", "keras_bert_zoo")
 _GLUE_COLUMNS = {
@@ -59,7 +59,7 @@ class Bench:
         path = self._options.data_dir / f"glue/{task}/{split}.tsv"
         return list(
             sentences.read_labelled(
-                InputFile(path), Columns(chosen=_GLUE_COLUMNS[task], bare_tabs=True), True
+                InputFile(path), ColumnMapping(chosen=_GLUE_COLUMNS[task], bare_tabs=True), True
             )
         )
 

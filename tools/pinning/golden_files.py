@@ -97,7 +97,7 @@ def write_models() -> dict[str, Any]:
     for number, (task, (settings, x)) in enumerate(TASKS.items()):
         family = ("distilbert", "bert", "roberta")[number % 3]
         models[task], inputs[task] = zoo.load(family, task, max_seq_length=16, **settings), x
-    lstm = {"feature_layers": "sum_all", "bilstm_layers": 1, "bilstm_size": 4}
+    lstm: dict[str, Any] = {"feature_layers": "sum_all", "bilstm_layers": 1, "bilstm_size": 4}
     models["bilstm"] = zoo.TokenClassifier.from_pretrained("bert", labels=TAGS, **lstm)
     classifiers: dict[str, dict[str, Any]] = {
         "adapters": {"labels": [1, 2, 5], "lora_rank": 2},

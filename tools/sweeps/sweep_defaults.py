@@ -49,9 +49,11 @@ class Runs:
         keras.utils.set_random_seed(seed)
         model = zoo.load(setting.model, setting.task, **labels)
         model.compile(learning_rate=rate)
-        chosen = model.fit(*zip(*training, strict=True), epochs=epochs, verbose=0, seed=seed).params
-        scores = model.evaluate(*zip(*scored, strict=True), verbose=0, return_dict=True)
-        metric = model.metric_names[0]
+        x, y = zip(*training, strict=True)
+        chosen = model.fit(x, y, epochs=epochs, verbose=0, seed=seed).params
+        x, y = zip(*scored, strict=True)
+        scores = model.evaluate(x, y, verbose=0, return_dict=True)
+        metric = model.evaluator.metric_names[0]
         schedule = {"rate": chosen["learning_rate"], "epochs": chosen["epochs"]}
         return schedule | {"metric": metric, "score": scores[metric]}
 

@@ -1,0 +1,115 @@
+"""Writes a model as the next version of a SavedModel that takes raw strings."""
+
+import os
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import keras
+
+from keras_bert_zoo.backend.placement import on_host
+from keras_bert_zoo.backend.values import with_plain_numbers
+from keras_bert_zoo.errors import require
+from keras_bert_zoo.exporting import compatibility, tf_serving, versions
+from keras_bert_zoo.exporting.versions import publish
+from keras_bert_zoo.exporting.writer import (
+    written_export,
+)
+from keras_bert_zoo.files.storage import Folder
+from keras_bert_zoo.specs.declaring import field_names
+from keras_bert_zoo.specs.options import ServingOptions
+from keras_bert_zoo.specs.settings import WindowedSettings
+
+MAX_CHOICES = 128
+
+
+@with_plain_numbers
+def export(
+    model: keras.Model,
+    export_dir: str | os.PathLike[str],
+    *,
+    precision: str = ServingOptions.precision,
+    force: bool = False,
+    **settings: Any,
+) -> Path:
+    """Writes a model as the next version for TF-Serving, and checks it as the server would.
+
+    Args:
+        model: A task's model, or a functional model on `Tokenizer` and `Encoder`.
+        export_dir: The folder of numbered versions.
+        precision: "float32", "bfloat16" or "int8".
+        force: Whether to publish a version that would break the clients of the newest one.
+        **settings: The other flags of `bert-zoo export`: limits such as `max_rows`, and a task's
+            settings for this export alone, such as `max_seq_length` or `top_k`.
+
+    Returns:
+        The new version's folder.
+
+    >>> model = zoo.TextClassifier.from_pretrained("bert-tiny", labels=["ham", "spam"])
+    >>> zoo.export(model, "saved_models/spam", top_k=2).as_posix()
+    'saved_models/spam/1'
+    """
+    options = _take_options(settings, precision=precision)
+    folder = Path(export_dir).expanduser()
+    return write_version(serving_copy(model, settings), folder, options, force=force)
+
+
+@with_plain_numbers
+def export_at(model: keras.Model, path: Path, **settings: Any) -> None:
+    """One SavedModel at `path` itself, in the place of an earlier one."""
+    is_free = not path.exists() or (path.is_dir() and not any(path.iterdir()))
+    require(
+        is_free or (path / "saved_model.pb").exists(), f"{path}: is taken, and not by an export."
+    )
+    options = _take_options(settings)
+    name = tf_serving.model_name(path.parent if path.name.isdigit() else path)
+    with written_export(
+        serving_copy(model, settings), path.resolve().parent, name, options
+    ) as scratch:
+        if is_free:
+            scratch.replace(path.resolve())
+            return
+        for entry in list(scratch.iterdir()):
+            Folder.at(path).remove(entry.name)
+            entry.rename(path / entry.name)
+
+
+def _take_options(settings: dict[str, Any], **given: Any) -> ServingOptions:
+    limits = {name: settings.pop(name) for name in field_names(ServingOptions) if name in settings}
+    return ServingOptions(**given, **limits)
+
+
+@on_host
+def serving_copy(model: keras.Model, changes: Mapping[str, Any]) -> keras.Model:
+    """A task is built anew from its checkpoint. A user's own model has none, and is borrowed."""
+    require(
+        isinstance(model, keras.Model),
+        f"export takes one Keras model, not a {type(model).__name__}.",
+    )
+    if not hasattr(model, "float32_copy"):
+        require(not changes, f"{', '.join(changes)} applies to tasks only.")
+        return model
+    model = model.float32_copy()
+    settings = model.settings
+    has_choices = isinstance(settings, WindowedSettings) and not settings.slides
+    usual = {"max_windows": settings.max_windows or MAX_CHOICES} if has_choices else {}
+    model.configure(**usual | dict(changes))
+    return model
+
+
+def write_version(
+    model: keras.Model,
+    folder: Path,
+    options: ServingOptions,
+    inspect: Callable[[Path], None] | None = None,
+    force: bool = False,
+) -> Path:
+    """`inspect` is shown the finished version before the server can see it."""
+    with written_export(model, folder, tf_serving.served_as(folder).name, options) as scratch:
+        newest = versions.find_version(folder)
+        if newest and newest != folder and not force:
+            compatibility.check_successor(newest, scratch)
+        if inspect:
+            inspect(scratch)
+        tf_serving.write_configs(folder)
+        return publish(scratch, folder)

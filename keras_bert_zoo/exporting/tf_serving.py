@@ -1,0 +1,141 @@
+"""The files that TF-Serving and its clients want beside a model, and the lines that start it."""
+
+import json
+import re
+import shlex
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import tensorflow as tf
+from google.protobuf import text_format
+from tensorflow_serving.apis import prediction_log_pb2
+from tensorflow_serving.config.model_server_config_pb2 import ModelServerConfig
+
+from keras_bert_zoo.backend import arrays
+from keras_bert_zoo.backend.failures import writing
+from keras_bert_zoo.errors import InputError, log, require
+from keras_bert_zoo.files import atomic, text_file
+
+IMAGE = "tensorflow/serving:2.20.0"
+EXTRAS = "assets.extra"
+DESCRIPTION = f"{EXTRAS}/keras_bert_zoo.json"
+_WARM_UP = f"{EXTRAS}/tf_serving_warmup_requests"
+ENVIRONMENT = {
+    "TF_ENABLE_ONEDNN_OPTS": "1",
+    "TF_ONEDNN_ASSUME_FROZEN_WEIGHTS": "1",  # packs each kernel once, so it is never for training
+    "TF_NUM_INTEROP_THREADS": "2",  # each keeps up to 0.6 GB of oneDNN's compiled code
+}
+
+_MODELS, _MONITORING = "models.config", "monitoring.config"
+_METRICS = 'prometheus_config {\n  enable: true\n  path: "/monitoring/prometheus/metrics"\n}\n'
+_USUAL_TIMEOUT_SECONDS, _MOST_MILLISECONDS = 30, 2**31 - 1
+
+
+class Entry(NamedTuple):
+    """A model in models.config."""
+
+    name: str
+    base_path: str  # where the server looks for the versions
+
+
+def model_name(export_dir: Path) -> str:
+    return re.sub(r"[^A-Za-z0-9_.-]", "_", export_dir.resolve().name)
+
+
+def served_as(export_dir: Path) -> Entry:
+    """As models.config has it, since that stays when the folder is copied or renamed."""
+    name, path = model_name(export_dir), export_dir / _MODELS
+    if not path.is_file():
+        return Entry(name, f"/models/{name}")
+    try:
+        config = text_format.Parse(text_file.InputFile(path).whole(), ModelServerConfig())
+    except text_format.ParseError as error:
+        raise InputError(f"{path}:{error!s:.200} Mend the file, or delete it.") from None
+    entries = {
+        entry.name: Entry(entry.name, entry.base_path) for entry in config.model_config_list.config
+    }
+    require(entries, f"{path}: lists no model. Mend the file, or delete it.")
+    return entries.get(name) or next(iter(entries.values()))
+
+
+def write_extras(
+    version: Path,
+    request: Mapping[str, tf.Tensor],
+    reply: Mapping[str, list[Any]],
+    description: Mapping[str, Any],
+) -> None:
+    """What belongs to one version. `request` and `reply` are a call of `serving_default`."""
+    extras = version / EXTRAS
+    atomic.write_json(version / DESCRIPTION, description)
+    atomic.write_json(
+        extras / "request.json", {"instances": arrays.transpose(arrays.to_python(request))}
+    )
+    atomic.write_json(extras / "reply.json", {"predictions": arrays.transpose(reply)})
+    if labels := description.get("settings", {}).get("labels"):
+        atomic.write_json(extras / "labels.json", [str(label) for label in labels])
+
+
+def write_warm_up(
+    version: Path, name: str, requests: Iterable[tuple[str, Mapping[str, tf.Tensor]]]
+) -> None:
+    """`requests` are a signature's name and its inputs. The server runs them as it loads."""
+    path = version / _WARM_UP
+    with writing(path), tf.io.TFRecordWriter(str(path)) as writer:
+        for signature, inputs in requests:
+            record = prediction_log_pb2.PredictionLog()
+            request = record.predict_log.request
+            request.model_spec.name, request.model_spec.signature_name = name, signature
+            for key, tensor in inputs.items():
+                request.inputs[key].CopyFrom(tf.make_tensor_proto(tensor))
+            writer.write(record.SerializeToString())
+
+
+def read_warm_up(version: Path) -> Iterator[tuple[str, dict[str, Any]]]:
+    for record in tf.compat.v1.io.tf_record_iterator(str(version / _WARM_UP)):
+        request = prediction_log_pb2.PredictionLog.FromString(record).predict_log.request
+        inputs = {key: tf.make_ndarray(request.inputs[key]) for key in request.inputs}
+        yield request.model_spec.signature_name, inputs
+
+
+def write_configs(export_dir: Path) -> None:
+    """What belongs to all versions. A file that is there may have been edited, and stays."""
+    name, base_path = served_as(export_dir)
+    models = (
+        f'model_config_list {{\n  config {{\n    name: "{name}"\n    base_path: "{base_path}"\n'
+        '    model_platform: "tensorflow"\n  }\n}\n'
+    )
+    for file_name, text in ((_MODELS, models), (_MONITORING, _METRICS)):
+        if not (export_dir / file_name).exists():
+            atomic.write_text(export_dir / file_name, text)
+    if (export_dir / "batching.config").exists():
+        log.warning(
+            "%s: with --enable_batching, a few empty requests hang the server. Serve without it, "
+            "and delete this file.",
+            export_dir / "batching.config",
+        )
+
+
+def instructions(version: Path) -> str:
+    folder, inside = version.parent.resolve(), served_as(version.parent).base_path
+    description = text_file.read_json_object(version / DESCRIPTION)
+    seconds = _USUAL_TIMEOUT_SECONDS + description.get("slowest_seconds", 0)
+    docker = [
+        *("docker", "run", "--rm"),
+        # The server asks nobody who they are, and its gRPC port can reload its models.
+        *(word for port in (8500, 8501) for word in ("-p", f"127.0.0.1:{port}:{port}")),
+        *(word for name, value in ENVIRONMENT.items() for word in ("-e", f"{name}={value}")),
+        *("-v", f"{folder}:{inside}:ro", IMAGE),
+        f"--model_config_file={inside}/{_MODELS}",
+        f"--monitoring_config_file={inside}/{_MONITORING}",
+        f"--rest_api_timeout_in_ms={min(1000 * seconds, _MOST_MILLISECONDS)}",
+    ]
+    needs = f"In {description['precision']}, it runs on {description['needs']}."
+    first = text_file.read_json_object(version / EXTRAS / "request.json")["instances"][:1]
+    return f"{needs}\nServe it:\n  {shlex.join(docker)}\nQuery it:\n  {curl(version, first)}"
+
+
+def curl(version: Path, instances: list[Any], signature: str | None = None) -> str:
+    body = ({"signature_name": signature} if signature else {}) | {"instances": instances}
+    url = f"http://localhost:8501/v1/models/{served_as(version.parent).name}:predict"
+    return shlex.join(["curl", url, "-d", json.dumps(body, ensure_ascii=False)])

@@ -1,0 +1,156 @@
+"""Opens a file as lines of text or as JSON, whatever its encoding, line ends or compression."""
+
+import contextlib
+import functools
+import gzip
+import io
+import itertools
+import json
+import re
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import chardet
+
+from keras_bert_zoo.errors import InputError, require
+
+MAX_LINE_LENGTH = 64 * 2**20
+MAX_JSON_BYTES = 2**30
+_HEAD_LINES, _HEAD_CHARACTERS = 200, 2**20
+
+
+class InputFile:
+    """`name` is what messages call it: a pipe or a URL, where `path` is a copy of that."""
+
+    def __init__(self, path: Path, encoding: str | None = None, name: str | None = None) -> None:
+        self.path, self.name, self._given_encoding = path, name or str(path), encoding
+        # The ending that tells the format: `.csv` for `Train.CSV.gz`.
+        self.suffix = Path(self.name.lower().removesuffix(".gz")).suffix
+
+    def __str__(self) -> str:
+        return self.name
+
+    def inner(self, path: Path) -> "InputFile":
+        """A file in this folder."""
+        return InputFile(path, self._given_encoding)
+
+    @contextlib.contextmanager
+    def _bytes(self) -> Iterator[Any]:
+        try:
+            with self.path.open("rb") as raw:
+                yield gzip.GzipFile(fileobj=raw) if raw.peek(2)[:2] == b"\x1f\x8b" else raw
+        except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+            raise InputError(f"{self}: the gzip data is damaged or cut off ({error}).") from None
+        except FileNotFoundError:
+            raise InputError(f"{self}: no such file. Check the path.") from None
+        except IsADirectoryError:
+            raise InputError(f"{self}: is a folder. Name a file in it, or use a glob.") from None
+
+    @functools.cached_property
+    def encoding(self) -> str:
+        if self._given_encoding:
+            return self._given_encoding
+        with self._bytes() as stream:
+            start = stream.read(chardet.DEFAULT_MAX_BYTES + 1)  # all that chardet looks at
+        detected = chardet.detect(start, encoding_era=chardet.EncodingEra.MODERN_WEB)
+        require(
+            detected["encoding"] or detected["mime_type"] == "application/octet-stream",
+            f"{self}: is not text but {detected['mime_type']}, or a damaged xlsx workbook. Save it "
+            "as plain text, CSV or JSON Lines. If it is text, give --encoding.",
+        )
+        # chardet names none for a text with many control characters, and a start may be all ASCII.
+        return "utf-8" if detected["encoding"] in (None, "ascii") else str(detected["encoding"])
+
+    @property
+    def is_unicode(self) -> bool:
+        return self.encoding.lower().startswith("utf")
+
+    def describe_encoding(self) -> str:
+        """Of one that is not Unicode, with a word by which a person can see a wrong guess."""
+        if self.is_unicode:
+            return self.encoding.upper().removesuffix("-SIG")
+        pattern = re.compile(r'[A-Za-z]{0,20}[^\x00-\x7f\s][^\s,;|"]{0,20}')
+        matches = (pattern.search(line) for line in self.lines() if not line.isascii())
+        word = next(filter(None, matches), None)
+        advice = "" if self._given_encoding else " (if that is garbled, give --encoding)"
+        return self.encoding + (f' as in "{word[0]}"' if word else "") + advice
+
+    @contextlib.contextmanager
+    def _text(self, newline: str | None = None) -> Iterator[io.TextIOWrapper]:
+        with self._bytes() as stream:
+            yield io.TextIOWrapper(stream, self.encoding, "surrogateescape", newline)
+
+    def head(self) -> list[str]:
+        """The first lines, to tell the format by. The last one may be cut."""
+        with self._text() as stream, contextlib.suppress(UnicodeError):
+            text = stream.read(_HEAD_CHARACTERS).removeprefix("\ufeff")
+            return list(itertools.islice(io.StringIO(text), _HEAD_LINES))
+        return list(itertools.islice(self.lines(), _HEAD_LINES))  # which names the bad line
+
+    def lines(self, limit: int = MAX_LINE_LENGTH, as_saved: bool = False) -> Iterator[str]:
+        """Each ends in `\\n` if it had any line end, or `as_saved` in the one that it had."""
+        number = 1
+        with self._text("" if as_saved else None) as stream:
+            try:
+                while line := stream.readline(limit + 1):
+                    if len(line) > limit:
+                        raise InputError(f"{self}:{number}: a line past {limit:,} characters.")
+                    if not line.isascii():
+                        line.encode("utf-8")  # fails on the stand-in for a bad byte
+                    yield line.removeprefix("\ufeff") if number == 1 else line
+                    number += 1
+            except UnicodeError:
+                raise InputError(
+                    f"{self}:{number}: bytes that are not valid {self.encoding.upper()}. Mend the "
+                    "line. If the file is text in another encoding, give that: --encoding=cp1252."
+                ) from None
+
+    def whole(self, as_saved: bool = False) -> str:
+        """Of a file that is one text."""
+        lines, size = [], 0
+        for line in self.lines(as_saved=as_saved):
+            lines.append(line)
+            size += len(line)
+            require(size <= MAX_LINE_LENGTH, f"{self}: past {MAX_LINE_LENGTH:,} characters.")
+        return "".join(lines)
+
+    def is_past(self, size: int) -> bool:
+        """In bytes, unpacked. None of it is held."""
+        with self._bytes() as stream:
+            stream.seek(size)
+            return bool(stream.read(1))
+
+    def json(self) -> Any:
+        is_large = self.is_past(MAX_JSON_BYTES)
+        require(not is_large, f"{self}: a JSON file past 1 GB. Save it as JSON Lines.")
+        text = "".join(self.lines(MAX_JSON_BYTES))
+        require(text and not text.isspace(), f"{self}: the file is empty.")
+        return self.parse_json(text)
+
+    def json_object(self) -> dict[str, Any]:
+        value = self.json()
+        require(isinstance(value, dict), f"{self}: expected a JSON object.")
+        return value
+
+    def parse_json(self, text: str, first_line: int = 1) -> Any:
+        try:
+            return _DECODER.decode(text)
+        except json.JSONDecodeError as error:
+            line = first_line + min(error.lineno - 1, text.rstrip().count("\n"))
+            raise InputError(f"{self}:{line}: not valid JSON: {error.msg}.") from None
+        except (RecursionError, ValueError):
+            raise InputError(f"{self}:{first_line}: JSON too deeply nested or too large.") from None
+
+
+# NaN is how Python writes a value that is missing.
+_DECODER = json.JSONDecoder(parse_constant=lambda name: None if name == "NaN" else float(name))
+
+
+def read_json_object(path: Path) -> dict[str, Any]:
+    return InputFile(path).json_object()
+
+
+def optional_json_object(path: Path) -> dict[str, Any]:
+    return read_json_object(path) if path.exists() else {}

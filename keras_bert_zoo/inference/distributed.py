@@ -1,0 +1,48 @@
+"""Runs an evaluation batch on all replicas. Each row is on exactly one, and the rest is filler."""
+
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+
+from keras_bert_zoo.backend.traced import Traced
+from keras_bert_zoo.batches import shapes
+from keras_bert_zoo.batches.elements import Element
+
+ROWS_PER_REPLICA = 32
+
+
+class DistributedRunner:
+    """`function` takes an element. With a `width`, it sees static shapes."""
+
+    def __init__(
+        self, strategy: tf.distribute.Strategy, function: Callable[..., Any], width: int | None
+    ) -> None:
+        self.strategy, self.function, self.width = strategy, function, width
+        self.replicas = strategy.num_replicas_in_sync
+        self._run = tf.function(self._on_all, autograph=False) if width else Traced(self._on_all)
+
+    def __call__(self, element: Element) -> list[Any]:
+        """The function's results, joined along their first axis, for each run of rows."""
+        most, results = ROWS_PER_REPLICA * self.replicas, []
+        for start in range(0, max(len(element.weights), 1), most):
+            part = tf.nest.map_structure(lambda t, start=start: t[start : start + most], element)
+            each = max(-(-len(part.weights) // self.replicas), 1)
+            rows = most if self.width else each * self.replicas
+            results.append(self._run(part.trimmed().filled(rows, self.width)))
+        return results
+
+    @tf.autograph.experimental.do_not_convert
+    def on_replica(self, element: Element) -> Any:
+        """On a TPU, this is what gets compiled."""
+        replica = tf.distribute.get_replica_context().replica_id_in_sync_group
+        part = element.part(replica, self.replicas)[0]
+        fixed = shapes.with_fixed_capacity(part.batch) if self.width else part.batch
+        return self.function(part._replace(batch=fixed))
+
+    def _on_all(self, element: Element) -> Any:
+        results = self.strategy.run(self.on_replica, args=(element,))
+        if self.replicas == 1:
+            return results
+        # Given a whole dict, `gather` returns the first replica's without a word.
+        return tf.nest.map_structure(lambda values: self.strategy.gather(values, axis=0), results)

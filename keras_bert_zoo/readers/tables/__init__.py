@@ -1,0 +1,1 @@
+"""Reads rows with named columns, whatever their format."""

@@ -1,0 +1,251 @@
+"""The one way in for rows with named columns, whatever their format."""
+
+import functools
+import itertools
+import json
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from keras_bert_zoo.errors import InputError, listing, log, require
+from keras_bert_zoo.files.text_file import InputFile
+from keras_bert_zoo.readers.tables import (
+    annotation_tools,
+    binary_formats,
+    headers,
+    parquet,
+    record_formats,
+)
+from keras_bert_zoo.readers.tables.delimited import DelimitedFile
+from keras_bert_zoo.readers.tables.headers import NumberedCells, Wanted, column_key
+from keras_bert_zoo.readers.tables.xlsx import Workbook
+
+_SAMPLE_ROWS = 1000
+_PADDING = 3  # the spaces and byte order mark that a name may have around it
+_ADVICE = "Put quotes around a text that holds the separator"
+HEADER_AGAIN = "the header again"  # as where files were joined
+
+
+def unknown_layout(file: InputFile, sample: Mapping[str, Any]) -> InputError:
+    """`sample` is a row that would do."""
+    return InputError(
+        f"{file}: its layout is not one that is read here. Convert it, for example to JSON Lines "
+        f"with a row such as {json.dumps(sample)} on each line. docs/files.md lists the layouts."
+    )
+
+
+class Row(NamedTuple):
+    where: str  # file and line, to begin a message with
+    cells: dict[str, Any]  # by `Table.key`
+    written: Sequence[tuple[str, Any]]  # every cell, under its column as the file spells that
+    flaw: str | None = None  # why the file itself says not to learn from it
+    follows_blank: bool = False
+
+    @classmethod
+    def of(cls, where: str, written: Sequence[tuple[str, Any]], **others: Any) -> "Row":
+        cells = {column_key(name): value for name, value in written}
+        if len(cells) < len(written):  # of names that are alike, each then stands for itself
+            cells |= {name.strip(): value for name, value in written}
+        return cls(where, cells, written, **others)
+
+
+class Table:
+    """A file of rows, streamed anew by each iteration.
+
+    `names` are for a file with no header. `sample` is a row to show if the layout is unknown.
+    """
+
+    def __init__(
+        self,
+        file: InputFile,
+        wanted: Wanted,
+        names: Sequence[str] = (),
+        bare_tabs: bool = False,
+        sample: Mapping[str, Any] | None = None,
+    ) -> None:
+        self.file, self._names = file, list(names)
+        self._sample = sample or {usual[0]: "..." for usual in wanted}
+        self.class_names: dict[str, tuple[str, ...]] = {}  # by key, what a column's numbers mean
+        self.roles: dict[str, str] = {}  # the columns that were chosen, for the user to see
+        self._is_announced = False
+        self._records: DelimitedFile | Workbook | None = None
+        self._objects: Callable[[], Iterable[tuple[str, Any]]]
+        kind = binary_formats.kind_of(file)
+        self._is_text = not kind and not file.path.is_dir()
+        if kind == "xlsx":
+            self._records = Workbook(file, wanted, names)
+        elif kind:
+            self._use(kind, parquet.rows)
+            noted = parquet.class_names(file)
+            self.class_names = {self.key(name, ""): noted[name] for name in filter(self.has, noted)}
+        elif self._is_text:
+            self._open_text(wanted, bare_tabs)
+        else:
+            folders = record_formats.ClassFolders(file)
+            self._format, self.columns = "a text in each file", folders.columns
+            self._objects = lambda: folders
+        if self._records:
+            self._format, self.columns = self._records.describe(), self._records.header.names
+
+    def _use(self, format: str, read: Callable[[InputFile], record_formats.Objects]) -> None:
+        self._format, self._objects = format, functools.partial(read, self.file)
+        sample = itertools.islice(self._object_rows(), _SAMPLE_ROWS)
+        self.columns = list({name: None for row in sample for name, _ in row.written})
+
+    def _open_text(self, wanted: Wanted, bare_tabs: bool) -> None:
+        opening = "".join(self.file.head()).lstrip()
+        require(
+            opening or any(map(str.strip, self.file.lines())), f"{self.file}: the file is empty."
+        )
+        if record_formats.is_json(self.file, opening):
+            is_whole = re.match(r'\[(?!")|{ *\n', opening)  # a line of spaCy's begins with ["
+            read = record_formats.json_items if is_whole else record_formats.json_lines
+            self._use("JSON" if is_whole else "JSON Lines", read)
+            self._refuse_nested_tables(wanted)
+            return
+        first = opening.partition("\n")[0]
+        is_table = self.file.suffix in record_formats.TABLE_SUFFIXES
+        if not self._names and record_formats.FASTTEXT_LABEL.search(first):
+            self._use("fastText's lines", record_formats.fasttext_lines)
+            return
+        records = DelimitedFile(self.file, wanted, self._names, bare_tabs)
+        may_be_lines = not is_table and len(wanted) == 1 and "text" in wanted[0]
+        if may_be_lines and (self._names == ["text"] if self._names else records.is_prose()):
+            self._use("a text on each line", record_formats.text_lines)
+        elif self._names or records.is_a_table():
+            self._records = records
+        else:
+            raise unknown_layout(self.file, self._sample)
+
+    def _refuse_nested_tables(self, wanted: Wanted) -> None:
+        """One JSON object that holds the rows: by split, by label or by column."""
+        rows = self.first_rows(2)
+        if len(rows) == 1:
+            values = rows[0].cells.values()
+            firsts = (value[0] for value in values if value and isinstance(value, list))
+            is_nested = any(isinstance(first, list | dict) for first in firsts)
+            is_by_column = all(isinstance(value, dict) for value in values)
+            is_nested |= all(isinstance(value, list) for value in values)
+            if is_by_column or (is_nested and not any(map(self.has, wanted[0]))):
+                raise unknown_layout(self.file, self._sample)
+
+    def has(self, name: str) -> bool:
+        return column_key(name) in map(column_key, self.columns)
+
+    def key(self, name: str, flag: str) -> str:
+        """The key of a column in each row's cells. `flag` is how the user would choose another."""
+        alike = [c.strip() for c in self.columns if column_key(c) == column_key(name)]
+        where = f"{self.file}:{self._records.header.line if self._records else 1}"
+        if not alike:
+            names = listing((column.strip()[:40] for column in self.columns if column), most=20)
+            headerless = " If there is no header, give --column_names." if self._records else ""
+            raise InputError(
+                f'{where}: no column "{name}". The columns are {names}. '
+                f"Choose one with {flag}.{headerless}"
+            )
+        is_clear = len(alike) == 1 or alike.count(name) == 1
+        require(is_clear, f'{where}: {len(alike)} columns are named "{name}". Rename one.')
+        return column_key(name) if len(alike) == 1 else name
+
+    def __iter__(self) -> Iterator[Row]:
+        self._announce()
+        return self._checked_for_overflow(self.quiet_rows())
+
+    def first_rows(self, count: int = _SAMPLE_ROWS) -> list[Row]:
+        """To choose columns by. It reports nothing."""
+        return list(itertools.islice(self.quiet_rows(), count))
+
+    def quiet_rows(self) -> Iterator[Row]:
+        rows = self._cell_rows(self._records) if self._records else self._object_rows()
+        first = next(rows, None)
+        if first is None:
+            raise InputError(f"{self.file}: the file has a header but no rows.")
+        yield first
+        yield from rows
+
+    def _announce(self) -> None:
+        if self._is_announced or not (self.roles or (self._is_text and not self.file.is_unicode)):
+            return
+        self._is_announced = True
+        form = [self.file.describe_encoding(), self._format] if self._is_text else [self._format]
+        if self._records and self._records.header.line > 1 and not self._names:
+            form.append(f"with the header on line {self._records.header.line}")
+        roles = sorted(self.roles, key=lambda role: role == "label")
+        chosen = ", ".join(f'{role} from "{self.roles[role]}"' for role in roles)
+        log.info("%s: %s.", self.file, "; ".join(filter(None, (", ".join(form), chosen))))
+
+    def _data(self, records: Iterable[NumberedCells]) -> Iterator[NumberedCells]:
+        remaining = iter(records)
+        first = next(remaining)
+        keys = list(map(column_key, self._names))
+        is_header = not keys or list(map(column_key, first[1])) == keys
+        return remaining if is_header else itertools.chain([first], remaining)
+
+    @property
+    def _named_width(self) -> int:
+        return max((n for n, name in enumerate(self.columns, 1) if name.strip()), default=0)
+
+    def _cell_rows(self, records: Iterable[NumberedCells]) -> Iterator[Row]:
+        width, named = len(self.columns), self._named_width
+        is_delimited = isinstance(records, DelimitedFile)
+        blanks: list[int] = []
+        for line, cells in self._data(records):
+            where = f"{self.file}:{line}"
+            # A lone "" is an empty text that somebody took care to write.
+            if not headers.filled(cells) and (cells != [""] or not is_delimited):
+                blanks.append(line)
+                continue
+            if headers.filled(cells[width:]) and is_delimited:
+                raise InputError(f"{where}: {len(cells)} cells under {width} columns. {_ADVICE}.")
+            for blank in blanks if named == 1 else ():  # a single column has no other empty cell
+                yield Row.of(f"{self.file}:{blank}", [(name, "") for name in self.columns])
+            written = list(itertools.zip_longest(self.columns, cells, fillvalue=""))
+            written[width:] = [(name, cell) for name, cell in written[width:] if cell.strip()]
+            flaw = HEADER_AGAIN if self._is_header(cells[:named]) else None
+            yield Row.of(where, written, flaw=flaw, follows_blank=bool(blanks))
+            blanks = []
+
+    def _is_header(self, cells: Sequence[str]) -> bool:
+        """Half of the names will do, since a column may have been added after files were joined."""
+        repeated = sum(
+            len(cell) <= len(name) + _PADDING
+            and not name.isdigit()
+            and column_key(cell) == column_key(name) != ""
+            for cell, name in zip(cells, self.columns, strict=False)
+        )
+        return repeated >= max(len(cells) / 2, 2)
+
+    def overflow_shifts_answers(self) -> bool:
+        """Whether a text that holds the separator would push a right answer out of its column."""
+        return True
+
+    def _checked_for_overflow(self, rows: Iterator[Row]) -> Iterator[Row]:
+        """Where every line ends in a separator, a text that holds one fills an unnamed column."""
+        named = self._named_width
+        if not isinstance(self._records, DelimitedFile) or named == len(self.columns):
+            yield from rows
+            return
+        first, count, is_partly_empty = "", 0, False
+        for row in rows:
+            if headers.filled([cell for _, cell in row.written[named:]]):
+                first, count = first or row.where, count + 1
+            else:
+                is_partly_empty = True
+            if count and is_partly_empty and self.overflow_shifts_answers():
+                raise InputError(
+                    f"{first}: more cells than the {named} named columns. {_ADVICE}, or name the "
+                    "last column."
+                )
+            yield row
+        if count and is_partly_empty:
+            log.warning(
+                "Rows with text in unnamed columns, which is not read: %s, the first at %s. %s.",
+                *(f"{count:,}", first, _ADVICE),
+            )
+
+    def _object_rows(self) -> Iterator[Row]:
+        for where, value in self._objects():
+            row, flaw = annotation_tools.flattened(value)
+            if not isinstance(row, dict):
+                raise InputError(f'{where}: expected an object, such as {{"text": "..."}}.')
+            yield Row.of(where, list(row.items()), flaw=flaw)

@@ -1,0 +1,106 @@
+"""What a user should know of the data before training on it."""
+
+from collections.abc import Sequence
+
+from keras_bert_zoo.errors import listing, located, log
+from keras_bert_zoo.files import spill
+from keras_bert_zoo.finetuning import new_head
+from keras_bert_zoo.finetuning.procedure import FineTuning
+from keras_bert_zoo.finetuning.workload import Workload
+from keras_bert_zoo.formats.relabelling import Inheritance
+from keras_bert_zoo.readers import examples
+from keras_bert_zoo.readers.examples import Example
+from keras_bert_zoo.runs.finetune_inputs import FinetuneInputs, rows_of
+from keras_bert_zoo.specs.commands import FinetuneOptions
+from keras_bert_zoo.tasks.task import Task
+
+_FEWEST_STEPS = 100
+_LEAST_LORA_RATE = 1e-4
+_MANY = 0.1  # as a share of the rows
+_FOR_LONG_TEXTS = {
+    "cut": " --long_text=head_tail reads both ends of a text, and --long_text=windows all of it.",
+    "windows": " A higher --max_windows reads more of them.",
+}
+
+
+def describe(
+    tuning: FineTuning[Task], run_inputs: FinetuneInputs, options: FinetuneOptions
+) -> None:
+    model, training, evals = tuning.model, run_inputs.training, run_inputs.evals
+    if run_inputs.held_out:
+        log.info(
+            "There is no --eval_file, so %s of the training rows are held out, by seed %d.",
+            *(f"{len(run_inputs.held_out):,}", options.split_seed),
+        )
+    sizes = listing(f"{len(rows):,} in {name}" for name, rows in evals.items())
+    unlabelled = f", and {len(run_inputs.unlabelled):,} unlabelled" if run_inputs.unlabelled else ""
+    log.info(
+        "Rows: %s for training%s; for evaluation %s.",
+        f"{len(training):,}",
+        unlabelled,
+        sizes or "none",
+    )
+    if training:
+        _describe_labels(model, training)
+    if "labels" in options.model.overrides or (
+        run_inputs.teacher and "labels" in run_inputs.settings
+    ):
+        _check_labels(model, spill.joined(training, run_inputs.held_out))
+    _describe_inheritance(model.inherited, tuning.replays)
+    if rows := run_inputs.learnt_from:
+        _describe_lengths(model, tuning.workload)
+        model.adapt(rows_of(training or rows))
+        _warn_of_few_steps(tuning, options.training.num_train_epochs or 1)
+    if "lora_rank" in options.model.overrides and max(options.learning_rates) < _LEAST_LORA_RATE:
+        log.warning("Adapters want a higher --learning_rate than the whole model, such as 5e-4.")
+
+    for name, eval_rows in evals.items():
+        with located(name):
+            model.evaluator.check_eval_labels(examples.labels_of(eval_rows))
+        if shared := run_inputs.count_in_training(eval_rows):
+            log.warning("%s: %s of its rows are also among the training rows.", name, f"{shared:,}")
+
+
+def _check_labels(model: Task, rows: Sequence[Example]) -> None:
+    for example in rows:
+        with located(example.where):
+            model.label_index.find_all(model.evaluator.each_label([example.y]), strict=True)
+
+
+def _describe_labels(model: Task, training: Sequence[Example]) -> None:
+    if counts := model.evaluator.count_labels(examples.labels_of(training)):
+        log.info("%d labels: %s.", len(counts), listing(f"{k} ({n:,})" for k, n in counts.items()))
+
+
+def _describe_inheritance(labels: Inheritance, is_guarded: bool) -> None:
+    if not (labels.added or labels.dropped or is_guarded):
+        if labels.kept:
+            log.info("The trained head has the same labels, and goes on.")
+        return
+    parts = {"kept": labels.kept, "added": labels.added, "dropped": labels.dropped}
+    counted = (
+        f"{len(members):,} {name}" + (f" ({listing(members)})" if members else "")
+        for name, members in parts.items()
+    )
+    offer = " --keep_labels keeps the old ones that have few rows here, or none."
+    if is_guarded and labels.is_guarded is None:
+        offer = " Those with few rows here are kept from fading. --nokeep_labels drops absent ones."
+    elif labels.is_guarded is not None:
+        offer = ""
+    log.info("Of the trained head's labels: %s.%s", "; ".join(counted), offer)
+
+
+def _describe_lengths(model: Task, workload: Workload) -> None:
+    if cut := workload.cut_rows / workload.rows:
+        offer = _FOR_LONG_TEXTS.get(getattr(model.settings, "long_text", ""), "") * (cut >= _MANY)
+        log.info("%.3g%% of the training rows are cut at the length limit.%s", 100 * cut, offer)
+
+
+def _warn_of_few_steps(tuning: FineTuning[Task], epochs: float) -> None:
+    steps = max(int(epochs * tuning.steps_per_epoch), 1)
+    if steps < _FEWEST_STEPS and new_head.is_untrained(tuning.model) and not tuning.solves_head:
+        log.warning(
+            "These rows make only %d steps, and a head that starts at random needs hundreds. More "
+            "--num_train_epochs or a smaller --train_batch_size give more steps.",
+            steps,
+        )

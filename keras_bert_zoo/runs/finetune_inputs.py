@@ -1,0 +1,260 @@
+"""What all the trials of a fine-tuning share: the task, the checkpoint and the examples."""
+
+import dataclasses
+import functools
+import itertools
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from keras_bert_zoo import progress
+from keras_bert_zoo.backend import arrays
+from keras_bert_zoo.backend.values import input_key
+from keras_bert_zoo.errors import InputError, listing, require
+from keras_bert_zoo.files import spill
+from keras_bert_zoo.finetuning import distillation, few_shot
+from keras_bert_zoo.formats import adaptation, relabelling
+from keras_bert_zoo.formats.checkpoint import Checkpoint
+from keras_bert_zoo.readers import examples
+from keras_bert_zoo.readers.examples import Example
+from keras_bert_zoo.readers.sets import DataSource, columns_in
+from keras_bert_zoo.runs.folder import fingerprint, model_identity
+from keras_bert_zoo.specs import labels
+from keras_bert_zoo.specs.commands import FinetuneOptions
+from keras_bert_zoo.specs.declaring import field_names
+from keras_bert_zoo.specs.options import ModelOptions
+from keras_bert_zoo.specs.tasks import TASKS
+from keras_bert_zoo.specs.versions import FIRST_SETTINGS
+from keras_bert_zoo.tasks import loading
+from keras_bert_zoo.tasks.task import Task
+
+# A checkpoint with one of these says nothing about what the user wants to train.
+_NOT_FINE_TUNED = (None, "fill-mask", "embedding")
+_HELD_OUT = "held-out rows"
+# An embedder's inputs that one set may have and another lack.
+_OPTIONAL_INPUTS = ("negative", "relevance")
+
+
+class LoadedInputs(NamedTuple):
+    """The files and the checkpoints, as they were read."""
+
+    task: type[Task]
+    checkpoint: Checkpoint
+    teacher: Checkpoint | None
+    source: DataSource
+    columns: Mapping[str, str]  # that the model was trained on, and the files have
+    training: Sequence[Example]
+    unlabelled: Sequence[Example]
+    evals: dict[str, Sequence[Example]]
+
+
+class FinetuneInputs(NamedTuple):
+    task: type[Task]
+    checkpoint: Checkpoint
+    settings: dict[str, Any]
+    source: DataSource
+    training: Sequence[Example]  # none, for a classifier from its labels' names or from a teacher
+    evals: dict[str, Sequence[Example]]
+    identity: str
+    teacher: Checkpoint | None
+    unlabelled: Sequence[Example]
+    is_as_released: bool  # see `earlier_runs`
+
+    @property
+    def held_out(self) -> Sequence[Example]:
+        """Rows of the training file that stand in for an eval file."""
+        return self.evals.get(_HELD_OUT, [])
+
+    @property
+    def first_eval(self) -> Sequence[Example]:
+        return next(iter(self.evals.values()), [])
+
+    @property
+    def learnt_from(self) -> Sequence[Example]:
+        return spill.joined(self.training, self.unlabelled)
+
+    def count_in_training(self, scored: Sequence[Example]) -> int:
+        """How many of these rows have the inputs of one that is trained on."""
+        if scored is self.held_out and not (self.unlabelled or self.is_as_released):
+            return 0  # by the way they were split, which saves a pass
+        scored_keys, trained = (
+            spill.hashes(input_key(example.x) for example in rows)
+            for rows in (scored, self.learnt_from)
+        )
+        return int(np.isin(scored_keys, trained).sum())
+
+    def uses(self, is_few_shot: bool) -> list[tuple[Any, str]]:
+        """Each input, and what it is for."""
+        inputs = []
+        if self.training:
+            inputs.append((self.source.training_name, f"{len(self.training):,} rows for training"))
+        if self.unlabelled:
+            use = f"{len(self.unlabelled):,} rows for training, answered by the teacher"
+            inputs.append((str(self.source.data.unlabelled_file), use))
+        use = "for the scores" + (
+            ", and then for the head" if is_few_shot and self.held_out else ""
+        )
+        scored = [(name, f"{len(rows):,} rows {use}") for name, rows in self.evals.items()]
+        return [*(inputs or [("--labels", "their names, in place of training rows")]), *scored]
+
+
+def rows_of(rows: Sequence[Example]) -> arrays.ExampleColumns:
+    return arrays.ExampleColumns(*examples.unzip(rows)) if rows else few_shot.NO_ROWS
+
+
+def read_inputs(model: ModelOptions, source: DataSource) -> LoadedInputs:
+    teacher, name = _teacher(model, source), source.task_name(model.task)
+    name, checkpoint = name or (teacher.task if teacher else None), None
+    if name is None or loading.is_stored(model.source):  # else the files come before a download
+        checkpoint = loading.read_checkpoint(model.source, model.revision)
+        if not name and checkpoint.own_task() in _NOT_FINE_TUNED:
+            lacks = f"{model.source}: has no fine-tuned head, so give --task: {listing(TASKS, 99)}."
+            require(model.overrides.get("few_shot"), lacks)
+            name = "text-classification"
+    task = loading.task_class(name := name or str(checkpoint and checkpoint.task))
+    source.data.check_for(name)
+    columns = source.data.columns(
+        remembered={}
+        if (trained := teacher or checkpoint) is None
+        else trained.settings.get("columns", {}),
+        known_labels=tuple(model.overrides.get("labels") or _labels_of(teacher)),
+        are_labels_given="labels" in model.overrides,
+    )
+    training: Sequence[Example] = []
+    if _has_training_set(model, source):
+        training = source.training_set(task.reader, columns)
+        columns = dataclasses.replace(
+            columns, remembered=columns_in(training[0], columns.remembered)
+        )
+    unlabelled = source.unlabelled_set(task.reader, columns)
+    evals = source.eval_sets(task.reader, columns)
+    for rows in filter(None, [training, unlabelled, *evals.values()]):
+        examples.unzip(rows)  # which checks that all have the same inputs
+        examples.check_inputs(
+            rows[0], (training or unlabelled or rows)[0], optional=_OPTIONAL_INPUTS
+        )
+    return LoadedInputs(
+        task=task,
+        checkpoint=checkpoint or loading.read_checkpoint(model.source, model.revision),
+        teacher=teacher,
+        source=source,
+        columns=columns.remembered,
+        training=training,
+        unlabelled=unlabelled,
+        evals=evals,
+    )
+
+
+def gather(
+    inputs: LoadedInputs, options: FinetuneOptions, as_released: bool = False
+) -> FinetuneInputs:
+    """Splits the rows, and decides on the labels."""
+    model = options.model
+    name = inputs.task.task_name
+    training = inputs.training
+    evals = inputs.evals
+    overrides = dict(model.overrides)
+    if as_released and relabelling.trained_labels(inputs.checkpoint, name):
+        overrides.setdefault("keep_labels", False)
+    settings = (
+        _settings(inputs, overrides) | {"columns": inputs.source.chosen_columns()} | overrides
+    )
+    if training and not evals:
+        keys: Iterable[Hashable] = map(examples.group_of, training)
+        if as_released:
+            keys = (
+                n if example.group is None else example.group for n, example in enumerate(training)
+            )
+        share = options.training.held_out_share
+        training, held_out = examples.hold_out(training, share, options.split_seed, keys)
+        evals = {_HELD_OUT: held_out}
+
+    _check_overrides(overrides, inputs.checkpoint, name)
+    checkpoint = adaptation.with_tokenizer_changes(inputs.checkpoint, settings)
+    settings.pop("add_tokens", None)
+    added = checkpoint.vocabulary.tokens[len(inputs.checkpoint.vocabulary.tokens) :]
+    first = {key: value for key, value in settings.items() if key in FIRST_SETTINGS}
+    every = functools.reduce(spill.joined, (training, *evals.values(), inputs.unlabelled))
+    rows = ((example.x, example.y) for example in progress.counted(every, "Checking"))
+    described = (name, first, model.revision, model_identity(model.source), len(training))
+    taught_by = [model_identity(model.teacher)] if model.teacher else []
+    identity = fingerprint(itertools.chain(described, added, taught_by, rows))
+    return FinetuneInputs(
+        task=inputs.task,
+        checkpoint=checkpoint,
+        settings=settings | {"columns": {**inputs.columns, **settings["columns"]}},
+        source=inputs.source,
+        training=training,
+        evals=evals,
+        identity=identity,
+        teacher=inputs.teacher,
+        unlabelled=inputs.unlabelled,
+        is_as_released=as_released,
+    )
+
+
+def _teacher(model: ModelOptions, source: DataSource) -> Checkpoint | None:
+    if not model.teacher:
+        require(not source.data.unlabelled_file, "--unlabelled_file goes with --teacher.")
+        return None
+    revision = model.revision if model.source == model.teacher else None
+    teacher = loading.read_checkpoint(model.teacher, revision)
+    distillation.check_task(teacher, source.task_name(model.task))
+    return teacher
+
+
+def _labels_of(teacher: Checkpoint | None) -> Sequence[labels.Label]:
+    return teacher.settings.get("labels", ()) if teacher else ()
+
+
+def _has_training_set(model: ModelOptions, source: DataSource) -> bool:
+    if source.data.train_file or source.benchmark:
+        return True
+    if source.data.unlabelled_file:
+        require(
+            source.data.eval_file, "with no --train_file to hold rows out of, give --eval_file."
+        )
+    elif model.overrides.get("few_shot"):
+        require("labels" in model.overrides, "give --train_file, or --labels=a,b,c alone.")
+    else:
+        raise InputError("give --train_file or --dataset.")
+    return False
+
+
+def _settings(inputs: LoadedInputs, overrides: Mapping[str, Any]) -> dict[str, Any]:
+    """Those that follow from the teacher or the training file."""
+    task, training, checkpoint = inputs.task, inputs.training, inputs.checkpoint
+    if inputs.teacher and "labels" in inputs.teacher.settings:
+        return {"labels": inputs.teacher.settings["labels"]}
+    if "labels" in overrides or not training:
+        return {}
+    trained = relabelling.trained_labels(checkpoint, task.task_name)
+    changes = {n: overrides[n] for n in field_names(task.settings_class) if n in overrides}
+    head_goes_on = trained and adaptation.head_fits(
+        task.settings_class, checkpoint.settings, changes
+    )
+    if "keep_labels" in overrides or not head_goes_on:
+        return task.settings_for(training, adds=overrides.get("keep_labels", False))
+
+    old = overrides.get("rename_labels") or trained
+    settings = task.settings_for(training, adds=True)
+    added, absent = labels.lacking(settings["labels"], old), labels.lacking(old, settings["labels"])
+    if len(absent) == len(old) and added:  # another task altogether, which gets a new head
+        return task.settings_for(training)
+    require(
+        not (added and absent),
+        f"{inputs.source.training_name}: has the new labels {listing(added)}, and lacks the "
+        f"trained model's {listing(absent)}. Give --keep_labels for a model with the old labels "
+        "and the new, or --nokeep_labels for one with this file's alone.",
+    )
+    return settings | {"labels": labels.united(old, settings["labels"])}
+
+
+def _check_overrides(overrides: Mapping[str, Any], checkpoint: Checkpoint, task: str) -> None:
+    asked, layers = overrides.get("num_layers", 0), checkpoint.config.num_layers
+    require(asked <= layers, f"--num_layers is {asked}, but {checkpoint.source} has {layers}.")
+    if overrides.get("keep_labels") and "labels" in overrides:
+        old = overrides.get("rename_labels") or relabelling.trained_labels(checkpoint, task)
+        lost = labels.lacking(old, overrides["labels"])
+        require(not lost, f"--labels leaves out {listing(lost)}, which --keep_labels would keep.")

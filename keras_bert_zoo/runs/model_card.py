@@ -1,0 +1,199 @@
+"""A run folder's model card, README.md, with its pictures and the run.flags that it shows."""
+
+import functools
+import math
+import re
+import shlex
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from keras_bert_zoo.backend import arrays
+from keras_bert_zoo.files import atomic, portable
+from keras_bert_zoo.inference.predictions import Prediction
+from keras_bert_zoo.metrics import intervals
+from keras_bert_zoo.runs import plots, sharing, verdict
+from keras_bert_zoo.runs.checkpoints import TrainingHistory
+from keras_bert_zoo.runs.folder import CARD, CARD_MARK
+from keras_bert_zoo.tasks.task import Task
+
+_USE = "## Use"
+
+
+class ModelCardData(NamedTuple):
+    model: Task
+    folder: str
+    base_model: str | None  # None from scratch
+    data: Sequence[tuple[Any, str]]  # each input, and what it was used for
+    flagfile: str
+    comparison: Mapping[str, Any] | None = None  # with a teacher
+
+    @classmethod
+    def of(
+        cls,
+        options: Any,
+        command: str,
+        model: Task,
+        base_model: str | None,
+        data: Sequence[tuple[Any, str]],
+        comparison: Mapping[str, Any] | None = None,
+    ) -> "ModelCardData":
+        """With the paths as a shared folder may show them."""
+        shown = functools.partial(sharing.shown, options)
+        return cls(
+            model=model,
+            folder=shown(options.output_dir),
+            base_model=base_model and shown(base_model),
+            data=[(shown(name), use) for name, use in data],
+            flagfile=sharing.flagfile(options, command),
+            comparison=comparison and {**comparison, "source": shown(comparison["source"])},
+        )
+
+
+def escaped(value: object) -> str:
+    """A user's text as Markdown that shows that text, and is neither a link nor a tag."""
+    text = " ".join(str(value).split())
+    return re.sub(r"[\\`*\[\]<>|&~$!#@:]|(?<![^\W_])_|_(?![^\W_])|(?<=www)\.", r"\\\g<0>", text)
+
+
+def _table(header: Sequence[str], rows: Iterable[Iterable[Any]]) -> str:
+    def cell(value: Any) -> str:
+        return f"{value:.4f}" if isinstance(value, float) else escaped(value)
+
+    lines = [header, ["---"] * len(header), *([cell(value) for value in row] for row in rows)]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def _scores(metrics: Mapping[str, Any]) -> str:
+    """Each with its interval, beside the baseline's and those from before the training."""
+    others = {"before": metrics.get("before"), "TF-IDF baseline": metrics.get("baseline")}
+    beside = {title: scores for title, scores in others.items() if scores}
+
+    def row(name: str) -> list[Any]:
+        interval = " to ".join(f"{end:.4f}" for end in metrics.get(name + intervals.SUFFIX, ()))
+        return [name, metrics[name], interval, *(other.get(name, "") for other in beside.values())]
+
+    names = [name for name, value in metrics.items() if isinstance(value, int | float)]
+    rows = (row(name) for name in names if name != "format_version")
+    return _table(["score", "value", "95% interval", *beside], rows)
+
+
+def _confidence(metrics: Mapping[str, Any]) -> list[str]:
+    def row(precision: str, share: float, threshold: float | None) -> list[str]:
+        least = "none" if threshold is None else f"{math.floor(threshold * 1e6) / 1e6:.6f}"
+        return [f"{float(precision):.0%}", f"{share:.1%}", least]
+
+    rows = (row(precision, **bound) for precision, bound in metrics["unattended"].items())
+    return [
+        "## Confidence",
+        "![How often a score is right](reliability.png)",
+        "If only the answers from a certain `score` on are taken, and a person sees the rest:",
+        _table(["precision", "share handled unattended", "threshold"], rows),
+        "Each precision is a lower bound at 95% confidence, for texts like the eval rows. A "
+        'threshold of "none" means that these rows are too few, or too often wrong, to show it.',
+    ]
+
+
+def _teacher(comparison: Mapping[str, Any], metrics: Mapping[str, Any], metric: str) -> list[str]:
+    def row(name: str, form: str, teacher: float, student: float) -> list[str]:
+        ratio = f"{student / teacher:.2f}" if teacher else ""
+        return [name, format(teacher, form), format(student, form), ratio]
+
+    rows = [row(metric, ".4f", comparison["scores"][metric], metrics[metric])]
+    for name in ("layers", "parameters", "rows_per_second"):
+        rows.append(row(name.replace("_", " "), ",.0f", **comparison[name]))
+    return [
+        "## Teacher",
+        f"It learnt from the answers of {escaped(comparison['source'])}.",
+        _table(["", "teacher", "student", "ratio"], rows),
+        f"Both were timed before the first step, on {comparison['timed_rows']} rows of raw text.",
+    ]
+
+
+def _code(text: str, language: str = "") -> str:
+    fence = "`" * max([2, *map(len, re.findall("`+", text))]) + "`"
+    return f"{fence}{language}\n{text.strip()}\n{fence}"
+
+
+def _title(folder: str) -> str:
+    return f"# {escaped(Path(folder).name or 'Model')}"
+
+
+def _ending(folder: str, flagfile: str) -> list[str]:
+    model = shlex.quote(f"--model={folder}")
+    commands = [
+        f"bert-zoo predict {model} --input_file=FILE --output_file=answers.jsonl",
+        f"bert-zoo export {model}",
+        f"bert-zoo finetune {model} --task=TASK --train_file=FILE --output_dir=FOLDER",
+    ]
+    repeating = "`--flagfile=run.flags` repeats the run."
+    if f"{portable.ELSEWHERE}/" in flagfile:
+        repeating += (
+            f" After it, give each flag again whose path starts with `{portable.ELSEWHERE}`."
+        )
+    use = [_USE, _code("\n".join(commands), "sh")]
+    return [*use, "## Settings", repeating, _code(flagfile), CARD_MARK]
+
+
+def adopt(scratch: Path, trial: str, folder: str, flagfile: str) -> None:
+    """Makes the best trial's card, which was copied to `scratch`, that of its sweep's folder."""
+    text = (scratch / CARD).read_text(encoding="utf-8")
+    middle = text.partition(f"\n\n{_USE}\n\n")[0].partition("\n\n")[2]
+    origin = f"This is {escaped(trial)}, the best trial in `sweep.json`."
+    parts = [_title(folder), origin, middle, *_ending(folder, flagfile)]
+    atomic.write_text(scratch / "run.flags", flagfile)
+    atomic.write_text(scratch / CARD, "\n\n".join(parts) + "\n")
+
+
+def write(
+    folder: Path,
+    card: ModelCardData,
+    history: TrainingHistory,
+    metrics: Mapping[str, Any],
+    answered: tuple[arrays.ExampleColumns, Sequence[Prediction]] | None = None,
+) -> None:
+    """`answered` holds the eval examples and the model's answers, for the pictures."""
+    config = card.model.encoder.config
+    start = f"from {escaped(card.base_model)}" if card.base_model else "from scratch"
+    best = f" These are the weights after epoch {history.best_epoch}." if history.best_epoch else ""
+    parts = [
+        _title(card.folder),
+        f"A {card.model.task_name} model with {config.num_layers} layers and "
+        f"{card.model.count_params():,} parameters, trained {start} with keras-bert-zoo.{best} "
+        "Its base model and data keep their own licences.",
+        "## Data",
+        _table(["input", "use"], card.data),
+    ]
+    if "examples" in metrics:
+        complaint = verdict.complaint(metrics)
+        sentences = [*verdict.findings(metrics), *filter(None, [complaint])]
+        parts += ["## Scores", *filter(None, [escaped(" ".join(sentences))]), _scores(metrics)]
+    for name, other in metrics.get("splits", {}).items():
+        parts += [f"On {escaped(name)}:", _scores(other)]
+    if card.comparison:
+        parts += _teacher(card.comparison, metrics, card.model.evaluator.metric_names[0])
+    if per_label := metrics.get("per_label"):
+        header = ["label", *next(iter(per_label.values()))]
+        parts.append("## Labels")
+        parts.append(_table(header, ([label, *row.values()] for label, row in per_label.items())))
+    if history.training_losses:
+        plots.draw_losses(history, folder / "loss.png")
+        parts.append("![The loss by step](loss.png)")
+    if (
+        answered
+        and answered[1]
+        and (pairs := Counter(card.model.evaluator.each_label_pair(*answered)))
+    ):
+        plots.draw_confusion(pairs, folder / "confusion.png")
+        parts.append("![The confusion matrix](confusion.png)")
+    if (
+        answered
+        and answered[1]
+        and (calibration_data := card.model.evaluator.calibration_data(*answered))
+    ):
+        plots.draw_reliability(calibration_data, folder / "reliability.png")
+        parts += _confidence(metrics)
+    parts += _ending(card.folder, card.flagfile)
+    atomic.write_text(folder / "run.flags", card.flagfile)
+    atomic.write_text(folder / CARD, "\n\n".join(parts) + "\n")

@@ -1,0 +1,235 @@
+"""Makes a tokenizer, an encoder and a head into one model, and loads and stores it."""
+
+import functools
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+import keras
+
+from keras_bert_zoo.backend.values import with_plain_numbers
+from keras_bert_zoo.errors import require
+from keras_bert_zoo.formats import adaptation, huggingface, sources
+from keras_bert_zoo.formats.checkpoint import Checkpoint, Weight
+from keras_bert_zoo.formats.relabelling import Inheritance
+from keras_bert_zoo.layers import parts, weights
+from keras_bert_zoo.layers.encoder import Encoder
+from keras_bert_zoo.layers.heads import Head
+from keras_bert_zoo.specs import versions
+from keras_bert_zoo.specs.encoder import EncoderConfig
+from keras_bert_zoo.specs.labels import Label, LabelIndex, index_of
+from keras_bert_zoo.specs.settings import Labelled, Settings
+from keras_bert_zoo.specs.tasks import NO_HEAD, head_of, spec_of
+from keras_bert_zoo.specs.vocabulary import Vocabulary
+from keras_bert_zoo.text.tokenizer import Tokenizer
+
+
+class PretrainedModel(keras.Model):
+    """The parts and the settings of a task's model."""
+
+    task_name: ClassVar[str]  # its key in the table of tasks
+    settings_class: ClassVar[Any]  # by default the one in that table
+    has_pooler: ClassVar[bool] = False
+
+    inherited = Inheritance()  # what became of a trained head's labels
+    given_settings = frozenset[str]()  # the names of those that the user chose
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if "task_name" in vars(cls) and "settings_class" not in vars(cls):
+            cls.settings_class = spec_of(cls.task_name).settings
+
+    def __init__(
+        self, tokenizer: Tokenizer, encoder: Encoder, *, name: str | None = None, **settings: Any
+    ) -> None:
+        """Puts a new head on the encoder. `from_pretrained` is the usual way to get a model."""
+        initialize = settings.pop("initialize", True)
+        super().__init__(name=name, dtype=encoder.dtype_policy)
+        self.tokenizer, self.encoder = tokenizer, encoder
+        if tokenizer.max_seq_length != Settings.max_seq_length:  # so it was chosen
+            settings.setdefault("max_seq_length", tokenizer.max_seq_length)
+        self.settings: Any = None
+        self.configure(**settings)
+        lacks_pooler = self.needs_pooler(encoder.config, vars(self.settings)) and not encoder.pooler
+        require(not lacks_pooler, f"{self.task_name} needs a pooler.")
+        with parts.under_policy(self.dtype_policy):
+            self.head = self.make_head()
+        if initialize:
+            named = self.named_weights.items()
+            new = {path: variable for path, variable in named if not path.startswith("encoder/")}
+            weights.draw(new, encoder.config.initializer_range)
+        weights.give_paths(self.named_weights)
+        self.built = True
+
+    def make_head(self) -> Head:
+        raise NotImplementedError
+
+    @classmethod
+    def needs_pooler(cls, config: EncoderConfig, settings: Mapping[str, Any] = {}) -> bool:
+        is_shared = head_of(cls.task_name) != NO_HEAD and config.head_style.shares_pooler
+        return (cls.has_pooler or is_shared) and not settings.get("few_shot")
+
+    def parts(self) -> dict[str, keras.layers.Layer]:
+        """The layers that have weights, by the names under which those are stored."""
+        return {"encoder": self.encoder, "head": self.head}
+
+    @property
+    def named_weights(self) -> dict[str, keras.Variable]:
+        by_part = (weights.by_name(layer, name) for name, layer in self.parts().items())
+        return {path: variable for variables in by_part for path, variable in variables.items()}
+
+    # The settings.
+
+    def configure(self, **changes: Any) -> None:
+        """Changes settings that the weights do not depend on.
+
+        Args:
+            **changes: New values by name, such as `max_seq_length=64`.
+
+        >>> model = zoo.TextRegressor.from_pretrained("bert-tiny")
+        >>> model.configure(max_seq_length=64)
+        >>> model.tokenizer.max_seq_length
+        64
+        """
+        self.derive_settings(**changes)
+        self.given_settings = self.given_settings.union(changes)
+
+    def derive_settings(self, **changes: Any) -> None:
+        """The same for values that follow from the data, which later data may change again."""
+        settings = adaptation.changed(
+            self.task_name, self.settings_class, self.settings, changes, self.encoder.config
+        )
+        self.check_settings(settings)
+        self.settings, self.tokenizer.max_seq_length = settings, settings.max_seq_length
+
+    def check_settings(self, settings: Any) -> None:
+        """Checks them against the encoder, before they take effect."""
+
+    @property
+    def labels(self) -> list[Label]:
+        """The labels in the order of the model's outputs, if the task has any."""
+        return list(self.settings.labels)
+
+    @property
+    def label_index(self) -> LabelIndex:
+        require(isinstance(self.settings, Labelled), f"{self.task_name} has no classes to weigh.")
+        return index_of(self.settings.labels)
+
+    # To and from a model folder.
+
+    @classmethod
+    def from_pretrained(
+        cls, source: sources.Source, revision: str | None = None, **overrides: Any
+    ) -> Self:
+        """Loads a model for this task.
+
+        If the checkpoint's head was made for this task, each label that it has too keeps its
+        weights. Otherwise the head is new.
+
+        Args:
+            source: A short name from `bert-zoo models`, a Hugging Face id or a folder.
+            revision: The branch, tag or commit of a model that is downloaded.
+            **overrides: The task's settings, such as `labels`; fields of `EncoderConfig`; or
+                `do_lower_case`, `add_tokens`, `keep_labels`, `rename_labels` and `lora_rank`.
+
+        Returns:
+            The model, ready for `fit` or `predict`.
+
+        >>> zoo.TextClassifier.from_pretrained("bert-tiny", labels=["ham", "spam"]).labels
+        ['ham', 'spam']
+        """
+        return cls.from_checkpoint(sources.read_checkpoint(source, revision), **overrides)
+
+    def save_pretrained(self, folder: sources.Source) -> None:
+        """Writes a model folder, which `zoo.load` and transformers both open.
+
+        Args:
+            folder: Where to write. It is made if it is not there.
+
+        >>> zoo.TextRegressor.from_pretrained("bert-tiny").save_pretrained("stars")
+        >>> type(zoo.load("stars")).__name__
+        'TextRegressor'
+        """
+        huggingface.write(self.to_checkpoint(), Path(folder).expanduser())
+
+    @classmethod
+    @with_plain_numbers
+    def from_checkpoint(cls, checkpoint: Checkpoint, **overrides: Any) -> Self:
+        adapted = adaptation.adapt(checkpoint, cls.task_name, cls.settings_class, overrides)
+        model = cls._from_adapted(adapted, lora_rank=overrides.get("lora_rank"))
+        model.inherited = Inheritance.of(checkpoint, adapted, cls.task_name, overrides)
+        model.given_settings = frozenset(overrides)
+        return model
+
+    @classmethod
+    def _from_adapted(
+        cls, checkpoint: Checkpoint, keeps_pooler: bool = False, lora_rank: int | None = None
+    ) -> Self:
+        """From a checkpoint that has been adapted to the task."""
+        has_pooler = keeps_pooler or cls.needs_pooler(checkpoint.config, checkpoint.settings)
+        encoder = Encoder(checkpoint.config, has_pooler, initialize=False, name="encoder")
+        tokenizer = Tokenizer(checkpoint.vocabulary)
+        model = cls(tokenizer, encoder, initialize=False, **checkpoint.settings)
+        model._fill_weights(checkpoint)
+        if lora_rank is not None:
+            encoder.enable_lora(lora_rank)
+        return model
+
+    def _fill_weights(self, checkpoint: Checkpoint) -> None:
+        weights.fill(self.named_weights, checkpoint)
+
+    def to_checkpoint(self) -> Checkpoint:
+        """With any adapters merged into their kernels."""
+        stored = {
+            path: Weight(functools.partial(keras.ops.convert_to_numpy, variable), (path,))
+            for path, variable in self.named_weights.items()
+            if "/adapter/" not in path
+        }
+        for path, layer in weights.adapted(self.parts()).items():
+            stored[f"{path}/kernel"] = stored[f"{path}/kernel"]._replace(read=layer.merged_kernel)
+        return Checkpoint(
+            source=self.name,
+            config=self.encoder.config,
+            vocabulary=self.tokenizer.vocabulary,
+            weights=stored,
+            task=self.task_name,
+            settings=versions.stored(self.settings),
+        )
+
+    def float32_copy(self) -> Self:
+        """A model of its own with the same predictions, for an export to change and trace."""
+        with parts.under_policy("float32"):
+            return self._from_adapted(self.to_checkpoint(), bool(self.encoder.pooler))
+
+    # To and from a `.keras` file.
+
+    def get_config(self) -> dict[str, Any]:
+        config = {
+            "format_version": versions.FORMAT_VERSION,
+            "name": self.name,
+            "dtype": self.dtype_policy.name,
+            "trainable": self.trainable,
+            "encoder_trainable": self.encoder.trainable,
+            "trainable_parts": weights.trainable_exceptions(self.parts(), within=self),
+            "encoder": versions.stored(self.encoder.config),
+            "pooler": self.encoder.pooler is not None,
+            "vocabulary": self.tokenizer.vocabulary.to_json(),
+            "settings": versions.stored(self.settings),
+            **weights.adapters_config(self.parts()),
+        }
+        if self.inherited.added or self.inherited.is_guarded:
+            config["inherited"] = self.inherited._asdict()
+        return config
+
+    @classmethod
+    def from_config(cls, config: Mapping[str, Any], custom_objects: Any = None) -> Self:
+        config = versions.without_version(config)
+        sizes = EncoderConfig(**config["encoder"])
+        encoder = Encoder(sizes, config["pooler"], name="encoder", dtype=config.get("dtype"))
+        tokenizer = Tokenizer(Vocabulary.from_json(config["vocabulary"]))
+        model = cls(tokenizer, encoder, name=config["name"], **config["settings"])
+        weights.add_adapters(model.parts(), config.get("adapters", {}))
+        model.trainable, encoder.trainable = config["trainable"], config["encoder_trainable"]
+        model.inherited = Inheritance(**config.get("inherited", {}))
+        weights.set_trainable(model.parts(), config.get("trainable_parts", {}))
+        return model
