@@ -25,15 +25,18 @@ hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, 
 hypothesis.settings.load_profile("seeded")
 gc.freeze()  # or each collection would go through all of TensorFlow
 
+TIERS = ("thorough", "slow")  # beside the quick tests, which have no mark
+
 
 def pytest_addoption(parser):
-    parser.addoption("--slow", action="store_true", help="run the slow tests instead")
+    for tier in TIERS:
+        parser.addoption(f"--{tier}", action="store_true", help=f"run the {tier} tests instead")
     parser.addoption("--traced", action="store_true", help="trace in the tests marked eager too")
 
 
 def pytest_collection_modifyitems(config, items):
-    slow = config.getoption("--slow")
-    others = [item for item in items if ("slow" in item.keywords) != slow]
+    chosen = set(filter(config.getoption, TIERS))
+    others = [item for item in items if set(filter(item.get_closest_marker, TIERS)) != chosen]
     config.hook.pytest_deselected(items=others)
     items[:] = [item for item in items if item not in others]
 
@@ -47,7 +50,7 @@ def seeded():
 def graph_optimizer(request):
     """Grappler takes a fifth of a small model's time, so only some of the quick tests keep it."""
     folder = request.path.parent.name
-    is_kept = request.config.getoption("--slow") or folder in ("layers", "runs", "exporting")
+    is_kept = request.config.getoption("slow") or folder in ("layers", "runs", "exporting")
     tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": not is_kept})
 
 

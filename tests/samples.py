@@ -65,8 +65,8 @@ TO_LEARN = SAMPLES | {"embedding": SAMPLES["embedding"]._replace(x=PAIRS)}
 
 
 def quick_only(values, *quick):
-    """For `parametrize`: the other values run with --slow."""
-    return [pytest.param(v, marks=[] if v in quick else [pytest.mark.slow]) for v in values]
+    """For `parametrize`: the other values run with --thorough."""
+    return [pytest.param(v, marks=[] if v in quick else [pytest.mark.thorough]) for v in values]
 
 
 def model_for(task, folder, **overrides):

@@ -23,6 +23,7 @@ from keras_bert_zoo.runs.devices import Devices
 from keras_bert_zoo.runs.evaluation import Evaluation
 from keras_bert_zoo.runs.folder import RunFolder, model_identity
 from keras_bert_zoo.runs.resumable import train_in
+from keras_bert_zoo.runs.sharing import Provenance
 from keras_bert_zoo.specs.commands import PretrainOptions
 from keras_bert_zoo.specs.versions import FIRST_SETTINGS, stored
 from keras_bert_zoo.specs.vocabulary import Vocabulary
@@ -54,11 +55,16 @@ class _Pretraining:
     def __init__(self, options: PretrainOptions) -> None:
         self.options, self.devices, model = options, Devices(options.running), options.model
         first, share = options.first_train_batch_size, options.batch_growth_share
-        share = _GROWTH_SHARE * bool(first) if share is None else share
+        if share is None:
+            share = _GROWTH_SHARE if first else 0.0
         self.growth = BatchSizeWarmup(
             first or options.train_batch_size, options.train_batch_size, share
         )
-        require(share + (options.phase2_share or 0) <= 1, "the batch still grows in phase 2.")
+        require(
+            share + (options.phase2_share or 0) <= 1,
+            "--batch_growth_share and --phase2_share add up to over 1, so the batch still grows "
+            "in phase 2. Lower one of them.",
+        )
         is_new = not model.sources
         self.start = None if is_new else loading.read_checkpoint(model.source, model.revision)
         if self.start:
@@ -224,7 +230,7 @@ class _Pretraining:
             name = options.eval_file or "held-out documents"
             uses.append((name, f"{corpus_records.held_out.count:,} records for the scores"))
         base = self.start.source if self.start else None
-        card = model_card.ModelCardData.of(options, "pretrain", model, base, uses)
+        card = model_card.ModelCardData(model, Provenance.of(options, "pretrain"), base, uses)
         with run.results() as scratch:
             model.save_pretrained(scratch)
             evaluation.write(scratch)

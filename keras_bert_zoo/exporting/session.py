@@ -50,7 +50,9 @@ class LoadedExport:
         for key, tensor in signature.inputs.items():
             is_text = tf.as_dtype(tensor.dtype) == tf.string
             feed[tensor.name] = _as_bytes(inputs[key]) if is_text else inputs[key]
-        return self.session.run({key: t.name for key, t in signature.outputs.items()}, feed)
+        # Sorted, since the order of a protobuf's map differs from process to process.
+        fetches = {key: signature.outputs[key].name for key in sorted(signature.outputs)}
+        return self.session.run(fetches, feed)
 
 
 def _as_bytes(texts: Any) -> np.ndarray:

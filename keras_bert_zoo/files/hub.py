@@ -92,6 +92,7 @@ def download_model(
             isinstance(e, huggingface_hub.errors.GatedRepoError) for e in (error, failure)
         )
     status = getattr(getattr(failure, "response", None), "status_code", None)
+    # The client's own fallback takes a cached copy only if it has every file that we asked for.
     try:
         needed = ["config.json", "model*.safetensors"] if weights else ["tokenizer_config.json"]
         folder = fetch(True, needed)  # another program may have cached only what it reads

@@ -1,12 +1,13 @@
-"""Sequences too long for memory, kept in a temporary Arrow file. A short one stays a plain list."""
+"""Sequences too long for memory, kept in a temporary file. A short one stays a plain list."""
 
 import array
 import bisect
 import functools
 import itertools
+import os
 import pickle
 import tempfile
-import threading
+import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
@@ -34,28 +35,29 @@ class _Spilled(Lazy):
     def __init__(self, blocks: Iterable[tuple[Sequence[Any], bytes]]) -> None:
         import pyarrow as pa  # slow to import
 
-        self._starts, schema = array.array("q", [0]), pa.schema({"items": pa.large_binary()})
-        options = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
+        codec, file = pa.Codec("lz4"), tempfile.TemporaryFile()  # noqa: SIM115
+        weakref.finalize(self, file.close)
+        # For each block: its first item's place, its offset in the file, and its unpacked size.
+        self._starts, offsets, sizes = (
+            array.array("q", [0]),
+            array.array("q", [0]),
+            array.array("q"),
+        )
         try:
-            with tempfile.TemporaryFile() as file:
-                with pa.ipc.new_file(file, schema, options=options) as writer:
-                    for items, pickled in blocks:
-                        writer.write_batch(pa.record_batch([[pickled]], schema))
-                        self._starts.append(self._starts[-1] + len(items))
-                file.flush()
-                # Arrow's threads abort an exit if they hold a Python file, and the pages of a
-                # mapped one count as the process's memory.
-                source = pa.OSFile(f"/dev/fd/{file.fileno()}")
+            for items, pickled in blocks:
+                self._starts.append(self._starts[-1] + len(items))
+                offsets.append(offsets[-1] + file.write(codec.compress(pickled)))
+                sizes.append(len(pickled))
+            file.flush()
         except OSError as error:
             error.filename = error.filename or tempfile.gettempdir()
             raise
-        reader = pa.ipc.open_file(source, options=pa.ipc.IpcReadOptions(use_threads=False))
-        lock = threading.Lock()
 
         @functools.lru_cache(_CACHED_BLOCKS)
         def block(number: int) -> list[Any]:
-            with lock:
-                return pickle.loads(reader.get_batch(number)[0][0].as_py())
+            start, end = offsets[number : number + 2]
+            packed = os.pread(file.fileno(), end - start, start)  # which threads may do at once
+            return pickle.loads(pa.decompress(packed, sizes[number], "lz4", asbytes=True))
 
         self._block = block
 

@@ -1,6 +1,7 @@
 """Folders on this machine, or behind a URL.
 
-Files are always written and parsed on this machine. A URL's are copied there and back.
+Files are always written and parsed on this machine. A URL's are copied there and back, by
+`tf.io.gfile`. `etils.epath` would do for both, but it knows only a few of the URL schemes.
 """
 
 import abc

@@ -117,7 +117,7 @@ class Evaluator:
         return export(x)
 
     def decision(self, prediction: Prediction) -> Any:
-        """The part of a prediction that is chosen, without the scores behind it."""
+        """The part of a public prediction that is chosen, without the scores behind it."""
         return without_scores(prediction)
 
     def agreement(

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
-from tensorflow.python.data.ops.dataset_ops import from_variant
 
 from keras_bert_zoo.backend.failures import explained_errors
 from keras_bert_zoo.batches import feeds
@@ -121,7 +120,8 @@ class RecordSet:
                 buffer_size=4096,
                 byte_offsets=offset[None],
             )
-            return from_variant(variant, tf.TensorSpec([], tf.string)).take(1).get_single_element()
+            records = tf.data.experimental.from_variant(variant, tf.TensorSpec([], tf.string))
+            return records.take(1).get_single_element()
 
         def fetch(rows: tf.Tensor) -> Element:
             places = (

@@ -11,7 +11,6 @@ from keras_bert_zoo.formats.relabelling import Inheritance
 from keras_bert_zoo.readers import examples
 from keras_bert_zoo.readers.examples import Example
 from keras_bert_zoo.runs.finetune_inputs import FinetuneInputs, rows_of
-from keras_bert_zoo.specs.commands import FinetuneOptions
 from keras_bert_zoo.tasks.task import Task
 
 _FEWEST_STEPS = 100
@@ -24,16 +23,17 @@ _FOR_LONG_TEXTS = {
 
 
 def describe(
-    tuning: FineTuning[Task], run_inputs: FinetuneInputs, options: FinetuneOptions
+    tuning: FineTuning[Task], inputs: FinetuneInputs, epochs: float, highest_rate: float
 ) -> None:
-    model, training, evals = tuning.model, run_inputs.training, run_inputs.evals
-    if run_inputs.held_out:
+    model, training, evals = tuning.model, inputs.training, inputs.evals
+    if inputs.held_out:
         log.info(
             "There is no --eval_file, so %s of the training rows are held out, by seed %d.",
-            *(f"{len(run_inputs.held_out):,}", options.split_seed),
+            f"{len(inputs.held_out):,}",
+            inputs.split_seed,
         )
     sizes = listing(f"{len(rows):,} in {name}" for name, rows in evals.items())
-    unlabelled = f", and {len(run_inputs.unlabelled):,} unlabelled" if run_inputs.unlabelled else ""
+    unlabelled = f", and {len(inputs.unlabelled):,} unlabelled" if inputs.unlabelled else ""
     log.info(
         "Rows: %s for training%s; for evaluation %s.",
         f"{len(training):,}",
@@ -42,22 +42,20 @@ def describe(
     )
     if training:
         _describe_labels(model, training)
-    if "labels" in options.model.overrides or (
-        run_inputs.teacher and "labels" in run_inputs.settings
-    ):
-        _check_labels(model, spill.joined(training, run_inputs.held_out))
+    if inputs.are_labels_given:
+        _check_labels(model, spill.joined(training, inputs.held_out))
     _describe_inheritance(model.inherited, tuning.replays)
-    if rows := run_inputs.learnt_from:
+    if rows := inputs.learnt_from:
         _describe_lengths(model, tuning.workload)
         model.adapt(rows_of(training or rows))
-        _warn_of_few_steps(tuning, options.training.num_train_epochs or 1)
-    if "lora_rank" in options.model.overrides and max(options.learning_rates) < _LEAST_LORA_RATE:
+        _warn_of_few_steps(tuning, epochs)
+    if "lora_rank" in inputs.settings and highest_rate < _LEAST_LORA_RATE:
         log.warning("Adapters want a higher --learning_rate than the whole model, such as 5e-4.")
 
     for name, eval_rows in evals.items():
         with located(name):
             model.evaluator.check_eval_labels(examples.labels_of(eval_rows))
-        if shared := run_inputs.count_in_training(eval_rows):
+        if shared := inputs.count_in_training(eval_rows):
             log.warning("%s: %s of its rows are also among the training rows.", name, f"{shared:,}")
 
 
@@ -92,7 +90,8 @@ def _describe_inheritance(labels: Inheritance, is_guarded: bool) -> None:
 
 def _describe_lengths(model: Task, workload: Workload) -> None:
     if cut := workload.cut_rows / workload.rows:
-        offer = _FOR_LONG_TEXTS.get(getattr(model.settings, "long_text", ""), "") * (cut >= _MANY)
+        long_text = getattr(model.settings, "long_text", "")
+        offer = _FOR_LONG_TEXTS.get(long_text, "") if cut >= _MANY else ""
         log.info("%.3g%% of the training rows are cut at the length limit.%s", 100 * cut, offer)
 
 

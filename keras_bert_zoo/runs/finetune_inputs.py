@@ -21,7 +21,6 @@ from keras_bert_zoo.readers.examples import Example
 from keras_bert_zoo.readers.sets import DataSource, columns_in
 from keras_bert_zoo.runs.folder import fingerprint, model_identity
 from keras_bert_zoo.specs import labels
-from keras_bert_zoo.specs.commands import FinetuneOptions
 from keras_bert_zoo.specs.declaring import field_names
 from keras_bert_zoo.specs.options import ModelOptions
 from keras_bert_zoo.specs.tasks import TASKS
@@ -59,6 +58,8 @@ class FinetuneInputs(NamedTuple):
     identity: str
     teacher: Checkpoint | None
     unlabelled: Sequence[Example]
+    split_seed: int  # which chose the held-out rows
+    are_labels_given: bool  # by the user or a teacher, and not taken from the rows
     is_as_released: bool  # see `earlier_runs`
 
     @property
@@ -147,10 +148,13 @@ def read_inputs(model: ModelOptions, source: DataSource) -> LoadedInputs:
 
 
 def gather(
-    inputs: LoadedInputs, options: FinetuneOptions, as_released: bool = False
+    inputs: LoadedInputs,
+    model: ModelOptions,
+    held_out_share: float,
+    split_seed: int,
+    as_released: bool,
 ) -> FinetuneInputs:
     """Splits the rows, and decides on the labels."""
-    model = options.model
     name = inputs.task.task_name
     training = inputs.training
     evals = inputs.evals
@@ -166,8 +170,7 @@ def gather(
             keys = (
                 n if example.group is None else example.group for n, example in enumerate(training)
             )
-        share = options.training.held_out_share
-        training, held_out = examples.hold_out(training, share, options.split_seed, keys)
+        training, held_out = examples.hold_out(training, held_out_share, split_seed, keys)
         evals = {_HELD_OUT: held_out}
 
     _check_overrides(overrides, inputs.checkpoint, name)
@@ -190,6 +193,8 @@ def gather(
         identity=identity,
         teacher=inputs.teacher,
         unlabelled=inputs.unlabelled,
+        split_seed=split_seed,
+        are_labels_given="labels" in overrides or bool(inputs.teacher and "labels" in settings),
         is_as_released=as_released,
     )
 

@@ -15,6 +15,7 @@ from keras_bert_zoo.files import atomic, hub, paths, storage, text_file
 from keras_bert_zoo.files.overwrite import OverwritePolicy
 from keras_bert_zoo.files.storage import Folder
 from keras_bert_zoo.formats import vocabularies
+from keras_bert_zoo.specs.commands import RunOptions
 from keras_bert_zoo.specs.versions import FORMAT_VERSION, check_format_version
 
 MANIFEST = "run.json"
@@ -47,7 +48,7 @@ def fingerprint(parts: Iterable[Any]) -> str:
     return digest.hexdigest()
 
 
-def run_fingerprint(options: Any, identity: Sequence[Any]) -> str:
+def run_fingerprint(options: RunOptions, identity: Sequence[Any]) -> str:
     """`identity` covers the first settings and the inputs. Later settings join it here."""
     return fingerprint([*identity, *filter(None, [options.later_settings()])])
 
@@ -85,7 +86,7 @@ class RunFolder:
         self.overwrite_policy = overwrite_policy
         self.is_chief = is_chief
         self.checkpoints, self.tensorboard = folder / "checkpoints", folder / "tensorboard"
-        self.teacher_cache = self.checkpoints / _lessons_name(run)
+        self.teacher_cache = self.checkpoints / _teacher_cache_name(run)
         self.event_suffix = f".{run[:8]}"
         stored = folder.peek_json(MANIFEST)
         has_fingerprint = re.fullmatch("[0-9a-f]{64}", str(stored.get("fingerprint")))
@@ -95,7 +96,7 @@ class RunFolder:
         finished = _our_names(self._manifest.get("files"))
         # `pending` are the files that a run was moving in when it was killed.
         pending = _our_names(self._manifest.get("pending"))
-        self._own = [*finished, *pending, *([MANIFEST] if self._is_ours else [])]
+        self._our_files = [*finished, *pending, *([MANIFEST] if self._is_ours else [])]
         # Each of the runs that have begun here has TensorBoard events of its own.
         self._begun = {self._manifest["fingerprint"], *self._manifest.get("begun", ()), run}
         is_same = self._manifest["fingerprint"] == run and self._is_ours
@@ -109,7 +110,7 @@ class RunFolder:
         )
 
     @classmethod
-    def of(cls, options: Any, identity: Sequence[Any], is_chief: bool) -> "RunFolder":
+    def of(cls, options: RunOptions, identity: Sequence[Any], is_chief: bool) -> "RunFolder":
         run = run_fingerprint(options, identity)
         return cls(Folder.at(options.output_dir), run, OverwritePolicy.of(options), is_chief)
 
@@ -118,7 +119,9 @@ class RunFolder:
 
     def check_free(self, *others: str) -> None:
         """Before any training. `others` are the results that only some runs have."""
-        self.overwrite_policy.check(self.folder, [MANIFEST, *_ALWAYS_WRITTEN, *others], self._own)
+        self.overwrite_policy.check(
+            self.folder, [MANIFEST, *_ALWAYS_WRITTEN, *others], self._our_files
+        )
         for name in filter(re.compile(r"step-\d{8,}").fullmatch, self.checkpoints.names()):
             require(
                 int(name[5:]) in self.checkpoint_steps(),
@@ -156,20 +159,20 @@ class RunFolder:
             self.metrics = text_file.read_json_object(scratch / METRICS)
             if not self.is_chief:
                 return
-            foreign = {*self.folder.names()} - {*self._own}
+            foreign = {*self.folder.names()} - {*self._our_files}
             vocabularies.supersede(scratch, foreign)
             if self._has_foreign_card():
                 (scratch / CARD).unlink(missing_ok=True)
             files = sorted(atomic.names_in(scratch))
-            self.overwrite_policy.check(self.folder, files, [*self._own, CARD])
-            self._note(self._manifest | {"pending": sorted({*files, *self._own})})
-        for name in set(self._own) - {*files, MANIFEST}:
+            self.overwrite_policy.check(self.folder, files, [*self._our_files, CARD])
+            self._note(self._manifest | {"pending": sorted({*files, *self._our_files})})
+        for name in set(self._our_files) - {*files, MANIFEST}:
             self.folder.remove_file(name)
         self.remove_events(self._begun - {self.run})
         self._note({"fingerprint": self.run, "files": files})
         for step in self.checkpoint_steps():
             self.checkpoints.remove(checkpoint_name(step))
-        for name in {*map(_lessons_name, self._begun)} & {*self.checkpoints.names()}:
+        for name in {*map(_teacher_cache_name, self._begun)} & {*self.checkpoints.names()}:
             self.checkpoints.remove(name)
 
     def remove_events(self, runs: Iterable[str]) -> None:
@@ -194,5 +197,5 @@ def checkpoint_name(step: int) -> str:
     return f"step-{step:08}"
 
 
-def _lessons_name(run: str) -> str:
+def _teacher_cache_name(run: str) -> str:
     return f"teacher-{run[:16]}"

@@ -1,6 +1,5 @@
 """A run folder's model card, README.md, with its pictures and the run.flags that it shows."""
 
-import functools
 import math
 import re
 import shlex
@@ -13,9 +12,10 @@ from keras_bert_zoo.backend import arrays
 from keras_bert_zoo.files import atomic, portable
 from keras_bert_zoo.inference.predictions import Prediction
 from keras_bert_zoo.metrics import intervals
-from keras_bert_zoo.runs import plots, sharing, verdict
+from keras_bert_zoo.runs import plots, verdict
 from keras_bert_zoo.runs.checkpoints import TrainingHistory
 from keras_bert_zoo.runs.folder import CARD, CARD_MARK
+from keras_bert_zoo.runs.sharing import Provenance
 from keras_bert_zoo.tasks.task import Task
 
 _USE = "## Use"
@@ -23,32 +23,10 @@ _USE = "## Use"
 
 class ModelCardData(NamedTuple):
     model: Task
-    folder: str
+    provenance: Provenance
     base_model: str | None  # None from scratch
     data: Sequence[tuple[Any, str]]  # each input, and what it was used for
-    flagfile: str
     comparison: Mapping[str, Any] | None = None  # with a teacher
-
-    @classmethod
-    def of(
-        cls,
-        options: Any,
-        command: str,
-        model: Task,
-        base_model: str | None,
-        data: Sequence[tuple[Any, str]],
-        comparison: Mapping[str, Any] | None = None,
-    ) -> "ModelCardData":
-        """With the paths as a shared folder may show them."""
-        shown = functools.partial(sharing.shown, options)
-        return cls(
-            model=model,
-            folder=shown(options.output_dir),
-            base_model=base_model and shown(base_model),
-            data=[(shown(name), use) for name, use in data],
-            flagfile=sharing.flagfile(options, command),
-            comparison=comparison and {**comparison, "source": shown(comparison["source"])},
-        )
 
 
 def escaped(value: object) -> str:
@@ -95,7 +73,9 @@ def _confidence(metrics: Mapping[str, Any]) -> list[str]:
     ]
 
 
-def _teacher(comparison: Mapping[str, Any], metrics: Mapping[str, Any], metric: str) -> list[str]:
+def _teacher(
+    source: str, comparison: Mapping[str, Any], metrics: Mapping[str, Any], metric: str
+) -> list[str]:
     def row(name: str, form: str, teacher: float, student: float) -> list[str]:
         ratio = f"{student / teacher:.2f}" if teacher else ""
         return [name, format(teacher, form), format(student, form), ratio]
@@ -105,7 +85,7 @@ def _teacher(comparison: Mapping[str, Any], metrics: Mapping[str, Any], metric: 
         rows.append(row(name.replace("_", " "), ",.0f", **comparison[name]))
     return [
         "## Teacher",
-        f"It learnt from the answers of {escaped(comparison['source'])}.",
+        f"It learnt from the predictions of {escaped(source)}.",
         _table(["", "teacher", "student", "ratio"], rows),
         f"Both were timed before the first step, on {comparison['timed_rows']} rows of raw text.",
     ]
@@ -120,8 +100,8 @@ def _title(folder: str) -> str:
     return f"# {escaped(Path(folder).name or 'Model')}"
 
 
-def _ending(folder: str, flagfile: str) -> list[str]:
-    model = shlex.quote(f"--model={folder}")
+def _ending(provenance: Provenance) -> list[str]:
+    model, flagfile = shlex.quote(f"--model={provenance.folder}"), provenance.flagfile
     commands = [
         f"bert-zoo predict {model} --input_file=FILE --output_file=answers.jsonl",
         f"bert-zoo export {model}",
@@ -136,13 +116,13 @@ def _ending(folder: str, flagfile: str) -> list[str]:
     return [*use, "## Settings", repeating, _code(flagfile), CARD_MARK]
 
 
-def adopt(scratch: Path, trial: str, folder: str, flagfile: str) -> None:
+def adopt(scratch: Path, trial: str, provenance: Provenance) -> None:
     """Makes the best trial's card, which was copied to `scratch`, that of its sweep's folder."""
     text = (scratch / CARD).read_text(encoding="utf-8")
     middle = text.partition(f"\n\n{_USE}\n\n")[0].partition("\n\n")[2]
     origin = f"This is {escaped(trial)}, the best trial in `sweep.json`."
-    parts = [_title(folder), origin, middle, *_ending(folder, flagfile)]
-    atomic.write_text(scratch / "run.flags", flagfile)
+    parts = [_title(provenance.folder), origin, middle, *_ending(provenance)]
+    atomic.write_text(scratch / "run.flags", provenance.flagfile)
     atomic.write_text(scratch / CARD, "\n\n".join(parts) + "\n")
 
 
@@ -151,19 +131,21 @@ def write(
     card: ModelCardData,
     history: TrainingHistory,
     metrics: Mapping[str, Any],
-    answered: tuple[arrays.ExampleColumns, Sequence[Prediction]] | None = None,
+    predicted: tuple[arrays.ExampleColumns, Sequence[Prediction]] | None = None,
 ) -> None:
-    """`answered` holds the eval examples and the model's answers, for the pictures."""
-    config = card.model.encoder.config
-    start = f"from {escaped(card.base_model)}" if card.base_model else "from scratch"
+    """`predicted` holds the eval examples and the model's predictions, for the pictures."""
+    config, evaluator, provenance = card.model.encoder.config, card.model.evaluator, card.provenance
+    start = (
+        f"from {escaped(provenance.shown(card.base_model))}" if card.base_model else "from scratch"
+    )
     best = f" These are the weights after epoch {history.best_epoch}." if history.best_epoch else ""
     parts = [
-        _title(card.folder),
+        _title(provenance.folder),
         f"A {card.model.task_name} model with {config.num_layers} layers and "
         f"{card.model.count_params():,} parameters, trained {start} with keras-bert-zoo.{best} "
         "Its base model and data keep their own licences.",
         "## Data",
-        _table(["input", "use"], card.data),
+        _table(["input", "use"], ((provenance.shown(name), use) for name, use in card.data)),
     ]
     if "examples" in metrics:
         complaint = verdict.complaint(metrics)
@@ -172,7 +154,8 @@ def write(
     for name, other in metrics.get("splits", {}).items():
         parts += [f"On {escaped(name)}:", _scores(other)]
     if card.comparison:
-        parts += _teacher(card.comparison, metrics, card.model.evaluator.metric_names[0])
+        teacher = provenance.shown(card.comparison["source"])
+        parts += _teacher(teacher, card.comparison, metrics, evaluator.metric_names[0])
     if per_label := metrics.get("per_label"):
         header = ["label", *next(iter(per_label.values()))]
         parts.append("## Labels")
@@ -180,20 +163,13 @@ def write(
     if history.training_losses:
         plots.draw_losses(history, folder / "loss.png")
         parts.append("![The loss by step](loss.png)")
-    if (
-        answered
-        and answered[1]
-        and (pairs := Counter(card.model.evaluator.each_label_pair(*answered)))
-    ):
-        plots.draw_confusion(pairs, folder / "confusion.png")
-        parts.append("![The confusion matrix](confusion.png)")
-    if (
-        answered
-        and answered[1]
-        and (calibration_data := card.model.evaluator.calibration_data(*answered))
-    ):
-        plots.draw_reliability(calibration_data, folder / "reliability.png")
-        parts += _confidence(metrics)
-    parts += _ending(card.folder, card.flagfile)
-    atomic.write_text(folder / "run.flags", card.flagfile)
+    if predicted and predicted[1]:
+        if pairs := Counter(evaluator.each_label_pair(*predicted)):
+            plots.draw_confusion(pairs, folder / "confusion.png")
+            parts.append("![The confusion matrix](confusion.png)")
+        if calibration_data := evaluator.calibration_data(*predicted):
+            plots.draw_reliability(calibration_data, folder / "reliability.png")
+            parts += _confidence(metrics)
+    parts += _ending(provenance)
+    atomic.write_text(folder / "run.flags", provenance.flagfile)
     atomic.write_text(folder / CARD, "\n\n".join(parts) + "\n")

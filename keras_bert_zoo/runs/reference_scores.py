@@ -8,30 +8,28 @@ from keras_bert_zoo.tasks.task import Task
 
 
 class ReferenceScores:
-    def __init__(self, run_inputs: FinetuneInputs) -> None:
-        self.run_inputs = run_inputs
+    def __init__(self, inputs: FinetuneInputs) -> None:
+        self.inputs = inputs
         self._metrics: dict[str, Any] = {}
 
     def main_metric(self, model: Task) -> str:
         """The benchmark's, or else the task's official one."""
-        known = model.evaluator.metrics_for(rows_of(self.run_inputs.first_eval))
-        benchmark = self.run_inputs.source.benchmark
+        known = model.evaluator.metrics_for(rows_of(self.inputs.first_eval))
+        benchmark = self.inputs.source.benchmark
         return benchmark.metric if benchmark and benchmark.metric in known else known[0]
 
     def of(self, model: Task) -> dict[str, Any]:
         """Keys for metrics.json. They do not depend on the model's weights."""
         if self._metrics:
             return self._metrics
-        run_inputs, scored = self.run_inputs, rows_of(self.run_inputs.first_eval)
+        inputs, scored = self.inputs, rows_of(self.inputs.first_eval)
         metrics = self._metrics
         metrics["main_metric"] = self.main_metric(model)
-        if shared := run_inputs.count_in_training(run_inputs.first_eval):
+        if shared := inputs.count_in_training(inputs.first_eval):
             metrics["eval_rows_in_training"] = shared
         if chance := model.evaluator.chance_scores(scored):
             metrics["chance"] = chance
-        has_baseline = run_inputs.training and baseline.applies_to(model)
-        if has_baseline and (
-            scores := baseline.scores(model, rows_of(run_inputs.training), scored)
-        ):
+        has_baseline = inputs.training and baseline.applies_to(model)
+        if has_baseline and (scores := baseline.scores(model, rows_of(inputs.training), scored)):
             metrics["baseline"] = scores
         return metrics

@@ -6,9 +6,9 @@ from typing import Any
 
 from keras_bert_zoo.errors import log
 from keras_bert_zoo.files import atomic
-from keras_bert_zoo.runs import callbacks, model_card, sharing
+from keras_bert_zoo.runs import callbacks, model_card
 from keras_bert_zoo.runs.folder import MANIFEST, METRICS, RunFolder
-from keras_bert_zoo.specs.commands import FinetuneOptions
+from keras_bert_zoo.runs.sharing import Provenance
 from keras_bert_zoo.specs.options import TrainingOptions
 
 
@@ -17,7 +17,7 @@ def sweep(
     trials: Mapping[str, TrainingOptions],
     finish_trial: Callable[[str, TrainingOptions], RunFolder],
     metric: str,
-    options: FinetuneOptions,
+    provenance: Provenance,
 ) -> None:
     table: list[dict[str, Any]] = []
     folders = {}
@@ -37,5 +37,4 @@ def sweep(
         atomic.write_json(scratch / METRICS, winner.metrics)
         atomic.write_json(scratch / "sweep.json", {"best": best["trial"], "trials": table})
         if winner.is_chief:
-            shown = sharing.shown(options, options.output_dir)
-            model_card.adopt(scratch, best["trial"], shown, sharing.flagfile(options, "finetune"))
+            model_card.adopt(scratch, best["trial"], provenance)

@@ -30,8 +30,8 @@ _SLICE_TOKENS = 1024
 class TeacherCache:
     """The teacher is loaded only if something is not in the folder yet."""
 
-    def __init__(self, teacher: Checkpoint, run_inputs: FinetuneInputs, run: RunFolder) -> None:
-        self.checkpoint, self.run_inputs = teacher, run_inputs
+    def __init__(self, teacher: Checkpoint, inputs: FinetuneInputs, run: RunFolder) -> None:
+        self.checkpoint, self.inputs = teacher, inputs
         self.folder, self.is_chief = run.teacher_cache, run.is_chief
 
     def load(
@@ -61,7 +61,7 @@ class TeacherCache:
 
     def _compare(self, teacher: Task, student: Task, batch_size: int) -> dict[str, Any]:
         """Speed does not depend on the weights, so both are timed now, on the same machine."""
-        held_out = self.run_inputs.first_eval
+        held_out = self.inputs.first_eval
         scores = scalars(score_examples(teacher.inference, held_out, batch_size, True)[0])
         metric = teacher.evaluator.metric_names[0]
         log.info("The teacher's %s is %.4f.", metric, scores[metric])

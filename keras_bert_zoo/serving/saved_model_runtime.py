@@ -7,7 +7,6 @@ import numpy as np
 import tensorflow as tf
 
 from keras_bert_zoo.backend import cpu_features
-from keras_bert_zoo.backend.startup import silenced_stderr
 from keras_bert_zoo.errors import InputError, located, require
 from keras_bert_zoo.exporting import request_limits
 from keras_bert_zoo.exporting.session import LoadedExport
@@ -33,9 +32,8 @@ class LocalExport:
         with located(version):
             cpu_features.require_ops(self.precision)
         try:
-            with silenced_stderr():
-                # Fused matmuls pay only in the server's environment.
-                self.loaded = LoadedExport(str(version), fuses_ops=False)
+            # Fused matmuls pay only in the server's environment.
+            self.loaded = LoadedExport(str(version), fuses_ops=False)
         except (OSError, RuntimeError, ValueError, tf.errors.OpError) as error:
             cause = f"the SavedModel is damaged or cut off ({type(error).__name__})"
             raise InputError(f"{version}: {cause}. Copy or export it again.") from error

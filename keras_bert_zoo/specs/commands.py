@@ -38,7 +38,9 @@ class _Batched(Options):
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Run(_Writing, _Batched):
+class RunOptions(_Writing, _Batched):
+    """Of the commands that write a run folder."""
+
     needed = ("output_dir",)
     output_dir: str = setting(
         "", "The run folder to write: the model, its scores and its checkpoints."
@@ -81,7 +83,7 @@ class ModelsOptions(Options):
 
 
 @dataclass(frozen=True, kw_only=True)
-class FinetuneOptions(_Run):
+class FinetuneOptions(RunOptions):
     """Fine-tunes a model on your files or on a benchmark.
 
     bert-zoo finetune --task=text-classification --model=bert-base-uncased \\
@@ -273,7 +275,7 @@ class PrepareOptions(_Writing):
 
 
 @dataclass(frozen=True, kw_only=True)
-class PretrainOptions(_Run):
+class PretrainOptions(RunOptions):
     """Pre-trains a model from scratch, or continues one on your own text.
 
     bert-zoo pretrain --model=bert-base-uncased --input_file='notes/*.txt' --output_dir=runs/notes

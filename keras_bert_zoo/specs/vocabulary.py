@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any, NamedTuple
 
 from keras_bert_zoo.errors import require
@@ -130,16 +130,13 @@ class Vocabulary:
 
     def to_json(self) -> dict[str, Any]:
         """The long lists become one string each, which Keras need not walk item by item."""
-        stored = _stored(self, first_later="own_template")
+        stored = {name: getattr(self, name) for name in field_names(self)}
         stored["tokens"] = "\0".join(self.tokens)
         stored["merges"] = None if self.merges is None else "\n".join(self.merges)
-        stored["whole_tokens"] = [_stored(token, "is_special") for token in self.whole_tokens]
+        stored["whole_tokens"] = list(map(asdict, self.whole_tokens))
         if self.own_template:
             stored["own_template"] = [list(map(list, parts)) for parts in self.own_template]
-        if self.scores:
-            stored["scores"] = " ".join(map(repr, self.scores))
-        if self.kind == _first_kind(stored):
-            del stored["kind"]
+        stored["scores"] = " ".join(map(repr, self.scores))
         return stored
 
     @classmethod
@@ -153,14 +150,6 @@ class Vocabulary:
             fields["own_template"] = Template(*(tuple(map(tuple, parts)) for parts in template))
         fields["scores"] = tuple(map(float, stored.get("scores", "").split()))
         return cls(**fields)
-
-
-def _stored(record: Any, first_later: str) -> dict[str, Any]:
-    """The fields from that one on, which format version 1 lacks, only away from their defaults."""
-    names = field_names(record)
-    later = names[names.index(first_later) :]
-    values = {name: getattr(record, name) for name in names}
-    return {n: v for n, v in values.items() if n not in later or v != getattr(type(record), n)}
 
 
 def _first_kind(stored: Mapping[str, Any]) -> str:

@@ -34,12 +34,12 @@ QUICK = [("token-classification", "roberta"), ("question-answering", "bert")]
 FAMILIES = ["electra", "camembert", "distilbert", "xlm-roberta", "roberta", "mpnet", "modernbert"]
 FAMILIES += ["bert"]  # one for each task
 CASES = [
-    pytest.param(task, family, marks=[] if (task, family) in QUICK else [pytest.mark.slow])
+    pytest.param(task, family, marks=[] if (task, family) in QUICK else [pytest.mark.thorough])
     for task in SAMPLES
     for family in ("bert", "roberta", "modernbert")
 ]
 CASES += [
-    pytest.param(task, family, marks=pytest.mark.slow)
+    pytest.param(task, family, marks=pytest.mark.thorough)
     for task in ("token-classification", "fill-mask")
     for family in ("xlm-roberta", "mpnet", "electra")
 ]
@@ -215,7 +215,7 @@ def resident_megabytes():
     ("task", "family"),
     [
         ("token-classification", "roberta"),
-        pytest.param("question-answering", "bert", marks=pytest.mark.slow),
+        pytest.param("question-answering", "bert", marks=pytest.mark.thorough),
     ],
 )
 def test_eight_threads_get_the_single_threaded_answers_in_flat_memory(exports, task, family):
@@ -232,7 +232,7 @@ def test_eight_threads_get_the_single_threaded_answers_in_flat_memory(exports, t
     assert resident_megabytes() - before < 20
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 @pytest.mark.parametrize("precision", ["float32", "bfloat16", "int8"])
 def test_every_task_and_family_answers_under_the_servers_tensorflow(exports, precision):
     python = reference.ROOT / ".venvs/server/bin/python"

@@ -21,7 +21,7 @@ from tensorflow_serving.config import model_server_config_pb2
 
 import keras_bert_zoo as zoo
 from keras_bert_zoo.backend import arrays
-from keras_bert_zoo.exporting import compatibility, request_limits, tf_serving
+from keras_bert_zoo.exporting import compatibility, request_limits, tf_serving, versions
 from keras_bert_zoo.files import atomic
 from tests import real_data
 from tests.fresh_session import ask_export
@@ -79,7 +79,7 @@ def test_a_version_follows_the_last_and_comes_with_the_servers_files(served):
     assert reply["truncated"] == [True, False]
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_only_the_named_signatures_are_warmed(nano, tmp_path):
     model = model_for("embedding", nano.model)
     with pytest.raises(zoo.InputError, match="signatures: serving_default, tokenize, token_ids"):
@@ -183,7 +183,7 @@ def own_model(folder, last_layer):
     return keras.Model(text, {"stars": last_layer(keras.layers.Dropout(0.5)(pooled))})
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_a_users_own_model_trains_saves_and_exports(micro, command, tmp_path):
     model, texts = own_model(micro("roberta"), keras.layers.Dense(1)), tf.constant(TEXTS)
     model.compile(keras.optimizers.SGD(0.01), "mse")
@@ -208,12 +208,12 @@ def test_a_users_own_model_trains_saves_and_exports(micro, command, tmp_path):
         pytest.param(
             lambda x: tf.ensure_shape(tf.py_function(tf.abs, [x], tf.float32), x.shape),
             "fails in a Session",
-            marks=pytest.mark.slow,
+            marks=pytest.mark.thorough,
         ),
         (lambda x: tf.function(tf.abs, jit_compile=True)(x), "cannot run XlaLaunch"),
         (lambda x: tf.cast(x, tf.float16), "float16, which the REST API cannot carry"),
         (lambda x: tf.reduce_sum(x, axis=0), "does not have the batch as its first dimension"),
-        pytest.param(lambda x: x / 0, "not finite", marks=pytest.mark.slow),
+        pytest.param(lambda x: x / 0, "not finite", marks=pytest.mark.thorough),
     ],
 )
 def test_an_export_that_the_server_would_fail_on_is_not_published(

@@ -161,8 +161,8 @@ def test_nanoseconds_are_read_and_kept_without_pandas(tmp_path):
     script = """
 import pathlib, sys
 sys.modules["pandas"] = None
-from keras_bert_zoo.files import parquet, plain
-((_, row),) = parquet.rows(plain.InputFile(pathlib.Path(sys.argv[1])))
+from keras_bert_zoo.files import parquet, text_file
+((_, row),) = parquet.rows(text_file.InputFile(pathlib.Path(sys.argv[1])))
 print(*row.values(), sep="|")
 """
     printed = subprocess.check_output([sys.executable, "-c", script, tmp_path / "a.parquet"])

@@ -47,7 +47,7 @@ def stop_at_step_two(monkeypatch):
     monkeypatch.setattr(callbacks.LossHistory, "on_train_batch_end", stopping)
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 @pytest.mark.parametrize("way", ["student", "kept labels"])
 def test_a_stopped_run_ends_as_a_whole_one_without_its_teacher_and_is_served(
     command, nano, tmp_path, flags, monkeypatch, way

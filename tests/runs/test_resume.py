@@ -148,7 +148,7 @@ def wait_until(condition, started):
         time.sleep(0.0005)
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 @pytest.mark.parametrize("workers", [1, 2])
 def test_a_run_that_is_killed_again_and_again_ends_bit_for_bit(nano, tmp_path, workers):
     def start(name):

@@ -38,7 +38,8 @@ def test_calibration_finds_the_temperature_that_the_labels_were_drawn_at(nano, t
         y = [str(random.choice(model.labels, p=row)) for row in special.softmax(logits, axis=1)]
 
     def decisions():
-        return list(map(model.evaluator.decision, model.inference.predict_batch({"text": texts})))
+        predictions = model.inference.predict_batch({"text": texts})
+        return [model.evaluator.decision(model.public(row)) for row in predictions]
 
     before = decisions()
     assert temperature_scaling.fit(

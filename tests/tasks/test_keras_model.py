@@ -133,7 +133,7 @@ def test_targets_may_be_a_column_or_not(model, nano):
     assert model.test_on_batch(batch, indices[:, None]) == model.test_on_batch(TEXTS, indices)
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 @pytest.mark.parametrize("times", [1, 2])
 def test_export_writes_one_saved_model_at_the_path(model, tmp_path, times):
     for _ in range(times):

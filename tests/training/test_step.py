@@ -34,7 +34,7 @@ def assert_same_training(actual, expected):
     [
         ("text-classification", "sgd, clipped"),
         ("text-classification", "adamw"),
-        pytest.param("token-classification", "sgd", marks=pytest.mark.slow),
+        pytest.param("token-classification", "sgd", marks=pytest.mark.thorough),
         ("pre-training", "sgd"),
     ],
 )
@@ -48,7 +48,7 @@ def test_teachers_windows_calibration_and_kept_labels_are_the_same_on_two_replic
     assert_same_training(train(way, nano, "sgd", two), train(way, nano, "sgd"))
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 @pytest.mark.parametrize("way", IN_SERVICE)
 def test_they_are_also_the_same_in_static_shapes_under_xla(nano, two, way):
     expected = train(way, nano, "sgd")
@@ -94,7 +94,7 @@ def test_a_users_own_model_takes_the_same_steps_on_two_replicas(nano, two):
     assert_same_training(train_own_model(nano, two), train_own_model(nano))
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_four_replicas_and_two_workers_take_the_same_steps_as_one_device(nano, tmp_path):
     expected = train_all(nano)
     for cpus, workers in ((2, 1), (4, 1), (1, 2)):
@@ -200,14 +200,14 @@ def test_a_step_is_keras_own_on_the_mean_loss(nano, clipping):
     np.testing.assert_allclose(flat_weights(ours), flat_weights(stock), atol=1e-5)
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_xla_takes_the_same_steps(nano):
     task = "token-classification"
     compiled = train(task, nano, "sgd", jit_compile=True, metrics=METRICS)
     assert_same_training(compiled, plainly(task, nano, "sgd"))
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 @pytest.mark.parametrize("family", ["modernbert", "mpnet"])
 def test_positions_within_attention_train_alike_on_replicas_under_xla_and_in_bfloat16(
     nano, micro, two, policy, family

@@ -1,0 +1,223 @@
+"""One training of `finetune`, from a loaded model to the files in its run folder.
+
+A plain run is one trial, and a sweep has one for each rate and seed.
+"""
+
+import functools
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+from keras_bert_zoo.batches import feeds
+from keras_bert_zoo.errors import InputError, listing, log, require
+from keras_bert_zoo.files import spill
+from keras_bert_zoo.finetuning import few_shot, temperature_scaling
+from keras_bert_zoo.finetuning.procedure import FineTuning, Outcome
+from keras_bert_zoo.readers import examples
+from keras_bert_zoo.runs import model_card
+from keras_bert_zoo.runs.callbacks import signed_score
+from keras_bert_zoo.runs.checkpoints import TrainingHistory
+from keras_bert_zoo.runs.devices import Devices
+from keras_bert_zoo.runs.evaluation import Evaluation, Result, score_examples, score_sets
+from keras_bert_zoo.runs.finetune_inputs import FinetuneInputs, rows_of
+from keras_bert_zoo.runs.folder import RunFolder
+from keras_bert_zoo.runs.reference_scores import ReferenceScores
+from keras_bert_zoo.runs.resumable import train_in
+from keras_bert_zoo.runs.sharing import Provenance
+from keras_bert_zoo.runs.teacher_cache import TeacherCache
+from keras_bert_zoo.serving.predictor import Predictor
+from keras_bert_zoo.specs.options import TrainingOptions
+from keras_bert_zoo.tasks.task import Task
+from keras_bert_zoo.training.objective import Objective
+from keras_bert_zoo.training.train import Plan
+
+
+def load_tuning(
+    inputs: FinetuneInputs, training: TrainingOptions, devices: Devices, eval_batch_size: int
+) -> FineTuning[Task]:
+    """Loads the model, and sets up the procedure that will train it."""
+    make = functools.partial(inputs.task.from_checkpoint, inputs.checkpoint, **inputs.settings)
+    model = devices.model(make, training.recipe, training.seed)
+    if training.freeze_encoder:
+        require("lora_rank" not in inputs.settings, "give --freeze_encoder or --lora_rank.")
+        model.encoder.trainable = False
+    require(inputs.evals or not training.calibrate, "--calibrate needs --eval_file.")
+    batches_per_step = model.execution.gradient_accumulation_steps
+    return FineTuning(
+        model=model,
+        training=rows_of(inputs.training) if inputs.training else None,
+        order=feeds.Order(training.train_batch_size, batches_per_step, seed=training.seed),
+        class_weights=_class_weights(training.class_weight, model, inputs),
+        teacher=inputs.teacher,
+        reads_as_teacher=not inputs.is_as_released,
+        unlabelled=rows_of(inputs.unlabelled) if inputs.unlabelled else None,
+        validation=rows_of(inputs.first_eval) if inputs.evals else None,
+        eval_batch_size=eval_batch_size,
+        calibrate=training.calibrate,
+    )
+
+
+def _class_weights(
+    flag: str | None, model: Task, inputs: FinetuneInputs
+) -> dict[Any, float] | None:
+    if flag is None:
+        return None
+    if flag == "balanced":
+        labels = examples.labels_of(inputs.training)
+        counts = model.label_index.counts(model.evaluator.each_label(labels))
+        return model.link.balance(counts, len(labels))
+    pairs = [pair.rpartition(":") for pair in flag.split(",")]
+    try:
+        return {label: float(weight) for label, _, weight in pairs}
+    except ValueError:
+        raise InputError(
+            f'--class_weight is "{flag}". Give balanced, or a list such as spam:5,ham:1.'
+        ) from None
+
+
+def best_metric(model: Task, training: TrainingOptions, references: ReferenceScores) -> str:
+    """The metric that chooses among epochs and among trials."""
+    known = (*model.evaluator.metrics_for(rows_of(references.inputs.first_eval)), "loss")
+    metric = training.best_metric or references.main_metric(model)
+    require(metric in known, f'--best_metric is "{metric}", but this run has {listing(known)}.')
+    return metric
+
+
+def scored_epochs(training: TrainingOptions) -> list[int]:
+    """The last is always among them."""
+    last, between = math.ceil(training.num_train_epochs or 1), training.eval_epochs or 1
+    return [*range(between, last, between), last]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Trial:
+    tuning: FineTuning[Task]
+    training: TrainingOptions  # with its rate and epochs chosen
+    inputs: FinetuneInputs
+    devices: Devices
+    folder: RunFolder
+    provenance: Provenance
+    metric: str
+    eval_batch_size: int
+    writes_submission: bool
+    is_in_sweep: bool
+    # A sweep's trials share these two.
+    references: ReferenceScores
+    teacher_cache: TeacherCache | None
+    # By its name, the first eval set's result after the latest epoch, which saves a last scoring.
+    _latest: dict[str, Result] = field(default_factory=dict)
+
+    @property
+    def model(self) -> Task:
+        return self.tuning.model
+
+    def run(self) -> None:
+        """Trains or resumes, scores, and writes the results. The folder must be claimed."""
+        scores_before = self._scores_before()
+        teacher_targets, comparison = None, None
+        if self.teacher_cache:
+            teacher_targets, comparison = self.teacher_cache.load(self.model, self.eval_batch_size)
+
+        outcome = self.tuning.run(self.training.num_train_epochs or 1, self._train, teacher_targets)
+        history: TrainingHistory = outcome.record or TrainingHistory()
+
+        evaluation = self._evaluate(outcome, history)
+        if comparison:
+            evaluation.metrics["teacher"] = comparison["scores"]
+        if scores_before:
+            evaluation.metrics["before"] = scores_before
+            before, after = scores_before[self.metric], evaluation.metrics[self.metric]
+            if signed_score(self.metric, before) > signed_score(self.metric, after):
+                log.warning("Its %s was better before training: %.4f.", self.metric, before)
+        if self.inputs.held_out and self.tuning.solves_few_shot:
+            self._learn_held_out_rows(outcome)
+        self._write(evaluation, history, comparison)
+
+    def _scores_before(self) -> dict[str, Any] | None:
+        """Only of a model that can do the task already."""
+        model = self.model
+        if not self.inputs.learnt_from:
+            return None
+        if not (model.works_untrained or (model.needs_labels and self.tuning.goes_on)):
+            return None
+        first_eval = self.inputs.first_eval
+        return score_examples(model.inference, first_eval, self.eval_batch_size, True)[0]
+
+    def _train(self, feed: feeds.Feed, objective: Objective, steps: int) -> TrainingHistory:
+        model, training = self.model, self.training
+        name, first_eval = next(iter(self.inputs.evals.items()))
+
+        def validate() -> dict[str, Any]:
+            self._latest[name] = score_examples(model.inference, first_eval, self.eval_batch_size)
+            return self._latest[name][0]
+
+        plan = Plan(
+            steps=steps,
+            seed=training.seed,
+            recipe=training.recipe,
+            validate=validate,
+            validation_freq=[*scored_epochs(training), math.ceil(steps / feed.steps_per_epoch)],
+        )
+        keeps_best = training.keep_best_epoch
+        if keeps_best is None:  # a few-shot run has too few eval rows to tell
+            keeps_best = training.asks_for_best_epoch or not few_shot.is_on(model)
+        best_by = (self.metric, training.early_stopping_patience) if keeps_best else None
+        history = train_in(self.folder, self.devices.options, model, feed, objective, plan, best_by)
+        if keeps_best:
+            log.info("The best %s came after epoch %d.", self.metric, history.best_epoch)
+        return history
+
+    def _evaluate(self, outcome: Outcome, history: TrainingHistory) -> Evaluation:
+        model, inputs = self.model, self.inputs
+        is_latest = outcome.is_as_trained and history.best_epoch == history.last_epoch
+        evaluation = score_sets(
+            Predictor.of(model.inference),
+            inputs.evals,
+            self.eval_batch_size,
+            self._latest if is_latest else {},
+        )
+        metrics = evaluation.metrics
+        if inputs.evals:
+            metrics |= model.late_intervals(rows_of(inputs.first_eval), metrics)
+            metrics |= self.references.of(model)
+            had_a_say = {
+                "epoch": history.best_epoch and len(history.held_out_losses) > 1,
+                "trial": self.is_in_sweep,
+                "threshold": outcome.has_tuned_threshold,
+                "temperature": outcome.temperature,
+            }
+            metrics["eval_rows_chose"] = [choice for choice, had in had_a_say.items() if had]
+        if self.training.calibrate:
+            metrics["temperature"] = outcome.temperature or 1.0
+        return evaluation
+
+    def _learn_held_out_rows(self, outcome: Outcome) -> None:
+        all_rows = spill.joined(self.inputs.training, self.inputs.held_out)
+        self.tuning.solve_few_shot_head(rows_of(all_rows))
+        log.info("Now that they have given the scores, the head has learnt those rows too.")
+        temperature_scaling.fold(self.model, outcome.temperature or 1.0)
+
+    def _write(
+        self, evaluation: Evaluation, history: TrainingHistory, comparison: dict[str, Any] | None
+    ) -> None:
+        model, inputs = self.model, self.inputs
+        if splits := evaluation.metrics.get("splits"):
+            names = self.provenance.shown_apart(splits)
+            evaluation.metrics["splits"] = dict(zip(names, splits.values(), strict=True))
+        if inputs.source.data.eval_file or not inputs.source.data.dataset:
+            evaluation.reports.clear()  # they would quote the user's own texts
+        card = model_card.ModelCardData(
+            model=model,
+            provenance=self.provenance,
+            base_model=inputs.checkpoint.source,
+            data=inputs.uses(self.tuning.solves_few_shot),
+            comparison=comparison,
+        )
+        with self.folder.results() as scratch:
+            if self.writes_submission:
+                predictor = Predictor.of(model.inference)
+                predictor.write_submission(inputs.source, scratch, self.eval_batch_size)
+            model.save_pretrained(scratch)
+            evaluation.write(scratch)
+            predicted = (rows_of(inputs.first_eval), evaluation.predictions)
+            model_card.write(scratch, card, history, evaluation.metrics, predicted)

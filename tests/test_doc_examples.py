@@ -1,0 +1,223 @@
+"""The commands and programs that the manual shows, run as they stand, or with a smaller model."""
+
+import csv
+import io
+import json
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import pytest
+
+import keras_bert_zoo as zoo
+from keras_bert_zoo.commands.quickstart import SAMPLE
+from tests import real_data
+from tests.fresh_session import ask_export
+from tests.samples import assert_same
+
+ROOT = Path(__file__).parents[1]
+NEW_TEXTS = ["good food", "bad food", "good people"]
+
+
+def blocks(page, languages):
+    """Pairs of a language and a block of code."""
+    path = ROOT / ("README.md" if page == "README" else f"docs/{page}.md")
+    return re.findall(rf"(?sm)^```({languages})\n(.*?)^```", path.read_text())
+
+
+def command_lines(code, replacements=()):
+    for shown, smaller in dict(replacements).items():
+        code = code.replace(shown, str(smaller))
+    return [shlex.split(line, comments=True) for line in code.replace("\\\n", " ").splitlines()]
+
+
+def run_programs(page):
+    names = {}
+    exec("\n".join(code for _, code in blocks(page, "python")), names)
+    return names
+
+
+def ask_as_curl(url, body):
+    """The reply of the export that the URL names, from a `Session` in place of the server."""
+    name, rows = re.split("[/:]", url)[-2], json.loads(body)["instances"]
+    columns = {key: [row[key] for row in rows] for key in rows[0]}
+    return ask_export(Path("saved_models", name, "1").resolve(), [("serving_default", columns)])[0]
+
+
+def metrics_of(run):
+    return json.loads(Path("runs", run, "metrics.json").read_text())
+
+
+def rows_in(file):
+    return list(map(json.loads, Path(file).read_text().splitlines()))
+
+
+@pytest.fixture(autouse=True)
+def in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def follow(command, nano):
+    """Runs the commands of a page's first blocks, with the smallest model in place of its own."""
+    smaller = dict.fromkeys(
+        ["bert-base-uncased", "bert-base-cased", "all-MiniLM-L6-v2"], nano.model
+    )
+    smaller |= {"=base ": "=1-16-2 ", "=100000": "=3"}
+
+    def run(page, count=None):
+        code = "".join(code for _, code in blocks(page, "sh")[:count])
+        return [command(*words[1:]).out for words in command_lines(code, smaller)]
+
+    return run
+
+
+@pytest.fixture
+def reviews(follow):
+    """The files of the fine-tuning page, and the run that it makes of them."""
+    rows = "".join(f"good {n},5,5\nbad {n},1,1\n" for n in range(30))
+    for file in ("reviews.csv", "test.csv"):
+        Path(file).write_text("text,stars,label\n" + rows)
+    Path("new.csv").write_text("\n".join(["text", *NEW_TEXTS]))
+    return follow("fine-tuning", 1)
+
+
+def test_the_keras_page():
+    names = run_programs("keras")
+    assert names["scores"]["examples"] == 4
+    calls = [("serving_default", {"text": names["texts"]})]
+    (reply,) = ask_export(Path("saved_models/spam/1").resolve(), calls)
+    assert reply["label"] == names["labels"]
+
+
+def test_the_readme(command):
+    shutil.copy(SAMPLE / "train.csv", "reviews.csv")
+    smaller = {"bert-base-uncased": "bert-tiny"}
+    for words in command_lines(blocks("README", "sh")[-1][1], smaller):
+        command(*words[1:])
+    texts = [row["text"] for row in csv.DictReader(Path("reviews.csv").read_text().splitlines())]
+    calls = [("serving_default", {"text": texts})]
+    (reply,) = ask_export(Path("saved_models/reviews/1").resolve(), calls)
+    assert_same(reply["probabilities"], zoo.load("runs/reviews").predict(texts), 1e-4)
+
+    exec(blocks("README", "python")[-1][1].replace("bert-base-uncased", "bert-tiny"), names := {})
+    probabilities = names["model"].predict(["See you at noon", "Win a prize now"])
+    assert probabilities.argmax(1).tolist() == [0, 1]
+
+
+@pytest.mark.thorough
+def test_the_tutorial_prints_what_it_shows(command, monkeypatch):
+    shutil.copytree(SAMPLE, ".", dirs_exist_ok=True)
+    printed, reply = "", None
+    for language, code in blocks("tutorial", "sh|text")[1:]:  # the first installs the package
+        if language == "text":
+            for line in code.splitlines():  # whose scores depend on the processor
+                assert re.search(re.sub(r"0\\\.\d+", r"[\\d.]+", re.escape(line)), printed), line
+            continue
+        (words,) = command_lines(code)
+        if words[0] == "curl":
+            reply = ask_as_curl(words[1], words[3])
+            continue
+        if words[0] == "echo":
+            monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(words[1].encode())))
+            words = words[3:]
+        printed = "".join(command(*words[1:]))
+    shown, answered = (
+        json.loads(blocks("tutorial", "json")[0][1]),
+        json.loads(printed.split("\n")[0]),
+    )
+    assert_same(answered, shown, 0.05)
+    assert reply["label"] == [shown["label"]] and metrics_of("support")["accuracy"] >= 0.9
+    assert Path("mistakes.csv").read_text().split()[0] == blocks("tutorial", "csv")[1][1].split()[0]
+
+
+@pytest.mark.thorough
+def test_the_classifiers_pages(reviews, follow):
+    assert json.loads(reviews[1])["accuracy"] == 1
+    assert [row["label"] for row in rows_in("labels.jsonl")] == ["5", "1", "5"]
+
+    Path("later.csv").write_text("text,stars\n" + "".join(f"fine {n},3\n" for n in range(20)))
+    follow("classifiers")
+    assert zoo.load("runs/later").labels == [1, 3, 5]
+    assert zoo.load("renamed").labels == ["bad", "good"]
+
+    follow("distillation")
+    assert metrics_of("small")["accuracy"] == metrics_of("cut")["teacher"]["accuracy"] == 1
+
+    follow("long-texts")
+    assert zoo.load("runs/long").settings.long_text == "windows"
+
+    assert json.loads(follow("quantization")[1])["accuracy"] == 1
+
+
+@pytest.mark.thorough
+def test_the_few_shot_page(follow):
+    Path("few.csv").write_text(
+        "text,label\n" + "".join(f"good {n},a\nbad {n},b\n" for n in range(8))
+    )
+    follow("few-shot")
+    assert zoo.load("runs/few").predict(NEW_TEXTS).argmax(1).tolist() == [0, 1, 0]
+    assert zoo.load("runs/none").labels == ["billing", "delivery", "refund"]
+    assert run_programs("few-shot")["model"].predict(["Where is my parcel?"]).argmax() == 1
+
+
+@pytest.mark.thorough
+def test_the_named_entities_page(follow):
+    sentences = "".join(f"we O\ngo O\nthere B-LOC\n{n} O\n\n" for n in range(40))
+    for file in ("train.conll", "test.conll", "tags.conll"):
+        Path(file).write_text(sentences)
+    Path("texts.txt").write_text("we go there\n")
+    assert json.loads(follow("named-entities")[-1])["f1"] == 1
+    ((entity,),) = (row["entities"] for row in rows_in("entities.jsonl"))
+    assert [entity[key] for key in ("text", "type", "start", "end")] == ["there", "LOC", 6, 11]
+
+
+@pytest.mark.thorough
+def test_the_question_answering_page(follow):
+    answers = [{"text": "there", "answer_start": 6}]
+    questions = [{"id": str(n), "question": f"{n} go", "answers": answers} for n in range(40)]
+    squad = {"data": [{"paragraphs": [{"context": "we go there", "qas": questions}]}]}
+    for file in ("train.json", "dev.json"):
+        Path(file).write_text(json.dumps(squad))
+    Path("questions.csv").write_text("question,context\n1 go,we go there\n")
+    *_, by_model, by_file = follow("question-answering")
+    assert json.loads(by_file)["f1"] == json.loads(by_model)["f1"] == 1
+    assert [row["answer"] for row in rows_in("answers.jsonl")] == ["there"]
+
+
+@pytest.mark.thorough
+def test_the_pretraining_pages_commands(follow, nano):
+    Path("corpus").write_text(nano.corpus.read_text())
+    follow("pretraining", 3)
+    shown = {*re.findall(r"--output_dir=runs/(\w+)", str(blocks("pretraining", "sh")[:3]))}
+    assert shown and all(metrics_of(run)["masked_lm_perplexity"] > 1 for run in shown)
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize(
+    "page", ["pretraining", "distributed", "moving", "classifiers", "distillation"]
+)
+def test_a_pages_programs_leave_a_model_that_predicts(command, nano, page):
+    command("prepare", input_file=nano.corpus, tokenizer=nano.model, output_dir="records")
+    assert len(run_programs(page)["model"].predict(["A [MASK] day"])) == 1
+
+
+@pytest.mark.thorough
+def test_the_search_page_leads_from_a_file_to_two_exports(command):
+    rows = {row["context"]: row["question"] for row in real_data.squad("dev-v1.1")}
+    with open("faq.csv", "w", newline="") as file:
+        csv.writer(file).writerows([("answer", "question"), *list(rows.items())[:60]])
+    replies = []
+    for language, code in blocks("search", "sh|python"):
+        if language == "python":
+            exec(code, {})
+            continue
+        for program, *words in command_lines(code):
+            if program == "curl":
+                replies.append(ask_as_curl(words[0], words[2]))
+            else:
+                command(*words)
+    embedded, reranked = replies
+    assert len(embedded["embedding"][0]) == 384 and reranked["score"]
+    assert metrics_of("embedder")["mrr"] > 0.6 and metrics_of("reranker")["mrr"] > 0.6
