@@ -15,7 +15,8 @@ import keras
 import tensorflow as tf
 
 from keras_bert_zoo.cli import main
-from tests import micro_models, toy
+from keras_bert_zoo.exporting import session, verify
+from tests import micro_models, resident, toy
 
 # For the tests on several replicas. It has to be set before TensorFlow's first op.
 tf.config.set_logical_device_configuration(
@@ -50,7 +51,7 @@ def seeded():
 def graph_optimizer(request):
     """Grappler takes a fifth of a small model's time, so only some of the quick tests keep it."""
     folder = request.path.parent.name
-    is_kept = request.config.getoption("slow") or folder in ("layers", "runs", "exporting")
+    is_kept = any(map(request.config.getoption, TIERS)) or folder in ("layers", "exporting")
     tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": not is_kept})
 
 
@@ -88,6 +89,19 @@ def micro(tmp_path_factory):
 def nano(tmp_path_factory):
     """A model and records that are smaller still, for tests that train many times."""
     return toy.make(tmp_path_factory.mktemp("nano"))
+
+
+@pytest.fixture(scope="module")
+def resident_check():
+    """For modules with many exports: one process checks them all, and imports TensorFlow once."""
+
+    def report(version, calls):
+        request = {"version": str(version), "calls": calls}
+        return json.loads(resident.call(sys.executable, session.__file__, request))
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(verify, "_report_of_session", report)
+        yield
 
 
 @pytest.fixture

@@ -64,9 +64,17 @@ SAMPLES = {
 TO_LEARN = SAMPLES | {"embedding": SAMPLES["embedding"]._replace(x=PAIRS)}
 
 
-def quick_only(values, *quick):
-    """For `parametrize`: the other values run with --thorough."""
-    return [pytest.param(v, marks=[] if v in quick else [pytest.mark.thorough]) for v in values]
+def quick_only(values, *quick, thorough=()):
+    """For `parametrize`: the values that are in neither tier run with --slow."""
+
+    def marks(value):
+        return (
+            []
+            if value in quick
+            else [pytest.mark.thorough if value in thorough else pytest.mark.slow]
+        )
+
+    return [pytest.param(value, marks=marks(value)) for value in values]
 
 
 def model_for(task, folder, **overrides):

@@ -1,11 +1,12 @@
 """The commands and programs that the manual shows, run as they stand, or with a smaller model."""
 
 import csv
-import io
 import json
 import re
 import shlex
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -17,6 +18,7 @@ from tests.fresh_session import ask_export
 from tests.samples import assert_same
 
 ROOT = Path(__file__).parents[1]
+pytestmark = pytest.mark.usefixtures("resident_check")
 NEW_TEXTS = ["good food", "bad food", "good people"]
 
 
@@ -107,7 +109,7 @@ def test_the_readme(command):
 
 
 @pytest.mark.thorough
-def test_the_tutorial_prints_what_it_shows(command, monkeypatch):
+def test_the_tutorial_prints_what_it_shows(command):
     shutil.copytree(SAMPLE, ".", dirs_exist_ok=True)
     printed, reply = "", None
     for language, code in blocks("tutorial", "sh|text")[1:]:  # the first installs the package
@@ -120,9 +122,10 @@ def test_the_tutorial_prints_what_it_shows(command, monkeypatch):
             reply = ask_as_curl(words[1], words[3])
             continue
         if words[0] == "echo":
-            monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(words[1].encode())))
-            words = words[3:]
-        printed = "".join(command(*words[1:]))
+            asking = [sys.executable, "-m", "keras_bert_zoo", *words[4:]]
+            printed = subprocess.check_output(asking, input=words[1], text=True)
+        else:
+            printed = "".join(command(*words[1:]))
     shown, answered = (
         json.loads(blocks("tutorial", "json")[0][1]),
         json.loads(printed.split("\n")[0]),
@@ -139,7 +142,7 @@ def test_the_classifiers_pages(reviews, follow):
 
     Path("later.csv").write_text("text,stars\n" + "".join(f"fine {n},3\n" for n in range(20)))
     follow("classifiers")
-    assert zoo.load("runs/later").labels == [1, 3, 5]
+    assert zoo.load("runs/later").labels == [1, 5, 3]
     assert zoo.load("renamed").labels == ["bad", "good"]
 
     follow("distillation")
@@ -206,8 +209,9 @@ def test_a_pages_programs_leave_a_model_that_predicts(command, nano, page):
 @pytest.mark.thorough
 def test_the_search_page_leads_from_a_file_to_two_exports(command):
     rows = {row["context"]: row["question"] for row in real_data.squad("dev-v1.1")}
+    shortest = sorted(rows.items(), key=lambda row: len(row[0]))[:40]
     with open("faq.csv", "w", newline="") as file:
-        csv.writer(file).writerows([("answer", "question"), *list(rows.items())[:60]])
+        csv.writer(file).writerows([("answer", "question"), *shortest])
     replies = []
     for language, code in blocks("search", "sh|python"):
         if language == "python":

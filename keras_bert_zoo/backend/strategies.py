@@ -51,7 +51,7 @@ def _on_workers() -> tf.distribute.Strategy:
 
 
 def _on_tpu(name: str | None) -> tf.distribute.Strategy:
-    require(name, "give --tpu: its name, or local on a TPU VM.")
+    require(name, "the tpu strategy needs a TPU. Give --tpu its name, or --tpu=local on a TPU VM.")
     try:
         resolver = tf.distribute.cluster_resolver.TPUClusterResolver(name)
         tf.config.experimental_connect_to_cluster(resolver)

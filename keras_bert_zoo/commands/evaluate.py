@@ -59,7 +59,9 @@ def _score_records(model: ModelOptions, records: RecordSet, batch_size: int) -> 
 def _mistakes(
     predictor: Predictor, examples: Sequence[Example], predictions: Sequence[Prediction]
 ) -> Iterator[dict[str, Any]]:
-    require(predictions, f"{predictor.task.task_name} has no right answers to miss.")
+    require(
+        predictions, f"{predictor.task.task_name} has no labels, so it has no mistakes to list."
+    )
     evaluator = predictor.evaluator
     for example, prediction in zip(examples, predictions, strict=True):
         if mistake := evaluator.mistake(example.x, example.y, prediction):
@@ -78,7 +80,7 @@ def _score_file(model: ModelOptions, source: DataSource, predictions_file: str) 
     data.check_for(task.task_name)
     examples = arrays.flatten(source.eval_sets(task.reader, data.columns()).values())
     file, *others = input_files(predictions_file, data.encoding)
-    require(not others, "--predictions_file takes one file.")
+    require(not others, "--predictions_file takes one file, and this names several.")
     gold = input_files(data.eval_file, data.encoding)[0] if data.eval_file else None
     scores = score_file(examples, file, gold, data.columns())
     return Evaluation.of({"examples": len(examples)} | scores)
@@ -86,7 +88,10 @@ def _score_file(model: ModelOptions, source: DataSource, predictions_file: str) 
 
 def evaluate(options: EvaluateOptions) -> dict[str, Any]:
     model, data, output_dir = options.model, options.data, options.output_dir
-    require(data.eval_file or data.dataset, "give --eval_file or --dataset.")
+    require(
+        data.eval_file or data.dataset,
+        "there is nothing to score on: give --eval_file or --dataset.",
+    )
     overwrite_policy, source = OverwritePolicy.of(options), DataSource(data)
     if output_dir:
         require(
@@ -99,7 +104,8 @@ def evaluate(options: EvaluateOptions) -> dict[str, Any]:
     are_records = data.eval_file and record_sets.are_records(data.eval_file)
     has_predictions = not (options.predictions_file or are_records)
     require(
-        has_predictions or not options.mistakes_file, "--mistakes_file needs a model and labels."
+        has_predictions or not options.mistakes_file,
+        "--mistakes_file needs a model and labels. It takes no records and no --predictions_file.",
     )
     if are_records:
         evaluation = _score_records(model, RecordSet(str(data.eval_file)), options.eval_batch_size)

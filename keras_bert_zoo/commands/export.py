@@ -63,7 +63,9 @@ def _print_comparison(
             if can_be_scored(model, examples):
                 scores = [score_predictions(evaluator, examples, side) for side in sides]
                 metrics = evaluator.metrics_for(arrays.ExampleColumns(*unzip(examples)))
-                table = {metric: [side[metric] for side in scores] for metric in metrics}
+                # An export has no logits, which a tagger's accuracy on raw texts needs.
+                shown = (metric for metric in metrics if metric in scores[1])
+                table = {metric: [side[metric] for side in scores] for metric in shown}
         agreement = evaluator.agreement(*(spill.mapped(model.task.public, side) for side in sides))
         table |= {what: [None, value] for what, value in agreement.items()}
         print(f"{name}, {len(examples):,} examples")
@@ -76,7 +78,11 @@ def _print_comparison(
 def export(options: ExportOptions) -> str:
     data, source = options.data, DataSource(options.data)
     is_compared = data.eval_file or data.dataset
-    require(is_compared or data == DataOptions(), "columns and encodings go with --eval_file.")
+    require(
+        is_compared or data == DataOptions(),
+        "export reads no data unless you give --eval_file, so leave out the column "
+        "and encoding flags.",
+    )
     model, knows_inputs = _load(options.model, source.task_name(options.model.task))
     model = serving_copy(model, {})
     compare = None

@@ -32,7 +32,11 @@ _FEWEST_ROWS_TO_CHOOSE_AN_EPOCH = 200  # on fewer, the best score is mostly the 
 
 def finetune(options: FinetuneOptions) -> dict[str, Any]:
     """Returns the content of metrics.json, or nothing after a dry run."""
-    require(options.data.dataset or not options.do_predict, "--do_predict goes with --dataset.")
+    require(
+        options.data.dataset or not options.do_predict,
+        "--do_predict writes a benchmark's leaderboard files, and so goes with "
+        "--dataset. For your own files, use `bert-zoo predict`.",
+    )
     devices = Devices(options.running)
     loaded = read_inputs(options.model, DataSource(options.data))
     run = _earlier_run(options, loaded, devices) or _Run(options, _split(loaded, options), devices)
@@ -104,7 +108,10 @@ class _Run:
             chosen = self.first_tuning.schedule(None, options.training.num_train_epochs)
             self.options = _with_schedule(options, chosen, len(inputs.first_eval))
         self.trials = _trials(self.options)
-        require(inputs.learnt_from or len(self.trials) == 1, "a sweep needs --train_file.")
+        require(
+            inputs.learnt_from or len(self.trials) == 1,
+            "a sweep needs --train_file. Without one, give a single rate and a single seed.",
+        )
         self.references = ReferenceScores(inputs)
 
     def identity(self, options: FinetuneOptions) -> list[Any]:

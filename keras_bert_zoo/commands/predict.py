@@ -1,4 +1,4 @@
-"""`bert-zoo predict`: an answer for each input row, streamed."""
+"""`bert-zoo predict`: a prediction for each input row, streamed."""
 
 import collections
 import itertools
@@ -22,7 +22,7 @@ def _given_cells(example: Example) -> row_files.Cells:
     return ([("id", example.id)] if example.id else []) + inputs
 
 
-def _answered(
+def _predicted(
     predictor: Predictor, source: DataSource, batch_size: int, cut: collections.Counter[bool]
 ) -> Iterator[tuple[Example, Prediction]]:
     columns = predictor.columns(source.data)
@@ -39,7 +39,10 @@ def predict(options: PredictOptions) -> None:
     task_name = source.task_name(options.model.task)
     if source.benchmark and not options.data.input_file:
         if not output_dir:
-            raise InputError("give --input_file, or --dataset and --output_dir.")
+            raise InputError(
+                "a benchmark's predictions go to a folder: give --input_file, or --dataset "
+                "and --output_dir."
+            )
         overwrite_policy.check_reports(output_dir, source.submission_names(options.model.task))
         with overwrite_policy.reports(output_dir) as scratch:
             Predictor.load(options.model, task_name).write_submission(source, scratch, batch_size)
@@ -55,13 +58,13 @@ def predict(options: PredictOptions) -> None:
                 predictor.task.raw_output == "embedding",
                 f"{output_file}: this format is for embeddings. End the name in .jsonl or .csv.",
             )
-            answered = _answered(predictor, source, batch_size, counts)
-            write_all(answered, scratch / output_file.resolve().name)
+            predicted = _predicted(predictor, source, batch_size, counts)
+            write_all(predicted, scratch / output_file.resolve().name)
     else:
         kept_examples, rows = [], []
         with row_files.row_writer(output_file) as write:
             predictor = Predictor.load(options.model, task_name)
-            for example, row in _answered(predictor, source, batch_size, counts):
+            for example, row in _predicted(predictor, source, batch_size, counts):
                 write(predictor.task.public(row), _given_cells(example))
                 if output_dir:  # whose files hold every row
                     kept_examples.append(example)

@@ -10,7 +10,8 @@ from keras_bert_zoo.errors import require
 from keras_bert_zoo.files.overwrite import OverwritePolicy
 from keras_bert_zoo.files.storage import Folder
 from keras_bert_zoo.formats import added_tokens, sources
-from keras_bert_zoo.pretraining import beam_shards, chunks, manifest
+from keras_bert_zoo.parallel.beam import BeamRunner
+from keras_bert_zoo.pretraining import chunks, manifest
 from keras_bert_zoo.pretraining.corpus import Corpus
 from keras_bert_zoo.pretraining.record_writing import (
     write_records,
@@ -32,7 +33,7 @@ def prepare(options: PrepareOptions) -> dict[str, Any]:
     return {n: described[n] for n in (chunks.TRAIN, manifest.HELD_OUT) if n in described}
 
 
-def _executor(options: PrepareOptions) -> beam_shards.Pipeline | int | None:
+def _executor(options: PrepareOptions) -> BeamRunner | int | None:
     if not options.beam_runner:
         require(
             not options.beam_pipeline_options, "--beam_pipeline_options goes with --beam_runner."
@@ -42,6 +43,4 @@ def _executor(options: PrepareOptions) -> beam_shards.Pipeline | int | None:
         not options.num_workers,
         "--num_workers is for this machine's pool. Give Beam's in --beam_pipeline_options.",
     )
-    return beam_shards.Pipeline(
-        options.beam_runner, options.beam_pipeline_options, options.output_dir
-    )
+    return BeamRunner(options.beam_runner, options.beam_pipeline_options, options.output_dir)

@@ -34,7 +34,7 @@ def quickstart(options: QuickstartOptions) -> str:
         )
     )
     version = export(loading.load(run_folder), export_dir)
-    answers = saved_model_runtime.LocalExport(version).predict_batch({"text": QUESTIONS})
+    predictions = saved_model_runtime.LocalExport(version).predict_batch({"text": QUESTIONS})
     accuracy = verdict.with_interval(metrics, "accuracy")
     lines = [
         f"Accuracy on {metrics['examples']} held-out rows: {accuracy}",
@@ -43,7 +43,7 @@ def quickstart(options: QuickstartOptions) -> str:
         f"The export in {version} answers:",
         *(
             f"  {row['label']:<9} {max(row['probabilities']):.2f}  {question}"
-            for question, row in zip(QUESTIONS, answers, strict=True)
+            for question, row in zip(QUESTIONS, predictions, strict=True)
         ),
         "",
         tf_serving.instructions(version),

@@ -59,7 +59,8 @@ def export_at(model: keras.Model, path: Path, **settings: Any) -> None:
     """One SavedModel at `path` itself, in the place of an earlier one."""
     is_free = not path.exists() or (path.is_dir() and not any(path.iterdir()))
     require(
-        is_free or (path / "saved_model.pb").exists(), f"{path}: is taken, and not by an export."
+        is_free or (path / "saved_model.pb").exists(),
+        f"{path}: is taken by something that is not an export. Choose another path.",
     )
     options = _take_options(settings)
     name = tf_serving.model_name(path.parent if path.name.isdigit() else path)

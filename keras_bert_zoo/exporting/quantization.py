@@ -106,21 +106,28 @@ class _Dense:
         self, layer: parts.Linear, make: Callable[..., Matrix], stays_narrow: bool
     ) -> None:
         self._layer, self._make, self._stays_narrow = layer, make, stays_narrow
-        self._by_units: dict[str, tuple[Matrix, Any]] = {}
+        self._by_units: dict[int | None, tuple[Matrix, Any]] = {}  # by the first unit; None is all
         self._kernel = _merged_kernel(layer)
 
     def __call__(self, x: tf.Tensor, units: slice | None = None) -> tf.Tensor:
-        layer = self._layer
-        if str(units) not in self._by_units:
+        if units is None and self._by_units and None not in self._by_units:
+            # Another signature reads queries apart from keys and values. One copy serves both.
+            firsts = sorted(first or 0 for first in self._by_units)
+            return tf.concat([self._product(x, first) for first in firsts], axis=1)
+        layer, first = self._layer, None if units is None else units.start or 0
+        if first not in self._by_units:
             matrix, bias = self._make(self._kernel, units), None
             if layer.use_bias:
                 with tf.init_scope():
                     bias = tf.Variable(tf.cast(layer.bias[units or slice(None)], matrix.gives))
-            self._by_units[str(units)] = matrix, bias
-        matrix, bias = self._by_units[str(units)]
+            self._by_units[first] = matrix, bias
+        return self._product(x, first)
+
+    def _product(self, x: tf.Tensor, first: int | None) -> tf.Tensor:
+        matrix, bias = self._by_units[first]
         y = matrix.product(x)
         y = y if bias is None else tf.nn.bias_add(y, bias)
-        return y if self._stays_narrow else tf.cast(y, layer.compute_dtype)
+        return y if self._stays_narrow else tf.cast(y, self._layer.compute_dtype)
 
 
 class _Int8FeedForward:

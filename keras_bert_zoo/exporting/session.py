@@ -7,6 +7,7 @@ imports nothing of the package, so that it can run alone in a fresh process:
 """
 
 import gc
+import inspect
 import json
 import sys
 from collections.abc import Mapping
@@ -32,7 +33,8 @@ class LoadedExport:
         rewrites.remapping = rewrites.DEFAULT if fuses_ops else rewrites.OFF
         self.session = tf.compat.v1.Session(graph=tf.Graph(), config=config)
         with self.session.graph.as_default():
-            meta_graph = tf.compat.v1.saved_model.load(self.session, ["serve"], version)
+            load = inspect.unwrap(tf.compat.v1.saved_model.load)  # without its deprecation notice
+            meta_graph = load(self.session, ["serve"], version)
         self.signatures = {  # copies, so that the graph's definition can be freed
             name: type(signature).FromString(signature.SerializeToString())
             for name, signature in meta_graph.signature_def.items()
@@ -62,7 +64,8 @@ def _as_bytes(texts: Any) -> np.ndarray:
     return np.frompyfunc(encode, 1, 1)(np.array(texts, object))
 
 
-def _report(version: str, calls: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
+def main(version: str, calls: Mapping[str, Mapping[str, Any]]) -> str:
+    """The export's ops and its replies to the calls, as JSON."""
     from tensorflow.python.framework import op_def_registry
 
     # Asked before tensorflow-text is imported, so that this is what plain TensorFlow has.
@@ -74,8 +77,9 @@ def _report(version: str, calls: Mapping[str, Mapping[str, Any]]) -> dict[str, A
         for name, inputs in calls.items()
     }
     ops = export.ops
-    return {"ops": sorted(ops), "core_ops": sorted(core_ops & ops), "replies": replies}
+    report = {"ops": sorted(ops), "core_ops": sorted(core_ops & ops), "replies": replies}
+    return json.dumps(report, default=bytes.decode)
 
 
 if __name__ == "__main__":
-    json.dump(_report(sys.argv[1], json.load(sys.stdin)), sys.stdout, default=bytes.decode)
+    print(main(sys.argv[1], json.load(sys.stdin)))

@@ -87,7 +87,7 @@ def of_task(model: TaskModel, options: ServingOptions) -> dict[str, Signature]:
         windows = model.windows(features)
         return features, limits.read_to_the_end(windows) if slides else windows
 
-    def answer(inputs: Tensors) -> Outputs:
+    def predict(inputs: Tensors) -> Outputs:
         if not slides and (labels := getattr(model.settings, "labels", ())):
             inputs = limits.for_reply(inputs, tf.size(inputs["text"], tf.int64) * len(labels))
         features, windows = windows_of(inputs)
@@ -105,7 +105,7 @@ def of_task(model: TaskModel, options: ServingOptions) -> dict[str, Signature]:
         return {model.raw_output: logits, "truncated": truncated}
 
     served = model.example_spec.signatures(model.settings)
-    signatures = {name: Signature(answer, specs) for name, specs in served.items()}
+    signatures = {name: Signature(predict, specs) for name, specs in served.items()}
     default = signatures["serving_default"].specs
     rank = 1 + max(spec.shape.rank for spec in default.values())
     rank += long_texts.has_windows(model.settings)
@@ -155,11 +155,11 @@ def of_functional(model: keras.Model, options: ServingOptions) -> dict[str, Sign
             for node, given in zip(calls, texts, strict=True)
         ]
 
-    def answer(inputs: Tensors) -> Outputs:
+    def predict(inputs: Tensors) -> Outputs:
         outputs = _named(model(packed(inputs), training=False), model.output_names)
         return outputs | {"truncated": tf.reduce_any([w.truncated for w in windows(inputs)], 0)}
 
-    signatures = {"serving_default": Signature(answer, specs)}
+    signatures = {"serving_default": Signature(predict, specs)}
     encoders = [layer for layer in private.layers_in(model) if isinstance(layer, Encoder)]
     if len(calls) == 1 and encoders and all(spec.dtype == tf.string for spec in specs.values()):
         rest = keras.Model(calls[0].outputs, model.output)  # from the flattened batch on

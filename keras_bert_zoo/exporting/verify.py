@@ -76,19 +76,7 @@ def check_in_fresh_process(
     """Returns the export's replies to the calls, which are by signature."""
     if not (version / "variables").is_dir():
         raise _refuse("the SavedModel has no variables folder")
-    finished = subprocess.run(
-        [sys.executable, "-P", session.__file__, str(version)],
-        input=json.dumps(calls),
-        env=os.environ | {"CUDA_VISIBLE_DEVICES": "-1"},  # whose TF32 would miss the tolerance
-        capture_output=True,
-        text=True,
-        check=False,
-    )
-    if finished.returncode:
-        lines = [line for line in finished.stderr.splitlines() if "Error" in line]
-        reason = lines[-1][:300] if lines else f"exit status {finished.returncode}"
-        raise _refuse(f"it fails in a Session, as it would in the server: {reason}")
-    report = json.loads(finished.stdout)
+    report = _report_of_session(version, calls)
     available = SERVER_TEXT_OPS | set(report["core_ops"]) | {onednn.QUANTIZED_MATMUL}
     if lacking := [
         op for op in report["ops"] if op not in available or op.startswith(_NEEDS_PYTHON_OR_XLA)
@@ -106,6 +94,23 @@ def check_in_fresh_process(
                 f'"{wrong[0]}" of the signature {name} is not finite, or not the model\'s'
             )
     return report["replies"]
+
+
+def _report_of_session(version: Path, calls: Mapping[str, Any]) -> dict[str, Any]:
+    """The export's ops and replies, from a process that has nothing of this package."""
+    finished = subprocess.run(
+        [sys.executable, "-P", session.__file__, str(version)],
+        input=json.dumps(calls),
+        env=os.environ | {"CUDA_VISIBLE_DEVICES": "-1"},  # whose TF32 would miss the tolerance
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    if finished.returncode:
+        lines = [line for line in finished.stderr.splitlines() if "Error" in line]
+        reason = lines[-1][:300] if lines else f"exit status {finished.returncode}"
+        raise _refuse(f"it fails in a Session, as it would in the server: {reason}")
+    return json.loads(finished.stdout)
 
 
 def _agree(served: np.ndarray, expected: Any, precision: str) -> bool:

@@ -95,11 +95,11 @@ def _save(
     model: keras.Model, served: QuantizedWeights, offered: Mapping[str, Signature], folder: Path
 ) -> None:
     def trace(signature: Signature) -> Any:
-        def answer(**inputs: tf.Tensor) -> Any:
+        def respond(**inputs: tf.Tensor) -> Any:
             with served.tracing():
                 return signature.function(inputs)
 
-        return tf.function(answer, autograph=False).get_concrete_function(**signature.specs)
+        return tf.function(respond, autograph=False).get_concrete_function(**signature.specs)
 
     aliases, functions = signatures.aliases(offered), dict[str, Any]()
     for name, signature in offered.items():

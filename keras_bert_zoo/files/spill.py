@@ -36,7 +36,6 @@ class _Spilled(Lazy):
         import pyarrow as pa  # slow to import
 
         codec, file = pa.Codec("lz4"), tempfile.TemporaryFile()  # noqa: SIM115
-        weakref.finalize(self, file.close)
         # For each block: its first item's place, its offset in the file, and its unpacked size.
         self._starts, offsets, sizes = (
             array.array("q", [0]),
@@ -60,6 +59,7 @@ class _Spilled(Lazy):
             return pickle.loads(pa.decompress(packed, sizes[number], "lz4", asbytes=True))
 
         self._block = block
+        weakref.finalize(block, file.close)  # an iterator may outlive the sequence
 
     def __len__(self) -> int:
         return self._starts[-1]

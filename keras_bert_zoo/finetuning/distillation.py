@@ -1,4 +1,4 @@
-"""Distillation: a teacher's answers become soft targets, for the ordinary objective."""
+"""Distillation: a teacher's predictions become soft targets, for the ordinary objective."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
@@ -44,7 +44,10 @@ def check_task(teacher: Checkpoint, task: str | None) -> None:
 def prepare_student(student: TrainableModel, teacher: Checkpoint) -> None:
     """Checks that the two fit, and has the student's outputs mean what the teacher's do."""
     check_task(teacher, student.task_name)
-    require(not few_shot.is_on(student), "few_shot solves for its head, and takes no teacher.")
+    require(
+        not few_shot.is_on(student),
+        "few_shot fits its head to the labels, and takes no teacher. Give only one of the two.",
+    )
     require(
         not student.inherited.is_guarded,
         "a student has its teacher's labels, so leave out keep_labels.",
@@ -65,7 +68,7 @@ def prepare_student(student: TrainableModel, teacher: Checkpoint) -> None:
 
 
 def read_as(student: TrainableModel, teacher: Checkpoint) -> None:
-    """A student that saw less of a text could not learn why the teacher answers as it does."""
+    """A student that saw less of a text could not learn why the teacher predicts as it does."""
     if not isinstance(student.settings, SentenceSettings):
         return
     theirs, given = teacher.settings, student.given_settings
@@ -110,35 +113,38 @@ def teacher_targets(teacher: TrainableModel, student: TrainableModel) -> Teacher
     windows_of = Traced(reader.windows)
     logits_of = Traced(lambda batch: teacher.sliced_logits(batch, _SLICE_TOKENS))
 
-    def ask(rows: arrays.ExampleColumns) -> np.ndarray:
+    def teacher_predicts(rows: arrays.ExampleColumns) -> np.ndarray:
         windows = windows_of(reader.features(rows.x))
         return student.soft_targets(windows, logits_of(windows.batch)).numpy()
 
-    return ask
+    return teacher_predicts
 
 
 def feed(
     student: TrainableModel,
     sets: Sequence[arrays.ExampleColumns],
-    ask: TeacherTargets,
+    teacher_predicts: TeacherTargets,
     order: feeds.Order,
 ) -> feeds.Feed:
     """Of labelled and unlabelled rows, about each of which the teacher is asked once."""
     given = [rows for rows in sets if rows.size]
     require(given, "there is no example to train on.")
     student.adapt(next(given[0].chunks(_ROWS_AT_ONCE)))
-    elements = (_element(student, *pair) for pair in answers(ask, given, "Asking the teacher"))
+    elements = (
+        _element(student, *pair)
+        for pair in targets_by_chunk(teacher_predicts, given, "Asking the teacher")
+    )
     return feeds.from_windows(elements, student.settings.max_seq_length, order)
 
 
-def answers(
-    ask: TeacherTargets, sets: Sequence[arrays.ExampleColumns], shown_as: str
+def targets_by_chunk(
+    teacher_predicts: TeacherTargets, sets: Sequence[arrays.ExampleColumns], shown_as: str
 ) -> Iterator[tuple[arrays.ExampleColumns, np.ndarray]]:
     """Chunk by chunk."""
     total, held, done = sum(rows.size for rows in sets), 0, 0
     with progress.bar(shown_as, total) as bar:
         for chunk in (chunk for rows in sets for chunk in rows.chunks(_ROWS_AT_ONCE)):
-            targets = ask(chunk)
+            targets = teacher_predicts(chunk)
             held, done = held + targets.size, done + chunk.size
             soft_labels.check_size(total, held / done)
             bar.update(chunk.size)
@@ -146,7 +152,7 @@ def answers(
 
 
 def _element(student: TrainableModel, rows: arrays.ExampleColumns, soft: np.ndarray) -> Element:
-    """Where a row has a right answer, that and the teacher's count half each."""
+    """Where a row has a label, that and the teacher's prediction count half each."""
     element = student.element(rows)
     if rows.y is not None:
         right = soft_labels.dense(element.targets, soft.shape[-1])

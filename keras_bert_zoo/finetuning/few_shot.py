@@ -59,9 +59,9 @@ def solve_head(
     check(task, rows)
     named = {index: text for index, text in enumerate(map(as_text, task.labels)) if text}
     is_exclusive, count = task.link.is_exclusive, len(task.labels)
-    answers = task.encode_labels(rows, strict=True)
+    encoded = task.encode_labels(rows, strict=True)
     of_names = tf.one_hot(tf.constant([*named], tf.int32), count)
-    of_rows = tf.one_hot(answers, count) if answers.dtype.is_integer else answers
+    of_rows = tf.one_hot(encoded, count) if encoded.dtype.is_integer else encoded
     present = np.vstack([of_rows, of_names])
     if not is_exclusive and not class_weights:  # or a rare label would never pass the threshold
         positives = dict(zip(task.labels, present.sum(axis=0), strict=True))

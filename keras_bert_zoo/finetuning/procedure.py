@@ -47,7 +47,7 @@ class Outcome(NamedTuple):
     record: Any  # what `train` returned
     temperature: float | None  # if one was fitted
     has_tuned_threshold: bool
-    is_as_trained: bool  # whether the model still answers as `train` left it
+    is_as_trained: bool  # whether the model still predicts as `train` left it
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -77,7 +77,10 @@ class FineTuning(Generic[Model]):
         for method, is_on in needs_rows.items():
             is_refused = is_on and isinstance(self.training, Stream)
             require(not is_refused, f"{method} needs lists or arrays, not a dataset.")
-        require(self.teacher or self.unlabelled is None, "unlabelled examples need a teacher.")
+        require(
+            self.teacher or self.unlabelled is None,
+            "unlabelled examples need a teacher, which labels them. Give `teacher`.",
+        )
         if self.teacher:
             distillation.prepare_student(model, self.teacher)
             if self.reads_as_teacher:
@@ -174,12 +177,12 @@ class FineTuning(Generic[Model]):
         return f"{text} Expect roughly {workload.in_words(each * trials)}{of_sweep}."
 
     def run(
-        self, epochs: float, train: Train, ask: distillation.TeacherTargets | None = None
+        self, epochs: float, train: Train, cached_targets: distillation.TeacherTargets | None = None
     ) -> Outcome:
-        """`ask` stands in for the teacher, where its answers are cached."""
+        """`cached_targets` stands in for the teacher, where its predictions are cached."""
         model, record, learnt = self.model, None, replay.learnt_labels(self.model)
         if self.training or self.unlabelled:
-            feed = self._feed(ask)
+            feed = self._feed(cached_targets)
             objective = model.objective(self.class_weights)
             self._start_head(feed)
             record = train(feed, objective, feed.steps_in(epochs))
@@ -200,13 +203,13 @@ class FineTuning(Generic[Model]):
             self.model.inherited = self.model.inherited._replace(added=())
         return self.solves_few_shot
 
-    def _feed(self, ask: distillation.TeacherTargets | None) -> feeds.Feed:
+    def _feed(self, cached_targets: distillation.TeacherTargets | None) -> feeds.Feed:
         model = self.model
         if self.teacher:
-            ask = ask or distillation.teacher_targets(
+            cached_targets = cached_targets or distillation.teacher_targets(
                 distillation.teacher_for(model, self.teacher), model
             )
-            return distillation.feed(model, self._sets, ask, self.order)
+            return distillation.feed(model, self._sets, cached_targets, self.order)
         if isinstance(self.training, Stream):
             return self._stream_feed
         replayed = self.replays and replay.feed(model, self._rows, self.order)

@@ -70,7 +70,7 @@ def feed(
     task: TrainableModel, rows: arrays.ExampleColumns, order: feeds.Order
 ) -> feeds.Feed | None:
     """None if the rows have enough of each label."""
-    require(rows.size and rows.y, "fit needs examples with their right answers, y.")
+    require(rows.size and rows.y, "fit needs examples with their labels, y.")
     task.adapt(rows)
     replayed = elements(task, rows)
     return feeds.from_windows(replayed, task.settings.max_seq_length, order) if replayed else None
@@ -91,12 +91,12 @@ def elements(task: TrainableModel, rows: arrays.ExampleColumns) -> list[Element]
     if not len(fading):
         return []
     soft_labels.check_size(rows.size + _WORDS, len(counts))
-    answer, gains = _recalling(task, is_old), np.ones(len(counts), np.float32)
+    recall, gains = _recalling(task, is_old), np.ones(len(counts), np.float32)
     gains[fading] = mass / 2 / np.maximum(counts[fading], 1)  # made-up rows get the other half
-    real = [_real(task, chunk, gains, is_old & (counts == 0), answer) for chunk in rows.chunks()]
+    real = [_real(task, chunk, gains, is_old & (counts == 0), recall) for chunk in rows.chunks()]
 
     each = max(int(min(_ROWS_PER_LABEL, mass, _MOST_ROWS / len(fading))), 1)
-    made_up, targets = _made_up(task, rows, fading, each, answer)
+    made_up, targets = _made_up(task, rows, fading, each, recall)
     log.info("%s made-up rows stand in for %d old labels.", f"{made_up.size:,}", len(fading))
     weights = np.repeat(np.where(counts[fading], mass / 2, mass) / each, each)
     element = task.element(made_up._replace(weights=weights.tolist()))
@@ -104,14 +104,16 @@ def elements(task: TrainableModel, rows: arrays.ExampleColumns) -> list[Element]
 
 
 def _recalling(task: TrainableModel, is_old: np.ndarray) -> Probabilities:
-    ask = distillation.teacher_targets(task, task)
+    old_model = distillation.teacher_targets(task, task)
 
-    def answer(rows: arrays.ExampleColumns) -> np.ndarray:
-        answers = distillation.answers(ask, [rows], "Recalling the old labels")
-        old = np.vstack([targets for _, targets in answers]) * is_old
+    def recall(rows: arrays.ExampleColumns) -> np.ndarray:
+        recalled_targets = distillation.targets_by_chunk(
+            old_model, [rows], "Recalling the old labels"
+        )
+        old = np.vstack([targets for _, targets in recalled_targets]) * is_old
         return old / old.sum(axis=1, keepdims=True) if task.link.is_exclusive else old
 
-    return answer
+    return recall
 
 
 def _real(
@@ -119,14 +121,14 @@ def _real(
     rows: arrays.ExampleColumns,
     gains: np.ndarray,
     is_absent: np.ndarray,
-    answer: Probabilities,
+    recall: Probabilities,
 ) -> Element:
     element = task.element(rows)
     targets = soft_labels.dense(element.targets, len(gains))
     if task.link.is_exclusive:
         return Element(element.batch, tf.constant(targets), element.weights * (targets @ gains))
     # Rows that were labelled without a label in mind do not say that it is wrong.
-    return element._replace(targets=tf.constant(np.where(is_absent, answer(rows), targets)))
+    return element._replace(targets=tf.constant(np.where(is_absent, recall(rows), targets)))
 
 
 def _made_up(
@@ -134,14 +136,14 @@ def _made_up(
     rows: arrays.ExampleColumns,
     fading: np.ndarray,
     each: int,
-    answer: Probabilities,
+    recall: Probabilities,
 ) -> tuple[arrays.ExampleColumns, np.ndarray]:
-    """For each label the drafts that the model is surest of, and its answers to them."""
+    """For each label the drafts that the model is surest of, and its probabilities for them."""
     random = np.random.default_rng(0)
     *others, last = task.example_spec.names_in(rows.x)  # of a pair, the first text stays as it is
     tokens = (token.strip() for token in task.tokenizer.splitter.readable_tokens())
     words = list(itertools.islice(dict.fromkeys(filter(str.isalpha, tokens)), _WORDS))
-    scores = answer(
+    scores = recall(
         arrays.ExampleColumns({name: [""] * len(words) for name in others} | {last: words})
     )
     drafts: list[dict[str, str]] = []
@@ -157,9 +159,9 @@ def _made_up(
             drafts.append(
                 {name: rows.x[name][row] for name in others} | {last: " ".join(row_words)}
             )
-    answers = answer(arrays.ExampleColumns.of(drafts))
-    chosen = np.concatenate([np.argsort(-answers[:, label])[:each] for label in fading])
-    return arrays.ExampleColumns.of([drafts[index] for index in chosen]), answers[chosen]
+    recalled_targets = recall(arrays.ExampleColumns.of(drafts))
+    chosen = np.concatenate([np.argsort(-recalled_targets[:, label])[:each] for label in fading])
+    return arrays.ExampleColumns.of([drafts[index] for index in chosen]), recalled_targets[chosen]
 
 
 def _are_absent_tags(task: TrainableModel, counts: np.ndarray) -> np.ndarray:
@@ -174,10 +176,12 @@ def _tagged(
     """A word tagged O may be of a type that the file leaves out, as likely as the model says."""
     if not is_absent.any():
         return []
-    tagged, ask = [], distillation.teacher_targets(task, task)
+    tagged, old_model = [], distillation.teacher_targets(task, task)
     is_outside = np.array(task.label_index.names) == OUTSIDE
-    for chunk, answer in distillation.answers(ask, [rows], "Recalling the old tags"):
-        element, recalled = task.element(chunk), answer * is_absent
+    for chunk, old_tags in distillation.targets_by_chunk(
+        old_model, [rows], "Recalling the old tags"
+    ):
+        element, recalled = task.element(chunk), old_tags * is_absent
         targets = soft_labels.dense(element.targets, len(is_absent))
         recalled *= targets[..., is_outside].sum(axis=-1, keepdims=True)
         targets = targets * (1 - recalled.sum(axis=-1, keepdims=True)) + recalled

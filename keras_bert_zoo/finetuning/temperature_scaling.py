@@ -72,7 +72,7 @@ def _best_temperature(targets: np.ndarray, logits: np.ndarray, is_exclusive: boo
     if is_exclusive:
         given = logits.argmax(axis=1)
         targets = targets == given if targets.ndim == 1 else targets[np.arange(len(given)), given]
-    # As in Platt scaling, n right answers do not make the next one certain.
+    # As in Platt scaling, n right predictions do not make the next one certain.
     wanted = targets + (1 - 2 * targets) / (len(logits) + 2)
 
     def loss(log_temperature: float) -> float:

@@ -27,13 +27,13 @@ RELEVANCE = "relevance"
 _LOSS_ROWS = 32  # a loss grows with its batch, so evaluation's does not follow the batch size
 
 
-def embedded(answer: BatchPredictor, x: dict[str, list[Any]]) -> list[Prediction]:
+def embedded(embed: BatchPredictor, x: dict[str, list[Any]]) -> list[Prediction]:
     """Each row's vectors, by column. `embedding` is the query's, if the row has one."""
     vectors = {}
     for role in dict.fromkeys(ROLES.values()):
         distinct = {text for name in ROLES if ROLES[name] == role for text in x.get(name, ())}
         texts = sorted(distinct, key=lambda text: (len(text), text))
-        vectors[role] = dict(zip(texts, answer({role: texts}), strict=True))
+        vectors[role] = dict(zip(texts, embed({role: texts}), strict=True))
     columns = {n: [vectors[ROLES[n]][t]["embedding"] for t in x[n]] for n in ROLES if n in x}
     leads = [columns["text" if query else "text_pair"][row] for row, query in enumerate(x["text"])]
     return arrays.transpose(columns | {"embedding": leads})
@@ -83,31 +83,31 @@ class PairScoring(ScoringInference):
         batch_size: int | None = None,
         steps: int | None = None,
         verbose: bool = False,
-        hooks: Any = None,
+        callbacks: Any = None,
     ) -> tuple[dict[str, Any], Sequence[Prediction]]:
         inputs = keras.utils.unpack_x_y_sample_weight(getattr(x, "element_spec", (x,)))[0]
         if elements.is_preprocessed(inputs):
-            return super().evaluate(x, y, weights, batch_size, steps, verbose, hooks)
+            return super().evaluate(x, y, weights, batch_size, steps, verbose, callbacks)
         chunks: Any = list(self.chunks((x, y, weights), batch_size, steps, ""))
         require(chunks, "there is no example to evaluate.")
         examples = arrays.ExampleColumns.join(chunks)
         self.lead.adapt(examples)
         self.lead.objective()  # which refuses a compiled loss
 
-        hooks, numbers = hooks or keras.callbacks.CallbackList(), itertools.count()
+        callbacks, numbers = callbacks or keras.callbacks.CallbackList(), itertools.count()
 
-        def answer(texts: dict[str, list[Any]]) -> list[Prediction]:
+        def embed(texts: dict[str, list[Any]]) -> list[Prediction]:
             parts: Any = self.chunks(
                 (texts, None, None), batch_size, None, "Evaluating" if verbose else ""
             )
             predictions = []
             for part in parts:
-                hooks.on_test_batch_begin(number := next(numbers))
+                callbacks.on_test_batch_begin(number := next(numbers))
                 predictions += self.predict_batch(part.x)
-                hooks.on_test_batch_end(number)
+                callbacks.on_test_batch_end(number)
             return predictions
 
-        rows = embedded(answer, examples.x)
+        rows = embedded(embed, examples.x)
         belong = _grades(examples) > 0
         metrics = scores(examples, rows)
         loss = self._loss(examples.where(belong), list(itertools.compress(rows, belong)))

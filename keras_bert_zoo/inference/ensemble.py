@@ -1,4 +1,4 @@
-"""Several models of one task that answer together."""
+"""Several models of one task that predict together."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -24,7 +24,7 @@ class Ensemble:
     """
 
     def __init__(self, members: Sequence[ScoredModel]) -> None:
-        require(members, "an ensemble needs a model.")
+        require(members, "an ensemble needs a model, and was given none.")
         self.members = list(members)
         self._made_from: list[ScoringInference] = []
         self._check()

@@ -92,7 +92,7 @@ class Evaluator:
 
     def mistake(self, x: Mapping[str, Any], y: Any, prediction: Prediction) -> Mistake | None:
         """None if the prediction is right."""
-        raise InputError("this task has no right answers to miss.")
+        raise InputError("this task has no labels, so it has no mistakes to list.")
 
     def each_label_pair(
         self, examples: ExampleColumns, predictions: Sequence[Prediction]

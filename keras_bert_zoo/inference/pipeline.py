@@ -1,4 +1,4 @@
-"""Raw inputs to answers, for a model or an ensemble: in Python, and traced into an export."""
+"""Raw inputs to predictions, for a model or an ensemble: in Python, and traced into an export."""
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
@@ -78,21 +78,28 @@ class Inference:
         return self.unbatch(self.traced(self.lead.features(x))[0])
 
     def predict(
-        self, x: Any, batch_size: int | None, steps: int | None, verbose: bool, hooks: Any = None
+        self,
+        x: Any,
+        batch_size: int | None,
+        steps: int | None,
+        verbose: bool,
+        callbacks: Any = None,
     ) -> Any:
-        answers, raw, hooks = [], [], hooks or keras.callbacks.CallbackList()
-        hooks.on_predict_begin()
+        all_predictions, raw, callbacks = [], [], callbacks or keras.callbacks.CallbackList()
+        callbacks.on_predict_begin()
         chunks = self.chunks((x, None, None), batch_size, steps, "Predicting" if verbose else "")
         for number, chunk in enumerate(chunks):
-            hooks.on_predict_batch_begin(number)
+            callbacks.on_predict_batch_begin(number)
             if isinstance(chunk, arrays.ExampleColumns):
-                answers += (predictions := self.predict_batch(chunk.x))
-                outputs = self.lead.format_predictions(predictions) if hooks.callbacks else None
+                all_predictions += (predictions := self.predict_batch(chunk.x))
+                outputs = self.lead.format_predictions(predictions) if callbacks.callbacks else None
             else:
                 raw.append(outputs := self._activate(chunk.batch))
-            hooks.on_predict_batch_end(number, {"outputs": outputs})
-        hooks.on_predict_end()
-        return elements.stacked(raw).numpy() if raw else self.lead.format_predictions(answers)
+            callbacks.on_predict_batch_end(number, {"outputs": outputs})
+        callbacks.on_predict_end()
+        return (
+            elements.stacked(raw).numpy() if raw else self.lead.format_predictions(all_predictions)
+        )
 
     def chunks(
         self, data: tuple[Any, Any, Any], batch_size: int | None, steps: int | None, shown_as: str

@@ -1,4 +1,4 @@
-"""The forms that an example takes on the way to its answer."""
+"""The forms that an example takes on the way to its prediction."""
 
 import operator
 from collections.abc import Callable, Sequence
@@ -21,7 +21,7 @@ _ARRAYS = ("probabilities", "embedding")  # which as Python's floats take eight 
 class Mistake(NamedTuple):
     expected: Any
     predicted: Any
-    confidence: float  # the model's in its wrong answer; of a regression, the size of the error
+    confidence: float  # the model's in its wrong label; of a regression, the size of the error
 
 
 def top_labels(names: Sequence[str], probabilities: tf.Tensor, count: int | None) -> Outputs:
@@ -36,15 +36,15 @@ def by_example(outputs: Outputs) -> list[Prediction]:
     return arrays.transpose(columns)
 
 
-def column(answers: Sequence[Prediction], name: str) -> Sequence[Any]:
-    return spill.mapped(operator.itemgetter(name), answers)
+def column(predictions: Sequence[Prediction], name: str) -> Sequence[Any]:
+    return spill.mapped(operator.itemgetter(name), predictions)
 
 
-def matrix(answers: Sequence[Prediction], name: str, width: int) -> np.ndarray:
+def matrix(predictions: Sequence[Prediction], name: str, width: int) -> np.ndarray:
     """[examples, width] of one output, with zeros where an example has fewer."""
-    table = np.zeros((len(answers), width), np.float32)
-    for row, answer in zip(table, answers, strict=True):
-        row[: len(answer[name])] = answer[name]
+    table = np.zeros((len(predictions), width), np.float32)
+    for row, prediction in zip(table, predictions, strict=True):
+        row[: len(prediction[name])] = prediction[name]
     return table
 
 

@@ -50,22 +50,22 @@ class ScoringInference(Inference):
         batch_size: int | None = None,
         steps: int | None = None,
         verbose: bool = False,
-        hooks: Any = None,
+        callbacks: Any = None,
     ) -> tuple[dict[str, Any], Sequence[Prediction]]:
         """The scores, with the keys of metrics.json, and each example's outputs."""
         task = self.lead
         task.reset_metrics()
         sums: dict[str, float] = collections.defaultdict(float)
         chunks, count, is_spilled = [], 0, isinstance(y, spill.Lazy)
-        hooks = hooks or keras.callbacks.CallbackList()
+        callbacks = callbacks or keras.callbacks.CallbackList()
         batches = self.chunks((x, y, weights), batch_size, steps, "Evaluating" if verbose else "")
 
-        def answered() -> Iterator[Prediction]:
+        def each_prediction() -> Iterator[Prediction]:
             nonlocal count
             for number, chunk in enumerate(batches):
-                hooks.on_test_batch_begin(number)
+                callbacks.on_test_batch_begin(number)
                 if isinstance(chunk, arrays.ExampleColumns) and task.needs_labels:
-                    outputs, loss_sums = self._answer_and_measure(chunk)
+                    outputs, loss_sums = self._predict_and_measure(chunk)
                     batch_sums = [loss_sums.sums]
                     chunks.extend([chunk] if not is_spilled else [])
                     yield from self.unbatch(outputs)
@@ -78,25 +78,25 @@ class ScoringInference(Inference):
                     count += len(element.weights)
                 for name, value in itertools.chain.from_iterable(map(dict.items, batch_sums)):
                     sums[name] += float(tf.reduce_sum(value))
-                hooks.on_test_batch_end(number, objective.means(sums))
+                callbacks.on_test_batch_end(number, objective.means(sums))
 
-        answers = spill.kept(answered())
+        predictions = spill.kept(each_prediction())
         require(count, "there is no example to evaluate.")
         results = task.get_metrics_result().items()
         compiled = {name: float(value) if tf.rank(value) == 0 else value for name, value in results}
         scores = {"examples": count} | compiled | objective.means(sums)
-        if answers:
+        if predictions:
             examples = (
                 arrays.ExampleColumns(x, y, weights)
                 if is_spilled
                 else arrays.ExampleColumns.join(chunks)
             )
             task.evaluator.check_eval_labels(examples.y or [])
-            scores |= task.evaluator.score(examples, answers)
-        return task.objective().finish(scores), answers
+            scores |= task.evaluator.score(examples, predictions)
+        return task.objective().finish(scores), predictions
 
-    def _answer_and_measure(self, chunk: arrays.ExampleColumns) -> tuple[Outputs, LossSums]:
-        require(chunk.y is not None, "evaluation needs the right answers, y.")
+    def _predict_and_measure(self, chunk: arrays.ExampleColumns) -> tuple[Outputs, LossSums]:
+        require(chunk.y is not None, "evaluation needs the examples' labels. Give them as y.")
         features, right = self.lead.features(chunk.x), self.lead.encode_labels(chunk, strict=False)
         outputs, windows, logits = self.traced(features)
         weights = tf.constant(chunk.weights or [1.0] * chunk.size, tf.float32)
@@ -129,7 +129,10 @@ class ScoringInference(Inference):
         return self.lead.item_loss().measure(element, items)
 
     def _measure_element(self, element: Element, first_row: int) -> list[Any]:
-        require(len(self.members) == 1, "an ensemble is evaluated on raw examples with answers.")
+        require(
+            len(self.members) == 1,
+            "an ensemble is evaluated on raw examples with their labels, and not on token ids.",
+        )
         element = self._corrupt(element, tf.constant([0, first_row], tf.int64))
         specs = tf.nest.map_structure(tf.type_spec_from_value, element)
         objective.build_metrics_for(self.lead, self.lead.objective(), specs)

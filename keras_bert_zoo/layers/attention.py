@@ -65,9 +65,9 @@ class SelfAttention(keras.layers.Layer):
     ) -> tf.Tensor:
         size, count = self.config.hidden_size, self.config.num_heads
         key, value = view.split(self.qkv(hidden, units=slice(size, None)), 2)
-        teacher_targets = self.qkv(view.layout.only(hidden, positions), units=slice(size))
+        flat_queries = self.qkv(view.layout.only(hidden, positions), units=slice(size))
         shape = [*tf.unstack(tf.shape(positions), 2), count, size // count]
-        query = tf.transpose(tf.reshape(teacher_targets, shape), [0, 2, 1, 3])
+        query = tf.transpose(tf.reshape(flat_queries, shape), [0, 2, 1, 3])
         bias = view.layout.attention_bias(self.config.causal, positions)
         attended = self._attend(query, key, value, bias, seed)
         return tf.reshape(tf.transpose(attended, [0, 2, 1, 3]), [-1, size])

@@ -87,10 +87,8 @@ class SlidingWindowAttention(View):
         is_near = (offsets >= -reach) & (offsets <= (0 if config.causal else reach))
         is_real = (keys >= 0) & (keys < tf.reduce_sum(layout.lengths))
         queries, keys = (tf.clip_by_value(tokens, 0, count - 1) for tokens in (queries, keys))
-        teacher_targets, asked = (
-            tf.gather(layout.token_rows, tokens) for tokens in (queries, keys)
-        )
-        visible = (teacher_targets[:, :, None] == tf.where(is_real, asked, -1)[:, None]) & is_near
+        query_rows, key_rows = (tf.gather(layout.token_rows, tokens) for tokens in (queries, keys))
+        visible = (query_rows[:, :, None] == tf.where(is_real, key_rows, -1)[:, None]) & is_near
         self.bias = tf.where(visible, 0.0, HIDDEN)[:, None]
         heads = tf.range(config.num_heads)[:, None]
         self._indices = [t[:, None] * config.num_heads + heads for t in (queries, keys, keys)]

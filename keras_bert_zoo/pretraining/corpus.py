@@ -37,7 +37,7 @@ class Corpus:
         text_column: str | None = None,
         encoding: str | None = None,
     ) -> None:
-        require(patterns or dataset, "give --input_file or --dataset.")
+        require(patterns or dataset, "there is no text to read: give --input_file or --dataset.")
         self.name = ", ".join(filter(None, (patterns, dataset)))
         self.dataset, self.data_dir, self.column = dataset, data_dir, text_column or "text"
         split_patterns = paths.split_patterns(patterns) if patterns else []

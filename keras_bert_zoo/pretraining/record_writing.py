@@ -14,6 +14,7 @@ from keras_bert_zoo.files.overwrite import OverwritePolicy
 from keras_bert_zoo.files.storage import Folder
 from keras_bert_zoo.formats import vocabularies
 from keras_bert_zoo.parallel import processes
+from keras_bert_zoo.parallel.beam import BeamRunner
 from keras_bert_zoo.pretraining import beam_shards, chunks, manifest
 from keras_bert_zoo.pretraining.corpus import Corpus, Document
 from keras_bert_zoo.pretraining.staging import Shard, StagingDir
@@ -33,7 +34,7 @@ def write_records(
     preparation: Preparation,
     folder: Folder,
     overwrite_policy: OverwritePolicy = OverwritePolicy(),  # noqa: B008
-    executor: beam_shards.Pipeline | int | None = None,
+    executor: BeamRunner | int | None = None,
 ) -> dict[str, Any]:
     """Returns the content of records.json. `executor` may be a number of local processes."""
     earlier = _earlier_files(folder)
@@ -45,8 +46,8 @@ def write_records(
     with folder.locked(), folder.hidden() as hidden:
         staging_dir = StagingDir(hidden, vocabulary, preparation)
         jobs = itertools.chain(first, named_chunks)
-        if isinstance(executor, beam_shards.Pipeline):
-            shards = executor.shards(staging_dir, jobs)
+        if isinstance(executor, BeamRunner):
+            shards = beam_shards.write_shards(executor, staging_dir, jobs)
         else:
             count = 1 if len(first) <= _CHUNKS_IN_THIS_PROCESS else executor
             with processes.results(staging_dir.write, jobs, count, hidden) as written:

@@ -94,7 +94,7 @@ def read_choices(file: InputFile, columns: ColumnMapping, labelled: bool) -> Ite
         )
         while len(keys) > 1 and choices and not choices[-1].strip():
             choices.pop()
-        require(choices, f"{row.where}: there is no choice.")
+        require(choices, f"{row.where}: there is no choice in this row.")
         readings = _readings(row, label_key, choices) if label_key else None
         if is_swag:  # each ending continues the second sentence
             choices = [f"{cells.text(row, 'sent2')} {ending}" for ending in choices]

@@ -82,7 +82,10 @@ def _pairs(file: InputFile, columns: ColumnMapping) -> Iterator[Example]:
     table = RoleTable(file, columns, {"text": (*TEXTS, *_QUERIES), "text_pair": _PASSAGES}, _SAMPLE)
     keys = {role: table.column(role) for role in ("text", "text_pair")}
     keys |= {r: table.column(r, usual) for r, usual in _OPTIONAL.items() if table.offers(r, usual)}
-    require(len({*keys.values()}) == len(keys), f"{file}: one column is given for two roles.")
+    require(
+        len({*keys.values()}) == len(keys),
+        f"{file}: one column is given for two roles. Give each flag another column.",
+    )
     score = keys.pop("label", None)
     require(
         not score or "negative" not in keys,

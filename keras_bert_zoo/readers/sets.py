@@ -70,7 +70,10 @@ class DataSource:
     def inputs(self, reader: Reader, columns: ColumnMapping) -> Iterator[Example]:
         """Without labels, streamed. By default from standard input, unless that is a terminal."""
         is_piped = stat.S_IFMT(os.fstat(0).st_mode) in (stat.S_IFIFO, stat.S_IFREG, stat.S_IFSOCK)
-        require(self.data.input_file or is_piped, "give --input_file, or pipe the rows in.")
+        require(
+            self.data.input_file or is_piped,
+            "there are no rows to read: give --input_file, or pipe the rows in.",
+        )
         return examples.stream(reader, self.data.input_file or paths.STANDARD_INPUT, columns, False)
 
     def submitted(self) -> Iterator[tuple[str, Sequence[Example]]]:

@@ -201,7 +201,10 @@ def gather(
 
 def _teacher(model: ModelOptions, source: DataSource) -> Checkpoint | None:
     if not model.teacher:
-        require(not source.data.unlabelled_file, "--unlabelled_file goes with --teacher.")
+        require(
+            not source.data.unlabelled_file,
+            "--unlabelled_file goes with --teacher, which labels its rows.",
+        )
         return None
     revision = model.revision if model.source == model.teacher else None
     teacher = loading.read_checkpoint(model.teacher, revision)
@@ -221,9 +224,13 @@ def _has_training_set(model: ModelOptions, source: DataSource) -> bool:
             source.data.eval_file, "with no --train_file to hold rows out of, give --eval_file."
         )
     elif model.overrides.get("few_shot"):
-        require("labels" in model.overrides, "give --train_file, or --labels=a,b,c alone.")
+        require(
+            "labels" in model.overrides,
+            "--few_shot needs examples or the labels' names: give --train_file, or "
+            "--labels=a,b,c alone.",
+        )
     else:
-        raise InputError("give --train_file or --dataset.")
+        raise InputError("there is nothing to train on: give --train_file or --dataset.")
     return False
 
 

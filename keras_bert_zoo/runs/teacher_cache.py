@@ -37,27 +37,27 @@ class TeacherCache:
     def load(
         self, student: Task, batch_size: int
     ) -> tuple[distillation.TeacherTargets, dict[str, Any]]:
-        """What gives the teacher's answers, and the two models compared."""
+        """What gives the teacher's targets, and the two models compared."""
         teacher = functools.cache(lambda: distillation.teacher_for(student, self.checkpoint))
-        ask_teacher = functools.cache(lambda: distillation.teacher_targets(teacher(), student))
+        teacher_predicts = functools.cache(lambda: distillation.teacher_targets(teacher(), student))
         names = (f"answers-{number:05}" for number in itertools.count())
 
-        def ask(rows: arrays.ExampleColumns) -> np.ndarray:
+        def cached_targets(rows: arrays.ExampleColumns) -> np.ndarray:
             folder = self.folder / next(names)
             if folder.size(tensor_files.WEIGHTS):
                 path = folder.fetch(tensor_files.WEIGHTS)
                 return tensor_files.TensorFiles(path.parent, str(folder)).read("answers")
-            answers = ask_teacher()(rows)
+            targets = teacher_predicts()(rows)
             if self.is_chief:
                 with folder.staged() as scratch:
-                    tensor_files.write({"answers": answers}, scratch / tensor_files.WEIGHTS)
-            return answers
+                    tensor_files.write({"answers": targets}, scratch / tensor_files.WEIGHTS)
+            return targets
 
         if not (comparison := self.folder.peek_json(_COMPARISON)):
             comparison = self._compare(teacher(), student, batch_size)
             if self.is_chief:
                 self.folder.write_json(_COMPARISON, comparison)
-        return ask, comparison
+        return cached_targets, comparison
 
     def _compare(self, teacher: Task, student: Task, batch_size: int) -> dict[str, Any]:
         """Speed does not depend on the weights, so both are timed now, on the same machine."""
@@ -79,13 +79,13 @@ class TeacherCache:
 
 def _speed(model: Task, rows: arrays.ExampleColumns) -> float:
     """From raw text to logits. After one row, which traces, the better of two passes counts."""
-    answer = Traced(lambda x: model.sliced_logits(model.windows(x).batch, _SLICE_TOKENS))
+    logits_of = Traced(lambda x: model.sliced_logits(model.windows(x).batch, _SLICE_TOKENS))
 
     def seconds() -> float:
         began = time.perf_counter()
         for chunk in rows.chunks(_TIMED_BATCH):
-            answer(model.features(chunk.x)).numpy()
+            logits_of(model.features(chunk.x)).numpy()
         return time.perf_counter() - began
 
-    answer(model.features(rows.part(0, 1).x))
+    logits_of(model.features(rows.part(0, 1).x))
     return rows.size / min(seconds(), seconds())

@@ -39,9 +39,16 @@ def load_tuning(
     make = functools.partial(inputs.task.from_checkpoint, inputs.checkpoint, **inputs.settings)
     model = devices.model(make, training.recipe, training.seed)
     if training.freeze_encoder:
-        require("lora_rank" not in inputs.settings, "give --freeze_encoder or --lora_rank.")
+        require(
+            "lora_rank" not in inputs.settings,
+            "adapters train a part of the encoder, so give --freeze_encoder or "
+            "--lora_rank, and not both.",
+        )
         model.encoder.trainable = False
-    require(inputs.evals or not training.calibrate, "--calibrate needs --eval_file.")
+    require(
+        inputs.evals or not training.calibrate,
+        "--calibrate needs --eval_file, to fit the temperature on.",
+    )
     batches_per_step = model.execution.gradient_accumulation_steps
     return FineTuning(
         model=model,

@@ -364,7 +364,8 @@ class PretrainOptions(RunOptions):
         )
         require(
             not (self.num_train_epochs and self.num_train_steps),
-            "give --num_train_steps or --num_train_epochs.",
+            "the run's length is given twice: give --num_train_steps or "
+            "--num_train_epochs, and not both.",
         )
         require(
             self.first_train_batch_size or self.batch_growth_share is None,

@@ -89,8 +89,14 @@ class EncoderConfig(Declared):
             self.hidden_size % self.num_heads == 0,
             f"{self.num_heads} heads do not divide the hidden size {self.hidden_size}.",
         )
-        require(not self.rotary_base or self.head_size % 2 == 0, "rotary heads need an even size.")
-        require(self.window or self.global_every == 1, "local layers need a window.")
+        require(
+            not self.rotary_base or self.head_size % 2 == 0,
+            "rotary positions turn pairs of numbers, so each attention head needs an even size.",
+        )
+        require(
+            self.window or self.global_every == 1,
+            "local layers need a window: give `window`, or set global_every to 1.",
+        )
         require(
             self.parameter_count <= MAX_PARAMETERS and self.num_layers <= 1000,
             f"{self.num_layers:,} layers with {self.parameter_count:,} parameters are past the "

@@ -268,7 +268,10 @@ class CorpusOptions(Declared):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require(self.input_file or self.dataset, "give --input_file or --dataset.")
+        require(
+            self.input_file or self.dataset,
+            "there is no text to read: give --input_file or --dataset.",
+        )
 
 
 @dataclass(frozen=True, kw_only=True)

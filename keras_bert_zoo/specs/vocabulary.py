@@ -76,8 +76,14 @@ class Vocabulary:
     cuts_start: bool = False  # of a text that is too long, and not its end
 
     def __post_init__(self) -> None:
-        require(self.is_byte_bpe == (self.merges is not None), "merges go with byte BPE alone.")
-        require(bool(self.scores) == (self.kind == UNIGRAM), "scores go with a unigram alone.")
+        require(
+            self.is_byte_bpe == (self.merges is not None),
+            "a byte BPE vocabulary needs merges, and no other kind takes any.",
+        )
+        require(
+            bool(self.scores) == (self.kind == UNIGRAM),
+            "a unigram vocabulary needs scores, and no other kind takes any.",
+        )
         require(
             sum(len(token.text) for token in self.whole_tokens) <= MAX_ADDED_CHARACTERS,
             f"the added tokens are past the limit of {MAX_ADDED_CHARACTERS:,} characters in all.",

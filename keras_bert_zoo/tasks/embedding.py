@@ -194,7 +194,10 @@ class TextEmbedder(Task[np.ndarray]):
     def adapt(self, rows: arrays.ExampleColumns) -> None:
         for name in _PAIRS.names_in(rows.x):
             arrays.check_texts(name, rows.x[name], 1)
-        require(rows.y is None or "negative" not in rows.x, "give negatives or scores, not both.")
+        require(
+            rows.y is None or "negative" not in rows.x,
+            "an embedder learns from negatives or from scores. Give one of the two, not both.",
+        )
 
     def checked_examples(self, x: Any, y: Any = None, weights: Any = None) -> arrays.ExampleColumns:
         given = arrays.ExampleColumns.of(x, y, weights)
@@ -262,7 +265,10 @@ class TextEmbedder(Task[np.ndarray]):
 
         def measure(element: Element, seed: Any, global_counts: Any) -> LossSums:
             batch = element.batch
-            require(batch.lengths.shape.rank == 2, "an embedder needs text and text_pair.")
+            require(
+                batch.lengths.shape.rank == 2,
+                "an embedder needs text and text_pair: it is trained and scored on pairs.",
+            )
             present = tf.cast(batch.lengths > 0, tf.float32)
             compared = (self.logits(batch, seed), contrastive.keys_of(batch), present)
             pairs = contrastive.Pairs(*compared, element.weights, element.targets)

@@ -181,7 +181,10 @@ class KerasModel(PretrainedModel, Generic[Predicted]):
             self.compile()
         self._check_nothing_is_ignored()
         if validation_split and validation_data is None:
-            require(not isinstance(x, tf.data.Dataset), "a dataset cannot be split.")
+            require(
+                not isinstance(x, tf.data.Dataset),
+                "a dataset cannot be split by validation_split. Give validation_data.",
+            )
             examples = self.checked_examples(x, y, sample_weight)
             (x, y, sample_weight), validation_data = examples.split(validation_split)
         held_out = self._validation_examples(validation_data, validation_batch_size)
@@ -325,7 +328,7 @@ class KerasModel(PretrainedModel, Generic[Predicted]):
     # On one batch.
 
     def __call__(self, batch: Any, *arguments: Any, **options: Any) -> Any:
-        """Takes a batch from `preprocess`, or raw examples where an answer is one array."""
+        """Takes a batch from `preprocess`, or raw examples where a prediction is one array."""
         require(
             not any(map(keras.backend.is_keras_tensor, keras.tree.flatten(batch)))
             or elements.is_preprocessed(batch),
@@ -350,7 +353,8 @@ class KerasModel(PretrainedModel, Generic[Predicted]):
     ) -> Any:
         """One step, which gives this batch's loss and metrics. The recipe's rate stays flat."""
         require(
-            y is not None or not self.needs_labels, "train_on_batch needs the right answers, y."
+            y is not None or not self.needs_labels,
+            "train_on_batch needs the examples' labels. Give them as y.",
         )
         require(
             not (self.execution.static_shapes or self.inherited.is_guarded or few_shot.is_on(self)),
@@ -442,7 +446,11 @@ class KerasModel(PretrainedModel, Generic[Predicted]):
             format == "tf_saved_model",
             f"only a tf_saved_model can hold the tokenizer, not {format}.",
         )
-        require(input_signature is None, "the signatures are the task's, and take raw strings.")
+        require(
+            input_signature is None,
+            "an export's signatures follow from the task and take raw strings, so leave out "
+            "input_signature.",
+        )
         export_at(self, Path(filepath).expanduser(), **settings)
         if verbose:
             print(f"Saved artifact at '{filepath}'.")

@@ -84,7 +84,7 @@ def load(
 def load_trained(
     source: sources.Source, task: str | None, revision: str | None, **overrides: Any
 ) -> Task:
-    """As `load`, for answering: a head that would be random is refused."""
+    """As `load`, for predicting: a head that would be random is refused."""
     return trained(source, read_checkpoint(source, revision), task, **overrides)
 
 

@@ -57,12 +57,15 @@ class MultiLabelEvaluator(Evaluator):
         lists = soft_labels.hardened(examples.y, self.label_index, is_exclusive=False)
         named = {str(value) for row in lists for value in row}
         unknown = sorted(name for name in named if self.label_index.find(name) == UNKNOWN)
-        names, answered = [*self.labels, *unknown], column(predictions, "labels")
+        names, predicted = [*self.labels, *unknown], column(predictions, "labels")
 
         def sides(part: slice) -> tuple[np.ndarray, np.ndarray]:
             missed = [[name in map(str, row) for name in unknown] for row in lists[part]]
             extra = np.array(missed, bool).reshape(len(missed), len(unknown))
-            gold, given = self.indicators(lists[part], False), self.indicators(answered[part], True)
+            gold, given = (
+                self.indicators(lists[part], False),
+                self.indicators(predicted[part], True),
+            )
             return np.hstack([gold, extra]), np.hstack([given, np.zeros_like(extra)])
 
         parts = (slice(n, n + _SCORED_AT_ONCE) for n in range(0, len(predictions), _SCORED_AT_ONCE))

@@ -51,7 +51,10 @@ class PretrainedModel(keras.Model):
         self.settings: Any = None
         self.configure(**settings)
         lacks_pooler = self.needs_pooler(encoder.config, vars(self.settings)) and not encoder.pooler
-        require(not lacks_pooler, f"{self.task_name} needs a pooler.")
+        require(
+            not lacks_pooler,
+            f"{self.task_name} needs a pooler, which this encoder lacks. Make it with pooler=True.",
+        )
         with parts.under_policy(self.dtype_policy):
             self.head = self.make_head()
         if initialize:
@@ -112,7 +115,10 @@ class PretrainedModel(keras.Model):
 
     @property
     def label_index(self) -> LabelIndex:
-        require(isinstance(self.settings, Labelled), f"{self.task_name} has no classes to weigh.")
+        require(
+            isinstance(self.settings, Labelled),
+            f"{self.task_name} has no classes to weigh, so leave out class_weight.",
+        )
         return index_of(self.settings.labels)
 
     # To and from a model folder.

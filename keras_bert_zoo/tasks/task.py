@@ -173,7 +173,7 @@ class Task(KerasModel[Predicted]):
 
     def encode_labels(self, examples: ExampleColumns, strict: bool) -> Any:
         """`examples.y` as tensors. Unless `strict`, labels that the model lacks are let through."""
-        raise InputError(f"{type(self).__name__} takes no y.")
+        raise InputError(f"{type(self).__name__} takes no y: it needs no labels.")
 
     def encode_symbolic_labels(self, y: Any) -> Any:
         """The same for a batch's `y` inside tf.data."""
@@ -249,7 +249,10 @@ class Task(KerasModel[Predicted]):
         """The batches of each training step."""
         width = self.settings.max_seq_length
         if isinstance(x, tf.data.Dataset):
-            require(y is None and sample_weight is None, "a dataset holds its own y and weights.")
+            require(
+                y is None and sample_weight is None,
+                "a dataset holds its own y and weights, so leave out those arguments.",
+            )
             inputs, y, _ = keras.utils.unpack_x_y_sample_weight(x.element_spec)
             require(y is not None or not self.needs_labels, "the dataset must give (x, y) pairs.")
             if not elements.is_preprocessed(inputs):
@@ -259,7 +262,10 @@ class Task(KerasModel[Predicted]):
             return feeds.from_dataset(dataset, self.preprocess, width, order)
         examples = self.checked_examples(x, y, sample_weight)
         require(examples.size, "there is no example to train on.")
-        require(examples.y is not None or not self.needs_labels, "fit needs the right answers, y.")
+        require(
+            examples.y is not None or not self.needs_labels,
+            "fit needs the examples' labels. Give them as y.",
+        )
         self.adapt(examples)
         is_multi_label = self.link is SIGMOID
         are_sets = is_multi_label and not soft_labels.are_given(examples.y, self.label_index, False)
@@ -273,5 +279,8 @@ class Task(KerasModel[Predicted]):
         if isinstance(x, tf.data.Dataset) or elements.is_preprocessed(x):
             return x, y, sample_weight
         examples = self.checked_examples(x, y, sample_weight)
-        require(y is not None or not self.needs_labels, "evaluation needs the right answers, y.")
+        require(
+            y is not None or not self.needs_labels,
+            "evaluation needs the examples' labels. Give them as y.",
+        )
         return examples

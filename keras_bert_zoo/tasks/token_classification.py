@@ -142,7 +142,7 @@ class EntityEvaluator(Evaluator):
         given = list(tagged.read_predicted(file, gold, columns))
         for example, guess in zip(examples, given, strict=False):
             are_words = "tokens" in example.x and "tokens" in guess.x and not guess.flaw
-            require(are_words, f"{guess.where}: expected tagged words.")
+            require(are_words, f"{guess.where}: expected tagged words, as in a CoNLL file.")
             sizes = f"{len(guess.y)} words, but {example.where} has {len(example.y)}"
             require(len(example.y) == len(guess.y), f"{guess.where}: {sizes}.")
         sizes = f"{len(given):,} sentences, but the eval file has {len(examples):,}"
@@ -306,10 +306,10 @@ class TokenClassifier(Task[list[list[Any]]]):
         types = arrays.label_indices(index_of(tuple(self.evaluator.scheme.types)), kinds.values)
         return bounds | {"type": kinds.with_values(types)}
 
-    def targets(self, features: Features, windows: Windows, answers: Any) -> tf.Tensor:
+    def targets(self, features: Features, windows: Windows, labels: Any) -> tf.Tensor:
         """[windows, width]: each word's tag at its first piece, in the window that owns it."""
         words = windows.task_data.words
-        tags = self._tags_of(words, answers) if isinstance(answers, Mapping) else answers.values
+        tags = self._tags_of(words, labels) if isinstance(labels, Mapping) else labels.values
         counted = tf.where(windows.task_data.places[:, 1] > 0, tags - NO_TARGET, 0)
         shape = tf.shape(windows.batch.input_ids)
         return tf.scatter_nd(windows.task_data.places, counted, shape) + NO_TARGET

@@ -70,7 +70,8 @@ def entries_for(texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
     """
     counts = np.fromiter(map(len, texts), np.int32, len(texts))
     require(
-        counts.max(initial=0) < 2**COUNT_BITS, "the tokenizer replaces a character by too many."
+        counts.max(initial=0) < 2**COUNT_BITS,
+        "the tokenizer's normalizer replaces one character by more than is supported.",
     )
     points = np.frombuffer(("".join(texts) + "\0").encode("utf-32-le"), "<i4")
     expanded = np.where(counts > 1, counts, 0)

@@ -72,9 +72,11 @@ def _are_candidates(pairs: Pairs) -> tf.Tensor:
         return tf.cast(tf.reduce_all(first[:, None] == second, axis=-1), tf.float32)
 
     queries = pairs.keys[:, 0]
-    answers = tf.matmul(same(queries, queries), same(pairs.keys[:, 1], _passages(pairs.keys)))
-    is_own = tf.eye(*tf.unstack(tf.shape(answers), 2)) > 0
-    return is_own | ((answers == 0) & (_passages(pairs.present[..., None])[:, 0] > 0))
+    given_for_query = tf.matmul(
+        same(queries, queries), same(pairs.keys[:, 1], _passages(pairs.keys))
+    )
+    is_positive = tf.eye(*tf.unstack(tf.shape(given_for_query), 2)) > 0
+    return is_positive | ((given_for_query == 0) & (_passages(pairs.present[..., None])[:, 0] > 0))
 
 
 def _ranking(vectors: tf.Tensor, bias: tf.Tensor, pairs: Pairs) -> tf.Tensor:

@@ -77,7 +77,7 @@ class Loop:
             (c for c in callbacks if isinstance(c, CheckpointCallback)), CheckpointCallback()
         )
         shown = [Progress(self.bounds[-1], verbose in ("auto", 1))] if verbose else []
-        self.hooks = keras.callbacks.CallbackList(
+        self.callbacks = keras.callbacks.CallbackList(
             [*callbacks, *shown],
             add_history=True,
             model=self.model,
@@ -91,7 +91,7 @@ class Loop:
     def run(self, initial_epoch: int = 0) -> keras.callbacks.History:
         model, logs = self.model, {}
         model.stop_training = False
-        self.hooks.on_train_begin()
+        self.callbacks.on_train_begin()
         initial_epoch = private.restored_epoch(model) or initial_epoch
         start = self.bounds[min(initial_epoch, len(self.bounds) - 1)]
         self.position = self.checkpointer.restore() or TrainerState(start)
@@ -99,16 +99,16 @@ class Loop:
             if end > self.position.step and not model.stop_training:
                 logs = self._epoch(epoch, begin, end)
         model.optimizer.finalize_variable_values(self.step.variables)
-        self.hooks.on_train_end(logs)
+        self.callbacks.on_train_end(logs)
         return model.history
 
     def _epoch(self, epoch: int, begin: int, end: int) -> dict[str, Any]:
         model, position, every = self.model, self.position, self.checkpointer.every
         model.reset_metrics()
-        self.hooks.on_epoch_begin(epoch)
+        self.callbacks.on_epoch_begin(epoch)
         position.totals = totals = collections.defaultdict(float, position.totals)
         while True:
-            self.hooks.on_train_batch_begin(position.step - begin)
+            self.callbacks.on_train_batch_begin(position.step - begin)
             taken = self._take(self._steps_at_once(end))
             for name, value in taken.sums.items():
                 totals[name] += value
@@ -119,7 +119,7 @@ class Loop:
                 "size": taken.sums["rows"],
                 "step": position.step,
             }
-            self.hooks.on_train_batch_end(position.step - begin - 1, logs | latest)
+            self.callbacks.on_train_batch_end(position.step - begin - 1, logs | latest)
             if model.stop_training:
                 break
             self._check_finite(taken)
@@ -127,9 +127,9 @@ class Loop:
                 break
             if taken.is_stopping or (every and position.step % every == 0):
                 self.checkpointer.keep(position, taken.is_stopping)
-        scores = self.validate(epoch, self.hooks)
+        scores = self.validate(epoch, self.callbacks)
         logs |= {f"val_{name}": value for name, value in scores.items()}
-        self.hooks.on_epoch_end(epoch, logs)
+        self.callbacks.on_epoch_end(epoch, logs)
         position.totals = {}
         if scores or taken.is_stopping or (every and position.step % every == 0):
             self.checkpointer.keep(position, taken.is_stopping)

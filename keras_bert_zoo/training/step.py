@@ -53,7 +53,10 @@ class TrainingStep:
         self.strategy = model.distribute_strategy
         self.variables = list(model.trainable_variables)
         self.replicas = self.strategy.num_replicas_in_sync
-        require(self.variables, "the model has no trainable weight.")
+        require(
+            self.variables,
+            "the model has no trainable weight. Set `trainable` on a layer, and compile again.",
+        )
         # A LossScaleOptimizer keeps these settings in the optimizer that it wraps.
         self.inner = getattr(self.optimizer, "inner_optimizer", self.optimizer)
         self.skips_overflows = self.inner is not self.optimizer

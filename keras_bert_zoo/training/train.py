@@ -42,13 +42,13 @@ def train(
     if isinstance(epochs, int):
         epochs = range(epochs, len(lengths) + 1, epochs)
 
-    def scores_after(epoch: int, hooks: keras.callbacks.CallbackList) -> dict[str, float]:
+    def scores_after(epoch: int, callbacks: keras.callbacks.CallbackList) -> dict[str, float]:
         if plan.validate is None or epoch + 1 not in epochs:
             return {}
-        hooks.on_test_begin()
+        callbacks.on_test_begin()
         result = plan.validate()
         scores = scalars(result) | {name: result[name] for name in model.get_metrics_result()}
-        hooks.on_test_end(scores)
+        callbacks.on_test_end(scores)
         return scores
 
     metric_names = model.evaluator.metric_names if hasattr(model, "task_name") else ()

@@ -23,7 +23,7 @@ Cells = Sequence[tuple[str, Any]]
 
 
 class Write(Protocol):
-    def __call__(self, answer: Mapping[str, Any], given: Cells = (), /) -> Any:
+    def __call__(self, prediction: Mapping[str, Any], given: Cells = (), /) -> Any:
         """A table also gets the cells of the input row."""
 
 
@@ -41,7 +41,7 @@ def row_writer(path: Path | None) -> Iterator[Write]:
                 table.write(csv.writer(stream, delimiter=_SEPARATORS[suffix]))
         else:
             encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False).encode
-            yield lambda answer, _=(): stream.write(encode(answer) + "\n")
+            yield lambda prediction, _=(): stream.write(encode(prediction) + "\n")
 
 
 class _Table:
@@ -52,14 +52,16 @@ class _Table:
         self.inputs: dict[tuple[str, int], int] = {}  # a name and its repetition -> its place
         self.outputs: dict[str, None] = {}
 
-    def add(self, answer: Mapping[str, Any], given: Cells = ()) -> None:
+    def add(self, prediction: Mapping[str, Any], given: Cells = ()) -> None:
         seen, cells = collections.Counter[str](), []
         for name, value in given:
             seen[name] += 1
             place = self.inputs.setdefault((name, seen[name]), len(self.inputs))
             cells.append((place, _cell(value)))
-        self.outputs |= dict.fromkeys(answer)
-        self.spool.write(json.dumps([*cells, *((n, _cell(v)) for n, v in answer.items())]) + "\n")
+        self.outputs |= dict.fromkeys(prediction)
+        self.spool.write(
+            json.dumps([*cells, *((n, _cell(v)) for n, v in prediction.items())]) + "\n"
+        )
 
     def write(self, writer: Any) -> None:
         """An output that an input column is named like becomes `predicted_...`."""

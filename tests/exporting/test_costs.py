@@ -11,7 +11,7 @@ import keras_bert_zoo as zoo
 from tests import real_data
 
 pytestmark = [
-    pytest.mark.thorough,
+    pytest.mark.slow,
     pytest.mark.skipif(not Path("/proc/self").exists(), reason="reads memory use from /proc"),
 ]
 _ASKING = """

@@ -1,6 +1,7 @@
 """Each task's export, with each tokenizer, as a fresh `Session` finds it."""
 
 import concurrent.futures
+import itertools
 import json
 import re
 from pathlib import Path
@@ -18,6 +19,7 @@ from tests import real_data, reference
 from tests.fresh_session import ask_exports
 from tests.samples import SAMPLES, TEXTS, assert_same, model_for
 
+pytestmark = pytest.mark.usefixtures("resident_check")
 HOSTILE = ["", " \n\t", b"caf\xe9 \xff\xf0\x9f ok", "a\0b", "[MASK] " * 99, "wörd " * 200_000]
 OUTPUTS = {
     "text-classification": "label score probabilities",
@@ -31,17 +33,17 @@ OUTPUTS = {
     "embedding": "embedding",
 }
 QUICK = [("token-classification", "roberta"), ("question-answering", "bert")]
-FAMILIES = ["electra", "camembert", "distilbert", "xlm-roberta", "roberta", "mpnet", "modernbert"]
-FAMILIES += ["bert"]  # one for each task
-CASES = [
-    pytest.param(task, family, marks=[] if (task, family) in QUICK else [pytest.mark.thorough])
-    for task in SAMPLES
-    for family in ("bert", "roberta", "modernbert")
+# Each task once and each family once. The two above are among them.
+FAMILIES = ["electra", "camembert", "distilbert", "roberta", "bert", "mpnet", "xlm-roberta"]
+PAIRINGS = list(zip(SAMPLES, [*FAMILIES, "modernbert"], strict=True))
+FURTHER = [
+    *itertools.product(SAMPLES, ["bert", "roberta", "modernbert"]),
+    *itertools.product(["token-classification", "fill-mask"], ["xlm-roberta", "mpnet", "electra"]),
 ]
-CASES += [
-    pytest.param(task, family, marks=pytest.mark.thorough)
-    for task in ("token-classification", "fill-mask")
-    for family in ("xlm-roberta", "mpnet", "electra")
+CASES = [
+    *QUICK,
+    *(pytest.param(*case, marks=pytest.mark.thorough) for case in PAIRINGS if case not in QUICK),
+    *(pytest.param(*case, marks=pytest.mark.slow) for case in FURTHER if case not in PAIRINGS),
 ]
 
 
@@ -87,11 +89,13 @@ def test_the_export_answers_as_the_model_does_whatever_shares_the_batch(exports,
     is_read_whole = model.settings.slides  # and so is refused past the limit, and not cut
     hostile = [text[:20_000] for text in HOSTILE] if is_read_whole else HOSTILE
     plain, mixed = columns_for(model, texts), columns_for(model, hostile + texts)
-    batch = arrays.to_python(model.preprocess(plain))
+    # A reply can hold a masked LM's logits for about a hundred tokens.
+    few = columns_for(model, [TEXTS[1], "One [MASK]."]) if task == "fill-mask" else plain
+    batch = arrays.to_python(model.preprocess(few))
     wrong_ids = {name: (np.array(values) * 1000 - 7000).tolist() for name, values in batch.items()}
     calls = [
         *(("serving_default", request) for request in (plain, mixed, {name: [] for name in plain})),
-        ("tokenize", plain),
+        ("tokenize", few),
         ("token_ids", batch),
         ("token_ids", wrong_ids),
     ]
@@ -109,7 +113,7 @@ def test_the_export_answers_as_the_model_does_whatever_shares_the_batch(exports,
     assert set(tokens) == {*batch, "starts", "ends", "truncated"}
     assert {name: tokens[name] for name in batch} == batch
     np.testing.assert_allclose(
-        raw[model.raw_output], model.logits(model.preprocess(plain)), atol=1e-5, rtol=1e-5
+        raw[model.raw_output], model.logits(model.preprocess(few)), atol=1e-5, rtol=1e-5
     )
 
     for text, row in zip(arrays.to_python(hostile + texts), rows, strict=True):
@@ -215,7 +219,7 @@ def resident_megabytes():
     ("task", "family"),
     [
         ("token-classification", "roberta"),
-        pytest.param("question-answering", "bert", marks=pytest.mark.thorough),
+        pytest.param("question-answering", "bert", marks=pytest.mark.slow),
     ],
 )
 def test_eight_threads_get_the_single_threaded_answers_in_flat_memory(exports, task, family):
@@ -238,7 +242,7 @@ def test_every_task_and_family_answers_under_the_servers_tensorflow(exports, pre
     python = reference.ROOT / ".venvs/server/bin/python"
     if not python.exists():
         pytest.skip("needs TensorFlow 2.20: run tools/environment server")
-    for task, family in zip(SAMPLES, FAMILIES, strict=True):
+    for task, family in PAIRINGS:
         _, version = exports(task, family, precision)
         request, reply = (
             json.loads((version / f"assets.extra/{name}.json").read_text())

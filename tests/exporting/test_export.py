@@ -79,7 +79,7 @@ def test_a_version_follows_the_last_and_comes_with_the_servers_files(served):
     assert reply["truncated"] == [True, False]
 
 
-@pytest.mark.thorough
+@pytest.mark.slow
 def test_only_the_named_signatures_are_warmed(nano, tmp_path):
     model = model_for("embedding", nano.model)
     with pytest.raises(zoo.InputError, match="signatures: serving_default, tokenize, token_ids"):
@@ -208,12 +208,12 @@ def test_a_users_own_model_trains_saves_and_exports(micro, command, tmp_path):
         pytest.param(
             lambda x: tf.ensure_shape(tf.py_function(tf.abs, [x], tf.float32), x.shape),
             "fails in a Session",
-            marks=pytest.mark.thorough,
+            marks=pytest.mark.slow,
         ),
         (lambda x: tf.function(tf.abs, jit_compile=True)(x), "cannot run XlaLaunch"),
         (lambda x: tf.cast(x, tf.float16), "float16, which the REST API cannot carry"),
         (lambda x: tf.reduce_sum(x, axis=0), "does not have the batch as its first dimension"),
-        pytest.param(lambda x: x / 0, "not finite", marks=pytest.mark.thorough),
+        pytest.param(lambda x: x / 0, "not finite", marks=pytest.mark.slow),
     ],
 )
 def test_an_export_that_the_server_would_fail_on_is_not_published(

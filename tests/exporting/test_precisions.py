@@ -16,7 +16,10 @@ from keras_bert_zoo.exporting import quantization, verify
 from tests import real_data
 from tests.samples import SAMPLES, TEXTS, model_for, quick_only
 
-pytestmark = pytest.mark.skipif(not onednn.has_quantized_matmul(), reason="needs x86")
+pytestmark = [
+    pytest.mark.skipif(not onednn.has_quantized_matmul(), reason="needs x86"),
+    pytest.mark.usefixtures("resident_check"),
+]
 HAS_VNNI = bool(cpu_features.flags() & {"avx512_vnni", "avx_vnni"})
 
 
@@ -55,7 +58,10 @@ def write_examples(task, path):
     return path
 
 
-@pytest.mark.parametrize("task", quick_only(SAMPLES, "text-classification"))
+@pytest.mark.parametrize(
+    "task",
+    quick_only(SAMPLES, "text-classification", thorough=["token-classification", "fill-mask"]),
+)
 def test_an_int8_export_is_compared_before_it_is_published_and_can_be_scored(
     micro, command, tmp_path, task
 ):
@@ -81,9 +87,11 @@ def test_an_int8_export_is_compared_before_it_is_published_and_can_be_scored(
 
     table = table_in(printed.out)
     if not SAMPLES[task].y:
-        assert table.popitem()[1][1] >= 0.6
         refusal = command("evaluate", model=export, eval_file=file, status=1).err
-        assert "no right answers to be scored by" in refusal
+        if task == "embedding":
+            assert table["least cosine"][1] >= 0.99 and 'no column "text_pair"' in refusal
+        else:  # a random model's likeliest tokens are nearly tied
+            assert table["equal answers"][1] >= 0.6 and "no right answers to be scored" in refusal
         return
     metric, flags = (
         model.evaluator.metric_names[0],

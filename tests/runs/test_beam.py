@@ -55,12 +55,12 @@ def test_repeated_and_cut_off_bundles_leave_no_trace(prepare, expected, tmp_path
             folder.fetch(written).write_bytes(b"half")
         folder.fetch(name).write_text('{"stem": ')
 
-    run = beam_shards.Pipeline._run
+    run = beam_shards._run
     monkeypatch.setattr(Folder, "write_json", dying_once_for_each)
     monkeypatch.setattr(
-        beam_shards.Pipeline,
+        beam_shards,
         "_run",
-        lambda own, staging_dir, stems: run(own, staging_dir, stems * 3),
+        lambda runner, staging_dir, stems: run(runner, staging_dir, stems * 3),
     )
     prepare(tmp_path / "out", **HERE, beam_pipeline_options="direct_num_workers=1,job_name=a")
     assert len(cut) > 3 and records(tmp_path / "out") == expected
@@ -71,11 +71,11 @@ def test_a_failed_pipeline_leaves_the_earlier_records(prepare, expected, tmp_pat
     (tmp_path / "empty.txt").write_text("\u200b\n\n" * 9)
     printed = prepare(tmp_path / "local", input_file=tmp_path / "empty.txt", **again)
     assert "too few tokens" in printed.err and "Traceback" not in printed.err
-    run = beam_shards.Pipeline._run
+    run = beam_shards._run
     monkeypatch.setattr(
-        beam_shards.Pipeline,
+        beam_shards,
         "_run",
-        lambda own, staging_dir, stems: run(own, staging_dir, stems[1:]),
+        lambda runner, staging_dir, stems: run(runner, staging_dir, stems[1:]),
     )
     assert "ended without train-00000." in prepare(tmp_path / "local", seed=1, **again).err
     assert records(tmp_path / "local") == expected

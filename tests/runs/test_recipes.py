@@ -39,7 +39,7 @@ def test_each_family_learns_from_scratch_and_is_saved_whole(command, nano, tmp_p
     assert perplexity(stored) == pytest.approx(learnt, rel=1e-4)
 
 
-@pytest.mark.thorough
+@pytest.mark.slow
 @pytest.mark.parametrize("packing", ["doc_sentences", "segment_pair"])
 @pytest.mark.parametrize("family", FAMILIES)
 def test_each_familys_checkpoint_is_continued(command, micro, nano, tmp_path, family, packing):

@@ -19,7 +19,7 @@ def pairs(tmp_path):
     return tmp_path / "pairs.csv"
 
 
-@pytest.mark.thorough
+@pytest.mark.slow
 def test_an_embedders_run_goes_to_sentence_transformers_and_to_an_export(
     command, nano, pairs, tmp_path
 ):
@@ -85,7 +85,7 @@ def test_a_reranker_is_scored_by_query(command, nano, tmp_path, task):
     assert scores.min() > 0 and scores.max() < 1
 
 
-@pytest.mark.thorough
+@pytest.mark.slow
 def test_a_cross_encoder_from_elsewhere_is_exported_for_pairs_on_request(command, nano, tmp_path):
     model = model_for("regression", nano.model)
     model.save_pretrained(folder := tmp_path / "model")

@@ -54,13 +54,13 @@ def test_each_task(both_ways, nano, task):
     both_ways(rows_for(task), task=task, model=nano.model)
 
 
-@pytest.mark.thorough
+@pytest.mark.slow
 def test_tagged_words(both_ways, nano):
     rows = [{"tokens": ["we", "go"] * n, "tags": ["B-PER", "O"] * n} for n in range(1, 12)]
     both_ways(rows, task="token-classification", model=nano.model)
 
 
-@pytest.mark.thorough
+@pytest.mark.slow
 def test_a_student_of_windows_that_is_calibrated(both_ways, command, nano, tmp_path):
     task = "text-classification"
     both_ways(rows_for(task), task=task, model=nano.model)

@@ -84,7 +84,7 @@ def test_the_scores_for_search_are_those_of_sentence_transformers(micro, tmp_pat
     ("x", "y", "message"),
     [
         (TEXTS, None, "text_pair"),
-        (TRIPLES, SCORES, "negatives or scores, not both"),
+        (TRIPLES, SCORES, "from negatives or from scores"),
         (PAIRS, list("abcde"), "one number per example"),
         (PAIRS | {"text_pair": [None] * 5}, None, r"text_pair\[0\] is None"),
     ],

@@ -130,7 +130,7 @@ def test_what_cannot_be_learnt_is_refused(command, nano, tmp_path, monkeypatch, 
     assert message in printed.err
 
 
-@pytest.mark.thorough
+@pytest.mark.slow
 @pytest.mark.parametrize("precision", ["float32", "int8"])
 def test_its_export_answers_alike(nano, tmp_path, precision):
     tf.config.run_functions_eagerly(False)

@@ -122,7 +122,7 @@ def test_integer_labels_are_values_not_indices(micro):
     ("x", "y", "message"),
     [
         (TEXTS, LABELS[:2], "differ in length"),
-        (TEXTS, None, "needs the right answers"),
+        (TEXTS, None, "needs the examples' labels"),
         ([], [], "no example"),
         ("one text", ["bad"], "single text in a list"),
         (["a", float("nan")], ["bad", "bad"], r"text\[1\] is nan"),

@@ -9,7 +9,7 @@ import keras_bert_zoo as zoo
 from tests.samples import TEXTS, assert_same, model_for
 
 
-@pytest.mark.thorough
+@pytest.mark.slow
 def test_the_pooling_follows_configure_and_export(nano, tmp_path):
     encoder, tokenizer = (c.from_pretrained(nano.model) for c in (zoo.Encoder, zoo.Tokenizer))
     first_tokens = encoder(tokenizer(TEXTS))["sequence_output"][:, 0].numpy()

@@ -20,7 +20,7 @@ TEXTS, SPANS = ([row[key] for row in ROWS] for key in ("text", "entities"))
 LABELS = ["O", "B-LOC", "I-LOC", "B-PER", "I-PER"]
 
 
-@pytest.mark.thorough
+@pytest.mark.slow
 def test_entities_inside_words_are_learnt_scored_predicted_and_served(command, micro, tmp_path):
     file, run = tmp_path / "a.jsonl", tmp_path / "run"
     file.write_text("".join(json.dumps(row) + "\n" for row in ROWS * 40))

@@ -148,11 +148,11 @@ def test_document_context_fills_the_window_and_is_not_tagged(micro):
         # The widest features go through a BiLSTM, whose gradient takes long to trace.
         ("token-classification", "concat_last_four", 1),
         *(
-            pytest.param("token-classification", n, 0, marks=pytest.mark.thorough)
+            pytest.param("token-classification", n, 0, marks=pytest.mark.slow)
             for n in FEATURE_LAYERS
             if n != "concat_last_four"
         ),
-        pytest.param("question-answering", "last", 1, marks=pytest.mark.thorough),
+        pytest.param("question-answering", "last", 1, marks=pytest.mark.slow),
     ],
 )
 def test_a_head_learns_on_a_frozen_encoder_and_is_saved(micro, tmp_path, task, layers, bilstms):

@@ -69,7 +69,7 @@ def test_kerass_own_call_on_any_dense_layer_can_be_saved(nano, tmp_path):
         model.encoder.enable_lora(17)
 
 
-@pytest.mark.thorough
+@pytest.mark.slow
 @pytest.mark.parametrize("is_own", [False, True])
 def test_an_export_has_them_merged(tuned, tmp_path, is_own):
     model, name, expected = tuned, "probabilities", tuned.predict(TEXTS)

@@ -34,7 +34,7 @@ def assert_same_training(actual, expected):
     [
         ("text-classification", "sgd, clipped"),
         ("text-classification", "adamw"),
-        pytest.param("token-classification", "sgd", marks=pytest.mark.thorough),
+        pytest.param("token-classification", "sgd", marks=pytest.mark.slow),
         ("pre-training", "sgd"),
     ],
 )
@@ -48,7 +48,7 @@ def test_teachers_windows_calibration_and_kept_labels_are_the_same_on_two_replic
     assert_same_training(train(way, nano, "sgd", two), train(way, nano, "sgd"))
 
 
-@pytest.mark.thorough
+@pytest.mark.slow
 @pytest.mark.parametrize("way", IN_SERVICE)
 def test_they_are_also_the_same_in_static_shapes_under_xla(nano, two, way):
     expected = train(way, nano, "sgd")
@@ -207,7 +207,7 @@ def test_xla_takes_the_same_steps(nano):
     assert_same_training(compiled, plainly(task, nano, "sgd"))
 
 
-@pytest.mark.thorough
+@pytest.mark.slow
 @pytest.mark.parametrize("family", ["modernbert", "mpnet"])
 def test_positions_within_attention_train_alike_on_replicas_under_xla_and_in_bfloat16(
     nano, micro, two, policy, family

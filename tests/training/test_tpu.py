@@ -125,7 +125,7 @@ def test_compiled_metrics_are_counted_under_a_tpus_rules(tpu_calls, nano):
 @pytest.mark.parametrize(
     ("flags", "config", "message"),
     [
-        ({"distribution_strategy": "tpu"}, "", "give --tpu"),
+        ({"distribution_strategy": "tpu"}, "", "needs a TPU. Give --tpu"),
         ({"distribution_strategy": "mirrored", "tpu": "x"}, "", "--tpu does not go with"),
         ({"distribution_strategy": "multi_worker_mirrored"}, "", "need TF_CONFIG"),
         ({"distribution_strategy": "multi_worker_mirrored"}, "{", "TF_CONFIG is not a JSON"),
