@@ -96,7 +96,7 @@ def resident_check():
     """For modules with many exports: one process checks them all, and imports TensorFlow once."""
 
     def report(version, calls):
-        request = {"version": str(version), "calls": calls}
+        request = {"version": str(version.resolve()), "calls": calls}
         return json.loads(resident.call(sys.executable, session.__file__, request))
 
     with pytest.MonkeyPatch.context() as patch:

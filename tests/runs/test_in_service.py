@@ -11,7 +11,7 @@ from keras_bert_zoo.finetuning import distillation
 from keras_bert_zoo.runs import callbacks
 from tests import toy
 from tests.fresh_session import ask_export
-from tests.samples import assert_same, model_for
+from tests.samples import assert_same, model_for, quick_only
 
 TEXTS = toy.text(24).strip().split("\n\n")
 
@@ -47,8 +47,7 @@ def stop_at_step_two(monkeypatch):
     monkeypatch.setattr(callbacks.LossHistory, "on_train_batch_end", stopping)
 
 
-@pytest.mark.thorough
-@pytest.mark.parametrize("way", ["student", "kept labels"])
+@pytest.mark.parametrize("way", quick_only(["student", "kept labels"], thorough=["student"]))
 def test_a_stopped_run_ends_as_a_whole_one_without_its_teacher_and_is_served(
     command, nano, tmp_path, flags, monkeypatch, way
 ):

@@ -15,6 +15,7 @@ from keras_bert_zoo.files.storage import Folder
 from keras_bert_zoo.formats import tensor_files
 from keras_bert_zoo.runs import callbacks
 from tests import processes
+from tests.samples import quick_only
 
 
 def arguments(nano, folder, **changes):
@@ -148,8 +149,7 @@ def wait_until(condition, started):
         time.sleep(0.0005)
 
 
-@pytest.mark.thorough
-@pytest.mark.parametrize("workers", [1, 2])
+@pytest.mark.parametrize("workers", quick_only([1, 2], thorough=[1]))
 def test_a_run_that_is_killed_again_and_again_ends_bit_for_bit(nano, tmp_path, workers):
     def start(name):
         run = arguments(

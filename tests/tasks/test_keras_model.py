@@ -134,9 +134,8 @@ def test_targets_may_be_a_column_or_not(model, nano):
 
 
 @pytest.mark.thorough
-@pytest.mark.parametrize("times", [1, 2])
-def test_export_writes_one_saved_model_at_the_path(model, tmp_path, times):
-    for _ in range(times):
+def test_export_writes_one_saved_model_at_the_path(model, tmp_path):
+    for _ in range(2):  # the second takes the first one's place
         model.export(tmp_path / "spam", top_k=1)
     assert [path.name for path in tmp_path.iterdir()] == ["spam"]
     (served,) = ask_export(tmp_path / "spam", [("serving_default", {"text": TEXTS})])

@@ -10,7 +10,7 @@ import keras_bert_zoo as zoo
 from keras_bert_zoo.backend import strategies
 from tests import processes
 from tests.samples import SAMPLES, assert_same, model_for, quick_only
-from tests.training.trials import IN_SERVICE, flat_weights, train, train_all, train_own_model
+from tests.training.trials import IN_SERVICE, TASKS, flat_weights, train, train_all, train_own_model
 
 METRICS = ["sparse_categorical_accuracy"]
 plainly = functools.cache(lambda *arguments: train(*arguments, metrics=METRICS))
@@ -94,12 +94,20 @@ def test_a_users_own_model_takes_the_same_steps_on_two_replicas(nano, two):
     assert_same_training(train_own_model(nano, two), train_own_model(nano))
 
 
-@pytest.mark.thorough
-def test_four_replicas_and_two_workers_take_the_same_steps_as_one_device(nano, tmp_path):
-    expected = train_all(nano)
-    for cpus, workers in ((2, 1), (4, 1), (1, 2)):
+@pytest.mark.parametrize(
+    ("layouts", "tasks"),
+    [
+        pytest.param([(1, 2)], ["token-classification"], marks=pytest.mark.thorough),
+        pytest.param([(2, 1), (4, 1), (1, 2)], TASKS, marks=pytest.mark.slow),
+    ],
+    ids=["two workers", "all"],
+)
+def test_replicas_and_workers_take_the_same_steps_as_one_device(nano, tmp_path, layouts, tasks):
+    expected = train_all(nano, tasks)
+    for cpus, workers in layouts:
         outputs = [tmp_path / f"{cpus}-{index}.json" for index in range(workers)]
-        commands = (["-m", "tests.training.trials", nano.model.parent, cpus, o] for o in outputs)
+        program = ["-m", "tests.training.trials", nano.model.parent, cpus]
+        commands = ([*program, output, *tasks] for output in outputs)
         with processes.started(*commands) as started:
             assert [process.wait(900) for process in started] == [0] * workers
         for output in outputs:

@@ -2,7 +2,7 @@
 
 As a program, it runs them all on the replicas or the workers of a process of its own:
 
-    python -m tests.training.trials TOY_FOLDER LOGICAL_CPUS RESULTS.json
+    python -m tests.training.trials TOY_FOLDER LOGICAL_CPUS RESULTS.json TASK...
 """
 
 import json
@@ -101,10 +101,10 @@ def train_own_model(toy, strategy=None):
     }
 
 
-def train_all(toy, strategy=None):
+def train_all(toy, tasks, strategy=None):
     results = {
         f"{task}, {optimizer}": train(task, toy, optimizer, strategy)
-        for task in TASKS
+        for task in tasks
         for optimizer in ("sgd", "adamw")
     }
     return results | {"own model": train_own_model(toy, strategy)}
@@ -117,4 +117,4 @@ if __name__ == "__main__":
     )
     chosen = strategies.create("mirrored" if cpus > 1 else "auto")
     toy = Toy(root / "model", root / "corpus.txt", root / "records")
-    output.write_text(json.dumps(train_all(toy, chosen)))
+    output.write_text(json.dumps(train_all(toy, sys.argv[4:], chosen)))
