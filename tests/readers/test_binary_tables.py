@@ -161,7 +161,8 @@ def test_nanoseconds_are_read_and_kept_without_pandas(tmp_path):
     script = """
 import pathlib, sys
 sys.modules["pandas"] = None
-from keras_bert_zoo.files import parquet, text_file
+from keras_bert_zoo.files import text_file
+from keras_bert_zoo.readers.tables import parquet
 ((_, row),) = parquet.rows(text_file.InputFile(pathlib.Path(sys.argv[1])))
 print(*row.values(), sep="|")
 """

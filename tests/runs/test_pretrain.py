@@ -8,6 +8,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import keras_bert_zoo as zoo
 from keras_bert_zoo.cli.parsing import RECIPES
 from keras_bert_zoo.training.step import TrainingStep
+from tests import toy
 from tests.pretraining import original_records
 from tests.samples import assert_same
 
@@ -156,3 +157,13 @@ def test_every_recipe_passes_a_dry_run_and_gives_way_to_other_flags(
         output_dir=tmp_path / "run",
     )
     assert "7 steps of mlm" in printed.err and not (tmp_path / "run").exists()
+
+
+def test_a_masked_word_is_learnt_from_its_context(command, nano, tmp_path):
+    """Each document repeats one word. All are as common, so a bias alone has a perplexity of 12."""
+    documents = (" ".join([word] * 14) for word in toy.WORDS * 20)
+    (tmp_path / "corpus.txt").write_text("\n\n".join(documents))
+    flags = {"architecture": "1-16-2", "tokenizer": nano.model, "max_seq_length": 16}
+    flags |= {"input_file": tmp_path / "corpus.txt", "eval_file": tmp_path / "corpus.txt"}
+    flags |= {"num_train_steps": 300, "learning_rate": 1e-2, "output_dir": tmp_path / "run"}
+    assert json.loads(command("pretrain", **flags).out)["masked_lm_perplexity"] < 2

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from sklearn import metrics as scikit
+from sklearn.metrics import f1_score, roc_auc_score
 from sklearn.model_selection import GridSearchCV, cross_val_score
 
 import keras_bert_zoo as zoo
@@ -83,10 +84,18 @@ def test_stock_metrics_give_scikit_learns_values(model):
 def test_stock_metrics_take_more_labels_and_several_a_row(nano):
     for task in ("text-classification", "multi-label-classification", "token-classification"):
         _, x, y = SAMPLES[task]
-        model = model_for(task, nano.model)
-        model.compile(metrics=[keras.metrics.AUC(), keras.metrics.F1Score()])
+        model = model_for(task, nano.model, dropout_rate=0.0, initializer_range=0.5)
+        model.compile(metrics=[keras.metrics.AUC(100_000), keras.metrics.F1Score()])
+        batch, targets = model.preprocess(x, y)
+        probabilities, truth = np.array(model(batch)), np.array(targets)
+        if task != "multi-label-classification":
+            probabilities, truth = probabilities[truth >= 0], np.eye(3)[truth[truth >= 0]]
+        likeliest = np.eye(3)[probabilities.argmax(axis=1)]
+
         _, area, by_label = model.train_on_batch(x, y)
-        assert 0 < area <= 1 and np.shape(by_label) == (3,)
+        expected_area = roc_auc_score(truth.ravel(), probabilities.ravel())
+        assert float(area) == pytest.approx(expected_area, abs=2e-3)
+        np.testing.assert_allclose(by_label, f1_score(truth, likeliest, average=None), atol=1e-4)
 
 
 @eager

@@ -82,9 +82,10 @@ def tpu_calls(monkeypatch):
     monkeypatch.setattr(tf.config, "experimental_connect_to_cluster", noting("connect"))
     monkeypatch.setattr(tf.tpu.experimental, "initialize_tpu_system", noting("initialize"))
     monkeypatch.setattr(tf.distribute, "TPUStrategy", TPUStrategy)
-    strategies.create.cache_clear()
-    yield calls
-    strategies.create.cache_clear()
+    # A cache of its own: a second MirroredStrategy in this process would reuse the first one's
+    # collective keys, and fail.
+    monkeypatch.setattr(strategies, "create", functools.cache(strategies.create.__wrapped__))
+    return calls
 
 
 def test_a_tpu_is_resolved_connected_and_initialized_in_that_order(
