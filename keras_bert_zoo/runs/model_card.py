@@ -141,7 +141,7 @@ def write(
     best = f" These are the weights after epoch {history.best_epoch}." if history.best_epoch else ""
     parts = [
         _title(provenance.folder),
-        f"A {card.model.task_name} model with {config.num_layers} layers and "
+        f"A model for {card.model.task_name} with {config.num_layers} layers and "
         f"{card.model.count_params():,} parameters, trained {start} with keras-bert-zoo.{best} "
         "Its base model and data keep their own licences.",
         "## Data",

@@ -32,9 +32,9 @@ def test_an_embedders_run_goes_to_sentence_transformers_and_to_an_export(
     command("finetune", task="embedding", model=nano.model, **files, **how)
     metrics = json.loads((run / "metrics.json").read_text())
     assert metrics["loss"] < metrics["before"]["loss"] and before["passages"] == 12
-    assert f"| mrr | {metrics['before']['mrr']:.4f} | {metrics['mrr']:.4f} |" in (
-        (run / "README.md").read_text()
-    )
+    (row,) = (line for line in (run / "README.md").read_text().splitlines() if "| mrr |" in line)
+    assert row.startswith(f"| mrr | {metrics['mrr']:.4f} |")
+    assert row.endswith(f"| {metrics['before']['mrr']:.4f} |")
     assert "finished already" in (
         command("finetune", task="embedding", model=nano.model, **files, **how).err
     )
@@ -94,7 +94,9 @@ def test_a_cross_encoder_from_elsewhere_is_exported_for_pairs_on_request(command
     (folder / "config.json").write_text(json.dumps(config))
     printed = command("export", model=folder, export_dir=tmp_path / "export").out
     assert '"signature_name": "text_pair"' in printed and "--pairs" in printed
-    printed = command("export", "--pairs", model=folder, export_dir=tmp_path / "export").out
+    printed = command(
+        "export", "--pairs", "--force", model=folder, export_dir=tmp_path / "export"
+    ).out
     assert '"text_pair": ' in printed and "signature_name" not in printed
 
     x = {"text": TEXTS, "text_pair": TEXTS[::-1]}
