@@ -12,15 +12,14 @@ import tensorflow as tf
 from tensorflow.core.protobuf import config_pb2
 
 import keras_bert_zoo as zoo
-from keras_bert_zoo.backend import arrays, cpu_features
+from keras_bert_zoo.backend import arrays
 from keras_bert_zoo.exporting import tf_serving
 from keras_bert_zoo.serving import saved_model_runtime
 from tests import real_data, reference
 from tests.fresh_session import ask_exports
-from tests.samples import SAMPLES, TEXTS, assert_same, model_for
+from tests.samples import HAS_VNNI, SAMPLES, TEXTS, assert_same, model_for
 
 pytestmark = pytest.mark.usefixtures("resident_check")
-HAS_VNNI = bool(cpu_features.flags() & {"avx512_vnni", "avx_vnni"})
 HOSTILE = ["", " \n\t", b"caf\xe9 \xff\xf0\x9f ok", "a\0b", "[MASK] " * 99, "wörd " * 200_000]
 OUTPUTS = {
     "text-classification": "label score probabilities",

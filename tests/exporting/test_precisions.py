@@ -14,13 +14,12 @@ import keras_bert_zoo as zoo
 from keras_bert_zoo.backend import arrays, cpu_features, onednn
 from keras_bert_zoo.exporting import quantization, verify
 from tests import real_data
-from tests.samples import SAMPLES, TEXTS, model_for, quick_only
+from tests.samples import HAS_VNNI, SAMPLES, TEXTS, model_for, quick_only
 
 pytestmark = [
     pytest.mark.skipif(not onednn.has_quantized_matmul(), reason="needs x86"),
     pytest.mark.usefixtures("resident_check"),
 ]
-HAS_VNNI = bool(cpu_features.flags() & {"avx512_vnni", "avx_vnni"})
 
 
 @pytest.mark.skipif(not HAS_VNNI, reason="without VNNI, the op keeps only 7 bits of a weight")
