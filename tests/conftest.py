@@ -1,3 +1,4 @@
+import contextlib
 import gc
 import json
 import os
@@ -7,7 +8,8 @@ import sys
 import pytest
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-
+# XLA's code runs for a few steps here, so optimizing it would take longer than it saves.
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
 
 # isort: split
 import hypothesis
@@ -16,7 +18,7 @@ import tensorflow as tf
 
 from keras_bert_zoo.cli import main
 from keras_bert_zoo.exporting import session, verify
-from tests import micro_models, resident, toy
+from tests import micro_models, resident, toy, tracing
 
 # For the tests on several replicas. It has to be set before TensorFlow's first op.
 tf.config.set_logical_device_configuration(
@@ -32,7 +34,7 @@ TIERS = ("thorough", "slow")  # beside the quick tests, which have no mark
 def pytest_addoption(parser):
     for tier in TIERS:
         parser.addoption(f"--{tier}", action="store_true", help=f"run the {tier} tests instead")
-    parser.addoption("--traced", action="store_true", help="trace in the tests marked eager too")
+    parser.addoption("--traced", action="store_true", help="trace as the product does, always")
 
 
 def pytest_collection_modifyitems(config, items):
@@ -63,13 +65,22 @@ def leftovers():
     gc.freeze()
 
 
+@pytest.fixture(autouse=True, scope="session")
+def less_tracing(request):
+    with pytest.MonkeyPatch.context() as patch:
+        if not any(map(request.config.getoption, (*TIERS, "--traced"))):
+            tracing.forget_where_ops_were_made(patch)
+            tracing.trace_late(patch)
+        yield
+
+
 @pytest.fixture(autouse=True)
-def tracing(request):
-    """Tracing takes longer than a few small steps, so some tests go without."""
+def tracing_by_mark(request, monkeypatch):
+    if request.node.get_closest_marker("traced"):
+        monkeypatch.setattr(tracing, "EAGER_CALLS", 0)
     is_eager = request.node.get_closest_marker("eager") and not request.config.getoption("--traced")
-    tf.config.run_functions_eagerly(bool(is_eager))
-    yield
-    tf.config.run_functions_eagerly(False)
+    with tracing.eagerly() if is_eager else contextlib.nullcontext():
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -2,7 +2,7 @@
 
 import json
 import runpy
-import tarfile
+import shutil
 from pathlib import Path
 
 import keras
@@ -28,8 +28,7 @@ def each(kind):
 @pytest.fixture
 def release(request, tmp_path, monkeypatch):
     """The outputs of a release. Its files are in the current folder."""
-    with tarfile.open(HERE / request.param / "files.tar.xz") as archive:
-        archive.extractall(tmp_path, filter="data")
+    shutil.unpack_archive(HERE / request.param / "files.tar.xz", tmp_path)
     monkeypatch.chdir(tmp_path)
     return RELEASES[request.param]
 

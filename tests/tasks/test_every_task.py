@@ -29,6 +29,7 @@ def as_dataset(*columns):
     return tf.data.Dataset.from_tensor_slices(given if len(given) > 1 else given[0])
 
 
+@pytest.mark.traced  # so that each task's step and its scoring are run as graphs here
 @pytest.mark.parametrize("family", quick_only(["bert", "roberta"], "bert"))
 @pytest.mark.parametrize("task", TO_LEARN)
 def test_it_learns_its_examples_by_heart(micro, task, family):

@@ -45,6 +45,7 @@ def test_the_batch_methods_agree_with_fit_evaluate_and_predict(nano, task):
         np.testing.assert_allclose(flat_weights(one), flat_weights(other), atol=1e-6)
 
 
+@pytest.mark.traced
 def test_train_on_batch_is_traced_once_and_goes_on_after_a_fit(model, monkeypatch):
     model.compile(learning_rate=1e-2, metrics=["accuracy"], solve_head=False)
     model.fit(TEXTS, Y, epochs=1, verbose=0)

@@ -12,6 +12,8 @@ from tests import processes
 from tests.samples import SAMPLES, assert_same, model_for, quick_only
 from tests.training.trials import IN_SERVICE, TASKS, flat_weights, train, train_all, train_own_model
 
+pytestmark = pytest.mark.traced
+
 METRICS = ["sparse_categorical_accuracy"]
 plainly = functools.cache(lambda *arguments: train(*arguments, metrics=METRICS))
 

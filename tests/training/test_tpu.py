@@ -15,6 +15,8 @@ from keras_bert_zoo.training.step import TrainingStep
 from keras_bert_zoo.training.train import corrupted
 from tests.samples import TO_LEARN, model_for, quick_only
 
+pytestmark = pytest.mark.traced
+
 
 def assert_static_hlo(function, *arguments):
     def on_replica(*inputs):

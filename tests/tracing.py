@@ -1,0 +1,45 @@
+"""Spares the quick tests most of their tracing, which would be half of their time."""
+
+import contextlib
+import functools
+import threading
+
+import tensorflow as tf
+from tensorflow.python.util import tf_stack
+
+from keras_bert_zoo.backend.traced import Traced
+from keras_bert_zoo.training.step import TrainingStep
+
+EAGER_CALLS = 10  # which take a small model about as long as one trace
+
+
+@contextlib.contextmanager
+def eagerly():
+    earlier = tf.config.functions_run_eagerly()
+    tf.config.run_functions_eagerly(True)
+    try:
+        yield
+    finally:
+        tf.config.run_functions_eagerly(earlier)
+
+
+def trace_late(patch):
+    """Has each of our functions, and each training step, traced only once it is called often."""
+
+    def late(call):
+        def counting(self, *arguments, **keywords):
+            self.calls = getattr(self, "calls", 0) + 1
+            is_early = self.calls <= EAGER_CALLS and tf.executing_eagerly()
+            is_early &= threading.current_thread() is threading.main_thread()  # one switch for all
+            with eagerly() if is_early else contextlib.nullcontext():
+                return call(self, *arguments, **keywords)
+
+        return counting
+
+    for kind in (Traced, TrainingStep):
+        patch.setattr(kind, "__call__", late(kind.__call__))
+
+
+def forget_where_ops_were_made(patch):
+    """Each op would keep the whole Python stack, pytest's part included, for error messages."""
+    patch.setattr(tf_stack, "extract_stack", functools.cache(tf_stack.extract_stack))
