@@ -5,12 +5,11 @@ The names below load on first use, so that `bert-zoo --help` need not wait for T
 
 import importlib
 import os
-import sys
 from typing import TYPE_CHECKING, Any
 
 import wrapt
 
-from keras_bert_zoo.errors import require_tensorflow_backend
+from keras_bert_zoo.backend import startup
 from keras_bert_zoo.specs.tasks import TASKS
 
 if TYPE_CHECKING:
@@ -18,6 +17,7 @@ if TYPE_CHECKING:
     from keras_bert_zoo.exporting.export import export
     from keras_bert_zoo.inference.ensemble import Ensemble
     from keras_bert_zoo.layers.encoder import Encoder
+    from keras_bert_zoo.serving.predictor import Predictor
     from keras_bert_zoo.specs.encoder import EncoderConfig
     from keras_bert_zoo.tasks.classification import TextClassifier
     from keras_bert_zoo.tasks.embedding import TextEmbedder
@@ -51,6 +51,7 @@ _MODULES = {
     "EncoderConfig": "specs.encoder",
     "Ensemble": "inference.ensemble",
     "InputError": "errors",
+    "Predictor": "serving.predictor",
     "export": "exporting.export",
     "fit": "training.custom_models",
     "load": "tasks.loading",
@@ -64,6 +65,7 @@ __all__ = [
     "MaskedLM",
     "MultiLabelClassifier",
     "MultipleChoice",
+    "Predictor",
     "Pretrainer",
     "QuestionAnswerer",
     "TextClassifier",
@@ -80,10 +82,10 @@ __all__ = [
 def _load(name: str) -> Any:
     if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    if _MODULES[name] not in ("errors", "specs.encoder"):
-        keras = sys.modules.get("keras")
-        chosen = keras and keras.backend.backend()
-        require_tensorflow_backend(chosen or os.environ.setdefault("KERAS_BACKEND", "tensorflow"))
+    if name == "Predictor":
+        startup.import_tensorflow_alone()
+    elif name not in ("EncoderConfig", "InputError"):
+        startup.require_backend()
     return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)
 
 

@@ -1,4 +1,5 @@
 import contextlib
+import functools
 import gc
 import json
 import os
@@ -12,13 +13,16 @@ os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
 
 # isort: split
+import filelock
 import hypothesis
 import keras
 import tensorflow as tf
 
+import keras_bert_zoo as zoo
 from keras_bert_zoo.cli import main
 from keras_bert_zoo.exporting import session, verify
 from tests import micro_models, resident, toy, tracing
+from tests.samples import FAMILY_OF, model_for
 
 # For the tests on several replicas. It has to be set before TensorFlow's first op.
 tf.config.set_logical_device_configuration(
@@ -102,9 +106,9 @@ def nano(tmp_path_factory):
     return toy.make(tmp_path_factory.mktemp("nano"))
 
 
-@pytest.fixture(scope="module")
-def resident_check():
-    """For modules with many exports: one process checks them all, and imports TensorFlow once."""
+@contextlib.contextmanager
+def checks_in_one_process():
+    """One process checks all exports, and imports TensorFlow once."""
 
     def report(version, calls):
         request = {"version": str(version.resolve()), "calls": calls}
@@ -113,6 +117,33 @@ def resident_check():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(verify, "_report_of_session", report)
         yield
+
+
+@pytest.fixture(scope="module")
+def resident_check():
+    """For modules with many exports."""
+    with checks_in_one_process():
+        yield
+
+
+@pytest.fixture(scope="session")
+def exports(micro, tmp_path_factory):
+    """A task's model and its export, which all workers share and none may change."""
+    root = tmp_path_factory.getbasetemp()
+    root = root.parent if "PYTEST_XDIST_WORKER" in os.environ else root
+
+    @functools.cache
+    def export(task, family, precision):
+        keras.utils.set_random_seed(0)
+        model, folder = model_for(task, micro(family)), root / f"{task}-{family}-{precision}"
+        with filelock.FileLock(f"{folder}.lock"), checks_in_one_process():
+            if not (folder / "1").exists():
+                zoo.export(model, folder, precision=precision)
+        return model, folder / "1"
+
+    return lambda task, family=None, precision="float32": export(
+        task, family or FAMILY_OF[task], precision
+    )
 
 
 @pytest.fixture

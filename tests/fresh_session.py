@@ -5,11 +5,11 @@ import sys
 
 def ask_exports(jobs, python=sys.executable):
     """`jobs` are pairs of a version's folder and a list of (signature, inputs)."""
-    from keras_bert_zoo.exporting.tf_serving import ENVIRONMENT
+    from keras_bert_zoo.backend.startup import SERVER_ENVIRONMENT
     from tests import resident
 
     request = {"jobs": [(str(version), calls) for version, calls in jobs]}
-    return resident.call(python, __file__, request, ENVIRONMENT.items())
+    return resident.call(python, __file__, request, SERVER_ENVIRONMENT.items())
 
 
 def ask_export(version, calls):

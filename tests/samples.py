@@ -63,6 +63,9 @@ SAMPLES = {
     "fill-mask": Sample({}, {"text": ["The [MASK] is [MASK].", *TEXTS[1:4], "[MASK] food"]}, None),
     "embedding": Sample({"normalize": True}, {"text": TEXTS}, None),
 }
+# For exports: each task once, and each family once.
+_FAMILIES = "electra camembert distilbert roberta bert mpnet xlm-roberta modernbert"
+FAMILY_OF = dict(zip(SAMPLES, _FAMILIES.split(), strict=True))
 TO_LEARN = SAMPLES | {"embedding": SAMPLES["embedding"]._replace(x=PAIRS)}
 
 

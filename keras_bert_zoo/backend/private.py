@@ -9,6 +9,10 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
+KERAS_IN_TENSORFLOW = (
+    "keras.src.optimizers"  # by which importing TensorFlow imports Keras, if it can
+)
+
 
 def layers_in(layer: Any, recursive: bool = True) -> list[Any]:
     return layer._flatten_layers(include_self=False, recursive=recursive)

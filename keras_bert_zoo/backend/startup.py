@@ -7,7 +7,17 @@ import os
 import sys
 from collections.abc import Iterator
 
+from keras_bert_zoo.backend import private
 from keras_bert_zoo.errors import require_tensorflow_backend
+
+FROZEN_WEIGHTS = "TF_ONEDNN_ASSUME_FROZEN_WEIGHTS"
+SERVER_ENVIRONMENT = {
+    "TF_ENABLE_ONEDNN_OPTS": "1",
+    FROZEN_WEIGHTS: "1",  # packs each kernel once, so it is never for training
+    "TF_NUM_INTEROP_THREADS": "2",  # each keeps up to 0.6 GB of oneDNN's compiled code
+}
+# Keras imports these if it can, for features that no command uses. That takes a second.
+_EXTRAS = ("matplotlib", "pandas", "scipy", "sklearn")
 
 
 @contextlib.contextmanager
@@ -25,9 +35,9 @@ def silenced_stderr() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def without_keras_extras() -> Iterator[None]:
-    """Keras imports these if it can, for features that no command uses. That takes a second."""
-    hidden = {"matplotlib", "pandas", "scipy", "sklearn"} - set(sys.modules)
+def _hidden(*modules: str) -> Iterator[None]:
+    """They seem not to be installed, unless they have been imported already."""
+    hidden = set(modules) - set(sys.modules)
     sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
     try:
         yield
@@ -36,13 +46,32 @@ def without_keras_extras() -> Iterator[None]:
             del sys.modules[name]
 
 
-def load_tensorflow() -> None:
-    require_tensorflow_backend(os.environ.setdefault("KERAS_BACKEND", "tensorflow"))
+def import_tensorflow_alone() -> None:
+    """Without Keras, which an export does not need. `tf.keras` still loads it on first use."""
+    with _hidden(private.KERAS_IN_TENSORFLOW):
+        import tensorflow  # noqa: F401
+
+
+def require_backend() -> None:
+    keras = sys.modules.get("keras")
+    chosen = keras and keras.backend.backend()
+    require_tensorflow_backend(chosen or os.environ.setdefault("KERAS_BACKEND", "tensorflow"))
+
+
+def load_tensorflow(only_exports: bool = False) -> None:
+    """For a process of our own. With `only_exports`, it gets the server's settings and no Keras."""
+    if not only_exports:
+        require_tensorflow_backend(os.environ.setdefault("KERAS_BACKEND", "tensorflow"))
     if "tensorflow" in sys.modules:
         return
+    for name, value in SERVER_ENVIRONMENT.items() if only_exports else ():
+        os.environ.setdefault(name, value)
     is_quiet = os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") == "3"  # which workers inherit
     # It writes some lines before it reads that setting.
-    with _kept_for_good(), silenced_stderr() if is_quiet else contextlib.nullcontext():
+    quietly = silenced_stderr() if is_quiet else contextlib.nullcontext()
+    with _kept_for_good(), quietly, _hidden(*_EXTRAS):
+        if only_exports:
+            import_tensorflow_alone()
         import tensorflow as tf
 
         tf.config.list_physical_devices()

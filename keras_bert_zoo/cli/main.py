@@ -14,7 +14,9 @@ from keras_bert_zoo import __version__
 from keras_bert_zoo.backend import startup
 from keras_bert_zoo.cli import flags, notices, parsing, usage
 from keras_bert_zoo.errors import InputError, Interrupted, suggestion
-from keras_bert_zoo.specs.commands import COMMANDS
+from keras_bert_zoo.exporting import versions
+from keras_bert_zoo.specs.commands import COMMANDS, PredictOptions, ServeOptions
+from keras_bert_zoo.specs.options import Options
 
 
 def _without_details(scores: Mapping[str, Any]) -> dict[str, Any]:
@@ -32,6 +34,12 @@ def _a_line_for_each_key(scores: Mapping[str, Any]) -> str:
     return "{\n  " + ",\n  ".join(lines) + "\n}"
 
 
+def _asks_only_exports(options: Options) -> bool:
+    if isinstance(options, PredictOptions):
+        return all(map(versions.is_exported, options.model.sources))
+    return isinstance(options, ServeOptions)
+
+
 def _dispatch(arguments: Sequence[str]) -> None:
     name, *rest = arguments or ["--help"]
     if name in ("--help", "-h", "help", "--version"):
@@ -46,8 +54,7 @@ def _dispatch(arguments: Sequence[str]) -> None:
     parsing.parse(values, rest)
     options = flags.options(name, values)
     if options.needs_tensorflow:
-        with startup.without_keras_extras():
-            startup.load_tensorflow()
+        startup.load_tensorflow(only_exports=_asks_only_exports(options))
     result = getattr(importlib.import_module(f"keras_bert_zoo.commands.{name}"), name)(options)
     if isinstance(result, str):
         print(result)

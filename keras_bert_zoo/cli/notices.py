@@ -10,7 +10,8 @@ from keras_bert_zoo.errors import log
 
 class _Plain(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
-        return ("Warning: " if record.levelno >= logging.WARNING else "") + record.getMessage()
+        prefixes = {logging.WARNING: "Warning: ", logging.ERROR: "Error: "}
+        return prefixes.get(record.levelno, "") + record.getMessage()
 
 
 class _EachWarningOnce(logging.Filter):
@@ -21,9 +22,11 @@ class _EachWarningOnce(logging.Filter):
         self.seen: set[str] = set()
 
     def filter(self, record: logging.LogRecord) -> bool:
+        if record.levelno != logging.WARNING:
+            return True
         is_new = record.getMessage() not in self.seen
         self.seen.add(record.getMessage())
-        return is_new or record.levelno < logging.WARNING
+        return is_new
 
 
 @contextlib.contextmanager

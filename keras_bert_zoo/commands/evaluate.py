@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from keras_bert_zoo.backend import arrays
-from keras_bert_zoo.errors import require
+from keras_bert_zoo.errors import log, require
 from keras_bert_zoo.files import atomic
 from keras_bert_zoo.files.inputs import input_files
 from keras_bert_zoo.files.overwrite import OverwritePolicy
@@ -15,7 +15,7 @@ from keras_bert_zoo.inference.predictions import Prediction
 from keras_bert_zoo.pretraining import record_sets
 from keras_bert_zoo.pretraining.record_sets import RecordSet
 from keras_bert_zoo.readers.examples import Example
-from keras_bert_zoo.readers.sets import DataSource
+from keras_bert_zoo.readers.sets import DataSource, reader_for
 from keras_bert_zoo.runs.evaluation import (
     Evaluation,
     score_sets,
@@ -31,7 +31,13 @@ from keras_bert_zoo.writers import row_files
 
 def _score_model(options: EvaluateOptions, source: DataSource) -> Evaluation:
     predictor = Predictor.load(options.model, source.task_name(options.model.task))
-    sets = source.eval_sets(predictor.task.reader, predictor.columns(options.data))
+    if (count := len(options.model.sources)) > 1:
+        log.info(
+            "Scoring the ensemble of these %d models. To score one against another, use "
+            "`bert-zoo compare`.",
+            count,
+        )
+    sets = source.eval_sets(predictor.reader, predictor.columns(options.data))
     evaluation = score_sets(predictor, sets, options.eval_batch_size)
     if options.mistakes_file:
         mistakes = _mistakes(predictor, next(iter(sets.values())), evaluation.predictions)
@@ -59,9 +65,7 @@ def _score_records(model: ModelOptions, records: RecordSet, batch_size: int) -> 
 def _mistakes(
     predictor: Predictor, examples: Sequence[Example], predictions: Sequence[Prediction]
 ) -> Iterator[dict[str, Any]]:
-    require(
-        predictions, f"{predictor.task.task_name} has no labels, so it has no mistakes to list."
-    )
+    require(predictions, f"{predictor.task_name} has no labels, so it has no mistakes to list.")
     evaluator = predictor.evaluator
     for example, prediction in zip(examples, predictions, strict=True):
         if mistake := evaluator.mistake(example.x, example.y, prediction):
@@ -78,7 +82,7 @@ def _score_file(model: ModelOptions, source: DataSource, predictions_file: str) 
         f"{name} has no predictions file to score. Give --model.",
     )
     data.check_for(task.task_name)
-    examples = arrays.flatten(source.eval_sets(task.reader, data.columns()).values())
+    examples = arrays.flatten(source.eval_sets(reader_for(task.task_name), data.columns()).values())
     file, *others = input_files(predictions_file, data.encoding)
     require(not others, "--predictions_file takes one file, and this names several.")
     gold = input_files(data.eval_file, data.encoding)[0] if data.eval_file else None

@@ -1,22 +1,20 @@
 """`bert-zoo export`: a model's next version for TF-Serving."""
 
 import dataclasses
-import functools
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import keras
 
 from keras_bert_zoo.backend import arrays
-from keras_bert_zoo.errors import located, require
-from keras_bert_zoo.exporting import tf_serving
+from keras_bert_zoo.errors import InputError, located, log, require
+from keras_bert_zoo.exporting import tf_serving, versions
 from keras_bert_zoo.exporting.export import serving_copy, write_version
-from keras_bert_zoo.files import spill
 from keras_bert_zoo.readers.examples import Example, unzip
 from keras_bert_zoo.readers.sets import DataSource
-from keras_bert_zoo.runs.evaluation import can_be_scored, score_predictions
-from keras_bert_zoo.serving import saved_model_runtime
+from keras_bert_zoo.runs.comparison import Comparison
+from keras_bert_zoo.runs.evaluation import Result, can_be_scored, score_predictions, score_set
 from keras_bert_zoo.serving.predictor import Predictor
 from keras_bert_zoo.specs.commands import ExportOptions
 from keras_bert_zoo.specs.options import DataOptions, ModelOptions
@@ -38,7 +36,7 @@ def _load(asked: ModelOptions, task: str | None) -> tuple[keras.Model, bool]:
 
 def _other_requests(settings: Any, version: Path, is_known: bool) -> list[str]:
     if isinstance(settings, SentenceSettings) and not is_known:
-        pair = tf_serving.curl(version, [{"text": _QUERY, "text_pair": _PASSAGE}], "text_pair")
+        pair = tf_serving.curl(version, {"text": _QUERY, "text_pair": _PASSAGE}, "text_pair")
         return [
             "The checkpoint does not say what it was trained on. A reranker, or another model of "
             "pairs, is asked like this, which --pairs makes the default:",
@@ -46,33 +44,63 @@ def _other_requests(settings: Any, version: Path, is_known: bool) -> list[str]:
         ]
     if isinstance(settings, EmbedderSettings) and settings.has_role_prompts:
         asked = (("query", _QUERY), ("passage", _PASSAGE))
-        lines = (f"  {tf_serving.curl(version, [{kind: text}], kind)}" for kind, text in asked)
+        lines = (f"  {tf_serving.curl(version, {kind: text}, kind)}" for kind, text in asked)
         return ["For search, with the model's prompts:", *lines]
     return []
 
 
-def _print_comparison(
-    model: Predictor, sets: Mapping[str, Sequence[Example]], batch_size: int, version: Path
-) -> None:
-    export, evaluator = saved_model_runtime.LocalExport(version), model.evaluator
-    for name, examples in sets.items():
-        with located(name):
-            both = (model, Predictor.of_export(export))
-            sides = [side.predictions_to_score(examples, batch_size) for side in both]
-            table: dict[str, Sequence[Any]] = {}
-            if can_be_scored(model, examples):
-                scores = [score_predictions(evaluator, examples, side) for side in sides]
-                metrics = evaluator.metrics_for(arrays.ExampleColumns(*unzip(examples)))
-                # An export has no logits, which a tagger's accuracy on raw texts needs.
-                shown = (metric for metric in metrics if metric in scores[1])
-                table = {metric: [side[metric] for side in scores] for metric in shown}
-        agreement = evaluator.agreement(*(spill.mapped(model.task.public, side) for side in sides))
-        table |= {what: [None, value] for what, value in agreement.items()}
-        print(f"{name}, {len(examples):,} examples")
-        print(f"  {'':<20}{'float32':>10}{export.precision + ' export':>18}")
+class _Inspection(NamedTuple):
+    """Scores a new version on the user's rows, before any server can see it."""
+
+    model: Predictor
+    sets: Mapping[str, Sequence[Example]]
+    batch_size: int
+    precision: str
+    newest: Path | None  # the version that it would take the place of, unless under --force
+
+    def run(self, version: Path) -> None:
+        export, rival = Predictor(version), self._rival()
+        for name, examples in self.sets.items():
+            with located(name):
+                print(f"{name}, {len(examples):,} examples")
+                result = self._print_beside_model(export, examples)
+                if rival and result:
+                    earlier = score_set(rival, examples, self.batch_size)
+                    self._check(Comparison([rival, export], examples, [earlier, result]))
+
+    def _rival(self) -> Predictor | None:
+        try:
+            return Predictor(self.newest) if self.newest else None
+        except InputError as error:
+            log.warning("There is no version to compare with. %s", error)
+            return None
+
+    def _print_beside_model(self, export: Predictor, examples: Sequence[Example]) -> Result | None:
+        """Returns the export's result, if it can be scored."""
+        evaluator, result = self.model.evaluator, None
+        sides = [s.predictions_to_score(examples, self.batch_size) for s in (self.model, export)]
+        table: dict[str, Sequence[Any]] = {}
+        if can_be_scored(examples):
+            scores = [score_predictions(evaluator, examples, side) for side in sides]
+            metrics = evaluator.metrics_for(arrays.ExampleColumns(*unzip(examples)))
+            # An export has no logits, which a tagger's accuracy on raw texts needs.
+            shown = (metric for metric in metrics if metric in scores[1])
+            table = {metric: [side[metric] for side in scores] for metric in shown}
+            result = scores[1], sides[1]
+        table |= {what: [None, value] for what, value in evaluator.agreement(*sides).items()}
+        print(f"  {'':<20}{'float32':>10}{self.precision + ' export':>18}")
         for what, values in table.items():
             original, served = ("" if value is None else f"{value:.4f}" for value in values)
             print(f"  {what:<20}{original:>10}{served:>18}", flush=True)
+        return result
+
+    def _check(self, comparison: Comparison) -> None:
+        finding = comparison.sentence(str(self.newest), "this export")
+        require(
+            not comparison.is_clearly_worse,
+            f"nothing was exported. {finding} Give --force to publish it all the same.",
+        )
+        print(finding, flush=True)
 
 
 def export(options: ExportOptions) -> str:
@@ -85,15 +113,17 @@ def export(options: ExportOptions) -> str:
     )
     model, knows_inputs = _load(options.model, source.task_name(options.model.task))
     model = serving_copy(model, {})
-    compare = None
-    if is_compared:
-        require(isinstance(model, Task), "only a task can be scored, and not a model of your own.")
-        predictor = Predictor.of(model.inference)
-        columns = dataclasses.replace(predictor.columns(data), needs_labels=False)
-        sets = source.eval_sets(predictor.task.reader, columns)
-        compare = functools.partial(_print_comparison, predictor, sets, options.eval_batch_size)
     name = Path(options.model.source).resolve().name.removesuffix(".keras")
     folder = options.export_dir or Path("saved_models") / name
-    version = write_version(model, folder, options.serving, compare, options.force)
+    inspect = None
+    if is_compared:
+        require(isinstance(model, Task), "only a task can be scored, and not a model of your own.")
+        predictor = Predictor(model)
+        columns = dataclasses.replace(predictor.columns(data), needs_labels=False)
+        sets = source.eval_sets(predictor.reader, columns)
+        newest = None if options.force else versions.find_version(folder)
+        precision = options.serving.precision
+        inspect = _Inspection(predictor, sets, options.eval_batch_size, precision, newest).run
+    version = write_version(model, folder, options.serving, inspect, options.force)
     others = _other_requests(getattr(model, "settings", None), version, knows_inputs)
     return "\n".join([f"Exported to {version}", tf_serving.instructions(version), *others])

@@ -26,7 +26,7 @@ def _predicted(
     predictor: Predictor, source: DataSource, batch_size: int, cut: collections.Counter[bool]
 ) -> Iterator[tuple[Example, Prediction]]:
     columns = predictor.columns(source.data)
-    inputs, again = itertools.tee(source.inputs(predictor.task.reader, columns))
+    inputs, again = itertools.tee(source.inputs(predictor.reader, columns))
     for row, example in zip(predictor.predictions(inputs, batch_size), again, strict=True):
         cut[row["truncated"]] += 1
         yield example, row
@@ -55,7 +55,7 @@ def predict(options: PredictOptions) -> None:
         with atomic.staged_files(output_file.resolve().parent) as scratch:
             predictor = Predictor.load(options.model, task_name)
             require(
-                predictor.task.raw_output == "embedding",
+                predictor.task_name == "embedding",
                 f"{output_file}: this format is for embeddings. End the name in .jsonl or .csv.",
             )
             predicted = _predicted(predictor, source, batch_size, counts)
@@ -65,7 +65,7 @@ def predict(options: PredictOptions) -> None:
         with row_files.row_writer(output_file) as write:
             predictor = Predictor.load(options.model, task_name)
             for example, row in _predicted(predictor, source, batch_size, counts):
-                write(predictor.task.public(row), _given_cells(example))
+                write(predictor.public(row), _given_cells(example))
                 if output_dir:  # whose files hold every row
                     kept_examples.append(example)
                     rows.append(row)

@@ -6,7 +6,7 @@ from keras_bert_zoo.commands.finetune import finetune
 from keras_bert_zoo.exporting import tf_serving
 from keras_bert_zoo.exporting.export import export
 from keras_bert_zoo.runs import verdict
-from keras_bert_zoo.serving import saved_model_runtime
+from keras_bert_zoo.serving.predictor import Predictor
 from keras_bert_zoo.specs.commands import FinetuneOptions, QuickstartOptions
 from keras_bert_zoo.specs.options import DataOptions, ModelOptions
 from keras_bert_zoo.tasks import loading
@@ -34,7 +34,7 @@ def quickstart(options: QuickstartOptions) -> str:
         )
     )
     version = export(loading.load(run_folder), export_dir)
-    predictions = saved_model_runtime.LocalExport(version).predict_batch({"text": QUESTIONS})
+    predictions = Predictor(version)(QUESTIONS)
     accuracy = verdict.with_interval(metrics, "accuracy")
     lines = [
         f"Accuracy on {metrics['examples']} held-out rows: {accuracy}",
@@ -46,6 +46,7 @@ def quickstart(options: QuickstartOptions) -> str:
             for question, row in zip(QUESTIONS, predictions, strict=True)
         ),
         "",
-        tf_serving.instructions(version),
+        "To get an endpoint, and a page to try it on:",
+        f"  {tf_serving.serve_line(version)}",
     ]
     return "\n".join(lines)

@@ -30,10 +30,13 @@ def refusal_in(error: tf.errors.OpError) -> str | None:
     return match[0] if match else None
 
 
-def _at_most(count: tf.Tensor, limit: int, what: str, flag: str = "") -> tf.Operation:
+def too_much(limit: int, what: str, flag: str = "") -> str:
     remedy = f", or export with a higher --{flag}" if flag else ""
-    message = f"{REFUSAL} it may have {limit:,} {what}. Send it in parts{remedy}. It has"
-    return _demand(count <= limit, message, count)
+    return f"{REFUSAL} it may have {limit:,} {what}. Send it in parts{remedy}."
+
+
+def _at_most(count: tf.Tensor, limit: int, what: str, flag: str = "") -> tf.Operation:
+    return _demand(count <= limit, f"{too_much(limit, what, flag)} It has", count)
 
 
 def _demand(condition: tf.Tensor, message: str, *shown: tf.Tensor) -> tf.Operation:

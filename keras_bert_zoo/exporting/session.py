@@ -22,15 +22,20 @@ if __name__ == "__main__":  # TensorFlow would import these, which takes as long
 import numpy as np
 import tensorflow as tf
 
+_SLICES_AT_ONCE = 2
+
 
 class LoadedExport:
-    def __init__(self, version: str, fuses_ops: bool = True) -> None:
+    def __init__(self, version: str, fuses_ops: bool = True, thread_pools: int = 0) -> None:
+        """With `thread_pools`, a call can choose one, and then waits for no call in another."""
         text_ops = Path(str(find_spec("tensorflow_text").origin)).parent  # type: ignore[union-attr]
         for library in text_ops.glob("python/ops/*.so"):  # the server has these built in
             tf.load_op_library(str(library))
         config = tf.compat.v1.ConfigProto()
         rewrites = config.graph_options.rewrite_options
         rewrites.remapping = rewrites.DEFAULT if fuses_ops else rewrites.OFF
+        for _ in range(thread_pools):
+            config.session_inter_op_thread_pool.add(num_threads=_SLICES_AT_ONCE)
         self.session = tf.compat.v1.Session(graph=tf.Graph(), config=config)
         with self.session.graph.as_default():
             load = inspect.unwrap(tf.compat.v1.saved_model.load)  # without its deprecation notice
@@ -46,7 +51,7 @@ class LoadedExport:
         if any("_XlaMustCompile" in f.attr and f.attr["_XlaMustCompile"].b for f in functions):
             self.ops.add("XlaLaunch")
 
-    def call(self, name: str, inputs: Mapping[str, Any]) -> dict[str, np.ndarray]:
+    def call(self, name: str, inputs: Mapping[str, Any], pool: int = 0) -> dict[str, np.ndarray]:
         signature = self.signatures[name]
         feed = {}
         for key, tensor in signature.inputs.items():
@@ -54,7 +59,8 @@ class LoadedExport:
             feed[tensor.name] = _as_bytes(inputs[key]) if is_text else inputs[key]
         # Sorted, since the order of a protobuf's map differs from process to process.
         fetches = {key: signature.outputs[key].name for key in sorted(signature.outputs)}
-        return self.session.run(fetches, feed)
+        options = tf.compat.v1.RunOptions(inter_op_thread_pool=pool) if pool else None
+        return self.session.run(fetches, feed, options)
 
 
 def _as_bytes(texts: Any) -> np.ndarray:

@@ -14,6 +14,7 @@ from tensorflow_serving.config.model_server_config_pb2 import ModelServerConfig
 
 from keras_bert_zoo.backend import arrays
 from keras_bert_zoo.backend.failures import writing
+from keras_bert_zoo.backend.startup import SERVER_ENVIRONMENT
 from keras_bert_zoo.errors import InputError, log, require
 from keras_bert_zoo.files import atomic, text_file
 
@@ -21,12 +22,6 @@ IMAGE = "tensorflow/serving:2.20.0"
 EXTRAS = "assets.extra"
 DESCRIPTION = f"{EXTRAS}/keras_bert_zoo.json"
 _WARM_UP = f"{EXTRAS}/tf_serving_warmup_requests"
-ENVIRONMENT = {
-    "TF_ENABLE_ONEDNN_OPTS": "1",
-    "TF_ONEDNN_ASSUME_FROZEN_WEIGHTS": "1",  # packs each kernel once, so it is never for training
-    "TF_NUM_INTEROP_THREADS": "2",  # each keeps up to 0.6 GB of oneDNN's compiled code
-}
-
 _MODELS, _MONITORING = "models.config", "monitoring.config"
 _METRICS = 'prometheus_config {\n  enable: true\n  path: "/monitoring/prometheus/metrics"\n}\n'
 _USUAL_TIMEOUT_SECONDS, _MOST_MILLISECONDS = 30, 2**31 - 1
@@ -39,8 +34,12 @@ class Entry(NamedTuple):
     base_path: str  # where the server looks for the versions
 
 
+def fit_for_urls(name: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_.-]", "_", name)
+
+
 def model_name(export_dir: Path) -> str:
-    return re.sub(r"[^A-Za-z0-9_.-]", "_", export_dir.resolve().name)
+    return fit_for_urls(export_dir.resolve().name)
 
 
 def served_as(export_dir: Path) -> Entry:
@@ -124,18 +123,31 @@ def instructions(version: Path) -> str:
         *("docker", "run", "--rm"),
         # The server asks nobody who they are, and its gRPC port can reload its models.
         *(word for port in (8500, 8501) for word in ("-p", f"127.0.0.1:{port}:{port}")),
-        *(word for name, value in ENVIRONMENT.items() for word in ("-e", f"{name}={value}")),
+        *(word for name, value in SERVER_ENVIRONMENT.items() for word in ("-e", f"{name}={value}")),
         *("-v", f"{folder}:{inside}:ro", IMAGE),
         f"--model_config_file={inside}/{_MODELS}",
         f"--monitoring_config_file={inside}/{_MONITORING}",
         f"--rest_api_timeout_in_ms={min(1000 * seconds, _MOST_MILLISECONDS)}",
     ]
     needs = f"In {description['precision']}, it runs on {description['needs']}."
-    first = text_file.read_json_object(version / EXTRAS / "request.json")["instances"][:1]
-    return f"{needs}\nServe it:\n  {shlex.join(docker)}\nQuery it:\n  {curl(version, first)}"
+    lines = {
+        "Serve it here": serve_line(version),
+        "Or with TF-Serving": shlex.join(docker),
+        "Query it": curl(version, sample_instance(version)),
+    }
+    return "\n".join([needs, *(f"{purpose}:\n  {line}" for purpose, line in lines.items())])
 
 
-def curl(version: Path, instances: list[Any], signature: str | None = None) -> str:
-    body = ({"signature_name": signature} if signature else {}) | {"instances": instances}
-    url = f"http://localhost:8501/v1/models/{served_as(version.parent).name}:predict"
+def serve_line(version: Path) -> str:
+    return f"bert-zoo serve --model={shlex.quote(str(version.parent))}"
+
+
+def sample_instance(version: Path) -> dict[str, Any]:
+    return text_file.read_json_object(version / EXTRAS / "request.json")["instances"][0]
+
+
+def curl(version: Path, instance: Any, signature: str | None = None, url: str = "") -> str:
+    """By default to TF-Serving, as the printed line starts it."""
+    body = ({"signature_name": signature} if signature else {}) | {"instances": [instance]}
+    url = url or f"http://localhost:8501/v1/models/{served_as(version.parent).name}:predict"
     return shlex.join(["curl", url, "-d", json.dumps(body, ensure_ascii=False)])

@@ -3,9 +3,7 @@
 import errno
 from pathlib import Path
 
-from keras_bert_zoo.exporting import (
-    versions,
-)
+from keras_bert_zoo.files import urls
 
 
 def version_numbers(folder: Path) -> dict[int, Path]:
@@ -19,10 +17,15 @@ def find_version(path: Path) -> Path | None:
     return next((folder for folder in candidates if (folder / "saved_model.pb").exists()), None)
 
 
+def is_exported(source: str) -> bool:
+    """Whether it names an export, on this machine or in a server."""
+    return urls.is_http(source) or bool(find_version(Path(source).expanduser()))
+
+
 def publish(scratch: Path, folder: Path) -> Path:
     """The server picks up any folder with an integer name at once, so it appears by a rename."""
     while True:
-        version = folder / str(max(versions.version_numbers(folder), default=0) + 1)
+        version = folder / str(max(version_numbers(folder), default=0) + 1)
         try:
             return scratch.rename(version)
         except OSError as error:

@@ -22,6 +22,10 @@ def is_url(location: Location) -> bool:
     return "://" in os.fspath(location)
 
 
+def is_http(location: Location) -> bool:
+    return os.fspath(location).startswith(("http://", "https://"))
+
+
 @contextlib.contextmanager
 def reaching(url: object) -> Iterator[Any]:
     import tensorflow as tf  # slow to import, and a local path does not need it

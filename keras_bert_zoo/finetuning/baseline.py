@@ -11,7 +11,7 @@ import tensorflow as tf
 from keras_bert_zoo.backend import arrays
 from keras_bert_zoo.files import spill
 from keras_bert_zoo.finetuning.trainable import TrainableModel
-from keras_bert_zoo.inference.predictions import Prediction
+from keras_bert_zoo.inference.predictions import Prediction, unpadded
 from keras_bert_zoo.specs.settings import LabelledSentenceSettings
 from keras_bert_zoo.text.batch import ABSENT
 
@@ -48,7 +48,7 @@ def scores(
             # Each label was fitted against the rest, so a softmax is to divide their chances.
             logits = tf.math.log_sigmoid(logits) if model.link.is_exclusive else logits
             outputs = model.decode({}, ABSENT, logits)  # a classifier's reads the logits alone
-            yield from model.unbatch({name: values.numpy() for name, values in outputs.items()})
+            yield from unpadded({name: values.numpy() for name, values in outputs.items()})
 
     return {"training_examples": sample.size} | model.evaluator.score(
         scored, spill.kept(predictions())

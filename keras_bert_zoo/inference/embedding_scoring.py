@@ -50,21 +50,37 @@ def _numbered(texts: Sequence[str]) -> tuple[list[int], list[int]]:
     return [numbers[text] for text in texts], list(places.values())
 
 
-def scores(examples: arrays.ExampleColumns, rows: Sequence[Prediction]) -> dict[str, Any]:
+def _distinct_vectors(
+    examples: arrays.ExampleColumns, rows: Sequence[Prediction], name: str
+) -> tuple[list[int], np.ndarray]:
+    """Each row's number among a column's distinct texts, and their vectors at a length of 1."""
+    numbers, places = _numbered(examples.x[name])
+    return numbers, keras.utils.normalize(np.stack([rows[place][name] for place in places]))
+
+
+def decisions(examples: arrays.ExampleColumns, rows: Sequence[Prediction]) -> list[Any]:
+    """Each scored pair's cosine, or else the passage that each query finds first."""
     (asked, queries), (given, passages) = (
-        (numbers, keras.utils.normalize(np.stack([rows[place][name] for place in places])))
-        for name in ("text", "text_pair")
-        for numbers, places in [_numbered(examples.x[name])]
+        _distinct_vectors(examples, rows, name) for name in ("text", "text_pair")
     )
-    if examples.y is None:
-        grades = _grades(examples)
-        require((grades > 0).any(), "no pair has a relevance above 0.")
-        metrics = ranking.retrieval(queries, passages, zip(asked, given, grades, strict=True))
-        return metrics | {"examples": int((grades > 0).sum())}
-    cosines = [float(queries[q] @ passages[p]) for q, p in zip(asked, given, strict=True)]
-    return scorers.correlations(
-        np.ravel(examples.y).astype(float).tolist(), cosines, examples.groups()
+    if examples.y is not None:
+        return [float(queries[q] @ passages[p]) for q, p in zip(asked, given, strict=True)]
+    texts = list(dict.fromkeys(examples.x["text_pair"]))
+    found = [texts[(passages @ query).argmax()] for query in queries]
+    return [found[q] if text else None for q, text in zip(asked, examples.x["text"], strict=True)]
+
+
+def scores(examples: arrays.ExampleColumns, rows: Sequence[Prediction]) -> dict[str, Any]:
+    if examples.y is not None:
+        gold = np.ravel(examples.y).astype(float).tolist()
+        return scorers.correlations(gold, decisions(examples, rows), examples.groups())
+    (asked, queries), (given, passages) = (
+        _distinct_vectors(examples, rows, name) for name in ("text", "text_pair")
     )
+    grades = _grades(examples)
+    require((grades > 0).any(), "no pair has a relevance above 0.")
+    metrics = ranking.retrieval(queries, passages, zip(asked, given, grades, strict=True))
+    return metrics | {"examples": int((grades > 0).sum())}
 
 
 class PairScoring(ScoringInference):

@@ -8,7 +8,7 @@ import numpy as np
 from keras_bert_zoo.backend.arrays import ExampleColumns
 from keras_bert_zoo.errors import InputError
 from keras_bert_zoo.files.text_file import InputFile
-from keras_bert_zoo.inference.predictions import BatchPredictor, Mistake, Prediction, without_scores
+from keras_bert_zoo.inference.predictions import BatchPredictor, Mistake, Prediction
 from keras_bert_zoo.metrics import ranking
 from keras_bert_zoo.metrics.confidence import CalibrationData
 from keras_bert_zoo.readers.examples import Example
@@ -110,15 +110,21 @@ class Evaluator:
         """The JSON files that a benchmark's own scorer expects, by their names."""
         return {}
 
-    # An export beside its model.
+    # One model beside another, or beside its export.
 
     def predict_with(self, export: BatchPredictor, x: dict[str, list[Any]]) -> list[Prediction]:
         """The predictions that `score` needs, from something that offers only a signature."""
         return export(x)
 
     def decision(self, prediction: Prediction) -> Any:
-        """The part of a public prediction that is chosen, without the scores behind it."""
-        return without_scores(prediction)
+        """The part of a prediction that is chosen, without the scores behind it."""
+        raise NotImplementedError
+
+    def decisions(
+        self, examples: ExampleColumns, predictions: Sequence[Prediction]
+    ) -> Iterable[Any]:
+        """What two models are compared by, row for row."""
+        return map(self.decision, predictions)
 
     def agreement(
         self, predictions: Sequence[Prediction], others: Sequence[Prediction]

@@ -73,9 +73,16 @@ class ExampleSpec:
         """As far as that is known before any text is tokenized."""
         return tf.constant(0)
 
-    def request(self, x: Mapping[str, list[Any]]) -> dict[str, list[Any]]:
-        """Python columns in the form that a signature takes."""
+
+def as_request(x: Mapping[str, list[Any]]) -> dict[str, list[Any]]:
+    """Python columns in the form that a signature takes, which has no lists of unequal length."""
+    if "tokens" in x:  # so the reply is entities, and not tags
+        return {"text": [" ".join(words) for words in x["tokens"]]}
+    if "choices" not in x:
         return dict(x)
+    counts = [len(choices) for choices in x["choices"]]
+    padded = [choices + [""] * (max(counts) - len(choices)) for choices in x["choices"]]
+    return {**x, "choices": padded, "choice_count": counts}
 
 
 TEXT = ExampleSpec({"text": 1})

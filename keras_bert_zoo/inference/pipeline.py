@@ -14,7 +14,7 @@ from keras_bert_zoo.batches import elements
 from keras_bert_zoo.batches.elements import Element
 from keras_bert_zoo.errors import require
 from keras_bert_zoo.inference.distributed import DistributedRunner
-from keras_bert_zoo.inference.predictions import Features, Outputs, Prediction
+from keras_bert_zoo.inference.predictions import Features, Outputs, Prediction, unpadded
 from keras_bert_zoo.inference.task_model import TaskModel
 from keras_bert_zoo.text.windows import Windows
 
@@ -72,7 +72,7 @@ class Inference:
         return self._decode(features, windows, logits), windows, logits
 
     def unbatch(self, outputs: Outputs) -> list[Prediction]:
-        return self.lead.unbatch({name: value.numpy() for name, value in outputs.items()})
+        return unpadded({name: value.numpy() for name, value in outputs.items()})
 
     def predict_batch(self, x: dict[str, list[Any]]) -> list[Prediction]:
         return self.unbatch(self.traced(self.lead.features(x))[0])

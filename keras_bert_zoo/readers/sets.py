@@ -1,6 +1,7 @@
 """Reads the sets of examples that a command's `DataOptions` name."""
 
 import dataclasses
+import importlib
 import os
 import stat
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -11,6 +12,12 @@ from keras_bert_zoo.readers import benchmarks, examples, label_cells
 from keras_bert_zoo.readers.examples import Example, Reader
 from keras_bert_zoo.readers.tables.headers import column_key
 from keras_bert_zoo.specs.options import ColumnMapping, DataOptions
+from keras_bert_zoo.specs.tasks import spec_of
+
+
+def reader_for(task: str) -> Reader:
+    module, _, function = spec_of(task).reader.partition(".")
+    return getattr(importlib.import_module(f"{__package__}.{module}"), function)
 
 
 class DataSource:

@@ -12,6 +12,7 @@ from keras_bert_zoo.inference.predictions import Prediction
 from keras_bert_zoo.inference.scoring import ScoringInference
 from keras_bert_zoo.readers.examples import Example, ids_of, unzip
 from keras_bert_zoo.runs.folder import METRICS
+from keras_bert_zoo.serving.model_runtime import ModelRuntime
 from keras_bert_zoo.serving.predictor import Predictor
 from keras_bert_zoo.specs.versions import FORMAT_VERSION
 
@@ -47,9 +48,9 @@ def _labels_last(scores: Mapping[str, Any]) -> dict[str, Any]:
 Result = tuple[dict[str, Any], Sequence[Prediction]]  # one set's scores and predictions
 
 
-def can_be_scored(predictor: Predictor, examples: Sequence[Example]) -> bool:
+def can_be_scored(examples: Sequence[Example]) -> bool:
     """By its predictions alone, as an export must be."""
-    return predictor.task.needs_labels or "text_pair" in examples[0].x
+    return examples[0].y is not None or "text_pair" in examples[0].x
 
 
 def score_predictions(
@@ -67,12 +68,12 @@ def score_examples(
     return inference.evaluate(*unzip(examples), batch_size=batch_size, verbose=verbose)
 
 
-def _result(predictor: Predictor, examples: Sequence[Example], batch_size: int) -> Result:
-    if predictor.inference:
-        return score_examples(predictor.inference, examples, batch_size, verbose=True)
+def score_set(predictor: Predictor, examples: Sequence[Example], batch_size: int) -> Result:
+    if isinstance(predictor.runtime, ModelRuntime):
+        return score_examples(predictor.runtime.model.inference, examples, batch_size, verbose=True)
     require(
-        can_be_scored(predictor, examples),
-        f"a {predictor.task.task_name} export has no right answers to be scored by. "
+        can_be_scored(examples),
+        f"a {predictor.task_name} export has no right answers to be scored by. "
         "`export --eval_file` compares one with its model.",
     )
     predictions = predictor.predictions_to_score(examples, batch_size)
@@ -89,7 +90,7 @@ def score_sets(
     results = {}
     for name, examples in sets.items():
         with located(name):
-            results[name] = (known or {}).get(name) or _result(predictor, examples, batch_size)
+            results[name] = (known or {}).get(name) or score_set(predictor, examples, batch_size)
     if not results:
         return Evaluation.of({})
     (first, (scores, predictions)), *others = results.items()

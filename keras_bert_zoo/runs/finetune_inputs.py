@@ -18,7 +18,7 @@ from keras_bert_zoo.formats import adaptation, relabelling
 from keras_bert_zoo.formats.checkpoint import Checkpoint
 from keras_bert_zoo.readers import examples
 from keras_bert_zoo.readers.examples import Example
-from keras_bert_zoo.readers.sets import DataSource, columns_in
+from keras_bert_zoo.readers.sets import DataSource, columns_in, reader_for
 from keras_bert_zoo.runs.folder import fingerprint, model_identity
 from keras_bert_zoo.specs import labels
 from keras_bert_zoo.specs.declaring import field_names
@@ -124,12 +124,12 @@ def read_inputs(model: ModelOptions, source: DataSource) -> LoadedInputs:
     )
     training: Sequence[Example] = []
     if _has_training_set(model, source):
-        training = source.training_set(task.reader, columns)
+        training = source.training_set(reader_for(name), columns)
         columns = dataclasses.replace(
             columns, remembered=columns_in(training[0], columns.remembered)
         )
-    unlabelled = source.unlabelled_set(task.reader, columns)
-    evals = source.eval_sets(task.reader, columns)
+    unlabelled = source.unlabelled_set(reader_for(name), columns)
+    evals = source.eval_sets(reader_for(name), columns)
     for rows in filter(None, [training, unlabelled, *evals.values()]):
         examples.unzip(rows)  # which checks that all have the same inputs
         examples.check_inputs(

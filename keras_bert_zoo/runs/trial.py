@@ -178,7 +178,7 @@ class Trial:
         model, inputs = self.model, self.inputs
         is_latest = outcome.is_as_trained and history.best_epoch == history.last_epoch
         evaluation = score_sets(
-            Predictor.of(model.inference),
+            Predictor(model),
             inputs.evals,
             self.eval_batch_size,
             self._latest if is_latest else {},
@@ -222,7 +222,7 @@ class Trial:
         )
         with self.folder.results() as scratch:
             if self.writes_submission:
-                predictor = Predictor.of(model.inference)
+                predictor = Predictor(model)
                 predictor.write_submission(inputs.source, scratch, self.eval_batch_size)
             model.save_pretrained(scratch)
             evaluation.write(scratch)

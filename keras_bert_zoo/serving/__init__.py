@@ -1,1 +1,1 @@
-"""Asks a model, an ensemble or an export for predictions."""
+"""Asks a model, an ensemble, an export or a server for predictions."""

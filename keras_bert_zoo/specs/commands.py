@@ -5,7 +5,7 @@ from pathlib import Path
 
 from keras_bert_zoo.errors import require
 from keras_bert_zoo.specs import checks
-from keras_bert_zoo.specs.declaring import like, setting
+from keras_bert_zoo.specs.declaring import Repeated, like, setting
 from keras_bert_zoo.specs.options import (
     CorpusOptions,
     DataOptions,
@@ -122,7 +122,7 @@ class EvaluateOptions(_Writing, _Batched):
     bert-zoo evaluate --model=runs/reviews --eval_file=test.csv
     bert-zoo evaluate --task=question-answering --eval_file=dev.json --predictions_file=out.json
 
-    --model may be an export. Given several times, it is an ensemble.
+    --model may be an export or a server's URL. Given several times, it is an ensemble.
     """
 
     common_flags = "model task eval_file text_column label_column output_dir mistakes_file"
@@ -143,12 +143,38 @@ class EvaluateOptions(_Writing, _Batched):
 
 
 @dataclass(frozen=True, kw_only=True)
+class CompareOptions(_Writing, _Batched):
+    """Scores two models on the same rows, and says whether the second is better.
+
+    bert-zoo compare --model=saved_models/reviews --model=runs/reviews --eval_file=test.csv
+
+    Each --model may be an export or a server's URL. The difference is the second's score less the
+    first's.
+    """
+
+    common_flags = "model eval_file text_column label_column output_dir"
+    output_dir: Path | None = setting(
+        None, "A folder for comparison.json, and for changed.csv with the rows that changed."
+    )
+    model: ModelOptions = ModelOptions()
+    data: DataOptions = DataOptions()
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(len(self.model.sources) == 2, "give --model twice: the old one, then the new one.")
+        require(
+            self.data.eval_file or self.data.dataset,
+            "there is nothing to score on: give --eval_file or --dataset.",
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
 class PredictOptions(_Writing, _Batched):
     """Answers each row of a file, as JSON Lines, CSV or TSV, or as an array of vectors.
 
     bert-zoo predict --model=runs/reviews --input_file=new.csv --output_file=labels.jsonl
 
-    --model may be an export. Given several times, it is an ensemble.
+    --model may be an export or a server's URL. Given several times, it is an ensemble.
     """
 
     common_flags = "model input_file text_column text_pair_column output_file top_k"
@@ -190,7 +216,8 @@ class ExportOptions(_Batched):
 
     bert-zoo export --model=runs/reviews --export_dir=saved_models/reviews
 
-    With --eval_file or --dataset, it first prints the model's scores beside the export's.
+    With --eval_file or --dataset, it first prints the model's scores beside the export's, and
+    stops if the export is clearly worse than the newest version in the folder.
     """
 
     common_flags = "model export_dir precision eval_file max_seq_length pairs force"
@@ -199,12 +226,58 @@ class ExportOptions(_Batched):
     )
     force: bool = setting(
         False,
-        "Publishes the version even if it would break the clients of the newest one.",
+        "Publishes the version even if it would break the clients of the newest one, or scores "
+        "clearly worse on --eval_file.",
         once=True,
     )
     serving: ServingOptions = ServingOptions()
     model: ModelOptions = ModelOptions()
     data: DataOptions = DataOptions()
+
+
+@dataclass(frozen=True, kw_only=True)
+class ServeOptions(Options):
+    """Serves models over HTTP, with TF-Serving's REST API and a page to try them.
+
+    bert-zoo serve --model=saved_models/reviews
+
+    A new version in an export's folder is served as soon as it is warm.
+    """
+
+    sources: Repeated = setting(
+        (),
+        "An export's folder, or one version in it. Any other model is exported first. Give the "
+        "flag once for each model, whose name is its folder's.",
+        flag="model",
+    )
+    host: str = setting(
+        "127.0.0.1",
+        "The address to listen on. One that other machines can reach needs --api_key_file or "
+        "--open_to_all.",
+    )
+    port: int = setting(
+        8501, "The port to listen on. 0 takes a free one.", checks.between(0, 65535)
+    )
+    api_key_file: Path | None = setting(
+        None, "A file with the key that clients must send as `Authorization: Bearer KEY`."
+    )
+    open_to_all: bool = setting(False, "Answers anyone who can reach --host, without a key.")
+    max_queue: int = setting(
+        512,
+        "The most requests that wait or run at once. Further ones get status 429.",
+        checks.COUNT,
+    )
+    max_body_bytes: int = setting(
+        16 * 2**20, "The largest request body. A larger one gets status 413.", checks.COUNT
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(self.sources, "give --model. See --help.")
+        require(
+            not (self.api_key_file and self.open_to_all),
+            "--open_to_all means that no key is needed, so leave out it or --api_key_file.",
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -380,8 +453,8 @@ class PretrainOptions(RunOptions):
 COMMANDS: dict[str, type[Options]] = {
     options.__name__.removesuffix("Options").lower(): options
     for options in (
-        *(QuickstartOptions, ModelsOptions, FinetuneOptions, EvaluateOptions, PredictOptions),
-        *(FeaturesOptions, ExportOptions, ConvertOptions, VocabOptions, PrepareOptions),
-        PretrainOptions,
+        *(QuickstartOptions, ModelsOptions, FinetuneOptions, EvaluateOptions, CompareOptions),
+        *(PredictOptions, FeaturesOptions, ExportOptions, ServeOptions, ConvertOptions),
+        *(VocabOptions, PrepareOptions, PretrainOptions),
     )
 }

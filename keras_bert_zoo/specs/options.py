@@ -124,6 +124,11 @@ class ModelOptions(Declared):
         reads="model",
     )
     revision: str | None = setting(None, "The branch, tag or commit of a model that is downloaded.")
+    api_key_file: Path | None = setting(
+        None,
+        "A file with the key for a --model that is a server's URL.",
+        commands=("evaluate", "compare", "predict"),
+    )
     teacher: str | None = setting(
         None,
         "A trained model whose predictions --model learns, for knowledge distillation. With "
@@ -168,6 +173,7 @@ class DataOptions(Declared):
         "The examples to score. Several files, joined by commas, are scored apart.",
         "finetune",
         "evaluate",
+        "compare",
         "export",
     )
     input_file: str | None = _files(

@@ -11,7 +11,7 @@ from keras_bert_zoo.specs.declaring import Declared, setting
 from keras_bert_zoo.specs.labels import Label, index_of
 from keras_bert_zoo.specs.training import Masking
 
-ANSWERING = ("evaluate", "predict", "export")
+ANSWERING = ("evaluate", "compare", "predict", "export")
 USING_A_TASK = ("finetune", *ANSWERING)  # the commands that have a flag, unless it names others
 DOCUMENT_WINDOWS = 16
 _SUMS = ("sum_last_four", "sum_all")

@@ -18,6 +18,7 @@ _CHOICES = ("context_column", "choices_column", "label_column")
 
 class TaskSpec(NamedTuple):
     path: str  # of its class, under tasks/
+    reader: str  # of the function that reads its files, under readers/
     settings: type[s.Settings]
     head: str = NO_HEAD  # under which the weights of any other head are stored by our own names
     problem_type: str | None = None  # as config.json has it
@@ -26,30 +27,60 @@ class TaskSpec(NamedTuple):
 
 TASKS = {
     "text-classification": TaskSpec(
-        "classification.TextClassifier", s.ClassifierSettings, SEQUENCE, _ONE_LABEL
+        "classification.TextClassifier",
+        "sentences.read_labelled",
+        s.ClassifierSettings,
+        SEQUENCE,
+        _ONE_LABEL,
     ),
     "multi-label-classification": TaskSpec(
         "multi_label.MultiLabelClassifier",
+        "sentences.read_multi_labelled",
         s.MultiLabelSettings,
         SEQUENCE,
         _MANY_LABELS,
         reading_flags=(*_PAIR, "label_separator"),
     ),
-    "regression": TaskSpec("regression.TextRegressor", s.RegressorSettings, SEQUENCE, "regression"),
+    "regression": TaskSpec(
+        "regression.TextRegressor",
+        "sentences.read_scored",
+        s.RegressorSettings,
+        SEQUENCE,
+        "regression",
+    ),
     "token-classification": TaskSpec(
-        "token_classification.TokenClassifier", s.TaggerSettings, TOKENS, reading_flags=_TEXT
+        "token_classification.TokenClassifier",
+        "tagged.read_tagged",
+        s.TaggerSettings,
+        TOKENS,
+        reading_flags=_TEXT,
     ),
     "question-answering": TaskSpec(
-        "question_answering.QuestionAnswerer", s.AnswerSettings, SPAN, reading_flags=_QUESTION
+        "question_answering.QuestionAnswerer",
+        "questions.read_questions",
+        s.AnswerSettings,
+        SPAN,
+        reading_flags=_QUESTION,
     ),
     "multiple-choice": TaskSpec(
-        "multiple_choice.MultipleChoice", s.WindowedSettings, CHOICE, reading_flags=_CHOICES
+        "multiple_choice.MultipleChoice",
+        "choices.read_choices",
+        s.WindowedSettings,
+        CHOICE,
+        reading_flags=_CHOICES,
     ),
     "fill-mask": TaskSpec(
-        "fill_mask.MaskedLM", s.MaskSettings, MASKED_LM, reading_flags=("text_column",)
+        "fill_mask.MaskedLM",
+        "sentences.read_texts",
+        s.MaskSettings,
+        MASKED_LM,
+        reading_flags=("text_column",),
     ),
     "embedding": TaskSpec(
-        "embedding.TextEmbedder", s.EmbedderSettings, reading_flags=(*_PAIR, "negative_column")
+        "embedding.TextEmbedder",
+        "pairs.read",
+        s.EmbedderSettings,
+        reading_flags=(*_PAIR, "negative_column"),
     ),
 }
 

@@ -24,7 +24,6 @@ from keras_bert_zoo.inference.predictions import (
 from keras_bert_zoo.layers import heads
 from keras_bert_zoo.metrics import ranking, scorers
 from keras_bert_zoo.metrics.confidence import CalibrationData
-from keras_bert_zoo.readers import sentences
 from keras_bert_zoo.readers.examples import Example, stated_labels
 from keras_bert_zoo.specs.labels import labels_in
 from keras_bert_zoo.tasks.task import Task
@@ -81,6 +80,9 @@ class ClassificationEvaluator(Evaluator):
             return []
         return [float(self.label_index.find(label) == positive) for label in self.each_label(y)]
 
+    def decision(self, prediction: Prediction) -> str:
+        return prediction["label"]
+
     def mistake(self, x: Mapping[str, Any], y: Any, prediction: Prediction) -> Mistake | None:
         is_right = self.label_index.name_of(y) == prediction["label"]
         return (
@@ -121,7 +123,6 @@ class TextClassifier(Task[np.ndarray]):
     """
 
     task_name = "text-classification"
-    reader = sentences.read_labelled
     example_spec = TEXT_OR_PAIR
     has_pooler = True
     item_accuracy = "accuracy"

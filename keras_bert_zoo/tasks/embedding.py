@@ -1,6 +1,6 @@
 """One vector for a text."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Self
 
 import keras
@@ -25,7 +25,6 @@ from keras_bert_zoo.inference.predictions import (
 )
 from keras_bert_zoo.layers import heads, parts
 from keras_bert_zoo.metrics import ranking
-from keras_bert_zoo.readers import pairs as pair_files
 from keras_bert_zoo.tasks.task import Task
 from keras_bert_zoo.text.batch import Batch, is_given
 from keras_bert_zoo.text.windows import Windows, side_by_side
@@ -69,6 +68,11 @@ class EmbeddingEvaluator(Evaluator):
         cosines = (first * second).sum(axis=1)
         return {"mean cosine": float(cosines.mean()), "least cosine": float(cosines.min())}
 
+    def decisions(
+        self, examples: arrays.ExampleColumns, predictions: Sequence[Prediction]
+    ) -> Iterable[Any]:
+        return embedding_scoring.decisions(examples, predictions)
+
     def metrics_for(self, examples: arrays.ExampleColumns) -> Sequence[str]:
         return ranking.NAMES if examples.y is None else _CORRELATIONS
 
@@ -108,7 +112,6 @@ class TextEmbedder(Task[np.ndarray]):
     """
 
     task_name = "embedding"
-    reader = pair_files.read
     example_spec = _OneText(
         dict.fromkeys(_KINDS, 1),
         [(kind,) for kind in _KINDS],

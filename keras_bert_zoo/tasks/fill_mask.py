@@ -10,12 +10,11 @@ import tensorflow as tf
 from keras_bert_zoo.backend import arrays
 from keras_bert_zoo.inference.evaluator import Evaluator
 from keras_bert_zoo.inference.example_spec import ExampleSpec
-from keras_bert_zoo.inference.predictions import Features, Outputs, Prediction, by_example
+from keras_bert_zoo.inference.predictions import Features, Outputs, Prediction
 from keras_bert_zoo.layers import heads
 from keras_bert_zoo.layers.micro_batches import in_slices
 from keras_bert_zoo.metrics import intervals
 from keras_bert_zoo.pretraining import objectives
-from keras_bert_zoo.readers import sentences
 from keras_bert_zoo.tasks.task import Task
 from keras_bert_zoo.text import ragged
 from keras_bert_zoo.text.batch import Batch
@@ -60,7 +59,6 @@ class MaskedLM(Task[list[list[list[dict[str, Any]]]]]):
     """
 
     task_name = "fill-mask"
-    reader = sentences.read_texts
     example_spec = ExampleSpec(
         {"text": 1}, sample={"text": ["The café is in [MASK].", "A [MASK] [MASK] day."]}
     )
@@ -122,15 +120,9 @@ class MaskedLM(Task[list[list[list[dict[str, Any]]]]]):
         return {
             "tokens": tf.where(used, tf.gather(arrays.strings(tokens), ids), ""),
             "scores": tf.where(used, scores, 0.0),
+            "ids": tf.where(used, ids, 0),
             "mask_count": windows.task_data,
         }
-
-    @classmethod
-    def unbatch(cls, outputs: Outputs) -> list[Prediction]:
-        return [
-            row | {name: row[name][: row["mask_count"]] for name in ("tokens", "scores")}
-            for row in by_example(outputs)
-        ]
 
     def format_predictions(self, rows: Sequence[Prediction]) -> list[list[list[dict[str, Any]]]]:
         return [

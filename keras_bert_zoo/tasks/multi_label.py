@@ -17,14 +17,12 @@ from keras_bert_zoo.inference.predictions import (
     Mistake,
     Outputs,
     Prediction,
-    by_example,
     column,
     matrix,
     top_labels,
 )
 from keras_bert_zoo.layers import heads
 from keras_bert_zoo.metrics import scorers
-from keras_bert_zoo.readers import sentences
 from keras_bert_zoo.readers.examples import Example, stated_labels
 from keras_bert_zoo.specs.labels import UNKNOWN, labels_in
 from keras_bert_zoo.tasks.task import Task
@@ -77,8 +75,8 @@ class MultiLabelEvaluator(Evaluator):
         given = examples.size * np.arange(1, len(counts) + 1)
         return {"f1": float(np.max(2 * counts.cumsum() / (given + counts.sum()), initial=0))}
 
-    def decision(self, prediction: Prediction) -> set[str]:
-        return set(prediction["labels"])
+    def decision(self, prediction: Prediction) -> list[str]:
+        return sorted(prediction["labels"])
 
     def mistake(self, x: Mapping[str, Any], y: Any, prediction: Prediction) -> Mistake | None:
         wrong = set(map(self.label_index.name_of, y)) ^ set(prediction["labels"])
@@ -112,7 +110,6 @@ class MultiLabelClassifier(Task[np.ndarray]):
     """
 
     task_name = "multi-label-classification"
-    reader = sentences.read_multi_labelled
     example_spec = TEXT_OR_PAIR
     has_pooler = True
     link = SIGMOID
@@ -166,11 +163,6 @@ class MultiLabelClassifier(Task[np.ndarray]):
             "label_count": tf.math.count_nonzero(given, axis=1, dtype=tf.int32),
             "probabilities": probabilities,
         } | top_labels(self.label_index.names, probabilities, self.settings.top_k)
-
-    @classmethod
-    def unbatch(cls, outputs: Outputs) -> list[Prediction]:
-        given = [row[:n] for row, n in zip(outputs["labels"], outputs["label_count"], strict=True)]
-        return by_example(outputs | {"labels": given})
 
     def format_predictions(self, rows: Sequence[Prediction]) -> np.ndarray:
         return matrix(rows, "probabilities", len(self.labels))

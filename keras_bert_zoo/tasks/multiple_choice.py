@@ -16,13 +16,11 @@ from keras_bert_zoo.inference.predictions import (
     Mistake,
     Outputs,
     Prediction,
-    by_example,
     matrix,
 )
 from keras_bert_zoo.layers import heads
 from keras_bert_zoo.layers.micro_batches import in_slices
 from keras_bert_zoo.metrics import intervals
-from keras_bert_zoo.readers import choices
 from keras_bert_zoo.tasks.task import Task
 from keras_bert_zoo.text import ragged
 from keras_bert_zoo.text.batch import Batch
@@ -57,11 +55,6 @@ class _ChoiceExamples(ExampleSpec):
     def least_windows(self, features: Features, settings: Any) -> tf.Tensor:
         return tf.reduce_sum(_counts(features, settings)[1])
 
-    def request(self, x: Mapping[str, list[Any]]) -> dict[str, list[Any]]:
-        counts = [len(options) for options in x["choices"]]
-        padded = [options + [""] * (max(counts) - len(options)) for options in x["choices"]]
-        return {"context": x["context"], "choices": padded, "choice_count": counts}
-
 
 _SAMPLE: dict[str, list[Any]] = {
     "context": ["She opens the door.", "The café is closed."],
@@ -86,6 +79,9 @@ class ChoiceEvaluator(Evaluator):
 
     def chance_scores(self, examples: arrays.ExampleColumns) -> dict[str, float]:
         return {"accuracy": float(np.mean([1 / len(options) for options in examples.x["choices"]]))}
+
+    def decision(self, prediction: Prediction) -> int:
+        return prediction["choice"]
 
     def mistake(self, x: Mapping[str, Any], y: Any, prediction: Prediction) -> Mistake | None:
         confidence = float(prediction["probabilities"].max())
@@ -115,7 +111,6 @@ class MultipleChoice(Task[np.ndarray]):
     """
 
     task_name = "multiple-choice"
-    reader = choices.read_choices
     example_spec = _ChoiceExamples({"context": 1, "choices": 2}, [("context", "choices")], _SAMPLE)
     item_accuracy = "accuracy"
     has_pooler = True
@@ -171,13 +166,6 @@ class MultipleChoice(Task[np.ndarray]):
             "probabilities": tf.where(windows.batch.lengths > 0, tf.nn.softmax(logits), 0.0),
             "choice_count": features["choice_count"],
         }
-
-    @classmethod
-    def unbatch(cls, outputs: Outputs) -> list[Prediction]:
-        rows = by_example(outputs)
-        for row in rows:
-            row["probabilities"] = row["probabilities"][: row.pop("choice_count")]
-        return rows
 
     def format_predictions(self, rows: Sequence[Prediction]) -> np.ndarray:
         most = max((len(row["probabilities"]) for row in rows), default=0)

@@ -61,6 +61,9 @@ class SquadEvaluator(Evaluator):
         unanswerable = sum(not texts for texts in _texts(examples.y or [])) / examples.size
         return {"f1": max(unanswerable, _RANDOM_SPAN_F1)}
 
+    def decision(self, prediction: Prediction) -> str:
+        return prediction["answer"]
+
     def mistake(self, x: Mapping[str, Any], y: Any, prediction: Prediction) -> Mistake | None:
         """An answer that shares no word with a right one."""
         gold = _texts([y])
@@ -120,7 +123,6 @@ class QuestionAnswerer(Task[list[Prediction]]):
     """
 
     task_name = "question-answering"
-    reader = questions.read_questions
     example_spec = ExampleSpec(
         {"question": 1, "context": 1}, [("question", "context")], _SAMPLE, ("context",)
     )

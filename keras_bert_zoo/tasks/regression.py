@@ -14,7 +14,6 @@ from keras_bert_zoo.inference.example_spec import TEXT_OR_PAIR
 from keras_bert_zoo.inference.predictions import Features, Mistake, Outputs, Prediction, column
 from keras_bert_zoo.layers import heads, parts
 from keras_bert_zoo.metrics import ranking, scorers
-from keras_bert_zoo.readers import sentences
 from keras_bert_zoo.readers.examples import Example
 from keras_bert_zoo.tasks.task import Task
 from keras_bert_zoo.text.batch import Batch
@@ -42,6 +41,9 @@ class RegressionEvaluator(Evaluator):
 
     def relevance(self, y: Sequence[Any]) -> list[float]:
         return np.array(y, float).ravel().tolist()
+
+    def decision(self, prediction: Prediction) -> float:
+        return prediction["score"]
 
     def agreement(
         self, predictions: Sequence[Prediction], others: Sequence[Prediction]
@@ -76,7 +78,6 @@ class TextRegressor(Task[np.ndarray]):
     """
 
     task_name = "regression"
-    reader = sentences.read_scored
     example_spec = TEXT_OR_PAIR
     has_pooler = True
     link = IDENTITY

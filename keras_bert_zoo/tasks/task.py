@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
 import keras
-import numpy as np
 import tensorflow as tf
 
 from keras_bert_zoo.backend import arrays
@@ -15,15 +14,14 @@ from keras_bert_zoo.batches import elements, feeds
 from keras_bert_zoo.batches.elements import Element
 from keras_bert_zoo.errors import InputError, require
 from keras_bert_zoo.finetuning import few_shot
-from keras_bert_zoo.formats import adaptation
 from keras_bert_zoo.formats.checkpoint import Checkpoint
 from keras_bert_zoo.inference import long_texts
 from keras_bert_zoo.inference.evaluator import Evaluator
 from keras_bert_zoo.inference.example_spec import TEXT, ExampleSpec
-from keras_bert_zoo.inference.predictions import Features, Outputs, Prediction, by_example
+from keras_bert_zoo.inference.predictions import Features, Outputs, Prediction, public
 from keras_bert_zoo.layers import parts, weights
 from keras_bert_zoo.layers.micro_batches import in_slices
-from keras_bert_zoo.readers.examples import Example, Reader
+from keras_bert_zoo.readers.examples import Example
 from keras_bert_zoo.specs.training import PAPER_EPOCHS
 from keras_bert_zoo.tasks.keras_model import KerasModel, Predicted
 from keras_bert_zoo.text.batch import Batch
@@ -36,12 +34,11 @@ from keras_bert_zoo.training.objective import LossSums, Objective
 class Task(KerasModel[Predicted]):
     """The base of every task's model. A subclass defines at least `make_head` and `decode`.
 
-    An example goes through `features`, `windows`, `logits`, `decode` and `unbatch`, in that order,
+    An example goes through `features`, `windows`, `logits` and `decode`, in that order,
     in `predict`, in `evaluate` and in an export alike. Its label goes through `encode_labels`,
     `targets` and `items` to the loss.
     """
 
-    reader: ClassVar[Reader]  # of the task's files
     example_spec: ClassVar[ExampleSpec] = TEXT
     evaluator_class: ClassVar[type[Evaluator]] = Evaluator
     link: ClassVar[Link] = SOFTMAX  # between logits and probabilities
@@ -61,11 +58,6 @@ class Task(KerasModel[Predicted]):
     @property
     def evaluator(self) -> Evaluator:
         return self.evaluator_class(self.settings)
-
-    @classmethod
-    def evaluator_for(cls, stored_settings: Mapping[str, Any]) -> Evaluator:
-        """The evaluator of an export with these settings, for which no model is loaded."""
-        return cls.evaluator_class(cls.settings_class(**adaptation.hashable(stored_settings)))
 
     # What a task takes from its training data.
 
@@ -152,18 +144,9 @@ class Task(KerasModel[Predicted]):
         raise NotImplementedError
 
     @classmethod
-    def unbatch(cls, outputs: Outputs) -> list[Prediction]:
-        """Each example's outputs, without the padding. `outputs` holds NumPy arrays."""
-        return by_example(outputs)
-
-    @classmethod
     def public(cls, prediction: Prediction) -> Prediction:
         """The outputs that a user sees, as plain Python."""
-        return {
-            name: value.tolist() if isinstance(value, np.ndarray) else value
-            for name, value in prediction.items()
-            if name not in cls.private_outputs
-        }
+        return public(prediction, cls.private_outputs)
 
     def format_predictions(self, predictions: Sequence[Prediction]) -> Any:
         """What `predict` returns."""

@@ -15,14 +15,13 @@ from keras_bert_zoo.files.text_file import InputFile
 from keras_bert_zoo.formats.checkpoint import Checkpoint
 from keras_bert_zoo.inference import entity_decoding
 from keras_bert_zoo.inference.evaluator import Evaluator
-from keras_bert_zoo.inference.example_spec import ExampleSpec
+from keras_bert_zoo.inference.example_spec import ExampleSpec, as_request
 from keras_bert_zoo.inference.predictions import (
     BatchPredictor,
     Features,
     Mistake,
     Outputs,
     Prediction,
-    by_example,
     column,
 )
 from keras_bert_zoo.layers import heads
@@ -38,19 +37,12 @@ from keras_bert_zoo.text.batch import NO_TARGET, Batch
 from keras_bert_zoo.text.windows import Runs, Windows, join, slide
 from keras_bert_zoo.training.losses import Items
 
-_ENTITY_FIELDS = ("text", "type", "start", "end", "score")
 _MOST_CUT_SHARE = 0.01  # of the spans, under which words are tagged
 _scheme_of = functools.lru_cache(maxsize=16)(entities.Scheme)
 _RANKS = {"text": 1, "tokens": 2, "before": 1, "after": 1}
 
 
-class _TaggerExamples(ExampleSpec):
-    def request(self, x: Mapping[str, list[Any]]) -> dict[str, list[Any]]:
-        """A signature takes no word lists, so they become texts, and the reply is entities."""
-        return {"text": [" ".join(words) for words in x["tokens"]] if "tokens" in x else x["text"]}
-
-
-_EXAMPLES = _TaggerExamples(_RANKS, [("text",), ("tokens",)], read_whole=tuple(_RANKS))
+_EXAMPLES = ExampleSpec(_RANKS, [("text",), ("tokens",)], read_whole=tuple(_RANKS))
 
 
 class _Placed(NamedTuple):
@@ -103,13 +95,18 @@ class EntityEvaluator(Evaluator):
 
     def predict_with(self, export: BatchPredictor, x: dict[str, list[Any]]) -> list[Prediction]:
         """Lists of words go as texts, and a word gets the entity that covers its start."""
-        predictions = export(_EXAMPLES.request(x))
+        predictions = export(as_request(x))
         if "tokens" not in x:
             return predictions
         pairs = zip(x["tokens"], predictions, strict=True)
         return [
             entity_decoding.tags_from(self.scheme, tokens, row["entities"]) for tokens, row in pairs
         ]
+
+    def decision(self, prediction: Prediction) -> list[Any]:
+        if "tags" in prediction:
+            return prediction["tags"]
+        return [{n: v for n, v in e.items() if n != "score"} for e in prediction["entities"]]
 
     def mistake(self, x: Mapping[str, Any], y: Any, prediction: Prediction) -> Mistake | None:
         if "tokens" in x:
@@ -174,7 +171,6 @@ class TokenClassifier(Task[list[list[Any]]]):
     """
 
     task_name = "token-classification"
-    reader = tagged.read_tagged
     example_spec = _EXAMPLES
     item_accuracy = "accuracy"
     private_outputs = ("tag_scores",)
@@ -359,18 +355,6 @@ class TokenClassifier(Task[list[list[Any]]]):
             }
         tagged_words = (features["text"], words, tags, scores)
         return entity_decoding.group(*tagged_words, self.label_index.names, self.before_padding)
-
-    @classmethod
-    def unbatch(cls, outputs: Outputs) -> list[Prediction]:
-        rows = by_example(outputs)
-        for row in rows:
-            if "tags" in row:
-                count = row.pop("tag_count")
-                del row["tags"][count:], row["tag_scores"][count:]
-            else:
-                columns = {name: row.pop(f"entity_{name}") for name in _ENTITY_FIELDS}
-                row["entities"] = arrays.transpose(columns)[: row.pop("entity_count")]
-        return rows
 
     def format_predictions(self, rows: Sequence[Prediction]) -> list[list[Any]]:
         return [row["tags"] if "tags" in row else row["entities"] for row in rows]

@@ -14,10 +14,12 @@ from tensorflow.core.protobuf import config_pb2
 import keras_bert_zoo as zoo
 from keras_bert_zoo.backend import arrays
 from keras_bert_zoo.exporting import tf_serving
+from keras_bert_zoo.inference.example_spec import as_request
+from keras_bert_zoo.inference.predictions import unpadded
 from keras_bert_zoo.serving import saved_model_runtime
 from tests import real_data, reference
 from tests.fresh_session import ask_exports
-from tests.samples import HAS_VNNI, SAMPLES, TEXTS, assert_same, model_for
+from tests.samples import FAMILY_OF, HAS_VNNI, SAMPLES, TEXTS, assert_same, model_for
 
 pytestmark = pytest.mark.usefixtures("resident_check")
 HOSTILE = ["", " \n\t", b"caf\xe9 \xff\xf0\x9f ok", "a\0b", "[MASK] " * 99, "wörd " * 200_000]
@@ -29,13 +31,11 @@ OUTPUTS = {
     "entity_count",
     "question-answering": "answer start end score no_answer_score",
     "multiple-choice": "choice probabilities",
-    "fill-mask": "tokens scores mask_count",
+    "fill-mask": "tokens scores ids mask_count",
     "embedding": "embedding",
 }
 QUICK = [("token-classification", "roberta"), ("question-answering", "bert")]
-# Each task once and each family once. The two above are among them.
-FAMILIES = ["electra", "camembert", "distilbert", "roberta", "bert", "mpnet", "xlm-roberta"]
-PAIRINGS = list(zip(SAMPLES, [*FAMILIES, "modernbert"], strict=True))
+PAIRINGS = list(FAMILY_OF.items())  # the two above are among them
 FURTHER = [
     *itertools.product(SAMPLES, ["bert", "roberta", "modernbert"]),
     *itertools.product(["token-classification", "fill-mask"], ["xlm-roberta", "mpnet", "electra"]),
@@ -50,11 +50,11 @@ CASES = [
 def columns_for(model, texts):
     names = model.example_spec.signatures(model.settings)["serving_default"]
     x = {name: [[t, "Yes"] for t in texts] if name == "choices" else texts for name in names}
-    return model.example_spec.request(x)
+    return as_request(x)
 
 
 def rows_of(model, reply, request):
-    return model.unbatch(
+    return unpadded(
         reply | {name: request[name] for name in model.private_outputs if name in request}
     )
 
@@ -66,19 +66,6 @@ def floats_in(value):
         if isinstance(values, list)
         else [value] * isinstance(value, float)
     )
-
-
-@pytest.fixture(scope="module")
-def exports(micro, tmp_path_factory):
-    made = {}
-
-    def export(task, family, precision="float32"):
-        if (key := (task, family, precision)) not in made:
-            model, folder = model_for(task, micro(family)), tmp_path_factory.mktemp("export")
-            made[key] = model, zoo.export(model, folder, precision=precision)
-        return made[key]
-
-    return export
 
 
 @pytest.mark.parametrize(("task", "family"), CASES)
@@ -225,7 +212,8 @@ def resident_megabytes():
 def test_eight_threads_get_the_single_threaded_answers_in_flat_memory(exports, task, family):
     loaded = saved_model_runtime.LocalExport(exports(task, family)[1])
     requests = [
-        dict.fromkeys(loaded.task.example_spec.forms[0], TEXTS[number:]) for number in range(5)
+        dict.fromkeys(loaded.inputs_by_signature["serving_default"], TEXTS[number:])
+        for number in range(5)
     ]
     expected = list(map(loaded.predict_batch, requests))
     with concurrent.futures.ThreadPoolExecutor(8) as pool:

@@ -21,8 +21,10 @@ from tensorflow_serving.config import model_server_config_pb2
 
 import keras_bert_zoo as zoo
 from keras_bert_zoo.backend import arrays
+from keras_bert_zoo.backend.startup import SERVER_ENVIRONMENT
 from keras_bert_zoo.exporting import compatibility, request_limits, tf_serving, versions
 from keras_bert_zoo.files import atomic
+from keras_bert_zoo.inference.predictions import unpadded
 from tests import real_data
 from tests.fresh_session import ask_export
 from tests.samples import TEXTS, assert_same, model_for
@@ -239,7 +241,7 @@ def test_base_checkpoints_export_at_their_size_and_read_a_long_text_to_its_end(c
     print(f"the export has {size:,} bytes, and its weights {weights:,}")
     assert size <= 1.05 * weights + 10e6
     (reply,) = ask_export(tmp_path / "ner/1", [("serving_default", {"text": [text]})])
-    last = zoo.TokenClassifier.unbatch(reply)[0]["entities"][-1]
+    last = unpadded(reply)[0]["entities"][-1]
     assert (last["type"], text[last["start"] : last["end"]]) == ("PER", "Renée Okafor")
 
     command(
@@ -269,7 +271,7 @@ def test_the_real_server_answers_by_rest_and_grpc(served):
     flags |= {"model_base_path": version.parent}
     server = subprocess.Popen(
         ["tensorflow_model_server", *(f"--{k}={v}" for k, v in flags.items())],
-        env=os.environ | tf_serving.ENVIRONMENT,
+        env=os.environ | SERVER_ENVIRONMENT,
     )
     try:
         body, expected = extra(version, "request"), extra(version, "reply")

@@ -46,3 +46,29 @@ def test_a_correlations_holds_the_truth_where_errors_grow_with_the_value():
         return intervals.of_correlation(one, one + one * noise)
 
     assert coverage(0.5**0.5, sample) > 0.92
+
+
+@pytest.mark.parametrize("rows", [20, 400])
+def test_the_paired_interval_covers_the_true_difference(rows):
+    random, covered = np.random.default_rng(0), 0
+    for _ in range(2000):
+        kinds = random.choice(4, rows, p=[0.75, 0.02, 0.07, 0.16])  # both right, one, other, none
+        first, second = np.isin(kinds, [0, 1]), np.isin(kinds, [0, 2])
+        each = (intervals.of_ratio(side, 1) for side in (first, second))
+        low, high = intervals.of_difference(second.mean() - first.mean(), *each)
+        covered += low <= 0.05 <= high
+    assert 0.94 <= covered / 2000 <= (0.97 if rows == 400 else 1)
+
+
+def test_the_paired_interval_of_two_correlations_is_the_bootstraps():
+    random = np.random.default_rng(0)
+    gold, shared = random.normal(size=(2, 800))
+    first, second = (gold + shared + size * random.normal(size=800) for size in (0.8, 0.4))
+
+    def gap(gold, first, second):
+        return np.corrcoef(gold, second)[0, 1] - np.corrcoef(gold, first)[0, 1]
+
+    drawn = [gap(gold[r], first[r], second[r]) for r in random.integers(800, size=(2000, 800))]
+    each = (intervals.of_correlation(gold, side) for side in (first, second))
+    ours = intervals.of_difference(gap(gold, first, second), *each)
+    assert ours == pytest.approx(np.quantile(drawn, [0.025, 0.975]), abs=0.004)

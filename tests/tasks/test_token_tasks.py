@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 import keras_bert_zoo as zoo
 from keras_bert_zoo.inference import entity_decoding
+from keras_bert_zoo.inference.predictions import unpadded
 from keras_bert_zoo.metrics import entities
 from keras_bert_zoo.specs.settings import FEATURE_LAYERS
 from tests import real_data
@@ -24,7 +25,7 @@ def decoded_from_targets(model, x, y, logits_of):
     windows = model.windows(features)
     targets = model.targets(features, windows, model.encode_labels(rows, strict=True))
     outputs = model.decode(features, windows, logits_of(targets, windows.batch.input_ids.shape[1]))
-    return model.format_predictions(model.unbatch(outputs))
+    return model.format_predictions(unpadded(outputs))
 
 
 @FAMILIES
@@ -89,7 +90,7 @@ def test_the_graph_groups_tags_as_the_scorer_does(rows):
     outputs = entity_decoding.group(
         tf.constant(["é " * 6] * len(rows)), found, tags, tf.ones(tags.shape), TAGS
     )
-    for row, result in zip(rows, zoo.TokenClassifier.unbatch(outputs), strict=True):
+    for row, result in zip(rows, unpadded(outputs), strict=True):
         spans = [(e["start"] // 2, (e["end"] + 1) // 2, e["type"]) for e in result["entities"]]
         assert spans == entities.Scheme(TAGS).entities(row)
 

@@ -100,9 +100,9 @@ def pretrain(job: Job) -> None:
 
 def answer(job: Job) -> None:
     from keras_bert_zoo.exporting.session import LoadedExport
-    from keras_bert_zoo.exporting.tf_serving import ENVIRONMENT, read_warm_up
+    from keras_bert_zoo.exporting.tf_serving import read_warm_up
 
-    os.environ.update(ENVIRONMENT)  # as in the printed `docker run` line
+    os.environ.update(startup.SERVER_ENVIRONMENT)  # as in the printed `docker run` line
     if "threads" in job:
         os.environ["TF_NUM_INTRAOP_THREADS"] = str(job["threads"])
 

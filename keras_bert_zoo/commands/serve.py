@@ -1,0 +1,64 @@
+"""`bert-zoo serve`: exports behind HTTP, until it is told to stop."""
+
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from keras_bert_zoo.backend import startup
+from keras_bert_zoo.errors import InputError, log, require
+from keras_bert_zoo.exporting import tf_serving, versions
+from keras_bert_zoo.files import urls
+from keras_bert_zoo.server import running
+from keras_bert_zoo.server.access import Access
+from keras_bert_zoo.server.app import make_app
+from keras_bert_zoo.server.models import ServedModel
+from keras_bert_zoo.server.monitoring import Monitoring
+from keras_bert_zoo.specs.commands import ServeOptions
+
+
+def _name_of(source: str) -> str:
+    """A link keeps its own name, so that it can be pointed elsewhere."""
+    path = Path(os.path.abspath(os.path.expanduser(source)))
+    is_version = path.name.isdecimal() and versions.find_version(path) == path
+    return tf_serving.fit_for_urls(
+        (path.parent if is_version else path).name.removesuffix(".keras")
+    )
+
+
+def _exported(source: str, scratch: Path) -> Path:
+    """By a process of its own, which keeps Keras and the model out of the server's memory."""
+    if versions.is_exported(source):
+        return Path(source).expanduser()
+    log.info("Exporting %s first. A folder from `bert-zoo export` would start sooner.", source)
+    flags = [f"--model={source}", f"--export_dir={scratch}"]
+    finished = subprocess.run(
+        [sys.executable, "-P", "-m", "keras_bert_zoo", "export", *flags],
+        env={name: value for name, value in os.environ.items() if name != startup.FROZEN_WEIGHTS},
+        stdout=subprocess.DEVNULL,
+        check=False,
+    )
+    if finished.returncode:
+        raise InputError(f"{source}: could not be exported, so nothing is served.")
+    return scratch
+
+
+def serve(options: ServeOptions) -> None:
+    sources: dict[str, str] = {}
+    for source in options.sources:
+        require(not urls.is_http(source), f"{source}: is served already. Give a folder or a name.")
+        name = _name_of(source)
+        require(
+            name not in sources,
+            f"{sources.get(name)} and {source} would both be served as {name}. Rename a folder.",
+        )
+        sources[name] = source
+    family, address = running.resolve(options.host, options.port)
+    access, monitoring = Access.of(options, address[0]), Monitoring()
+    with running.bound(family, address) as listener, tempfile.TemporaryDirectory() as scratch:
+        models = {
+            name: ServedModel(name, _exported(source, Path(scratch, name)), monitoring)
+            for name, source in sources.items()
+        }
+        running.run(make_app(models, access, monitoring, options), listener, models)

@@ -1,0 +1,107 @@
+"""A model's newest sound version, which is swapped for another only once that is warm."""
+
+import gc
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from starlette.exceptions import HTTPException
+
+from keras_bert_zoo.errors import InputError, log
+from keras_bert_zoo.exporting import tf_serving, versions
+from keras_bert_zoo.inference.predictions import Prediction
+from keras_bert_zoo.server.batching import LANES, Arrays, Batcher
+from keras_bert_zoo.server.monitoring import Monitoring
+from keras_bert_zoo.serving.runtime import Columns, Request
+from keras_bert_zoo.serving.saved_model_runtime import LocalExport
+
+# Each signature that is warmed keeps a copy of the kernels. So others are once a client uses them.
+_ASKED_BY_OUR_ROUTES = ("serving_default", "tokenize", "query", "passage")
+
+
+class Version(NamedTuple):
+    """A request keeps the one that it began with, whose memory goes with the last such request."""
+
+    number: int
+    files: Any  # by which a version that has been written anew is noticed
+    export: LocalExport
+    sample: dict[str, Any]  # a row to show a request with
+    batcher: Batcher
+    signatures_in_use: set[str]  # shared with the model's other versions
+
+    async def call(self, request: Request) -> Arrays:
+        self.signatures_in_use.add(request.signature)
+        return await self.batcher.call(request)
+
+    async def predict(self, x: Columns) -> list[Prediction]:
+        """The rows that a `Predictor` gives for this export, but with vectors as arrays."""
+        request = self.export.request_for(x)
+        return self.export.predictions_in(request, await self.call(request))
+
+
+class Failure(NamedTuple):
+    files: Any
+    cause: str
+
+
+def _files_in(folder: Path) -> list[tuple[Path, int, int]]:
+    statuses = ((path, path.stat()) for path in sorted(folder.rglob("*")) if path.is_file())
+    return [(path, status.st_size, status.st_mtime_ns) for path, status in statuses]
+
+
+class ServedModel:
+    def __init__(self, name: str, folder: Path, monitoring: Monitoring) -> None:
+        self.name, self._folder, self._monitoring = name, folder, monitoring
+        self._is_pinned = versions.find_version(folder) == folder
+        self.current: Version | None = None
+        self.failures: dict[int, Failure] = {}
+        self._signatures_in_use = set(_ASKED_BY_OUR_ROUTES)
+
+    def version(self) -> Version:
+        if not (current := self.current):
+            raise HTTPException(503, f"{self.name} is still loading.", {"Retry-After": "2"})
+        return current
+
+    def _on_disk(self) -> dict[int, Path]:
+        if self._is_pinned:
+            name = self._folder.resolve().name
+            return {int(name) if name.isdecimal() else 1: self._folder}
+        numbered = versions.version_numbers(self._folder)
+        return {number: path for number, path in numbered.items() if path.is_dir()}
+
+    def refresh(self) -> None:
+        """Moves to the newest version that loads. With none at all, the one in memory stays."""
+        try:
+            found = {number: (path, _files_in(path)) for number, path in self._on_disk().items()}
+        except OSError:  # someone is moving files just now
+            found = {}
+        self.failures = {n: failure for n, failure in self.failures.items() if n in found}
+        for number, (path, files) in sorted(found.items(), reverse=True):
+            is_current = self.current and self.current.number == number
+            is_known = self.current and self.current.files == files
+            has_failed = number in self.failures and self.failures[number].files == files
+            if is_known or (not has_failed and self._swap_to(number, path, files)) or is_current:
+                break
+        if not self.current:
+            raise InputError(f"{self._folder}: has no version that loads, so nothing is served.")
+
+    def _swap_to(self, number: int, path: Path, files: Any) -> bool:
+        try:
+            export, sample = LocalExport(path, LANES), tf_serving.sample_instance(path)
+            if export.task_name == "regression":  # which may be a reranker
+                self._signatures_in_use.add("text_pair")
+            for signature, inputs in tf_serving.read_warm_up(path):
+                if signature in self._signatures_in_use:
+                    export.loaded.call(signature, inputs)
+        except Exception as error:  # a damaged file can fail in any way
+            cause = str(error) if isinstance(error, InputError) else f"{path}: {error!r:.200}"
+            self.failures = self.failures | {number: Failure(files, cause)}
+            self._monitoring.failed_loads.labels(self.name).inc()
+            log.error("Version %d of %s is not served. %s", number, self.name, cause)
+            return False
+        batcher = Batcher(export, self._monitoring.batch_rows.labels(self.name).observe)
+        self.current = Version(number, files, export, sample, batcher, self._signatures_in_use)
+        self.failures = {n: failure for n, failure in self.failures.items() if n != number}
+        self._monitoring.version.labels(self.name).set(number)
+        log.info("Version %d of %s is warm, and is served.", number, self.name)
+        gc.collect()  # a graph's objects refer to each other
+        return True

@@ -1,0 +1,95 @@
+"""Runs the server: its socket, the thread that loads versions, and its stop."""
+
+import contextlib
+import socket
+import threading
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import uvicorn
+from starlette.types import ASGIApp
+
+from keras_bert_zoo.errors import InputError, listing, log
+from keras_bert_zoo.exporting import tf_serving
+from keras_bert_zoo.server.models import ServedModel
+
+_SECONDS_BETWEEN_LOOKS = 1
+# Longer than a proxy keeps an idle connection, or it would send into one that is being closed.
+_KEEP_ALIVE_SECONDS = 75
+
+
+def resolve(host: str, port: int) -> tuple[socket.AddressFamily, Any]:
+    try:
+        found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
+    except (socket.gaierror, UnicodeError):
+        raise InputError(f'--host is "{host}", which is no address of this machine.') from None
+    family, *_, address = min(found, key=lambda entry: entry[0])  # IPv4, if the name has both
+    return family, address
+
+
+@contextlib.contextmanager
+def bound(family: socket.AddressFamily, address: Any) -> Iterator[socket.socket]:
+    """Bound before the models load, so that a port in use is reported at once."""
+    # asyncio turns Nagle's algorithm off only on a socket that names its protocol.
+    with socket.socket(family, socket.SOCK_STREAM, socket.IPPROTO_TCP) as listener:
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        try:
+            listener.bind(address)
+        except OSError as error:
+            cause = f"cannot listen on {address[0]}, port {address[1]}: {error.strerror}"
+            raise InputError(f"{cause}. Give another --port or --host.") from None
+        yield listener
+
+
+def _announce(listener: socket.socket, models: Mapping[str, ServedModel]) -> None:
+    host, port = listener.getsockname()[:2]
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+    url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+    name, model = next(iter(models.items()))
+    version, route = model.version(), f"{url}/v1/models/{name}:predict"
+    print(f"Serving {listing(models, 99)} at {url}")
+    print("Open that in a browser, or:")
+    print(f"  {tf_serving.curl(version.export.version, version.sample, url=route)}", flush=True)
+
+
+def config_for(app: ASGIApp) -> uvicorn.Config:
+    return uvicorn.Config(
+        app,
+        http="h11",  # unlike httptools, it bounds a request's headers
+        ws="none",
+        lifespan="off",
+        log_level="error",
+        access_log=False,
+        proxy_headers=False,
+        timeout_keep_alive=_KEEP_ALIVE_SECONDS,
+    )
+
+
+def run(app: ASGIApp, listener: socket.socket, models: Mapping[str, ServedModel]) -> None:
+    """Until SIGTERM or Ctrl-C, after which the requests that have begun are answered."""
+    server, has_stopped, failures = uvicorn.Server(config_for(app)), threading.Event(), []
+
+    def keep_current() -> None:
+        try:
+            for model in models.values():
+                model.refresh()
+            _announce(listener, models)
+            while not has_stopped.wait(_SECONDS_BETWEEN_LOOKS):
+                for model in models.values():
+                    model.refresh()
+        except Exception as error:
+            failures.append(error)
+            server.should_exit = True
+
+    loader = threading.Thread(target=keep_current, name="loader")
+    listener.listen()
+    loader.start()
+    try:
+        server.run([listener])
+    except KeyboardInterrupt:  # uvicorn raises the signal again once it has stopped
+        log.info("Stopped.")
+    finally:
+        has_stopped.set()
+        loader.join()
+    if failures:
+        raise failures[0]

@@ -1,0 +1,116 @@
+"""OpenAI's route for embeddings, and Cohere's and Jina's for reranking."""
+
+import base64
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import numpy as np
+from pydantic import PositiveInt
+
+from keras_bert_zoo.errors import InputError, require
+from keras_bert_zoo.server.calls import Call, Schema, parsed, texts_in
+from keras_bert_zoo.server.models import Version
+from keras_bert_zoo.serving.runtime import Request
+
+ROLES = {None: "text", "query": "query", "passage": "passage", "document": "passage"}
+Role = Literal["query", "passage", "document"]
+
+
+class _Embeddings(Schema):
+    input: Any
+    model: str | None = None
+    encoding_format: Literal["float", "base64"] | None = None
+    dimensions: PositiveInt | None = None
+    input_type: Role | None = None  # chooses the model's prompt
+    user: str | None = None  # which asks for nothing
+
+
+class _Reranking(Schema):
+    query: str
+    documents: list[Any]
+    model: str | None = None
+    top_n: PositiveInt | None = None
+    return_documents: bool | None = None
+
+
+def _embeds(version: Version) -> bool:
+    return version.export.task_name == "embedding"
+
+
+def _ranks(version: Version) -> bool:
+    """Whether it gives a pair of texts one score."""
+    task, settings = version.export.task_name, version.export.settings
+    if task == "text-classification":
+        return settings.positive_index() is not None
+    return task in ("regression", "embedding")
+
+
+def unit_length(vectors: np.ndarray) -> np.ndarray:
+    return vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-12)
+
+
+async def embed(
+    version: Version, texts: Sequence[str], role: str = "text", dimensions: int | None = None
+) -> tuple[np.ndarray, np.ndarray]:
+    """The vectors, cut as --dimensions would cut them, and whether each text was truncated."""
+    outputs = await version.call(version.export.request_for({role: list(texts)}))
+    vectors = outputs["embedding"]
+    if dimensions:
+        width = vectors.shape[1]
+        require(dimensions <= width, f"dimensions is {dimensions}, but the vectors have {width}.")
+        vectors = vectors[:, :dimensions]
+        vectors = unit_length(vectors) if version.export.settings.normalize else vectors
+    return vectors, outputs["truncated"]
+
+
+async def embeddings(call: Call) -> dict[str, Any]:
+    asked = parsed(_Embeddings, call.json())
+    version = call.version_for(asked.model, "embeddings", _embeds)
+    if isinstance(asked.input, list) and asked.input and isinstance(asked.input[0], int | list):
+        raise InputError(
+            "input has token ids, which are another model's. Send texts: in LangChain, give "
+            "OpenAIEmbeddings check_embedding_ctx_length=False."
+        )
+    texts = texts_in(asked.input, "input")
+    call.rows = len(texts)
+    vectors, are_cut = await embed(version, texts, ROLES[asked.input_type], asked.dimensions)
+    lengths = (await version.call(Request("tokenize", {"text": texts})))["lengths"]
+    if asked.encoding_format == "base64":
+        encoded = [base64.b64encode(vector.astype("<f4").tobytes()).decode() for vector in vectors]
+    else:
+        encoded = vectors.tolist()
+    return {
+        "object": "list",
+        "model": call.model_name,
+        "data": [
+            {"object": "embedding", "index": index, "embedding": vector, "truncated": is_cut}
+            for index, (vector, is_cut) in enumerate(zip(encoded, are_cut.tolist(), strict=True))
+        ],
+        "usage": dict.fromkeys(("prompt_tokens", "total_tokens"), int(lengths.sum())),
+    }
+
+
+async def _relevance(version: Version, query: str, passages: list[str]) -> list[float]:
+    if _embeds(version):
+        queries, _ = await embed(version, [query], "query")
+        vectors, _ = await embed(version, passages, "passage")
+        return (unit_length(vectors) @ unit_length(queries[0])).tolist()
+    rows = await version.predict({"text": [query] * len(passages), "text_pair": passages})
+    if version.export.task_name == "regression":
+        return [row["score"] for row in rows]
+    return [float(row["probabilities"][version.export.settings.positive_index()]) for row in rows]
+
+
+async def rerank(call: Call) -> dict[str, Any]:
+    asked = parsed(_Reranking, call.json())
+    version = call.version_for(asked.model, "reranking", _ranks)
+    given = [item.get("text") if isinstance(item, dict) else item for item in asked.documents]
+    passages = texts_in(given, "documents")
+    call.rows = len(passages)
+    scores = await _relevance(version, asked.query, passages)
+    results = [
+        {"index": index, "relevance_score": scores[index]}
+        | ({"document": {"text": passages[index]}} if asked.return_documents else {})
+        for index in sorted(range(len(scores)), key=lambda index: -scores[index])[: asked.top_n]
+    ]
+    return {"model": call.model_name, "results": results}

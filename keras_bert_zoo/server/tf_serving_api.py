@@ -1,0 +1,152 @@
+"""TF-Serving's REST API: predict in both forms, status and metadata."""
+
+import base64
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from google.protobuf import json_format
+from starlette.exceptions import HTTPException
+
+from keras_bert_zoo.backend import arrays
+from keras_bert_zoo.errors import InputError, listing, require
+from keras_bert_zoo.exporting.request_limits import MALFORMED
+from keras_bert_zoo.server.calls import Call
+from keras_bert_zoo.server.models import ServedModel, Version
+from keras_bert_zoo.serving.runtime import Request
+
+_PATH = re.compile(
+    r"(?P<name>[^/:]+)(?:/versions/(?P<number>[0-9]{1,18})|/labels/(?P<label>\w+))?"
+    r"(?P<action>:predict|/metadata|)"
+)
+_JSON_TYPES: dict[str, set[type]] = {
+    "O": {str, bytes},
+    "b": {bool},
+    "f": {int, float},
+}  # by NumPy's
+_decoded = np.frompyfunc(lambda text: text.decode(errors="replace"), 1, 1)
+
+
+async def list_models(call: Call) -> dict[str, Any]:
+    """As KServe's clients read it, and as OpenAI's do."""
+    entries = [{"id": name, "object": "model"} for name in call.models]
+    return {"models": list(call.models), "object": "list", "data": entries}
+
+
+async def answer(call: Call) -> dict[str, Any]:
+    path = _PATH.fullmatch(call.request.path_params["path"])
+    if not path or call.request.method != ("POST" if path["action"] == ":predict" else "GET"):
+        raise InputError(
+            "Malformed request. There are POST /v1/models/NAME:predict, GET /v1/models/NAME and "
+            "GET /v1/models/NAME/metadata, with /versions/N after the name if you like."
+        )
+    model, number = call.model(path["name"]), int(path["number"]) if path["number"] else None
+    require(not path["label"], "This server has no version labels. Ask for /versions/N.")
+    if not path["action"]:
+        return _status(model, number)
+    version = model.version()
+    if number not in (None, version.number):
+        raise HTTPException(
+            404, f"Version {version.number} of {model.name} is served, and no other."
+        )
+    if path["action"] == "/metadata":
+        return _metadata(model.name, version)
+    return await _predict(call, version)
+
+
+def _status(model: ServedModel, wanted: int | None) -> dict[str, Any]:
+    states = {n: ("END", "UNKNOWN", failure.cause) for n, failure in model.failures.items()}
+    version = model.version()
+    states[version.number] = ("AVAILABLE", "OK", "")
+    listed = [
+        {"version": str(n), "state": state, "status": {"error_code": code, "error_message": cause}}
+        for n, (state, code, cause) in sorted(states.items(), reverse=True)
+        if wanted in (None, n)
+    ]
+    if not listed:
+        raise HTTPException(404, f"There is no version {wanted} of {model.name}.")
+    return {"model_version_status": listed}
+
+
+def _metadata(name: str, version: Version) -> dict[str, Any]:
+    signatures = {
+        key: json_format.MessageToDict(
+            signature, preserving_proto_field_name=True, always_print_fields_with_no_presence=True
+        )
+        for key, signature in version.export.loaded.signatures.items()
+    }
+    return {
+        "model_spec": {"name": name, "signature_name": "", "version": str(version.number)},
+        "metadata": {"signature_def": {"signature_def": signatures}},
+    }
+
+
+async def _predict(call: Call, version: Version) -> dict[str, Any]:
+    body, offered = call.json(), version.export.loaded.signatures
+    signature = body.get("signature_name", "")
+    signature = "serving_default" if signature == "" else signature
+    if not isinstance(signature, str) or signature not in offered:
+        raise InputError(f"signature_name must be one of {listing(sorted(offered))}.")
+    require(("instances" in body) != ("inputs" in body), "Give either instances or inputs.")
+    specs, is_by_row = offered[signature].inputs, "instances" in body
+    names = sorted(specs)
+    columns = (
+        _of_rows(body["instances"], names) if is_by_row else _of_columns(body["inputs"], names)
+    )
+    inputs = {name: _array(name, columns[name], specs[name]) for name in names}
+    call.rows = len(inputs[names[0]])
+    outputs = await version.call(Request(signature, inputs))
+    lists = {n: (_decoded(v) if v.dtype == object else v).tolist() for n, v in outputs.items()}
+    return {"predictions": arrays.transpose(lists)} if is_by_row else {"outputs": lists}
+
+
+def _is_named(value: Any) -> bool:
+    return isinstance(value, dict) and value.keys() != {"b64"}
+
+
+def _of_rows(instances: Any, names: list[str]) -> Mapping[str, Any]:
+    require(isinstance(instances, list) and instances, "instances must be a list of one or more.")
+    if len(names) == 1 and not _is_named(instances[0]):
+        return {names[0]: instances}
+    for number, row in enumerate(instances):
+        if not _is_named(row) or sorted(row) != names:
+            raise InputError(f"Instance {number} must have {listing(names)}, and nothing else.")
+    return {name: [row[name] for row in instances] for name in names}
+
+
+def _of_columns(inputs: Any, names: list[str]) -> Mapping[str, Any]:
+    columns = inputs if _is_named(inputs) else {names[0]: inputs}
+    require(columns.keys() >= set(names), f"inputs must be an object with {listing(names)}.")
+    return columns
+
+
+def _array(name: str, value: Any, spec: Any) -> np.ndarray:
+    rank, dtype = len(spec.tensor_shape.dim), tf.as_dtype(spec.dtype)
+    form = f"{MALFORMED} {name} must be a list{' of equally long lists' * (rank - 1)}"
+    shape, values = [], [value]
+    for axis in spec.tensor_shape.dim:
+        sizes = {len(item) if isinstance(item, list) else -1 for item in values} or {
+            max(axis.size, 0)
+        }
+        require(len(sizes) == 1 and -1 not in sizes, f"{form}, with an entry for each row.")
+        shape.append(sizes.pop())
+        require(axis.size in (-1, shape[-1]), f"{form}, of {axis.size} values each.")
+        values = arrays.flatten(values)
+    if dtype == tf.string:
+        values = [_from_base64(name, item) if isinstance(item, dict) else item for item in values]
+    numpy_type = np.dtype(dtype.as_numpy_dtype)
+    is_right = set(map(type, values)) <= _JSON_TYPES.get(numpy_type.kind, {int})
+    require(is_right, f"{form} of {dtype.name} values.")
+    try:
+        return np.array(values, numpy_type).reshape(shape)
+    except OverflowError:
+        raise InputError(f"{MALFORMED} {name} has a number that is no {dtype.name}.") from None
+
+
+def _from_base64(name: str, item: dict[str, Any]) -> bytes:
+    try:
+        return base64.b64decode(item["b64"], validate=True)
+    except (KeyError, TypeError, ValueError):
+        raise InputError(f'{MALFORMED} {name} has an object that is no {{"b64": ...}}.') from None

@@ -1,0 +1,110 @@
+"""Servers on loopback: the real command, or its app in this process."""
+
+import contextlib
+import re
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+import requests
+import uvicorn
+
+from keras_bert_zoo.server import running
+from keras_bert_zoo.server.access import Access
+from keras_bert_zoo.server.app import make_app
+from keras_bert_zoo.server.models import ServedModel
+from keras_bert_zoo.server.monitoring import Monitoring
+from keras_bert_zoo.specs.commands import ServeOptions
+
+_PATIENCE = 120  # seconds. Nothing is timed, but a fault must not hang the tests
+
+
+def until(condition):
+    deadline = time.monotonic() + _PATIENCE
+    while not (result := condition()):
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+    return result
+
+
+class Running(NamedTuple):
+    url: str
+    process: subprocess.Popen
+    log: Path
+
+
+@contextlib.contextmanager
+def command(*flags, **options):
+    with tempfile.NamedTemporaryFile("w") as log:
+        arguments = [sys.executable, "-m", "keras_bert_zoo", "serve", "--port=0", *flags]
+        process = subprocess.Popen(
+            arguments, stdout=subprocess.PIPE, stderr=log, text=True, **options
+        )
+        try:
+            url = re.search(r"http://\S+", process.stdout.readline())
+            assert url, Path(log.name).read_text()
+            yield Running(url[0], process, Path(log.name))
+        finally:
+            process.kill()
+            process.wait()
+
+
+def linked(folder, **versions):
+    """The flags that serve these versions under these names."""
+    for name, version in versions.items():
+        (folder / name).symlink_to(version.parent)
+    return [f"--model={folder / name}" for name in versions]
+
+
+class Gate:
+    """Notes the texts of each batch. One with the text "hold" waits until `release`."""
+
+    def __init__(self, loaded):
+        self.batches, self._is_open, self._call = [], threading.Semaphore(0), loaded.call
+        loaded.call = self
+
+    def __call__(self, signature, inputs, pool=0):
+        texts = list(inputs.get("text", ()))
+        self.batches.append(texts)
+        if any(text.startswith("hold") for text in texts):
+            assert self._is_open.acquire(timeout=_PATIENCE)
+        return self._call(signature, inputs, pool)
+
+    def release(self):
+        self._is_open.release()
+
+
+class InProcess(NamedTuple):
+    url: str
+    models: dict
+    monitoring: Monitoring
+
+    def post(self, texts, name="m", **options):
+        url = f"{self.url}/v1/models/{name}:predict"
+        return requests.post(url, json={"instances": texts}, timeout=_PATIENCE, **options)
+
+    def metric(self, name, **labels):
+        return self.monitoring.registry.get_sample_value(f"bert_zoo_{name}", labels)
+
+
+@contextlib.contextmanager
+def in_process(folders, loads=True, **flags):
+    options, monitoring = ServeOptions(sources=list(folders), **flags), Monitoring()
+    models = {name: ServedModel(name, folder, monitoring) for name, folder in folders.items()}
+    for model in models.values() if loads else ():
+        model.refresh()
+    app = make_app(models, Access.of(options, options.host), monitoring, options)
+    server = uvicorn.Server(running.config_for(app))
+    with running.bound(*running.resolve("127.0.0.1", 0)) as listener:
+        listener.listen()
+        thread = threading.Thread(target=server.run, args=([listener],))
+        thread.start()
+        try:
+            yield InProcess(f"http://127.0.0.1:{listener.getsockname()[1]}", models, monitoring)
+        finally:
+            server.should_exit = server.force_exit = True
+            thread.join()

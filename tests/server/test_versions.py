@@ -1,0 +1,113 @@
+"""New, damaged and removed versions in a folder that is being served."""
+
+import gc
+import json
+import shutil
+import threading
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import requests
+
+import keras_bert_zoo as zoo
+from keras_bert_zoo.server.models import ServedModel
+from keras_bert_zoo.server.monitoring import Monitoring
+from tests.samples import TEXTS, assert_same, model_for
+from tests.server import servers
+from tests.server.servers import until
+
+
+def publish(version, place):
+    shutil.copytree(version, place.with_name(".partial")).rename(place)
+
+
+def flip_a_weight(version):
+    (path,) = version.glob("variables/*.data-*")
+    content = bytearray(path.read_bytes())
+    content[len(content) // 2] ^= 1
+    path.write_bytes(content)
+
+
+DAMAGES = [
+    flip_a_weight,
+    lambda version: (version / "saved_model.pb").write_bytes(b"\x08"),
+    lambda version: (version / "saved_model.pb").unlink(),
+    lambda version: (version / "assets.extra/tf_serving_warmup_requests").write_bytes(b"\0" * 40),
+    lambda version: (version / "assets.extra/keras_bert_zoo.json").write_text("{}"),
+]
+
+
+def test_under_load_a_version_comes_in_a_damaged_one_stays_out_and_removing_rolls_back(
+    exports, tmp_path
+):
+    first, second = (exports(task)[1] for task in ("text-classification", "token-classification"))
+    publish(first, tmp_path / "m/1")
+    with servers.command(f"--model={tmp_path / 'm'}") as server, ThreadPoolExecutor(2) as pool:
+        url, has_ended = f"{server.url}/v1/models/m", threading.Event()
+
+        def states():
+            listed = requests.get(url).json()["model_version_status"]
+            return {entry["version"]: entry["state"] for entry in listed}
+
+        def keep_asking(tasks):
+            while not has_ended.wait(0.05):
+                reply = requests.post(f"{url}:predict", json={"instances": ["Good"]}).json()
+                task = "classifier" if "label" in reply["predictions"][0] else "tagger"
+                tasks += [task] if tasks[-1:] != [task] else []
+
+        met = [[], []]  # by each client, in their order
+        clients = [pool.submit(keep_asking, tasks) for tasks in met]
+        try:
+            publish(second, tmp_path / "m/2")
+            until(lambda: states() == {"2": "AVAILABLE"})
+            flip_a_weight(shutil.copytree(first, tmp_path / "damaged"))
+            publish(tmp_path / "damaged", tmp_path / "m/3")
+            until(lambda: states() == {"3": "END", "2": "AVAILABLE"})
+            shutil.rmtree(tmp_path / "m/2")
+            until(lambda: states() == {"3": "END", "1": "AVAILABLE"})
+            assert (
+                requests.post(f"{url}/versions/2:predict", json={"inputs": [""]}).status_code == 404
+            )
+            until(lambda: met == [["classifier", "tagger", "classifier"]] * 2)
+        finally:
+            has_ended.set()
+        assert [client.result() for client in clients] == [None, None]
+        assert server.log.read_text().count("Error: Version 3 of m is not served") == 1
+
+
+def test_any_damage_is_reported_until_it_is_mended_and_an_old_version_is_freed(exports, tmp_path):
+    sound = exports("text-classification")[1]
+    for number, damage in enumerate(DAMAGES, 2):
+        damage(shutil.copytree(sound, tmp_path / str(number)))
+    publish(sound, tmp_path / "1")
+    model = ServedModel("m", tmp_path, Monitoring())
+    model.refresh()
+    assert model.current.number == 1 and sorted(model.failures) == [2, 3, 4, 5, 6]
+    assert all(str(tmp_path / str(n)) in failure.cause for n, failure in model.failures.items())
+
+    old = weakref.ref(model.current.export.loaded.session)
+    shutil.copytree(sound, tmp_path / "4", dirs_exist_ok=True)
+    model.refresh()
+    gc.collect()
+    assert model.current.number == 4 and 4 not in model.failures and old() is None
+
+    shutil.rmtree(tmp_path)
+    model.refresh()
+    assert model.current.number == 4
+
+
+def test_a_folder_with_no_sound_version_ends_the_command(exports, command, tmp_path):
+    DAMAGES[1](shutil.copytree(exports("text-classification")[1], tmp_path / "m/7"))
+    printed = command("serve", model=tmp_path / "m/7", port=0, status=1).err
+    assert "Version 7 of m is not served" in printed and "no version that loads" in printed
+
+
+@pytest.mark.thorough
+def test_a_model_folder_is_exported_by_itself(nano, tmp_path):
+    model = model_for("text-classification", nano.model)
+    model.save_pretrained(tmp_path / "my run")
+    with servers.command("--model=my run", cwd=tmp_path) as server:
+        assert json.loads(requests.get(f"{server.url}/v1/models").text)["models"] == ["my_run"]
+        assert_same(zoo.Predictor(server.url)(TEXTS), zoo.Predictor(model)(TEXTS))
+    assert [path.name for path in tmp_path.iterdir()] == ["my run"]
