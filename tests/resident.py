@@ -38,6 +38,8 @@ def _process(python, variables):
 
 def call(python, script, request, variables=()):
     """`main(**request)` of a script, in that interpreter and with those variables set."""
+    if _process(python, tuple(variables)).poll() is not None:  # or one death would fail all tests
+        _process.cache_clear()
     process = _process(python, tuple(variables))
     pickle.dump((str(Path(script)), request), process.stdin)
     process.stdin.flush()

@@ -6,9 +6,7 @@ from typing import Any, NamedTuple
 import pytest
 
 import keras_bert_zoo as zoo
-from keras_bert_zoo.backend import cpu_features
 
-HAS_VNNI = bool(cpu_features.flags() & {"avx512_vnni", "avx_vnni"})
 TEXTS = [
     "Zoë ate a crème brûlée in São Paulo.",
     "Bad.",

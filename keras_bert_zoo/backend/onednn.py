@@ -1,56 +1,66 @@
-"""oneDNN's int8 matmul, which TensorFlow has on x86 but offers no Python function for."""
+"""oneDNN's int8 product, which TensorFlow has on x86 but offers no Python function for.
+
+It is a 1x1 convolution, since with only AVX2 TensorFlow 2.22's int8 matmul is a reference loop,
+hundreds of times slower than float32.
+"""
 
 import functools
 
 import tensorflow as tf
 
-QUANTIZED_MATMUL = "_QuantizedMatMul"
-STEPS = 127  # on each side of zero
+QUANTIZED_CONVOLUTION = "_FusedQuantizedConv2D"
+STEPS = 127  # of a weight, on each side of zero
+LEVELS = 255  # of an input, which has no sign
+# Without VNNI, the products of inputs 2n and 2n + 1 are added in 16 bits, which saturate. They
+# cannot if the two weights' positive parts add up to no more than this, nor their negative parts.
+MOST_IN_A_PAIR = 2**15 // 256
 
 
 def quantized_matmul(
-    rows: tf.Tensor,
-    kernel: tf.Tensor,
-    peaks: tf.Tensor,
-    transposed: bool = False,
-    factor: float = 1,
+    rows: tf.Tensor, kernel: tf.Tensor, ranges: tf.Tensor, offsets: tf.Tensor
 ) -> tf.Tensor:
-    """In a graph. `rows` are float32 within ±1. `kernel` is qint8 and never changes, and `peaks`
-    are what a full step count stands for in each of its columns. `factor` scales the result.
+    """In a graph: `rows @ kernel * ranges / STEPS + offsets`, to the nearest whole, as float32.
+
+    `rows` are quint8. `kernel` is int8 and never changes. The largest of `ranges` must be STEPS.
     """
-    reach = tf.constant(factor, tf.float32)
-    # With the other rounding mode, oneDNN would take this op over, and scale by more than 127.
-    steps = tf.raw_ops.QuantizeV2(
-        input=rows, min_range=-1.0, max_range=1.0, T=tf.qint8, mode="SCALED", narrow_range=True
-    ).output
+    (inputs, units), limits = kernel.shape, [tf.constant(0.0), tf.constant(float(LEVELS))]
+    image = tf.reshape(rows, [1, 1, -1, inputs])
+    filters = tf.bitcast(tf.reshape(kernel, [1, 1, inputs, units]), tf.qint8)
     # Of a range's two ends, the op takes the greater magnitude, so one tensor serves as both.
-    inputs = [steps, kernel, tf.zeros(peaks.shape), reach, reach, peaks, peaks]
-    value, types = tf.compat.v1.AttrValue, tf.compat.v1.AttrValue.ListValue
-    real, whole = tf.float32.as_datatype_enum, tf.qint8.as_datatype_enum
+    given = [image, filters, offsets, *limits, ranges, ranges]
+    gives = [tf.qint32, tf.float32, tf.float32]
+    value, values = tf.compat.v1.AttrValue, tf.compat.v1.AttrValue.ListValue
+    types = {"Tinput": tf.quint8, "Tfilter": tf.qint8, "Tbias": tf.float32, "Tsummand": tf.qint32}
+    lists = {
+        "Thost_inputs": [tensor.dtype for tensor in given],
+        "Thost_outputs": gives,
+        "Tdevice_inputs": [],
+        "Tdevice_outputs": [],
+    }
     attributes = {
-        **dict.fromkeys(("T1", "T2"), value(type=whole)),
-        **dict.fromkeys(("Tbias", "Tout", "U"), value(type=real)),
-        **dict.fromkeys(("Tdevice_inputs", "Tdevice_outputs"), value(list=types())),
-        "Thost_inputs": value(
-            list=types(type=[tensor.dtype.as_datatype_enum for tensor in inputs])
-        ),
-        "Thost_outputs": value(list=types(type=[real])),
-        "fused_ops": value(list=types(s=[b"BiasAdd", b"Dequantize"])),
-        "input_quant_mode": value(s=b"SCALED"),
-        "transpose_b": value(b=transposed),
+        **{name: value(type=dtype.as_datatype_enum) for name, dtype in types.items()},
+        **{
+            name: value(list=values(type=[dtype.as_datatype_enum for dtype in dtypes]))
+            for name, dtypes in lists.items()
+        },
+        "strides": value(list=values(i=[1] * 4)),
+        "padding": value(s=b"VALID"),
+        "fused_ops": value(list=values(s=[b"BiasAdd"])),
     }
     graph = tf.compat.v1.get_default_graph()
-    op = graph.create_op(QUANTIZED_MATMUL, inputs, [tf.float32], name="int8", attrs=attributes)
-    op.outputs[0].set_shape([None, peaks.shape[0]])
-    return op.outputs[0]
+    op = graph.create_op(QUANTIZED_CONVOLUTION, given, gives, name="int8", attrs=attributes)
+    return tf.cast(tf.reshape(tf.bitcast(op.outputs[0], tf.int32), [-1, units]), tf.float32)
 
 
 @functools.cache
 def has_quantized_matmul() -> bool:
     try:
         with tf.Graph().as_default(), tf.compat.v1.Session() as session:
-            kernel = tf.bitcast(tf.ones([4, 4], tf.int8), tf.qint8)
-            session.run(quantized_matmul(tf.ones([1, 4]), kernel, tf.ones([4])))
+            rows, kernel = (
+                tf.bitcast(tf.ones([1, 4], tf.uint8), tf.quint8),
+                tf.ones([4, 4], tf.int8),
+            )
+            session.run(quantized_matmul(rows, kernel, tf.fill([4], float(STEPS)), tf.zeros([4])))
     except (tf.errors.OpError, RuntimeError):  # no kernel, or not even its name
         return False
     return True

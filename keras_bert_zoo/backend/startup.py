@@ -52,25 +52,30 @@ def import_tensorflow_alone() -> None:
         import tensorflow  # noqa: F401
 
 
+def are_weights_frozen() -> bool:
+    """Only then do fused matmuls pay, since each packs its kernel once."""
+    return os.environ.get(FROZEN_WEIGHTS) == "1"
+
+
 def require_backend() -> None:
     keras = sys.modules.get("keras")
     chosen = keras and keras.backend.backend()
     require_tensorflow_backend(chosen or os.environ.setdefault("KERAS_BACKEND", "tensorflow"))
 
 
-def load_tensorflow(only_exports: bool = False) -> None:
-    """For a process of our own. With `only_exports`, it gets the server's settings and no Keras."""
-    if not only_exports:
+def load_tensorflow(with_keras: bool = True, only_answers: bool = False) -> None:
+    """For a process of our own. One that `only_answers` gets the server's settings."""
+    if with_keras:
         require_tensorflow_backend(os.environ.setdefault("KERAS_BACKEND", "tensorflow"))
     if "tensorflow" in sys.modules:
         return
-    for name, value in SERVER_ENVIRONMENT.items() if only_exports else ():
+    for name, value in SERVER_ENVIRONMENT.items() if only_answers else ():
         os.environ.setdefault(name, value)
     is_quiet = os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") == "3"  # which workers inherit
     # It writes some lines before it reads that setting.
     quietly = silenced_stderr() if is_quiet else contextlib.nullcontext()
     with _kept_for_good(), quietly, _hidden(*_EXTRAS):
-        if only_exports:
+        if not with_keras:
             import_tensorflow_alone()
         import tensorflow as tf
 

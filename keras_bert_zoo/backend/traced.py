@@ -16,8 +16,11 @@ class Traced:
     def __call__(self, *arguments: Any) -> Any:
         specs = tf.nest.map_structure(self._any_size, arguments)
         if (key := repr(specs)) not in self._traces:
-            self._traces[key] = tf.function(self.function, input_signature=specs, autograph=False)
+            self._traces[key] = self._trace(specs)
         return self._traces[key](*arguments)
+
+    def _trace(self, specs: Any) -> Callable[..., Any]:
+        return tf.function(self.function, input_signature=specs, autograph=False)
 
     @staticmethod
     def _any_size(value: Any) -> tf.TypeSpec:
@@ -25,3 +28,10 @@ class Traced:
         if isinstance(value, tf.RaggedTensor):
             return tf.RaggedTensorSpec(shape, value.dtype, row_splits_dtype=tf.int32)
         return tf.TensorSpec(shape, value.dtype)
+
+
+class AlwaysTraced(Traced):
+    """Even while functions run eagerly, for ops that exist only in a graph."""
+
+    def _trace(self, specs: Any) -> Callable[..., Any]:
+        return tf.function(self.function, autograph=False).get_concrete_function(*specs)

@@ -34,10 +34,10 @@ def _a_line_for_each_key(scores: Mapping[str, Any]) -> str:
     return "{\n  " + ",\n  ".join(lines) + "\n}"
 
 
-def _asks_only_exports(options: Options) -> bool:
+def _needs_keras(options: Options) -> bool:
     if isinstance(options, PredictOptions):
-        return all(map(versions.is_exported, options.model.sources))
-    return isinstance(options, ServeOptions)
+        return not all(map(versions.is_exported, options.model.sources))
+    return not isinstance(options, ServeOptions)
 
 
 def _dispatch(arguments: Sequence[str]) -> None:
@@ -54,7 +54,7 @@ def _dispatch(arguments: Sequence[str]) -> None:
     parsing.parse(values, rest)
     options = flags.options(name, values)
     if options.needs_tensorflow:
-        startup.load_tensorflow(only_exports=_asks_only_exports(options))
+        startup.load_tensorflow(_needs_keras(options), options.only_answers)
     result = getattr(importlib.import_module(f"keras_bert_zoo.commands.{name}"), name)(options)
     if isinstance(result, str):
         print(result)

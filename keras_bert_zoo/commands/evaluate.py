@@ -49,6 +49,7 @@ def _score_model(options: EvaluateOptions, source: DataSource) -> Evaluation:
 
 
 def _score_records(model: ModelOptions, records: RecordSet, batch_size: int) -> Evaluation:
+    require(model.precision in (None, "float32"), "records are scored in float32 only.")
     checkpoint = loading.read_checkpoint(model.source, model.revision)
     require(
         checkpoint.task == Pretrainer.task_name,
@@ -75,6 +76,7 @@ def _mistakes(
 def _score_file(model: ModelOptions, source: DataSource, predictions_file: str) -> Evaluation:
     name, data = source.task_name(model.task), source.data
     require(name and not model.sources, "--predictions_file goes with --task, and no --model.")
+    require(not model.precision, "--precision goes with --model, and not with --predictions_file.")
     task = loading.task_class(str(name))
     score_file = task.evaluator_class.score_file
     require(

@@ -9,88 +9,22 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import keras
-import numpy as np
 import tensorflow as tf
 
 from keras_bert_zoo.backend import onednn, private
+from keras_bert_zoo.exporting.matrices import (
+    Matrix,
+    kernel_in,
+    table_in,
+)
 from keras_bert_zoo.layers import parts
 from keras_bert_zoo.layers.block import Block
 from keras_bert_zoo.layers.embeddings import Embeddings
 from keras_bert_zoo.layers.encoder import Encoder
+from keras_bert_zoo.layers.heads import MaskedLmHead
 from keras_bert_zoo.specs.encoder import EncoderConfig
 
 _ROOT_HALF = math.sqrt(0.5)
-
-
-class Matrix:
-    """A kernel [inputs, units], or if `transposed` a table [tokens, width], as it is stored."""
-
-    gives = tf.float32  # the type of a product
-    tolerance = 0.0  # of a weight, as a share of the largest for its unit
-
-    def __init__(self, weight: Any, units: slice | None = None, transposed: bool = False) -> None:
-        self._weight, self._units, self.transposed = weight, units, transposed
-        self.name = weight.path
-        with tf.init_scope():
-            self.stored = self._variables()
-
-    def exact(self) -> np.ndarray:
-        return self._weight.value.numpy()[:, self._units or slice(None)]
-
-    def _variables(self) -> list[tf.Variable]:
-        return [tf.Variable(self.exact()) if self._units else self._weight.value]
-
-    def restored(self, values: Any, *_: Any) -> tf.Tensor:
-        """As float32, given what is `stored`, or the same units of each of those."""
-        return tf.cast(values, tf.float32)
-
-    def is_faithful(self, *stored: np.ndarray) -> bool:
-        exact = self.exact()
-        peaks = np.abs(exact).max(axis=int(self.transposed), keepdims=True)
-        return bool((np.abs(self.restored(*stored) - exact) <= self.tolerance * peaks).all())
-
-    def rows(self, ids: tf.Tensor) -> tf.Tensor:
-        return self.restored(*(tf.gather(tf.identity(variable), ids) for variable in self.stored))
-
-    def product(self, x: tf.Tensor) -> tf.Tensor:
-        (values,) = self.stored
-        return tf.matmul(tf.cast(x, values.dtype), values, transpose_b=self.transposed)
-
-
-class Bfloat16Matrix(Matrix):
-    gives, tolerance = tf.bfloat16, 2**-8
-
-    def _variables(self) -> list[tf.Variable]:
-        return [tf.Variable(tf.cast(self.exact(), tf.bfloat16))]
-
-
-class Int8Matrix(Matrix):
-    """Each unit has a scale of its own, and so has each token that goes through."""
-
-    tolerance = 0.51 / onednn.STEPS
-
-    def _variables(self) -> list[tf.Variable]:
-        exact = self.exact()
-        peaks = np.abs(exact).max(axis=int(self.transposed), keepdims=True)
-        steps = np.rint(exact / np.where(peaks > 0, peaks / onednn.STEPS, 1)).astype(np.int8)
-        return [tf.Variable(steps), tf.Variable(peaks.ravel())]
-
-    def restored(self, values: Any, *peaks: Any) -> tf.Tensor:
-        step = tf.convert_to_tensor(peaks[0]) * (1 / onednn.STEPS)
-        return tf.cast(values, tf.float32) * (step[:, None] if self.transposed else step)
-
-    def product(self, x: tf.Tensor, factor: float = 1, peak: tf.Tensor | None = None) -> tf.Tensor:
-        """`peak` [n, 1] bounds each row's magnitudes, if the caller knows a cheaper way to it."""
-        x = tf.cast(x, tf.float32)
-        # A row of zeros becomes NaN here, some steps in the op, and zeros again below.
-        peak = tf.reduce_max(tf.abs(x), axis=1, keepdims=True) if peak is None else peak
-        steps, peaks = map(tf.convert_to_tensor, self.stored)
-        kernel = tf.bitcast(steps, tf.qint8)
-        rows = x * tf.math.reciprocal(peak)
-        return onednn.quantized_matmul(rows, kernel, peaks, self.transposed, factor) * peak
-
-
-_MATRICES = {"float32": Matrix, "bfloat16": Bfloat16Matrix, "int8": Int8Matrix}
 
 
 def _merged_kernel(layer: parts.Linear) -> keras.Variable:
@@ -133,11 +67,14 @@ class _Dense:
 class _Int8FeedForward:
     """Stands in for two dense layers with GELU between, which is three passes here and not six."""
 
-    _LOWEST = 0.2404  # how far GELU times √2 reaches below zero
+    # GELU times √2 reaches only 0.2404 below zero, so most levels go to the positive side.
+    _ZERO = 16
+    _LEAST_PEAK = 0.2404 * (onednn.LEVELS - _ZERO) / _ZERO
 
     def __init__(self, block: Block, make: Callable[..., Any]) -> None:
         self._layers = [
-            (make(_merged_kernel(layer)), layer.bias) for layer in (block.expand, block.contract)
+            (make(_merged_kernel(block.expand)), block.expand.bias),
+            (make(_merged_kernel(block.contract), zero=self._ZERO), block.contract.bias),
         ]
 
     @staticmethod
@@ -151,7 +88,7 @@ class _Int8FeedForward:
             expand.product(x, _ROOT_HALF), tf.convert_to_tensor(inner_bias) * _ROOT_HALF
         )
         active = (tf.math.erf(scaled) + 1.0) * scaled
-        peak = tf.maximum(tf.reduce_max(active, axis=1, keepdims=True), self._LOWEST)
+        peak = tf.maximum(tf.reduce_max(active, axis=1, keepdims=True), self._LEAST_PEAK)
         return tf.nn.bias_add(contract.product(active, _ROOT_HALF, peak), bias)
 
 
@@ -160,15 +97,16 @@ class QuantizedWeights:
 
     def __init__(self, model: keras.Model, precision: str, slice_tokens: int) -> None:
         self.matrices: list[Matrix] = []  # a kernel's are made when it is first traced
-        self._kind = _MATRICES[precision]
+        self._precision = precision
         layers = private.layers_in(model)
         blocks = [layer for layer in layers if isinstance(layer, Block)]
         narrow = [layer for block in blocks for layer in (block.attention.qkv, block.expand)]
         dense = [layer for layer in layers if isinstance(layer, parts.Linear)]
+        is_tied = any(isinstance(layer, MaskedLmHead) for layer in layers)
         self._stand_ins: dict[Any, Any] = {
             **{layer: _Dense(layer, self._matrix, layer in narrow) for layer in dense},
             **{
-                layer: self._matrix(layer.tokens, transposed=True)
+                layer: self._kept(table_in(precision, layer.tokens, is_tied))
                 for layer in layers
                 if isinstance(layer, Embeddings)
             },
@@ -187,8 +125,11 @@ class QuantizedWeights:
         ]
 
     def _matrix(self, *arguments: Any, **options: Any) -> Matrix:
-        self.matrices.append(self._kind(*arguments, **options))
-        return self.matrices[-1]
+        return self._kept(kernel_in(self._precision, *arguments, **options))
+
+    def _kept(self, matrix: Matrix) -> Matrix:
+        self.matrices.append(matrix)
+        return matrix
 
     @contextlib.contextmanager
     def tracing(self) -> Iterator[None]:

@@ -15,7 +15,7 @@ import tensorflow as tf
 from keras_bert_zoo.backend import onednn
 from keras_bert_zoo.errors import InputError, listing
 from keras_bert_zoo.exporting import session
-from keras_bert_zoo.exporting.quantization import Matrix
+from keras_bert_zoo.exporting.matrices import Matrix
 from keras_bert_zoo.layers.heads import NO_CHOICE
 
 # The tensorflow-text ops that servers from 2.14 to 2.20 have, less those that need ICU's data.
@@ -77,7 +77,7 @@ def check_in_fresh_process(
     if not (version / "variables").is_dir():
         raise _refuse("the SavedModel has no variables folder")
     report = _report_of_session(version, calls)
-    available = SERVER_TEXT_OPS | set(report["core_ops"]) | {onednn.QUANTIZED_MATMUL}
+    available = SERVER_TEXT_OPS | set(report["core_ops"]) | {onednn.QUANTIZED_CONVOLUTION}
     if lacking := [
         op for op in report["ops"] if op not in available or op.startswith(_NEEDS_PYTHON_OR_XLA)
     ]:

@@ -40,14 +40,16 @@ class Inference:
             self._windows = Traced(self.lead.windows)
             self._decode = Traced(lambda x, w, y: self._outputs(x, w, self.lead.condensed(y)))
 
-    def respond(self, features: Features) -> tuple[Outputs, Windows, Any]:
+    def respond(
+        self, features: Features, slice_tokens: int = _SLICE_TOKENS
+    ) -> tuple[Outputs, Windows, Any]:
         """Raw inputs to a signature's outputs, and the windows and logits on the way."""
         lead, windows = self.lead, [member.windows(features) for member in self.members]
         if len(windows) == 1:
-            return self.respond_to(features, windows[0], _SLICE_TOKENS)
+            return self.respond_to(features, windows[0], slice_tokens)
         pairs = zip(self.members, windows, strict=True)
         each = [
-            member.sliced_logits(member_windows.batch, _SLICE_TOKENS)
+            member.sliced_logits(member_windows.batch, slice_tokens)
             for member, member_windows in pairs
         ]
         logits = lead.condensed(lead.link.combine(each))

@@ -36,5 +36,5 @@ class Devices:
 
     def advise(self, hidden_size: int) -> None:
         is_plain = self.options.dtype == "float32" and strategies.has_only_cpus()
-        if is_plain and cpu_features.gains("bfloat16", hidden_size):
+        if is_plain and cpu_features.gains_from_bfloat16(hidden_size):
             log.info("This processor has bfloat16, so --dtype=mixed_bfloat16 would train faster.")

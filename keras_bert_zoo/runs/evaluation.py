@@ -70,7 +70,12 @@ def score_examples(
 
 def score_set(predictor: Predictor, examples: Sequence[Example], batch_size: int) -> Result:
     if isinstance(predictor.runtime, ModelRuntime):
-        return score_examples(predictor.runtime.model.inference, examples, batch_size, verbose=True)
+        require(
+            predictor.runtime.precision == "float32" or can_be_scored(examples),
+            f"{predictor.task_name} is scored in float32 only. `export --eval_file` compares a "
+            "lower precision with it.",
+        )
+        return score_examples(predictor.runtime.inference, examples, batch_size, verbose=True)
     require(
         can_be_scored(examples),
         f"a {predictor.task_name} export has no right answers to be scored by. "

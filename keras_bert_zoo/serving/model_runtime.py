@@ -1,29 +1,43 @@
 """Queries a Keras model or an ensemble. No other runtime imports Keras."""
 
+import contextlib
 import os
 from collections.abc import Sequence
 from typing import Any, cast
 
+import tensorflow as tf
+
+from keras_bert_zoo.backend import cpu_features, startup, strategies
+from keras_bert_zoo.backend.placement import HOST
+from keras_bert_zoo.backend.traced import AlwaysTraced
 from keras_bert_zoo.errors import require
+from keras_bert_zoo.exporting.quantization import QuantizedWeights
 from keras_bert_zoo.inference.ensemble import Ensemble
 from keras_bert_zoo.inference.evaluator import Evaluator
-from keras_bert_zoo.inference.predictions import Prediction
+from keras_bert_zoo.inference.predictions import Features, Prediction
+from keras_bert_zoo.inference.scoring import ScoringInference
 from keras_bert_zoo.serving.runtime import Columns, Runtime
+from keras_bert_zoo.specs.options import ServingOptions
 from keras_bert_zoo.tasks import loading
 from keras_bert_zoo.tasks.task import Task
 
 
 class ModelRuntime(Runtime):
-    def __init__(self, model: Task | Ensemble) -> None:
+    def __init__(self, model: Task | Ensemble, precision: str | None = None) -> None:
         require(
             isinstance(model, Task | Ensemble),
             f"a Predictor takes a task's model, a path or a URL, and not a {type(model).__name__}. "
             "Export a model of your own first.",
         )
-        self.model = model
+        self._model = model
         self._lead = cast(Task, model.members[0] if isinstance(model, Ensemble) else model)
         self.name, self.task_name = type(self._lead).__name__, self._lead.task_name
         self.private_outputs = self._lead.private_outputs
+        self.precision = precision or "float32"
+        is_packed = startup.are_weights_frozen() and strategies.has_only_cpus()
+        self._as_served = None
+        if self.precision != "float32" or is_packed:
+            self._as_served = _as_served(model.inference, ServingOptions(precision=self.precision))
 
     @classmethod
     def load(
@@ -31,20 +45,43 @@ class ModelRuntime(Runtime):
         sources: Sequence[str | os.PathLike[str]],
         task: str | None,
         revision: str | None,
+        precision: str | None,
         **overrides: Any,
     ) -> "ModelRuntime":
         members = [loading.load_trained(source, task, revision, **overrides) for source in sources]
-        return cls(Ensemble(members))
+        return cls(Ensemble(members), precision)
 
     @property
     def settings(self) -> Any:
         return self._lead.settings
 
+    @property
+    def inference(self) -> ScoringInference:
+        return self._as_served or self._model.inference
+
     def checked(self, x: Any) -> Columns:
         return self._lead.checked_examples(x).x
 
     def predict_batch(self, x: Columns) -> list[Prediction]:
-        return self.model.inference.predict_batch(x)
+        return self.inference.predict_batch(x)
+
+
+def _as_served(inference: ScoringInference, options: ServingOptions) -> ScoringInference:
+    """With an export's kernels, but with none of its limits, and with logits for a loss."""
+    members, slice_tokens = inference.members, options.slice_tokens
+    cpu_features.check(options.precision, max(m.encoder.config.hidden_size for m in members))
+    served = type(inference)(members)
+    with tf.device(HOST):
+        weights = [QuantizedWeights(member, options.precision, slice_tokens) for member in members]
+
+    def respond(features: Features) -> Any:
+        with tf.device(HOST), contextlib.ExitStack() as stand_ins:
+            for of_member in weights:
+                stand_ins.enter_context(of_member.tracing())
+            return served.respond(features, slice_tokens)
+
+    served.traced = AlwaysTraced(respond)
+    return served
 
 
 def evaluator_for(task: str, settings: Any) -> Evaluator:

@@ -44,6 +44,7 @@ class Predictor:
             as `http://localhost:8501/v1/models/reviews`.
         task: Another task than the checkpoint's own, such as "embedding".
         revision: The branch, tag or commit of a model that is downloaded.
+        precision: "int8" or "bfloat16", to have a model compute as such an export would.
         api_key_file: A file with the server's key.
         **overrides: Those of `from_pretrained`, for a model that is loaded here.
 
@@ -58,6 +59,7 @@ class Predictor:
         *,
         task: str | None = None,
         revision: str | None = None,
+        precision: str | None = None,
         api_key_file: str | os.PathLike[str] | None = None,
         **overrides: Any,
     ) -> None:
@@ -69,20 +71,23 @@ class Predictor:
         )
         self.runtime: Runtime
         if names and len(names) == len(sources) and not any(map(versions.is_exported, names)):
-            self.runtime = _model_runtime().ModelRuntime.load(names, task, revision, **overrides)
+            self.runtime = _model_runtime().ModelRuntime.load(
+                names, task, revision, precision, **overrides
+            )
             return
         require(
             len(sources) == 1,
             "an ensemble is made of models' names or folders. An export cannot be part of one.",
         )
         if not names:
-            self.runtime = _model_runtime().ModelRuntime(sources[0])
+            self.runtime = _model_runtime().ModelRuntime(sources[0], precision)
         elif urls.is_http(names[0]):
             api_key = api_keys.read(Path(api_key_file)) if api_key_file else None
             self.runtime = RemoteExport(names[0], api_key)
         else:
             self.runtime = LocalExport(Path(names[0]).expanduser())
         changes = [*overrides, *["revision"] * bool(revision)]
+        changes += ["precision"] * (precision not in (None, self.runtime.precision))
         require(not changes, f"{self.runtime.name}: its {listing(changes)} cannot be changed here.")
         require(task in (None, self.runtime.task_name), f"{self.runtime.name}: is not {task}.")
 
@@ -115,6 +120,7 @@ class Predictor:
             model.sources or model.source,
             task=task_name,
             revision=model.revision,
+            precision=model.precision,
             api_key_file=model.api_key_file,
             **model.overrides,
         )

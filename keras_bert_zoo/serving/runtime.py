@@ -21,6 +21,7 @@ class Runtime(abc.ABC):
     name: str  # for messages
     task_name: str | None  # None for a user's own model
     settings: Any  # of the task's class in specs/settings.py, or None where they are unknown
+    precision: str | None = None  # where it is known
     private_outputs: Collection[str] = ()
 
     @abc.abstractmethod

@@ -1,13 +1,12 @@
 """Queries an export in this process."""
 
-import os
 from pathlib import Path
 from typing import Any
 
 import tensorflow as tf
 
 from keras_bert_zoo.backend import cpu_features, startup
-from keras_bert_zoo.errors import InputError, located
+from keras_bert_zoo.errors import InputError, located, log
 from keras_bert_zoo.exporting import request_limits
 from keras_bert_zoo.exporting.session import LoadedExport
 from keras_bert_zoo.exporting.tf_serving import DESCRIPTION
@@ -31,15 +30,20 @@ class LocalExport(SignatureRuntime):
         self.describe(self.description["task"], self.description.get("settings"))
         stated = self.description.keys() & field_names(ServingOptions)
         self.options = ServingOptions(**{name: self.description[name] for name in stated})
+        self.precision = self.options.precision
         with located(version):
             cpu_features.require_ops(self.options.precision)
         try:
-            # Fused matmuls pay only in the server's environment.
-            fuses_ops = os.environ.get(startup.FROZEN_WEIGHTS) == "1"
-            self.loaded = LoadedExport(str(version), fuses_ops, thread_pools)
+            self.loaded = LoadedExport(str(version), startup.are_weights_frozen(), thread_pools)
         except (OSError, RuntimeError, ValueError, tf.errors.OpError) as error:
             cause = f"the SavedModel is damaged or cut off ({type(error).__name__})"
             raise InputError(f"{version}: {cause}. Copy or export it again.") from error
+        if "_QuantizedMatMul" in self.loaded.ops:
+            log.warning(
+                "%s: this older form of int8 is very slow on a processor without VNNI. Export the "
+                "model again.",
+                version,
+            )
         self.inputs_by_signature = {
             name: tuple(signature.inputs) for name, signature in self.loaded.signatures.items()
         }

@@ -126,6 +126,7 @@ class EvaluateOptions(_Writing, _Batched):
     """
 
     common_flags = "model task eval_file text_column label_column output_dir mistakes_file"
+    only_answers = True
     output_dir: Path | None = setting(
         None, "A folder for metrics.json, and for a span model's predictions files."
     )
@@ -153,6 +154,7 @@ class CompareOptions(_Writing, _Batched):
     """
 
     common_flags = "model eval_file text_column label_column output_dir"
+    only_answers = True
     output_dir: Path | None = setting(
         None, "A folder for comparison.json, and for changed.csv with the rows that changed."
     )
@@ -177,7 +179,8 @@ class PredictOptions(_Writing, _Batched):
     --model may be an export or a server's URL. Given several times, it is an ensemble.
     """
 
-    common_flags = "model input_file text_column text_pair_column output_file top_k"
+    common_flags = "model input_file text_column text_pair_column output_file top_k precision"
+    only_answers = True
     output_file: Path | None = setting(
         None,
         "The file to write: JSON Lines, .csv or .tsv; for embeddings also .npy or .parquet. By "
@@ -244,6 +247,7 @@ class ServeOptions(Options):
     A new version in an export's folder is served as soon as it is warm.
     """
 
+    only_answers = True
     sources: Repeated = setting(
         (),
         "An export's folder, or one version in it. Any other model is exported first. Give the "

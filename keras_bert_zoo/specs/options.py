@@ -41,6 +41,7 @@ class ColumnMapping:
     are_labels_given: bool = False  # by --labels, whose order is then that of the file's numbers
 
 
+PRECISIONS = ("float32", "bfloat16", "int8")
 _TOKENIZING = (*USING_A_TASK, "features", "convert", "prepare", "pretrain")
 
 
@@ -124,6 +125,12 @@ class ModelOptions(Declared):
         reads="model",
     )
     revision: str | None = setting(None, "The branch, tag or commit of a model that is downloaded.")
+    precision: str | None = setting(
+        None,
+        "Computes as an export in this precision would, on the CPU. int8 is about twice as fast.",
+        checks.one_of(*PRECISIONS),
+        ("evaluate", "predict"),
+    )
     api_key_file: Path | None = setting(
         None,
         "A file with the key for a --model that is a server's URL.",
@@ -383,7 +390,7 @@ class ServingOptions(Declared):
     precision: str = setting(
         "float32",
         "The precision of the dense layers and the token table. int8 quantizes them.",
-        checks.one_of("float32", "bfloat16", "int8"),
+        checks.one_of(*PRECISIONS),
     )
     max_characters: int = setting(
         100_000,
@@ -426,6 +433,7 @@ class Options(Declared):
     needed: ClassVar[tuple[str, ...]] = ()  # the options that must be given
     common_flags: ClassVar[str] = ""  # those that --help shows, if not all, parted by spaces
     needs_tensorflow: ClassVar[bool] = True
+    only_answers: ClassVar[bool] = False  # and so changes no weights, which lets oneDNN pack them
     flagfile: Repeated = setting(
         (), "A file with a flag on each line. Later flags win over earlier ones.", once=True
     )

@@ -19,7 +19,7 @@ from keras_bert_zoo.inference.predictions import unpadded
 from keras_bert_zoo.serving import saved_model_runtime
 from tests import real_data, reference
 from tests.fresh_session import ask_exports
-from tests.samples import FAMILY_OF, HAS_VNNI, SAMPLES, TEXTS, assert_same, model_for
+from tests.samples import FAMILY_OF, SAMPLES, TEXTS, assert_same, model_for
 
 pytestmark = pytest.mark.usefixtures("resident_check")
 HOSTILE = ["", " \n\t", b"caf\xe9 \xff\xf0\x9f ok", "a\0b", "[MASK] " * 99, "wörd " * 200_000]
@@ -242,7 +242,5 @@ def test_every_task_and_family_answers_under_the_servers_tensorflow(exports, pre
         ((answered, empty, *_),) = ask_exports([(version, calls + warm_up)], python)
         assert empty == {name: [] for name in reply["predictions"][0]}
         assert np.isfinite(floats_in(answered)).all()
-        # Without VNNI, which int8 is documented to need, the two versions round differently.
-        if precision != "int8" or HAS_VNNI:
-            tolerance = 1e-5 if precision == "float32" else 0.02
-            assert_same(arrays.transpose(answered), reply["predictions"], tolerance)
+        tolerance = 1e-5 if precision == "float32" else 0.02
+        assert_same(arrays.transpose(answered), reply["predictions"], tolerance)

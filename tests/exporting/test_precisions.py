@@ -2,6 +2,8 @@
 
 import json
 import re
+import sys
+from pathlib import Path
 
 import keras
 import numpy as np
@@ -12,37 +14,80 @@ from hypothesis import strategies as st
 
 import keras_bert_zoo as zoo
 from keras_bert_zoo.backend import arrays, cpu_features, onednn
-from keras_bert_zoo.exporting import quantization, verify
-from tests import real_data
-from tests.samples import HAS_VNNI, SAMPLES, TEXTS, model_for, quick_only
+from keras_bert_zoo.exporting import matrices, verify
+from keras_bert_zoo.specs.settings import TaggerSettings
+from keras_bert_zoo.tasks.token_classification import EntityEvaluator
+from tests import real_data, reference, resident
+from tests.samples import SAMPLES, TEXTS, assert_same, model_for, quick_only
 
+HERE = Path(__file__).parent
+# oneDNN can be held to each older set than the best that this processor has.
+_BETTER = {"AVX512_CORE": {"avx512_vnni"}, "AVX2": {"avx512f", "avx_vnni"}, "SSE41": {"avx2"}}
+INSTRUCTIONS = ["ALL", *(name for name, flags in _BETTER.items() if flags & cpu_features.flags())]
 pytestmark = [
     pytest.mark.skipif(not onednn.has_quantized_matmul(), reason="needs x86"),
     pytest.mark.usefixtures("resident_check"),
 ]
 
 
-@pytest.mark.skipif(not HAS_VNNI, reason="without VNNI, the op keeps only 7 bits of a weight")
-@pytest.mark.parametrize("transposed", [False, True])
-def test_an_int8_product_is_that_of_rounded_numbers_with_a_scale_for_each_row(transposed):
+@pytest.mark.parametrize("instructions", INSTRUCTIONS)
+@pytest.mark.parametrize("tensorflow", quick_only(["dev", "server"], "dev", thorough=["server"]))
+def test_int8s_sums_are_exact_whatever_the_processor_has(tensorflow, instructions):
+    """The highest levels meet the largest weights, which is where 16 bits would saturate."""
+    python = sys.executable if tensorflow == "dev" else reference.ROOT / ".venvs/server/bin/python"
+    if not Path(python).exists():
+        pytest.skip("needs TensorFlow 2.20: run tools/environment server")
+    random = np.random.default_rng(0)
+    kernel = random.normal(size=(71, 40))
+    kernel[:, :4], kernel[::2, 4] = [1, -1, 0, 0.5], 9
+    kernel *= np.logspace(0, -1, 40)
+    whole, ranges, offsets = (
+        v.numpy() for v in matrices.Int8Matrix(keras.Variable(kernel, dtype="float32")).stored
+    )
+    levels = np.vstack([np.full((2, 71), [[255], [0]]), random.integers(256, size=(30, 71))])
+    given = {"levels": levels.astype(np.uint8), "stored": (whole, ranges, offsets)}
+    variables = {"ONEDNN_MAX_CPU_ISA": instructions}.items()
+    sums = resident.call(
+        python, HERE / "int8_sums.py", given | {"module": onednn.__file__}, variables
+    )
+    assert np.abs(whole).max() == 127
+    np.testing.assert_allclose(sums, (levels - 128) @ whole * (ranges / 127), atol=0.75)
+
+
+@pytest.mark.parametrize("zero", [128, 16])
+def test_an_int8_product_is_that_of_rounded_numbers_with_a_scale_for_each_row(zero):
     kernel = np.random.default_rng(0).normal(size=(24, 40)) * np.r_[0, np.logspace(-3, 1, 39)]
-    weight = keras.Variable((kernel.T if transposed else kernel).astype(np.float32))
-    matrix = quantization.Int8Matrix(weight, transposed=transposed)
+    matrix = matrices.Int8Matrix(keras.Variable(kernel.astype(np.float32)), zero=zero)
     product = tf.function(matrix.product, input_signature=[tf.TensorSpec([None, 24])])
-    step = np.abs(kernel).max(axis=0) / 127
-    rounded = np.rint(kernel / np.maximum(step, 1e-30)) * step
+    rounded, top = matrix.restored(*matrix.stored).numpy(), 255 - zero
+    assert (np.abs(rounded - kernel) <= np.abs(kernel).max(axis=0) / 126).all()
 
     @settings(max_examples=40)
     @given(st.lists(st.sampled_from([0, 1e-6, 1, 1e6]), min_size=1, max_size=9), st.integers(0, 99))
     def holds(sizes, seed):
-        steps = np.random.default_rng(seed).integers(-127, 128, (len(sizes), 24))
-        steps[:, 0] = 127
-        rows = (steps + np.sign(steps) * (np.abs(steps) < 127) * 0.3) * np.array(sizes)[:, None]
+        steps = np.random.default_rng(seed).integers(2 - zero, top, (len(sizes), 24))
+        steps[:, 0] = top
+        rows = (steps + np.sign(steps) * (steps < top) * 0.3) * np.array(sizes)[:, None]
         expected = steps * np.array(sizes)[:, None] @ rounded
         gap = np.abs(product(rows.astype(np.float32)).numpy() - expected)
-        assert (gap <= 1e-5 * np.abs(expected).max(axis=1, keepdims=True)).all()
+        assert (gap <= 2e-4 * np.abs(expected).max(axis=1, keepdims=True)).all()
 
     holds()
+
+
+@pytest.mark.parametrize(
+    "task",
+    quick_only(SAMPLES, "question-answering", thorough=set(SAMPLES) - {"question-answering"}),
+)
+def test_a_model_in_int8_answers_as_its_export_and_stays_as_it_was(exports, task):
+    model, version = exports(task, precision="int8")
+    x, exact = SAMPLES[task].x, zoo.Predictor(model)(SAMPLES[task].x)
+    rounded = zoo.Predictor(model, precision="int8")(x)
+    assert_same(rounded, zoo.Predictor(version, precision="int8")(x), 1e-3)
+    assert rounded != exact
+    assert_same(zoo.Predictor(model)(x), exact)
+    with pytest.raises(zoo.InputError, match="its precision cannot be changed"):
+        zoo.Predictor(version, precision="float32")
 
 
 def table_in(printed):
@@ -72,16 +117,16 @@ def test_an_int8_export_is_compared_before_it_is_published_and_can_be_scored(
     printed = command("export", model=tmp_path / "model", **flags)
     assert "smaller than float32, but slower" in printed.err
     assert printed.out.index("int8 export") < printed.out.index("Exported to")
-    assert "x86 processor with VNNI" in printed.out
-    assert (
-        "VNNI" in json.loads((export / "1/assets.extra/keras_bert_zoo.json").read_text())["needs"]
-    )
+    assert "any x86 processor" in printed.out
 
     reader = tf.train.load_checkpoint(str(export / "1/variables/variables"))
     shapes, dtypes = reader.get_variable_to_shape_map(), reader.get_variable_to_dtype_map()
-    matrices = [(shapes[key], dtypes[key]) for key in shapes if len(shapes[key]) == 2]
-    assert sorted(shape for shape, dtype in matrices if dtype != tf.int8) == [[2, 32], [512, 32]]
-    stored = sum(np.prod(shape) for shape, _ in matrices)
+    stored_matrices = [(shapes[key], dtypes[key]) for key in shapes if len(shapes[key]) == 2]
+    assert sorted(shape for shape, dtype in stored_matrices if dtype != tf.int8) == [
+        [2, 32],
+        [512, 32],
+    ]
+    stored = sum(np.prod(shape) for shape, _ in stored_matrices)
     assert stored == sum(np.prod(weight.shape) for weight in model.weights if weight.ndim == 2)
 
     table = table_in(printed.out)
@@ -96,8 +141,10 @@ def test_an_int8_export_is_compared_before_it_is_published_and_can_be_scored(
         model.evaluator.metric_names[0],
         {"eval_file": file, "mistakes_file": tmp_path / "m.csv"},
     )
-    for folder, shown in zip((tmp_path / "model", export), table[metric], strict=True):
-        scores = json.loads(command("evaluate", model=folder, **flags).out)
+    sides = [{"model": tmp_path / "model"}, {"model": export}]
+    sides += [sides[0] | {"precision": "int8"}]
+    for side, shown in zip(sides, [*table[metric], table[metric][1]], strict=True):
+        scores = json.loads(command("evaluate", **side, **flags).out)
         assert scores["examples"] == 5 and scores[metric] == pytest.approx(shown, abs=1e-4)
 
 
@@ -110,7 +157,7 @@ def test_words_get_the_tags_of_the_entities_that_an_export_finds():
         assert x == {"text": ["In New York City (a) Oslo."]}
         return [{"entities": entities}]
 
-    evaluator = zoo.TokenClassifier.evaluator_for({"labels": labels})
+    evaluator = EntityEvaluator(TaggerSettings(labels=tuple(labels)))
     (row,) = evaluator.predict_with(
         export, {"tokens": [["In", "New", "York", "City", "(a)", "Oslo."]]}
     )
@@ -119,7 +166,7 @@ def test_words_get_the_tags_of_the_entities_that_an_export_finds():
 
 @pytest.mark.parametrize("precision", quick_only(["int8", "bfloat16"], "int8"))
 def test_one_wrong_weight_stops_the_export(nano, tmp_path, monkeypatch, precision):
-    plain = quantization.Matrix.__init__
+    plain = matrices.Matrix.__init__
 
     def with_a_slip(self, weight, *arguments, **options):
         plain(self, weight, *arguments, **options)
@@ -129,7 +176,7 @@ def test_one_wrong_weight_stops_the_export(nano, tmp_path, monkeypatch, precisio
             if "contract" in self.name:
                 self.stored[0].assign(values)
 
-    monkeypatch.setattr(quantization.Matrix, "__init__", with_a_slip)
+    monkeypatch.setattr(matrices.Matrix, "__init__", with_a_slip)
     with pytest.raises(zoo.InputError, match=r"the stored .*contract/kernel is not the model's"):
         zoo.export(model_for("embedding", nano.model), tmp_path, precision=precision)
     assert not list(tmp_path.iterdir())
@@ -156,13 +203,13 @@ def test_a_lower_precision_may_send_a_few_tokens_astray_but_not_many_or_to_nan()
 def test_a_missing_op_is_refused_and_an_older_processor_is_warned_of(
     nano, tmp_path, monkeypatch, caplog
 ):
-    for flags, warnings in (({"avx512_vnni", "avx512_bf16"}, 0), ({"avx2"}, 2)):
+    for flags, warnings in (({"avx512_vnni", "avx512_bf16"}, 0), ({"avx2"}, 1)):
         monkeypatch.setattr(cpu_features, "flags", flags.copy)
         for precision in cpu_features.NEEDS:
             cpu_features.check(precision, 768)
         assert len(caplog.records) == warnings
-    assert "saturate" in caplog.text and "slower than float32" in caplog.text
-    monkeypatch.setattr(onednn, "QUANTIZED_MATMUL", "_NotInThisBuild")
+    assert "slower than float32" in caplog.text
+    monkeypatch.setattr(onednn, "QUANTIZED_CONVOLUTION", "_NotInThisBuild")
     monkeypatch.setattr(onednn, "has_quantized_matmul", onednn.has_quantized_matmul.__wrapped__)
     model = model_for("embedding", nano.model)
     with pytest.raises(zoo.InputError, match="which this TensorFlow lacks"):
