@@ -10,15 +10,21 @@ import sys
 from pathlib import Path
 
 import pytest
+import yaml
+from google.protobuf import text_format
+from tensorflow_serving.config.model_server_config_pb2 import ModelServerConfig
 
 import keras_bert_zoo as zoo
+from keras_bert_zoo.backend import startup
 from keras_bert_zoo.commands.quickstart import SAMPLE
 from tests import real_data
 from tests.fresh_session import ask_export
 from tests.samples import assert_same
+from tests.server import servers
 
 ROOT = Path(__file__).parents[1]
 pytestmark = pytest.mark.usefixtures("resident_check")
+SHOWN_URL = "http://localhost:8501"
 NEW_TEXTS = ["good food", "bad food", "good people"]
 
 
@@ -40,11 +46,16 @@ def run_programs(page):
     return names
 
 
-def ask_as_curl(url, body):
-    """The reply of the export that the URL names, from a `Session` in place of the server."""
-    name, rows = re.split("[/:]", url)[-2], json.loads(body)["instances"]
-    columns = {key: [row[key] for row in rows] for key in rows[0]}
-    return ask_export(Path("saved_models", name, "1").resolve(), [("serving_default", columns)])[0]
+def curl(url, words):
+    """The first prediction for a page's curl line, from the server at `url`."""
+    printed = subprocess.check_output([word.replace(SHOWN_URL, url) for word in [*words, "-s"]])
+    return json.loads(printed)["predictions"][0]
+
+
+def asked_of_its_export(words):
+    name = re.split("[/:]", words[1])[-2]
+    with servers.in_process({name: Path("saved_models", name)}) as server:
+        return curl(server.url, words)
 
 
 def metrics_of(run):
@@ -96,12 +107,13 @@ def test_the_keras_page():
 def test_the_readme(command):
     shutil.copy(SAMPLE / "train.csv", "reviews.csv")
     smaller = {"bert-base-uncased": "bert-tiny"}
-    for words in command_lines(blocks("README", "sh")[-1][1], smaller):
+    *making, serving = command_lines(blocks("README", "sh")[-1][1], smaller)
+    for words in making:
         command(*words[1:])
     texts = [row["text"] for row in csv.DictReader(Path("reviews.csv").read_text().splitlines())]
-    calls = [("serving_default", {"text": texts})]
-    (reply,) = ask_export(Path("saved_models/reviews/1").resolve(), calls)
-    assert_same(reply["probabilities"], zoo.load("runs/reviews").predict(texts), 1e-4)
+    with servers.command(*serving[2:]) as server:
+        served = [row["probabilities"] for row in zoo.Predictor(server.url)(texts)]
+    assert_same(served, zoo.load("runs/reviews").predict(texts), 1e-4)
 
     exec(blocks("README", "python")[-1][1].replace("bert-base-uncased", "bert-tiny"), names := {})
     probabilities = names["model"].predict(["See you at noon", "Win a prize now"])
@@ -111,27 +123,24 @@ def test_the_readme(command):
 @pytest.mark.thorough
 def test_the_tutorial_prints_what_it_shows(command):
     shutil.copytree(SAMPLE, ".", dirs_exist_ok=True)
-    printed, reply = "", None
-    for language, code in blocks("tutorial", "sh|text")[1:]:  # the first installs the package
+    printed = ""
+    _, *steps, (_, serving), (_, asking_server) = blocks("tutorial", "sh|text")
+    for language, code in steps:
         if language == "text":
             for line in code.splitlines():  # whose scores depend on the processor
                 assert re.search(re.sub(r"0\\\.\d+", r"[\\d.]+", re.escape(line)), printed), line
             continue
         (words,) = command_lines(code)
-        if words[0] == "curl":
-            reply = ask_as_curl(words[1], words[3])
-            continue
         if words[0] == "echo":
             asking = [sys.executable, "-m", "keras_bert_zoo", *words[4:]]
             printed = subprocess.check_output(asking, input=words[1], text=True)
         else:
             printed = "".join(command(*words[1:]))
-    shown, answered = (
-        json.loads(blocks("tutorial", "json")[0][1]),
-        json.loads(printed.split("\n")[0]),
-    )
-    assert_same(answered, shown, 0.05)
-    assert reply["label"] == [shown["label"]] and metrics_of("support")["accuracy"] >= 0.9
+    shown = json.loads(blocks("tutorial", "json")[0][1])
+    assert_same(json.loads(printed), shown, 0.05)
+    with servers.command(*command_lines(serving)[0][2:]) as server:
+        assert_same(curl(server.url, *command_lines(asking_server)), shown, 0.05)
+    assert metrics_of("support")["accuracy"] >= 0.9
     assert Path("mistakes.csv").read_text().split()[0] == blocks("tutorial", "csv")[1][1].split()[0]
 
 
@@ -151,7 +160,40 @@ def test_the_classifiers_pages(reviews, follow):
     follow("long-texts")
     assert zoo.load("runs/long").settings.long_text == "windows"
 
-    assert json.loads(follow("quantization")[1])["accuracy"] == 1
+    _, scores, predicted = follow("quantization")
+    assert json.loads(scores)["accuracy"] == 1
+    assert [json.loads(line)["label"] for line in predicted.splitlines()] == ["5", "1", "5"]
+
+
+@pytest.mark.thorough
+def test_the_endpoint_and_production_pages(reviews, follow, command):
+    printed = command("export", model="runs/reviews").out
+    (serving,), (asking,) = (command_lines(code) for _, code in blocks("endpoint", "sh"))
+    with servers.command(*serving[2:]) as server:
+        exec(blocks("endpoint", "python")[0][1].replace(SHOWN_URL, server.url), names := {})
+        assert_same(curl(server.url, asking), names["rows"][0], 1e-5)
+    assert [row["label"] for row in names["rows"]] == ["5", "1"]
+
+    compared, exported = follow("production")
+    assert json.loads(compared)["scores"] == [1, 1] and "reviews/2" in exported
+
+    pod = yaml.safe_load(blocks("production", "yaml")[0][1])["spec"]["template"]
+    (container,) = pod["spec"]["containers"]
+    variables = {entry["name"]: entry["value"] for entry in container["env"]}
+    assert variables.items() >= startup.SERVER_ENVIRONMENT.items()
+    files = [argument for argument in container["args"] if argument.endswith(".config")]
+    assert len(files) == 2 and {container["image"], *files} <= set(printed.split())
+    metrics_path = pod["metadata"]["annotations"]["prometheus.io/path"]
+    assert f'"{metrics_path}"' in Path("saved_models/reviews/monitoring.config").read_text()
+    pinned, written = (
+        text_format.Parse(text, ModelServerConfig()).model_config_list.config[0]
+        for text in (
+            blocks("production", "protobuf")[0][1],
+            Path("saved_models/reviews/models.config").read_text(),
+        )
+    )
+    written.model_version_policy.specific.versions.append(1)
+    assert pinned == written
 
 
 @pytest.mark.thorough
@@ -219,9 +261,9 @@ def test_the_search_page_leads_from_a_file_to_two_exports(command):
             continue
         for program, *words in command_lines(code):
             if program == "curl":
-                replies.append(ask_as_curl(words[0], words[2]))
+                replies.append(asked_of_its_export([program, *words]))
             else:
                 command(*words)
     embedded, reranked = replies
-    assert len(embedded["embedding"][0]) == 384 and reranked["score"]
+    assert len(embedded["embedding"]) == 384 and reranked["score"]
     assert metrics_of("embedder")["mrr"] > 0.6 and metrics_of("reranker")["mrr"] > 0.6

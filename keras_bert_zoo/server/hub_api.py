@@ -175,7 +175,8 @@ async def _embed(asked: _Asked) -> Any:
         how.normalize is not False or not asked.version.export.settings.normalize,
         "This model always normalizes its vectors.",
     )
-    vectors, are_cut = await search_api.embed(asked.version, texts, role, how.dimensions)
+    outputs = await search_api.embed(asked.version, texts, role, how.dimensions)
+    vectors, are_cut = outputs["embedding"], outputs["truncated"]
     require(
         how.truncate is not False or not are_cut.any(), "A text is longer than the model reads."
     )

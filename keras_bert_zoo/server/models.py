@@ -15,7 +15,7 @@ from keras_bert_zoo.serving.runtime import Columns, Request
 from keras_bert_zoo.serving.saved_model_runtime import LocalExport
 
 # Each signature that is warmed keeps a copy of the kernels. So others are once a client uses them.
-_ASKED_BY_OUR_ROUTES = ("serving_default", "tokenize", "query", "passage")
+_ASKED_BY_OUR_ROUTES = ("serving_default", "query", "passage")
 
 
 class Version(NamedTuple):

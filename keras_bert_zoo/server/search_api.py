@@ -8,6 +8,7 @@ import numpy as np
 from pydantic import PositiveInt
 
 from keras_bert_zoo.errors import InputError, require
+from keras_bert_zoo.server.batching import Arrays
 from keras_bert_zoo.server.calls import Call, Schema, parsed, texts_in
 from keras_bert_zoo.server.models import Version
 from keras_bert_zoo.serving.runtime import Request
@@ -51,16 +52,15 @@ def unit_length(vectors: np.ndarray) -> np.ndarray:
 
 async def embed(
     version: Version, texts: Sequence[str], role: str = "text", dimensions: int | None = None
-) -> tuple[np.ndarray, np.ndarray]:
-    """The vectors, cut as --dimensions would cut them, and whether each text was truncated."""
+) -> Arrays:
+    """The export's outputs, with the vectors cut as --dimensions would cut them."""
     outputs = await version.call(version.export.request_for({role: list(texts)}))
-    vectors = outputs["embedding"]
-    if dimensions:
-        width = vectors.shape[1]
-        require(dimensions <= width, f"dimensions is {dimensions}, but the vectors have {width}.")
-        vectors = vectors[:, :dimensions]
-        vectors = unit_length(vectors) if version.export.settings.normalize else vectors
-    return vectors, outputs["truncated"]
+    if not dimensions:
+        return outputs
+    width, vectors = outputs["embedding"].shape[1], outputs["embedding"][:, :dimensions]
+    require(dimensions <= width, f"dimensions is {dimensions}, but the vectors have {width}.")
+    is_normalized = version.export.settings.normalize
+    return outputs | {"embedding": unit_length(vectors) if is_normalized else vectors}
 
 
 async def embeddings(call: Call) -> dict[str, Any]:
@@ -73,8 +73,11 @@ async def embeddings(call: Call) -> dict[str, Any]:
         )
     texts = texts_in(asked.input, "input")
     call.rows = len(texts)
-    vectors, are_cut = await embed(version, texts, ROLES[asked.input_type], asked.dimensions)
-    lengths = (await version.call(Request("tokenize", {"text": texts})))["lengths"]
+    outputs = await embed(version, texts, ROLES[asked.input_type], asked.dimensions)
+    vectors, are_cut = outputs["embedding"], outputs["truncated"]
+    lengths = outputs.get("token_count")
+    if lengths is None:  # as in an export of an earlier release
+        lengths = (await version.call(Request("tokenize", {"text": texts})))["lengths"]
     if asked.encoding_format == "base64":
         encoded = [base64.b64encode(vector.astype("<f4").tobytes()).decode() for vector in vectors]
     else:
@@ -92,8 +95,8 @@ async def embeddings(call: Call) -> dict[str, Any]:
 
 async def _relevance(version: Version, query: str, passages: list[str]) -> list[float]:
     if _embeds(version):
-        queries, _ = await embed(version, [query], "query")
-        vectors, _ = await embed(version, passages, "passage")
+        queries = (await embed(version, [query], "query"))["embedding"]
+        vectors = (await embed(version, passages, "passage"))["embedding"]
         return (unit_length(vectors) @ unit_length(queries[0])).tolist()
     rows = await version.predict({"text": [query] * len(passages), "text_pair": passages})
     if version.export.task_name == "regression":

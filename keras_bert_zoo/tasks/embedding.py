@@ -186,7 +186,7 @@ class TextEmbedder(Task[np.ndarray]):
         return vectors[:, : settings.dimensions or settings.truncate_dim]
 
     def decode(self, features: Features, windows: Windows, logits: tf.Tensor) -> Outputs:
-        return {"embedding": logits}
+        return {"embedding": logits, "token_count": windows.batch.lengths}
 
     def format_predictions(self, rows: Sequence[Prediction]) -> np.ndarray:
         cut = self.settings.dimensions or self.settings.truncate_dim or self.head.width

@@ -32,7 +32,7 @@ OUTPUTS = {
     "question-answering": "answer start end score no_answer_score",
     "multiple-choice": "choice probabilities",
     "fill-mask": "tokens scores ids mask_count",
-    "embedding": "embedding",
+    "embedding": "embedding token_count",
 }
 QUICK = [("token-classification", "roberta"), ("question-answering", "bert")]
 PAIRINGS = list(FAMILY_OF.items())  # the two above are among them

@@ -9,11 +9,12 @@ import sys
 import tempfile
 from pathlib import Path
 
+from http_workloads import HttpWorkloads
 from search_workloads import SearchWorkloads
 from serving_workloads import ServingWorkloads
 from workloads import Workloads
 
-_GROUPS = (Workloads, SearchWorkloads, ServingWorkloads)
+_GROUPS = (Workloads, SearchWorkloads, ServingWorkloads, HttpWorkloads)
 KINDS = {name: kind for kind in _GROUPS for name in vars(kind) if name[0] != "_"}
 
 
@@ -28,12 +29,14 @@ def main() -> None:
     parser.add_argument("--runs", type=int, default=2, help="of each whole process")
     kinds, advice = ("int8", "bfloat16", "float32"), "leave out what the CPU lacks"
     parser.add_argument("--precisions", nargs="+", choices=kinds, default=kinds, help=advice)
+    parser.add_argument("--scratch_dir", type=Path, help="keeps the exports and peers' models")
     parser.add_argument("--peer_python", required=True, help=argparse.SUPPRESS)
     options = parser.parse_args()
     sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
     with tempfile.TemporaryDirectory() as folder:
+        (scratch := (options.scratch_dir or Path(folder)).resolve()).mkdir(exist_ok=True)
         for name in options.workloads:
-            workload = getattr(KINDS[name](options, Path(folder)), name)
+            workload = getattr(KINDS[name](options, scratch), name)
             print(f"\n## {name}: {workload.__doc__}\n")
             workload()
 

@@ -1,5 +1,6 @@
 """What ONNX Runtime and OpenVINO share: a model with its pooling inside, behind `tokenizers`."""
 
+import json
 import subprocess
 import sys
 from collections.abc import Callable
@@ -13,11 +14,14 @@ INPUTS = {"input_ids": "ids", "attention_mask": "attention_mask", "token_type_id
 
 
 def network(folder: str, output: str, attention: str) -> tuple[Any, tuple[Any, ...]]:
-    """A PyTorch module that gives "probabilities" or an "embedding", and inputs to trace it on."""
+    """A PyTorch module, and inputs to trace it on.
+
+    It gives "probabilities", an "embedding" or the "last_hidden_state".
+    """
     import torch
     import transformers
 
-    is_embedder = output == "embedding"
+    is_embedder = output != "probabilities"
     auto = (
         transformers.AutoModel if is_embedder else transformers.AutoModelForSequenceClassification
     )
@@ -32,6 +36,8 @@ def network(folder: str, output: str, attention: str) -> tuple[Any, tuple[Any, .
             found = self.model(input_ids=ids, attention_mask=mask, token_type_ids=segments)
             if not is_embedder:
                 return found.logits.softmax(1)
+            if output == "last_hidden_state":
+                return found.last_hidden_state
             return torch.nn.functional.normalize((found.last_hidden_state * mask[..., None]).sum(1))
 
     return Whole().eval(), tuple(torch.tensor([[1, 1, 1], [1, 1, 0]]) for _ in INPUTS)
@@ -43,7 +49,8 @@ def converted(job: Job, script: str, ending: str) -> Path:
     if not path.exists():
         arguments = [job["model"], job["output"], job["precision"], str(path)]
         command = [sys.executable, "-W", "ignore", script, *arguments]
-        subprocess.run(command, stdout=sys.stderr, check=True)
+        calibration = json.dumps(job["calibration"]).encode()
+        subprocess.run(command, input=calibration, stdout=sys.stderr, check=True)
     return path
 
 

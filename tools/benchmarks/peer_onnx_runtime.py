@@ -17,7 +17,8 @@ def convert(folder: str, output: str, precision: str, path: str) -> None:
 
     model, sample = network(folder, output, "eager")  # the form that its optimizer knows
     axes = {name: {0: "batch", 1: "width"} for name in INPUTS}
-    torch.onnx.export(model, sample, path, input_names=[*INPUTS], dynamic_axes=axes, dynamo=False)
+    names = {"input_names": [*INPUTS], "output_names": [output]}
+    torch.onnx.export(model, sample, path, **names, dynamic_axes=axes, dynamo=False)
     config = model.model.config
     fused = optimizer.optimize_model(path, "bert", config.num_attention_heads, config.hidden_size)
     if not fused.get_fused_operator_statistics()["Attention"]:

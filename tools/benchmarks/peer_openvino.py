@@ -1,5 +1,6 @@
-"""OpenVINO as it sets itself up for latency, which is in bfloat16 where the processor has it."""
+"""OpenVINO, set up for latency: in bfloat16 where the processor has it, or in static int8."""
 
+import json
 import sys
 from typing import Any
 
@@ -15,6 +16,13 @@ def convert(folder: str, output: str, precision: str, path: str) -> None:
 
     model, sample = network(folder, output, "sdpa")
     graph = openvino.convert_model(model, example_input=sample, input=[[-1, -1] for _ in INPUTS])
+    if precision == "int8":
+        import nncf
+
+        texts, tokenize = json.load(sys.stdin), tokenizing({"model": folder})
+        samples = nncf.Dataset([tokenize([text]) for text in texts])
+        kind = nncf.ModelType.TRANSFORMER
+        graph = nncf.quantize(graph, samples, model_type=kind, subset_size=len(texts))
     openvino.save_model(graph, path, compress_to_fp16=False)
 
 

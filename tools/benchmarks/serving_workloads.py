@@ -10,16 +10,22 @@ from workloads import BERT_ZOO, Bench
 
 from keras_bert_zoo.formats.sources import locate
 
-_PEERS = {"ONNX Runtime, float32": "float32", "ONNX Runtime, int8": "int8", "OpenVINO": "bfloat16"}
+_PEERS = {
+    "ONNX Runtime, float32": "float32",
+    "ONNX Runtime, int8": "int8",
+    "OpenVINO, bfloat16": "bfloat16",
+    "OpenVINO, static int8": "int8",
+}
+_CALIBRATION_ROWS = 100
 _TOLERANCES = {"float32": 1e-4, "bfloat16": 0.02, "int8": 0.1}
 
 
 class ServingWorkloads(Bench):
-    def _export(self, model: str, precision: str) -> str:
+    def _export(self, model: str, precision: str, *more: str) -> str:
         folder = self._scratch / f"export-{Path(model).name}-{precision}"
         if not folder.exists():
             flags = [f"--model={model}", f"--export_dir={folder}", f"--precision={precision}"]
-            subprocess.check_output([*BERT_ZOO, "export", *flags])
+            subprocess.check_output([*BERT_ZOO, "export", *flags, *more])
             size = sum(path.stat().st_size for path in folder.rglob("*"))
             print(f"The {precision} export has {size / 1e6:.0f} MB.")
         return str(folder / "1")
@@ -30,10 +36,12 @@ class ServingWorkloads(Bench):
             self._ours(job | {"export": self._export(job["model"], own)}, f"ours, {own}"): own
             for own in self._options.precisions
         }
-        if "int8" in self._options.precisions:
-            alone = {"export": self._export(job["model"], "int8"), "threads": 1}
-            sides[self._ours(job | alone, "ours, int8, one thread for each op")] = "int8"
-        sides |= {self._peer(name, job | {"precision": own}): own for name, own in _PEERS.items()}
+        calibration = [row.x["text"] for row in self._glue("SST-2")[:_CALIBRATION_ROWS]]
+        sides |= {
+            self._peer(name, job | {"precision": own, "calibration": calibration}): own
+            for name, own in _PEERS.items()
+            if own in self._options.precisions
+        }
         exact = next(side for side, precision in sides.items() if precision == "float32")
         for side, precision in sides.items():
             print(f"{side.name} loads and first answers in {side.checked['ready']:.1f} s.")
@@ -43,6 +51,9 @@ class ServingWorkloads(Bench):
 
     def _sentences(self) -> list[str]:
         return [row.x["text"] for row in self._glue("SST-2", "dev")]
+
+    def _short_rows(self) -> list[list[str]]:
+        return [[text] for text in self._sentences() if 8 <= len(text.split()) <= 16][:200]
 
     def _batches(self) -> dict[str, Any]:
         texts = self._sentences()
@@ -63,8 +74,7 @@ class ServingWorkloads(Bench):
 
     def export_row(self) -> None:
         """raw text to probabilities: one short row"""
-        requests = [[text] for text in self._sentences() if 8 <= len(text.split()) <= 16][:200]
-        job = {"model": self._classifier, "requests": requests, "output": "probabilities"}
+        job = {"model": self._classifier, "requests": self._short_rows(), "output": "probabilities"}
         self._race(job, warm_up=100, at_once=10)
 
     def export_embedder(self) -> None:

@@ -196,11 +196,12 @@ class Workloads(Bench):
     def predict(self) -> None:
         """a whole process that answers 10,000 rows"""
         path, model = self._file_of(10_000), self._classifier
-        commands = {
+        commands: dict[str, list[Any]] = {
             "keras-bert-zoo": [*BERT_ZOO, "predict", f"--model={model}", f"--input_file={path}"],
             "transformers, sorted": [*self._whole_peer, "predict", model, path],
         }
-        mine, theirs = processes_in_turns(commands, self._options.runs)
+        commands["keras-bert-zoo, int8"] = [*commands["keras-bert-zoo"], "--precision=int8"]
+        mine, theirs, _ = processes_in_turns(commands, self._options.runs)
         pairs = zip(*(map(json.loads, text.splitlines()) for text in (mine, theirs)), strict=True)
         gap = max(abs(a["probabilities"][0] - b["probabilities"][0]) for a, b in pairs)
         if gap > 1e-4:
