@@ -20,6 +20,10 @@ class InputError(ValueError):
     """
 
 
+class RefusedRows(InputError):
+    """A model cannot answer these rows, or not all at once. It can still answer others."""
+
+
 class Interrupted(KeyboardInterrupt):
     """A run has saved and stopped, since it or another of its workers got a signal."""
 

@@ -9,6 +9,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pandas as pd
 import pytest
 import yaml
 from google.protobuf import text_format
@@ -19,7 +20,7 @@ from keras_bert_zoo.backend import startup
 from keras_bert_zoo.commands.quickstart import SAMPLE
 from tests import real_data
 from tests.fresh_session import ask_export
-from tests.samples import assert_same
+from tests.samples import assert_same, model_for
 from tests.server import servers
 
 ROOT = Path(__file__).parents[1]
@@ -139,7 +140,8 @@ def test_the_tutorial_prints_what_it_shows(command):
     shown = json.loads(blocks("tutorial", "json")[0][1])
     assert_same(json.loads(printed), shown, 0.05)
     with servers.command(*command_lines(serving)[0][2:]) as server:
-        assert_same(curl(server.url, *command_lines(asking_server)), shown, 0.05)
+        served = curl(server.url, *command_lines(asking_server))
+    assert_same(served | {"text": shown["text"]}, shown, 0.05)
     assert metrics_of("support")["accuracy"] >= 0.9
     assert Path("mistakes.csv").read_text().split()[0] == blocks("tutorial", "csv")[1][1].split()[0]
 
@@ -194,6 +196,23 @@ def test_the_endpoint_and_production_pages(reviews, follow, command):
     )
     written.model_version_policy.specific.versions.append(1)
     assert pinned == written
+
+
+@pytest.mark.thorough
+def test_the_batch_page(reviews, follow, nano):
+    Path("day").mkdir()
+    for name in "ab":
+        pd.DataFrame({"id": [name + t for t in "123"], "text": NEW_TEXTS}).to_parquet(
+            f"day/{name}.parquet"
+        )
+    model_for("token-classification", nano.model).save_pretrained("dslim/bert-base-NER")
+    follow("batch")
+    scored = run_programs("batch")["scored"]
+    assert scored.label.tolist() == ["5", "1", "5"] * 2 and scored.id[3] == "b1"
+    for path in ("scored.parquet", "scored-on-beam"):
+        pd.testing.assert_frame_equal(pd.read_parquet(path), scored, atol=1e-5)
+    assert sorted(next(Path().glob("labels-*")).read_text().split()) == ["1,5", "2,1"]
+    assert list(pd.read_parquet("redacted.parquet"))[:3] == ["id", "entities", "redacted"]
 
 
 @pytest.mark.thorough

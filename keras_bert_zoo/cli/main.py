@@ -15,6 +15,7 @@ from keras_bert_zoo.backend import startup
 from keras_bert_zoo.cli import flags, notices, parsing, usage
 from keras_bert_zoo.errors import InputError, Interrupted, suggestion
 from keras_bert_zoo.exporting import versions
+from keras_bert_zoo.files import urls
 from keras_bert_zoo.specs.commands import COMMANDS, PredictOptions, ServeOptions
 from keras_bert_zoo.specs.options import Options
 
@@ -36,7 +37,9 @@ def _a_line_for_each_key(scores: Mapping[str, Any]) -> str:
 
 def _needs_keras(options: Options) -> bool:
     if isinstance(options, PredictOptions):
-        return not all(map(versions.is_exported, options.model.sources))
+        # Looking into a bucket would import TensorFlow before its settings are made.
+        in_bucket = (urls.is_url(s) and not urls.is_http(s) for s in options.model.sources)
+        return any(in_bucket) or not all(map(versions.is_exported, options.model.sources))
     return not isinstance(options, ServeOptions)
 
 

@@ -1,79 +1,92 @@
 """`bert-zoo predict`: a prediction for each input row, streamed."""
 
-import collections
-import itertools
-from collections.abc import Iterator
+import dataclasses
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
 
-from keras_bert_zoo.errors import InputError, log, require
-from keras_bert_zoo.files import atomic
+from keras_bert_zoo.errors import log, require
+from keras_bert_zoo.files import urls
 from keras_bert_zoo.files.overwrite import OverwritePolicy
-from keras_bert_zoo.inference.predictions import Prediction
-from keras_bert_zoo.readers.examples import Example
+from keras_bert_zoo.files.text_file import InputFile
+from keras_bert_zoo.jobs import sharded, single_file
+from keras_bert_zoo.jobs.scorer import Group, Scorer
+from keras_bert_zoo.parallel.beam import BeamRunner
+from keras_bert_zoo.readers.examples import files_to_read
 from keras_bert_zoo.readers.sets import DataSource
 from keras_bert_zoo.serving.predictor import Predictor
 from keras_bert_zoo.specs.commands import PredictOptions
-from keras_bert_zoo.writers import embeddings, row_files
+from keras_bert_zoo.specs.jobs import OutputOptions
 
 
-def _given_cells(example: Example) -> row_files.Cells:
-    if example.row:
-        return example.row.written
-    inputs = [(name, x) for name, x in example.x.items() if name not in ("before", "after")]
-    return ([("id", example.id)] if example.id else []) + inputs
+def _reports_folder(options: PredictOptions) -> Path:
+    require(
+        options.output_dir and not urls.is_url(options.output_dir),
+        "a benchmark's predictions go to a folder on this machine: give --input_file, or "
+        "--dataset and --output_dir.",
+    )
+    return Path(str(options.output_dir)).expanduser()
 
 
-def _predicted(
-    predictor: Predictor, source: DataSource, batch_size: int, cut: collections.Counter[bool]
-) -> Iterator[tuple[Example, Prediction]]:
-    columns = predictor.columns(source.data)
-    inputs, again = itertools.tee(source.inputs(predictor.reader, columns))
-    for row, example in zip(predictor.predictions(inputs, batch_size), again, strict=True):
-        cut[row["truncated"]] += 1
-        yield example, row
+def _write_submission(options: PredictOptions, source: DataSource) -> None:
+    require(
+        options.output == OutputOptions() and not (options.asks_for_parts or options.model.redact),
+        "a leaderboard's files have a form of their own, so leave out the flags on the output.",
+    )
+    folder, policy = _reports_folder(options), OverwritePolicy.of(options)
+    policy.check_reports(folder, source.submission_names(options.model.task))
+    with policy.reports(folder) as scratch:
+        predictor = Predictor.load(options.model, source.task_name(options.model.task))
+        predictor.write_submission(source, scratch, options.eval_batch_size)
 
 
-def predict(options: PredictOptions) -> None:
-    output_file, output_dir = options.output_file, options.output_dir
-    batch_size = options.eval_batch_size
-    overwrite_policy, source = OverwritePolicy.of(options), DataSource(options.data)
-    task_name = source.task_name(options.model.task)
+def _write_with_reports(
+    scorer: Scorer, files: Sequence[InputFile], options: PredictOptions
+) -> None:
+    """SQuAD's files, beside the rows."""
+    folder, groups = _reports_folder(options), list[Group]()
+    single_file.write(scorer, files, options, groups)
+    answered = [
+        pair for group in groups for pair in zip(*group, strict=True) if "error" not in pair[1]
+    ]
+    with OverwritePolicy.of(options).reports(folder) as scratch:
+        scorer.predictor.write_reports(scratch, [e for e, _ in answered], [p for _, p in answered])
+
+
+def predict(options: PredictOptions) -> dict[str, Any] | None:
+    """Returns the counts of a job that writes parts."""
+    source = DataSource(options.data)
     if source.benchmark and not options.data.input_file:
-        if not output_dir:
-            raise InputError(
-                "a benchmark's predictions go to a folder: give --input_file, or --dataset "
-                "and --output_dir."
-            )
-        overwrite_policy.check_reports(output_dir, source.submission_names(options.model.task))
-        with overwrite_policy.reports(output_dir) as scratch:
-            Predictor.load(options.model, task_name).write_submission(source, scratch, batch_size)
-        return
+        _write_submission(options, source)
+        return None
 
-    overwrite_policy.spare_inputs(output_file or "/dev/stdout")
-    counts = collections.Counter[bool]()  # of rows, by whether they were cut
-    if output_file and (write_all := embeddings.WRITERS.get(output_file.suffix.lower())):
-        require(not output_file.is_dir(), f"{output_file}: is a folder. Name a file to write.")
-        with atomic.staged_files(output_file.resolve().parent) as scratch:
-            predictor = Predictor.load(options.model, task_name)
-            require(
-                predictor.task_name == "embedding",
-                f"{output_file}: this format is for embeddings. End the name in .jsonl or .csv.",
-            )
-            predicted = _predicted(predictor, source, batch_size, counts)
-            write_all(predicted, scratch / output_file.resolve().name)
+    runner = BeamRunner(options.beam, str(options.output_dir)) if options.beam.beam_runner else None
+    OverwritePolicy.of(options).spare_inputs(
+        Path(options.output_file or "/dev/stdout").expanduser()
+    )
+    if options.output_file:
+        single_file.check_name(options.output_file)
+    files = files_to_read(source.input_patterns(), options.data.encoding, copies_urls=False)
+    require(
+        all(file.name != options.output_file for file in files),
+        f"{options.output_file}: is an input of this command. Write somewhere else.",
+    )
+    model = dataclasses.replace(options.model, task=source.task_name(options.model.task))
+    options = dataclasses.replace(
+        options, model=sharded.pinned(model) if options.output_dir else model
+    )
+    predictor = Predictor.load(options.model, model.task)
+    if options.model.redact and not options.output.keep_columns:
+        log.info(
+            "The rows also have the original text. With --keep_columns=KEY they have none of it."
+        )
+
+    has_reports = predictor.task_name == "question-answering" and not options.asks_for_parts
+    if not options.output_dir:
+        single_file.write(Scorer(predictor, options), files, options)
+    elif has_reports:
+        _write_with_reports(Scorer(predictor, options), files, options)
     else:
-        kept_examples, rows = [], []
-        with row_files.row_writer(output_file) as write:
-            predictor = Predictor.load(options.model, task_name)
-            for example, row in _predicted(predictor, source, batch_size, counts):
-                write(predictor.public(row), _given_cells(example))
-                if output_dir:  # whose files hold every row
-                    kept_examples.append(example)
-                    rows.append(row)
-        if output_dir:
-            with overwrite_policy.reports(output_dir) as scratch:
-                predictor.write_reports(scratch, kept_examples, rows)
-    total = f"{counts.total():,}"
-    if counts[True]:
-        log.warning("%s of %s rows were cut at the length limit.", f"{counts[True]:,}", total)
-    if output_file:
-        log.info("Wrote %s rows to %s.", total, output_file)
+        require(not options.output_file, "give --output_file or --output_dir, and not both.")
+        return sharded.write(predictor, files, options, runner)
+    return None

@@ -34,13 +34,10 @@ def prepare(options: PrepareOptions) -> dict[str, Any]:
 
 
 def _executor(options: PrepareOptions) -> BeamRunner | int | None:
-    if not options.beam_runner:
-        require(
-            not options.beam_pipeline_options, "--beam_pipeline_options goes with --beam_runner."
-        )
+    if not options.beam.beam_runner:
         return options.num_workers
     require(
         not options.num_workers,
         "--num_workers is for this machine's pool. Give Beam's in --beam_pipeline_options.",
     )
-    return BeamRunner(options.beam_runner, options.beam_pipeline_options, options.output_dir)
+    return BeamRunner(options.beam, options.output_dir)

@@ -14,6 +14,7 @@ from keras_bert_zoo.errors import log, require
 from keras_bert_zoo.families import FAMILIES
 from keras_bert_zoo.files.storage import Folder
 from keras_bert_zoo.formats import adaptation, added_tokens, sources, vocabularies
+from keras_bert_zoo.formats.sources import model_identity
 from keras_bert_zoo.pretraining import record_sets
 from keras_bert_zoo.pretraining.corpus import Corpus
 from keras_bert_zoo.pretraining.record_sets import RecordSet
@@ -21,7 +22,7 @@ from keras_bert_zoo.pretraining.record_writing import write_records
 from keras_bert_zoo.runs import model_card
 from keras_bert_zoo.runs.devices import Devices
 from keras_bert_zoo.runs.evaluation import Evaluation
-from keras_bert_zoo.runs.folder import RunFolder, model_identity
+from keras_bert_zoo.runs.folder import RunFolder
 from keras_bert_zoo.runs.resumable import train_in
 from keras_bert_zoo.runs.sharing import Provenance
 from keras_bert_zoo.specs.commands import PretrainOptions

@@ -30,6 +30,7 @@ def _name_of(source: str) -> str:
 def _exported(source: str, scratch: Path) -> Path:
     """By a process of its own, which keeps Keras and the model out of the server's memory."""
     if versions.is_exported(source):
+        require(not urls.is_url(source), f"{source}: copy or mount the export on this machine.")
         return Path(source).expanduser()
     log.info("Exporting %s first. A folder from `bert-zoo export` would start sooner.", source)
     flags = [f"--model={source}", f"--export_dir={scratch}"]

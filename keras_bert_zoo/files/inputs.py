@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import io
 import os
 import shutil
 import sys
@@ -11,6 +12,7 @@ from typing import BinaryIO
 
 from keras_bert_zoo.errors import require
 from keras_bert_zoo.files import paths, urls
+from keras_bert_zoo.files.storage import Folder
 from keras_bert_zoo.files.text_file import InputFile
 
 
@@ -25,19 +27,38 @@ def _drained(pipe: str | BinaryIO, identity: object = None) -> Path:
     return Path(copy.name)
 
 
-def input_files(patterns: str, encoding: str | None = None) -> list[InputFile]:
+class _RemoteFile(InputFile):
+    def open(self) -> io.BufferedReader:
+        return urls.opened(self.name)
+
+
+def _parquet_files_in(name: str) -> list[str]:
+    """Of a folder as a warehouse writes it, which also has files such as _SUCCESS."""
+    names = Folder.at(name).names()
+    return [f"{name.rstrip('/')}/{n}" for n in names if n.endswith(".parquet") and n[0] not in "._"]
+
+
+def input_files(
+    patterns: str, encoding: str | None = None, copies_urls: bool = True
+) -> list[InputFile]:
     """Readers go through a file more than once, so what is in a pipe or behind a URL is copied."""
 
     def opened(name: str) -> InputFile:
         if name in (paths.STANDARD_INPUT, "/dev/stdin"):
             return InputFile(_drained(sys.stdin.buffer), encoding, "standard input")
-        if urls.is_url(name):
+        if urls.is_url(name) and copies_urls:
             return InputFile(urls.download(name), encoding, name)
+        if urls.is_url(name):
+            return _RemoteFile(Path(name), encoding, name)
         if Path(name).is_file() or Path(name).is_dir():
             return InputFile(Path(name), encoding)
         require(Path(name).is_fifo(), f"{name}: is neither a file nor a pipe.")
         return InputFile(_drained(name, os.stat(name).st_ino), encoding, name)
 
-    return [
-        opened(name) for pattern in paths.split_patterns(patterns) for name in urls.matches(pattern)
-    ]
+    names = (name for pattern in paths.split_patterns(patterns) for name in urls.matches(pattern))
+    return [opened(inner) for name in names for inner in _parquet_files_in(name) or [name]]
+
+
+def is_copy(file: InputFile) -> bool:
+    """Whether it lasts only as long as this process."""
+    return file.path.is_relative_to(urls.copies())

@@ -72,6 +72,14 @@ class Folder(abc.ABC):
         finally:
             scratch.discard()
 
+    @contextlib.contextmanager
+    def delivered(self, name: str) -> Iterator[Path]:
+        """Yields a file to write, which gets this name only once all of it is in the folder."""
+        with self.hidden() as hidden:
+            with hidden.staged() as scratch:
+                yield scratch / name
+            hidden.move(name, self / name)
+
     def discard(self) -> None:
         """Removes as much of the folder as it can."""
         with contextlib.suppress(InputError, OSError):

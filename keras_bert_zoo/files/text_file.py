@@ -8,9 +8,9 @@ import itertools
 import json
 import re
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import chardet
 
@@ -18,7 +18,35 @@ from keras_bert_zoo.errors import InputError, require
 
 MAX_LINE_LENGTH = 64 * 2**20
 MAX_JSON_BYTES = 2**30
+RECORDS_BETWEEN_MARKS = 4096
 _HEAD_LINES, _HEAD_CHARACTERS = 200, 2**20
+_BAD_BYTE = re.compile(r"[\ud800-\udfff]")  # what decoding leaves in the place of one
+
+
+class Mark(NamedTuple):
+    """A place from which a file can be read, without all that comes before."""
+
+    record: int = 0  # how many come before it
+    line: int = 1
+    position: int = 0  # as `TextIOWrapper.tell` gives it
+
+
+_BEGINNING = Mark()
+
+
+class Span(NamedTuple):
+    """A file's records from `start` up to `end`, and the last mark before them."""
+
+    start: int = 0
+    end: int | None = None
+    mark: Mark = _BEGINNING
+
+    def of(self, records_from_mark: Iterable[Any]) -> Iterator[Any]:
+        end = None if self.end is None else self.end - self.mark.record
+        return itertools.islice(records_from_mark, self.start - self.mark.record, end)
+
+
+WHOLE = Span()
 
 
 class InputFile:
@@ -36,10 +64,13 @@ class InputFile:
         """A file in this folder."""
         return InputFile(path, self._given_encoding)
 
+    def open(self) -> io.BufferedReader:
+        return self.path.open("rb")
+
     @contextlib.contextmanager
     def _bytes(self) -> Iterator[Any]:
         try:
-            with self.path.open("rb") as raw:
+            with self.open() as raw:
                 yield gzip.GzipFile(fileobj=raw) if raw.peek(2)[:2] == b"\x1f\x8b" else raw
         except (EOFError, zlib.error, gzip.BadGzipFile) as error:
             raise InputError(f"{self}: the gzip data is damaged or cut off ({error}).") from None
@@ -89,23 +120,47 @@ class InputFile:
             return list(itertools.islice(io.StringIO(text), _HEAD_LINES))
         return list(itertools.islice(self.lines(), _HEAD_LINES))  # which names the bad line
 
-    def lines(self, limit: int = MAX_LINE_LENGTH, as_saved: bool = False) -> Iterator[str]:
+    def lines(
+        self,
+        limit: int = MAX_LINE_LENGTH,
+        as_saved: bool = False,
+        start: Mark = _BEGINNING,
+        passes_bad_bytes: bool = False,
+    ) -> Iterator[str]:
         """Each ends in `\\n` if it had any line end, or `as_saved` in the one that it had."""
-        number = 1
+        number = start.line
         with self._text("" if as_saved else None) as stream:
+            stream.seek(start.position)
             try:
                 while line := stream.readline(limit + 1):
                     if len(line) > limit:
                         raise InputError(f"{self}:{number}: a line past {limit:,} characters.")
-                    if not line.isascii():
-                        line.encode("utf-8")  # fails on the stand-in for a bad byte
+                    if not passes_bad_bytes and has_bad_bytes(line):
+                        raise self.bad_bytes_error(number)
                     yield line.removeprefix("\ufeff") if number == 1 else line
                     number += 1
             except UnicodeError:
-                raise InputError(
-                    f"{self}:{number}: bytes that are not valid {self.encoding.upper()}. Mend the "
-                    "line. If the file is text in another encoding, give that: --encoding=cp1252."
-                ) from None
+                raise self.bad_bytes_error(number) from None
+
+    def bad_bytes_error(self, line: int) -> InputError:
+        return InputError(
+            f"{self}:{line}: bytes that are not valid {self.encoding.upper()}. Mend the "
+            "line. If the file is text in another encoding, give that: --encoding=cp1252."
+        )
+
+    def marks(self, first_lines: Iterable[int]) -> tuple[int, list[Mark]]:
+        """The number of records, and marks among them, given the line on which each begins."""
+        count, chosen = 0, []
+        for count, line in enumerate(first_lines, 1):
+            if count % RECORDS_BETWEEN_MARKS == 1:
+                chosen.append((count - 1, line))
+        marks, number = [], 1
+        with self._text() as stream:
+            for record, line in chosen:
+                for _ in range(line - number):
+                    stream.readline()  # since iterating would disable `tell`
+                marks.append(Mark(record, number := line, stream.tell()))
+        return count, marks
 
     def whole(self, as_saved: bool = False) -> str:
         """Of a file that is one text."""
@@ -142,6 +197,10 @@ class InputFile:
             raise InputError(f"{self}:{line}: not valid JSON: {error.msg}.") from None
         except (RecursionError, ValueError):
             raise InputError(f"{self}:{first_line}: JSON too deeply nested or too large.") from None
+
+
+def has_bad_bytes(text: str) -> bool:
+    return not text.isascii() and bool(_BAD_BYTE.search(text))
 
 
 # NaN is how Python writes a value that is missing.

@@ -3,6 +3,7 @@
 import atexit
 import contextlib
 import functools
+import io
 import os
 import shutil
 import tempfile
@@ -68,6 +69,43 @@ def borrowed(location: str) -> Iterator[Path]:
         with reaching(location) as gfile:
             gfile.copy(location, str(scratch / "copy"))
         yield scratch / "copy"
+
+
+class _RemoteBytes(io.RawIOBase):
+    def __init__(self, url: str) -> None:
+        self._url, self._position = url, 0
+        with reaching(url) as gfile:
+            self._file, self._size = gfile.GFile(url, "rb"), gfile.stat(url).length
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        origin = {os.SEEK_SET: 0, os.SEEK_CUR: self._position, os.SEEK_END: self._size}[whence]
+        self._position = max(origin + offset, 0)
+        return self._position
+
+    def readinto(self, buffer: Any) -> int:
+        if self._position >= self._size:
+            return 0
+        with reaching(self._url):
+            self._file.seek(self._position)
+            content = self._file.read(len(buffer))
+        buffer[: len(content)] = content
+        self._position += len(content)
+        return len(content)
+
+
+def opened(location: str) -> io.BufferedReader:
+    """For reading bytes. Of a URL's file, only those that are read are fetched."""
+    return (
+        io.BufferedReader(_RemoteBytes(location), 2**20)
+        if is_url(location)
+        else open(location, "rb")
+    )
 
 
 def urls_in(pattern: str) -> list[str]:

@@ -2,10 +2,12 @@
 
 import os
 import re
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from keras_bert_zoo.errors import InputError, require, suggestion
-from keras_bert_zoo.files import hub, storage, text_file
+from keras_bert_zoo.files import hub, paths, storage, text_file
 from keras_bert_zoo.formats import configs, google_bert, huggingface, presets, tensor_files
 from keras_bert_zoo.formats.catalog import MODELS
 from keras_bert_zoo.formats.checkpoint import Checkpoint
@@ -13,6 +15,8 @@ from keras_bert_zoo.specs.vocabulary import Vocabulary
 
 Source = str | os.PathLike[str]
 WRITERS = {"huggingface": huggingface.write, "keras_nlp": presets.write}
+# Runs' fingerprints depend on this list.
+_IDENTIFYING = "config.json *.safetensors *.weights.h5 *.ckpt*.index vocab.* tokenizer*"
 
 
 def locate(source: Source, revision: str | None = None, weights: bool = True) -> Path:
@@ -30,6 +34,16 @@ def locate(source: Source, revision: str | None = None, weights: bool = True) ->
         f'unknown model "{name}": not a folder, a Hugging Face id such as owner/name, or a name '
         f"that `bert-zoo models` lists.{suggestion(name, MODELS)}"
     )
+
+
+def model_identity(source: Source, also: Sequence[str] = ()) -> Any:
+    """A stored model by what it holds, and one from the Hub by its name. `also` are more globs."""
+    path = storage.local_folder(source)
+    if not path.exists():
+        return source
+    inside = (match for pattern in (*_IDENTIFYING.split(), *also) for match in path.glob(pattern))
+    files = [path] if path.is_file() else sorted(inside)
+    return [paths.digest(file) for file in files if file.is_file()]
 
 
 def _check_family(config: Path) -> None:

@@ -8,12 +8,14 @@ from typing import Any
 
 from keras_bert_zoo.errors import InputError, listing, require
 from keras_bert_zoo.files import urls
+from keras_bert_zoo.specs.jobs import BeamOptions
 
 
 class BeamRunner:
     """Making one checks the flags, and starts nothing."""
 
-    def __init__(self, runner: str, options: str, output_dir: str) -> None:
+    def __init__(self, asked: BeamOptions, output_dir: str) -> None:
+        runner, options = asked.beam_runner, asked.beam_pipeline_options
         try:
             from apache_beam.options.pipeline_options import PipelineOptions
             from apache_beam.options.pipeline_options_validator import PipelineOptionsValidator
@@ -69,7 +71,8 @@ class BeamRunner:
                 result.cancel()
             raise
         except Exception as error:  # each runner raises its own kinds, with a worker's traceback
-            cause = str(error).strip().rpartition("\n")[2]
+            ours = re.findall(r"InputError: (.*?)(?: \[while running|$)", str(error), re.MULTILINE)
+            cause = ours[-1] if ours else str(error).strip().rpartition("\n")[2]
             raise InputError(f"the Beam pipeline failed: {cause:.500}") from None
 
 

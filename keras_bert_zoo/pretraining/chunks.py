@@ -1,7 +1,9 @@
 """Deals documents into the training and the held-out split, a shard's worth at a time."""
 
 import hashlib
-from collections.abc import Iterator
+import itertools
+from collections.abc import Iterable, Iterator
+from typing import TypeVar
 
 from keras_bert_zoo.errors import log, require
 from keras_bert_zoo.pretraining.corpus import Corpus, Document
@@ -10,6 +12,7 @@ from keras_bert_zoo.specs.training import Preparation
 
 TRAIN = "train"
 SHARD_CHARACTERS = 2_000_000  # a random B comes from the same shard
+_Item = TypeVar("_Item")
 
 
 def _lot(document: Document, seed: int) -> float:
@@ -18,16 +21,37 @@ def _lot(document: Document, seed: int) -> float:
     return int.from_bytes(hashlib.sha256(content).digest()[:6]) / 2**48
 
 
+def split_and_size(document: Document, preparation: Preparation) -> tuple[str, int]:
+    """All that its chunk depends on."""
+    is_held_out = _lot(document, preparation.seed) < preparation.held_out_share
+    return HELD_OUT if is_held_out else TRAIN, sum(map(len, document))
+
+
 def chunks(corpus: Corpus, preparation: Preparation) -> Iterator[tuple[str, list[Document]]]:
-    """Each chunk with its split. It has two documents or more if the format has pairs."""
+    """Each chunk with its shard's stem. It has two documents or more if the format has pairs."""
+    described = ((document, *split_and_size(document, preparation)) for document in corpus)
+    return dealt(described, corpus, preparation)
+
+
+def dealt(
+    described: Iterable[tuple[_Item, str, int]], corpus: Corpus, preparation: Preparation
+) -> Iterator[tuple[str, list[_Item]]]:
+    """The same for anything that stands for the documents, given each one's split and size."""
+    numbers = {TRAIN: itertools.count(), HELD_OUT: itertools.count()}
+    for split, items in _by_split(described, corpus, preparation):
+        yield f"{split}-{next(numbers[split]):05}", items
+
+
+def _by_split(
+    described: Iterable[tuple[_Item, str, int]], corpus: Corpus, preparation: Preparation
+) -> Iterator[tuple[str, list[_Item]]]:
     least = 1 + preparation.has_pairs
-    waiting: dict[str, list[Document]] = {TRAIN: [], HELD_OUT: []}
+    waiting: dict[str, list[_Item]] = {TRAIN: [], HELD_OUT: []}
     sizes = dict.fromkeys(waiting, 0)
-    for document in corpus:
-        split = HELD_OUT if _lot(document, preparation.seed) < preparation.held_out_share else TRAIN
+    for item, split, size in described:
         pending = waiting[split]
-        pending.append(document)
-        sizes[split] += sum(map(len, document))
+        pending.append(item)
+        sizes[split] += size
         if sizes[split] >= SHARD_CHARACTERS and len(pending) >= 2 * least:
             # The last few stay, so that the last chunk is not too short.
             yield (split, pending[:-least])

@@ -1,5 +1,6 @@
 """Reads a corpus as a stream of documents, each a list of paragraphs. No TensorFlow for files."""
 
+import copy
 import dataclasses
 import itertools
 import re
@@ -50,6 +51,27 @@ class Corpus:
         return cls(*dataclasses.astuple(options))
 
     def __iter__(self) -> Iterator[Document]:
+        yield from self.documents()
+        self.check_count()
+
+    def check_count(self) -> None:
+        require(self.count, f"{self.name}: there is no running text in it.")
+
+    def by_file(self) -> list["Corpus"]:
+        """A corpus for each file, which a process elsewhere can read."""
+        pattern = copy.copy(self)
+        pattern.name, pattern.files = "", []
+        corpora = [copy.copy(pattern) for _ in self.files]
+        for corpus, file in zip(corpora, self.files, strict=True):
+            corpus.files = [
+                file
+                if isinstance(file, str)
+                else InputFile(file.path.absolute(), self.encoding, file.name)
+            ]
+        return corpora
+
+    def documents(self) -> Iterator[Document]:
+        """There may be none."""
         self.count = 0
         sources = list(map(self._read, self.files))
         sources += [self._read_dataset()] if self.dataset else []
@@ -57,7 +79,6 @@ class Corpus:
             for number, part in enumerate(_bounded(lines)):
                 self.count += number == 0
                 yield part
-        require(self.count, f"{self.name}: there is no running text in it.")
 
     def _read(self, file: InputFile | str) -> Iterator[Iterable[str]]:
         if isinstance(file, InputFile):

@@ -4,7 +4,7 @@ import collections
 import functools
 import itertools
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from keras_bert_zoo import progress
@@ -16,15 +16,13 @@ from keras_bert_zoo.formats import vocabularies
 from keras_bert_zoo.parallel import processes
 from keras_bert_zoo.parallel.beam import BeamRunner
 from keras_bert_zoo.pretraining import beam_shards, chunks, manifest
-from keras_bert_zoo.pretraining.corpus import Corpus, Document
+from keras_bert_zoo.pretraining.corpus import Corpus
 from keras_bert_zoo.pretraining.staging import Shard, StagingDir
 from keras_bert_zoo.specs.encoder import EncoderConfig
 from keras_bert_zoo.specs.training import Preparation
 from keras_bert_zoo.specs.vocabulary import Vocabulary
 
 _CHUNKS_IN_THIS_PROCESS = 4  # fewer take less time than starting others does
-
-
 _LOPSIDED = 0.6
 
 
@@ -41,14 +39,14 @@ def write_records(
     is_model = "config.json" in folder.names()
     require(not is_model, f"{folder}: already holds a config.json. Choose another --output_dir.")
     overwrite_policy.check(folder, [manifest.NAME])
-    named_chunks = _named(chunks.chunks(corpus, preparation))
-    first = list(itertools.islice(named_chunks, _CHUNKS_IN_THIS_PROCESS + 1))
+    named_chunks, is_on_beam = chunks.chunks(corpus, preparation), isinstance(executor, BeamRunner)
+    first = [] if is_on_beam else list(itertools.islice(named_chunks, _CHUNKS_IN_THIS_PROCESS + 1))
     with folder.locked(), folder.hidden() as hidden:
         staging_dir = StagingDir(hidden, vocabulary, preparation)
-        jobs = itertools.chain(first, named_chunks)
         if isinstance(executor, BeamRunner):
-            shards = beam_shards.write_shards(executor, staging_dir, jobs)
+            shards = beam_shards.write_shards(executor, staging_dir, corpus)
         else:
+            jobs = itertools.chain(first, named_chunks)
             count = 1 if len(first) <= _CHUNKS_IN_THIS_PROCESS else executor
             with processes.results(staging_dir.write, jobs, count, hidden) as written:
                 shards = list(progress.counted(written, "Preparing", "shards"))
@@ -70,14 +68,6 @@ def write_records(
             100 * share,
         )
     return described
-
-
-def _named(
-    split_chunks: Iterable[tuple[str, list[Document]]],
-) -> Iterator[tuple[str, list[Document]]]:
-    numbers = {chunks.TRAIN: itertools.count(), manifest.HELD_OUT: itertools.count()}
-    for split, documents in split_chunks:
-        yield f"{split}-{next(numbers[split]):05}", documents
 
 
 def _replaced(

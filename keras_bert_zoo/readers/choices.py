@@ -9,6 +9,7 @@ from keras_bert_zoo.files.text_file import InputFile
 from keras_bert_zoo.readers import cells
 from keras_bert_zoo.readers.examples import Example
 from keras_bert_zoo.readers.roles import RoleTable
+from keras_bert_zoo.readers.table_examples import TableExamples
 from keras_bert_zoo.readers.tables.headers import column_key
 from keras_bert_zoo.readers.tables.table import Row
 from keras_bert_zoo.specs.labels import plain_label
@@ -101,5 +102,5 @@ def read_choices(file: InputFile, columns: ColumnMapping, labelled: bool) -> Ite
         x = {"context": cells.text(row, context_key), "choices": choices}
         return Example(x, readings, row.where, cells.row_id(row), row=row)
 
-    examples = map(example_of, table)
+    examples = TableExamples(table, example_of)
     return _settled(spill.kept(examples)) if labelled else examples

@@ -34,19 +34,24 @@ class Example(NamedTuple):
     notes: tuple[str, ...] = ()  # what was mended in it, such as "overlapping spans"
     labels: tuple[Any, ...] = ()  # all that there are, where the file's layout tells
     group: str | None = None  # a query, whose rows are held out together
+    error: str | None = None  # why it has no inputs, where bad rows are kept
 
 
 # Its last argument says whether to read the labels.
 Reader = Callable[[InputFile, ColumnMapping, bool], Iterator[Example]]
 
 
+def files_to_read(patterns: str, encoding: str | None, copies_urls: bool = True) -> list[InputFile]:
+    files = input_files(patterns, encoding, copies_urls)
+    given = {file.path for file in files}
+    # brat's reader reads an .ann with its text, so a glob for both would give each twice.
+    return [f for f in files if f.suffix != ".ann" or f.path.with_suffix(".txt") not in given]
+
+
 def stream(
     reader: Reader, patterns: str, columns: ColumnMapping, labelled: bool
 ) -> Iterator[Example]:
-    files = input_files(patterns, columns.encoding)  # here, a wrong path fails at once
-    given = {file.path for file in files}
-    # brat's reader reads an .ann with its text, so a glob for both would give each twice.
-    files = [f for f in files if f.suffix != ".ann" or f.path.with_suffix(".txt") not in given]
+    files = files_to_read(patterns, columns.encoding)  # here, a wrong path fails at once
     examples = (example for file in files for example in reader(file, columns, labelled))
     # The rows would double the memory of a training set. The first is enough to tell its columns.
     return (e._replace(row=None) if labelled and n else e for n, e in enumerate(examples))

@@ -8,6 +8,7 @@ from keras_bert_zoo.readers import beir, cells, questions
 from keras_bert_zoo.readers.examples import Example
 from keras_bert_zoo.readers.roles import RoleTable
 from keras_bert_zoo.readers.sentences import PASSAGES, RELEVANCE, TEXTS
+from keras_bert_zoo.readers.table_examples import TableExamples
 from keras_bert_zoo.readers.tables.headers import column_key
 from keras_bert_zoo.readers.tables.table import Row
 from keras_bert_zoo.specs.options import ColumnMapping
@@ -72,10 +73,13 @@ def _texts(table: RoleTable, columns: ColumnMapping) -> Iterator[Example]:
     is_corpus = not columns.chosen and beir.is_corpus(table)
     name = "passage" if is_corpus else "query" if beir.are_queries(table) else name
     table.roles = {name: table.roles.popitem()[1]}
-    for row in table:
+
+    def example_of(row: Row) -> Example:
         text = beir.passage(row.cells) if is_corpus else cells.text(row, key)
         flaw = None if text.strip() else "no text"
-        yield Example({name: text}, None, row.where, cells.row_id(row), flaw, row=row)
+        return Example({name: text}, None, row.where, cells.row_id(row), flaw, row=row)
+
+    return TableExamples(table, example_of)
 
 
 def _pairs(file: InputFile, columns: ColumnMapping) -> Iterator[Example]:

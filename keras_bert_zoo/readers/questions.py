@@ -1,15 +1,18 @@
 """Reads questions on a context: SQuAD's JSON, MRQA's JSON Lines, and tables."""
 
+import contextlib
 import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from keras_bert_zoo.errors import InputError, log
+from keras_bert_zoo.errors import InputError, log, require
 from keras_bert_zoo.files.text_file import InputFile
 from keras_bert_zoo.readers import cells, spans
 from keras_bert_zoo.readers.examples import Example
 from keras_bert_zoo.readers.roles import RoleTable
+from keras_bert_zoo.readers.table_examples import TableExamples
 from keras_bert_zoo.readers.tables import binary_formats
+from keras_bert_zoo.readers.tables.table import Row
 from keras_bert_zoo.specs.options import ColumnMapping
 
 _MALFORMED = (KeyError, IndexError, TypeError, ValueError, AttributeError, OverflowError)
@@ -97,30 +100,46 @@ def _read_table(file: InputFile, columns: ColumnMapping, labelled: bool) -> Iter
     usual |= {"label": ["label", "answers"]} if labelled else {}
     table = RoleTable(file, columns, usual, _SAMPLE)
     context_key = table.column("context")
-    is_mrqa = table.has("qas")
-    question_key = "" if is_mrqa else table.column("question")
-    wants_answers = labelled and not is_mrqa
-    answers_key = table.column("label") if wants_answers else ""
-    for row in table:
+    if table.has("qas"):
+        return _read_mrqa(table, context_key, labelled)
+    question_key = table.column("question")
+    answers_key = table.column("label") if labelled else ""
+
+    def example_of(row: Row) -> Example:
         context = cells.text(row, context_key)
-        try:
-            if labelled and row.flaw:
-                yield Example({}, None, row.where, flaw=row.flaw)
-            elif not is_mrqa:
-                answers = (cells.structured(row, answers_key) or []) if labelled else None
-                question = cells.text(row, question_key)
-                example = question_example(question, context, answers, row.where, cells.row_id(row))
-                yield example._replace(row=row)
-            elif "header" not in row.cells:
+        if labelled and row.flaw:
+            return Example({}, None, row.where, flaw=row.flaw)
+        with _explained(row.where):
+            answers = (cells.structured(row, answers_key) or []) if labelled else None
+            question = cells.text(row, question_key)
+            example = question_example(question, context, answers, row.where, cells.row_id(row))
+        return example._replace(row=row)
+
+    return TableExamples(table, example_of)
+
+
+def _read_mrqa(table: RoleTable, context_key: str, labelled: bool) -> Iterator[Example]:
+    for row in table:
+        require(not row.error, row.error or "")  # since it is unknown which questions it has
+        context = cells.text(row, context_key)
+        if labelled and row.flaw:
+            yield Example({}, None, row.where, flaw=row.flaw)
+        elif "header" not in row.cells:
+            with _explained(row.where):
                 for entry in row.cells["qas"]:
                     answers = _mrqa_answers(entry, context) if labelled else None
-                    yield question_example(
-                        entry["question"], context, answers, row.where, entry["qid"]
-                    )
-        except InputError:
-            raise
-        except _MALFORMED as error:
-            raise _malformed(row.where, error) from None
+                    question, id = entry["question"], entry["qid"]
+                    yield question_example(question, context, answers, row.where, id)
+
+
+@contextlib.contextmanager
+def _explained(where: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except _MALFORMED as error:
+        raise _malformed(where, error) from None
 
 
 def is_squad(file: InputFile) -> bool:

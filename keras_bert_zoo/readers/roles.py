@@ -27,7 +27,9 @@ class RoleTable(Table):
             for role_names in names
         ]
         self._is_learnt_from = "label" in usual or "text_pair" in usual
-        super().__init__(file, wanted, columns.names, columns.bare_tabs, sample)
+        super().__init__(
+            file, wanted, columns.names, columns.bare_tabs, sample, columns.keeps_bad_rows
+        )
 
     def _names_for(self, role: str, usual: Sequence[str] = ()) -> list[str]:
         """The chosen one; else the one that the model was trained on, then the usual ones."""

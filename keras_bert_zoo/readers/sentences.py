@@ -12,6 +12,7 @@ from keras_bert_zoo.readers import cells
 from keras_bert_zoo.readers.examples import Example
 from keras_bert_zoo.readers.label_cells import LabelColumn
 from keras_bert_zoo.readers.roles import RoleTable
+from keras_bert_zoo.readers.table_examples import TableExamples
 from keras_bert_zoo.readers.tables.headers import column_key
 from keras_bert_zoo.readers.tables.table import Row
 from keras_bert_zoo.specs.labels import check_encodable, plain_label
@@ -83,14 +84,19 @@ def _examples(
     label = table.roles.get("label", "")
     is_both = label and table.has(label) and table.key(label, "") in keys.values()
     require(not is_both, f'{table.file}: "{label}" is both the text and the label.')
-    for row in table:
+
+    def example_of(row: Row) -> Example:
         x = {name: cells.text(row, key) for name, key in keys.items()}
         y = read_label(row) if read_label and not row.flaw else None
         flaw = (row.flaw or "no label") if read_label and y is None else None
         if all(not text or text.isspace() for text in x.values()):
             flaw = "no text"
         group = x["text"] if is_search else None
-        yield Example(x, y, row.where, cells.row_id(row), flaw, row=row, labels=labels, group=group)
+        return Example(
+            x, y, row.where, cells.row_id(row), flaw, row=row, labels=labels, group=group
+        )
+
+    return TableExamples(table, example_of)
 
 
 def _listed(row: Row, key: str) -> list[str] | None:

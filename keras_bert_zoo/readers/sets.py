@@ -74,14 +74,18 @@ class DataSource:
                 label_cells.check_numbering(kept_rows, columns.known_labels, name)
         return kept
 
-    def inputs(self, reader: Reader, columns: ColumnMapping) -> Iterator[Example]:
-        """Without labels, streamed. By default from standard input, unless that is a terminal."""
+    def input_patterns(self) -> str:
+        """By default standard input, unless that is a terminal."""
         is_piped = stat.S_IFMT(os.fstat(0).st_mode) in (stat.S_IFIFO, stat.S_IFREG, stat.S_IFSOCK)
         require(
             self.data.input_file or is_piped,
             "there are no rows to read: give --input_file, or pipe the rows in.",
         )
-        return examples.stream(reader, self.data.input_file or paths.STANDARD_INPUT, columns, False)
+        return self.data.input_file or paths.STANDARD_INPUT
+
+    def inputs(self, reader: Reader, columns: ColumnMapping) -> Iterator[Example]:
+        """Without labels, streamed."""
+        return examples.stream(reader, self.input_patterns(), columns, False)
 
     def submitted(self) -> Iterator[tuple[str, Sequence[Example]]]:
         """The benchmark's splits that a leaderboard wants predictions for."""

@@ -2,7 +2,7 @@
 
 import dataclasses
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from keras_bert_zoo.errors import InputError, located, log, require
@@ -14,6 +14,7 @@ from keras_bert_zoo.readers.conll import TAG_NAMES, WORD_NAMES, ConllFile
 from keras_bert_zoo.readers.examples import Example
 from keras_bert_zoo.readers.label_cells import LabelColumn
 from keras_bert_zoo.readers.roles import RoleTable
+from keras_bert_zoo.readers.table_examples import TableExamples
 from keras_bert_zoo.readers.tables import binary_formats, record_formats
 from keras_bert_zoo.readers.tables.headers import column_key
 from keras_bert_zoo.readers.tables.table import HEADER_AGAIN, Row
@@ -30,13 +31,15 @@ _SAMPLE = {"text": "In Oslo.", "entities": [{"start": 3, "end": 7, "type": "LOC"
 
 
 def read_tagged(file: InputFile, columns: ColumnMapping, labelled: bool) -> Iterator[Example]:
-    examples: Iterable[Example]
+    limited = _within_limit if columns.limits_length else lambda example: example
+    examples: Iterator[Example]
     if brat.is_brat(file):
-        examples = brat.read(file, columns, labelled)
+        examples = map(limited, brat.read(file, columns, labelled))
+    elif conll := _conll_file(file, columns, labelled):
+        examples = map(limited, conll)
     else:
-        examples = _conll_file(file, columns, labelled) or _read_table(file, columns, labelled)
-    checked = map(_within_limit, examples)
-    return _as_iob2(spill.kept(checked), file) if labelled else checked
+        examples = _read_table(file, columns, labelled, limited)
+    return _as_iob2(spill.kept(examples), file) if labelled else examples
 
 
 def read_predicted(
@@ -91,7 +94,9 @@ def _as_iob2(examples: Sequence[Example], file: InputFile) -> Iterator[Example]:
     return (e._replace(y=scheme.to_iob2(e.y)) if e.y else e for e in examples)
 
 
-def _read_table(file: InputFile, columns: ColumnMapping, labelled: bool) -> Iterator[Example]:
+def _read_table(
+    file: InputFile, columns: ColumnMapping, labelled: bool, limited: Callable[[Example], Example]
+) -> Iterator[Example]:
     usual: dict[str, Sequence[str]] = {"text": (*_TEXT_NAMES, *WORD_NAMES)}
     usual |= {"label": _SPAN_NAMES + TAG_NAMES} if labelled else {}
     table = RoleTable(file, columns, usual, _SAMPLE)
@@ -100,18 +105,20 @@ def _read_table(file: InputFile, columns: ColumnMapping, labelled: bool) -> Iter
     prefers_words = has_words and (labelled or not table.has("text"))
     key = table.column("text", WORD_NAMES if prefers_words else ())
     (first,) = table.first_rows(1)
+    if table.keeps_bad_rows and first.cells.get(key) is None:
+        first = next((row for row in table.first_rows() if row.cells.get(key)), first)
     cell = first.cells.get(key)
     are_lists = isinstance(cells.parsed(cell) if has_words and key != "text" else cell, list)
     is_tagged = are_lists or column_key(key) in WORD_NAMES[:-1]
     names = TAG_NAMES + _SPAN_NAMES if is_tagged else _span_names(table) + TAG_NAMES
     labels = table.label_column(names) if labelled else None
     if are_lists:
-        return (_words_example(row, key, labels) for row in table)
+        return TableExamples(table, lambda row: limited(_words_example(row, key, labels)))
     label = cells.parsed(first.cells.get(labels.key)) if labels else None
     is_one_word = len(cells.text(first, key)[:99].split()) == 1
     if is_tagged or (is_one_word and isinstance(label, str) and label.strip()):
-        return (_words_example(row, key, labels) for row in _joined(table, key))
-    return (_text_example(row, key, labels) for row in table)
+        return (limited(_words_example(row, key, labels)) for row in _joined(table, key))
+    return TableExamples(table, lambda row: limited(_text_example(row, key, labels)))
 
 
 def _span_names(table: RoleTable) -> tuple[str, ...]:
@@ -142,6 +149,7 @@ def _joined(table: RoleTable, word_key: str) -> Iterator[Row]:
     sentence: list[Row] = []
     current, ended = ("",) * len(id_keys), set[int]()
     for row in table:
+        require(not row.error, row.error or "")  # since a word is no row of the output
         is_header = row.flaw == HEADER_AGAIN
         stated = (cells.text(row, key).strip() for key in id_keys)
         identity = tuple(new or old for new, old in zip(stated, current, strict=True))

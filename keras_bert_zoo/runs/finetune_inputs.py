@@ -16,15 +16,15 @@ from keras_bert_zoo.files import spill
 from keras_bert_zoo.finetuning import distillation, few_shot
 from keras_bert_zoo.formats import adaptation, relabelling
 from keras_bert_zoo.formats.checkpoint import Checkpoint
+from keras_bert_zoo.formats.sources import model_identity
 from keras_bert_zoo.readers import examples
 from keras_bert_zoo.readers.examples import Example
 from keras_bert_zoo.readers.sets import DataSource, columns_in, reader_for
-from keras_bert_zoo.runs.folder import fingerprint, model_identity
 from keras_bert_zoo.specs import labels
 from keras_bert_zoo.specs.declaring import field_names
 from keras_bert_zoo.specs.options import ModelOptions
 from keras_bert_zoo.specs.tasks import TASKS
-from keras_bert_zoo.specs.versions import FIRST_SETTINGS
+from keras_bert_zoo.specs.versions import FIRST_SETTINGS, fingerprint
 from keras_bert_zoo.tasks import loading
 from keras_bert_zoo.tasks.task import Task
 

@@ -2,8 +2,6 @@
 
 import contextlib
 import fnmatch
-import hashlib
-import json
 import re
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
@@ -11,12 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from keras_bert_zoo.errors import require
-from keras_bert_zoo.files import atomic, hub, paths, storage, text_file
+from keras_bert_zoo.files import atomic, hub, text_file
 from keras_bert_zoo.files.overwrite import OverwritePolicy
 from keras_bert_zoo.files.storage import Folder
 from keras_bert_zoo.formats import vocabularies
 from keras_bert_zoo.specs.commands import RunOptions
-from keras_bert_zoo.specs.versions import FORMAT_VERSION, check_format_version
+from keras_bert_zoo.specs.versions import FORMAT_VERSION, check_format_version, fingerprint
 
 MANIFEST = "run.json"
 METRICS = "metrics.json"
@@ -38,29 +36,11 @@ _OF_EMBEDDERS = re.compile(
     r"(modules|config_sentence_transformers|sentence_bert_config)\.json"
     r"|\d+_(Pooling|Dense)(/config\.json|/model\.safetensors)?"
 )
-_IDENTIFYING = "config.json *.safetensors *.weights.h5 *.ckpt*.index vocab.* tokenizer*"
-
-
-def fingerprint(parts: Iterable[Any]) -> str:
-    digest = hashlib.sha256()
-    for part in parts:
-        digest.update(json.dumps(part, sort_keys=True, default=str).encode() + b"\n")
-    return digest.hexdigest()
 
 
 def run_fingerprint(options: RunOptions, identity: Sequence[Any]) -> str:
     """`identity` covers the first settings and the inputs. Later settings join it here."""
     return fingerprint([*identity, *filter(None, [options.later_settings()])])
-
-
-def model_identity(source: str) -> Any:
-    """A stored model by what it holds, and one from the Hub by its name."""
-    path = storage.local_folder(source)
-    if not path.exists():
-        return source
-    inside = (match for pattern in _IDENTIFYING.split() for match in path.glob(pattern))
-    files = [path] if path.is_file() else sorted(inside)
-    return [paths.digest(file) for file in files if file.is_file()]
 
 
 def _our_names(listed: Any) -> list[str]:

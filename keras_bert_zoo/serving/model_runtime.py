@@ -10,7 +10,7 @@ import tensorflow as tf
 from keras_bert_zoo.backend import cpu_features, startup, strategies
 from keras_bert_zoo.backend.placement import HOST
 from keras_bert_zoo.backend.traced import AlwaysTraced
-from keras_bert_zoo.errors import require
+from keras_bert_zoo.errors import InputError, RefusedRows, require
 from keras_bert_zoo.exporting.quantization import QuantizedWeights
 from keras_bert_zoo.inference.ensemble import Ensemble
 from keras_bert_zoo.inference.evaluator import Evaluator
@@ -63,7 +63,10 @@ class ModelRuntime(Runtime):
         return self._lead.checked_examples(x).x
 
     def predict_batch(self, x: Columns) -> list[Prediction]:
-        return self.inference.predict_batch(x)
+        try:
+            return self.inference.predict_batch(x)
+        except InputError as error:
+            raise RefusedRows(str(error)) from None
 
 
 def _as_served(inference: ScoringInference, options: ServingOptions) -> ScoringInference:

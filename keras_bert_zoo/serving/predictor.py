@@ -1,28 +1,30 @@
 """Gives a prediction for each example, from a model, an ensemble, an export or a server."""
 
+import functools
 import itertools
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from types import ModuleType
 from typing import Any, Self
 
 from keras_bert_zoo import progress
 from keras_bert_zoo.backend import arrays, startup
-from keras_bert_zoo.errors import InputError, listing, require
+from keras_bert_zoo.errors import InputError, RefusedRows, listing, require
 from keras_bert_zoo.exporting import versions
 from keras_bert_zoo.files import api_keys, atomic, spill, urls
 from keras_bert_zoo.inference.evaluator import Evaluator
-from keras_bert_zoo.inference.predictions import Prediction, public
+from keras_bert_zoo.inference.predictions import BatchPredictor, Prediction, public
 from keras_bert_zoo.readers.examples import Example, Reader, ids_of, take, unzip
 from keras_bert_zoo.readers.sets import DataSource, reader_for
+from keras_bert_zoo.serving import redaction
 from keras_bert_zoo.serving.remote_runtime import RemoteExport
-from keras_bert_zoo.serving.runtime import Runtime
+from keras_bert_zoo.serving.runtime import Columns, Runtime
 from keras_bert_zoo.serving.saved_model_runtime import LocalExport
 from keras_bert_zoo.specs.options import ColumnMapping, DataOptions, ModelOptions
 from keras_bert_zoo.writers import row_files
 
-_BATCHES_SORTED_TOGETHER = 16
+BATCHES_SORTED_TOGETHER = 16
 
 
 def _model_runtime() -> ModuleType:
@@ -33,10 +35,47 @@ def _model_runtime() -> ModuleType:
     return model_runtime
 
 
-class Predictor:
-    """Gives finished rows, as `bert-zoo predict` writes them, from wherever a model is.
+def _runtime_for(
+    source: Any,
+    task: str | None,
+    revision: str | None,
+    precision: str | None,
+    api_key_file: str | os.PathLike[str] | None,
+    overrides: Mapping[str, Any],
+) -> Runtime:
+    sources = list(source) if isinstance(source, list | tuple) else [source]
+    names = [os.fspath(s) for s in sources if isinstance(s, str | os.PathLike)]
+    require(
+        not api_key_file or any(map(urls.is_http, names)),
+        "api_key_file is for a model that is a server's URL.",
+    )
+    if names and len(names) == len(sources) and not any(map(versions.is_exported, names)):
+        return _model_runtime().ModelRuntime.load(names, task, revision, precision, **overrides)
+    require(
+        len(sources) == 1,
+        "an ensemble is made of models' names or folders. An export cannot be part of one.",
+    )
+    runtime: Runtime
+    if not names:
+        runtime = _model_runtime().ModelRuntime(sources[0], precision)
+    elif urls.is_http(names[0]):
+        runtime = RemoteExport(
+            names[0], api_keys.read(Path(api_key_file)) if api_key_file else None
+        )
+    else:
+        runtime = LocalExport(versions.on_this_machine(names[0]))
+    changes = [*overrides, *["revision"] * bool(revision)]
+    changes += ["precision"] * (precision not in (None, runtime.precision))
+    require(not changes, f"{runtime.name}: its {listing(changes)} cannot be changed here.")
+    require(task in (None, runtime.task_name), f"{runtime.name}: is not {task}.")
+    return runtime
 
-    For an export or a server it imports no Keras.
+
+class Predictor:
+    """Gives finished rows from wherever a model is.
+
+    They are those of `bert-zoo predict`, without the input's columns. For an export or a server
+    it imports no Keras.
 
     Args:
         source: A task's model or an `Ensemble`; a model's name or folder, or a list of them for an
@@ -46,6 +85,7 @@ class Predictor:
         revision: The branch, tag or commit of a model that is downloaded.
         precision: "int8" or "bfloat16", to have a model compute as such an export would.
         api_key_file: A file with the server's key.
+        redact: Whether a tagger's rows get `redacted`, the text with `[TYPE]` for each entity.
         **overrides: Those of `from_pretrained`, for a model that is loaded here.
 
     >>> predictor = zoo.Predictor("bert-tiny", top_k=2)
@@ -61,35 +101,15 @@ class Predictor:
         revision: str | None = None,
         precision: str | None = None,
         api_key_file: str | os.PathLike[str] | None = None,
+        redact: bool = False,
         **overrides: Any,
     ) -> None:
-        sources = list(source) if isinstance(source, list | tuple) else [source]
-        names = [os.fspath(s) for s in sources if isinstance(s, str | os.PathLike)]
-        require(
-            not api_key_file or any(map(urls.is_http, names)),
-            "api_key_file is for a model that is a server's URL.",
-        )
-        self.runtime: Runtime
-        if names and len(names) == len(sources) and not any(map(versions.is_exported, names)):
-            self.runtime = _model_runtime().ModelRuntime.load(
-                names, task, revision, precision, **overrides
-            )
-            return
-        require(
-            len(sources) == 1,
-            "an ensemble is made of models' names or folders. An export cannot be part of one.",
-        )
-        if not names:
-            self.runtime = _model_runtime().ModelRuntime(sources[0], precision)
-        elif urls.is_http(names[0]):
-            api_key = api_keys.read(Path(api_key_file)) if api_key_file else None
-            self.runtime = RemoteExport(names[0], api_key)
-        else:
-            self.runtime = LocalExport(Path(names[0]).expanduser())
-        changes = [*overrides, *["revision"] * bool(revision)]
-        changes += ["precision"] * (precision not in (None, self.runtime.precision))
-        require(not changes, f"{self.runtime.name}: its {listing(changes)} cannot be changed here.")
-        require(task in (None, self.runtime.task_name), f"{self.runtime.name}: is not {task}.")
+        self.runtime = _runtime_for(source, task, revision, precision, api_key_file, overrides)
+        self._predict: BatchPredictor = self.runtime.predict_batch
+        if redact:
+            is_tagger = self.task_name == "token-classification"
+            require(is_tagger, f"redact is for token-classification, not for {self.task_name}.")
+            self._predict = functools.partial(redaction.redacting, self._predict)
 
     def __call__(self, x: Any, batch_size: int = 64) -> list[dict[str, Any]]:
         """Answers each example.
@@ -122,6 +142,7 @@ class Predictor:
             revision=model.revision,
             precision=model.precision,
             api_key_file=model.api_key_file,
+            redact=model.redact,
             **model.overrides,
         )
 
@@ -159,18 +180,26 @@ class Predictor:
         )
 
     def predictions(self, examples: Iterable[Example], batch_size: int) -> Iterator[Prediction]:
-        """In the examples' order. Rows of like length share a batch, since attention is padded."""
+        """In the examples' order."""
         remaining = iter(examples)
         with progress.bar("Predicting") as bar:
-            while group := take(remaining, batch_size * _BATCHES_SORTED_TOGETHER):
-                order = sorted(range(len(group)), key=lambda place: _size(group[place]))
-                by_place: dict[int, Prediction] = {}
-                for start in range(0, len(order), batch_size):
-                    places = order[start : start + batch_size]
-                    x, _ = unzip([group[place] for place in places])
-                    by_place.update(zip(places, self.runtime.predict_batch(x), strict=True))
-                    bar.update(len(places))
-                yield from (by_place[place] for place in range(len(group)))
+            while group := take(remaining, batch_size * BATCHES_SORTED_TOGETHER):
+                yield from _by_length(self._predict, group, batch_size, bar.update)
+
+    def predictions_or_errors(
+        self, group: Sequence[Example], batch_size: int, count: Callable[[int], Any]
+    ) -> list[Prediction]:
+        """A row that the model refuses gets only an `error`. `count` is told of each batch."""
+        return _by_length(self._or_errors, group, batch_size, count)
+
+    def _or_errors(self, x: Columns) -> list[Prediction]:
+        try:
+            return self._predict(x)
+        except RefusedRows as error:
+            if (size := (rows := arrays.ExampleColumns(x)).size) == 1:
+                return [{"error": str(error)}]
+        halves = rows.part(0, size // 2), rows.part(size // 2, size)
+        return [prediction for half in halves for prediction in self._or_errors(half.x)]
 
     def predictions_to_score(
         self, examples: Sequence[Example], batch_size: int
@@ -199,6 +228,20 @@ class Predictor:
             for name, text in source.benchmark.submission(split, predictions).items():
                 atomic.write_text(folder / name, text)
             self.write_reports(folder, examples, predictions)
+
+
+def _by_length(
+    predict: BatchPredictor, group: Sequence[Example], batch_size: int, count: Callable[[int], Any]
+) -> list[Prediction]:
+    """Rows of like length share a batch, since attention is padded."""
+    order = sorted(range(len(group)), key=lambda place: _size(group[place]))
+    by_place: dict[int, Prediction] = {}
+    for start in range(0, len(order), batch_size):
+        places = order[start : start + batch_size]
+        x, _ = unzip([group[place] for place in places])
+        by_place.update(zip(places, predict(x), strict=True))
+        count(len(places))
+    return [by_place[place] for place in range(len(group))]
 
 
 def _size(example: Example) -> int:

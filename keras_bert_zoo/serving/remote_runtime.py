@@ -7,7 +7,7 @@ import numpy as np
 import requests
 from urllib3.util import Retry
 
-from keras_bert_zoo.errors import InputError, listing, require
+from keras_bert_zoo.errors import InputError, RefusedRows, listing, require
 from keras_bert_zoo.inference.predictions import Outputs
 from keras_bert_zoo.serving.runtime import Request, SignatureRuntime
 
@@ -46,8 +46,9 @@ class RemoteExport(SignatureRuntime):
         server, model = _URL.fullmatch(url).group("server", "model")  # type: ignore[union-attr]
         model = model or self._only_model(server)
         self._url = f"{server}/v1/models/{model}"
-        metadata = self._ask(f"{self._url}/metadata")["metadata"]
-        self._signatures = metadata["signature_def"]["signature_def"]
+        metadata = self._ask(f"{self._url}/metadata")
+        self._version = metadata["model_spec"]["version"]
+        self._signatures = metadata["metadata"]["signature_def"]["signature_def"]
         self.inputs_by_signature = {
             name: tuple(signature["inputs"])
             for name, signature in self._signatures.items()
@@ -83,9 +84,15 @@ class RemoteExport(SignatureRuntime):
 
     def _ask(self, url: str, body: Any = None) -> Any:
         reply = self._send(url, body)
+        if body is not None and reply.status_code in (400, 413):
+            raise RefusedRows(f"{self.name}: {_error_in(reply)}")
         if not reply.ok or "json" not in reply.headers.get("Content-Type", ""):
             raise InputError(f"{self.name}: {_error_in(reply)}")
         return reply.json()
+
+    def pinned(self) -> str:
+        """A URL that stays this version, whichever others appear."""
+        return f"{self._url.partition('/versions/')[0]}/versions/{self._version}"
 
     def call(self, request: Request) -> Outputs:
         body = {"signature_name": request.signature, "inputs": _as_utf8(request.inputs)}

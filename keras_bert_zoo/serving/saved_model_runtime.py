@@ -6,7 +6,7 @@ from typing import Any
 import tensorflow as tf
 
 from keras_bert_zoo.backend import cpu_features, startup
-from keras_bert_zoo.errors import InputError, located, log
+from keras_bert_zoo.errors import InputError, RefusedRows, located, log
 from keras_bert_zoo.exporting import request_limits
 from keras_bert_zoo.exporting.session import LoadedExport
 from keras_bert_zoo.exporting.tf_serving import DESCRIPTION
@@ -55,4 +55,4 @@ class LocalExport(SignatureRuntime):
             if not (refusal := request_limits.refusal_in(error)):
                 raise
             advice = " See --eval_batch_size." if "in parts" in refusal else ""
-            raise InputError(f"{self.version}: {refusal}{advice}") from None
+            raise RefusedRows(f"{self.version}: {refusal}{advice}") from None

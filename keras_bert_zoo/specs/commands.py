@@ -6,6 +6,7 @@ from pathlib import Path
 from keras_bert_zoo.errors import require
 from keras_bert_zoo.specs import checks
 from keras_bert_zoo.specs.declaring import Repeated, like, setting
+from keras_bert_zoo.specs.jobs import BeamOptions, OutputOptions
 from keras_bert_zoo.specs.options import (
     CorpusOptions,
     DataOptions,
@@ -172,25 +173,46 @@ class CompareOptions(_Writing, _Batched):
 
 @dataclass(frozen=True, kw_only=True)
 class PredictOptions(_Writing, _Batched):
-    """Answers each row of a file, as JSON Lines, CSV or TSV, or as an array of vectors.
+    """Answers each row of a file, and writes the answer beside the row's own columns.
 
     bert-zoo predict --model=runs/reviews --input_file=new.csv --output_file=labels.jsonl
+    bert-zoo predict --model=runs/reviews --input_file='day/*.parquet' --output_dir=scored
 
     --model may be an export or a server's URL. Given several times, it is an ensemble.
     """
 
-    common_flags = "model input_file text_column text_pair_column output_file top_k precision"
+    common_flags = (
+        "model input_file text_column text_pair_column output_file output_dir keep_columns top_k "
+        "precision redact"
+    )
     only_answers = True
-    output_file: Path | None = setting(
+    output_file: str | None = setting(
         None,
-        "The file to write: JSON Lines, .csv or .tsv; for embeddings also .npy or .parquet. By "
+        "The file to write: JSON Lines, .csv, .tsv or .parquet; for embeddings also .npy. By "
         "default standard output.",
     )
-    output_dir: Path | None = setting(
-        None, "A folder for the files that GLUE's or SQuAD's scorer expects."
+    output_dir: str | None = setting(
+        None,
+        "A folder for Parquet parts. If the job is stopped, the same command resumes it. With "
+        "--dataset, or for a span model without --num_shards, it gets the files that the "
+        "benchmark's scorer expects.",
     )
     model: ModelOptions = ModelOptions()
     data: DataOptions = DataOptions()
+    output: OutputOptions = OutputOptions()
+    beam: BeamOptions = BeamOptions()
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(
+            not self.asks_for_parts or (self.output_dir and not self.output_file),
+            "--num_shards and --beam_runner write parts, so give --output_dir and no "
+            "--output_file.",
+        )
+
+    @property
+    def asks_for_parts(self) -> bool:
+        return bool(self.output.num_shards or self.beam.beam_runner)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -339,16 +361,9 @@ class PrepareOptions(_Writing):
     num_workers: int | None = setting(
         None, "The number of processes on this machine. By default one for each core.", checks.COUNT
     )
-    beam_runner: str = setting(
-        "",
-        "Runs on Apache Beam, with this runner: FnApiRunner on this machine, DataflowRunner or "
-        "FlinkRunner.",
-    )
-    beam_pipeline_options: str = setting(
-        "", "The Beam runner's own flags, in quotes: '--project=p --region=r'."
-    )
     corpus: CorpusOptions
     preparation: Preparation = Preparation()
+    beam: BeamOptions = BeamOptions()
 
 
 @dataclass(frozen=True, kw_only=True)

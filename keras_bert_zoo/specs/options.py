@@ -37,6 +37,8 @@ class ColumnMapping:
     needs_pair: bool = False
     needs_labels: bool = True  # or else an embedder's texts need not be in pairs
     is_scored: bool = False  # and not trained on, which chooses among a folder's splits
+    keeps_bad_rows: bool = False  # as examples with an `error`, where they would else raise it
+    limits_length: bool = True  # of a text that is read to its end
     known_labels: tuple[Label, ...] = ()  # the model's, or those of --labels
     are_labels_given: bool = False  # by --labels, whose order is then that of the file's numbers
 
@@ -135,6 +137,11 @@ class ModelOptions(Declared):
         None,
         "A file with the key for a --model that is a server's URL.",
         commands=("evaluate", "compare", "predict"),
+    )
+    redact: bool = setting(
+        False,
+        "Adds `redacted` to a tagger's rows: the text with [TYPE] in the place of each entity.",
+        commands=("predict",),
     )
     teacher: str | None = setting(
         None,

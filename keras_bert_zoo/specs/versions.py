@@ -1,6 +1,8 @@
 """What stored files depend on: their format's version, and the settings that it began with."""
 
-from collections.abc import Mapping
+import hashlib
+import json
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from keras_bert_zoo.errors import require
@@ -64,3 +66,10 @@ def stored(settings: Any, later: bool = True) -> dict[str, Any]:
         if (name in FIRST_SETTINGS and not declaration(cls, name).is_later)
         or (later and value != getattr(cls, name))
     }
+
+
+def fingerprint(parts: Iterable[Any]) -> str:
+    digest = hashlib.sha256()
+    for part in parts:
+        digest.update(json.dumps(part, sort_keys=True, default=str).encode() + b"\n")
+    return digest.hexdigest()

@@ -3,11 +3,12 @@
 import collections
 import contextlib
 import csv
+import itertools
 import json
 import re
 import sys
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import IO, Any, Protocol
 
@@ -18,21 +19,61 @@ from keras_bert_zoo.readers.tables.headers import column_key
 _SEPARATORS = {".csv": ",", ".tsv": "\t"}
 _FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\r]")  # noqa: RUF001
 _NUMBER = re.compile(r"[-+]?\d*[.,]?\d+([eE][-+]?\d+)?")
+_encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False, default=str).encode
 
 Cells = Sequence[tuple[str, Any]]
 
 
 class Write(Protocol):
     def __call__(self, prediction: Mapping[str, Any], given: Cells = (), /) -> Any:
-        """A table also gets the cells of the input row."""
+        """`given` are the cells of the input row, which come first."""
+
+
+def by_distinct_names(cells: Cells) -> dict[str, Any]:
+    """The second of two columns named `note` is `note_2`."""
+    if len(named := dict(cells)) == len(cells):
+        return named
+    distinct: dict[str, Any] = {}
+    for name, value in cells:
+        others = (f"{name}_{number}" for number in itertools.count(2))
+        free = (other for other in others if other not in distinct and other not in named)
+        distinct[next(free) if name in distinct else name] = value
+    return distinct
+
+
+def apart_from(taken: Iterable[str], names: Iterable[str], prefix: str = "predicted_") -> list[str]:
+    """The names, with a prefix for each that is taken."""
+    keys, distinct = set(map(column_key, taken)), []
+    for name in names:
+        while column_key(name) in keys:
+            name = prefix + name
+        distinct.append(name)
+    return distinct
+
+
+def check_name(path: object) -> None:
+    is_known = not str(path).lower().endswith((".xlsx", ".xls", ".parquet", ".npy", ".gz"))
+    require(is_known, f"{path}: this format is not written. End the name in .jsonl, .csv or .tsv.")
+
+
+def _json_line(prediction: Mapping[str, Any], given: Cells) -> str:
+    """Programs read an output by its name, so here it is the input that makes way."""
+    inputs = by_distinct_names(given)
+    for name in inputs.keys() & {*prediction, "error"}:
+        (free,) = apart_from([*inputs, *prediction], [name], "input_")
+        inputs = {free if key == name else key: value for key, value in inputs.items()}
+    try:
+        return _encode(inputs | dict(prediction)) + "\n"
+    except ValueError:  # JSON has no infinity and no NaN, so an input's become text
+        inputs = json.loads(json.dumps(inputs, default=str), parse_constant=str)
+        return _encode(inputs | dict(prediction)) + "\n"
 
 
 @contextlib.contextmanager
 def row_writer(path: Path | None) -> Iterator[Write]:
     """To a file that appears only once it is whole, or else to standard output."""
     suffix = path.suffix.lower() if path else ""
-    is_known = suffix not in (".xlsx", ".xls", ".parquet", ".npy", ".gz")
-    require(is_known, f"{path}: this format is not written. End the name in .jsonl, .csv or .tsv.")
+    check_name(path)
     with atomic.text_writer(path) if path else contextlib.nullcontext(sys.stdout) as stream:
         if suffix in _SEPARATORS:
             with tempfile.TemporaryFile("w+") as spool:
@@ -40,8 +81,7 @@ def row_writer(path: Path | None) -> Iterator[Write]:
                 yield table.add
                 table.write(csv.writer(stream, delimiter=_SEPARATORS[suffix]))
         else:
-            encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False).encode
-            yield lambda prediction, _=(): stream.write(encode(prediction) + "\n")
+            yield lambda prediction, given=(): stream.write(_json_line(prediction, given))
 
 
 class _Table:
@@ -66,11 +106,7 @@ class _Table:
     def write(self, writer: Any) -> None:
         """An output that an input column is named like becomes `predicted_...`."""
         header = [name for name, _ in self.inputs]
-        taken = set(map(column_key, header))
-        for name in self.outputs:
-            while name in taken:
-                name = f"predicted_{name}"
-            header.append(name)
+        header += apart_from(header, self.outputs)
         writer.writerows([map(_cell, header)] if header else [])
         self.spool.seek(0)
         for cells in map(dict, map(json.loads, self.spool)):

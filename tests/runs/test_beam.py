@@ -44,6 +44,20 @@ def test_two_processes_write_the_local_bytes_between_urls(prepare, expected, tmp
     assert records(tmp_path / "out") == expected
 
 
+def test_the_workers_read_a_corpus_of_many_files(prepare, expected, tmp_path, monkeypatch):
+    stage = beam_shards.stage_documents
+
+    def noting(source, corpus, staging_dir):
+        (tmp_path / f"read-{len(corpus.files)}-{source}").touch()
+        stage(source, corpus, staging_dir)
+
+    monkeypatch.setattr(beam_shards, "_BLOCK_CHARACTERS", 700)
+    monkeypatch.setattr(beam_shards, "stage_documents", noting)
+    prepare(tmp_path / "out", **HERE)
+    assert sorted(path.name for path in tmp_path.glob("read-*")) == ["read-1-0", "read-1-1"]
+    assert records(tmp_path / "out") == expected
+
+
 def test_repeated_and_cut_off_bundles_leave_no_trace(prepare, expected, tmp_path, monkeypatch):
     write_json, cut = Folder.write_json, []
 

@@ -10,7 +10,7 @@ from keras_bert_zoo.files.text_file import InputFile
 
 def kind_of(file: InputFile) -> str | None:
     """Parquet, xlsx, or None for anything else."""
-    with contextlib.suppress(OSError, zipfile.BadZipFile), file.path.open("rb") as stream:
+    with contextlib.suppress(OSError, zipfile.BadZipFile), file.open() as stream:
         magic = stream.read(4)
         if magic == b"PAR1":
             return "Parquet"

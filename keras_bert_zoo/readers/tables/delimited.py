@@ -9,7 +9,7 @@ from typing import Any
 
 from keras_bert_zoo.errors import InputError, log
 from keras_bert_zoo.files import text_file
-from keras_bert_zoo.files.text_file import InputFile
+from keras_bert_zoo.files.text_file import InputFile, Mark
 from keras_bert_zoo.readers.tables import headers
 from keras_bert_zoo.readers.tables.headers import Header, NumberedCells, Wanted
 
@@ -52,6 +52,7 @@ class DelimitedFile:
         later_cells = self._first_line.rstrip(f"{self.separator}\n").split(self.separator)[1:]
         self._is_spaced = self.separator != "\t" and {c[:1] for c in later_cells} == {" "}
         self._is_quoted: bool | None = None
+        self.passes_bad_bytes = False
 
     @staticmethod
     def _named(samples: dict[str, list[NumberedCells]], names: Sequence[str]) -> Header | None:
@@ -89,11 +90,14 @@ class DelimitedFile:
         return not (is_table and (self.separator == "\t" or is_terse))
 
     def __iter__(self) -> Iterator[NumberedCells]:
+        return self.records()
+
+    def records(self, start: Mark | None = None) -> Iterator[NumberedCells]:
         if self._is_quoted is None:
             has_tabs = self.separator == "\t" or (self._is_tsv and self.separator == _NO_SEPARATOR)
             self._is_quoted = not self._bare_tabs and (not has_tabs or self._tabs_are_quoted())
         warnings = 0
-        for line, cells in self._records(self._is_quoted):
+        for line, cells in self._records(self._is_quoted, start):
             if warnings < _MOST_WARNINGS and (count := self._swallowed_rows(cells)):
                 warnings += 1
                 log.warning(
@@ -127,20 +131,21 @@ class DelimitedFile:
         has_short_lines = len(plain_widths) > len(quoted) or set(plain_widths) == {1}
         return quoted == plain_widths or has_short_lines
 
-    def _records(self, quoted: bool) -> Iterator[NumberedCells]:
+    def _records(self, quoted: bool, start: Mark | None = None) -> Iterator[NumberedCells]:
+        lines = self.file.lines(start=start or Mark(), passes_bad_bytes=self.passes_bad_bytes)
         quoting: Any = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
         reader = csv.reader(
-            itertools.islice(self.file.lines(), self.header.line - 1, None),
+            lines if start else itertools.islice(lines, self.header.line - 1, None),
             delimiter=self.separator,
             quoting=quoting,
             strict=True,
             skipinitialspace=self._is_spaced,
         )
-        line = self.header.line
+        line = first_line = start.line if start else self.header.line
         try:
             for cells in reader:
                 yield line, cells
-                line = self.header.line + reader.line_num
+                line = first_line + reader.line_num
         except csv.Error as error:
             raise InputError(
                 f"{self.file}:{line}: broken quoting ({error}). Close the quote that opens the "

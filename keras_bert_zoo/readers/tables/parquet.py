@@ -1,24 +1,57 @@
 """Reads the rows of Parquet files, streamed, and the names of their classes."""
 
+import contextlib
+import itertools
 import json
 from collections.abc import Iterator
 from typing import Any
 
-from keras_bert_zoo.files.text_file import InputFile
+from keras_bert_zoo.files.text_file import WHOLE, InputFile, Span
 from keras_bert_zoo.readers.tables.binary_formats import parsing
 from keras_bert_zoo.readers.tables.record_formats import Objects
 
+_BATCH_ROWS = 1024
 
-def rows(file: InputFile) -> Objects:
+
+class Cells(dict[str, Any]):
+    """A row as Python's values, which also knows where it lies with its own types."""
+
+    stored: tuple[Any, int]  # a record batch, and the row's place in it
+
+
+@contextlib.contextmanager
+def opened(file: InputFile) -> Iterator[Any]:
     import pyarrow.parquet  # slow to import, and few inputs need it
 
-    with parsing(file, "Parquet"), pyarrow.parquet.ParquetFile(file.path) as opened:
-        names, batches = opened.schema_arrow.names, opened.iter_batches(1024)
-        values = (
-            row for batch in batches for row in zip(*map(_values, batch.columns), strict=True)
-        )
-        for number, row in enumerate(values, 1):
-            yield f"{file}: row {number}", dict(zip(names, row, strict=True))
+    with parsing(file, "Parquet"), file.open() as stream:
+        # So that a large row group is not read all at once.
+        yield pyarrow.parquet.ParquetFile(stream, pre_buffer=False, buffer_size=2**20)
+
+
+def _batches(parquet: Any, span: Span) -> Iterator[Any]:
+    """Only the row groups that the span reaches into are read."""
+    end, group_end = parquet.metadata.num_rows if span.end is None else span.end, 0
+    for group in range(parquet.num_row_groups):
+        row, group_end = group_end, group_end + parquet.metadata.row_group(group).num_rows
+        if group_end <= span.start:
+            continue
+        for batch in parquet.iter_batches(_BATCH_ROWS, [group], use_threads=False):
+            if row >= end:
+                return
+            if row + len(batch) > span.start:
+                yield batch[max(span.start - row, 0) : end - row]
+            row += len(batch)
+
+
+def rows(file: InputFile, span: Span = WHOLE) -> Objects:
+    numbers = itertools.count(span.start + 1)
+    with opened(file) as parquet:
+        for batch in _batches(parquet, span):
+            names = batch.schema.names
+            for place, values in enumerate(zip(*map(_values, batch.columns), strict=True)):
+                cells = Cells(zip(names, values, strict=True))
+                cells.stored = (batch, place)
+                yield f"{file}: row {next(numbers)}", cells
 
 
 def _values(column: Any) -> list[Any]:
@@ -61,10 +94,8 @@ def _plain(value: Any) -> Any:
 
 def class_names(file: InputFile) -> dict[str, tuple[str, ...]]:
     """By column, what its numbers stand for, as Hugging Face's `datasets` notes it."""
-    import pyarrow.parquet
-
-    with parsing(file, "Parquet"):
-        noted = (pyarrow.parquet.read_schema(file.path).metadata or {}).get(b"huggingface", "{}")
+    with opened(file) as parquet:
+        noted = (parquet.schema_arrow.metadata or {}).get(b"huggingface", "{}")
         features = json.loads(noted).get("info", {}).get("features") or {}
         by_column = {column: set(_class_labels(feature)) for column, feature in features.items()}
     return {column: names.pop() for column, names in by_column.items() if len(names) == 1}

@@ -1,12 +1,15 @@
-"""The formats whose rows name their own cells. Each gives `(where, value)` for every row."""
+"""The formats whose rows name their own cells. Each gives `(where, value)` for every row.
+
+The value of a line that cannot be read is its `InputError`, so that the next one still can be.
+"""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
-from keras_bert_zoo.errors import listing, log, require
+from keras_bert_zoo.errors import InputError, listing, log, require
 from keras_bert_zoo.files import paths
-from keras_bert_zoo.files.text_file import InputFile
+from keras_bert_zoo.files.text_file import WHOLE, InputFile, Span, has_bad_bytes
 
 Objects = Iterator[tuple[str, Any]]
 
@@ -26,22 +29,37 @@ def json_items(file: InputFile) -> Objects:
     return ((f"{file}: item {number}", item) for number, item in enumerate(items, 1))
 
 
-def json_lines(file: InputFile) -> Objects:
-    for number, line in enumerate(file.lines(), 1):
-        if not line.isspace():
-            yield f"{file}:{number}", file.parse_json(line, number)
+def _lines(
+    file: InputFile, span: Span, parse: Callable[[str, int], Any], skips_blanks: bool = True
+) -> Objects:
+    lines = file.lines(start=span.mark, passes_bad_bytes=True)
+    for number, line in span.of(enumerate(lines, span.mark.line)):
+        if skips_blanks and line.isspace():
+            continue
+        try:
+            value = file.bad_bytes_error(number) if has_bad_bytes(line) else parse(line, number)
+        except InputError as error:
+            value = error
+        yield f"{file}:{number}", value
 
 
-def text_lines(file: InputFile) -> Objects:
-    for number, line in enumerate(file.lines(), 1):
-        yield f"{file}:{number}", {"text": line.removesuffix("\n")}
+def json_lines(file: InputFile, span: Span = WHOLE) -> Objects:
+    return _lines(file, span, file.parse_json)
 
 
-def fasttext_lines(file: InputFile) -> Objects:
-    for number, line in enumerate(file.lines(), 1):
-        if not line.isspace():
-            text, labels = FASTTEXT_LABEL.sub("", line).strip(), FASTTEXT_LABEL.findall(line)
-            yield f"{file}:{number}", {"text": text, "label": labels or None}
+def text_lines(file: InputFile, span: Span = WHOLE) -> Objects:
+    return _lines(file, span, lambda line, _: {"text": line.removesuffix("\n")}, skips_blanks=False)
+
+
+def fasttext_lines(file: InputFile, span: Span = WHOLE) -> Objects:
+    def parse(line: str, number: int) -> dict[str, Any]:
+        text, labels = FASTTEXT_LABEL.sub("", line).strip(), FASTTEXT_LABEL.findall(line)
+        return {"text": text, "label": labels or None}
+
+    return _lines(file, span, parse)
+
+
+BY_LINES = (json_lines, text_lines, fasttext_lines)
 
 
 class ClassFolders:

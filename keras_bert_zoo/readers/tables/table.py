@@ -1,6 +1,5 @@
 """The one way in for rows with named columns, whatever their format."""
 
-import functools
 import itertools
 import json
 import re
@@ -8,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from keras_bert_zoo.errors import InputError, listing, log, require
-from keras_bert_zoo.files.text_file import InputFile
+from keras_bert_zoo.files.text_file import WHOLE, InputFile, Mark, Span, has_bad_bytes
 from keras_bert_zoo.readers.tables import (
     annotation_tools,
     binary_formats,
@@ -40,6 +39,8 @@ class Row(NamedTuple):
     written: Sequence[tuple[str, Any]]  # every cell, under its column as the file spells that
     flaw: str | None = None  # why the file itself says not to learn from it
     follows_blank: bool = False
+    error: str | None = None  # why it cannot be read, in a table that keeps bad rows
+    stored: tuple[Any, int] | None = None  # there too, a Parquet row's batch and its place in that
 
     @classmethod
     def of(cls, where: str, written: Sequence[tuple[str, Any]], **others: Any) -> "Row":
@@ -52,7 +53,8 @@ class Row(NamedTuple):
 class Table:
     """A file of rows, streamed anew by each iteration.
 
-    `names` are for a file with no header. `sample` is a row to show if the layout is unknown.
+    `names` are for a file with no header. `sample` is a row to show if the layout is unknown. A row
+    that cannot be read raises its error, unless the table `keeps_bad_rows`.
     """
 
     def __init__(
@@ -62,14 +64,15 @@ class Table:
         names: Sequence[str] = (),
         bare_tabs: bool = False,
         sample: Mapping[str, Any] | None = None,
+        keeps_bad_rows: bool = False,
     ) -> None:
-        self.file, self._names = file, list(names)
+        self.file, self._names, self.keeps_bad_rows = file, list(names), keeps_bad_rows
         self._sample = sample or {usual[0]: "..." for usual in wanted}
         self.class_names: dict[str, tuple[str, ...]] = {}  # by key, what a column's numbers mean
         self.roles: dict[str, str] = {}  # the columns that were chosen, for the user to see
         self._is_announced = False
         self._records: DelimitedFile | Workbook | None = None
-        self._objects: Callable[[], Iterable[tuple[str, Any]]]
+        self._read: Callable[..., Iterable[tuple[str, Any]]] | None = None  # in other formats
         kind = binary_formats.kind_of(file)
         self._is_text = not kind and not file.path.is_dir()
         if kind == "xlsx":
@@ -83,13 +86,15 @@ class Table:
         else:
             folders = record_formats.ClassFolders(file)
             self._format, self.columns = "a text in each file", folders.columns
-            self._objects = lambda: folders
+            self._read = lambda _: folders
         if self._records:
             self._format, self.columns = self._records.describe(), self._records.header.names
 
-    def _use(self, format: str, read: Callable[[InputFile], record_formats.Objects]) -> None:
-        self._format, self._objects = format, functools.partial(read, self.file)
-        sample = itertools.islice(self._object_rows(), _SAMPLE_ROWS)
+    def _use(self, format: str, read: Callable[..., record_formats.Objects]) -> None:
+        self._format, self._read = format, read
+        sample = list(itertools.islice(self._object_rows(), _SAMPLE_ROWS))
+        if sample and all(row.error for row in sample):
+            raise InputError(sample[0].error)
         self.columns = list({name: None for row in sample for name, _ in row.written})
 
     def _open_text(self, wanted: Wanted, bare_tabs: bool) -> None:
@@ -113,7 +118,7 @@ class Table:
         if may_be_lines and (self._names == ["text"] if self._names else records.is_prose()):
             self._use("a text on each line", record_formats.text_lines)
         elif self._names or records.is_a_table():
-            self._records = records
+            self._records, records.passes_bad_bytes = records, self.keeps_bad_rows
         else:
             raise unknown_layout(self.file, self._sample)
 
@@ -156,12 +161,46 @@ class Table:
         return list(itertools.islice(self.quiet_rows(), count))
 
     def quiet_rows(self) -> Iterator[Row]:
-        rows = self._cell_rows(self._records) if self._records else self._object_rows()
+        rows = self._cell_rows(self._data(self._records)) if self._records else self._object_rows()
         first = next(rows, None)
         if first is None:
             raise InputError(f"{self.file}: the file has a header but no rows.")
         yield first
         yield from rows
+
+    @property
+    def is_parquet(self) -> bool:
+        return self._read is parquet.rows
+
+    @property
+    def has_only_texts(self) -> bool:
+        """In its cells, and the same columns in each row."""
+        return isinstance(self._records, DelimitedFile) or self._read is record_formats.text_lines
+
+    def marks(self) -> tuple[int, list[Mark]] | None:
+        """The number of records, and marks for `rows_in`. None if it can only be read whole."""
+        if self.is_parquet:
+            with parquet.opened(self.file) as opened:
+                return opened.metadata.num_rows, [Mark()]
+        if self._read in record_formats.BY_LINES:
+            lines = self.file.lines(passes_bad_bytes=True)
+            return self.file.marks(number for number, _ in enumerate(lines, 1))
+        if not isinstance(self._records, DelimitedFile):
+            return None
+        return self.file.marks(_lines_up_to_last_row(self._data(self._records)))
+
+    def rows_in(self, span: Span) -> Iterator[Row]:
+        """The same as iterating gives for those records."""
+        if not span.start:
+            self._announce()
+        if not isinstance(self._records, DelimitedFile):
+            return self._object_rows(span)
+        records = span.of(self._records.records(span.mark))
+        return self._checked_for_overflow(self._cell_rows(records, ends_file=False))
+
+    def _bad_row(self, where: str, error: object, written: Sequence[tuple[str, Any]] = ()) -> Row:
+        require(self.keeps_bad_rows, str(error))
+        return Row.of(where, written, error=str(error))
 
     def _announce(self) -> None:
         if self._is_announced or not (self.roles or (self._is_text and not self.file.is_unicode)):
@@ -185,25 +224,34 @@ class Table:
     def _named_width(self) -> int:
         return max((n for n, name in enumerate(self.columns, 1) if name.strip()), default=0)
 
-    def _cell_rows(self, records: Iterable[NumberedCells]) -> Iterator[Row]:
+    def _cell_rows(self, records: Iterable[NumberedCells], ends_file: bool = True) -> Iterator[Row]:
         width, named = len(self.columns), self._named_width
-        is_delimited = isinstance(records, DelimitedFile)
+        is_delimited = isinstance(self._records, DelimitedFile)
         blanks: list[int] = []
-        for line, cells in self._data(records):
-            where = f"{self.file}:{line}"
-            # A lone "" is an empty text that somebody took care to write.
-            if not headers.filled(cells) and (cells != [""] or not is_delimited):
+
+        def blank_rows() -> Iterator[Row]:
+            for line in blanks if named == 1 else ():  # a single column has no other empty cell
+                yield Row.of(f"{self.file}:{line}", [(name, "") for name in self.columns])
+
+        for line, cells in records:
+            if _is_blank(cells, is_delimited):
                 blanks.append(line)
                 continue
-            if headers.filled(cells[width:]) and is_delimited:
-                raise InputError(f"{where}: {len(cells)} cells under {width} columns. {_ADVICE}.")
-            for blank in blanks if named == 1 else ():  # a single column has no other empty cell
-                yield Row.of(f"{self.file}:{blank}", [(name, "") for name in self.columns])
+            yield from blank_rows()
+            where = f"{self.file}:{line}"
             written = list(itertools.zip_longest(self.columns, cells, fillvalue=""))
             written[width:] = [(name, cell) for name, cell in written[width:] if cell.strip()]
-            flaw = HEADER_AGAIN if self._is_header(cells[:named]) else None
-            yield Row.of(where, written, flaw=flaw, follows_blank=bool(blanks))
+            if is_delimited and written[width:]:
+                error = f"{where}: {len(cells)} cells under {width} columns. {_ADVICE}."
+                yield self._bad_row(where, error, written[:width])
+            elif self.keeps_bad_rows and any(map(has_bad_bytes, cells)):
+                yield self._bad_row(where, self.file.bad_bytes_error(line), written)
+            else:
+                flaw = HEADER_AGAIN if self._is_header(cells[:named]) else None
+                yield Row.of(where, written, flaw=flaw, follows_blank=bool(blanks))
             blanks = []
+        if not ends_file:
+            yield from blank_rows()
 
     def _is_header(self, cells: Sequence[str]) -> bool:
         """Half of the names will do, since a column may have been added after files were joined."""
@@ -243,9 +291,30 @@ class Table:
                 *(f"{count:,}", first, _ADVICE),
             )
 
-    def _object_rows(self) -> Iterator[Row]:
-        for where, value in self._objects():
+    def _object_rows(self, span: Span = WHOLE) -> Iterator[Row]:
+        assert self._read
+        for where, value in self._read(self.file, *([] if span is WHOLE else [span])):
             row, flaw = annotation_tools.flattened(value)
-            if not isinstance(row, dict):
-                raise InputError(f'{where}: expected an object, such as {{"text": "..."}}.')
-            yield Row.of(where, list(row.items()), flaw=flaw)
+            if isinstance(value, InputError):
+                yield self._bad_row(where, value)
+            elif isinstance(row, dict):
+                stored = getattr(value, "stored", None) if self.keeps_bad_rows else None
+                yield Row.of(where, list(row.items()), flaw=flaw, stored=stored)
+            else:
+                error = f'{where}: expected an object, such as {{"text": "..."}}.'
+                yield self._bad_row(where, error)
+
+
+def _is_blank(cells: Sequence[str], is_delimited: bool) -> bool:
+    """A lone "" in CSV is an empty text that somebody took care to write."""
+    return not headers.filled(cells) and (cells != [""] or not is_delimited)
+
+
+def _lines_up_to_last_row(records: Iterable[NumberedCells]) -> Iterator[int]:
+    """The line on which each record begins. Blank ones at the end are no rows."""
+    pending = []
+    for line, cells in records:
+        pending.append(line)
+        if not _is_blank(cells, is_delimited=True):
+            yield from pending
+            pending = []

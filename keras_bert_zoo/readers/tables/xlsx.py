@@ -59,7 +59,7 @@ class Workbook:
 
     def __init__(self, file: InputFile, wanted: Wanted, names: Sequence[str] = ()) -> None:
         self.file = file
-        with zipfile.ZipFile(file.path) as archive:
+        with file.open() as stream, zipfile.ZipFile(stream) as archive:
             size = sum(entry.file_size for entry in archive.infolist())
         require(size <= MAX_WORKBOOK_BYTES, f"{file}: unpacks to more than 4 GB. Save it as CSV.")
         with self._opened() as book:
@@ -85,7 +85,7 @@ class Workbook:
     def _opened(self) -> Iterator[Any]:
         from openpyxl.reader.excel import ExcelReader  # slow to import, and few inputs need it
 
-        with parsing(self.file, "xlsx"), self.file.path.open("rb") as stream:
+        with parsing(self.file, "xlsx"), self.file.open() as stream:
             reader = ExcelReader(stream, read_only=True, data_only=True, keep_links=False)
             reader.archive = _BoundedArchive(stream, self.file)
             with warnings.catch_warnings(action="ignore"):  # about styles

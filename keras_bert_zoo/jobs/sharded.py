@@ -1,0 +1,101 @@
+"""Runs a job that writes parts: in this process, or on Apache Beam."""
+
+import dataclasses
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from keras_bert_zoo import progress
+from keras_bert_zoo.errors import require
+from keras_bert_zoo.exporting import versions
+from keras_bert_zoo.files import paths, urls
+from keras_bert_zoo.files.inputs import is_copy
+from keras_bert_zoo.files.storage import Folder
+from keras_bert_zoo.files.text_file import InputFile
+from keras_bert_zoo.formats import sources
+from keras_bert_zoo.jobs import inputs
+from keras_bert_zoo.jobs.parts import PartsFolder
+from keras_bert_zoo.jobs.scorer import Scorer, Tally
+from keras_bert_zoo.parallel.beam import BeamRunner
+from keras_bert_zoo.serving.predictor import Predictor
+from keras_bert_zoo.serving.remote_runtime import RemoteExport
+from keras_bert_zoo.serving.saved_model_runtime import LocalExport
+from keras_bert_zoo.specs.commands import PredictOptions
+from keras_bert_zoo.specs.options import ModelOptions
+from keras_bert_zoo.specs.versions import fingerprint
+
+_OF_AN_EXPORT = ("saved_model.pb", "variables/variables.index")  # which has the weights' checksums
+_OF_A_MODEL = ("pytorch_model*", "*_config.json", "[0-9]*_*/*")  # beside the usual files
+
+
+def pinned(model: ModelOptions) -> ModelOptions:
+    """With sources that mean the same to every process, even if a new version appears."""
+
+    def pin(source: str) -> str:
+        if urls.is_http(source):
+            server = Predictor(source, api_key_file=model.api_key_file).runtime
+            assert isinstance(server, RemoteExport)
+            return server.pinned()
+        if versions.is_exported(source):
+            return versions.pinned(source)
+        path = Path(source).expanduser()
+        return str(path.absolute()) if path.exists() else source
+
+    return dataclasses.replace(model, sources=list(map(pin, model.sources)))
+
+
+def _identity(predictor: Predictor, model: ModelOptions) -> str:
+    """By content, so that a model may move, but not change."""
+    runtime, contents = predictor.runtime, list[Any](model.sources)
+    if isinstance(runtime, LocalExport):
+        contents = [paths.digest(runtime.version / name) for name in _OF_AN_EXPORT]
+    elif not isinstance(runtime, RemoteExport):
+        located = (
+            s if Path(s).is_file() else sources.locate(s, model.revision) for s in model.sources
+        )
+        contents = [sources.model_identity(source, _OF_A_MODEL) for source in located]
+    asked = (runtime.task_name, runtime.precision, model.overrides, model.redact)
+    return fingerprint([*contents, *asked])
+
+
+def write(
+    predictor: Predictor,
+    files: Sequence[InputFile],
+    options: PredictOptions,
+    runner: BeamRunner | None,
+) -> dict[str, Any]:
+    """Returns the counts of the manifest."""
+    location = str(options.output_dir)
+    folder = Folder.at(
+        location if urls.is_url(location) else Path(location).expanduser().absolute()
+    )
+    parts = PartsFolder(folder, options, _identity(predictor, options.model))
+    for file in files:
+        file.path = file.path.absolute()  # for workers in another folder
+    with folder.locked():
+        if runner:
+            from keras_bert_zoo.jobs import on_beam  # whose dependency is optional
+
+            require(
+                not any(map(is_copy, files)),
+                "Beam's workers cannot read a pipe. Give files as --input_file.",
+            )
+            on_beam.run(runner, parts, files, predictor)
+        else:
+            _write_here(parts, files, Scorer(predictor, options))
+        return parts.finish()
+
+
+def _write_here(parts: PartsFolder, files: Sequence[InputFile], scorer: Scorer) -> None:
+    reading = progress.counted(files, "Reading", "files")
+    missing = parts.missing_parts(
+        [(scorer.inputs.survey(f, True), inputs.digest(f)) for f in reading]
+    )
+    total = Tally()
+    for finished in parts.all_finished().values():
+        total.add(finished.tally)
+    records = missing[0].layout.records if missing else total.rows
+    with progress.bar("Predicting", records - total.rows, unit="rows") as bar:
+        for part in missing:
+            total.check(records, parts.options.output.max_error_share)
+            total.add(parts.write(part, scorer, bar.update))

@@ -1,0 +1,83 @@
+"""Writes all predictions into one file, which appears once it is whole, or to standard output."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from keras_bert_zoo import progress
+from keras_bert_zoo.errors import require
+from keras_bert_zoo.files import atomic, urls
+from keras_bert_zoo.files.storage import Folder
+from keras_bert_zoo.files.text_file import InputFile
+from keras_bert_zoo.jobs.inputs import Layout, divided
+from keras_bert_zoo.jobs.scorer import Group, Scorer, Tally
+from keras_bert_zoo.specs.commands import PredictOptions
+from keras_bert_zoo.writers import npy, row_files
+
+_BINARY = (".parquet", ".npy")
+
+
+def check_name(output_file: str) -> None:
+    """Before the model is loaded."""
+    require(not urls.is_folder(output_file), f"{output_file}: is a folder. Name a file to write.")
+    if not output_file.lower().endswith(_BINARY):
+        row_files.check_name(output_file)
+
+
+@contextlib.contextmanager
+def _staged(output_file: str | None) -> Iterator[Path | None]:
+    """Where to write on this machine. A local text file is staged by its own writer."""
+    if output_file and urls.is_url(output_file):
+        parent, _, name = output_file.rpartition("/")
+        with Folder.at(parent).delivered(name) as path:
+            yield path
+    elif output_file and output_file.lower().endswith(_BINARY):
+        target = Path(output_file).expanduser().resolve()
+        with atomic.staged_files(target.parent) as scratch:
+            yield scratch / target.name
+    else:
+        yield Path(output_file).expanduser() if output_file else None
+
+
+def write(
+    scorer: Scorer,
+    files: Sequence[InputFile],
+    options: PredictOptions,
+    kept_groups: list[Group] | None = None,
+) -> None:
+    """Adds the groups to `kept_groups`, if that is given."""
+    output_file, output = options.output_file, options.output
+    suffix = Path(output_file or "").suffix.lower()
+    if suffix == ".npy":
+        require(
+            scorer.predictor.task_name == "embedding" and not output.keep_columns,
+            f"{output_file}: this format is for embeddings alone. End the name in .parquet, .jsonl "
+            "or .csv.",
+        )
+    with_schema = suffix == ".parquet" or bool(output.keep_columns)
+    surveys = [scorer.inputs.survey(file, with_schema) for file in files]
+    layout, tally = Layout.of(surveys, output.keep_columns), Tally()
+
+    def groups() -> Iterator[Group]:
+        with progress.bar("Predicting", layout.records, unit="rows") as bar:
+            for group in scorer.groups(divided(surveys, 1)[0], layout, tally, bar.update):
+                if kept_groups is not None:
+                    kept_groups.append(group)
+                yield group
+        tally.check(tally.rows, output.max_error_share)
+
+    with _staged(output_file) as path:
+        if path and suffix == ".parquet":
+            with scorer.parquet_writer(path, layout) as writer:
+                for group in groups():
+                    writer.add(*group)
+        elif path and suffix == ".npy":
+            vectors = (row.get("embedding") for group in groups() for row in group.predictions)
+            npy.write(vectors, len(scorer.sample(layout).get("embedding", ())), path)
+        else:
+            with row_files.row_writer(path) as write_row:
+                for example, row in (
+                    pair for group in groups() for pair in zip(*group, strict=True)
+                ):
+                    write_row(scorer.predictor.public(row), scorer.kept_cells(example, layout))
+    tally.report(output_file)

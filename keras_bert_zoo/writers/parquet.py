@@ -1,0 +1,119 @@
+"""Writes predictions as Parquet, each beside its input's columns."""
+
+import itertools
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+import pyarrow as pa
+from pyarrow import parquet
+
+from keras_bert_zoo.errors import InputError
+from keras_bert_zoo.inference.predictions import Prediction
+from keras_bert_zoo.readers.examples import Example
+from keras_bert_zoo.writers import input_columns, row_files
+
+_TEXT, _SCORE, _COUNT = pa.string(), pa.float32(), pa.int32()
+_SPAN = [("start", _COUNT), ("end", _COUNT)]
+_WORDS = pa.list_(pa.struct([("text", _TEXT), *_SPAN, ("weight", _SCORE)]))
+# Stated, since a few rows may not show them, and all parts of a job must agree.
+_TYPES = {
+    **dict.fromkeys(("label", "answer", "redacted", "error"), _TEXT),
+    **dict.fromkeys(("score", "no_answer_score", "off_topic"), _SCORE),
+    **dict.fromkeys(("start", "end", "choice", "label_count", "mask_count", "token_count"), _COUNT),
+    **dict.fromkeys(("labels", "top_labels", "tags"), pa.list_(_TEXT)),
+    **dict.fromkeys(("probabilities", "top_scores", "embedding"), pa.list_(_SCORE)),
+    **dict.fromkeys(("words", "pair_words"), _WORDS),
+    "entities": pa.list_(pa.struct([("text", _TEXT), ("type", _TEXT), *_SPAN, ("score", _SCORE)])),
+    "tokens": pa.list_(pa.list_(_TEXT)),
+    "scores": pa.list_(pa.list_(_SCORE)),
+    "ids": pa.list_(pa.list_(_COUNT)),
+    "truncated": pa.bool_(),
+}
+_GROUP_BYTES = 16 * 2**20
+
+
+def output_schema(sample: Prediction, labels: Sequence[Any]) -> pa.Schema:
+    """Of predictions like this one. `labels` are in the order of its probabilities."""
+    noted = (
+        {"labels": json.dumps(list(map(str, labels)))}
+        if "probabilities" in sample and labels
+        else None
+    )
+    fields = (
+        pa.field(name, _TYPES[name], metadata=noted if name == "probabilities" else None)
+        for name in (*sample, "error")
+    )
+    return pa.schema(fields, noted)
+
+
+class PredictionWriter:
+    def __init__(self, path: Path, inputs: pa.Schema, outputs: pa.Schema) -> None:
+        self._inputs, self._outputs = inputs, outputs
+        names = row_files.apart_from(inputs.names, outputs.names)
+        fields = [*inputs, *map(pa.Field.with_name, outputs, names)]
+        self._schema = pa.schema(fields, outputs.metadata)
+        self._stream = path.open("wb")  # Python's, whose errors name their cause
+        self._writer = parquet.ParquetWriter(self._stream, self._schema)
+        self._waiting: list[pa.Table] = []
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        with self._stream, self._writer:
+            if not kind:
+                self._flush()
+
+    def add(self, examples: Sequence[Example], predictions: Sequence[Prediction]) -> None:
+        outputs = [
+            input_columns.array_of([row.get(field.name) for row in predictions], field.type)
+            for field in self._outputs
+        ]
+        columns = [*self._input_columns(examples), *outputs]
+        self._waiting.append(pa.Table.from_arrays(columns, schema=self._schema))
+        if sum(table.nbytes for table in self._waiting) >= _GROUP_BYTES:
+            self._flush()
+
+    def note(self, metadata: Mapping[str, str]) -> None:
+        """For the file's footer."""
+        self._writer.add_key_value_metadata(dict(metadata))
+
+    def _flush(self) -> None:
+        if self._waiting:
+            self._writer.write_table(pa.concat_tables(self._waiting))
+        self._waiting = []
+
+    def _input_columns(self, examples: Sequence[Example]) -> Iterator[pa.ChunkedArray]:
+        runs = [_source_of(list(run)) for _, run in itertools.groupby(examples, _batch_identity)]
+        for field in self._inputs:
+            try:
+                yield pa.chunked_array([_column(run, field) for run in runs], field.type)
+            except pa.ArrowException as error:
+                raise InputError(
+                    f'{examples[0].where}: from here on, "{field.name}" does not fit {field.type} '
+                    f"({error!s:.100}). Give it one type, or leave it out with --keep_columns."
+                ) from None
+
+
+def _batch_identity(example: Example) -> int | None:
+    return id(example.row.stored[0]) if example.row and example.row.stored else None
+
+
+def _source_of(run: Sequence[Example]) -> Any:
+    """Consecutive rows of a Parquet file as they are stored there, or else a dict for each."""
+    if run[0].row and (stored := run[0].row.stored):
+        return stored[0].slice(stored[1], len(run))
+    return [row_files.by_distinct_names(input_columns.cells_of(example)) for example in run]
+
+
+def _column(source: Any, field: pa.Field) -> pa.Array:
+    if isinstance(source, list):
+        return input_columns.array_of([cells.get(field.name) for cells in source], field.type)
+    if field.name not in source.schema.names:
+        return pa.nulls(len(source), field.type)
+    column = source[field.name]
+    if column.type != field.type and field.type == pa.string():
+        return input_columns.array_of(column.to_pylist(), field.type)
+    return column.cast(field.type)
