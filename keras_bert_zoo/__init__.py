@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from keras_bert_zoo.tasks.question_answering import QuestionAnswerer
     from keras_bert_zoo.tasks.regression import TextRegressor
     from keras_bert_zoo.tasks.token_classification import TokenClassifier
+    from keras_bert_zoo.tasks.zero_shot import ZeroShotClassifier
     from keras_bert_zoo.text.tokenizer import Tokenizer
     from keras_bert_zoo.training.custom_models import fit
     from keras_bert_zoo.training.optimizer import AdamW
@@ -43,6 +44,8 @@ _KERAS_CLASSES = {
     **{spec.path.split(".")[1]: f"tasks.{spec.path.split('.')[0]}" for spec in TASKS.values()},
     "AdamW": "training.optimizer",
     "Encoder": "layers.encoder",
+    "MultiLabelZeroShotClassifier": "tasks.zero_shot",
+    "ZeroShotClassifier": "tasks.zero_shot",
     "Pretrainer": "tasks.pretrainer",
     "Tokenizer": "text.tokenizer",
 }
@@ -73,6 +76,7 @@ __all__ = [
     "TextRegressor",
     "TokenClassifier",
     "Tokenizer",
+    "ZeroShotClassifier",
     "export",
     "fit",
     "load",

@@ -134,8 +134,9 @@ def exports(micro, tmp_path_factory):
 
     @functools.cache
     def export(task, family, precision):
+        source = micro(family)  # which sets a seed of its own when it is first made
         keras.utils.set_random_seed(0)
-        model, folder = model_for(task, micro(family)), root / f"{task}-{family}-{precision}"
+        model, folder = model_for(task, source), root / f"{task}-{family}-{precision}"
         with filelock.FileLock(f"{folder}.lock"), checks_in_one_process():
             if not (folder / "1").exists():
                 zoo.export(model, folder, precision=precision)

@@ -162,6 +162,14 @@ def test_the_classifiers_pages(reviews, follow):
     follow("long-texts")
     assert zoo.load("runs/long").settings.long_text == "windows"
 
+    _, explained = follow("trust")
+    assert Path("suspects.csv").read_text().startswith("\ufefffile,line,text,label,suggested_label")
+    first = json.loads(explained.splitlines()[0])
+    assert (
+        max(first["words"], key=lambda word: word["weight"])["text"] == "good"
+        and "off_topic" in first
+    )
+
     _, scores, predicted = follow("quantization")
     assert json.loads(scores)["accuracy"] == 1
     assert [json.loads(line)["label"] for line in predicted.splitlines()] == ["5", "1", "5"]
@@ -213,6 +221,22 @@ def test_the_batch_page(reviews, follow, nano):
         pd.testing.assert_frame_equal(pd.read_parquet(path), scored, atol=1e-5)
     assert sorted(next(Path().glob("labels-*")).read_text().split()) == ["1,5", "2,1"]
     assert list(pd.read_parquet("redacted.parquet"))[:3] == ["id", "entities", "redacted"]
+
+
+@pytest.mark.thorough
+def test_the_zero_shot_page(follow):
+    tickets = ["I was charged twice for my bill.", "The courier never delivered my parcel."]
+    Path("tickets.csv").write_text(
+        "\n".join(["text", *(f"{n}. {t}" for n in range(10) for t in tickets)])
+    )
+    predicted, *_ = follow("zero-shot")
+    assert [json.loads(line)["label"] for line in predicted.splitlines()] == [
+        "billing",
+        "delivery",
+    ] * 10
+    assert metrics_of("router")["teacher"]["accuracy"] == 1
+    served = [row["probabilities"] for row in zoo.Predictor("saved_models/router")(tickets)]
+    assert_same(served, run_programs("zero-shot")["model"].predict(tickets), 1e-4)
 
 
 @pytest.mark.thorough

@@ -26,6 +26,7 @@ from keras_bert_zoo.specs.commands import EvaluateOptions
 from keras_bert_zoo.specs.options import ModelOptions
 from keras_bert_zoo.tasks import loading
 from keras_bert_zoo.tasks.pretrainer import Pretrainer
+from keras_bert_zoo.tasks.registry import task_class
 from keras_bert_zoo.writers import row_files
 
 
@@ -77,7 +78,7 @@ def _score_file(model: ModelOptions, source: DataSource, predictions_file: str) 
     name, data = source.task_name(model.task), source.data
     require(name and not model.sources, "--predictions_file goes with --task, and no --model.")
     require(not model.precision, "--precision goes with --model, and not with --predictions_file.")
-    task = loading.task_class(str(name))
+    task = task_class(str(name))
     score_file = task.evaluator_class.score_file
     require(
         score_file is not Evaluator.score_file,

@@ -30,7 +30,8 @@ def _reports_folder(options: PredictOptions) -> Path:
 
 def _write_submission(options: PredictOptions, source: DataSource) -> None:
     require(
-        options.output == OutputOptions() and not (options.asks_for_parts or options.model.redact),
+        options.output == OutputOptions()
+        and not (options.asks_for_parts or options.model.redact or options.model.explain),
         "a leaderboard's files have a form of their own, so leave out the flags on the output.",
     )
     folder, policy = _reports_folder(options), OverwritePolicy.of(options)

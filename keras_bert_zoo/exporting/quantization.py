@@ -92,6 +92,13 @@ class _Int8FeedForward:
         return tf.nn.bias_add(contract.product(active, _ROOT_HALF, peak), bias)
 
 
+def _held_positions(encoder: Encoder, block: Block) -> Callable[[tf.Tensor], tf.Tensor]:
+    """DeBERTa's projected positions do not depend on the input, so they are worked out once."""
+    table = encoder.distances_norm(tf.convert_to_tensor(encoder.distances))
+    projected = tf.Variable(tf.cast(block.attention.projected(table), tf.float32))
+    return lambda rows: tf.gather(tf.identity(projected), rows, axis=2)
+
+
 class QuantizedWeights:
     """A model's weights in one precision, for the functions of its export."""
 
@@ -116,6 +123,12 @@ class QuantizedWeights:
             block: _Int8FeedForward(block, self._matrix)
             for block in blocks
             if precision == "int8" and _Int8FeedForward.suits(block.config)
+        }
+        self._stand_ins |= {
+            block.attention: _held_positions(encoder, block)
+            for encoder in layers
+            if isinstance(encoder, Encoder) and encoder.config.relative_buckets
+            for block in encoder.blocks
         }
         known = {id(layer.kernel) for layer in dense}
         self._other_kernels = [

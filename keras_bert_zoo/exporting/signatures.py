@@ -9,16 +9,18 @@ import tensorflow as tf
 from keras_bert_zoo.backend import private
 from keras_bert_zoo.errors import require
 from keras_bert_zoo.exporting.request_limits import Limits, Tensors
-from keras_bert_zoo.inference import long_texts
+from keras_bert_zoo.inference import entailment, long_texts
+from keras_bert_zoo.inference.example_spec import string_specs
 from keras_bert_zoo.inference.pipeline import Inference
 from keras_bert_zoo.inference.predictions import Outputs
 from keras_bert_zoo.inference.task_model import TaskModel, is_task
 from keras_bert_zoo.layers.encoder import Encoder
+from keras_bert_zoo.specs.entailment import SIGNATURE
 from keras_bert_zoo.specs.options import ServingOptions
 from keras_bert_zoo.text import ragged
 from keras_bert_zoo.text.batch import ENCODER_INPUTS, Batch, is_given
 from keras_bert_zoo.text.tokenizer import Tokenizer
-from keras_bert_zoo.text.windows import Windows
+from keras_bert_zoo.text.windows import Runs, Windows
 
 
 class Signature(NamedTuple):
@@ -64,9 +66,8 @@ def _made_safe(batch: Tensors, tokenizer: Tokenizer, encoder: Encoder) -> tuple[
 def limits_for(model: keras.Model, options: ServingOptions) -> Limits:
     if not is_task(model):
         return Limits(options)
-    return Limits(
-        options, getattr(model.settings, "max_windows", None), model.head.outputs_per_token
-    )
+    windows = getattr(model.settings, "max_windows", None) or model.slots or None
+    return Limits(options, windows, model.head.outputs_per_token)
 
 
 def of_task(model: TaskModel, options: ServingOptions) -> dict[str, Signature]:
@@ -104,11 +105,19 @@ def of_task(model: TaskModel, options: ServingOptions) -> dict[str, Signature]:
         logits = model.sliced_logits(batch, options.slice_tokens)
         return {model.raw_output: logits, "truncated": truncated}
 
+    def entails(inputs: Tensors) -> Outputs:
+        runs = (Runs.whole(model.tokenizer.splitter(inputs[n])) for n in ("text", "hypothesis"))
+        windows = entailment.windows(model, *runs)
+        logits = entailment.logits(model, windows.batch, options.slice_tokens)
+        return {"entailment": logits[0], "contradiction": logits[1], "truncated": windows.truncated}
+
     served = model.example_spec.signatures(model.settings)
     signatures = {name: Signature(predict, specs) for name, specs in served.items()}
     default = signatures["serving_default"].specs
     rank = 1 + max(spec.shape.rank for spec in default.values())
-    rank += long_texts.has_windows(model.settings)
+    rank += bool(model.slots)
+    if model.entailment:
+        signatures[SIGNATURE] = Signature(entails, string_specs("text", "hypothesis"))
     signatures["tokenize"] = Signature(tokenize, default)
     signatures["token_ids"] = Signature(from_ids, _token_specs(rank))
     return _bounded(signatures, limits, part, model.example_spec.read_whole)

@@ -22,7 +22,6 @@ from keras_bert_zoo.exporting import (
 from keras_bert_zoo.exporting.quantization import QuantizedWeights
 from keras_bert_zoo.exporting.signatures import Signature
 from keras_bert_zoo.files import atomic
-from keras_bert_zoo.inference import long_texts
 from keras_bert_zoo.inference.task_model import is_task
 from keras_bert_zoo.layers.encoder import Encoder
 from keras_bert_zoo.specs.options import ServingOptions
@@ -78,13 +77,18 @@ def _describe(model: keras.Model, options: ServingOptions) -> dict[str, Any]:
     common["slowest_seconds"] = _slowest_seconds(model, options)
     if not is_task(model):
         return common | {"task": None}
+    if model.entailment:
+        common |= {
+            "hypothesis_template": model.entailment.hypothesis_template,
+            "slots": model.slots,
+        }
     return common | {"task": model.task_name, "settings": stored(model.settings)}
 
 
 def _slowest_seconds(model: keras.Model, options: ServingOptions) -> int:
     layers, settings = private.layers_in(model), getattr(model, "settings", None)
     windows = signatures.limits_for(model, options).windows
-    if not (isinstance(settings, WindowedSettings) or long_texts.has_windows(settings)):
+    if not (isinstance(settings, WindowedSettings) or (is_task(model) and model.slots)):
         windows = min(windows, options.max_rows)
     width = max(layer.max_seq_length for layer in layers if isinstance(layer, Tokenizer))
     configs = (layer.config for layer in layers if isinstance(layer, Encoder))

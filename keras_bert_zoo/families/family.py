@@ -42,6 +42,9 @@ class OuterNames(NamedTuple):
     projection: str = "embeddings_project"
     distances: str = "encoder.relative_attention_bias"
     final_norm: str = "final_norm"
+    distances_norm: str = "encoder.LayerNorm"
+    convolution: str = "encoder.conv.conv"
+    convolution_norm: str = "encoder.conv.LayerNorm"
 
 
 class HeadNames(NamedTuple):
@@ -83,6 +86,9 @@ class Family:
     config_defaults: Mapping[str, Any] = field(default_factory=dict)  # where config.json is silent
     config_aliases: Mapping[str, str] = field(default_factory=dict)  # keys by a newer, dotted one
     config_demands: Mapping[str, Any] = field(default_factory=dict)  # keys with one value only
+    config_statements: Mapping[str, Any] = field(default_factory=dict)  # those that must be there
+    # Where a key has that value, a file's names with these beginnings stand for the usual ones.
+    other_names: Mapping[tuple[str, Any], Mapping[str, str]] = field(default_factory=dict)
     counts_positions_from_padding: bool = False  # its first one is the padding token's id plus 1
     has_position_kinds: bool = True  # whether transformers reads position_embedding_type
     block_names: BlockNames = BlockNames()

@@ -1,7 +1,7 @@
 """Distillation: a teacher's predictions become soft targets, for the ordinary objective."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -20,7 +20,6 @@ from keras_bert_zoo.specs.settings import SentenceSettings, SlidingSettings
 from keras_bert_zoo.specs.tasks import spec_of
 from keras_bert_zoo.training import soft_labels
 
-_Model = TypeVar("_Model", bound=TrainableModel)
 _ROWS_AT_ONCE = 1024
 _SLICE_TOKENS = 4096
 _FOLLOWED = ("score_activation", "version_2_with_negative")
@@ -99,12 +98,6 @@ def _check_windows(student: TrainableModel, teacher: Checkpoint, theirs: Mapping
         unit = "piece" if theirs.get("tag_unit") == "piece" else "word"
         require(student.settings.tag_unit in ("auto", unit), f"the teacher tags each {unit}.")
         student.configure(tag_unit=unit)
-
-
-def teacher_for(student: _Model, checkpoint: Checkpoint) -> _Model:
-    """With its outputs in the order of the student's."""
-    order = {"labels": student.labels} if hasattr(student.settings, "labels") else {}
-    return type(student).from_checkpoint(checkpoint, **order)
 
 
 def teacher_targets(teacher: TrainableModel, student: TrainableModel) -> TeacherTargets:

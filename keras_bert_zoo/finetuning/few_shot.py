@@ -12,17 +12,14 @@ import numpy as np
 import tensorflow as tf
 
 from keras_bert_zoo.backend import arrays
-from keras_bert_zoo.backend.traced import Traced
 from keras_bert_zoo.errors import listing, require
+from keras_bert_zoo.finetuning import head_inputs
 from keras_bert_zoo.finetuning.trainable import TrainableModel
 from keras_bert_zoo.layers import heads
-from keras_bert_zoo.layers.micro_batches import in_slices
 from keras_bert_zoo.specs.labels import Label
-from keras_bert_zoo.text.batch import Batch
 from keras_bert_zoo.training import linear_probe
 
 NO_ROWS = arrays.ExampleColumns({"text": []}, [])
-_SLICE_TOKENS = 2048
 
 
 def is_on(task: TrainableModel) -> bool:
@@ -69,17 +66,7 @@ def solve_head(
     by_class = np.array(task.label_index.weights(class_weights or {}))
     by_row = np.array([*(rows.weights or [1.0] * rows.size), *[1.0] * len(named)])
     weights = by_row[:, None] * np.where(present, by_class, 1)
-    vectors = _vectors(task, [*rows.x["text"], *named.values()])
+    vectors = head_inputs.vectors_of(task, {"text": [*rows.x["text"], *named.values()]})
     kernel, bias = linear_probe.solve(vectors, present, weights, is_exclusive)
     task.head.logits.kernel.assign(kernel)
     task.head.logits.bias.assign(bias)
-
-
-def _vectors(task: TrainableModel, texts: list[str]) -> np.ndarray:
-    def of_slice(batch: Batch) -> list[tf.Tensor]:
-        return [task.head.vectors(batch, task.encoder, None)]
-
-    embed = Traced(lambda x: in_slices(of_slice, task.windows(x).batch, _SLICE_TOKENS)[0])
-    return np.vstack(
-        [embed(task.features(c.x)) for c in arrays.ExampleColumns({"text": texts}).chunks()]
-    )

@@ -1,11 +1,12 @@
 """What a head's last layer reads in the first batches of a training, for solving its weights."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
+from keras_bert_zoo.backend.arrays import ExampleColumns
 from keras_bert_zoo.backend.failures import explained_errors
 from keras_bert_zoo.backend.traced import Traced
 from keras_bert_zoo.batches import feeds
@@ -37,6 +38,22 @@ class HeadInputs(NamedTuple):
 def collect(task: TrainableModel, feed: feeds.Feed, most_rows: int) -> HeadInputs:
     """From one pass at most, without dropout."""
     return HeadInputs(*map(np.concatenate, zip(*_batches(task, feed, most_rows), strict=True)))
+
+
+@explained_errors()
+def labelled_vectors(
+    task: TrainableModel, feed: feeds.Feed, most_rows: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """The same with only each row's likeliest label, which takes little room for any number."""
+    each = ((b.vectors, b.targets.argmax(axis=1)) for b in _batches(task, feed, most_rows))
+    vectors, labels = map(np.concatenate, zip(*each, strict=True))
+    return vectors, labels
+
+
+def vectors_of(task: TrainableModel, x: dict[str, Any]) -> np.ndarray:
+    """For raw examples."""
+    embed = Traced(lambda features: _vectors(task, task.windows(features).batch))
+    return np.vstack([embed(task.features(chunk.x)) for chunk in ExampleColumns(x).chunks(256)])
 
 
 def _batches(task: TrainableModel, feed: feeds.Feed, most_rows: int) -> Iterator[HeadInputs]:

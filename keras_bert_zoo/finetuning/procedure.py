@@ -9,13 +9,14 @@ import tensorflow as tf
 
 from keras_bert_zoo.backend import arrays
 from keras_bert_zoo.batches import feeds
-from keras_bert_zoo.errors import require
+from keras_bert_zoo.errors import log, require
 from keras_bert_zoo.finetuning import (
     defaults,
     distillation,
     few_shot,
     new_head,
     new_labels,
+    off_topic_fitting,
     replay,
     temperature_scaling,
     workload,
@@ -23,6 +24,7 @@ from keras_bert_zoo.finetuning import (
 from keras_bert_zoo.finetuning.trainable import TrainableModel
 from keras_bert_zoo.finetuning.workload import Workload
 from keras_bert_zoo.formats.checkpoint import Checkpoint
+from keras_bert_zoo.inference.off_topic import OffTopicDetector
 from keras_bert_zoo.training.objective import Objective
 
 Model = TypeVar("Model", bound=TrainableModel)
@@ -184,8 +186,12 @@ class FineTuning(Generic[Model]):
         if self.training or self.unlabelled:
             feed = self._feed(cached_targets)
             objective = model.objective(self.class_weights)
+            had_off_topic, model.off_topic = bool(model.off_topic), None
             self._start_head(feed)
             record = train(feed, objective, feed.steps_in(epochs))
+            model.off_topic = self._off_topic_detector(feed)
+            if had_off_topic and not model.off_topic:
+                log.warning("The model no longer answers off_topic. That needs rows of each label.")
         self.solve_few_shot_head(self._rows)
         replay.note_learnt(model, self._rows, learnt)
 
@@ -207,7 +213,7 @@ class FineTuning(Generic[Model]):
         model = self.model
         if self.teacher:
             cached_targets = cached_targets or distillation.teacher_targets(
-                distillation.teacher_for(model, self.teacher), model
+                model.teacher_from(self.teacher), model
             )
             return distillation.feed(model, self._sets, cached_targets, self.order)
         if isinstance(self.training, Stream):
@@ -223,6 +229,17 @@ class FineTuning(Generic[Model]):
             new_head.solve(model, feed, self.class_weights)
         else:
             new_labels.start(model, feed, self.class_weights)
+
+    def _off_topic_detector(self, feed: feeds.Feed) -> OffTopicDetector | None:
+        model = self.model
+        is_plain_keras = model.recipe is None and isinstance(self.training, Stream)
+        if model.task_name != "text-classification" or is_plain_keras:
+            return None
+        # The texts of an old label that has no real rows here would all seem off topic.
+        counts = model.evaluator.count_labels(self._rows.y or []) if model.inherited.kept else {}
+        if self.replays or (counts and not self.teacher and {*model.inherited.kept} - {*counts}):
+            return None
+        return off_topic_fitting.fitted(model, feed, self.validation)
 
     def _tune_threshold(self) -> bool:
         """That of a span model which may give no answer."""

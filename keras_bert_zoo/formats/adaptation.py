@@ -6,7 +6,7 @@ from typing import Any
 
 from keras_bert_zoo.backend.values import to_python
 from keras_bert_zoo.errors import require, suggestion
-from keras_bert_zoo.formats import added_tokens, relabelling, vocabularies
+from keras_bert_zoo.formats import added_tokens, relabelling, vocabularies, zero_shot
 from keras_bert_zoo.formats.checkpoint import Checkpoint
 from keras_bert_zoo.specs import labels
 from keras_bert_zoo.specs.declaring import declaration, field_names
@@ -18,6 +18,7 @@ def adapt(
     checkpoint: Checkpoint, task: str, settings_class: Any, overrides: Mapping[str, Any]
 ) -> Checkpoint:
     """The checkpoint with the overrides applied, and without a head that no longer fits."""
+    checkpoint = zero_shot.as_nli(checkpoint)
     config_names, setting_names = field_names(EncoderConfig), field_names(settings_class)
     known = [*config_names, *setting_names, *field_names(TokenizerChanges), *field_names(Adapters)]
     known += field_names(LabelChanges) * ("labels" in setting_names)
@@ -61,8 +62,14 @@ def adapt(
         head = [name for name in weights if name.startswith("head/")]
         unplaced += tuple(stored for name in head for stored in weights.pop(name).stored_as)
     _check_needs(settings_class, settings | changes, changes)
+    reads_alike = not overrides.keys() & {"num_layers", "do_lower_case", "activation", "causal"}
     return dataclasses.replace(
-        checkpoint, config=config, weights=weights, settings=settings | changes, unplaced=unplaced
+        checkpoint,
+        config=config,
+        weights=weights,
+        settings=settings | changes,
+        unplaced=unplaced,
+        off_topic=checkpoint.off_topic if reads_alike and "head/logits/kernel" in weights else None,
     )
 
 

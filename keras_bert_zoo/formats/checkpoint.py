@@ -8,6 +8,7 @@ import numpy as np
 
 from keras_bert_zoo.errors import InputError, require
 from keras_bert_zoo.specs.encoder import EncoderConfig
+from keras_bert_zoo.specs.entailment import Entailment
 from keras_bert_zoo.specs.vocabulary import Vocabulary
 
 SETFIT_HEAD = "model_head.pkl"
@@ -29,6 +30,8 @@ class Checkpoint:
     task: str | None = None  # that the weights under head/ belong to
     settings: Mapping[str, Any] = field(default_factory=dict)  # of that task
     unplaced: tuple[str, ...] = ()  # stored weights that no model here has a place for
+    entailment: Entailment | None = None  # if the head is an NLI model's, and `labels` are not its
+    off_topic: str | None = None  # a classifier's detector, encoded
 
     def __post_init__(self) -> None:
         if len(self.vocabulary.tokens) > self.config.vocab_size:

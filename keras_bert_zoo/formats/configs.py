@@ -54,11 +54,14 @@ def _parse(stored: Mapping[str, Any]) -> EncoderConfig:
     positions = {"position_embedding_type": "absolute"} if family.has_position_kinds else {}
     for key, only in {**positions, **family.config_demands}.items():
         require(stored.get(key, only) == only, f'{key} "{stored.get(key)}" is not supported.')
+    for key, only in family.config_statements.items():
+        is_same = _as_set(stored.get(key)) == _as_set(only)
+        require(is_same, f'{key} "{stored.get(key)}" is not supported, only "{only}".')
     stored |= {old: stored[new] for new, old in family.config_aliases.items() if new in stored}
 
     keys = {**_SHARED_KEYS, **family.config_keys}
     fields = {**family.config_defaults} | {o: stored[t] for o, t in keys.items() if t in stored}
-    for name in {"activation", "pooler_activation"} & fields.keys():
+    for name in {"activation", "pooler_activation", "convolution_activation"} & fields.keys():
         fields[name] = _ACTIVATION_NAMES.get(fields[name], fields[name])
     if family.counts_positions_from_padding:
         fields["first_position"] = stored.get("pad_token_id", 1) + 1
@@ -66,6 +69,12 @@ def _parse(stored: Mapping[str, Any]) -> EncoderConfig:
         fields["global_every"] = _period(stored["layer_types"])
     fields.setdefault("head_dropout_rate", fields.get("dropout_rate", 0.1))
     return EncoderConfig(family=family.model_type, **fields)
+
+
+def _as_set(value: Any) -> set[str]:
+    """Of a list, or of a text such as "p2c|c2p"."""
+    items = value if isinstance(value, list) else str(value).split("|")
+    return {str(item).strip().lower() for item in items}
 
 
 def _period(layer_types: list[str]) -> int:
@@ -85,6 +94,7 @@ def render(config: EncoderConfig, vocabulary: Vocabulary) -> dict[str, Any]:
         usual = family.config_defaults.get(name, getattr(EncoderConfig, name))
         require(getattr(config, name) == usual, f"a {config.family} config cannot say {name}.")
     stored = {"model_type": config.family} | {t: getattr(config, o) for o, t in keys.items()}
+    stored |= family.config_statements
     stored |= {key: "gelu_new" for key, value in stored.items() if value == "gelu_tanh"}
     if "embedding_size" in keys:
         stored[keys["embedding_size"]] = config.table_width

@@ -18,17 +18,21 @@ from keras_bert_zoo.formats import (
     tensor_files,
     vocabularies,
     weight_names,
+    zero_shot,
 )
 from keras_bert_zoo.formats.checkpoint import SETFIT_HEAD, Checkpoint, Weight
 from keras_bert_zoo.formats.tensor_files import WEIGHTS, TensorFiles
 from keras_bert_zoo.specs import tasks
 from keras_bert_zoo.specs.encoder import EncoderConfig
+from keras_bert_zoo.specs.entailment import is_nli
 from keras_bert_zoo.specs.settings import Labelled
 from keras_bert_zoo.specs.tasks import TASKS
 from keras_bert_zoo.specs.versions import FORMAT_VERSION, TEMPLATE_VERSION, check_format_version
 from keras_bert_zoo.specs.vocabulary import Vocabulary
 
 OUR_KEY = "keras_bert_zoo"
+# In the weights' header, where transformers passes over it, and drops it if it trains them on.
+_OFF_TOPIC = f"{OUR_KEY}.off_topic"
 _HARMLESS_PARAMETERS = 100_000_000
 _THEIR_HEAD = {"bilstm_layers": 0, "feature_layers": "last", "few_shot": False}
 _BUFFERS = ("embeddings.position_ids", "embeddings.token_type_ids")
@@ -50,6 +54,9 @@ def read(folder: Path, source: str) -> Checkpoint:
     vocabularies.check_whole(folder, vocabulary, config.vocab_size)
     family = FAMILIES[config.family]
     prefix = family.prefix if any(name.startswith(family.prefix) for name in tensors.places) else ""
+    for (key, value), beginnings in family.other_names.items():
+        if stored.get(key) == value:
+            tensors.rename(beginnings)
     decoder = family.head_names.masked_lm_decoder
     tensors.tie(family.head_names.masked_lm_bias, f"{decoder}.bias")
     if stored.get("tie_word_embeddings", True):
@@ -68,6 +75,8 @@ def read(folder: Path, source: str) -> Checkpoint:
     task, settings, others = _with_sentence_transformers(folder, stored, config, task, settings)
     if task and issubclass(TASKS[task].settings, Labelled):
         settings["labels"] = _labels(stored, settings.get("labels"), tensors)
+    if task == "text-classification" and is_nli(settings["labels"]):
+        settings.setdefault("pairs", True)
 
     own_names = {
         name.removeprefix(f"{OUR_KEY}."): weight_names.Stored((name,))
@@ -89,7 +98,18 @@ def read(folder: Path, source: str) -> Checkpoint:
         else:
             unplaced = [name for name in unplaced if not name.startswith(decoder)]
     unplaced += [SETFIT_HEAD] if not ours and (folder / SETFIT_HEAD).exists() else []
-    return Checkpoint(source, config, vocabulary, weights | others, task, settings, tuple(unplaced))
+    checkpoint = Checkpoint(
+        source,
+        config,
+        vocabulary,
+        weights | others,
+        task,
+        settings,
+        tuple(unplaced),
+        off_topic=tensors.notes.get(_OFF_TOPIC),
+    )
+    is_zero_shot = "zero_shot" in ours and is_nli(settings.get("labels", ()))
+    return zero_shot.restored(checkpoint, ours["zero_shot"]) if is_zero_shot else checkpoint
 
 
 def _lacks_head(name_map: weight_names.NameMap, available: Collection[str]) -> bool:
@@ -172,18 +192,21 @@ def _labels(stored: Mapping[str, Any], typed: list[Any] | None, tensors: TensorF
 
 
 def write(checkpoint: Checkpoint, folder: Path) -> None:
+    noted = {"zero_shot": zero_shot.described(checkpoint)} if checkpoint.entailment else {}
+    checkpoint = zero_shot.as_nli(checkpoint)
     config, task, settings = checkpoint.config, checkpoint.task, checkpoint.settings
     stored = {"architectures": [_class_name(config.family, task)]}
     stored |= configs.render(config, checkpoint.vocabulary) | _describe_head(task, settings)
     version = _version_for(checkpoint.vocabulary)
-    ours = {"format_version": version, "task": task, "settings": dict(settings)}
+    ours = {"format_version": version, "task": task, "settings": dict(settings)} | noted
 
     prefix = "" if tasks.head_of(task) == tasks.NO_HEAD else FAMILIES[config.family].prefix
     is_apart = task == "embedding"  # whose head lies in sub-folders
     weights = {n: w for n, w in checkpoint.weights.items() if not (is_apart and n[:5] == "head/")}
     arrays = _stored_arrays(weights, weight_names.name_map(config, task, prefix), settings)
     with atomic.staged_files(folder) as scratch:
-        tensor_files.write(arrays, scratch / WEIGHTS)
+        notes = {_OFF_TOPIC: checkpoint.off_topic} if checkpoint.off_topic else {}
+        tensor_files.write(arrays, scratch / WEIGHTS, notes)
         vocabularies.write(checkpoint.vocabulary, scratch, config.max_length)
         if task == "embedding":
             embedder = sentence_transformers.Embedder(dict(settings), dict(checkpoint.weights))

@@ -35,7 +35,7 @@ class _SafetensorsFile:
     def __init__(self, path: Path) -> None:
         self.path = path
         with _opened(path) as opened:
-            self.tensors = opened.keys()
+            self.tensors, self.notes = opened.keys(), opened.metadata() or {}
 
     def read(self, name: str) -> np.ndarray:
         # Opened anew each time: the pages of a file that stays mapped count as memory in use.
@@ -73,11 +73,11 @@ def _modern(name: str) -> str:
     return name.replace("Norm.gamma", "Norm.weight").replace("Norm.beta", "Norm.bias")
 
 
-def write(arrays: Mapping[str, np.ndarray], path: Path) -> None:
+def write(arrays: Mapping[str, np.ndarray], path: Path, notes: Mapping[str, str] = {}) -> None:
     path.touch()
     mode = path.stat().st_mode
     try:
-        safetensors.numpy.save_file(dict(arrays), path, metadata={"format": "pt"})
+        safetensors.numpy.save_file(dict(arrays), path, metadata={"format": "pt", **notes})
     except safetensors.SafetensorError as error:  # such as a full disk
         raise OSError(errno.EIO, str(error), str(path)) from None
     path.chmod(mode)  # it is born private
@@ -87,12 +87,18 @@ class TensorFiles:
     def __init__(self, folder: Path, source: str) -> None:
         files = _files(folder, source)
         self.places = {_modern(name): (file, name) for file in files for name in file.tensors}
+        self.notes: Mapping[str, str] = getattr(files[0], "notes", {}) if files else {}
         self.bytes = sum(file.path.stat().st_size for file in files)
 
     def tie(self, name: str, twin: str) -> None:
         """A file may hold two tied weights under the name of either."""
         if name not in self.places and twin in self.places:
             self.places[name] = self.places.pop(twin)
+
+    def rename(self, beginnings: Mapping[str, str]) -> None:
+        for old, new in beginnings.items():
+            for name in [name for name in self.places if name.startswith(old)]:
+                self.places[new + name.removeprefix(old)] = self.places.pop(name)
 
     def read(self, name: str) -> np.ndarray:
         file, stored_name = self.places[name]

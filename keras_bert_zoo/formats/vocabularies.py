@@ -31,10 +31,12 @@ _CLASSES: dict[str, dict[str, Any]] = {
     "Roberta": {"trim_offsets": True},
     "GPT2": {"trim_offsets": True},
     "MPNet": _ROBERTAS | {"unk_token": "[UNK]"},
+    "DebertaV2": _BERTS,
     "Camembert": {"additional_special_tokens": ["<s>NOTUSED", "</s>NOTUSED", "<unk>NOTUSED"]},
     **{name: {} for name in ("Bert", "DistilBert", "Electra", "XLMRoberta", "ModernBert")},
     **{name: {} for name in ("PreTrained", "TokenizersBackend")},
 }
+_REBUILT = ("XLMRoberta", "Camembert", "DebertaV2")
 
 
 def build(
@@ -130,10 +132,17 @@ def _read(folder: Path) -> Vocabulary:
     options |= text_file.optional_json_object(folder / "special_tokens_map.json")
     class_name = _class_of(folder, options)
     if described := text_file.optional_json_object(folder / "tokenizer.json"):
-        parsed = tokenizer_json.parse(described, class_name in ("XLMRoberta", "Camembert"))
+        parsed = tokenizer_json.parse(described, class_name in _REBUILT)
     else:
         parsed = _from_older_files(folder)
     options = parsed.options | _CLASSES[class_name] | options
+    if class_name == "DebertaV2":
+        require(not options.get("split_by_punct"), "split_by_punct is not supported.")
+        require(options.get("add_prefix_space"), "add_prefix_space=false is not supported.")
+        require(
+            parsed.fields.get("charsmap"), "a DeBERTa tokenizer with no charsmap is not supported."
+        )
+        parsed.fields["lowercase"] = bool(options.get("do_lower_case"))
 
     extra = [t for t in options.get("additional_special_tokens") or () if isinstance(t, str)]
     named = [*extra, *_BERTS.values(), *(options.get(role) for role in _BERTS)]
@@ -156,6 +165,8 @@ def _read(folder: Path) -> Vocabulary:
     template = templates.parse(described.get("post_processor"), ordered)
     if class_name == "MPNet":
         template = Template.like_roberta(vocabulary.cls_token, vocabulary.sep_token)
+    if class_name == "DebertaV2":
+        template = Template.like_bert(vocabulary.cls_token, vocabulary.sep_token)
     if not _passes_segments(folder, class_name, options):
         template = (template or vocabulary.template).in_one_segment()
     trims = options.get("trim_offsets", class_name == "MPNet" or tokenizer_json.trims(described))
@@ -178,7 +189,9 @@ def _passes_segments(folder: Path, class_name: str, options: Mapping[str, Any]) 
         return "token_type_ids" in stated
     # Before transformers 5, its class for any tokenizer did, so that is how the model was trained.
     is_older = not re.match(r"[5-9]|\d\d", str(config.get("transformers_version", "")))
-    return class_name in ("Bert", "Electra") or (class_name == "PreTrained" and is_older)
+    return class_name in ("Bert", "Electra", "DebertaV2") or (
+        class_name == "PreTrained" and is_older
+    )
 
 
 def check_whole(folder: Path, vocabulary: Vocabulary, embeddings: int) -> None:

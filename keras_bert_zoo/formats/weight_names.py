@@ -18,6 +18,7 @@ class Stored(NamedTuple):
 
     names: tuple[str, ...]  # three for query, key and value, which are one weight here
     transposed: bool = False
+    taps: int = 0  # of a convolution, whose kernel is a matrix [taps * inputs, outputs] here
 
 
 NameMap = dict[str, Stored]
@@ -45,14 +46,21 @@ def _outer_names(config: EncoderConfig, prefix: str) -> NameMap:
     outer = OuterNames(*(prefix + name for name in FAMILIES[config.family].outer_names))
     tables = {
         "embeddings/tokens": outer.tokens,
-        "embeddings/positions": not config.rotary_base and outer.positions,
+        "embeddings/positions": config.position_rows and outer.positions,
         "embeddings/segments": config.num_segments and outer.segments,
-        "distances": config.distance_buckets and outer.distances,
+        "distances": (config.distance_buckets or config.relative_buckets) and outer.distances,
     }
     names = {f"encoder/{ours}": Stored((f"{t}.weight",)) for ours, t in tables.items() if t}
     names |= _layer("encoder/embeddings/norm", outer.norm, has_bias=config.norm_bias)
     if config.table_width != config.hidden_size:
         names |= _layer("encoder/projection", outer.projection)
+    if config.relative_buckets:
+        names |= _layer("encoder/distances_norm", outer.distances_norm)
+    if config.convolution_size:
+        names |= _layer("encoder/convolution/dense", outer.convolution)
+        kernel = "encoder/convolution/dense/kernel"
+        names[kernel] = names[kernel]._replace(taps=config.convolution_size)
+        names |= _layer("encoder/convolution/norm", outer.convolution_norm)
     if config.norms_first:
         names |= _layer("encoder/final_norm", outer.final_norm, has_bias=config.norm_bias)
     return names
@@ -108,6 +116,8 @@ def gather(
             arrays = [read(name).T if stored.transposed else read(name) for name in stored.names]
             if len({array.shape for array in arrays}) > 1:
                 raise InputError(f"{source}: {listing(stored.names)} differ in shape.")
+            if stored.taps:
+                return arrays[0].reshape(-1, arrays[0].shape[-1])
             return arrays[0] if len(arrays) == 1 else np.concatenate(arrays, axis=-1)
 
         return Weight(assemble, stored.names)
@@ -131,6 +141,7 @@ def gather(
 
 def scatter(stored: Stored, array: np.ndarray) -> Mapping[str, np.ndarray]:
     """The inverse of `gather`, for one weight."""
+    array = array.reshape(stored.taps, -1, array.shape[-1]) if stored.taps else array
     arrays = np.split(array, len(stored.names), axis=-1)
     return {
         name: np.ascontiguousarray(part.T if stored.transposed else part)

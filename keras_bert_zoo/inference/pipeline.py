@@ -16,6 +16,7 @@ from keras_bert_zoo.errors import require
 from keras_bert_zoo.inference.distributed import DistributedRunner
 from keras_bert_zoo.inference.predictions import Features, Outputs, Prediction, unpadded
 from keras_bert_zoo.inference.task_model import TaskModel
+from keras_bert_zoo.specs.entailment import check_pairs
 from keras_bert_zoo.text.windows import Windows
 
 BATCH_SIZE = 64
@@ -27,7 +28,7 @@ class Inference:
 
     def __init__(self, members: Sequence[TaskModel]) -> None:
         self.members, self.lead = members, members[0]
-        self.settings = [member.settings for member in members]  # which the traces hold
+        self.made_from = [(member.settings, member.off_topic) for member in members]  # as traced
         self._activate = Traced(self.lead.call)
         strategy, is_static = self.lead.distribute_strategy, self.lead.execution.static_shapes
         self.width = self.lead.settings.max_seq_length if is_static else None
@@ -35,6 +36,7 @@ class Inference:
             strategy, lambda e: self.lead.logits(e.batch), self.width
         )
         self.traced: Callable[[Features], Any] = Traced(self.respond)
+        self.on_one_device = self.traced  # replicas give only logits, and so no `off_topic`
         if len(members) == 1 and (is_static or strategy.num_replicas_in_sync > 1):
             self.traced = self._respond_on_replicas
             self._windows = Traced(self.lead.windows)
@@ -58,8 +60,8 @@ class Inference:
     def respond_to(
         self, features: Features, windows: Windows, slice_tokens: int
     ) -> tuple[Outputs, Windows, Any]:
-        logits = self.lead.window_logits(windows, slice_tokens)
-        return self._outputs(features, windows, logits), windows, logits
+        logits, others = self.lead.logits_and_outputs(windows, slice_tokens)
+        return self._outputs(features, windows, logits) | others, windows, logits
 
     def _outputs(self, features: Features, windows: Windows, logits: Any) -> Outputs:
         return self.lead.decode(features, windows, logits) | {"truncated": windows.truncated}
@@ -76,8 +78,11 @@ class Inference:
     def unbatch(self, outputs: Outputs) -> list[Prediction]:
         return unpadded({name: value.numpy() for name, value in outputs.items()})
 
-    def predict_batch(self, x: dict[str, list[Any]]) -> list[Prediction]:
-        return self.unbatch(self.traced(self.lead.features(x))[0])
+    def predict_batch(
+        self, x: dict[str, list[Any]], needs_off_topic: bool = False
+    ) -> list[Prediction]:
+        respond = self.on_one_device if needs_off_topic and self.lead.off_topic else self.traced
+        return self.unbatch(respond(self.lead.features(x))[0])
 
     def predict(
         self,
@@ -93,6 +98,7 @@ class Inference:
         for number, chunk in enumerate(chunks):
             callbacks.on_predict_batch_begin(number)
             if isinstance(chunk, arrays.ExampleColumns):
+                check_pairs(self.lead.settings, chunk.x)
                 all_predictions += (predictions := self.predict_batch(chunk.x))
                 outputs = self.lead.format_predictions(predictions) if callbacks.callbacks else None
             else:

@@ -9,9 +9,11 @@ from keras_bert_zoo.backend.arrays import ExampleColumns
 from keras_bert_zoo.batches.elements import Element
 from keras_bert_zoo.inference.evaluator import Evaluator
 from keras_bert_zoo.inference.example_spec import ExampleSpec
+from keras_bert_zoo.inference.off_topic import OffTopicDetector
 from keras_bert_zoo.inference.predictions import Features, Outputs, Prediction
 from keras_bert_zoo.layers.encoder import Encoder
 from keras_bert_zoo.layers.heads import Head
+from keras_bert_zoo.specs.entailment import Entailment
 from keras_bert_zoo.specs.labels import Label, LabelIndex
 from keras_bert_zoo.specs.training import Execution
 from keras_bert_zoo.text.batch import Batch
@@ -34,6 +36,7 @@ class TaskModel(Protocol):
     encoder: Encoder
     head: Head
     settings: Any  # of the task's own class in specs/settings.py
+    off_topic: OffTopicDetector | None
     distribute_strategy: tf.distribute.Strategy
 
     @property
@@ -44,6 +47,10 @@ class TaskModel(Protocol):
     def evaluator(self) -> Evaluator: ...
     @property
     def execution(self) -> Execution: ...
+    @property
+    def entailment(self) -> Entailment | None: ...
+    @property
+    def slots(self) -> int: ...
 
     # From examples to predictions.
 
@@ -55,6 +62,7 @@ class TaskModel(Protocol):
     def logits(self, batch: Any, seed: tf.Tensor | None = None) -> tf.Tensor: ...
     def sliced_logits(self, batch: Batch, slice_tokens: int) -> tf.Tensor: ...
     def window_logits(self, windows: Windows, slice_tokens: int) -> Any: ...
+    def logits_and_outputs(self, windows: Windows, slice_tokens: int) -> tuple[Any, Outputs]: ...
     def condensed(self, logits: tf.Tensor) -> Any: ...
     def decode(self, features: Features, windows: Windows, logits: Any) -> Outputs: ...
     def public(self, prediction: Prediction) -> Prediction: ...

@@ -54,7 +54,7 @@ def _identity(predictor: Predictor, model: ModelOptions) -> str:
             s if Path(s).is_file() else sources.locate(s, model.revision) for s in model.sources
         )
         contents = [sources.model_identity(source, _OF_A_MODEL) for source in located]
-    asked = (runtime.task_name, runtime.precision, model.overrides, model.redact)
+    asked = (runtime.task_name, runtime.precision, model.overrides, model.redact, model.explain)
     return fingerprint([*contents, *asked])
 
 

@@ -8,16 +8,21 @@ import tensorflow as tf
 
 from keras_bert_zoo.layers import custom_gradients, parts
 from keras_bert_zoo.layers.attention_patterns import FullAttention, View
+from keras_bert_zoo.layers.positions import relative_scores
 from keras_bert_zoo.specs.encoder import EncoderConfig
 
 _SHORT = 512  # a model that takes no more tokens never needs slices
 _SCORES_AT_ONCE = 2**21
+_POSITION_DRAW = 2**20  # far from the seeds of any block's other dropouts
 
 
 class SelfAttention(keras.layers.Layer):
+    served: Any = None  # gives DeBERTa's projected positions, while an export is traced
+
     def __init__(self, config: EncoderConfig, deviation: float) -> None:
         super().__init__(name="attention")
-        self.config, self._scale = config, 1 / math.sqrt(config.head_size)
+        terms = 3 if config.relative_buckets else 1
+        self.config, self._scale = config, 1 / math.sqrt(terms * config.head_size)
         size, has_bias = config.hidden_size, config.attention_bias
         self.qkv = parts.Linear(size, 3 * size, deviation, "qkv", has_bias)
         self.out = parts.Linear(size, size, deviation, "out", has_bias)
@@ -37,7 +42,7 @@ class SelfAttention(keras.layers.Layer):
         if isinstance(view, FullAttention) and is_plain and positions is not None:
             return self.out(self._attend_at(positions, hidden, view, seed))
         query, key, value = self._project(hidden, view)
-        bias = view.bias if distances is None else view.bias + tf.cast(distances, tf.float32)
+        bias = self._bias(query, key, view, distances, seed)
         is_long = isinstance(view, FullAttention) and self.config.max_length > _SHORT
         is_by_key = distances is None and not self.config.causal
         if is_long and is_by_key and seed is None and not view.layout.is_static:
@@ -50,8 +55,37 @@ class SelfAttention(keras.layers.Layer):
         """[batch, heads, queries, keys]: how much each token takes of each other."""
         query, key, _ = self._project(hidden, view)
         scores = tf.cast(tf.matmul(query, key, transpose_b=True), tf.float32) * self._scale
-        shares = tf.nn.softmax(scores + view.bias + tf.cast(distances, tf.float32))
+        shares = tf.nn.softmax(scores + self._bias(query, key, view, distances, None))
         return tf.where(view.layout.mask[:, None, :, None], shares, 0.0)
+
+    def _bias(
+        self,
+        query: tf.Tensor,
+        key: tf.Tensor,
+        view: View,
+        distances: tf.Tensor | None,
+        seed: tf.Tensor | None,
+    ) -> tf.Tensor:
+        """`distances` is a bias itself, or for DeBERTa a vector for each offset."""
+        if distances is None:
+            return view.bias
+        if not self.config.relative_buckets:
+            return view.bias + tf.cast(distances, tf.float32)
+        if self.served:
+            projected = self.served(view.relative_rows)
+        else:
+            seed = parts.next_seed(seed, _POSITION_DRAW)
+            projected = self.projected(parts.dropout(distances, self.config.dropout_rate, seed))
+        scores = relative_scores(query, key, *tf.unstack(tf.cast(projected, query.dtype), 2))
+        return tf.cast(scores, tf.float32) + view.bias
+
+    def projected(self, distances: tf.Tensor) -> tf.Tensor:
+        """[n, hidden] -> [2, heads, n, head_size]: as queries and as keys, scaled as a score is."""
+        config = self.config
+        both = self.qkv(distances)[:, : 2 * config.hidden_size] * self._scale
+        return tf.transpose(
+            tf.reshape(both, [-1, 2, config.num_heads, config.head_size]), [1, 2, 0, 3]
+        )
 
     def _project(self, hidden: tf.Tensor, view: View) -> list[tf.Tensor]:
         if isinstance(view, FullAttention) and not view.rotation:

@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from keras_bert_zoo.layers import custom_gradients
 from keras_bert_zoo.layers.layout import HIDDEN, Layout
-from keras_bert_zoo.layers.positions import Rotation
+from keras_bert_zoo.layers.positions import Rotation, relative_rows
 from keras_bert_zoo.specs.encoder import EncoderConfig
 
 _BAND_QUERIES = 64
@@ -23,6 +23,9 @@ class View:
     def __init__(self, layout: Layout, config: EncoderConfig, base: float | None) -> None:
         self.layout, self.config = layout, config
         self.rotation = Rotation(layout.token_positions, config.head_size, base) if base else None
+        self.relative_rows = (
+            relative_rows(config, layout.width) if config.relative_buckets else None
+        )
 
     def _place(self, groups: tf.Tensor, places: tf.Tensor, size: tf.Tensor) -> None:
         heads = self.config.num_heads

@@ -24,7 +24,7 @@ class Embeddings(keras.layers.Layer):
             )
 
         self.tokens = table("tokens", config.vocab_size)
-        self.positions = None if config.rotary_base else table("positions", config.max_positions)
+        self.positions = table("positions", config.position_rows) if config.position_rows else None
         self.segments = table("segments", config.num_segments) if config.num_segments else None
         self.norm = parts.Norm(config, "norm", config.table_width)
         self.built = True

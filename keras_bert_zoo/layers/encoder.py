@@ -11,6 +11,7 @@ from keras_bert_zoo.backend import strategies
 from keras_bert_zoo.errors import log
 from keras_bert_zoo.formats import sources
 from keras_bert_zoo.layers import attention_patterns, block, parts, weights
+from keras_bert_zoo.layers.convolution import Convolution
 from keras_bert_zoo.layers.embeddings import Embeddings
 from keras_bert_zoo.layers.layout import Layout
 from keras_bert_zoo.layers.micro_batches import in_slices
@@ -61,11 +62,15 @@ class Encoder(keras.layers.Layer):
             self.projection = self.distances = self.pooler = self.pooler_norm = None
             if config.table_width != size:
                 self.projection = parts.Linear(config.table_width, size, deviation, "projection")
-            if config.distance_buckets:
-                shape, drawn = (config.distance_buckets, config.num_heads), parts.initializer
-                self.distances = self.add_weight(
-                    shape, drawn(deviation), name="distances", autocast=False
-                )
+            if config.distance_buckets or config.relative_buckets:
+                shape = (config.distance_buckets, config.num_heads)
+                shape = (2 * config.relative_buckets, size) if config.relative_buckets else shape
+                drawn = parts.initializer(deviation)
+                self.distances = self.add_weight(shape, drawn, name="distances", autocast=False)
+            if config.relative_buckets:
+                self.distances_norm = parts.Norm(config, "distances_norm")
+            if config.convolution_size:
+                self.convolution = Convolution(config, deviation)
             self.blocks = [block.Block(config, deviation, index) for index in range(count)]
             self.final_norm = parts.Norm(config, "final_norm") if config.norms_first else None
             if pooler:
@@ -147,13 +152,20 @@ class Encoder(keras.layers.Layer):
     def _attentions(self, states: list[tf.Tensor], layout: Layout) -> list[tf.Tensor]:
         """Worked out anew from the states, so that the usual pass has no thought of them."""
         config, attentions = self.config, []
-        bias = 0.0 if self.distances is None else distance_bias(self.distances, layout.width)
         for index, (layer, hidden) in enumerate(zip(self.blocks, states, strict=False)):
             if config.norms_first and layer.attention_norm:
                 hidden = layer.attention_norm(hidden)
             view = attention_patterns.in_full(layout, config, config.is_local(index))
-            attentions.append(layer.attention.shares(hidden, view, bias))
+            attentions.append(layer.attention.shares(hidden, view, self._distances_in(view)))
         return attentions
+
+    def _distances_in(self, view: attention_patterns.View) -> tf.Tensor | None:
+        """What each block's attention is told of them."""
+        if self.config.relative_buckets:
+            return tf.gather(
+                self.distances_norm(tf.convert_to_tensor(self.distances)), view.relative_rows
+            )
+        return None if self.distances is None else distance_bias(self.distances, view.layout.width)
 
     def encode(
         self,
@@ -182,7 +194,7 @@ class Encoder(keras.layers.Layer):
             else whole
         )
         # An argument of each block, since a recomputed one has gradients for those alone.
-        shared = [] if self.distances is None else [distance_bias(self.distances, layout.width)]
+        shared = [] if self.distances is None else [self._distances_in(whole)]
 
         hidden = self.embeddings(flat_ids, places, layout.flatten(segments))
         rate = config.embedding_dropout_rate
@@ -199,6 +211,9 @@ class Encoder(keras.layers.Layer):
             if self.recomputes and learns:  # which draws the same dropout again
                 run = tf.recompute_grad(run)
             hidden = run(hidden, *shared)
+            if index == 0 and config.convolution_size:
+                where = {"layout": layout, "positions": wanted, "seed": parts.next_seed(seed, -1)}
+                hidden = self.convolution(states[0], hidden, **where)
             states.append(tf.cast(hidden, self.compute_dtype))
         if self.final_norm:
             states[-1] = self.final_norm(hidden, learns=learns)

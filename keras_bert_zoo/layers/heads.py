@@ -45,8 +45,8 @@ class SentenceHead(Head):
     def vectors(self, batch: Batch, encoder: Encoder, seed: tf.Tensor | None) -> tf.Tensor:
         """What the last layer reads."""
         rate, summary = self.config.head_dropout_rate, encoder.summarize(batch, seed)
-        if self.early_dropout:
-            summary = parts.dropout(summary, rate, _head_seed(seed, 2))
+        early_rate = rate if self.early_dropout else self.config.pooler_dropout_rate
+        summary = parts.dropout(summary, early_rate, _head_seed(seed, 2))
         return parts.dropout(encoder.pool(summary), rate, _head_seed(seed))
 
     def call(self, batch: Batch, *, encoder: Encoder, seed: tf.Tensor | None) -> tf.Tensor:

@@ -1,9 +1,11 @@
-"""Positions that attention sees by itself: rotations, and a bias by distance."""
+"""Positions that attention sees by itself: rotations, a bias by distance, and DeBERTa's."""
 
 import math
 
 import numpy as np
 import tensorflow as tf
+
+from keras_bert_zoo.specs.encoder import EncoderConfig
 
 _FARTHEST = 128  # from which on all distances share a bucket
 
@@ -40,3 +42,44 @@ def distance_bias(table: tf.Tensor, width: tf.Tensor) -> tf.Tensor:
     by_offset = tf.gather(table, np.r_[buckets[::-1], buckets[1:] + half])
     offsets = tf.clip_by_value(tf.range(width) - tf.range(width)[:, None], -_FARTHEST, _FARTHEST)
     return tf.gather(tf.transpose(by_offset), offsets + _FARTHEST, axis=1)
+
+
+def relative_rows(config: EncoderConfig, width: tf.Tensor) -> tf.Tensor:
+    """DeBERTa's row for a query that is `width` tokens after its key, and so on to as many before.
+
+    Near distances have a row each, and those further off ever wider buckets.
+    """
+    assert config.relative_buckets
+    reach, near = config.relative_buckets, config.relative_buckets // 2
+    farthest = config.farthest_distance if config.farthest_distance > 0 else config.max_positions
+    offsets = np.arange(-config.max_positions, config.max_positions + 1)
+    # In float32, whose rounding decides at the edge of a bucket.
+    ratios = np.maximum(np.abs(offsets), near).astype(np.float32) / np.float32(near)
+    far = np.ceil(np.log(ratios) / np.log(np.float32((farthest - 1) / near)) * np.float32(near - 1))
+    buckets = np.where(np.abs(offsets) <= near, offsets, np.sign(offsets) * (far + near))
+    rows = np.clip(buckets + reach, 0, 2 * reach - 1).astype(np.int32)
+    wanted = tf.clip_by_value(tf.range(width, -width - 1, -1), offsets[0], offsets[-1])
+    return tf.gather(rows, wanted + config.max_positions)
+
+
+def relative_scores(
+    query: tf.Tensor, key: tf.Tensor, of_queries: tf.Tensor, of_keys: tf.Tensor
+) -> tf.Tensor:
+    """Content to position, plus position to content: [batch, heads, queries, keys].
+
+    The last two are the projections of the `relative_rows`, as [heads, 2 * width + 1, head_size].
+    """
+    to_position = tf.matmul(query, of_keys[:, 1:], transpose_b=True)
+    from_position = tf.matmul(key, tf.reverse(of_queries[:, :-1], [1]), transpose_b=True)
+    return _by_place(to_position) + tf.transpose(_by_place(from_position), [0, 1, 3, 2])
+
+
+def _by_place(by_offset: tf.Tensor) -> tf.Tensor:
+    """[batch, heads, width, 2 * width] -> [batch, heads, width, width].
+
+    Row i needs the columns from width - 1 - i on. Rows that are one shorter put those under each
+    other, which is much faster than a gather.
+    """
+    rows, heads, width, _ = tf.unstack(tf.shape(by_offset), 4)
+    flat = tf.reshape(by_offset, [rows * heads, 2 * width * width])[:, width - 1 : -1]
+    return tf.reshape(flat, [rows, heads, width, 2 * width - 1])[..., :width]

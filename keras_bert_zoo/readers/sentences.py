@@ -15,6 +15,7 @@ from keras_bert_zoo.readers.roles import RoleTable
 from keras_bert_zoo.readers.table_examples import TableExamples
 from keras_bert_zoo.readers.tables.headers import column_key
 from keras_bert_zoo.readers.tables.table import Row
+from keras_bert_zoo.specs.entailment import NEEDS_PAIRS, is_nli
 from keras_bert_zoo.specs.labels import check_encodable, plain_label
 from keras_bert_zoo.specs.options import ColumnMapping
 
@@ -61,6 +62,8 @@ def _input_keys(table: RoleTable, columns: ColumnMapping) -> dict[str, str]:
     if _is_search(table, columns):
         keys["text_pair"] = table.column("text_pair", ("text_pair", *PASSAGES))
     elif is_there or columns.needs_pair or "text_pair" in columns.chosen:
+        is_single = not is_there and "text_pair" not in columns.chosen
+        require(not (is_single and is_nli(columns.known_labels)), f"{table.file}: {NEEDS_PAIRS}")
         keys["text_pair"] = table.column("text_pair")
     return keys
 

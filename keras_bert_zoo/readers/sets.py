@@ -12,7 +12,7 @@ from keras_bert_zoo.readers import benchmarks, examples, label_cells
 from keras_bert_zoo.readers.examples import Example, Reader
 from keras_bert_zoo.readers.tables.headers import column_key
 from keras_bert_zoo.specs.options import ColumnMapping, DataOptions
-from keras_bert_zoo.specs.tasks import spec_of
+from keras_bert_zoo.specs.tasks import ZERO_SHOT, spec_of
 
 
 def reader_for(task: str) -> Reader:
@@ -30,7 +30,12 @@ class DataSource:
     def task_name(self, asked: str | None) -> str | None:
         """The task that the user or the benchmark asks for."""
         task = self.benchmark.task if self.benchmark else asked
-        fitting = (None, task, "embedding" if task == "regression" else None)  # of scored pairs
+        fitting: tuple[str | None, ...] = (
+            None,
+            task,
+            "embedding" if task == "regression" else None,
+        )  # of scored pairs
+        fitting += (ZERO_SHOT,) if task == "text-classification" else ()
         require(asked in fitting, f"{self.data.dataset} is {task}, not {asked}.")
         return asked or task
 

@@ -14,23 +14,27 @@ from keras_bert_zoo.backend.values import input_key
 from keras_bert_zoo.errors import InputError, listing, require
 from keras_bert_zoo.files import spill
 from keras_bert_zoo.finetuning import distillation, few_shot
-from keras_bert_zoo.formats import adaptation, relabelling
+from keras_bert_zoo.formats import adaptation, relabelling, zero_shot
 from keras_bert_zoo.formats.checkpoint import Checkpoint
 from keras_bert_zoo.formats.sources import model_identity
 from keras_bert_zoo.readers import examples
 from keras_bert_zoo.readers.examples import Example
 from keras_bert_zoo.readers.sets import DataSource, columns_in, reader_for
+from keras_bert_zoo.serving.predictor import Predictor
 from keras_bert_zoo.specs import labels
 from keras_bert_zoo.specs.declaring import field_names
 from keras_bert_zoo.specs.options import ModelOptions
-from keras_bert_zoo.specs.tasks import TASKS
+from keras_bert_zoo.specs.tasks import TASKS, ZERO_SHOT
 from keras_bert_zoo.specs.versions import FIRST_SETTINGS, fingerprint
 from keras_bert_zoo.tasks import loading
+from keras_bert_zoo.tasks.registry import own_class, task_class
 from keras_bert_zoo.tasks.task import Task
 
 # A checkpoint with one of these says nothing about what the user wants to train.
 _NOT_FINE_TUNED = (None, "fill-mask", "embedding")
-_HELD_OUT = "held-out rows"
+_HELD_OUT, _TAUGHT = "held-out rows", "held-out rows with the teacher's labels"
+_OF_THE_TEACHER = ("hypothesis_template", "multi_label")
+_MOST_TAUGHT_ROWS = 1000
 # An embedder's inputs that one set may have and another lack.
 _OPTIONAL_INPUTS = ("negative", "relevance")
 
@@ -66,6 +70,10 @@ class FinetuneInputs(NamedTuple):
     def held_out(self) -> Sequence[Example]:
         """Rows of the training file that stand in for an eval file."""
         return self.evals.get(_HELD_OUT, [])
+
+    @property
+    def is_scored_by_teacher(self) -> bool:
+        return _TAUGHT in self.evals
 
     @property
     def first_eval(self) -> Sequence[Example]:
@@ -106,6 +114,7 @@ def rows_of(rows: Sequence[Example]) -> arrays.ExampleColumns:
 
 def read_inputs(model: ModelOptions, source: DataSource) -> LoadedInputs:
     teacher, name = _teacher(model, source), source.task_name(model.task)
+    name = None if name == ZERO_SHOT else name  # which is the teacher's
     name, checkpoint = name or (teacher.task if teacher else None), None
     if name is None or loading.is_stored(model.source):  # else the files come before a download
         checkpoint = loading.read_checkpoint(model.source, model.revision)
@@ -113,7 +122,7 @@ def read_inputs(model: ModelOptions, source: DataSource) -> LoadedInputs:
             lacks = f"{model.source}: has no fine-tuned head, so give --task: {listing(TASKS, 99)}."
             require(model.overrides.get("few_shot"), lacks)
             name = "text-classification"
-    task = loading.task_class(name := name or str(checkpoint and checkpoint.task))
+    task = task_class(name := name or str(checkpoint and checkpoint.task))
     source.data.check_for(name)
     columns = source.data.columns(
         remembered={}
@@ -158,7 +167,7 @@ def gather(
     name = inputs.task.task_name
     training = inputs.training
     evals = inputs.evals
-    overrides = dict(model.overrides)
+    overrides = {n: v for n, v in model.overrides.items() if n not in _OF_THE_TEACHER}
     if as_released and relabelling.trained_labels(inputs.checkpoint, name):
         overrides.setdefault("keep_labels", False)
     settings = (
@@ -172,6 +181,11 @@ def gather(
             )
         training, held_out = examples.hold_out(training, held_out_share, split_seed, keys)
         evals = {_HELD_OUT: held_out}
+    elif inputs.teacher and not evals:
+        unlabelled, taught = _taught_rows(
+            inputs.teacher, inputs.unlabelled, held_out_share, split_seed
+        )
+        inputs, evals = inputs._replace(unlabelled=unlabelled), {_TAUGHT: taught}
 
     _check_overrides(overrides, inputs.checkpoint, name)
     checkpoint = adaptation.with_tokenizer_changes(inputs.checkpoint, settings)
@@ -205,11 +219,41 @@ def _teacher(model: ModelOptions, source: DataSource) -> Checkpoint | None:
             not source.data.unlabelled_file,
             "--unlabelled_file goes with --teacher, which labels its rows.",
         )
+        require(
+            model.task != ZERO_SHOT and not model.overrides.keys() & _OF_THE_TEACHER,
+            f"{ZERO_SHOT} needs no training: give its flags to `bert-zoo predict`. To teach a "
+            "small model with it, give the NLI model as --teacher.",
+        )
         return None
     revision = model.revision if model.source == model.teacher else None
     teacher = loading.read_checkpoint(model.teacher, revision)
-    distillation.check_task(teacher, source.task_name(model.task))
+    task = source.task_name(model.task)
+    asked = {n: v for n, v in model.overrides.items() if n in ("labels", *_OF_THE_TEACHER)}
+    if task == ZERO_SHOT or zero_shot.is_meant(teacher, None, asked):
+        implied = {"multi_label": True} if task == "multi-label-classification" else {}
+        teacher, _ = zero_shot.of(teacher, implied | asked)
+    require(
+        teacher.entailment or not asked.keys() & _OF_THE_TEACHER,
+        f"{teacher.source}: is no NLI model with --labels, so it takes no hypothesis.",
+    )
+    distillation.check_task(teacher, None if task == ZERO_SHOT else task)
     return teacher
+
+
+def _taught_rows(
+    teacher: Checkpoint, unlabelled: Sequence[Example], share: float, seed: int
+) -> tuple[Sequence[Example], Sequence[Example]]:
+    """The rows to learn from, and held-out ones that the teacher has labelled."""
+    output = {"text-classification": "label", "multi-label-classification": "labels"}.get(
+        str(teacher.task)
+    )
+    require(output, "with no --train_file to hold rows out of, give --eval_file.")
+    share = min(share, _MOST_TAUGHT_ROWS / len(unlabelled))
+    rest, held_out = examples.hold_out(unlabelled, share, seed, map(examples.group_of, unlabelled))
+    predictions = Predictor(own_class(teacher).from_checkpoint(teacher)).predictions(held_out, 64)
+    return rest, [
+        e._replace(y=row[str(output)]) for e, row in zip(held_out, predictions, strict=True)
+    ]
 
 
 def _labels_of(teacher: Checkpoint | None) -> Sequence[labels.Label]:
@@ -220,18 +264,15 @@ def _has_training_set(model: ModelOptions, source: DataSource) -> bool:
     if source.data.train_file or source.benchmark:
         return True
     if source.data.unlabelled_file:
-        require(
-            source.data.eval_file, "with no --train_file to hold rows out of, give --eval_file."
-        )
-    elif model.overrides.get("few_shot"):
+        return False
+    if model.overrides.get("few_shot"):
         require(
             "labels" in model.overrides,
             "--few_shot needs examples or the labels' names: give --train_file, or "
             "--labels=a,b,c alone.",
         )
-    else:
-        raise InputError("there is nothing to train on: give --train_file or --dataset.")
-    return False
+        return False
+    raise InputError("there is nothing to train on: give --train_file or --dataset.")
 
 
 def _settings(inputs: LoadedInputs, overrides: Mapping[str, Any]) -> dict[str, Any]:

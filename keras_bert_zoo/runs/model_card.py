@@ -19,6 +19,10 @@ from keras_bert_zoo.runs.sharing import Provenance
 from keras_bert_zoo.tasks.task import Task
 
 _USE = "## Use"
+_OFF_TOPIC_ADVICE = (
+    " So also leave to a person each text whose `off_topic` is above 0.95. That turns away about "
+    "one in twenty of the texts that do belong here."
+)
 
 
 class ModelCardData(NamedTuple):
@@ -52,12 +56,16 @@ def _scores(metrics: Mapping[str, Any]) -> str:
         interval = " to ".join(f"{end:.4f}" for end in metrics.get(name + intervals.SUFFIX, ()))
         return [name, metrics[name], interval, *(other.get(name, "") for other in beside.values())]
 
-    names = [name for name, value in metrics.items() if isinstance(value, int | float)]
+    names = [
+        name
+        for name, value in metrics.items()
+        if type(value) is not bool and isinstance(value, int | float)
+    ]
     rows = (row(name) for name in names if name != "format_version")
     return _table(["score", "value", "95% interval", *beside], rows)
 
 
-def _confidence(metrics: Mapping[str, Any]) -> list[str]:
+def _confidence(metrics: Mapping[str, Any], has_off_topic: bool) -> list[str]:
     def row(precision: str, share: float, threshold: float | None) -> list[str]:
         least = "none" if threshold is None else f"{math.floor(threshold * 1e6) / 1e6:.6f}"
         return [f"{float(precision):.0%}", f"{share:.1%}", least]
@@ -68,8 +76,10 @@ def _confidence(metrics: Mapping[str, Any]) -> list[str]:
         "![How often a score is right](reliability.png)",
         "If only the answers from a certain `score` on are taken, and a person sees the rest:",
         _table(["precision", "share handled unattended", "threshold"], rows),
-        "Each precision is a lower bound at 95% confidence, for texts like the eval rows. A "
-        'threshold of "none" means that these rows are too few, or too often wrong, to show it.',
+        'Each precision is a lower bound at 95% confidence. A threshold of "none" means that the '
+        "eval rows are too few, or too often wrong, to show it.",
+        "**The thresholds hold only for texts like the training rows.** A text on another topic "
+        "can get a high `score` too." + (_OFF_TOPIC_ADVICE if has_off_topic else ""),
     ]
 
 
@@ -169,7 +179,7 @@ def write(
             parts.append("![The confusion matrix](confusion.png)")
         if calibration_data := evaluator.calibration_data(*predicted):
             plots.draw_reliability(calibration_data, folder / "reliability.png")
-            parts += _confidence(metrics)
+            parts += _confidence(metrics, bool(card.model.off_topic))
     parts += _ending(provenance)
     atomic.write_text(folder / "run.flags", provenance.flagfile)
     atomic.write_text(folder / CARD, "\n\n".join(parts) + "\n")

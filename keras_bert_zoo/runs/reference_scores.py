@@ -25,6 +25,8 @@ class ReferenceScores:
         inputs, scored = self.inputs, rows_of(self.inputs.first_eval)
         metrics = self._metrics
         metrics["main_metric"] = self.main_metric(model)
+        if inputs.is_scored_by_teacher:
+            metrics["labelled_by_teacher"] = True
         if shared := inputs.count_in_training(inputs.first_eval):
             metrics["eval_rows_in_training"] = shared
         if chance := model.evaluator.chance_scores(scored):

@@ -38,7 +38,7 @@ class TeacherCache:
         self, student: Task, batch_size: int
     ) -> tuple[distillation.TeacherTargets, dict[str, Any]]:
         """What gives the teacher's targets, and the two models compared."""
-        teacher = functools.cache(lambda: distillation.teacher_for(student, self.checkpoint))
+        teacher = functools.cache(lambda: student.teacher_from(self.checkpoint))
         teacher_predicts = functools.cache(lambda: distillation.teacher_targets(teacher(), student))
         names = (f"answers-{number:05}" for number in itertools.count())
 

@@ -33,6 +33,11 @@ def findings(metrics: Mapping[str, Any]) -> list[str]:
     sentences = [
         f"Its {metric} is {with_interval(metrics, metric)} on {metrics['examples']:,} rows."
     ]
+    if metrics.get("labelled_by_teacher"):
+        sentences.append(
+            "Their labels are the teacher's, so that is how often the two agree. To know how often "
+            "they are right, give an --eval_file."
+        )
     chosen = [_CHOICES[choice] for choice in metrics["eval_rows_chose"]]
     if "epoch" not in metrics["eval_rows_chose"]:
         sentences.append("These rows did not choose the epoch.")

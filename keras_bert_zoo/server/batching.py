@@ -19,6 +19,7 @@ from keras_bert_zoo.exporting import request_limits
 from keras_bert_zoo.inference.predictions import COUNTED
 from keras_bert_zoo.serving.runtime import ON_TOKENS, Request
 from keras_bert_zoo.serving.saved_model_runtime import LocalExport
+from keras_bert_zoo.specs import entailment
 
 Arrays = dict[str, np.ndarray]
 LANES = 2  # one for batches, and one for the rows that alone are past the budget
@@ -176,7 +177,9 @@ class Batcher:
 
     def _parts(self, signature: str, inputs: Arrays) -> Iterator[tuple[int, int, int]]:
         """Runs of rows within the budget: where each starts and ends, and its tokens."""
-        costs = [self._tokens_in(row) for row in zip(*inputs.values(), strict=True)]
+        # A zero-shot classifier reads a text once for each label.
+        slots = 0 if signature == entailment.SIGNATURE else self._export.description.get("slots")
+        costs = [self._tokens_in(row) * (slots or 1) for row in zip(*inputs.values(), strict=True)]
         # What these pad with is not known here.
         is_split = self._export.task_name and signature != "tokenize"
         start = tokens = 0

@@ -1,11 +1,11 @@
 """A model's newest sound version, which is swapped for another only once that is warm."""
 
-import gc
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from starlette.exceptions import HTTPException
 
+from keras_bert_zoo.backend import memory
 from keras_bert_zoo.errors import InputError, log
 from keras_bert_zoo.exporting import tf_serving, versions
 from keras_bert_zoo.inference.predictions import Prediction
@@ -103,5 +103,5 @@ class ServedModel:
         self.failures = {n: failure for n, failure in self.failures.items() if n != number}
         self._monitoring.version.labels(self.name).set(number)
         log.info("Version %d of %s is warm, and is served.", number, self.name)
-        gc.collect()  # a graph's objects refer to each other
+        memory.release_freed()
         return True

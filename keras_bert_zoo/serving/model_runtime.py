@@ -19,6 +19,7 @@ from keras_bert_zoo.inference.scoring import ScoringInference
 from keras_bert_zoo.serving.runtime import Columns, Runtime
 from keras_bert_zoo.specs.options import ServingOptions
 from keras_bert_zoo.tasks import loading
+from keras_bert_zoo.tasks.registry import task_class
 from keras_bert_zoo.tasks.task import Task
 
 
@@ -64,7 +65,7 @@ class ModelRuntime(Runtime):
 
     def predict_batch(self, x: Columns) -> list[Prediction]:
         try:
-            return self.inference.predict_batch(x)
+            return self.inference.predict_batch(x, needs_off_topic=True)
         except InputError as error:
             raise RefusedRows(str(error)) from None
 
@@ -83,9 +84,9 @@ def _as_served(inference: ScoringInference, options: ServingOptions) -> ScoringI
                 stand_ins.enter_context(of_member.tracing())
             return served.respond(features, slice_tokens)
 
-    served.traced = AlwaysTraced(respond)
+    served.traced = served.on_one_device = AlwaysTraced(respond)
     return served
 
 
 def evaluator_for(task: str, settings: Any) -> Evaluator:
-    return loading.task_class(task).evaluator_class(settings)
+    return task_class(task).evaluator_class(settings)

@@ -17,11 +17,13 @@ from keras_bert_zoo.inference.evaluator import Evaluator
 from keras_bert_zoo.inference.predictions import BatchPredictor, Prediction, public
 from keras_bert_zoo.readers.examples import Example, Reader, ids_of, take, unzip
 from keras_bert_zoo.readers.sets import DataSource, reader_for
-from keras_bert_zoo.serving import redaction
+from keras_bert_zoo.serving import explanation, redaction
 from keras_bert_zoo.serving.remote_runtime import RemoteExport
 from keras_bert_zoo.serving.runtime import Columns, Runtime
 from keras_bert_zoo.serving.saved_model_runtime import LocalExport
+from keras_bert_zoo.specs.entailment import SIGNATURE, check_pairs
 from keras_bert_zoo.specs.options import ColumnMapping, DataOptions, ModelOptions
+from keras_bert_zoo.specs.tasks import ZERO_SHOT
 from keras_bert_zoo.writers import row_files
 
 BATCHES_SORTED_TOGETHER = 16
@@ -64,10 +66,11 @@ def _runtime_for(
         )
     else:
         runtime = LocalExport(versions.on_this_machine(names[0]))
+    is_zero_shot = task == ZERO_SHOT and SIGNATURE in getattr(runtime, "inputs_by_signature", ())
     changes = [*overrides, *["revision"] * bool(revision)]
     changes += ["precision"] * (precision not in (None, runtime.precision))
     require(not changes, f"{runtime.name}: its {listing(changes)} cannot be changed here.")
-    require(task in (None, runtime.task_name), f"{runtime.name}: is not {task}.")
+    require(task in (None, runtime.task_name) or is_zero_shot, f"{runtime.name}: is not {task}.")
     return runtime
 
 
@@ -86,6 +89,7 @@ class Predictor:
         precision: "int8" or "bfloat16", to have a model compute as such an export would.
         api_key_file: A file with the server's key.
         redact: Whether a tagger's rows get `redacted`, the text with `[TYPE]` for each entity.
+        explain: Whether a classifier's or a regression's rows get `words`, each with its weight.
         **overrides: Those of `from_pretrained`, for a model that is loaded here.
 
     >>> predictor = zoo.Predictor("bert-tiny", top_k=2)
@@ -102,6 +106,7 @@ class Predictor:
         precision: str | None = None,
         api_key_file: str | os.PathLike[str] | None = None,
         redact: bool = False,
+        explain: bool = False,
         **overrides: Any,
     ) -> None:
         self.runtime = _runtime_for(source, task, revision, precision, api_key_file, overrides)
@@ -110,6 +115,11 @@ class Predictor:
             is_tagger = self.task_name == "token-classification"
             require(is_tagger, f"redact is for token-classification, not for {self.task_name}.")
             self._predict = functools.partial(redaction.redacting, self._predict)
+        if explain:
+            explanation.check(self.task_name)
+            self._predict = functools.partial(
+                explanation.explaining, self._predict, self.runtime.settings
+            )
 
     def __call__(self, x: Any, batch_size: int = 64) -> list[dict[str, Any]]:
         """Answers each example.
@@ -128,7 +138,8 @@ class Predictor:
         require(batch_size > 0, f"batch_size must be a positive whole number, not {batch_size}.")
         if not arrays.ExampleColumns.of(x := arrays.to_python(x)).size:
             return []
-        examples = (Example(row, None, "") for row in arrays.transpose(self.runtime.checked(x)))
+        check_pairs(self.runtime.settings, x := self.runtime.checked(x))
+        examples = (Example(row, None, "") for row in arrays.transpose(x))
         return list(map(self.public, self.predictions(examples, batch_size)))
 
     # For the commands.
@@ -143,6 +154,7 @@ class Predictor:
             precision=model.precision,
             api_key_file=model.api_key_file,
             redact=model.redact,
+            explain=model.explain,
             **model.overrides,
         )
 

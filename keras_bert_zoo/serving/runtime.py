@@ -10,6 +10,7 @@ from keras_bert_zoo.backend import arrays
 from keras_bert_zoo.errors import InputError, listing
 from keras_bert_zoo.inference.example_spec import TEXT_OR_PAIR, as_request
 from keras_bert_zoo.inference.predictions import Outputs, Prediction, by_example, unpadded
+from keras_bert_zoo.specs import entailment
 from keras_bert_zoo.specs.tasks import spec_of
 
 Columns = dict[str, list[Any]]
@@ -66,7 +67,11 @@ class SignatureRuntime(Runtime):
         return {name: column for name, column in columns.items() if name in read} or columns
 
     def _text_signatures(self) -> dict[str, Collection[str]]:
-        return {n: inputs for n, inputs in self.inputs_by_signature.items() if n not in ON_TOKENS}
+        return {
+            n: inputs
+            for n, inputs in self.inputs_by_signature.items()
+            if n not in (*ON_TOKENS, entailment.SIGNATURE)
+        }
 
     def request_for(self, x: Columns) -> Request:
         """To the signature that reads the most of these columns."""

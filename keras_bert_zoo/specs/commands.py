@@ -183,7 +183,7 @@ class PredictOptions(_Writing, _Batched):
 
     common_flags = (
         "model input_file text_column text_pair_column output_file output_dir keep_columns top_k "
-        "precision redact"
+        "precision labels explain redact"
     )
     only_answers = True
     output_file: str | None = setting(
@@ -213,6 +213,27 @@ class PredictOptions(_Writing, _Batched):
     @property
     def asks_for_parts(self) -> bool:
         return bool(self.output.num_shards or self.beam.beam_runner)
+
+
+@dataclass(frozen=True, kw_only=True)
+class AuditOptions(_Batched):
+    """Lists a classifier's training rows whose label is likely wrong, the worst first.
+
+    bert-zoo audit --model=all-MiniLM-L6-v2 --train_file=tickets.csv --output_file=suspects.csv
+
+    --model gives the texts' vectors. It should be an embedder that was not trained on these labels.
+    """
+
+    only_answers = True
+    output_file: Path | None = setting(
+        None, "The file to write: .csv, .tsv or JSON Lines. By default standard output."
+    )
+    model: ModelOptions = ModelOptions()
+    data: DataOptions = DataOptions()
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(self.data.train_file, "give --train_file. See --help.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -473,6 +494,7 @@ COMMANDS: dict[str, type[Options]] = {
     options.__name__.removesuffix("Options").lower(): options
     for options in (
         *(QuickstartOptions, ModelsOptions, FinetuneOptions, EvaluateOptions, CompareOptions),
+        AuditOptions,
         *(PredictOptions, FeaturesOptions, ExportOptions, ServeOptions, ConvertOptions),
         *(VocabOptions, PrepareOptions, PretrainOptions),
     )

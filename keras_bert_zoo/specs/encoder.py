@@ -72,6 +72,12 @@ class EncoderConfig(Declared):
     distance_buckets: int | None = setting(None, check=checks.EVEN)  # of a bias by distance
     rotary_base: float | None = setting(None, check=checks.POSITIVE)  # in place of the positions
     local_rotary_base: float | None = setting(None, check=checks.POSITIVE)
+    absolute_positions: bool = True  # whether there is a table of them, unless they are rotary
+    relative_buckets: int | None = setting(None, check=checks.COUNT)  # DeBERTa's, to each side
+    farthest_distance: int = -1  # that those tell from others. Below 1, it is `max_positions`
+    convolution_size: int = setting(0, check=checks.NOT_NEGATIVE)  # beside the first block
+    convolution_activation: str = setting("tanh", check=_ACTIVATION)
+    pooler_dropout_rate: float = setting(0.0, check=checks.RATE)  # of a classifier, before that
     window: int | None = setting(None, check=checks.COUNT)  # a local layer sees half to each side
     global_every: int = setting(1, check=checks.COUNT)  # layers, from the first. Others are local
     norms_first: bool = False  # before each part of a block, and once after the last
@@ -92,6 +98,10 @@ class EncoderConfig(Declared):
         require(
             not self.rotary_base or self.head_size % 2 == 0,
             "rotary positions turn pairs of numbers, so each attention head needs an even size.",
+        )
+        require(
+            not self.convolution_size or self.convolution_size % 2,
+            "a convolution has as many tokens on each side, so its size must be odd.",
         )
         require(
             self.window or self.global_every == 1,
@@ -115,6 +125,11 @@ class EncoderConfig(Declared):
     def table_width(self) -> int:
         return self.embedding_size or self.hidden_size
 
+    @property
+    def position_rows(self) -> int:
+        """Of the table of absolute positions, if there is one."""
+        return self.max_positions if self.absolute_positions and not self.rotary_base else 0
+
     def is_local(self, layer: int) -> bool:
         return layer % self.global_every > 0
 
@@ -127,9 +142,11 @@ class EncoderConfig(Declared):
         """Of the encoder and, in the families that are released with one, the pooler."""
         hidden, inner, width = self.hidden_size, self.intermediate_size, self.table_width
         norm, expanded = 1 + self.norm_bias, inner * (1 + self.gated)
-        rows = self.vocab_size + self.num_segments + (0 if self.rotary_base else self.max_positions)
+        rows = self.vocab_size + self.num_segments + self.position_rows
         outer = (rows + norm) * width + (width + 1) * hidden * (width != hidden)
         outer += (self.distance_buckets or 0) * self.num_heads
+        outer += (2 * self.relative_buckets + norm) * hidden if self.relative_buckets else 0
+        outer += (self.convolution_size * hidden + 1 + norm) * hidden * bool(self.convolution_size)
         block = 4 * (hidden + self.attention_bias) * hidden + 2 * norm * hidden
         block += hidden * (expanded + inner) + (expanded + hidden) * self.mlp_bias
         pooler = (hidden + 1) * hidden * self.head_style.is_released_with_pooler
@@ -142,4 +159,6 @@ class EncoderConfig(Declared):
             changes = {"attention_dropout_rate": rate, "head_dropout_rate": rate, **changes}
             if self.embedding_dropout_rate is not None:
                 changes.setdefault("embedding_dropout_rate", rate)
+            if self.pooler_dropout_rate:
+                changes.setdefault("pooler_dropout_rate", rate)
         return dataclasses.replace(self, **changes)

@@ -18,8 +18,8 @@ from keras_bert_zoo.specs.declaring import (
 )
 from keras_bert_zoo.specs.encoder import EncoderConfig
 from keras_bert_zoo.specs.labels import Label
-from keras_bert_zoo.specs.settings import USING_A_TASK
-from keras_bert_zoo.specs.tasks import TASKS
+from keras_bert_zoo.specs.settings import ANSWERING, USING_A_TASK
+from keras_bert_zoo.specs.tasks import TASKS, ZERO_SHOT
 from keras_bert_zoo.specs.training import Execution, Recipe
 from keras_bert_zoo.specs.versions import FIRST_SETTINGS
 
@@ -98,6 +98,28 @@ class Adapters(Declared):
     )
 
 
+@dataclass(frozen=True, kw_only=True)
+class ZeroShot(Declared):
+    section = "Zero-shot classification"
+
+    labels: tuple[Label, ...] = setting(
+        (),
+        "The labels that an NLI model chooses among, joined by commas.",
+        commands=ANSWERING,
+    )
+    hypothesis_template: str = setting(
+        "This example is {}.",
+        "The sentence that an NLI model is asked about, with {} in the place of a label.",
+        checks.Check(lambda text: isinstance(text, str) and "{}" in text, "a text with {} in it"),
+        USING_A_TASK,
+    )
+    multi_label: bool = setting(
+        False,
+        "Has an NLI model judge each label on its own, so that a text can get several or none.",
+        commands=USING_A_TASK,
+    )
+
+
 def override_classes() -> list[type[Declared]]:
     """Those whose fields `from_pretrained` takes."""
     return [
@@ -106,6 +128,7 @@ def override_classes() -> list[type[Declared]]:
         TokenizerChanges,
         LabelChanges,
         Adapters,
+        ZeroShot,
     ]
 
 
@@ -115,7 +138,7 @@ class ModelOptions(Declared):
 
     task: str | None = setting(
         None,
-        f"The task, by default the model's own. One of {listing(TASKS, 99)}.",
+        f"The task, by default the model's own. One of {listing([*TASKS, ZERO_SHOT], 99)}.",
         None,
         USING_A_TASK,
     )
@@ -143,10 +166,17 @@ class ModelOptions(Declared):
         "Adds `redacted` to a tagger's rows: the text with [TYPE] in the place of each entity.",
         commands=("predict",),
     )
+    explain: bool = setting(
+        False,
+        "Adds `words` to a classifier's or a regression's rows, each with what the score loses "
+        "without it.",
+        commands=("predict",),
+    )
     teacher: str | None = setting(
         None,
-        "A trained model whose predictions --model learns, for knowledge distillation. With "
-        "--num_layers and no --model, the student is the teacher's lowest layers.",
+        "A trained model whose predictions --model learns, for knowledge distillation; or an NLI "
+        "model, with --labels. With --num_layers and no --model, the student is the teacher's "
+        "lowest layers.",
         commands=("finetune",),
         identifies=False,  # its content does
         reads="model",
@@ -174,7 +204,7 @@ class DataOptions(Declared):
     section = "Data"
 
     train_file: str | None = _files(
-        "The examples to train on: a file, a quoted glob or a folder.", "finetune"
+        "The examples to train on: a file, a quoted glob or a folder.", "finetune", "audit"
     )
     unlabelled_file: str | None = setting(
         None,
@@ -207,8 +237,10 @@ class DataOptions(Declared):
         "model was trained on, or one with a usual name.",
     )
     text_pair_column: str | None = setting(None, "The column of second texts, for pairs.")
-    label_column: str | None = _for_tasks(
-        "The column of labels. For multi-label data, it can be one column for each label: a,b,c."
+    label_column: str | None = setting(
+        None,
+        "The column of labels. For multi-label data, it can be one column for each label: a,b,c.",
+        commands=(*USING_A_TASK, "audit"),
     )
     negative_column: str | None = _for_tasks("The column of an embedder's hard negatives.")
     question_column: str | None = _for_tasks("The column of questions, for question answering.")

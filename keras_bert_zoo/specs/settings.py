@@ -47,7 +47,6 @@ class Labelled(Settings):
     def __post_init__(self) -> None:
         super().__post_init__()
         require(self.labels, "the checkpoint has no head for this task. Give labels=[...].")
-        require(self.labels[1:], f'there is only one label, "{self.labels[0]}". Give two or more.')
         index_of(self.labels)
 
 

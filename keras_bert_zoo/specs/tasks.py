@@ -9,6 +9,8 @@ from keras_bert_zoo.specs import settings as s
 SEQUENCE, TOKENS = "ForSequenceClassification", "ForTokenClassification"
 SPAN, CHOICE = "ForQuestionAnswering", "ForMultipleChoice"
 MASKED_LM, NO_HEAD = "ForMaskedLM", "Model"
+# A classifier of either kind whose labels need no training. It is asked for, but never stored.
+ZERO_SHOT = "zero-shot-classification"
 _ONE_LABEL, _MANY_LABELS = "single_label_classification", "multi_label_classification"
 _TEXT = ("text_column", "label_column")
 _PAIR = (*_TEXT, "text_pair_column")
@@ -86,8 +88,9 @@ TASKS = {
 
 
 def spec_of(task: str) -> TaskSpec:
+    names = [*TASKS, ZERO_SHOT]
     require(
-        task in TASKS, f'no task "{task}".{suggestion(task, TASKS)} The tasks: {listing(TASKS)}.'
+        task in TASKS, f'no task "{task}".{suggestion(task, names)} The tasks: {listing(names)}.'
     )
     return TASKS[task]
 

@@ -10,6 +10,7 @@ import tensorflow as tf
 from keras_bert_zoo.backend import arrays
 from keras_bert_zoo.errors import require
 from keras_bert_zoo.finetuning import few_shot
+from keras_bert_zoo.inference import long_texts
 from keras_bert_zoo.inference.evaluator import Evaluator
 from keras_bert_zoo.inference.example_spec import TEXT_OR_PAIR
 from keras_bert_zoo.inference.predictions import (
@@ -22,11 +23,15 @@ from keras_bert_zoo.inference.predictions import (
     top_labels,
 )
 from keras_bert_zoo.layers import heads
+from keras_bert_zoo.layers.micro_batches import in_slices
 from keras_bert_zoo.metrics import ranking, scorers
 from keras_bert_zoo.metrics.confidence import CalibrationData
 from keras_bert_zoo.readers.examples import Example, stated_labels
+from keras_bert_zoo.specs.entailment import Entailment, is_nli
 from keras_bert_zoo.specs.labels import labels_in
+from keras_bert_zoo.specs.options import ZeroShot
 from keras_bert_zoo.tasks.task import Task
+from keras_bert_zoo.text.batch import Batch
 from keras_bert_zoo.text.windows import Windows
 from keras_bert_zoo.training import soft_labels
 
@@ -140,6 +145,29 @@ class TextClassifier(Task[np.ndarray]):
 
     def make_head(self) -> heads.Head:
         return few_shot.make_head(self)
+
+    @property
+    def entailment(self) -> Entailment | None:
+        settings = self.settings
+        if settings.pairs and is_nli(settings.labels) and not settings.few_shot:
+            return Entailment(settings.labels, ZeroShot.hypothesis_template)
+        return None
+
+    def logits_and_outputs(self, windows: Windows, slice_tokens: int) -> tuple[Any, Outputs]:
+        if not self.off_topic:
+            return super().logits_and_outputs(windows, slice_tokens)
+
+        def of_slice(part: Batch) -> list[tf.Tensor]:
+            vectors = self.head.vectors(part, self.encoder, None)
+            return [tf.cast(values, tf.float32) for values in (self.head.logits(vectors), vectors)]
+
+        real = windows.task_data if self.slots else windows.batch
+        logits, vectors = in_slices(of_slice, real, slice_tokens, [tf.float32] * 2)
+        if self.slots:
+            owners = tf.where(windows.batch.lengths > 0)[:, 0]
+            vectors = tf.math.unsorted_segment_mean(vectors, owners, tf.size(windows.truncated))
+        pooled = long_texts.pooled(self, lambda _: logits, windows.batch, real)
+        return pooled, {"off_topic": self.off_topic(vectors)}
 
     def encode_labels(self, rows: arrays.ExampleColumns, strict: bool) -> tf.Tensor:
         if soft_labels.are_given(rows.y, self.label_index, is_exclusive=True):

@@ -20,7 +20,7 @@ from keras_bert_zoo.errors import InputError, require
 from keras_bert_zoo.exporting.export import export_at
 from keras_bert_zoo.finetuning import defaults, few_shot, temperature_scaling
 from keras_bert_zoo.finetuning.procedure import FineTuning, examples_of
-from keras_bert_zoo.formats import sources
+from keras_bert_zoo.formats import sources, zero_shot
 from keras_bert_zoo.formats.checkpoint import Checkpoint
 from keras_bert_zoo.inference.scoring import ScoringInference
 from keras_bert_zoo.layers import parts
@@ -77,7 +77,9 @@ class KerasModel(PretrainedModel, Generic[Predicted]):
     @property
     def inference(self) -> ScoringInference:
         """The traced way to predictions and scores. It is made anew when the settings change."""
-        if self._inference is None or self._inference.settings != [self.settings]:
+        if self._inference is None or self._inference.made_from != [
+            (self.settings, self.off_topic)
+        ]:
             self._inference = self.scoring([self])
         return self._inference
 
@@ -161,8 +163,8 @@ class KerasModel(PretrainedModel, Generic[Predicted]):
                 or with `steps_per_epoch`, there is one, as in Keras.
             class_weight: A weight for the loss of each label, by the label's value.
             seed: Fixes the order of the examples, the dropout and the masks.
-            teacher: A trained model or its folder, whose predictions are learnt too. `y` may then
-                be left out.
+            teacher: A trained model or its folder, whose predictions are learnt too; or an NLI
+                model, which is asked about this one's labels. `y` may then be left out.
             unlabelled: More inputs, for the teacher alone to label.
             calibrate: Whether to fit a temperature on the validation examples at the end.
 
@@ -204,7 +206,7 @@ class KerasModel(PretrainedModel, Generic[Predicted]):
             training=None if has_no_x else examples_of(self, x, y, sample_weight),
             order=feeds.Order(batch_size, batches_per_step, shuffle, seed, steps_per_epoch),
             class_weights=class_weight,
-            teacher=_checkpoint_of(teacher),
+            teacher=_checkpoint_of(teacher, self),
             unlabelled=None if unlabelled is None else self.checked_examples(unlabelled),
             validation=held_out if isinstance(held_out, arrays.ExampleColumns) else None,
             eval_batch_size=validation_batch_size,
@@ -365,7 +367,7 @@ class KerasModel(PretrainedModel, Generic[Predicted]):
         else:
             self.adapt(examples := self.checked_examples(x, y, sample_weight))
             element = self.element(examples)
-        step = self._batch_step_for(class_weight)
+        step, self.off_topic = self._batch_step_for(class_weight), None
         self.reset_metrics()
         with explained_errors():
             logs = means(step.on_batch(element).sums)
@@ -401,6 +403,11 @@ class KerasModel(PretrainedModel, Generic[Predicted]):
         """As in Keras: the loss, or a list of it and the compiled metrics."""
         values = [logs[name] for name in ("loss", *self.get_metrics_result())]
         return logs if as_dict else values if values[1:] else values[0]
+
+    def load_weights(self, *arguments: Any, **options: Any) -> None:
+        """As in Keras. `off_topic` was fitted to the weights that these replace, and goes."""
+        super().load_weights(*arguments, **options)
+        self.off_topic = None
 
     # Describing and exporting.
 
@@ -458,8 +465,13 @@ class KerasModel(PretrainedModel, Generic[Predicted]):
     quantize = parts.Linear.quantize  # which points to the export
 
 
-def _checkpoint_of(teacher: Any) -> Checkpoint | None:
+def _checkpoint_of(teacher: Any, student: PretrainedModel) -> Checkpoint | None:
     if teacher is None:
         return None
     is_loaded = hasattr(teacher, "to_checkpoint")
-    return teacher.to_checkpoint() if is_loaded else sources.read_checkpoint(teacher)
+    checkpoint = teacher.to_checkpoint() if is_loaded else sources.read_checkpoint(teacher)
+    asked = {"labels": getattr(student.settings, "labels", ())}
+    if checkpoint.entailment or not zero_shot.is_meant(checkpoint, None, asked):
+        return checkpoint
+    is_multi_label = student.task_name == "multi-label-classification"
+    return zero_shot.of(checkpoint, asked | {"multi_label": is_multi_label})[0]

@@ -1,26 +1,24 @@
 """`load`, which picks the task that a checkpoint was made for."""
 
-import importlib
 import os
 import zipfile
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import keras
 
-from keras_bert_zoo.errors import InputError, require
+from keras_bert_zoo.backend.values import to_python
+from keras_bert_zoo.errors import InputError, listing, require
 from keras_bert_zoo.files import urls
-from keras_bert_zoo.formats import sources
+from keras_bert_zoo.formats import sources, zero_shot
 from keras_bert_zoo.formats.checkpoint import Checkpoint
-from keras_bert_zoo.specs.tasks import spec_of
+from keras_bert_zoo.specs import labels
+from keras_bert_zoo.specs.tasks import ZERO_SHOT
+from keras_bert_zoo.tasks.registry import task_class
 from keras_bert_zoo.tasks.task import Task
 
 _WITHOUT_HEAD = "embedding"
-
-
-def task_class(name: str) -> type[Task]:
-    module, _, class_name = spec_of(name).path.partition(".")
-    return getattr(importlib.import_module(f"{__package__}.{module}"), class_name)
 
 
 def is_keras_file(source: sources.Source) -> bool:
@@ -69,7 +67,8 @@ def load(
 
     Returns:
         The task's model. A checkpoint with no head gives a `TextEmbedder`, and a `.keras` file of
-        your own model gives that model.
+        your own model gives that model. An NLI model with `labels` of your own gives a
+        `ZeroShotClassifier`.
 
     >>> type(zoo.load("bert-tiny")).__name__
     'MaskedLM'
@@ -77,8 +76,13 @@ def load(
     if is_keras_file(source) and task is None and not overrides:
         return _load_keras_file(source)
     checkpoint = read_checkpoint(source, revision)
-    name = task or checkpoint.own_task() or _WITHOUT_HEAD
-    return task_class(name).from_checkpoint(checkpoint, **overrides)
+    return task_class(_chosen(checkpoint, task, overrides)).from_checkpoint(checkpoint, **overrides)
+
+
+def _chosen(checkpoint: Checkpoint, task: str | None, overrides: Mapping[str, Any]) -> str:
+    if zero_shot.is_meant(checkpoint, task, overrides):
+        return ZERO_SHOT
+    return task or checkpoint.own_task() or _WITHOUT_HEAD
 
 
 def load_trained(
@@ -89,9 +93,20 @@ def load_trained(
 
 
 def trained(source: object, checkpoint: Checkpoint, task: str | None, **overrides: Any) -> Task:
-    chosen = task_class(task or checkpoint.own_task() or _WITHOUT_HEAD)
-    require(
-        chosen.task_name in (_WITHOUT_HEAD, checkpoint.task),
-        f"{source}: has no head for {task}. Train one with `bert-zoo finetune --task={task}`.",
-    )
+    is_own = checkpoint.entailment and task == checkpoint.task
+    name = ZERO_SHOT if is_own else _chosen(checkpoint, task, overrides)
+    chosen = task_class(name)
+    if name != ZERO_SHOT:
+        require(
+            name in (_WITHOUT_HEAD, zero_shot.as_nli(checkpoint).task),
+            f"{source}: has no head for {task}. Train one with `bert-zoo finetune --task={task}`.",
+        )
+        untrained = labels.lacking(
+            to_python(overrides.get("labels", ())), checkpoint.settings.get("labels", ())
+        )
+        require(
+            not untrained,
+            f"{source}: was not trained for the labels {listing(untrained)}. Labels of your own "
+            f"need an NLI model, and --task={ZERO_SHOT}.",
+        )
     return chosen.from_checkpoint(checkpoint, **overrides)

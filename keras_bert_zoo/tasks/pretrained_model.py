@@ -8,10 +8,11 @@ from typing import Any, ClassVar, Self
 import keras
 
 from keras_bert_zoo.backend.values import with_plain_numbers
-from keras_bert_zoo.errors import require
+from keras_bert_zoo.errors import InputError, require
 from keras_bert_zoo.formats import adaptation, huggingface, sources
 from keras_bert_zoo.formats.checkpoint import Checkpoint, Weight
 from keras_bert_zoo.formats.relabelling import Inheritance
+from keras_bert_zoo.inference.off_topic import OffTopicDetector
 from keras_bert_zoo.layers import parts, weights
 from keras_bert_zoo.layers.encoder import Encoder
 from keras_bert_zoo.layers.heads import Head
@@ -30,9 +31,11 @@ class PretrainedModel(keras.Model):
     task_name: ClassVar[str]  # its key in the table of tasks
     settings_class: ClassVar[Any]  # by default the one in that table
     has_pooler: ClassVar[bool] = False
+    fewest_labels: ClassVar[int] = 2
 
     inherited = Inheritance()  # what became of a trained head's labels
     given_settings = frozenset[str]()  # the names of those that the user chose
+    off_topic: OffTopicDetector | None = None  # of a classifier, for as long as its weights stay
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -102,6 +105,8 @@ class PretrainedModel(keras.Model):
         settings = adaptation.changed(
             self.task_name, self.settings_class, self.settings, changes, self.encoder.config
         )
+        if isinstance(settings, Labelled) and len(settings.labels) < self.fewest_labels:
+            raise InputError(f'there is only one label, "{settings.labels[0]}". Give two or more.')
         self.check_settings(settings)
         self.settings, self.tokenizer.max_seq_length = settings, settings.max_seq_length
 
@@ -177,6 +182,7 @@ class PretrainedModel(keras.Model):
         tokenizer = Tokenizer(checkpoint.vocabulary)
         model = cls(tokenizer, encoder, initialize=False, **checkpoint.settings)
         model._fill_weights(checkpoint)
+        model.off_topic = OffTopicDetector.decoded(checkpoint.off_topic, checkpoint.source)
         if lora_rank is not None:
             encoder.enable_lora(lora_rank)
         return model
@@ -200,6 +206,7 @@ class PretrainedModel(keras.Model):
             weights=stored,
             task=self.task_name,
             settings=versions.stored(self.settings),
+            off_topic=self.off_topic.encoded() if self.off_topic else None,
         )
 
     def float32_copy(self) -> Self:
@@ -225,6 +232,8 @@ class PretrainedModel(keras.Model):
         }
         if self.inherited.added or self.inherited.is_guarded:
             config["inherited"] = self.inherited._asdict()
+        if self.off_topic:
+            config["off_topic"] = self.off_topic.encoded()
         return config
 
     @classmethod
@@ -237,5 +246,6 @@ class PretrainedModel(keras.Model):
         weights.add_adapters(model.parts(), config.get("adapters", {}))
         model.trainable, encoder.trainable = config["trainable"], config["encoder_trainable"]
         model.inherited = Inheritance(**config.get("inherited", {}))
+        model.off_topic = OffTopicDetector.decoded(config.get("off_topic"), "the .keras file")
         weights.set_trainable(model.parts(), config.get("trainable_parts", {}))
         return model

@@ -22,7 +22,9 @@ from keras_bert_zoo.inference.predictions import Features, Outputs, Prediction, 
 from keras_bert_zoo.layers import parts, weights
 from keras_bert_zoo.layers.micro_batches import in_slices
 from keras_bert_zoo.readers.examples import Example
+from keras_bert_zoo.specs.entailment import Entailment
 from keras_bert_zoo.specs.training import PAPER_EPOCHS
+from keras_bert_zoo.tasks import registry
 from keras_bert_zoo.tasks.keras_model import KerasModel, Predicted
 from keras_bert_zoo.text.batch import Batch
 from keras_bert_zoo.text.windows import Windows
@@ -58,6 +60,21 @@ class Task(KerasModel[Predicted]):
     @property
     def evaluator(self) -> Evaluator:
         return self.evaluator_class(self.settings)
+
+    @property
+    def entailment(self) -> Entailment | None:
+        """How to ask the head about any hypothesis, if it is an NLI model's."""
+        return None
+
+    @property
+    def slots(self) -> int:
+        """The windows that each example has at least, if a batch has an axis for them."""
+        return int(long_texts.has_windows(self.settings))
+
+    def teacher_from(self, checkpoint: Checkpoint) -> "Task[Any]":
+        """With its outputs in the order of this model's."""
+        order = {"labels": self.labels} if hasattr(self.settings, "labels") else {}
+        return registry.own_class(checkpoint).from_checkpoint(checkpoint, **order)
 
     # What a task takes from its training data.
 
@@ -131,6 +148,10 @@ class Task(KerasModel[Predicted]):
         """The same in the form that `decode` is given."""
         in_parts = functools.partial(self._in_slices, slice_tokens)
         return long_texts.pooled(self, in_parts, windows.batch, windows.task_data)
+
+    def logits_and_outputs(self, windows: Windows, slice_tokens: int) -> tuple[Any, Outputs]:
+        """`window_logits`, and the outputs that need more of the model than its logits."""
+        return self.window_logits(windows, slice_tokens), {}
 
     def _in_slices(self, slice_tokens: int, batch: Batch) -> tf.Tensor:
         return in_slices(lambda part: [self.logits(part)], batch, slice_tokens)[0]

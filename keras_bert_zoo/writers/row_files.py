@@ -70,15 +70,21 @@ def _json_line(prediction: Mapping[str, Any], given: Cells) -> str:
 
 
 @contextlib.contextmanager
-def row_writer(path: Path | None) -> Iterator[Write]:
-    """To a file that appears only once it is whole, or else to standard output."""
+def row_writer(path: Path | None, sheet_columns: Sequence[str] = ()) -> Iterator[Write]:
+    """To a file that appears only once it is whole, or else to standard output.
+
+    A table with `sheet_columns` is for a spreadsheet. It has them even if it has no row, and begins
+    with the byte order mark by which Excel tells UTF-8.
+    """
     suffix = path.suffix.lower() if path else ""
     check_name(path)
     with atomic.text_writer(path) if path else contextlib.nullcontext(sys.stdout) as stream:
         if suffix in _SEPARATORS:
             with tempfile.TemporaryFile("w+") as spool:
                 table = _Table(spool)
+                table.outputs |= dict.fromkeys(sheet_columns)
                 yield table.add
+                stream.write("\ufeff" if sheet_columns else "")
                 table.write(csv.writer(stream, delimiter=_SEPARATORS[suffix]))
         else:
             yield lambda prediction, given=(): stream.write(_json_line(prediction, given))

@@ -27,10 +27,10 @@ def test_help_models_and_a_mistyped_flag_answer_without_tensorflow():
 def test_packages_hidden_from_keras_can_be_imported_afterwards(tmp_path):
     (tmp_path / "sklearn.py").write_text("")
     program = """
-import importlib.util
-from keras_bert_zoo.backend.startup import without_keras_extras
-with without_keras_extras():
-    print(importlib.util.find_spec("sklearn"))
+import sys
+from keras_bert_zoo.backend import startup
+startup.load_tensorflow()
+print(sys.modules.get("sklearn"))
 import sklearn
 print(sklearn.__name__)
 """

@@ -35,7 +35,7 @@ OUTPUTS = {
     "embedding": "embedding token_count",
 }
 QUICK = [("token-classification", "roberta"), ("question-answering", "bert")]
-PAIRINGS = list(FAMILY_OF.items())  # the two above are among them
+PAIRINGS = [*FAMILY_OF.items(), ("text-classification", "deberta-v2")]  # with the two above
 FURTHER = [
     *itertools.product(SAMPLES, ["bert", "roberta", "modernbert"]),
     *itertools.product(["token-classification", "fill-mask"], ["xlm-roberta", "mpnet", "electra"]),

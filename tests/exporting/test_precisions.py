@@ -90,6 +90,16 @@ def test_a_model_in_int8_answers_as_its_export_and_stays_as_it_was(exports, task
         zoo.Predictor(version, precision="float32")
 
 
+@pytest.mark.thorough
+def test_deberta_in_int8_is_near_its_model(exports):
+    model, version = exports("text-classification", "deberta-v2", "int8")
+    assert_same(
+        [row["probabilities"] for row in zoo.Predictor(version)(TEXTS)],
+        model.predict(TEXTS).tolist(),
+        0.02,
+    )
+
+
 def table_in(printed):
     found = re.findall(r"^  (\w[\w ]*?) +(-?\d\.\d{4})? +(-?\d\.\d{4})$", printed, re.MULTILINE)
     return {name: (float(own or "nan"), float(served)) for name, own, served in found}

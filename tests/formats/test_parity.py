@@ -18,6 +18,7 @@ PAIRS = {"text": TEXTS, "text_pair": TEXTS[::-1]}
 SMALL = {
     MODELS["bert-tiny"].repository: "fill-mask",
     "sentence-transformers/all-MiniLM-L6-v2": "embedding",
+    "cross-encoder/nli-deberta-v3-xsmall": "text-classification",
 }
 LARGE = {
     "google-bert/bert-base-uncased": "fill-mask",
@@ -35,6 +36,7 @@ LARGE = {
 BIASES = dict.fromkeys(("attention_bias", "mlp_bias", "norm_bias", "pooler_bias"), True)
 VARIANTS = {
     "bert": ("token-classification", {"causal": True, "activation": "gelu_tanh"}),
+    "deberta-v2": ("regression", {"num_layers": 1, "farthest_distance": 20}),
     "modernbert": ("regression", {"summary": "cls", "pooler_activation": "silu", **BIASES}),
 }
 
@@ -83,7 +85,14 @@ def test_released_checkpoints_give_transformers_outputs(checkpoints):
 @pytest.mark.parametrize(
     "family",
     quick_only(
-        micro_models.FAMILIES, "bert", "roberta", "distilbert", "mpnet", "electra", "modernbert"
+        micro_models.FAMILIES,
+        "bert",
+        "roberta",
+        "distilbert",
+        "mpnet",
+        "electra",
+        "modernbert",
+        "deberta-v2",
     ),
 )
 def test_every_head_loads_in_transformers_with_the_same_logits(micro, tmp_path, family):
@@ -102,7 +111,7 @@ def test_every_head_loads_in_transformers_with_the_same_logits(micro, tmp_path, 
         assert max(compare(model, reply)) < 1e-4, name
 
 
-@pytest.mark.parametrize("family", ["bert", "mpnet", "modernbert"])
+@pytest.mark.parametrize("family", ["bert", "mpnet", "modernbert", "deberta-v2"])
 def test_hidden_states_and_attentions_are_transformers(micro, family):
     job = {"model": str(micro(family)), "head": "", "inputs": {"text": TEXTS}, "attends": True}
     (reply,) = reference.ask("outputs", jobs=[job])
@@ -139,7 +148,9 @@ def test_where_float32_is_too_coarse_we_are_about_as_exact_as_transformers(name,
 
 
 @pytest.mark.eager
-@pytest.mark.parametrize("family", ["bert-tiny", "xlm-roberta", "mpnet", "electra", "modernbert"])
+@pytest.mark.parametrize(
+    "family", ["bert-tiny", "xlm-roberta", "mpnet", "electra", "modernbert", "deberta-v2"]
+)
 def test_gradients_and_ten_steps_of_the_recipe_are_those_of_transformers(micro, tmp_path, family):
     source = family if family in MODELS else micro(family)
     model = zoo.TextClassifier.from_pretrained(source, labels=[0, 1, 2], dropout_rate=0.0)

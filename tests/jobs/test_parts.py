@@ -121,7 +121,12 @@ def test_too_many_errors_leave_no_manifest(predict):
 
 def test_a_repeated_bundle_writes_no_row_twice(predict, monkeypatch):
     """FnApiRunner retries nothing, so each part is handed out twice here."""
-    expected, missing, load, loads = in_one_file(predict), PartsFolder.missing_parts, Predictor.load, []
+    expected, missing, load, loads = (
+        in_one_file(predict),
+        PartsFolder.missing_parts,
+        Predictor.load,
+        [],
+    )
     monkeypatch.setattr(PartsFolder, "missing_parts", lambda *given: missing(*given) * 2)
     monkeypatch.setattr(Predictor, "load", lambda *given: loads.append(1) or load(*given))
     assert json.loads(predict(beam_runner="FnApiRunner").out)["rows"] == 300 and len(loads) == 1

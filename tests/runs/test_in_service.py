@@ -7,8 +7,8 @@ import signal
 import pytest
 
 import keras_bert_zoo as zoo
-from keras_bert_zoo.finetuning import distillation
 from keras_bert_zoo.runs import callbacks
+from keras_bert_zoo.tasks.task import Task
 from tests import toy
 from tests.fresh_session import ask_export
 from tests.samples import assert_same, model_for, quick_only
@@ -65,7 +65,7 @@ def test_a_stopped_run_ends_as_a_whole_one_without_its_teacher_and_is_served(
     whole = command("finetune", **flags | {"output_dir": tmp_path / "whole"}).out
     stop_at_step_two(monkeypatch)
     command("finetune", **flags, status=143)
-    monkeypatch.delattr(distillation, "teacher_for")
+    monkeypatch.delattr(Task, "teacher_from")
     resumed = command("finetune", **flags)
     assert "Resuming after step 3" in resumed.err and resumed.out == whole
     run = flags["output_dir"]

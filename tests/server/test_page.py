@@ -4,6 +4,7 @@ import json
 import shutil
 import subprocess
 
+import numpy as np
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
@@ -104,3 +105,23 @@ def test_behind_a_key_a_label_with_markup_stays_text(page, nano, tmp_path):
         assert {*bars(page)} == {MARKUP, "plain"} and "sesame" not in page.locator(
             "#curl"
         ).text_content()
+
+
+@pytest.mark.usefixtures("resident_check")
+def test_words_are_shaded_by_their_weights_beside_off_topic(page, nano, tmp_path):
+    model = model_for("text-classification", nano.model)
+    model.fit(TEXTS, SAMPLES["text-classification"].y, epochs=1)
+    version, text = zoo.export(model, tmp_path / "m", precision="int8"), f"🙂 {MARKUP} good food"
+    (row,) = zoo.Predictor(version, explain=True)([text])
+    with servers.in_process({"m": version.parent}) as server:
+        page.goto(server.url)
+        page.get_by_label("Explain").check()
+        page.get_by_role("textbox").fill(text)
+        page.get_by_role("textbox").press("Control+Enter")
+        expect(page.locator(".word")).to_have_text([word["text"] for word in row["words"]])
+    shares = page.locator(".word").evaluate_all(
+        "all => all.map(w => +w.style.getPropertyValue('--share'))"
+    )
+    weights = np.abs([word["weight"] for word in row["words"]])
+    np.testing.assert_allclose(shares, weights / weights.max(), atol=0.05)
+    expect(page.locator("#result")).to_contain_text(f"Off topic: {row['off_topic']:.2f}")

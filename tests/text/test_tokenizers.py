@@ -118,6 +118,23 @@ def test_transformers_agrees_on_hub_folders_and_on_those_that_we_write(tmp_path)
         assert ours[name].tokenize(AWKWARD).to_list() == expected, name
 
 
+@pytest.mark.parametrize("step", [100, pytest.param(1, marks=pytest.mark.slow)])
+def test_debertas_ids_are_transformers_also_in_a_folder_that_we_write(tmp_path, step):
+    name, real = MODELS["nli-deberta-v3-xsmall"].repository, real_data.is_there()
+    texts = AWKWARD + (real_data.all_texts()[::step] if real else [])
+    ours = zoo.Tokenizer.from_pretrained(name)
+    vocabularies.write(ours.vocabulary, tmp_path, 512)
+    assert vocabularies.read(tmp_path) == ours.vocabulary
+    ids = ours.tokenize(texts).to_list()
+    theirs = reference.run("token_ids", texts=texts, hub=name, ours=tmp_path)
+    # The one known difference: there, a space before a token such as [UNK] is a token too.
+    space, unknown = (ours.vocabulary.ids[token] for token in ("\u2581", "[UNK]"))
+    (literal,) = (row for text, row in zip(texts, theirs["hub"], strict=True) if " [UNK]" in text)
+    assert literal.pop(literal.index(unknown) - 1) == space
+    for expected in theirs.values():
+        assert [t for t, a, b in zip(texts, ids, expected, strict=True) if a != b] == []
+
+
 def test_a_prefix_space_changes_the_ids_and_leaves_the_offsets_right():
     plain = zoo.Tokenizer.from_pretrained("roberta-base")
     prefixed = zoo.Tokenizer(dataclasses.replace(plain.vocabulary, add_prefix_space=True))

@@ -10,11 +10,12 @@ import tempfile
 from pathlib import Path
 
 from http_workloads import HttpWorkloads
+from job_workloads import JobWorkloads
 from search_workloads import SearchWorkloads
 from serving_workloads import ServingWorkloads
 from workloads import Workloads
 
-_GROUPS = (Workloads, SearchWorkloads, ServingWorkloads, HttpWorkloads)
+_GROUPS = (Workloads, SearchWorkloads, ServingWorkloads, HttpWorkloads, JobWorkloads)
 KINDS = {name: kind for kind in _GROUPS for name in vars(kind) if name[0] != "_"}
 
 

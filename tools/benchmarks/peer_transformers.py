@@ -16,9 +16,8 @@ transformers.logging.set_verbosity_error()
 
 def load(head: str, source: str, **options: Any) -> Any:
     loader = getattr(transformers, f"AutoModelFor{head}")
-    return loader.from_pretrained(
-        source, attn_implementation="sdpa", dtype=torch.float32, **options
-    )
+    # It takes fast attention wherever a family has that.
+    return loader.from_pretrained(source, dtype=torch.float32, **options)
 
 
 def take_step(model: Any, optimizer: Any, batch: Any, loss: Any = None) -> None:
@@ -80,6 +79,21 @@ def forward(job: Job) -> None:
     turns.take(ask, itertools.repeat([job["text"]]))
 
 
+def answer(job: Job) -> None:
+    def ready() -> Any:
+        tokenizer = transformers.AutoTokenizer.from_pretrained(job["model"])
+        model = load("SequenceClassification", job["model"]).eval()
+
+        @torch.inference_mode()
+        def ask(texts: list[str]) -> Any:
+            batch = tokenizer(texts, padding=True, return_tensors="pt")
+            return model(**batch).logits.softmax(1).numpy()
+
+        return ask
+
+    turns.time_answers(job, ready)
+
+
 def _for_pretraining(ours: dict[str, Any]) -> dict[str, Any]:
     given = {name: torch.tensor(values) for name, values in ours.items()}
     width = int(given["lengths"].max())
@@ -121,4 +135,4 @@ def matmul(job: Job) -> None:
 
 
 if __name__ == "__main__":
-    turns.serve(finetune, forward, pretrain, tokenize, matmul)
+    turns.serve(finetune, forward, answer, pretrain, tokenize, matmul)

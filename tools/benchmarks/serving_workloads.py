@@ -55,14 +55,43 @@ class ServingWorkloads(Bench):
     def _short_rows(self) -> list[list[str]]:
         return [[text] for text in self._sentences() if 8 <= len(text.split()) <= 16][:200]
 
-    def _batches(self) -> dict[str, Any]:
+    def _batches(self, model: str | None = None) -> dict[str, Any]:
         texts = self._sentences()
         requests = [texts[start : start + 32] for start in range(0, 32 * 14, 32)]
-        return {"model": self._classifier, "requests": requests, "output": "probabilities"}
+        return {"model": model or self._classifier, "requests": requests, "output": "probabilities"}
 
     def export_batch(self) -> None:
         """raw text to probabilities: 32 unsorted rows"""
         self._race(self._batches(), warm_up=2)
+
+    def export_deberta(self) -> None:
+        """nli-deberta-v3-xsmall on those rows, beside transformers"""
+        model = self._classifier_on("nli-deberta-v3-xsmall")
+        job: dict[str, Any] = self._batches(model) | {"kind": "answer", "warm_up": 2}
+        float32, int8 = (
+            self._ours(job | {"export": self._export(model, own)}, f"ours, {own}")
+            for own in ("float32", "int8")
+        )
+        peer = self._peer("transformers", job)
+        check_agreement(float32, peer)
+        check_agreement(int8, peer, _TOLERANCES["int8"])
+        in_turns([float32, int8, peer], len(job["requests"]) - 2)
+
+    def off_topic(self) -> None:
+        """all-MiniLM-L6-v2 in int8 with that output and without it: 32 rows, then one"""
+        run = self._scratch / "router"
+        flags = ["--task=text-classification", "--model=all-MiniLM-L6-v2", "--num_train_epochs=1"]
+        flags += [f"--train_file={self._file_of(1000)}", f"--eval_file={self._file_of(872, 'dev')}"]
+        subprocess.check_output([*BERT_ZOO, "finetune", *flags, f"--output_dir={run}"])
+        models = {"without": self._classifier_on("all-MiniLM-L6-v2"), "with": str(run)}
+        batches = self._batches(str(run))
+        for requests, at_once in ((batches["requests"] * 6, 7), (self._short_rows() * 10, 100)):
+            job = batches | {"kind": "answer", "requests": requests, "warm_up": 2 * at_once}
+            sides = [
+                self._ours(job | {"export": self._export(model, "int8")}, name)
+                for name, model in models.items()
+            ]
+            in_turns(sides, len(requests) // at_once - 2, at_once)
 
     def export_memory(self) -> None:
         """the peak after those batches, with every signature warm"""

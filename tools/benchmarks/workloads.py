@@ -165,6 +165,14 @@ class Workloads(Bench):
             check_agreement(ours, torch)
             in_turns([ours, torch], job["turns"])
 
+    def deberta(self) -> None:
+        """the SST-2 step for nli-deberta-v3-xsmall"""
+        model = self._classifier_on("nli-deberta-v3-xsmall")
+        job = self._training_job(self._sample("SST-2"), 32, model=model)
+        ours, torch = self._ours(job), self._peer("transformers", job)
+        check_agreement(ours, torch)
+        in_turns([ours, torch], job["turns"])
+
     def long_text(self) -> None:
         """ModernBERT-base classifies one text of 4,096 tokens"""
         text, model = " ".join(self._paragraphs()[:200]), self._classifier_on("ModernBERT-base")

@@ -16,7 +16,7 @@ from settings import SETTINGS
 
 import keras_bert_zoo as zoo
 from keras_bert_zoo.readers.examples import Example
-from keras_bert_zoo.tasks.loading import task_class
+from keras_bert_zoo.tasks.registry import task_class
 
 # isort: split
 import keras

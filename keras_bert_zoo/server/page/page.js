@@ -44,19 +44,58 @@ function marked(text, spans) {
   return shown;
 }
 
+function shaded(text, words) {
+  const characters = Array.from(text);
+  const heaviest = Math.max(1e-9, ...words.map(({ weight }) => Math.abs(weight)));
+  const shown = element("p", { className: "text", dir: "auto" });
+  let position = 0;
+  for (const { start, end, weight } of words) {
+    const className = weight < 0 ? "word against" : "word";
+    const word = element("span", { className, title: weight.toPrecision(2) }, characters.slice(start, end).join(""));
+    word.style.setProperty("--share", Math.abs(weight) / heaviest);
+    shown.append(characters.slice(position, start).join(""), word);
+    position = end;
+  }
+  shown.append(characters.slice(position).join(""));
+  return shown;
+}
+
+function aboutText({ off_topic, words, pair_words }, { text, text_pair }) {
+  const parts = [];
+  if (off_topic !== undefined) {
+    const verdict = off_topic > 0.95 ? " This text is unlike those that the model was trained on." : "";
+    parts.push(note(`Off topic: ${off_topic.toFixed(2)}.${verdict}`));
+  }
+  if (words) {
+    parts.push(element("h2", {}, "Why"), shaded(text, words));
+    if (pair_words) parts.push(shaded(text_pair, pair_words));
+    parts.push(element("small", {}, "Blue words raise the score. Orange, underlined ones lower it."));
+  }
+  return parts;
+}
+
 const note = (text) => element("p", {}, text);
 const lines = (text) => text.split("\n").filter((line) => line.trim());
 
 // For each kind of model: its fields with their captions, its request, and how it shows the reply.
 
-const hub = (model, inputs) => [`models/${model.name}`, { inputs }];
+const hub = (model, inputs, parameters) => [`models/${model.name}`, { inputs, parameters }];
 
 const FORMS = {
   labels: {
     fields: (model) => (model.settings.pairs ? { text: "Text", text_pair: "Second text" } : { text: "Text" }),
-    request: (model, values) => hub(model, model.settings.pairs ? values : values.text),
-    show: ([labels], values, model) =>
-      bars(model.task === "regression" ? [{ ...labels[0], label: "Score" }] : labels),
+    explains: true,
+    request: (model, values) =>
+      hub(model, model.settings.pairs ? values : values.text, byId("explain").checked ? { explain: true } : undefined),
+    show: ([labels], values, model) => [
+      ...bars(model.task === "regression" ? [{ ...labels[0], label: "Score" }] : labels),
+      ...aboutText(labels[0], values),
+    ],
+  },
+  "zero-shot": {
+    fields: () => ({ text: "Text", labels: "Labels, one on each line" }),
+    request: (model, { text, labels }) => hub(model, text, { candidate_labels: lines(labels) }),
+    show: bars,
   },
   passages: {
     fields: () => ({ query: "Query", passages: "Passages, one on each line" }),
@@ -108,6 +147,7 @@ function entriesFor(model) {
   const entry = (form, kind = model.task) => ({ model, form, caption: kind ? `${model.name} (${kind})` : model.name });
   if (!model.task) return [entry(FORMS.own)];
   if (model.task === "embedding") return [entry(FORMS.passages)];
+  if (model.takes_labels) return [entry(FORMS.labels), entry(FORMS["zero-shot"], "with your labels")];
   if (model.task !== "regression") return [entry(FORMS[model.task] ?? FORMS.labels)];
   const both = [entry(FORMS.labels), entry(FORMS.passages, "reranker")];
   return model.settings.pairs ? both.reverse() : both;
@@ -157,6 +197,7 @@ function showFields() {
     return element("label", {}, caption, area);
   });
   byId("fields").replaceChildren(...fields);
+  byId("explaining").hidden = !form.explains;
 }
 
 async function ask(event) {

@@ -1,0 +1,11 @@
+"""Gives freed memory back to the system."""
+
+import ctypes
+import gc
+
+
+def release_freed() -> None:
+    """glibc keeps what loading a graph has freed, which for BERT-base is 0.3 GB."""
+    gc.collect()  # a graph's objects refer to each other
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)

@@ -1,0 +1,76 @@
+"""Fits a trained classifier's `off_topic` detector to its training rows."""
+
+import dataclasses
+
+import numpy as np
+
+from keras_bert_zoo.backend.arrays import ExampleColumns
+from keras_bert_zoo.batches import feeds
+from keras_bert_zoo.finetuning import head_inputs
+from keras_bert_zoo.finetuning.trainable import TrainableModel
+from keras_bert_zoo.inference.off_topic import OffTopicDetector
+
+_ROWS_PER_LABEL, _FEWEST_ROWS, _MOST_ROWS = 64, 2048, 8192
+_MOST_HELD_OUT = 1000
+_FOLDS = 5
+# Of the mean variance. Directions in which the rows hardly vary would magnify int8's rounding.
+_LEAST_SHRINKAGE = 0.05
+
+
+def _without_scale(vectors: np.ndarray, labels: np.ndarray) -> OffTopicDetector:
+    """One that has no held-out rows yet."""
+    centre, (present, places) = vectors.mean(axis=0), np.unique(labels, return_inverse=True)
+    centred = (vectors - centre).astype(np.float64)
+    means = _means(centred, places, len(present))
+    residuals, size = centred - means[places], vectors.shape[1]
+    covariance = residuals.T @ residuals / max(len(vectors) - len(means), 1)
+    # With fewer rows than directions, most of the covariance is unknown.
+    shrinkage = max(size / (size + len(vectors) - len(means)), _LEAST_SHRINKAGE)
+    spread = np.trace(covariance) / size or centred.var() or 1.0
+    variances, directions = np.linalg.eigh(
+        (1 - shrinkage) * covariance + shrinkage * spread * np.eye(size)
+    )
+    whitening = directions / np.sqrt(variances)
+    arrays = (centre, whitening, means @ whitening, np.zeros(0))
+    return OffTopicDetector(*(array.astype(np.float32) for array in arrays))
+
+
+def _means(vectors: np.ndarray, places: np.ndarray, count: int) -> np.ndarray:
+    sums = np.zeros((count, vectors.shape[1]))
+    np.add.at(sums, places, vectors)
+    return sums / np.bincount(places)[:, None]
+
+
+def _out_of_fold(vectors: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """In place of held-out rows. The encoder has seen these, so they are somewhat too near."""
+    folds = np.argsort(np.argsort(labels, kind="stable")) % _FOLDS
+    each = (
+        _without_scale(vectors[folds != fold], labels[folds != fold]).distances(
+            vectors[folds == fold]
+        )
+        for fold in np.unique(folds)
+    )
+    return np.concatenate(list(each))
+
+
+def _spread_over(rows: ExampleColumns, most: int) -> ExampleColumns:
+    """Since a file may be sorted by label."""
+    return rows.where(np.arange(rows.size) % -(-rows.size // most) == 0)
+
+
+def fitted(
+    model: TrainableModel, feed: feeds.Feed, held_out: ExampleColumns | None
+) -> OffTopicDetector | None:
+    """None where there is too little to go by."""
+    rows = int(np.clip(_ROWS_PER_LABEL * len(model.labels), _FEWEST_ROWS, _MOST_ROWS))
+    vectors, labels = head_inputs.labelled_vectors(model, feed, rows)
+    if len(vectors) < 2 or not np.isfinite(vectors).all():
+        return None
+    detector = _without_scale(vectors, labels)
+    if held_out and held_out.size:
+        x = _spread_over(ExampleColumns(held_out.x), _MOST_HELD_OUT).x
+        distances = np.asarray(detector.distances(head_inputs.vectors_of(model, x)))
+    else:
+        distances = _out_of_fold(vectors, labels)
+    kept = np.sort(distances[:: -(-len(distances) // _MOST_HELD_OUT)])
+    return dataclasses.replace(detector, held_out=np.maximum(kept, 0))

@@ -1,0 +1,88 @@
+"""An NLI model's checkpoint as that of a zero-shot classifier, and back."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+from keras_bert_zoo.backend.values import to_python
+from keras_bert_zoo.errors import listing, require
+from keras_bert_zoo.formats.checkpoint import Checkpoint
+from keras_bert_zoo.specs import labels
+from keras_bert_zoo.specs.declaring import field_names
+from keras_bert_zoo.specs.entailment import Entailment, is_nli
+from keras_bert_zoo.specs.options import ZeroShot
+from keras_bert_zoo.specs.tasks import ZERO_SHOT
+
+_ONE_LABEL, _MANY_LABELS = "text-classification", "multi-label-classification"
+
+
+def _has_nli_head(checkpoint: Checkpoint) -> bool:
+    is_plain = checkpoint.task == _ONE_LABEL and not checkpoint.settings.get("few_shot")
+    return is_plain and is_nli(checkpoint.settings["labels"])
+
+
+def is_meant(checkpoint: Checkpoint, task: str | None, overrides: Mapping[str, Any]) -> bool:
+    """With no task named, an NLI model that is given labels of another kind is."""
+    if task or checkpoint.entailment:
+        return task in (None, ZERO_SHOT)
+    asked = to_python(overrides.get("labels")) or ()
+    return bool(asked) and _has_nli_head(checkpoint) and not is_nli(asked)
+
+
+def of(checkpoint: Checkpoint, overrides: Mapping[str, Any]) -> tuple[Checkpoint, dict[str, Any]]:
+    """And the overrides that are left."""
+    given = {
+        name: to_python(overrides[name]) for name in field_names(ZeroShot) if name in overrides
+    }
+    settings, entailment = dict(checkpoint.settings), checkpoint.entailment
+    if entailment:
+        was = {"labels": settings["labels"], "multi_label": checkpoint.task == _MANY_LABELS}
+        given = was | {"hypothesis_template": entailment.hypothesis_template} | given
+    else:
+        require(
+            _has_nli_head(checkpoint),
+            f"{checkpoint.source}: {ZERO_SHOT} needs an NLI model, one of whose labels is "
+            f"entailment. This one has {listing(settings.get('labels', ())) or 'none'}. Try "
+            "nli-deberta-v3-xsmall, or name the labels with `convert --rename_labels`.",
+        )
+    asked = ZeroShot(**given)
+    require(asked.labels, f"{ZERO_SHOT} needs labels, as in --labels=billing,delivery.")
+    # A softmax over one label would always give 1.
+    task = _MANY_LABELS if asked.multi_label or len(asked.labels) == 1 else _ONE_LABEL
+    nli_labels = entailment.nli_labels if entailment else settings["labels"]
+    if (
+        not entailment
+        or task != checkpoint.task
+        or labels.lacking(settings["labels"], asked.labels)
+    ):
+        settings = {name: settings[name] for name in settings.keys() & {"max_seq_length"}}
+    made = dataclasses.replace(
+        checkpoint,
+        task=task,
+        settings=settings | {"labels": tuple(asked.labels)},
+        entailment=Entailment(tuple(nli_labels), asked.hypothesis_template),
+        off_topic=None,
+    )
+    return made, {name: value for name, value in overrides.items() if name not in given}
+
+
+def as_nli(checkpoint: Checkpoint) -> Checkpoint:
+    """The model that its weights are. Any other checkpoint stays as it is."""
+    if not checkpoint.entailment:
+        return checkpoint
+    settings = {"labels": checkpoint.entailment.nli_labels, "pairs": True}
+    return dataclasses.replace(checkpoint, task=_ONE_LABEL, settings=settings, entailment=None)
+
+
+def described(checkpoint: Checkpoint) -> dict[str, Any]:
+    """What a model folder notes beside the NLI model, which is all that transformers sees."""
+    assert checkpoint.entailment
+    template = checkpoint.entailment.hypothesis_template
+    return {"task": checkpoint.task, "settings": dict(checkpoint.settings), "template": template}
+
+
+def restored(nli: Checkpoint, noted: Mapping[str, Any]) -> Checkpoint:
+    entailment = Entailment(tuple(nli.settings["labels"]), noted["template"])
+    return dataclasses.replace(
+        nli, task=noted["task"], settings=noted["settings"], entailment=entailment
+    )
