@@ -14,6 +14,24 @@ LEVELS = 255  # of an input, which has no sign
 # Without VNNI, the products of inputs 2n and 2n + 1 are added in 16 bits, which saturate. They
 # cannot if the two weights' positive parts add up to no more than this, nor their negative parts.
 MOST_IN_A_PAIR = 2**15 // 256
+# With AVX-512, oneDNN packs the kernel in another way for an image of 64 rows or more. The op keeps
+# only the first packing, and would repack for each such call, which adds a third to its time.
+_IMAGE_ROWS, _MOST_DIVIDED = range(16, 57), 1024
+
+
+def _as_images(rows: tf.Tensor, inputs: int) -> tf.Tensor:
+    """[n, inputs] -> [images, 1, rows, inputs]. It is one image where no small size divides n."""
+    count = tf.minimum(tf.shape(rows)[0], _MOST_DIVIDED + 1)
+    return tf.reshape(rows, [tf.gather(_image_counts(), count), 1, -1, inputs])
+
+
+@functools.cache
+def _image_counts() -> list[int]:
+    def fewest(count: int) -> int:
+        sizes = (size for size in reversed(_IMAGE_ROWS) if count % size == 0)
+        return count // next(sizes, count)
+
+    return [1, *map(fewest, range(1, _MOST_DIVIDED + 1)), 1]
 
 
 def quantized_matmul(
@@ -24,10 +42,10 @@ def quantized_matmul(
     `rows` are quint8. `kernel` is int8 and never changes. The largest of `ranges` must be STEPS.
     """
     (inputs, units), limits = kernel.shape, [tf.constant(0.0), tf.constant(float(LEVELS))]
-    image = tf.reshape(rows, [1, 1, -1, inputs])
+    images = _as_images(rows, inputs)
     filters = tf.bitcast(tf.reshape(kernel, [1, 1, inputs, units]), tf.qint8)
     # Of a range's two ends, the op takes the greater magnitude, so one tensor serves as both.
-    given = [image, filters, offsets, *limits, ranges, ranges]
+    given = [images, filters, offsets, *limits, ranges, ranges]
     gives = [tf.qint32, tf.float32, tf.float32]
     value, values = tf.compat.v1.AttrValue, tf.compat.v1.AttrValue.ListValue
     types = {"Tinput": tf.quint8, "Tfilter": tf.qint8, "Tbias": tf.float32, "Tsummand": tf.qint32}

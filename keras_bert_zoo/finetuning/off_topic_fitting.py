@@ -13,6 +13,7 @@ from keras_bert_zoo.inference.off_topic import OffTopicDetector
 _ROWS_PER_LABEL, _FEWEST_ROWS, _MOST_ROWS = 64, 2048, 8192
 _MOST_HELD_OUT = 1000
 _FOLDS = 5
+_BACKGROUND_SHARE = 0.9  # of the squared distance to the mean of all rows, that is taken off
 # Of the mean variance. Directions in which the rows hardly vary would magnify int8's rounding.
 _LEAST_SHRINKAGE = 0.05
 
@@ -31,7 +32,11 @@ def _without_scale(vectors: np.ndarray, labels: np.ndarray) -> OffTopicDetector:
         (1 - shrinkage) * covariance + shrinkage * spread * np.eye(size)
     )
     whitening = directions / np.sqrt(variances)
-    arrays = (centre, whitening, means @ whitening, np.zeros(0))
+    # Along the axes of the labels' own spread, the covariance of all rows is diagonal too.
+    between = means @ whitening * np.sqrt(np.bincount(places) / len(vectors))[:, None]
+    spreads, axes = np.linalg.eigh(between.T @ between)
+    whitening, weights = whitening @ axes, 1 - _BACKGROUND_SHARE / (1 + spreads)
+    arrays = (centre, whitening, means @ whitening, weights, np.zeros(0))
     return OffTopicDetector(*(array.astype(np.float32) for array in arrays))
 
 
@@ -73,4 +78,4 @@ def fitted(
     else:
         distances = _out_of_fold(vectors, labels)
     kept = np.sort(distances[:: -(-len(distances) // _MOST_HELD_OUT)])
-    return dataclasses.replace(detector, held_out=np.maximum(kept, 0))
+    return dataclasses.replace(detector, held_out=kept)

@@ -1,7 +1,8 @@
 """`off_topic`: how unlike a classifier's training rows a text is.
 
-It goes by the Mahalanobis distance from the text's vector to the nearest label's mean, under one
-covariance for all labels (Podolskiy et al. 2021).
+It goes by the Mahalanobis distance from the text's vector to the nearest label's mean (Podolskiy et
+al. 2021), less most of that to the mean of all rows (Ren et al. 2021). The first alone misses texts
+that are near in topic, and with the whole of the second taken off, a model of two labels is blind.
 """
 
 import base64
@@ -17,24 +18,25 @@ from keras_bert_zoo.errors import InputError
 
 @dataclass(frozen=True, eq=False)
 class OffTopicDetector:
-    centre: np.ndarray  # [hidden], which keeps the sums below small
-    whitening: np.ndarray  # [hidden, hidden], after which the distance is the plain one
+    centre: np.ndarray  # [hidden]
+    whitening: np.ndarray  # [hidden, hidden], after which the distance to a label is the plain one
     means: np.ndarray  # [labels, hidden], whitened
-    held_out: np.ndarray  # the held-out rows' squared distances, ascending
+    weights: np.ndarray  # [hidden]: what is left of each square once the second distance is off
+    held_out: np.ndarray  # the held-out rows' `distances`, ascending
 
     def distances(self, vectors: tf.Tensor) -> tf.Tensor:
-        """Squared."""
+        """Differences of squares, so they can be negative."""
         whitened = tf.matmul(vectors - self.centre, self.whitening)
-        beyond = tf.matmul(whitened, -2 * self.means.T) + np.square(self.means).sum(axis=1)
-        return tf.reduce_sum(tf.square(whitened), axis=1) + tf.reduce_min(beyond, axis=1)
+        to_means = tf.matmul(whitened, -2 * self.means.T) + np.square(self.means).sum(axis=1)
+        own = tf.reduce_sum(tf.square(whitened) * self.weights, axis=1)
+        return own + tf.reduce_min(to_means, axis=1)
 
     def __call__(self, vectors: tf.Tensor) -> tf.Tensor:
         """The share of held-out rows that are nearer, smoothed so that rounding hardly shows."""
-        distances, count = self.distances(vectors)[:, None], len(self.held_out)
-        starts = np.append(0, self.held_out[:-1]).astype(np.float32)
-        slopes = 1 / np.maximum(self.held_out - starts, 1e-3 * self.held_out + 1e-6)
-        nearer = tf.clip_by_value((distances - starts) * slopes, 0.0, 1.0)
-        return tf.reduce_sum(nearer, axis=1) / count
+        least_gap = 1e-3 * np.ptp(self.held_out) + 1e-3
+        gaps = np.maximum(np.diff(self.held_out, prepend=self.held_out[0]), least_gap)
+        past = (self.distances(vectors)[:, None] - (self.held_out - gaps)) * (1 / gaps)
+        return tf.reduce_mean(tf.clip_by_value(past, 0.0, 1.0), axis=1)
 
     def encoded(self) -> str:
         arrays = {name: np.ascontiguousarray(array) for name, array in vars(self).items()}

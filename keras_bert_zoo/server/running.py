@@ -58,6 +58,7 @@ def config_for(app: ASGIApp) -> uvicorn.Config:
         http="h11",  # unlike httptools, it bounds a request's headers
         ws="none",
         lifespan="off",
+        log_config=None,  # or it would close the process's other log handlers
         log_level="error",
         access_log=False,
         proxy_headers=False,

@@ -44,9 +44,15 @@ def test_the_distance_is_scipys_mahalanobis_to_the_nearest_mean():
         off_topic_fitting._LEAST_SHRINKAGE,
     )
     shrunk = (1 - share) * covariance + share * np.trace(covariance) / 4 * np.eye(4)
-    expected = distance.cdist(vectors, means, "mahalanobis", VI=np.linalg.inv(shrunk)).min(axis=1)
+    to_label, to_all = (
+        distance.cdist(vectors, centres, "mahalanobis", VI=np.linalg.inv(spread)).min(axis=1)
+        for centres, spread in [
+            (means, shrunk),
+            (vectors.mean(axis=0)[None], shrunk + np.cov(means[labels].T, ddof=0)),
+        ]
+    )
     ours = off_topic_fitting._without_scale(vectors, labels).distances(vectors)
-    np.testing.assert_allclose(ours, expected**2, rtol=1e-3, atol=1e-3)
+    np.testing.assert_allclose(ours, to_label**2 - 0.9 * to_all**2, rtol=1e-3, atol=1e-3)
 
 
 def test_it_is_the_share_of_held_out_rows_that_are_nearer(model):
