@@ -13,7 +13,7 @@ from sklearn.utils import multiclass, validation
 
 import keras_bert_zoo as zoo
 from keras_bert_zoo.errors import require
-from keras_bert_zoo.specs.options import TrainingOptions
+from keras_bert_zoo.specs.runs import TrainingOptions
 
 
 @contextlib.contextmanager

@@ -31,6 +31,7 @@ tf.config.set_logical_device_configuration(
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
 gc.freeze()  # or each collection would go through all of TensorFlow
+gc.set_threshold(100_000)  # since tracing makes millions of objects, nearly all of which stay
 
 TIERS = ("thorough", "slow")  # beside the quick tests, which have no mark
 

@@ -15,7 +15,6 @@ SERVER_ENVIRONMENT = {
     "TF_ENABLE_ONEDNN_OPTS": "1",
     FROZEN_WEIGHTS: "1",  # packs each kernel once, so it is never for training
     "TF_NUM_INTEROP_THREADS": "2",  # each keeps up to 0.6 GB of oneDNN's compiled code
-    "TF_ONEDNN_THREADPOOL_USE_CALLER_THREAD": "1",  # so that one thread less has to wake
 }
 # Keras imports these if it can, for features that no command uses. That takes a second.
 _EXTRAS = ("matplotlib", "pandas", "scipy", "sklearn")

@@ -17,7 +17,9 @@ from keras_bert_zoo.specs.commands import COMMANDS
 from keras_bert_zoo.specs.declaring import Declaration, Declared, declaration, field_names
 from keras_bert_zoo.specs.encoder import EncoderConfig
 from keras_bert_zoo.specs.labels import Label, typed_labels
-from keras_bert_zoo.specs.options import Options, TrainingOptions, override_flags
+from keras_bert_zoo.specs.options import Options
+from keras_bert_zoo.specs.overrides import override_flags
+from keras_bert_zoo.specs.runs import TrainingOptions
 from keras_bert_zoo.specs.tasks import TASKS
 from keras_bert_zoo.specs.training import Recipe
 

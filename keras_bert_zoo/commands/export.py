@@ -17,7 +17,8 @@ from keras_bert_zoo.runs.comparison import Comparison
 from keras_bert_zoo.runs.evaluation import Result, can_be_scored, score_predictions, score_set
 from keras_bert_zoo.serving.predictor import Predictor
 from keras_bert_zoo.specs.commands import ExportOptions
-from keras_bert_zoo.specs.options import DataOptions, ModelOptions
+from keras_bert_zoo.specs.data import DataOptions
+from keras_bert_zoo.specs.options import ModelOptions
 from keras_bert_zoo.specs.settings import EmbedderSettings, SentenceSettings
 from keras_bert_zoo.tasks import loading
 from keras_bert_zoo.tasks.task import Task

@@ -23,7 +23,7 @@ from keras_bert_zoo.runs.sharing import Provenance
 from keras_bert_zoo.runs.sweep import sweep
 from keras_bert_zoo.runs.teacher_cache import TeacherCache
 from keras_bert_zoo.specs.commands import FinetuneOptions
-from keras_bert_zoo.specs.options import TrainingOptions
+from keras_bert_zoo.specs.runs import TrainingOptions
 from keras_bert_zoo.specs.versions import stored
 from keras_bert_zoo.tasks.task import Task
 

@@ -8,7 +8,8 @@ from keras_bert_zoo.exporting.export import export
 from keras_bert_zoo.runs import verdict
 from keras_bert_zoo.serving.predictor import Predictor
 from keras_bert_zoo.specs.commands import FinetuneOptions, QuickstartOptions
-from keras_bert_zoo.specs.options import DataOptions, ModelOptions
+from keras_bert_zoo.specs.data import DataOptions
+from keras_bert_zoo.specs.options import ModelOptions
 from keras_bert_zoo.tasks import loading
 
 SAMPLE = Path(__file__).parents[1] / "sample"

@@ -17,7 +17,7 @@ from keras_bert_zoo.exporting.writer import (
 )
 from keras_bert_zoo.files.storage import Folder
 from keras_bert_zoo.specs.declaring import field_names
-from keras_bert_zoo.specs.options import ServingOptions
+from keras_bert_zoo.specs.serving import ServingOptions
 from keras_bert_zoo.specs.settings import WindowedSettings
 
 MAX_CHOICES = 128

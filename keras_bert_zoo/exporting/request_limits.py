@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from keras_bert_zoo.inference.predictions import Outputs
 from keras_bert_zoo.specs.encoder import EncoderConfig
-from keras_bert_zoo.specs.options import ServingOptions
+from keras_bert_zoo.specs.serving import ServingOptions
 from keras_bert_zoo.text import ragged
 from keras_bert_zoo.text.batch import Batch
 from keras_bert_zoo.text.windows import Windows

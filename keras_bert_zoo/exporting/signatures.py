@@ -16,7 +16,7 @@ from keras_bert_zoo.inference.predictions import Outputs
 from keras_bert_zoo.inference.task_model import TaskModel, is_task
 from keras_bert_zoo.layers.encoder import Encoder
 from keras_bert_zoo.specs.entailment import SIGNATURE
-from keras_bert_zoo.specs.options import ServingOptions
+from keras_bert_zoo.specs.serving import ServingOptions
 from keras_bert_zoo.text import ragged
 from keras_bert_zoo.text.batch import ENCODER_INPUTS, Batch, is_given
 from keras_bert_zoo.text.tokenizer import Tokenizer

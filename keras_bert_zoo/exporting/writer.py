@@ -24,7 +24,7 @@ from keras_bert_zoo.exporting.signatures import Signature
 from keras_bert_zoo.files import atomic
 from keras_bert_zoo.inference.task_model import is_task
 from keras_bert_zoo.layers.encoder import Encoder
-from keras_bert_zoo.specs.options import ServingOptions
+from keras_bert_zoo.specs.serving import ServingOptions
 from keras_bert_zoo.specs.settings import WindowedSettings
 from keras_bert_zoo.specs.versions import FORMAT_VERSION, stored
 from keras_bert_zoo.text.tokenizer import Tokenizer

@@ -11,7 +11,7 @@ from keras_bert_zoo.formats.checkpoint import Checkpoint
 from keras_bert_zoo.specs import labels
 from keras_bert_zoo.specs.declaring import declaration, field_names
 from keras_bert_zoo.specs.encoder import EncoderConfig
-from keras_bert_zoo.specs.options import Adapters, LabelChanges, TokenizerChanges
+from keras_bert_zoo.specs.overrides import Adapters, LabelChanges, TokenizerChanges
 
 
 def adapt(

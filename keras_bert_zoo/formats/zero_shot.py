@@ -10,7 +10,7 @@ from keras_bert_zoo.formats.checkpoint import Checkpoint
 from keras_bert_zoo.specs import labels
 from keras_bert_zoo.specs.declaring import field_names
 from keras_bert_zoo.specs.entailment import Entailment, is_nli
-from keras_bert_zoo.specs.options import ZeroShot
+from keras_bert_zoo.specs.overrides import ZeroShot
 from keras_bert_zoo.specs.tasks import ZERO_SHOT
 
 _ONE_LABEL, _MANY_LABELS = "text-classification", "multi-label-classification"

@@ -12,8 +12,8 @@ from keras_bert_zoo.inference.predictions import BatchPredictor, Mistake, Predic
 from keras_bert_zoo.metrics import ranking
 from keras_bert_zoo.metrics.confidence import CalibrationData
 from keras_bert_zoo.readers.examples import Example
+from keras_bert_zoo.specs.data import ColumnMapping
 from keras_bert_zoo.specs.labels import Label, LabelIndex, index_of
-from keras_bert_zoo.specs.options import ColumnMapping
 from keras_bert_zoo.specs.settings import Labelled
 
 

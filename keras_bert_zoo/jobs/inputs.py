@@ -17,7 +17,7 @@ from keras_bert_zoo.readers.examples import Example, Reader, check_inputs, take
 from keras_bert_zoo.readers.table_examples import TableExamples
 from keras_bert_zoo.readers.tables import binary_formats, parquet
 from keras_bert_zoo.readers.tables.headers import column_key
-from keras_bert_zoo.specs.options import ColumnMapping
+from keras_bert_zoo.specs.data import ColumnMapping
 from keras_bert_zoo.writers import input_columns
 
 _ROWS_AT_ONCE = 4096

@@ -11,7 +11,7 @@ from keras_bert_zoo.jobs.inputs import Inputs, Layout, Piece
 from keras_bert_zoo.readers.examples import Example, take
 from keras_bert_zoo.serving.predictor import BATCHES_SORTED_TOGETHER, Predictor
 from keras_bert_zoo.specs.commands import PredictOptions
-from keras_bert_zoo.specs.options import ColumnMapping
+from keras_bert_zoo.specs.data import ColumnMapping
 from keras_bert_zoo.writers import input_columns, parquet, row_files
 
 _LISTS_OF_TEXTS = ("tokens", "choices")

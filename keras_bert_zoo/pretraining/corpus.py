@@ -14,7 +14,7 @@ from keras_bert_zoo.files.text_file import InputFile
 from keras_bert_zoo.readers.tables import binary_formats
 from keras_bert_zoo.readers.tables.record_formats import TABLE_SUFFIXES
 from keras_bert_zoo.readers.tables.table import Table
-from keras_bert_zoo.specs.options import CorpusOptions
+from keras_bert_zoo.specs.data import CorpusOptions
 
 Document = list[str]
 # Longer ones are cut at a line end, so that a file with no blank line can be streamed.

@@ -10,7 +10,7 @@ from keras_bert_zoo.files.text_file import InputFile
 from keras_bert_zoo.readers import cells
 from keras_bert_zoo.readers.examples import Example
 from keras_bert_zoo.readers.tables.table import HEADER_AGAIN, Row, Table
-from keras_bert_zoo.specs.options import ColumnMapping
+from keras_bert_zoo.specs.data import ColumnMapping
 
 _QRELS = "qrels"
 _JUDGEMENT = ("query-id", "corpus-id", "score")

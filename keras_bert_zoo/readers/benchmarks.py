@@ -13,7 +13,7 @@ from keras_bert_zoo.files.text_file import InputFile
 from keras_bert_zoo.metrics.entities import Scheme
 from keras_bert_zoo.readers import questions, sentences, tagged
 from keras_bert_zoo.readers.examples import Example, Reader
-from keras_bert_zoo.specs.options import ColumnMapping
+from keras_bert_zoo.specs.data import ColumnMapping
 
 # Each split by its name here, with its name in tensorflow-datasets.
 _GLUE_SPLITS = {"train": "train", "dev": "validation", "test": "test"}

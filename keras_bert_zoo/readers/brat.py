@@ -11,7 +11,7 @@ from keras_bert_zoo.files import paths
 from keras_bert_zoo.files.text_file import InputFile
 from keras_bert_zoo.readers import spans
 from keras_bert_zoo.readers.examples import Example
-from keras_bert_zoo.specs.options import ColumnMapping
+from keras_bert_zoo.specs.data import ColumnMapping
 
 _PART = r"\d{1,12}\s+\d{1,12}"
 _ENTITY = re.compile(rf"T\S*\s+(\S+)\s+({_PART}(?:\s*;\s*{_PART})*)(?:\s(.*))?")

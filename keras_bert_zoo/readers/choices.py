@@ -12,8 +12,8 @@ from keras_bert_zoo.readers.roles import RoleTable
 from keras_bert_zoo.readers.table_examples import TableExamples
 from keras_bert_zoo.readers.tables.headers import column_key
 from keras_bert_zoo.readers.tables.table import Row
+from keras_bert_zoo.specs.data import ColumnMapping
 from keras_bert_zoo.specs.labels import plain_label
-from keras_bert_zoo.specs.options import ColumnMapping
 
 _CONTEXT = {"context": ("context", "sent1", "question")}
 _LABEL = {"label": ("label", "answer", "label_index", "label_text")}

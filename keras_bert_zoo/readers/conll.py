@@ -11,7 +11,7 @@ from keras_bert_zoo.files.text_file import InputFile
 from keras_bert_zoo.metrics.entities import OUTSIDE, Scheme
 from keras_bert_zoo.readers.examples import Example
 from keras_bert_zoo.readers.tables.headers import column_key
-from keras_bert_zoo.specs.options import ColumnMapping
+from keras_bert_zoo.specs.data import ColumnMapping
 
 WORD_NAMES = ("word", "token", "form", "words", "tokens", "text")
 TAG_NAMES = ("label", "tags", "ner_tags", "labels", "tag", "ner_tag", "ner", "ne", "upos", "pos")

@@ -17,8 +17,8 @@ from keras_bert_zoo.files import spill
 from keras_bert_zoo.files.inputs import input_files
 from keras_bert_zoo.files.text_file import InputFile
 from keras_bert_zoo.readers.tables.table import Row
+from keras_bert_zoo.specs.data import ColumnMapping
 from keras_bert_zoo.specs.labels import Label, lacking, typed_labels
-from keras_bert_zoo.specs.options import ColumnMapping
 
 _LISTED = 5  # of the rows that have one flaw
 

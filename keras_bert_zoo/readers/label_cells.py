@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from keras_bert_zoo.errors import InputError, listing
 from keras_bert_zoo.readers.examples import Example
 from keras_bert_zoo.readers.tables.table import Row, Table
+from keras_bert_zoo.specs.data import ColumnMapping
 from keras_bert_zoo.specs.labels import Label, are_nameless, lacking, plain_label
-from keras_bert_zoo.specs.options import ColumnMapping
 
 SPREADSHEET_ERRORS = frozenset(
     {"#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!", "#NULL!", "#SPILL!", "#CALC!"}

@@ -11,7 +11,7 @@ from keras_bert_zoo.readers.sentences import PASSAGES, RELEVANCE, TEXTS
 from keras_bert_zoo.readers.table_examples import TableExamples
 from keras_bert_zoo.readers.tables.headers import column_key
 from keras_bert_zoo.readers.tables.table import Row
-from keras_bert_zoo.specs.options import ColumnMapping
+from keras_bert_zoo.specs.data import ColumnMapping
 
 _QUERIES = ("query", "question", "anchor", "sentence1", "text_a", "question1")
 _POSITIVES = ("positive", "pos", "positives", "positive_passages", "positive_ctxs")

@@ -13,7 +13,7 @@ from keras_bert_zoo.readers.roles import RoleTable
 from keras_bert_zoo.readers.table_examples import TableExamples
 from keras_bert_zoo.readers.tables import binary_formats
 from keras_bert_zoo.readers.tables.table import Row
-from keras_bert_zoo.specs.options import ColumnMapping
+from keras_bert_zoo.specs.data import ColumnMapping
 
 _MALFORMED = (KeyError, IndexError, TypeError, ValueError, AttributeError, OverflowError)
 _SAMPLE = {

@@ -7,7 +7,7 @@ from keras_bert_zoo.files.text_file import InputFile
 from keras_bert_zoo.readers.label_cells import SPREADSHEET_ERRORS, LabelColumn
 from keras_bert_zoo.readers.tables.headers import column_key
 from keras_bert_zoo.readers.tables.table import Row, Table
-from keras_bert_zoo.specs.options import ColumnMapping
+from keras_bert_zoo.specs.data import ColumnMapping
 
 
 class RoleTable(Table):

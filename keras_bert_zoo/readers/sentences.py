@@ -15,9 +15,9 @@ from keras_bert_zoo.readers.roles import RoleTable
 from keras_bert_zoo.readers.table_examples import TableExamples
 from keras_bert_zoo.readers.tables.headers import column_key
 from keras_bert_zoo.readers.tables.table import Row
+from keras_bert_zoo.specs.data import ColumnMapping
 from keras_bert_zoo.specs.entailment import NEEDS_PAIRS, is_nli
 from keras_bert_zoo.specs.labels import check_encodable, plain_label
-from keras_bert_zoo.specs.options import ColumnMapping
 
 TEXTS, PASSAGES = ("text", "sentence", "data"), ("passage", "document")
 RELEVANCE = ("relevant", "relevance")

@@ -11,7 +11,7 @@ from keras_bert_zoo.files import paths
 from keras_bert_zoo.readers import benchmarks, examples, label_cells
 from keras_bert_zoo.readers.examples import Example, Reader
 from keras_bert_zoo.readers.tables.headers import column_key
-from keras_bert_zoo.specs.options import ColumnMapping, DataOptions
+from keras_bert_zoo.specs.data import ColumnMapping, DataOptions
 from keras_bert_zoo.specs.tasks import ZERO_SHOT, spec_of
 
 

@@ -18,8 +18,8 @@ from keras_bert_zoo.readers.table_examples import TableExamples
 from keras_bert_zoo.readers.tables import binary_formats, record_formats
 from keras_bert_zoo.readers.tables.headers import column_key
 from keras_bert_zoo.readers.tables.table import HEADER_AGAIN, Row
+from keras_bert_zoo.specs.data import ColumnMapping
 from keras_bert_zoo.specs.labels import check_encodable
-from keras_bert_zoo.specs.options import ColumnMapping
 
 _TEXT_NAMES = ("text", "sentence", "data")
 _SPAN_NAMES = ("entities", "ents", "spans", "label", "labels", "ner", "annotations")

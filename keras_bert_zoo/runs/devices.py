@@ -9,7 +9,7 @@ import keras
 from keras_bert_zoo.backend import cpu_features, strategies
 from keras_bert_zoo.errors import log
 from keras_bert_zoo.layers import parts
-from keras_bert_zoo.specs.options import RunningOptions
+from keras_bert_zoo.specs.runs import RunningOptions
 from keras_bert_zoo.specs.training import Recipe
 
 _TPU_STEPS_PER_CALL = 100

@@ -13,7 +13,7 @@ from keras_bert_zoo.errors import log
 from keras_bert_zoo.runs import callbacks
 from keras_bert_zoo.runs.checkpoints import CheckpointManager, TrainingHistory
 from keras_bert_zoo.runs.folder import RunFolder
-from keras_bert_zoo.specs.options import RunningOptions
+from keras_bert_zoo.specs.runs import RunningOptions
 from keras_bert_zoo.tasks.task import Task
 from keras_bert_zoo.training.objective import Objective
 from keras_bert_zoo.training.train import Plan, train

@@ -9,7 +9,7 @@ from keras_bert_zoo.files import atomic
 from keras_bert_zoo.runs import callbacks, model_card
 from keras_bert_zoo.runs.folder import MANIFEST, METRICS, RunFolder
 from keras_bert_zoo.runs.sharing import Provenance
-from keras_bert_zoo.specs.options import TrainingOptions
+from keras_bert_zoo.specs.runs import TrainingOptions
 
 
 def sweep(

@@ -26,7 +26,7 @@ from keras_bert_zoo.runs.resumable import train_in
 from keras_bert_zoo.runs.sharing import Provenance
 from keras_bert_zoo.runs.teacher_cache import TeacherCache
 from keras_bert_zoo.serving.predictor import Predictor
-from keras_bert_zoo.specs.options import TrainingOptions
+from keras_bert_zoo.specs.runs import TrainingOptions
 from keras_bert_zoo.tasks.task import Task
 from keras_bert_zoo.training.objective import Objective
 from keras_bert_zoo.training.train import Plan

@@ -17,7 +17,7 @@ from keras_bert_zoo.inference.evaluator import Evaluator
 from keras_bert_zoo.inference.predictions import Features, Prediction
 from keras_bert_zoo.inference.scoring import ScoringInference
 from keras_bert_zoo.serving.runtime import Columns, Runtime
-from keras_bert_zoo.specs.options import ServingOptions
+from keras_bert_zoo.specs.serving import ServingOptions
 from keras_bert_zoo.tasks import loading
 from keras_bert_zoo.tasks.registry import task_class
 from keras_bert_zoo.tasks.task import Task

@@ -21,8 +21,9 @@ from keras_bert_zoo.serving import explanation, redaction
 from keras_bert_zoo.serving.remote_runtime import RemoteExport
 from keras_bert_zoo.serving.runtime import Columns, Runtime
 from keras_bert_zoo.serving.saved_model_runtime import LocalExport
+from keras_bert_zoo.specs.data import ColumnMapping, DataOptions
 from keras_bert_zoo.specs.entailment import SIGNATURE, check_pairs
-from keras_bert_zoo.specs.options import ColumnMapping, DataOptions, ModelOptions
+from keras_bert_zoo.specs.options import ModelOptions
 from keras_bert_zoo.specs.tasks import ZERO_SHOT
 from keras_bert_zoo.writers import row_files
 

@@ -15,7 +15,7 @@ from keras_bert_zoo.files import text_file
 from keras_bert_zoo.inference.predictions import Outputs
 from keras_bert_zoo.serving.runtime import Request, SignatureRuntime
 from keras_bert_zoo.specs.declaring import field_names
-from keras_bert_zoo.specs.options import ServingOptions
+from keras_bert_zoo.specs.serving import ServingOptions
 from keras_bert_zoo.specs.versions import check_format_version
 
 

@@ -5,18 +5,13 @@ from pathlib import Path
 
 from keras_bert_zoo.errors import require
 from keras_bert_zoo.specs import checks
+from keras_bert_zoo.specs.data import CorpusOptions, DataOptions
 from keras_bert_zoo.specs.declaring import Repeated, like, setting
 from keras_bert_zoo.specs.jobs import BeamOptions, OutputOptions
-from keras_bert_zoo.specs.options import (
-    CorpusOptions,
-    DataOptions,
-    ModelOptions,
-    Options,
-    RunningOptions,
-    ServingOptions,
-    TokenizerChanges,
-    TrainingOptions,
-)
+from keras_bert_zoo.specs.options import ModelOptions, Options
+from keras_bert_zoo.specs.overrides import TokenizerChanges
+from keras_bert_zoo.specs.runs import RunningOptions, TrainingOptions
+from keras_bert_zoo.specs.serving import ServingOptions
 from keras_bert_zoo.specs.settings import PretrainerSettings
 from keras_bert_zoo.specs.training import Preparation, Recipe
 from keras_bert_zoo.specs.vocabulary import BYTE_BPE, WORDPIECE

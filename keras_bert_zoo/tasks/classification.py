@@ -29,7 +29,7 @@ from keras_bert_zoo.metrics.confidence import CalibrationData
 from keras_bert_zoo.readers.examples import Example, stated_labels
 from keras_bert_zoo.specs.entailment import Entailment, is_nli
 from keras_bert_zoo.specs.labels import labels_in
-from keras_bert_zoo.specs.options import ZeroShot
+from keras_bert_zoo.specs.overrides import ZeroShot
 from keras_bert_zoo.tasks.task import Task
 from keras_bert_zoo.text.batch import Batch
 from keras_bert_zoo.text.windows import Windows

@@ -20,7 +20,7 @@ from keras_bert_zoo.layers.parts import dropout_seed
 from keras_bert_zoo.metrics import squad
 from keras_bert_zoo.readers import questions
 from keras_bert_zoo.readers.examples import Example
-from keras_bert_zoo.specs.options import ColumnMapping
+from keras_bert_zoo.specs.data import ColumnMapping
 from keras_bert_zoo.tasks.task import Task
 from keras_bert_zoo.text import ragged
 from keras_bert_zoo.text.batch import NO_TARGET, Batch

@@ -29,8 +29,8 @@ from keras_bert_zoo.metrics import entities
 from keras_bert_zoo.readers import tagged
 from keras_bert_zoo.readers.examples import Example
 from keras_bert_zoo.readers.spans import parse_entities, type_of
+from keras_bert_zoo.specs.data import ColumnMapping
 from keras_bert_zoo.specs.labels import UNKNOWN, index_of
-from keras_bert_zoo.specs.options import ColumnMapping
 from keras_bert_zoo.tasks.task import Task
 from keras_bert_zoo.text import ragged
 from keras_bert_zoo.text.batch import NO_TARGET, Batch

@@ -19,7 +19,7 @@ from keras_bert_zoo.layers import heads
 from keras_bert_zoo.layers.encoder import Encoder
 from keras_bert_zoo.specs.entailment import Entailment
 from keras_bert_zoo.specs.labels import Label
-from keras_bert_zoo.specs.options import ZeroShot
+from keras_bert_zoo.specs.overrides import ZeroShot
 from keras_bert_zoo.tasks.classification import TextClassifier
 from keras_bert_zoo.tasks.multi_label import MultiLabelClassifier
 from keras_bert_zoo.tasks.task import Task

@@ -44,7 +44,7 @@ def test_int8s_sums_are_exact_whatever_the_processor_has(tensorflow, instruction
     whole, ranges, offsets = (
         v.numpy() for v in matrices.Int8Matrix(keras.Variable(kernel, dtype="float32")).stored
     )
-    levels = np.vstack([np.full((2, 71), [[255], [0]]), random.integers(256, size=(30, 71))])
+    levels = np.vstack([np.full((2, 71), [[255], [0]]), random.integers(256, size=(94, 71))])
     given = {"levels": levels.astype(np.uint8), "stored": (whole, ranges, offsets)}
     variables = {"ONEDNN_MAX_CPU_ISA": instructions}.items()
     sums = resident.call(

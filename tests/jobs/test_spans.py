@@ -15,7 +15,7 @@ from keras_bert_zoo.files import text_file
 from keras_bert_zoo.files.text_file import InputFile
 from keras_bert_zoo.jobs.inputs import Inputs, divided
 from keras_bert_zoo.readers import sentences
-from keras_bert_zoo.specs.options import ColumnMapping
+from keras_bert_zoo.specs.data import ColumnMapping
 
 TEXTS = st.lists(st.text('ab é東🙂,"\n\t', max_size=6), max_size=25)
 

@@ -4,7 +4,7 @@ import json
 import pytest
 
 from keras_bert_zoo.files.text_file import InputFile
-from keras_bert_zoo.specs.options import ColumnMapping
+from keras_bert_zoo.specs.data import ColumnMapping
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ from sklearn.metrics import ndcg_score
 import keras_bert_zoo as zoo
 from keras_bert_zoo.errors import InputError
 from keras_bert_zoo.readers import examples, pairs
-from keras_bert_zoo.specs.options import ColumnMapping
+from keras_bert_zoo.specs.data import ColumnMapping
 
 THINGS = ["kettle", "bicycle", "garden", "piano", "window", "ladder", "candle", "river"]
 CORPUS = [{"_id": f"d{n}", "title": t, "text": f"All on the {t}."} for n, t in enumerate(THINGS)]

@@ -13,8 +13,8 @@ from keras_bert_zoo.errors import InputError
 from keras_bert_zoo.files.text_file import InputFile
 from keras_bert_zoo.formats import vocabularies
 from keras_bert_zoo.readers import examples, questions, sentences, tagged
+from keras_bert_zoo.specs.data import ColumnMapping
 from keras_bert_zoo.specs.labels import plain_label
-from keras_bert_zoo.specs.options import ColumnMapping
 
 ROWS = [('Zoë said:\n"no, never"', 1), ("NA", 0), ("null", 1), ("007", 0)]
 

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from keras_bert_zoo.errors import InputError
 from keras_bert_zoo.readers import examples
 from keras_bert_zoo.readers.tagged import read_tagged
-from keras_bert_zoo.specs.options import ColumnMapping
+from keras_bert_zoo.specs.data import ColumnMapping
 
 FILES = {
     "one.txt": "Acme Ltd moved\nto Lima.\n",

@@ -8,7 +8,7 @@ import keras_bert_zoo as zoo
 from keras_bert_zoo.errors import InputError
 from keras_bert_zoo.readers import choices, examples, sentences
 from keras_bert_zoo.specs import labels
-from keras_bert_zoo.specs.options import ColumnMapping
+from keras_bert_zoo.specs.data import ColumnMapping
 
 TEXTS, TOPICS = ["slow and dear", "fine", "dear"], [["speed", "price"], [], ["price"]]
 ROWS = list(zip(TEXTS, TOPICS, strict=True))

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import keras_bert_zoo as zoo
 from keras_bert_zoo.errors import InputError
 from keras_bert_zoo.readers import choices, label_cells, pairs, questions, sentences, tagged
-from keras_bert_zoo.specs.options import DataOptions
+from keras_bert_zoo.specs.data import DataOptions
 from keras_bert_zoo.specs.tasks import TASKS
 
 TOPICS = ["weather", "alarm", "music"]

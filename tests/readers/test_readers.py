@@ -6,7 +6,7 @@ from keras_bert_zoo.errors import InputError
 from keras_bert_zoo.files.text_file import InputFile
 from keras_bert_zoo.readers import choices, examples, questions, sentences, tagged
 from keras_bert_zoo.specs import labels
-from keras_bert_zoo.specs.options import ColumnMapping
+from keras_bert_zoo.specs.data import ColumnMapping
 from tests import real_data
 
 

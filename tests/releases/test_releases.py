@@ -11,7 +11,7 @@ import tensorflow as tf
 
 import keras_bert_zoo as zoo
 from keras_bert_zoo.exporting import signatures
-from keras_bert_zoo.specs.options import ServingOptions
+from keras_bert_zoo.specs.serving import ServingOptions
 from tests.samples import assert_same
 
 HERE = Path(__file__).parent

@@ -58,12 +58,9 @@ class HttpWorkloads(ServingWorkloads):
             ]
             subprocess.check_output([self._options.peer_python, "-W", "ignore", *converting])
         programs = subprocess.check_output([_TOOLS / "environment", "infinity"], text=True).strip()
-        command = [
-            f"{programs}/infinity_emb",
-            "v2",
-            f"--model-id={folder}",
-            "--served-model-name=m",
-        ]
+        # optimum finds the file only by a bare name, so it runs in that folder.
+        command = ["env", f"--chdir={folder}", f"{programs}/infinity_emb", "v2"]
+        command += ["--model-id=.", "--served-model-name=m"]
         command += ["--engine=optimum", "--device=cpu", "--onnx-disable-optimize"]
         command += ["--pooling-method=mean", "--no-model-warmup", "--no-bettertransformer"]
         command += ["--url-prefix=/v1", "--log-level=error"]

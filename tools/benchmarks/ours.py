@@ -103,6 +103,9 @@ def answer(job: Job) -> None:
     from keras_bert_zoo.exporting.session import LoadedExport
     from keras_bert_zoo.exporting.tf_serving import read_warm_up
 
+    if "threads" in job:
+        os.environ["TF_NUM_INTRAOP_THREADS"] = str(job["threads"])
+
     def load() -> Any:
         export = LoadedExport(job["export"])
         for signature, inputs in read_warm_up(Path(job["export"])):  # as the server does

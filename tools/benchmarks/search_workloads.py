@@ -11,7 +11,7 @@ from workloads import BERT_ZOO, Bench
 from keras_bert_zoo.files.text_file import InputFile
 from keras_bert_zoo.formats.sources import locate
 from keras_bert_zoo.readers import examples, pairs
-from keras_bert_zoo.specs.options import ColumnMapping
+from keras_bert_zoo.specs.data import ColumnMapping
 
 _MODEL = "all-MiniLM-L6-v2"
 

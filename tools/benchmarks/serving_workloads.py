@@ -36,6 +36,9 @@ class ServingWorkloads(Bench):
             self._ours(job | {"export": self._export(job["model"], own)}, f"ours, {own}"): own
             for own in self._options.precisions
         }
+        if "int8" in self._options.precisions:
+            alone = {"export": self._export(job["model"], "int8"), "threads": 1}
+            sides[self._ours(job | alone, "ours, int8, one thread for each op")] = "int8"
         calibration = [row.x["text"] for row in self._glue("SST-2")[:_CALIBRATION_ROWS]]
         sides |= {
             self._peer(name, job | {"precision": own, "calibration": calibration}): own

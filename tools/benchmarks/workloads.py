@@ -18,7 +18,7 @@ from keras_bert_zoo.formats.sources import locate
 from keras_bert_zoo.pretraining.corpus import Corpus
 from keras_bert_zoo.readers import examples, sentences
 from keras_bert_zoo.readers.examples import Example
-from keras_bert_zoo.specs.options import ColumnMapping
+from keras_bert_zoo.specs.data import ColumnMapping
 
 BERT_ZOO = (sys.executable, "-m", "keras_bert_zoo")
 _GLUE_COLUMNS = {

@@ -1,0 +1,39 @@
+"""A request in the form that `huggingface_hub.InferenceClient` sends."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from keras_bert_zoo.errors import require
+from keras_bert_zoo.inference.predictions import Prediction
+from keras_bert_zoo.server.calls import texts_in
+from keras_bert_zoo.server.models import Version
+from keras_bert_zoo.serving.runtime import Columns
+
+
+class Asked(NamedTuple):
+    version: Version
+    inputs: Any
+    parameters: Any
+
+    def columns(self, *names: str) -> Columns:
+        """Of one example or a list: texts, or objects with these names."""
+        rows = self.inputs if isinstance(self.inputs, list) else [self.inputs]
+        self.version.batcher.check_rows(len(rows))
+        if names[0] == "text" and not (rows and isinstance(rows[0], dict)):
+            return {"text": texts_in(rows, "inputs")}
+        require(
+            rows and all(isinstance(row, dict) and row.keys() == {*names} for row in rows),
+            f"inputs must be an object with {' and '.join(names)}, or a list of such objects.",
+        )
+        return self.version.export.checked(rows)
+
+    async def predictions(self, *names: str) -> list[Prediction]:
+        return await self.version.predict(self.columns(*names))
+
+    def one_or_all(self, answers: Sequence[Any]) -> Any:
+        return answers if isinstance(self.inputs, list) else answers[0]
+
+
+def ranked(labels: Sequence[Any], scores: Sequence[float]) -> list[dict[str, Any]]:
+    pairs = sorted(zip(labels, scores, strict=True), key=lambda pair: -pair[1])
+    return [{"label": str(label), "score": float(score)} for label, score in pairs]

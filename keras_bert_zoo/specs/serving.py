@@ -1,0 +1,56 @@
+"""The options of an export."""
+
+from dataclasses import dataclass
+
+from keras_bert_zoo.specs import checks
+from keras_bert_zoo.specs.declaring import (
+    Declared,
+    setting,
+)
+
+PRECISIONS = ("float32", "bfloat16", "int8")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ServingOptions(Declared):
+    """How an export computes, and what a request may cost."""
+
+    section = "Serving"
+
+    precision: str = setting(
+        "float32",
+        "The precision of the dense layers and the token table. int8 quantizes them.",
+        checks.one_of(*PRECISIONS),
+    )
+    max_characters: int = setting(
+        100_000,
+        "The most characters that are read of one string. A tagger or a span model refuses a "
+        "longer text, and other tasks cut it.",
+        checks.COUNT,
+    )
+    max_rows: int = setting(4096, "The most rows in one request.", checks.COUNT)
+    max_request_characters: int | None = setting(
+        None,
+        "The most characters that are read in one request. By default 4,000,000, or what one row "
+        "needs.",
+        checks.COUNT,
+    )
+    max_request_windows: int | None = setting(
+        None,
+        "The most windows or choices in one request. By default 8,192, or what one row needs.",
+        checks.COUNT,
+    )
+    max_reply_values: int | None = setting(
+        None, "The most numbers and strings in one reply. By default 5,000,000.", checks.COUNT
+    )
+    slice_tokens: int = setting(
+        1024,
+        "The most tokens that go through the encoder at once, in each of two slices. Raise it for "
+        "a GPU.",
+        checks.COUNT,
+    )
+    warm_up: tuple[str, ...] = setting(
+        (),
+        "The signatures that the server warms up, each of which keeps a copy of the kernels. By "
+        "default all.",
+    )
