@@ -57,6 +57,18 @@ def are_weights_frozen() -> bool:
     return os.environ.get(FROZEN_WEIGHTS) == "1"
 
 
+def suit_threads_to_int8() -> None:
+    """For a process of our own that only answers, before its first op.
+
+    A request's two slices fill two cores, and int8's ops are so short that sharing one between
+    threads there costs more than it saves. Only a lone long text is slower for it.
+    """
+    import joblib  # slow to import. It knows a container's share of the cores
+
+    if are_weights_frozen() and joblib.cpu_count() <= 2:
+        os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")
+
+
 def require_backend() -> None:
     keras = sys.modules.get("keras")
     chosen = keras and keras.backend.backend()

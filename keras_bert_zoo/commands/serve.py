@@ -10,6 +10,7 @@ from keras_bert_zoo.backend import startup
 from keras_bert_zoo.errors import InputError, log, require
 from keras_bert_zoo.exporting import tf_serving, versions
 from keras_bert_zoo.files import urls
+from keras_bert_zoo.files.storage import Folder
 from keras_bert_zoo.server import running
 from keras_bert_zoo.server.access import Access
 from keras_bert_zoo.server.app import make_app
@@ -45,6 +46,11 @@ def _exported(source: str, scratch: Path) -> Path:
     return scratch
 
 
+def _is_int8(folder: Path) -> bool:
+    version = Folder.at(versions.find_version(folder) or folder)
+    return version.peek_json(tf_serving.DESCRIPTION).get("precision") == "int8"
+
+
 def serve(options: ServeOptions) -> None:
     sources: dict[str, str] = {}
     for source in options.sources:
@@ -58,8 +64,8 @@ def serve(options: ServeOptions) -> None:
     family, address = running.resolve(options.host, options.port)
     access, monitoring = Access.of(options, address[0]), Monitoring()
     with running.bound(family, address) as listener, tempfile.TemporaryDirectory() as scratch:
-        models = {
-            name: ServedModel(name, _exported(source, Path(scratch, name)), monitoring)
-            for name, source in sources.items()
-        }
+        folders = {name: _exported(source, Path(scratch, name)) for name, source in sources.items()}
+        if all(map(_is_int8, folders.values())):
+            startup.suit_threads_to_int8()
+        models = {name: ServedModel(name, folder, monitoring) for name, folder in folders.items()}
         running.run(make_app(models, access, monitoring, options), listener, models)

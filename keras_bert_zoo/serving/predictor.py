@@ -148,6 +148,8 @@ class Predictor:
     @classmethod
     def load(cls, model: ModelOptions, task_name: str | None) -> Self:
         """Of what --model names."""
+        if model.precision == "int8":
+            startup.suit_threads_to_int8()
         return cls(
             model.sources or model.source,
             task=task_name,

@@ -4,6 +4,7 @@ import asyncio
 import collections
 import contextlib
 import json
+import os
 import random
 import shutil
 import subprocess
@@ -88,7 +89,9 @@ class HttpWorkloads(ServingWorkloads):
             if len(timed[name]) > 1:
                 in_process.work(len(batches))
         in_process.process.communicate()
-        print("\n| side | requests a second | median ms | p99 ms | GB |", "| --- " * 5, sep="\n")
+        print(
+            "\n| side | requests a second | median ms | p99 ms | GB |", "| --- " * 5 + "|", sep="\n"
+        )
         for name, (_, *runs) in timed.items():
             rate = rounds * len(texts) / sum(seconds for _, seconds in runs)
             median, p99 = 1000 * np.quantile([each for each, _ in runs], [0.5, 0.99])
@@ -116,7 +119,8 @@ class HttpWorkloads(ServingWorkloads):
         for name, count in (("all-MiniLM-L6-v2", 864), (self._options.model, 256)):
             model, texts = str(locate(name)), self._sentences()[:count]
             export = self._export(model, "int8", "--task=embedding", "--pooling=mean")
-            job = {"kind": "answer", "export": export, "output": "embedding"}
+            job: dict[str, Any] = {"kind": "answer", "export": export, "output": "embedding"}
+            job |= {"threads": 1} if len(os.sched_getaffinity(0)) <= 2 else {}  # as `serve` sets
             peer_command = self._infinity(model, texts[: count // 2])
             with serving(*self._served_as_m(export)) as ours, serving(*peer_command) as peer:
                 print(f"{name}: ours has {ours.gigabytes:.2f} GB once it is warm.")
