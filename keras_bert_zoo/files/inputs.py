@@ -34,8 +34,9 @@ class _RemoteFile(InputFile):
 
 def _parquet_files_in(name: str) -> list[str]:
     """Of a folder as a warehouse writes it, which also has files such as _SUCCESS."""
-    names = Folder.at(name).names()
-    return [f"{name.rstrip('/')}/{n}" for n in names if n.endswith(".parquet") and n[0] not in "._"]
+    names = [inner for inner in Folder.at(name).names() if inner[0] not in "._"]
+    are_parquet = all(inner.endswith(".parquet") for inner in names)
+    return [f"{name.rstrip('/')}/{inner}" for inner in names if are_parquet]
 
 
 def input_files(
