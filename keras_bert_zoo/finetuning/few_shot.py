@@ -66,7 +66,7 @@ def solve_head(
     by_class = np.array(task.label_index.weights(class_weights or {}))
     by_row = np.array([*(rows.weights or [1.0] * rows.size), *[1.0] * len(named)])
     weights = by_row[:, None] * np.where(present, by_class, 1)
-    vectors = head_inputs.vectors_of(task, {"text": [*rows.x["text"], *named.values()]})
+    vectors = head_inputs.Reader(task).vectors_of({"text": [*rows.x["text"], *named.values()]})
     kernel, bias = linear_probe.solve(vectors, present, weights, is_exclusive)
     task.head.logits.kernel.assign(kernel)
     task.head.logits.bias.assign(bias)

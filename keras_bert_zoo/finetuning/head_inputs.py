@@ -10,7 +10,6 @@ from keras_bert_zoo.backend.arrays import ExampleColumns
 from keras_bert_zoo.backend.failures import explained_errors
 from keras_bert_zoo.backend.traced import Traced
 from keras_bert_zoo.batches import feeds
-from keras_bert_zoo.batches.elements import Element
 from keras_bert_zoo.finetuning.trainable import TrainableModel
 from keras_bert_zoo.layers.micro_batches import in_slices
 from keras_bert_zoo.text.batch import Batch
@@ -34,50 +33,51 @@ class HeadInputs(NamedTuple):
         return self.weights * (1 + self.targets * (by_label - 1))
 
 
-@explained_errors()
-def collect(task: TrainableModel, feed: feeds.Feed, most_rows: int) -> HeadInputs:
-    """From one pass at most, without dropout."""
-    return HeadInputs(*map(np.concatenate, zip(*_batches(task, feed, most_rows), strict=True)))
+class Reader:
+    """Runs the encoder without dropout, and traces it once for training rows and raw examples."""
 
+    def __init__(self, task: TrainableModel) -> None:
+        self.task = task
+        self._vectors = Traced(lambda batch: _vectors(task, batch))
+        self._batch_of = Traced(lambda features: task.windows(features).batch)
 
-@explained_errors()
-def labelled_vectors(
-    task: TrainableModel, feed: feeds.Feed, most_rows: int
-) -> tuple[np.ndarray, np.ndarray]:
-    """The same with only each row's likeliest label, which takes little room for any number."""
-    each = ((b.vectors, b.targets.argmax(axis=1)) for b in _batches(task, feed, most_rows))
-    vectors, labels = map(np.concatenate, zip(*each, strict=True))
-    return vectors, labels
+    @explained_errors()
+    def collect(self, feed: feeds.Feed, most_rows: int) -> HeadInputs:
+        """From one pass at most."""
+        return HeadInputs(*map(np.concatenate, zip(*self._batches(feed, most_rows), strict=True)))
 
+    @explained_errors()
+    def labelled_vectors(self, feed: feeds.Feed, most_rows: int) -> tuple[np.ndarray, np.ndarray]:
+        """The same with only each row's likeliest label, which takes little room for any number."""
+        each = ((b.vectors, b.targets.argmax(axis=1)) for b in self._batches(feed, most_rows))
+        vectors, labels = map(np.concatenate, zip(*each, strict=True))
+        return vectors, labels
 
-def vectors_of(task: TrainableModel, x: dict[str, Any]) -> np.ndarray:
-    """For raw examples."""
-    embed = Traced(lambda features: _vectors(task, task.windows(features).batch))
-    return np.vstack([embed(task.features(chunk.x)) for chunk in ExampleColumns(x).chunks(256)])
+    def vectors_of(self, x: dict[str, Any]) -> np.ndarray:
+        """For raw examples."""
+        features = (self.task.features(chunk.x) for chunk in ExampleColumns(x).chunks(256))
+        return np.vstack([self._vectors(self._batch_of(chunk)) for chunk in features])
 
-
-def _batches(task: TrainableModel, feed: feeds.Feed, most_rows: int) -> Iterator[HeadInputs]:
-    @Traced
-    def items_of(element: Element) -> tuple[tf.Tensor, tf.Tensor]:
-        return task.items(element.batch, element.targets, _vectors(task, element.batch))[:2]
-
-    outputs, rows, items = task.head.logits.bias.shape[0], 0, 0
-    for _, element in feed.from_step(0, feeds.Share()).take(feed.steps_per_epoch):
-        given, vectors = items_of(element)
-        if task.link.is_exclusive and (given.dtype.is_integer or given.shape.rank == 1):
-            given = tf.cast(tf.reshape(given, [-1]), tf.int32)
-            targets = soft_labels.dense(given, outputs)
-        else:
-            targets = given.numpy().astype(np.float32).reshape(-1, outputs)
-        items_per_row = len(targets) // len(element.weights)
-        weights = np.repeat(element.weights * element.batch.real_rows(), items_per_row)
-        counts = weights > 0
-        if task.link.is_exclusive:  # padding, and a word's later pieces, have no target
-            counts &= (targets > 0).any(axis=1)
-        yield HeadInputs(vectors.numpy()[counts], targets[counts], weights[counts, None])
-        rows, items = rows + len(element.weights), items + counts.sum()
-        if rows >= most_rows or items >= _MOST_ITEMS:
-            return
+    def _batches(self, feed: feeds.Feed, most_rows: int) -> Iterator[HeadInputs]:
+        task = self.task
+        outputs, rows, items = task.head.logits.bias.shape[0], 0, 0
+        for _, element in feed.from_step(0, feeds.Share()).take(feed.steps_per_epoch):
+            batch = element.batch
+            given, vectors = task.items(batch, element.targets, self._vectors(batch))[:2]
+            if task.link.is_exclusive and (given.dtype.is_integer or given.shape.rank == 1):
+                given = tf.cast(tf.reshape(given, [-1]), tf.int32)
+                targets = soft_labels.dense(given, outputs)
+            else:
+                targets = given.numpy().astype(np.float32).reshape(-1, outputs)
+            items_per_row = len(targets) // len(element.weights)
+            weights = np.repeat(element.weights * batch.real_rows(), items_per_row)
+            counts = weights > 0
+            if task.link.is_exclusive:  # padding, and a word's later pieces, have no target
+                counts &= (targets > 0).any(axis=1)
+            yield HeadInputs(vectors.numpy()[counts], targets[counts], weights[counts, None])
+            rows, items = rows + len(element.weights), items + counts.sum()
+            if rows >= most_rows or items >= _MOST_ITEMS:
+                return
 
 
 def _vectors(task: TrainableModel, batch: Batch) -> tf.Tensor:

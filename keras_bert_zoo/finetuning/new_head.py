@@ -70,7 +70,7 @@ def solve(
     layer, link = task.head.logits, task.item_loss().link
     outputs = layer.bias.shape[0]
     rows = int(np.clip(_ROWS_PER_LABEL * outputs, _FEWEST_ROWS, _MOST_ROWS))
-    inputs = head_inputs.collect(task, feed, rows)
+    inputs = head_inputs.Reader(task).collect(feed, rows)
     vectors, targets, weights = inputs
     if len(vectors) < 2 or not np.isfinite(targets).all():  # the first step reports the latter
         return

@@ -29,7 +29,7 @@ def start(
         return
     from scipy import special  # slow to import
 
-    inputs = head_inputs.collect(task, feed, _MOST_ROWS)
+    inputs = head_inputs.Reader(task).collect(feed, _MOST_ROWS)
     vectors, targets, _ = inputs
     if not len(vectors):
         return

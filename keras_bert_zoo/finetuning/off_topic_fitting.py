@@ -68,13 +68,14 @@ def fitted(
 ) -> OffTopicDetector | None:
     """None where there is too little to go by."""
     rows = int(np.clip(_ROWS_PER_LABEL * len(model.labels), _FEWEST_ROWS, _MOST_ROWS))
-    vectors, labels = head_inputs.labelled_vectors(model, feed, rows)
+    reader = head_inputs.Reader(model)
+    vectors, labels = reader.labelled_vectors(feed, rows)
     if len(vectors) < 2 or not np.isfinite(vectors).all():
         return None
     detector = _without_scale(vectors, labels)
     if held_out and held_out.size:
         x = _spread_over(ExampleColumns(held_out.x), _MOST_HELD_OUT).x
-        distances = np.asarray(detector.distances(head_inputs.vectors_of(model, x)))
+        distances = np.asarray(detector.distances(reader.vectors_of(x)))
     else:
         distances = _out_of_fold(vectors, labels)
     kept = np.sort(distances[:: -(-len(distances) // _MOST_HELD_OUT)])

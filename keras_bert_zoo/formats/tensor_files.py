@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import json
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,7 @@ from keras_bert_zoo.formats.torch_files import TorchFile
 WEIGHTS = "model.safetensors"
 _TORCH_WEIGHTS = "pytorch_model.bin"
 _INDEX = ".index.json"  # after either name
+_SIZE_BYTES = 8  # with which a safetensors file gives the length of its header
 
 
 @contextlib.contextmanager
@@ -81,6 +83,18 @@ def write(arrays: Mapping[str, np.ndarray], path: Path, notes: Mapping[str, str]
     except safetensors.SafetensorError as error:  # such as a full disk
         raise OSError(errno.EIO, str(error), str(path)) from None
     path.chmod(mode)  # it is born private
+    if notes:
+        _sort_notes(path)
+
+
+def _sort_notes(path: Path) -> None:
+    """safetensors writes them in a random order, and equal models should be equal files."""
+    with path.open("r+b") as file:
+        size = int.from_bytes(file.read(_SIZE_BYTES), "little")
+        header = json.loads(file.read(size))
+        header["__metadata__"] = dict(sorted(header["__metadata__"].items()))
+        file.seek(_SIZE_BYTES)
+        file.write(json.dumps(header, ensure_ascii=False, separators=(",", ":")).encode())
 
 
 class TensorFiles:

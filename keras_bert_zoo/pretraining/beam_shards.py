@@ -53,6 +53,10 @@ def stage_documents(source: int, corpus: Corpus, staging_dir: StagingDir) -> Non
     _store(folder, _SIZES, {"count": corpus.count, "blocks": blocks})
 
 
+def _stage_file(numbered: tuple[int, Corpus], staging_dir: StagingDir) -> None:
+    stage_documents(*numbered, staging_dir)
+
+
 def _next_block(documents: Iterator[Document]) -> list[Document]:
     block, size = [], 0
     while size < _BLOCK_CHARACTERS and (document := next(documents, None)):
@@ -88,7 +92,7 @@ def write_shards(runner: BeamRunner, staging_dir: StagingDir, corpus: Corpus) ->
     sources = 1
     if _workers_can_read(corpus, staging_dir):
         files, sources = "Files" >> beam.Create(enumerate(corpus.by_file())), len(corpus.files)
-        reading = "Read" >> beam.MapTuple(stage_documents, staging_dir)
+        reading = "Read" >> beam.Map(_stage_file, staging_dir)
         runner.run(lambda pipeline: pipeline | files | reading)
     else:
         stage_documents(0, corpus, staging_dir)

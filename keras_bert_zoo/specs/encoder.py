@@ -72,12 +72,6 @@ class EncoderConfig(Declared):
     distance_buckets: int | None = setting(None, check=checks.EVEN)  # of a bias by distance
     rotary_base: float | None = setting(None, check=checks.POSITIVE)  # in place of the positions
     local_rotary_base: float | None = setting(None, check=checks.POSITIVE)
-    absolute_positions: bool = True  # whether there is a table of them, unless they are rotary
-    relative_buckets: int | None = setting(None, check=checks.COUNT)  # DeBERTa's, to each side
-    farthest_distance: int = -1  # that those tell from others. Below 1, it is `max_positions`
-    convolution_size: int = setting(0, check=checks.NOT_NEGATIVE)  # beside the first block
-    convolution_activation: str = setting("tanh", check=_ACTIVATION)
-    pooler_dropout_rate: float = setting(0.0, check=checks.RATE)  # of a classifier, before that
     window: int | None = setting(None, check=checks.COUNT)  # a local layer sees half to each side
     global_every: int = setting(1, check=checks.COUNT)  # layers, from the first. Others are local
     norms_first: bool = False  # before each part of a block, and once after the last
@@ -88,6 +82,12 @@ class EncoderConfig(Declared):
     pooler_bias: bool = True
     pooler_activation: str | None = setting(None, check=_ACTIVATION)  # else the family's
     summary: str = setting("cls", check=checks.one_of("cls", "mean"))  # what the pooler is given
+    absolute_positions: bool = True  # whether there is a table of them, unless they are rotary
+    relative_buckets: int | None = setting(None, check=checks.COUNT)  # DeBERTa's, to each side
+    farthest_distance: int = -1  # that those tell from others. Below 1, it is `max_positions`
+    convolution_size: int = setting(0, check=checks.NOT_NEGATIVE)  # beside the first block
+    convolution_activation: str = setting("tanh", check=_ACTIVATION)
+    pooler_dropout_rate: float = setting(0.0, check=checks.RATE)  # before a classifier's pooler
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -367,7 +367,8 @@ class KerasModel(PretrainedModel, Generic[Predicted]):
         else:
             self.adapt(examples := self.checked_examples(x, y, sample_weight))
             element = self.element(examples)
-        step, self.off_topic = self._batch_step_for(class_weight), None
+        self.off_topic = None  # which was fitted to the weights as they are now
+        step = self._batch_step_for(class_weight)
         self.reset_metrics()
         with explained_errors():
             logs = means(step.on_batch(element).sums)

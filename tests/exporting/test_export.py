@@ -172,9 +172,10 @@ def test_predict_queries_the_newest_version_with_texts_or_pairs(served, command,
     for x in ({"text": ["Bad.", "Good"]}, {"text": ["Bad.", "Good"], "text_pair": ["Yes", "No"]}):
         (tmp_path / "rows.json").write_text(json.dumps(arrays.transpose(x)))
         printed = command("predict", model=version.parent, input_file=tmp_path / "rows.json")
+        answers = map(model.public, model.inference.predict_batch(x))
         assert_same(
             list(map(json.loads, printed.out.splitlines())),
-            list(map(model.public, model.inference.predict_batch(x))),
+            [row | answer for row, answer in zip(arrays.transpose(x), answers, strict=True)],
         )
 
 

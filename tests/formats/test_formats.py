@@ -267,13 +267,13 @@ def test_a_gated_model_says_how_to_get_access(monkeypatch):
 
 
 def test_another_kind_of_model_is_refused_before_its_weights_are_fetched(monkeypatch, tmp_path):
-    (tmp_path / "config.json").write_text('{"model_type": "deberta-v2"}')
+    (tmp_path / "config.json").write_text('{"model_type": "albert"}')
     asked = []
     monkeypatch.setattr(
         "huggingface_hub.snapshot_download",
         lambda _, allow_patterns, **__: asked.extend(allow_patterns) or tmp_path,
     )
-    with pytest.raises(zoo.InputError, match=r'owner/name: "deberta-v2" .* only bert, camembert'):
+    with pytest.raises(zoo.InputError, match=r'owner/name: "albert" .* only bert, camembert'):
         zoo.load("owner/name")
     assert asked == ["config.json"]
 

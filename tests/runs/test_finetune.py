@@ -197,7 +197,12 @@ def test_every_task_goes_through_finetune_evaluate_and_predict(command, nano, tm
     command("predict", model=run, input_file=file, output_file=tmp_path / "out.jsonl")
     written = list(map(json.loads, (tmp_path / "out.jsonl").read_text().splitlines()))
     model = zoo.load(run)
-    assert_same(model.format_predictions(written), model.predict(x))
+    assert all(
+        row.items() >= {n: given[n] for n in x}.items()
+        for row, given in zip(written, rows, strict=True)
+    )
+    answers = [{name: row[name] for name in row.keys() - rows[0].keys()} for row in written]
+    assert_same(model.format_predictions(answers), model.predict(x))
 
     if task == "question-answering":
         threshold = model.settings.null_score_diff_threshold

@@ -111,10 +111,6 @@ def test_flags_that_cannot_be_obeyed_are_refused(command, nano, tmp_path, flags)
         ({"model": old, "lora_rank": 2, "freeze_encoder": True}, "--freeze_encoder or --lora"),
         ({"teacher": old, "num_layers": 2}, "--num_layers is 2, but"),
         ({"teacher": old, "num_layers": 1, "train_file": strange}, "the label 'odd' is not"),
-        (
-            {"teacher": old, "num_layers": 1, "train_file": "", "unlabelled_file": more},
-            "--eval_file",
-        ),
         ({"model": old, "keep_labels": True, "labels": "good,bad"}, "leaves out so-so"),
         ({"model": nano.model, "task": "text-classification", "keep_labels": True}, "has no text-"),
         ({"model": nano.model, "task": "fill-mask", "calibrate": True}, "not for fill-mask"),

@@ -76,7 +76,7 @@ def test_signals_damage_and_a_full_disk_change_nothing(
     newest.write_bytes(newest.read_bytes()[:-1] + b"?")
     write = tensor_files.write
 
-    def no_room(arrays, path):
+    def no_room(arrays, path, notes=None):
         path.write_bytes(b"half")
         raise OSError(errno.ENOSPC, "No space left on device")
 

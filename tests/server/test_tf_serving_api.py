@@ -116,7 +116,8 @@ def test_a_predictor_gives_the_same_rows_from_a_model_an_export_and_a_url(
         for source in (version, version.parent, url, f"{url}/versions/1:predict"):
             assert_same(zoo.Predictor(source)(TEXTS, batch_size=2), expected)
         printed = command("predict", model=url, input_file=tmp_path / "texts.txt").out
-        assert_same(list(map(json.loads, printed.splitlines())), expected)
+        with_texts = [{"text": text} | row for text, row in zip(TEXTS, expected, strict=True)]
+        assert_same(list(map(json.loads, printed.splitlines())), with_texts)
 
     pairs = {"query": TEXTS, "passage": TEXTS[::-1], "id": [1, 2, 3, 4, 5]}
     model, remote = exports("text-classification")[0], zoo.Predictor(f"{server.url}/v1/models/m")

@@ -29,7 +29,8 @@ def test_many_lengths_and_batch_sizes_take_no_more_traces_than_one(nano, monkeyp
         model.predict(x, batch_size=2, verbose=0)
         return sum(traces)
 
-    assert 2 <= count(range(1, 120, 5)[:23]) == count([4, 4]) <= 3
+    # The head's start, the step, the validation, the off-topic detector, and predictions with it.
+    assert 2 <= count(range(1, 120, 5)[:23]) == count([4, 4]) <= 5
 
 
 @pytest.mark.parametrize(("longest", "most"), [(128, 50), (512, 110)])
