@@ -17,8 +17,10 @@ import filelock
 import hypothesis
 import keras
 import tensorflow as tf
+from tensorflow.python.data.ops import multi_device_iterator_ops
 
 import keras_bert_zoo as zoo
+from keras_bert_zoo.batches import feeds
 from keras_bert_zoo.cli import main
 from keras_bert_zoo.exporting import session, verify
 from tests import micro_models, resident, toy, tracing
@@ -76,6 +78,19 @@ def less_tracing(request):
         if not any(map(request.config.getoption, (*TIERS, "--traced"))):
             tracing.forget_where_ops_were_made(patch)
             tracing.trace_late(patch)
+        yield
+
+
+@pytest.fixture(autouse=True, scope="session")
+def no_tuner_for_replicas():
+    """tf.distribute gives each device an iterator of its own, which our options do not reach."""
+    make = multi_device_iterator_ops._create_device_dataset
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(
+            multi_device_iterator_ops,
+            make.__name__,
+            lambda *arguments: feeds.without_autotuning(make(*arguments)),
+        )
         yield
 
 

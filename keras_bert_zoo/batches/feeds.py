@@ -56,6 +56,13 @@ class Feed(NamedTuple):
         return Feed(self.steps_per_epoch, from_step, (*self.reopen_at, step))
 
 
+def without_autotuning(dataset: tf.data.Dataset) -> tf.data.Dataset:
+    """The tuner's thread can miss its signal to stop. Freeing an iterator then waits a minute."""
+    options = tf.data.Options()
+    options.autotune.enabled = False
+    return dataset.with_options(options)
+
+
 def _shaped(element: Element, share: Share, batch_size: int, width: int) -> Element:
     if not share.static:
         return element.trimmed()

@@ -61,7 +61,8 @@ class Reader:
     def _batches(self, feed: feeds.Feed, most_rows: int) -> Iterator[HeadInputs]:
         task = self.task
         outputs, rows, items = task.head.logits.bias.shape[0], 0, 0
-        for _, element in feed.from_step(0, feeds.Share()).take(feed.steps_per_epoch):
+        one_pass = feed.from_step(0, feeds.Share()).take(feed.steps_per_epoch)
+        for _, element in feeds.without_autotuning(one_pass):
             batch = element.batch
             given, vectors = task.items(batch, element.targets, self._vectors(batch))[:2]
             if task.link.is_exclusive and (given.dtype.is_integer or given.shape.rank == 1):

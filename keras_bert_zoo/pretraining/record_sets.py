@@ -104,7 +104,8 @@ class RecordSet:
 
     def in_order(self, vocabulary: Vocabulary, batch_size: int) -> tf.data.Dataset:
         serialized = tf.data.TFRecordDataset([file.path for file in self.files]).batch(batch_size)
-        return serialized.map(lambda batch: self.shape.parse(batch, vocabulary, self.name))
+        parsed = serialized.map(lambda batch: self.shape.parse(batch, vocabulary, self.name))
+        return feeds.without_autotuning(parsed)
 
     def feed(self, vocabulary: Vocabulary, order: feeds.Order) -> feeds.Feed:
         paths = tf.constant([file.path for file in self.files])
@@ -180,7 +181,7 @@ def _scanned(path: str) -> tuple[np.ndarray, str]:
     """The records' sizes and their digest, for a file that has no index."""
     sizes, digest = [np.zeros(0, np.int32)], hashlib.sha256()
     try:
-        for batch in tf.data.TFRecordDataset(path).batch(4096):
+        for batch in feeds.without_autotuning(tf.data.TFRecordDataset(path).batch(4096)):
             sizes.append(tf.strings.length(batch).numpy())
             digest.update(tf.strings.reduce_join(batch).numpy())
     except tf.errors.DataLossError as error:

@@ -16,7 +16,7 @@ from keras_bert_zoo.backend import private, strategies
 from keras_bert_zoo.backend.traced import Traced
 from keras_bert_zoo.batches import shapes
 from keras_bert_zoo.batches.elements import Element
-from keras_bert_zoo.batches.feeds import Share
+from keras_bert_zoo.batches.feeds import Share, without_autotuning
 from keras_bert_zoo.errors import log, require
 from keras_bert_zoo.specs.training import Execution
 from keras_bert_zoo.training import objective as measuring
@@ -118,9 +118,7 @@ class TrainingStep:
                 Share(replicas, self.replicas, self.execution.static_shapes, parts)
             )
             measuring.build_metrics_for(self.model, self.objective, dataset.element_spec)
-            options = tf.data.Options()
-            options.autotune.enabled = False  # or freeing the iterator can wait a minute for it
-            return dataset.prefetch(2 * count).with_options(options)
+            return without_autotuning(dataset.prefetch(2 * count))
 
         return iter(self.strategy.distribute_datasets_from_function(of_worker))
 
