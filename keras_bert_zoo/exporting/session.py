@@ -10,7 +10,7 @@ import gc
 import inspect
 import json
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -26,16 +26,21 @@ _SLICES_AT_ONCE = 2
 
 
 class LoadedExport:
-    def __init__(self, version: str, fuses_ops: bool = True, thread_pools: int = 0) -> None:
-        """With `thread_pools`, a call can choose one, and then waits for no call in another."""
+    def __init__(
+        self, version: str, fuses_ops: bool = True, thread_pools: Sequence[str] = ()
+    ) -> None:
+        """With `thread_pools`, a call can choose one, and then waits for no call in another.
+
+        Exports that name the same pool share its threads, and the code that those have compiled.
+        """
         text_ops = Path(str(find_spec("tensorflow_text").origin)).parent  # type: ignore[union-attr]
         for library in text_ops.glob("python/ops/*.so"):  # the server has these built in
             tf.load_op_library(str(library))
         config = tf.compat.v1.ConfigProto()
         rewrites = config.graph_options.rewrite_options
         rewrites.remapping = rewrites.DEFAULT if fuses_ops else rewrites.OFF
-        for _ in range(thread_pools):
-            config.session_inter_op_thread_pool.add(num_threads=_SLICES_AT_ONCE)
+        for pool in thread_pools:
+            config.session_inter_op_thread_pool.add(num_threads=_SLICES_AT_ONCE, global_name=pool)
         self.session = tf.compat.v1.Session(graph=tf.Graph(), config=config)
         with self.session.graph.as_default():
             load = inspect.unwrap(tf.compat.v1.saved_model.load)  # without its deprecation notice

@@ -187,9 +187,10 @@ class Encoder(keras.layers.Layer):
         flat_ids, places = layout.flatten(ids), layout.token_positions
         if capacity is None and not self.served:  # an export bounds both, and XLA drops checks
             flat_ids, places = self.embeddings.checked(flat_ids, places, lengths)
-        whole = attention_patterns.FullAttention(layout, config, learns)
+        seen = layout.widened() if self.served else layout
+        whole = attention_patterns.FullAttention(seen, config, learns)
         near = (
-            attention_patterns.SlidingWindowAttention(layout, config)
+            attention_patterns.SlidingWindowAttention(seen, config)
             if config.global_every > 1
             else whole
         )

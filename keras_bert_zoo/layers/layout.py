@@ -1,10 +1,13 @@
 """The map between a padded batch and its real tokens laid end to end."""
 
+import copy
+
 import numpy as np
 import tensorflow as tf
 
 HIDDEN = -1e9  # added to the attention score of a key that may not be seen
 _STEPS = np.array([2, 4, 8, 16, 32], np.int32)
+_WIDTH_STEP = 8
 
 
 class Layout:
@@ -22,10 +25,10 @@ class Layout:
         capacity: tf.Tensor | None = None,
         rounds: bool = False,
     ) -> None:
-        self.lengths, self.width, self.rows = lengths, width, tf.size(lengths)
+        self.lengths, self.rows = lengths, tf.size(lengths)
         self.is_static = capacity is not None
         ends = tf.cumsum(lengths)
-        begins = ends - lengths
+        self._begins = begins = ends - lengths
         if capacity is None:
             # Padding points at token 0, so there must be one even if every row is empty.
             capacity = tf.maximum(tf.reduce_sum(lengths), tf.minimum(self.rows, 1))
@@ -36,8 +39,17 @@ class Layout:
         row = tf.searchsorted(ends[None], tokens[None], side="right")[0]
         self.token_rows = tf.minimum(row, self.rows - 1)
         self.token_positions = tf.minimum(tokens - tf.gather(begins, self.token_rows), width - 1)
-        self.mask = tf.range(width) < lengths[:, None]
-        self.slots = tf.where(self.mask, begins[:, None] + tf.range(width), 0)
+        self._pad_to(width)
+
+    def _pad_to(self, width: tf.Tensor) -> None:
+        self.width, self.mask = width, tf.range(width) < self.lengths[:, None]
+        self.slots = tf.where(self.mask, self._begins[:, None] + tf.range(width), 0)
+
+    def widened(self) -> "Layout":
+        """The same tokens in rows of a round width, so that attention meets few shapes."""
+        wider = copy.copy(self)
+        wider._pad_to(-(-self.width // _WIDTH_STEP) * _WIDTH_STEP)
+        return wider
 
     def flatten(self, padded: tf.Tensor) -> tf.Tensor:
         """[batch, width] -> [tokens]."""

@@ -1,5 +1,7 @@
 """A model's newest sound version, which is swapped for another only once that is warm."""
 
+import threading
+import weakref
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -54,7 +56,10 @@ class ServedModel:
         self._is_pinned = versions.find_version(folder) == folder
         self.current: Version | None = None
         self.failures: dict[int, Failure] = {}
+        self._has_let_go = threading.Event()  # of an old version, after its last request
         self._signatures_in_use = set(_ASKED_BY_OUR_ROUTES)
+        # New threads for each version would compile anew, and get memory of their own from malloc.
+        self._thread_pools = [f"{name}, lane {lane}" for lane in range(LANES)]
 
     def version(self) -> Version:
         if not (current := self.current):
@@ -70,6 +75,9 @@ class ServedModel:
 
     def refresh(self) -> None:
         """Moves to the newest version that loads. With none at all, the one in memory stays."""
+        if self._has_let_go.is_set():
+            self._has_let_go.clear()
+            memory.release_freed()
         try:
             found = {number: (path, _files_in(path)) for number, path in self._on_disk().items()}
         except OSError:  # someone is moving files just now
@@ -86,7 +94,8 @@ class ServedModel:
 
     def _swap_to(self, number: int, path: Path, files: Any) -> bool:
         try:
-            export, sample = LocalExport(path, LANES), tf_serving.sample_instance(path)
+            export = LocalExport(path, self._thread_pools)
+            sample = tf_serving.sample_instance(path)
             if export.task_name == "regression":  # which may be a reranker
                 self._signatures_in_use.add("text_pair")
             for signature, inputs in tf_serving.read_warm_up(path):
@@ -99,6 +108,8 @@ class ServedModel:
             log.error("Version %d of %s is not served. %s", number, self.name, cause)
             return False
         batcher = Batcher(export, self._monitoring.batch_rows.labels(self.name).observe)
+        if self.current:
+            weakref.finalize(self.current.export.loaded, self._has_let_go.set)
         self.current = Version(number, files, export, sample, batcher, self._signatures_in_use)
         self.failures = {n: failure for n, failure in self.failures.items() if n != number}
         self._monitoring.version.labels(self.name).set(number)

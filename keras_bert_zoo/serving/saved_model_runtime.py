@@ -1,5 +1,6 @@
 """Queries an export in this process."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +21,7 @@ from keras_bert_zoo.specs.versions import check_format_version
 
 
 class LocalExport(SignatureRuntime):
-    def __init__(self, path: Path, thread_pools: int = 0) -> None:
+    def __init__(self, path: Path, thread_pools: Sequence[str] = ()) -> None:
         version = find_version(path)
         if version is None or not (version / DESCRIPTION).exists():
             raise InputError(f"{path}: not an export that `bert-zoo export` wrote.")

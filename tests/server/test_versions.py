@@ -2,6 +2,7 @@
 
 import gc
 import json
+import os
 import shutil
 import threading
 import weakref
@@ -11,6 +12,7 @@ import pytest
 import requests
 
 import keras_bert_zoo as zoo
+from keras_bert_zoo.backend import memory
 from keras_bert_zoo.server.models import ServedModel
 from keras_bert_zoo.server.monitoring import Monitoring
 from tests.samples import TEXTS, assert_same, model_for
@@ -95,6 +97,27 @@ def test_any_damage_is_reported_until_it_is_mended_and_an_old_version_is_freed(e
     shutil.rmtree(tmp_path)
     model.refresh()
     assert model.current.number == 4
+
+
+def test_a_new_version_takes_over_the_old_ones_threads_and_its_memory_is_given_back(
+    exports, tmp_path, monkeypatch
+):
+    releases, sound = [], exports("text-classification")[1]
+    monkeypatch.setattr(memory, "release_freed", lambda: releases.append(gc.collect()))
+    publish(sound, tmp_path / "1")
+    model = ServedModel("m", tmp_path, Monitoring())
+    model.refresh()
+    in_a_request, threads = model.current, set(os.listdir("/proc/self/task"))
+    publish(sound, tmp_path / "2")
+    model.refresh()
+    assert model.current.number == 2 and set(os.listdir("/proc/self/task")) <= threads
+
+    releases.clear()
+    model.refresh()
+    assert not releases
+    del in_a_request
+    model.refresh()
+    assert len(releases) == 1
 
 
 def test_a_folder_with_no_sound_version_ends_the_command(exports, command, tmp_path):
