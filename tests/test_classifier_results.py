@@ -82,15 +82,16 @@ def buried(rows, corpus):
 
 def test_windows_find_a_sentence_in_400_tokens_of_wikipedia(finetune):
     train, dev = sst2()
-    how = TINY | {"num_train_epochs": 2}
-    plain = finetune("plain", random.Random(0).sample(train, 20_000), dev, **how)["accuracy"]
+    plain = finetune(
+        "plain", random.Random(0).sample(train, 20_000), dev, **TINY, num_train_epochs=2
+    )
     sentences = [row for row in train if len(row[0].split()) >= 12]
     long = [*buried(sentences * 4, "wikitext-2-test")], [*buried(dev, "wikitext-2-valid")]
-    how |= {"num_train_epochs": 1, "long_text": "windows", "doc_stride": 112}
-    found = finetune("windows", *long, **how, dropout_rate=0)["accuracy"]
-    assert found > 0.68
-    if found < plain - 0.05:
-        pytest.xfail(f"{found:.3f} is over 5 points below the plain sentences' {plain:.3f}")
+    flags = TINY | {"num_train_epochs": 1, "max_seq_length": 128, "dropout_rate": 0}
+    cut = finetune("cut", *long, **flags, long_text="cut")
+    windows = finetune("windows", *long, **flags, long_text="windows", doc_stride=112)
+    assert plain["accuracy"] > 0.78 and windows["accuracy"] > 0.68
+    assert windows["accuracy_interval"][0] > cut["accuracy_interval"][1]
 
 
 def test_a_student_keeps_97_percent_of_its_teachers_accuracy(finetune):

@@ -86,7 +86,7 @@ def test_the_heaviest_words_matter_three_times_as_much_as_random_ones():
 
 
 def test_a_student_of_labels_names_comes_within_two_points_of_its_teacher(scores, tmp_path):
-    rows = random.Random(0).sample(real_data.labelled_rows("glue/SST-2/train.tsv"), 4000)
+    rows = random.Random(0).sample(real_data.labelled_rows("glue/SST-2/train.tsv"), 16_000)
     (tmp_path / "texts.txt").write_text("\n".join(text for text, _ in rows))
     metrics = scores(
         "finetune",

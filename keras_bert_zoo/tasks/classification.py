@@ -158,11 +158,11 @@ class TextClassifier(Task[np.ndarray]):
             return super().logits_and_outputs(windows, slice_tokens)
 
         def of_slice(part: Batch) -> list[tf.Tensor]:
-            vectors = self.head.vectors(part, self.encoder, None)
-            return [tf.cast(values, tf.float32) for values in (self.head.logits(vectors), vectors)]
+            return [tf.cast(self.head.vectors(part, self.encoder, None), tf.float32)]
 
         real = windows.task_data if self.slots else windows.batch
-        logits, vectors = in_slices(of_slice, real, slice_tokens, [tf.float32] * 2)
+        (vectors,) = in_slices(of_slice, real, slice_tokens)
+        logits = tf.cast(self.head.logits(vectors), tf.float32)
         if self.slots:
             owners = tf.where(windows.batch.lengths > 0)[:, 0]
             vectors = tf.math.unsorted_segment_mean(vectors, owners, tf.size(windows.truncated))

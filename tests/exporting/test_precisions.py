@@ -144,8 +144,14 @@ def test_an_int8_export_is_compared_before_it_is_published_and_can_be_scored(
         refusal = command("evaluate", model=export, eval_file=file, status=1).err
         if task == "embedding":
             assert table["least cosine"][1] >= 0.99 and 'no column "text_pair"' in refusal
-        else:  # a random model's likeliest tokens are nearly tied
-            assert table["equal answers"][1] >= 0.6 and "no right answers to be scored" in refusal
+        else:  # a random model's likeliest tokens are nearly tied, and their scores are not
+            exact, rounded = (zoo.Predictor(side)(SAMPLES[task].x) for side in (model, export))
+            pairs = list(zip(exact, rounded, strict=True))
+            for a, b in pairs:
+                np.testing.assert_allclose(a["scores"], b["scores"], rtol=0.02)
+            are_equal = [[m[0] for m in a["ids"]] == [m[0] for m in b["ids"]] for a, b in pairs]
+            assert table["equal answers"][1] == pytest.approx(np.mean(are_equal))
+            assert "no right answers to be scored" in refusal
         return
     metric, flags = (
         model.evaluator.metric_names[0],

@@ -264,7 +264,8 @@ def test_scikit_learn_validates_and_searches(nano):
     search = GridSearchCV(estimator, {"learning_rate": [1e-9, 2e-2]}, scoring="neg_log_loss", cv=2)
     assert search.fit(x, y).best_params_ == {"learning_rate": 2e-2}
     assert search.predict(x).tolist() == y.tolist()
-    assert cross_val_score(BertRegressor(nano.model, 2e-2, 8), x, y / 10, cv=2).shape == (2,)
+    regressor = BertRegressor(nano.model, 2e-2, 30, settings={"dropout_rate": 0.0})
+    assert min(cross_val_score(regressor, x, y / 10, cv=2)) > 0.8  # R², which is 0 for the mean
 
 
 @eager

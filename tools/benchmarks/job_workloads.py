@@ -23,16 +23,14 @@ class JobWorkloads(Bench):
             "parts": (parts, [f"--output_dir={parts}"]),
             "Beam, two processes": (parts, [f"--output_dir={parts}", *on_beam]),
         }
-        for count in (200_000, 2_000_000):
+        for count, runs in ((200_000, 2 * self._options.runs), (2_000_000, 1)):
             keys = np.arange(count)
             parquet.write_table(
                 pa.table({"key": keys, "text": texts.take(keys % len(texts))}), table
             )
-            command, scores = (
-                [*BERT_ZOO, "predict", f"--model={model}", f"--input_file={table}"],
-                [],
-            )
-            for name, (output, flags) in ways.items():
+            command = [*BERT_ZOO, "predict", f"--model={model}", f"--input_file={table}"]
+            scores = []
+            for name, (output, flags) in [*ways.items()] * runs:
                 shutil.rmtree(parts, ignore_errors=True)
                 whole_process(f"{name}, {count:,} rows", *command, *flags)
                 written = parquet.read_table(output, columns=["key", "score"])
