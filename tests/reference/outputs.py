@@ -19,7 +19,8 @@ def describe(model, head, inputs, labels=None, steps=0, thinned=1, dtype="auto",
     }
     if head == "ForMultipleChoice":  # the rows are one example's choices
         batch = {name: value[None] for name, value in batch.items()}
-    output = network.eval()(**batch, output_hidden_states=True, output_attentions=attends)
+    with torch.no_grad():  # or a long text would keep every layer's attention
+        output = network.eval()(**batch, output_hidden_states=True, output_attentions=attends)
     if attends:
         reply["attentions"] = [(own * mask[:, None, :, None]).tolist() for own in output.attentions]
     reply["hidden"] = [state[mask][::thinned].tolist() for state in output.hidden_states]

@@ -29,6 +29,9 @@ class TakeTurns(keras.callbacks.Callback):
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
         self.turn.__exit__()
 
+    def on_train_end(self, logs: Any = None) -> None:
+        turns.receive()  # what `fit` does after its steps would slow the other sides' last turns
+
 
 def classifier(job: Job) -> None:
     from keras_bert_zoo.errors import log

@@ -76,3 +76,4 @@ def time_matmuls(multiply: Callable[[Any, Any], Any], draw: Callable[[list[int]]
 def serve(*kinds: Callable[[Job], None]) -> None:
     job = receive()
     {kind.__name__: kind for kind in kinds}[job["kind"]](job)
+    receive()  # a process that is ending would slow the other sides' last turns
