@@ -11,6 +11,7 @@ from sklearn.metrics import roc_auc_score
 import keras_bert_zoo as zoo
 from keras_bert_zoo.finetuning import off_topic_fitting
 from tests import toy
+from tests.fresh_session import ask_export
 from tests.samples import assert_same
 
 _RANDOM = random.Random(0)
@@ -102,3 +103,14 @@ def test_the_export_and_replicas_give_it_too(model, tmp_path):
     with tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"]).scope():
         mirrored = zoo.TextClassifier.from_checkpoint(model.to_checkpoint())
     assert_same(off_topic(mirrored), off_topic(model), 0.01)
+
+
+@pytest.mark.thorough
+@pytest.mark.usefixtures("resident_check")
+def test_in_int8_a_request_with_no_rows_is_answered_and_harms_no_later_one(model, tmp_path):
+    """Its last layer runs outside the slices, which would have given it a row of filler."""
+    calls = [("serving_default", {"text": texts}) for texts in ([], TEXTS[:4])]
+    version = zoo.export(model, tmp_path, precision="int8")
+    empty, answered = ask_export(version, calls)
+    assert empty == {name: [] for name in answered}
+    assert [answered] == list(ask_export(version, calls[1:]))
