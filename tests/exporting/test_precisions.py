@@ -151,7 +151,7 @@ def test_an_int8_export_is_compared_before_it_is_published_and_can_be_scored(
                 np.testing.assert_allclose(a["scores"], b["scores"], rtol=0.02)
             are_equal = [[m[0] for m in a["ids"]] == [m[0] for m in b["ids"]] for a, b in pairs]
             assert table["equal answers"][1] == pytest.approx(np.mean(are_equal))
-            assert "no right answers to be scored" in refusal
+            assert table["equal answers"][1] >= 0.6 and "no right answers to be scored" in refusal
         return
     metric, flags = (
         model.evaluator.metric_names[0],
