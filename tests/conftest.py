@@ -44,6 +44,17 @@ def pytest_addoption(parser):
     parser.addoption("--traced", action="store_true", help="trace as the product does, always")
 
 
+def pytest_configure(config):
+    if config.getoption("--slow") or config.getoption("--traced"):
+        return
+    patch = pytest.MonkeyPatch()
+    config.add_cleanup(patch.undo)
+    tracing.run_eager_ops_directly(patch)
+    tracing.forget_where_ops_were_made(patch)
+    if not config.getoption("--thorough"):
+        tracing.trace_late(patch)
+
+
 def pytest_collection_modifyitems(config, items):
     chosen = set(filter(config.getoption, TIERS))
     others = [item for item in items if set(filter(item.get_closest_marker, TIERS)) != chosen]
@@ -70,15 +81,6 @@ def leftovers():
     yield
     gc.collect()
     gc.freeze()
-
-
-@pytest.fixture(autouse=True, scope="session")
-def less_tracing(request):
-    with pytest.MonkeyPatch.context() as patch:
-        if not any(map(request.config.getoption, (*TIERS, "--traced"))):
-            tracing.forget_where_ops_were_made(patch)
-            tracing.trace_late(patch)
-        yield
 
 
 @pytest.fixture(autouse=True, scope="session")

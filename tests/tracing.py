@@ -1,10 +1,11 @@
-"""Spares the quick tests most of their tracing, which would be half of their time."""
+"""Spares the tests what TensorFlow spends on graphs that are run only a few times."""
 
 import contextlib
 import functools
 import threading
 
 import tensorflow as tf
+from tensorflow.python import pywrap_tfe
 from tensorflow.python.util import tf_stack
 
 from keras_bert_zoo.backend.traced import Traced
@@ -38,6 +39,15 @@ def trace_late(patch):
 
     for kind in (Traced, TrainingStep):
         patch.setattr(kind, "__call__", late(kind.__call__))
+
+
+def run_eager_ops_directly(patch):
+    """Each op would first be made a function with a graph, which takes longer than a small op.
+
+    TensorFlow reads this option once, before its first op.
+    """
+    choose = pywrap_tfe.TFE_ContextOptionsSetRunEagerOpAsFunction
+    patch.setattr(pywrap_tfe, choose.__name__, lambda options, _: choose(options, False))
 
 
 def forget_where_ops_were_made(patch):
