@@ -137,10 +137,10 @@ def checks_in_one_process():
         yield
 
 
-@pytest.fixture(scope="module")
-def resident_check():
-    """For modules with many exports."""
-    with checks_in_one_process():
+@pytest.fixture(autouse=True)
+def checks_by_mark(request):
+    is_fresh = request.node.get_closest_marker("fresh_process")
+    with contextlib.nullcontext() if is_fresh else checks_in_one_process():
         yield
 
 

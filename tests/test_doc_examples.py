@@ -24,7 +24,7 @@ from tests.samples import assert_same, model_for
 from tests.server import servers
 
 ROOT = Path(__file__).parents[1]
-pytestmark = pytest.mark.usefixtures("resident_check")
+pytestmark = pytest.mark.thorough
 SHOWN_URL = "http://localhost:8501"
 NEW_TEXTS = ["good food", "bad food", "good people"]
 
@@ -121,7 +121,6 @@ def test_the_readme(command):
     assert probabilities.argmax(1).tolist() == [0, 1]
 
 
-@pytest.mark.thorough
 def test_the_tutorial_prints_what_it_shows(command):
     shutil.copytree(SAMPLE, ".", dirs_exist_ok=True)
     printed = ""
@@ -146,7 +145,6 @@ def test_the_tutorial_prints_what_it_shows(command):
     assert Path("mistakes.csv").read_text().split()[0] == blocks("tutorial", "csv")[1][1].split()[0]
 
 
-@pytest.mark.thorough
 def test_the_classifiers_pages(reviews, follow):
     assert json.loads(reviews[1])["accuracy"] == 1
     assert [row["label"] for row in rows_in("labels.jsonl")] == ["5", "1", "5"]
@@ -175,7 +173,6 @@ def test_the_classifiers_pages(reviews, follow):
     assert [json.loads(line)["label"] for line in predicted.splitlines()] == ["5", "1", "5"]
 
 
-@pytest.mark.thorough
 def test_the_endpoint_and_production_pages(reviews, follow, command):
     printed = command("export", model="runs/reviews").out
     (serving,), (asking,) = (command_lines(code) for _, code in blocks("endpoint", "sh"))
@@ -206,7 +203,6 @@ def test_the_endpoint_and_production_pages(reviews, follow, command):
     assert pinned == written
 
 
-@pytest.mark.thorough
 def test_the_batch_page(reviews, follow, nano):
     Path("day").mkdir()
     for name in "ab":
@@ -223,7 +219,6 @@ def test_the_batch_page(reviews, follow, nano):
     assert list(pd.read_parquet("redacted.parquet"))[:3] == ["id", "entities", "redacted"]
 
 
-@pytest.mark.thorough
 def test_the_zero_shot_page(follow):
     tickets = ["I was charged twice for my bill.", "The courier never delivered my parcel."]
     Path("tickets.csv").write_text(
@@ -239,7 +234,6 @@ def test_the_zero_shot_page(follow):
     assert_same(served, run_programs("zero-shot")["model"].predict(tickets), 1e-4)
 
 
-@pytest.mark.thorough
 def test_the_few_shot_page(follow):
     Path("few.csv").write_text(
         "text,label\n" + "".join(f"good {n},a\nbad {n},b\n" for n in range(8))
@@ -250,7 +244,6 @@ def test_the_few_shot_page(follow):
     assert run_programs("few-shot")["model"].predict(["Where is my parcel?"]).argmax() == 1
 
 
-@pytest.mark.thorough
 def test_the_named_entities_page(follow):
     sentences = "".join(f"we O\ngo O\nthere B-LOC\n{n} O\n\n" for n in range(40))
     for file in ("train.conll", "test.conll", "tags.conll"):
@@ -261,7 +254,6 @@ def test_the_named_entities_page(follow):
     assert [entity[key] for key in ("text", "type", "start", "end")] == ["there", "LOC", 6, 11]
 
 
-@pytest.mark.thorough
 def test_the_question_answering_page(follow):
     answers = [{"text": "there", "answer_start": 6}]
     questions = [{"id": str(n), "question": f"{n} go", "answers": answers} for n in range(40)]
@@ -274,7 +266,6 @@ def test_the_question_answering_page(follow):
     assert [row["answer"] for row in rows_in("answers.jsonl")] == ["there"]
 
 
-@pytest.mark.thorough
 def test_the_pretraining_pages_commands(follow, nano):
     Path("corpus").write_text(nano.corpus.read_text())
     follow("pretraining", 3)
@@ -282,7 +273,6 @@ def test_the_pretraining_pages_commands(follow, nano):
     assert shown and all(metrics_of(run)["masked_lm_perplexity"] > 1 for run in shown)
 
 
-@pytest.mark.thorough
 @pytest.mark.parametrize(
     "page", ["pretraining", "distributed", "moving", "classifiers", "distillation"]
 )
@@ -291,7 +281,6 @@ def test_a_pages_programs_leave_a_model_that_predicts(command, nano, page):
     assert len(run_programs(page)["model"].predict(["A [MASK] day"])) == 1
 
 
-@pytest.mark.thorough
 def test_the_search_page_leads_from_a_file_to_two_exports(command):
     rows = {row["context"]: row["question"] for row in real_data.squad("dev-v1.1")}
     shortest = sorted(rows.items(), key=lambda row: len(row[0]))[:40]

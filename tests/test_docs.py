@@ -61,6 +61,7 @@ def test_a_type_checker_sees_each_public_name(tmp_path):
     assert {*zoo.__all__} >= {spec.path.partition(".")[2] for spec in TASKS.values()}
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("module", WITH_EXAMPLES)
 def test_the_docstrings_examples_run(module, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

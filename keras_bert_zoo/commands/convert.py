@@ -30,7 +30,9 @@ def convert(options: ConvertOptions) -> None:
         if name in checkpoint.weights:  # a broken checkpoint is refused, not passed on
             weights.read_checked(checkpoint, name, tuple(variable.shape))
     if checkpoint.unplaced:
-        log.warning("%s: dropped: %s.", model.source, listing(checkpoint.unplaced))
+        log.warning(
+            "%s has weights that are not converted: %s.", model.source, listing(checkpoint.unplaced)
+        )
     with overwrite_policy.staged(folder) as scratch:
         sources.WRITERS[options.format](checkpoint, scratch)
         vocabularies.supersede(scratch, folder.names())

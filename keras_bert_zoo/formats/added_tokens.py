@@ -54,7 +54,7 @@ def _grown_vocabulary(vocabulary: Vocabulary, given: Given) -> tuple[Vocabulary,
             new[token] = ids
             seen.add(normalize(token))
     if known:
-        log.warning("add_tokens: one token already, and so not added: %s.", listing(known))
+        log.warning("These are single tokens already, so they are not added: %s.", listing(known))
     log.info("Added %s tokens to the vocabulary.", f"{len(new):,}")
     whole = (WholeToken(token, is_special=False, is_normalized=True) for token in new)
     grown = dataclasses.replace(

@@ -101,7 +101,13 @@ def fill(variables: Mapping[str, keras.Variable], checkpoint: Checkpoint) -> Non
     new = {name: v for name, v in variables.items() if name not in checkpoint.weights}
     draw(new, checkpoint.config.initializer_range)
     if new:
-        log.warning("%s: left random until trained: %s.", checkpoint.source, listing(new))
+        log.warning(
+            "%s lacks these weights, which are left random until trained: %s.",
+            checkpoint.source,
+            listing(new),
+        )
     unused = [n for k, w in checkpoint.weights.items() if k not in variables for n in w.stored_as]
     if unused := [*unused, *checkpoint.unplaced]:
-        log.warning("%s: not used: %s.", checkpoint.source, listing(unused))
+        log.warning(
+            "%s has weights that this model does not use: %s.", checkpoint.source, listing(unused)
+        )

@@ -157,7 +157,7 @@ class CheckpointManager(loop.CheckpointCallback):
             if folder.size(name) is None or paths.digest(folder.fetch(name)) != digest
         ]
         if damaged:
-            log.warning("%s: is damaged, so this checkpoint is passed over.", folder / damaged[0])
+            log.warning("%s is damaged, so this checkpoint is passed over.", folder / damaged[0])
             return None
         best = marker["record"]["best_step"]
         return marker if best in (0, step) or self._sound_marker(best) else None

@@ -135,7 +135,7 @@ class Trial:
             evaluation.metrics["before"] = scores_before
             before, after = scores_before[self.metric], evaluation.metrics[self.metric]
             if signed_score(self.metric, before) > signed_score(self.metric, after):
-                log.warning("Its %s was better before training: %.4f.", self.metric, before)
+                log.warning("The model's %s was better before training: %.4f.", self.metric, before)
         if self.inputs.held_out and self.tuning.solves_few_shot:
             self._learn_held_out_rows(outcome)
         self._write(evaluation, history, comparison)

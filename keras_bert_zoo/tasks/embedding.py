@@ -127,7 +127,7 @@ class TextEmbedder(Task[np.ndarray]):
     @classmethod
     def from_checkpoint(cls, checkpoint: Checkpoint, **overrides: Any) -> Self:
         if checkpoint.task is None and "pooling" not in overrides:
-            log.warning("%s: no modules.json says how it pools, so by the mean.", checkpoint.source)
+            log.warning("%s has no modules.json, so it is pooled by the mean.", checkpoint.source)
         return super().from_checkpoint(checkpoint, **overrides)
 
     def make_head(self) -> heads.Head:

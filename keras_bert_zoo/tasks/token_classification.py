@@ -213,7 +213,9 @@ class TokenClassifier(Task[list[list[Any]]]):
                 self.configure(tag_unit="piece")
                 log.warning("%s, so pieces are tagged (tag_unit=piece).", share)
             elif cut:
-                log.warning("%s, and cannot be found exactly. tag_unit=piece can.", share)
+                log.warning(
+                    "%s, and cannot be found exactly. To find them, give tag_unit=piece.", share
+                )
         if rows.y and self.settings.tag_unit == "piece":
             cut, total = self._cutting_spans(rows, by_piece=True)
             if cut:

@@ -205,6 +205,7 @@ def test_a_users_own_model_trains_saves_and_exports(micro, command, tmp_path):
     assert_same(from_ids["stars"], expected)
 
 
+@pytest.mark.fresh_process
 @pytest.mark.parametrize(
     ("function", "message"),
     [

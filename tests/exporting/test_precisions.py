@@ -24,10 +24,7 @@ HERE = Path(__file__).parent
 # oneDNN can be held to each older set than the best that this processor has.
 _BETTER = {"AVX512_CORE": {"avx512_vnni"}, "AVX2": {"avx512f", "avx_vnni"}, "SSE41": {"avx2"}}
 INSTRUCTIONS = ["ALL", *(name for name, flags in _BETTER.items() if flags & cpu_features.flags())]
-pytestmark = [
-    pytest.mark.skipif(not onednn.has_quantized_matmul(), reason="needs x86"),
-    pytest.mark.usefixtures("resident_check"),
-]
+pytestmark = pytest.mark.skipif(not onednn.has_quantized_matmul(), reason="needs x86")
 
 
 @pytest.mark.parametrize("instructions", INSTRUCTIONS)

@@ -103,6 +103,7 @@ def test_transformers_loads_a_default_runs_folder_with_its_head(command, micro, 
     assert_same(model.logits(model.preprocess(TEXTS[:5])).numpy(), reply["logits"], 1e-4)
 
 
+@pytest.mark.thorough
 def test_two_workers_start_from_the_same_head_as_one_device(command, nano, tmp_path):
     file = write_rows(tmp_path / "rows.csv", zip(TEXTS, LABELS, strict=True))
     run = [

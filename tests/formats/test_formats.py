@@ -84,7 +84,7 @@ def test_a_head_is_kept_for_the_same_labels_in_any_order_and_otherwise_reported(
     assert "keras_bert_zoo" not in {record.name for record in caplog.records}
     zoo.TextClassifier.from_pretrained(tmp_path, labels=["x", "y", "z"])
     assert "left random until trained: head/logits/kernel" in caplog.text
-    assert "not used: classifier.weight" in caplog.text
+    assert "does not use: classifier.weight" in caplog.text
 
 
 def test_loading_draws_only_what_the_checkpoint_lacks(micro, monkeypatch):

@@ -119,7 +119,6 @@ def test_a_bad_row_gets_an_error_until_there_are_too_many(command, saved, tmp_pa
     assert len(rows) == 100 * len(bad)
 
 
-@pytest.mark.usefixtures("resident_check")
 def test_a_row_that_an_export_refuses_fails_alone(command, saved):
     zoo.export(zoo.load(saved("token-classification")), "export", max_characters=50, max_rows=8)
     texts = ["good food"] * 200 + ["bad " * 20, None]

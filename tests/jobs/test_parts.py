@@ -143,7 +143,6 @@ def test_the_handler_works_in_a_pipeline_of_your_own(saved):
 
 
 @pytest.mark.thorough
-@pytest.mark.usefixtures("resident_check")
 @pytest.mark.parametrize("task", ["text-classification", "token-classification", "embedding"])
 def test_one_process_a_killed_one_and_beam_give_the_same_rows(
     predict, saved, task, tmp_path, monkeypatch

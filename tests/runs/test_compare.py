@@ -88,7 +88,6 @@ def test_models_of_two_tasks_are_refused(command, nano, tmp_path):
 
 
 @pytest.mark.thorough
-@pytest.mark.usefixtures("resident_check")
 def test_an_export_that_is_clearly_worse_than_the_newest_needs_force(command, nano, tmp_path):
     gold = labels_by(saved(tmp_path / "good", nano))
     saved(tmp_path / "poor", nano)

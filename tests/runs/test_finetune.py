@@ -253,6 +253,9 @@ def test_every_recipe_passes_a_dry_run(command, micro, tmp_path, recipe):
     family, kind = recipe.split("-")[:2]
     files = {"conll": "wnut17/dev.conll", "swag": "swag/train.csv", "glue": "glue/WNLI/dev.tsv"}
     file = real_data.path(files.get(kind, "squad/train-v1.1-head.json"))
+    if file.suffix == ".json":
+        articles = json.loads(file.read_text())["data"]
+        (file := tmp_path / "squad.json").write_text(json.dumps({"data": articles[:1]}))
     data = (
         {"dataset": "glue/wnli", "data_dir": file.parent}
         if kind == "glue"

@@ -88,7 +88,6 @@ def test_passages_come_in_their_order(page, every_task, exports):
     assert bars(page) == [passages[index] for index in (-scores).argsort()]
 
 
-@pytest.mark.usefixtures("resident_check")
 def test_behind_a_key_a_label_with_markup_stays_text(page, nano, tmp_path):
     model = model_for("text-classification", nano.model, labels=[MARKUP, "plain"])
     (tmp_path / "key").write_text("sesame")
@@ -107,7 +106,6 @@ def test_behind_a_key_a_label_with_markup_stays_text(page, nano, tmp_path):
         ).text_content()
 
 
-@pytest.mark.usefixtures("resident_check")
 def test_words_are_shaded_by_their_weights_beside_off_topic(page, nano, tmp_path):
     model = model_for("text-classification", nano.model)
     model.fit(TEXTS, SAMPLES["text-classification"].y, epochs=1)

@@ -97,7 +97,6 @@ def test_without_its_old_labels_rows_a_model_gives_none_and_not_a_wrong_one(mode
 
 
 @pytest.mark.thorough
-@pytest.mark.usefixtures("resident_check")
 def test_the_export_and_replicas_give_it_too(model, tmp_path):
     assert_same(off_topic(zoo.export(model, tmp_path / "m")), off_topic(model), 0.01)
     with tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"]).scope():
@@ -106,7 +105,6 @@ def test_the_export_and_replicas_give_it_too(model, tmp_path):
 
 
 @pytest.mark.thorough
-@pytest.mark.usefixtures("resident_check")
 def test_in_int8_a_request_with_no_rows_is_answered_and_harms_no_later_one(model, tmp_path):
     """Its last layer runs outside the slices, which would have given it a row of filler."""
     calls = [("serving_default", {"text": texts}) for texts in ([], TEXTS[:4])]

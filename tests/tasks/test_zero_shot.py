@@ -113,7 +113,6 @@ def test_names_and_unlabelled_texts_give_a_student(command, nli, nano, tmp_path)
 
 
 @pytest.mark.thorough
-@pytest.mark.usefixtures("resident_check")
 def test_the_export_has_a_classifiers_signature_and_the_server_takes_labels(command, nli, tmp_path):
     command("export", model=nli, labels=",".join(LABELS), export_dir=tmp_path / "fixed")
     command("export", model=nli, export_dir=tmp_path / "plain")

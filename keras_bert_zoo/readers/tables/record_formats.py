@@ -80,7 +80,11 @@ class ClassFolders:
             )
         if loose and loose != files:
             names = listing((path.name for path in loose), 5)
-            log.warning("%s: not read, since they are in no class's folder: %s.", folder, names)
+            log.warning(
+                "%s: these files are not read, since they are in no class's folder: %s.",
+                folder,
+                names,
+            )
 
     def __iter__(self) -> Objects:
         seen = set()
