@@ -6,6 +6,7 @@ import threading
 
 import tensorflow as tf
 from tensorflow.python import pywrap_tfe
+from tensorflow.python.ops import gen_nn_ops
 from tensorflow.python.util import tf_stack
 
 from keras_bert_zoo.backend.traced import Traced
@@ -48,6 +49,25 @@ def run_eager_ops_directly(patch):
     """
     choose = pywrap_tfe.TFE_ContextOptionsSetRunEagerOpAsFunction
     patch.setattr(pywrap_tfe, choose.__name__, lambda options, _: choose(options, False))
+    _keep_softmax_in_a_function(patch)
+
+
+def _keep_softmax_in_a_function(patch):
+    """Only there is it oneDNN's, so an eager step would round otherwise than a traced one."""
+    op = gen_nn_ops.softmax
+
+    @functools.cache
+    def function_for(dtype):
+        function = tf.function(lambda logits: op(logits), autograph=False)
+        return function.get_concrete_function(tf.TensorSpec(None, dtype))
+
+    def softmax(logits, name=None):
+        if not tf.executing_eagerly():
+            return op(logits, name)
+        logits = tf.convert_to_tensor(logits)
+        return function_for(logits.dtype)(logits)
+
+    patch.setattr(gen_nn_ops, "softmax", softmax)
 
 
 def forget_where_ops_were_made(patch):

@@ -82,7 +82,7 @@ def test_signals_damage_and_a_full_disk_change_nothing(
 
     at_step[26] = lambda: monkeypatch.setattr(tensor_files, "write", no_room)
     printed = command(*run, status=1).err
-    assert "step-00000022/optimizer.safetensors: is damaged" in printed
+    assert "step-00000022/optimizer.safetensors is damaged" in printed
     assert "Resuming after step 20" in printed and "No space left on device" in printed
 
     monkeypatch.setattr(tensor_files, "write", write)

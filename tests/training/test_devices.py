@@ -97,6 +97,7 @@ def test_text_stays_on_the_cpu_and_the_encoder_does_not(nano, task):
     assert {tensor.device[-5:] for tensor in tf.nest.flatten(made)} == {"CPU:0"}
 
 
+@pytest.mark.fresh_process
 def test_an_export_is_checked_on_the_cpu(nano, tmp_path, monkeypatch):
     devices, environments = [], []
     signature = Signature(lambda _: devices.append(tf.add(1.0, 1.0).device) or {}, {})
