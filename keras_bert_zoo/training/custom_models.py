@@ -46,7 +46,8 @@ def fit(
         The history of the loss and the compiled metrics.
 
     >>> batch = zoo.Tokenizer.from_pretrained("bert-tiny")(["Win a prize", "See you at noon"])
-    >>> x = {name: keras.Input((None,) * (t.ndim - 1), dtype="int32") for name, t in batch.items()}
+    >>> shapes = {"input_ids": (None,), "segment_ids": (None,), "lengths": ()}
+    >>> x = {name: keras.Input(shape, dtype="int32", name=name) for name, shape in shapes.items()}
     >>> pooled = zoo.Encoder.from_pretrained("bert-tiny")(x)["pooled_output"]
     >>> model = keras.Model(x, keras.layers.Dense(1)(pooled))
     >>> model.compile(zoo.AdamW(2e-5), "mse")

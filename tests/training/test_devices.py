@@ -31,8 +31,8 @@ def visible_gpu(monkeypatch):
 
 
 def test_keras_leaves_xla_off_for_a_model_on_the_encoder(nano, visible_gpu):
-    x = {name: keras.Input((None,), dtype="int32") for name in ("input_ids", "segment_ids")}
-    x["lengths"] = keras.Input((), dtype="int32")
+    shapes = {"input_ids": (None,), "segment_ids": (None,), "lengths": ()}
+    x = {name: keras.Input(shape, dtype="int32", name=name) for name, shape in shapes.items()}
     ours = keras.Model(x, zoo.Encoder.from_pretrained(nano.model)(x))
     plain = keras.Sequential([keras.Input((1,)), keras.layers.Dense(1)])
     for model in (ours, plain):
