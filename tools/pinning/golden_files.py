@@ -1,11 +1,12 @@
 """Fills the current folder with one of everything that users store, and prints what each gives.
 
-It uses only the public names and the commands, so that any release from a98b0cf on can run it.
+It uses only the public names and the commands, so that the newest release can run it.
 """
 
 import contextlib
 import json
 import random
+import shutil
 import signal
 import string
 import subprocess
@@ -20,6 +21,8 @@ from keras_bert_zoo.cli import main
 
 # isort: split
 import keras
+import pyarrow.csv
+import pyarrow.parquet
 import tensorflow as tf
 
 WORDS = ["good", "bad", "fine", "food", "we", "go", "to", "oslo", "is", "far"]
@@ -46,8 +49,15 @@ RUNS = {
     f"{_SCHEDULE}",
     "adapters": f"finetune {_STARS} --model=bert --lora_rank=2 {_DEFAULTS}",
     "few-shot": f"finetune {_STARS} --model=bert --few_shot {_DEFAULTS}",
-    "other-labels": f"finetune --model=text-classification --train_file=copies.csv {_DEFAULTS}",
+    # Under --keep_labels, rounding would choose other rows to replay on another processor.
+    "other-labels": "finetune --model=text-classification --train_file=copies.csv --nokeep_labels "
+    f"{_DEFAULTS}",
     "student": f"finetune {_STARS} --model=bert --teacher=windows {_DEFAULTS}",
+}
+JOBS = {
+    "csv": "predict --model=finetune-finished --input_file=rows.csv --num_shards=3",
+    "parquet": "predict --model=export-int8 --input_file=rows.parquet --keep_columns=stars "
+    "--num_shards=3",
 }
 
 
@@ -174,11 +184,10 @@ def signatures_of(version: Path) -> dict[str, Any]:
 def write_exports() -> dict[str, Any]:
     """One is kept. Gives the signatures of all."""
     with tempfile.TemporaryDirectory() as others:
+        folders = {name: f"{others}/{name}" for name in (*TASKS, "own")} | {"regression": "export"}
         return {
-            name: signatures_of(
-                zoo.export(zoo.load(f"{name}.keras"), "export" if name == "regression" else others)
-            )
-            for name in (*TASKS, "own")
+            name: signatures_of(zoo.export(zoo.load(f"{name}.keras"), folder))
+            for name, folder in folders.items()
         }
 
 
@@ -188,10 +197,35 @@ def write_int8_export() -> dict[str, Any]:
     return {"x": TEXTS, "y": answer(text=tf.constant(TEXTS))["probabilities"].numpy().tolist()}
 
 
+def write_off_topic() -> dict[str, Any]:
+    """The detector in a run folder, in a `.keras` file and in an export."""
+    zoo.load("finetune-finished").save("off-topic.keras")
+    texts = [*TEXTS, "Good food is fine.", "qx zv"]
+    return {
+        source: {"x": texts, "y": [row["off_topic"] for row in zoo.Predictor(source)(texts)]}
+        for source in ("finetune-finished", "off-topic.keras", "export-int8")
+    }
+
+
+def write_jobs() -> dict[str, Any]:
+    """Of each, a finished folder of parts, and one that lacks its last part. Gives their flags."""
+    pyarrow.parquet.write_table(pyarrow.csv.read_csv("rows.csv"), "rows.parquet")
+    for name, line in JOBS.items():
+        command(f"{line} --output_dir=job-{name}-finished")
+        last_written = shutil.ignore_patterns("part-00002-*", "_*")
+        shutil.copytree(f"job-{name}-finished", f"job-{name}-stopped", ignore=last_written)
+    command(
+        "predict --model=token-classification --input_file=rows.csv --redact --keep_columns=stars "
+        "--output_dir=job-redacted"
+    )
+    return JOBS
+
+
 if __name__ == "__main__":
     assert Path(zoo.__file__).is_relative_to(sys.argv[1]), "this is not the release"
     keras.utils.set_random_seed(0)
     write_inputs()
     found = {"models": write_models(), "own": write_own_model(), "runs": write_runs()}
     found |= {"signatures": write_exports(), "int8": write_int8_export()}
+    found |= {"off_topic": write_off_topic(), "jobs": write_jobs()}
     print(json.dumps(found, indent=1))
