@@ -17,6 +17,10 @@ from workloads import Workloads
 
 _GROUPS = (Workloads, SearchWorkloads, ServingWorkloads, HttpWorkloads, JobWorkloads)
 KINDS = {name: kind for kind in _GROUPS for name in vars(kind) if name[0] != "_"}
+# For ONNX Runtime, infinity and the Hub's client. OpenVINO's are turned off where it is imported.
+NO_USAGE_REPORTS = dict.fromkeys(
+    ("ORT_DISABLE_TELEMETRY", "DO_NOT_TRACK", "HF_HUB_DISABLE_TELEMETRY"), "1"
+)
 
 
 def main() -> None:
@@ -33,6 +37,7 @@ def main() -> None:
     parser.add_argument("--scratch_dir", type=Path, help="keeps the exports and peers' models")
     parser.add_argument("--peer_python", required=True, help=argparse.SUPPRESS)
     options = parser.parse_args()
+    os.environ.update(NO_USAGE_REPORTS)  # which each side's process inherits
     sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
     with tempfile.TemporaryDirectory() as folder:
         (scratch := (options.scratch_dir or Path(folder)).resolve()).mkdir(exist_ok=True)

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import json
-import os
 import socket
 import subprocess
 import sys
@@ -33,9 +32,8 @@ def serving(*command: Any) -> Iterator[Server]:
     with socket.create_server((_HOST, 0)) as probe:
         port = probe.getsockname()[1]
     arguments = [*map(str, command), f"--host={_HOST}", f"--port={port}"]
-    variables = os.environ | {"DO_NOT_TRACK": "1"}  # or infinity would report its use
     with tempfile.TemporaryFile("w+") as log:
-        process = psutil.Popen(arguments, stdout=log, stderr=log, env=variables)
+        process = psutil.Popen(arguments, stdout=log, stderr=log)
         try:
             while not _is_healthy(port):
                 with contextlib.suppress(subprocess.TimeoutExpired, psutil.TimeoutExpired):
