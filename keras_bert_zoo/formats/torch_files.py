@@ -74,11 +74,29 @@ def _ordered_dict(pairs: Any = ()) -> dict[str, Any]:
     return copy
 
 
-_KNOWN: dict[str, Any] = dict.fromkeys(_DTYPES) | {
+def _with_attributes(rebuild: Any, kind: Any, arguments: Any, _attributes: Any) -> _Tensor:
+    is_plain = kind in (pickles.Name("torch.Tensor"), pickles.Name("torch.nn.parameter.Parameter"))
+    _expect(is_plain and _KNOWN[rebuild.path] is _tensor, "a tensor is not plain")
+    return _tensor(*arguments)
+
+
+# Training code leaves such values on parameters, and `weights_only` loads them. None is read here.
+_IN_ATTRIBUTES = """
+    torch.Size torch.device builtins.set builtins.complex builtins.bytearray __builtin__.set
+    __builtin__.complex __builtin__.bytearray _codecs.encode collections.Counter
+    """.split()  # noqa: SIM905
+_ONLY_NAMED = """
+    Tensor nn.parameter.Parameter float32 float16 bfloat16 float64 int64 int32 int8 uint8 bool
+    """.split()  # noqa: SIM905
+_KNOWN: dict[str, Any] = {
+    **dict.fromkeys([*_DTYPES, *(f"torch.{name}" for name in _ONLY_NAMED)]),
+    **dict.fromkeys(_IN_ATTRIBUTES, lambda *_: None),
     "collections.OrderedDict": _ordered_dict,
     "torch._utils._rebuild_tensor": _tensor,
     "torch._utils._rebuild_tensor_v2": _tensor,
     "torch._utils._rebuild_parameter": lambda tensor, _needs_gradient, _hooks: tensor,
+    "torch._utils._rebuild_parameter_with_state": lambda tensor, *_: tensor,
+    "torch._tensor._rebuild_from_type_v2": _with_attributes,
 }
 
 

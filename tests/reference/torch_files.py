@@ -28,6 +28,9 @@ def odd_tensors():
         parameter=torch.nn.Parameter(base * 2),
         positions=torch.arange(5).expand(1, -1),
     )
+    found.update(marked=base * 3, marked_parameter=torch.nn.Parameter(base * 4))
+    for tensor in (found["marked"], found["marked_parameter"]):  # as transformers and DeepSpeed do
+        tensor._is_hf_initialized, tensor.ds_shape, tensor.kept_as = True, base.shape, torch.float16
     return found
 
 
@@ -36,6 +39,7 @@ def main(output, models=None):
     if not models:
         for form, options in FORMS.items():
             torch.save(odd_tensors(), Path(output, f"{form}.bin"), **options)
+        torch.load(Path(output, "zip.bin"), weights_only=True)
         torch.save(torch.nn.Linear(1, 1), Path(output, "module.bin"))
         torch.save({"model": odd_tensors(), "epoch": 3}, Path(output, "nested.bin"))
         torch.save({"wide": torch.zeros(1).expand(10**6, 10**6)}, Path(output, "expanded.bin"))
