@@ -26,7 +26,7 @@ def features(options: FeaturesOptions) -> None:
     OverwritePolicy.of(options).spare_inputs(options.output_file or "/dev/stdout")
     inputs = DataSource(options.data).inputs(sentences.read_texts_or_pairs, options.data.columns())
     overrides = {"pooling": "mean", **model.overrides}  # a pooling that is never used cannot matter
-    embedder = loading.load(model.source, "embedding", model.revision, **overrides)
+    embedder = loading.load_trained(model.source, "embedding", model.revision, **overrides)
     depth, tokens = embedder.encoder.config.num_layers, embedder.tokenizer.vocabulary.tokens
     require(
         all(-depth - 1 <= index < depth for index in layers),

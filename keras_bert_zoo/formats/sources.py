@@ -28,6 +28,13 @@ def locate(source: Source, revision: str | None = None, weights: bool = True) ->
     require(not path.is_file(), f"{name}: is a file. Give the folder that holds the model.")
     if name in MODELS:
         return hub.download_model(MODELS[name].repository, revision, weights)
+    # Such a name is a mistyped path, and asking the Hub would send it there with the user's token.
+    if "/" in name and (parent := Path(name.partition("/")[0] or "/").expanduser()).is_dir():
+        beside = [str(other) for other in path.parent.glob("*") if other.is_dir()]
+        raise InputError(
+            f"{name}: no such folder.{suggestion(str(path), beside)} It is not looked for on the "
+            f"Hugging Face Hub, since {parent} is a folder here."
+        )
     if re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name):
         return hub.download_model(name, revision, weights, _check_family if weights else None)
     raise InputError(

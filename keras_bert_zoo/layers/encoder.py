@@ -103,7 +103,12 @@ class Encoder(keras.layers.Layer):
         layer_options = overrides.keys() & {"name", "trainable", "dtype", "pooler"}
         options = {name: overrides.pop(name) for name in layer_options}
         encoder = cls(checkpoint.config.override(**overrides), initialize=False, **options)
-        weights.fill(weights.by_name(encoder, "encoder"), checkpoint)
+        if "encoder/pooler/kernel" in weights.fill(weights.by_name(encoder, "encoder"), checkpoint):
+            log.warning(
+                "%s has no pooler, so pooled_output is random until it is trained. If you read "
+                "only sequence_output, give pooler=False.",
+                checkpoint.source,
+            )
         return encoder
 
     def enable_lora(self, rank: int, lora_alpha: float | None = None) -> None:

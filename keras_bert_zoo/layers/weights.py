@@ -1,6 +1,7 @@
 """Moves weights between a model's variables and a checkpoint, by name."""
 
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 import keras
@@ -12,6 +13,8 @@ from keras_bert_zoo.errors import listing, log, require
 from keras_bert_zoo.formats.checkpoint import Checkpoint
 from keras_bert_zoo.layers import parts
 from keras_bert_zoo.specs.versions import ADAPTER_VERSION
+
+_IN_A_BLOCK = re.compile(r"layers?[._]\d")
 
 
 def _within(layer: keras.layers.Layer, path: str) -> Iterator[tuple[str, Any, keras.layers.Layer]]:
@@ -92,22 +95,42 @@ def read_checked(checkpoint: Checkpoint, name: str, shape: tuple[int, ...]) -> n
     return array
 
 
-def fill(variables: Mapping[str, keras.Variable], checkpoint: Checkpoint) -> None:
-    """Loads what the checkpoint has and draws the rest. Both kinds of leftover are reported."""
-    for name, variable in variables.items():
-        if name in checkpoint.weights:
-            variable.assign(read_checked(checkpoint, name, tuple(variable.shape)))
-
+def fill(variables: Mapping[str, keras.Variable], checkpoint: Checkpoint) -> list[str]:
+    """Loads what the checkpoint has and draws the rest. Returns the names of those it drew."""
     new = {name: v for name, v in variables.items() if name not in checkpoint.weights}
+    keeps_head = any(name.startswith("head/") for name in variables.keys() - new.keys())
+    pooler = [name for name in new if name.startswith("encoder/pooler")]
+    require(
+        not (keeps_head and pooler) or "next_sentence/kernel" in new,  # whose pooler is new with it
+        f"{checkpoint.source}: lacks the pooler that its head was trained on ({listing(pooler)}), "
+        "so its answers would be random. Fetch or save it again, or train a new head on it with "
+        "`bert-zoo finetune`.",
+    )
+    for name, variable in variables.items():
+        if name not in new:
+            variable.assign(read_checked(checkpoint, name, tuple(variable.shape)))
     draw(new, checkpoint.config.initializer_range)
-    if new:
+    _report_leftovers(checkpoint, variables, new, keeps_head)
+    return list(new)
+
+
+def _report_leftovers(
+    checkpoint: Checkpoint, used: Collection[str], new: Collection[str], keeps_head: bool
+) -> None:
+    """Fine-tuning is meant to swap one head for another, so only what else differs is a warning."""
+    if body := [name for name in new if re.match("encoder/(?!pooler)", name)]:
         log.warning(
-            "%s lacks these weights, which are left random until trained: %s.",
-            checkpoint.source,
-            listing(new),
+            "%s lacks these weights, which are random: %s.", checkpoint.source, listing(body)
         )
-    unused = [n for k, w in checkpoint.weights.items() if k not in variables for n in w.stored_as]
-    if unused := [*unused, *checkpoint.unplaced]:
+    elif new:
+        log.info("%s: these weights are new, to be trained: %s.", checkpoint.source, listing(new))
+    # Beside a head that is kept, an unknown weight may belong to it, as a CRF's does.
+    unknown = [name for name in checkpoint.unplaced if keeps_head or _IN_A_BLOCK.search(name)]
+    if unknown:
         log.warning(
-            "%s has weights that this model does not use: %s.", checkpoint.source, listing(unused)
+            "%s has weights that this model has no place for, so its answers may differ: %s.",
+            *(checkpoint.source, listing(unknown)),
         )
+    unused = [n for key, w in checkpoint.weights.items() if key not in used for n in w.stored_as]
+    if unused := [*unused, *(name for name in checkpoint.unplaced if name not in unknown)]:
+        log.info("%s: this task does not use %s.", checkpoint.source, listing(unused, 2))

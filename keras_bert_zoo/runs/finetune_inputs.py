@@ -11,7 +11,7 @@ import numpy as np
 from keras_bert_zoo import progress
 from keras_bert_zoo.backend import arrays
 from keras_bert_zoo.backend.values import input_key
-from keras_bert_zoo.errors import InputError, listing, require
+from keras_bert_zoo.errors import InputError, listing, log, require
 from keras_bert_zoo.files import spill
 from keras_bert_zoo.finetuning import distillation, few_shot
 from keras_bert_zoo.formats import adaptation, relabelling, zero_shot
@@ -112,12 +112,25 @@ def rows_of(rows: Sequence[Example]) -> arrays.ExampleColumns:
     return arrays.ExampleColumns(*examples.unzip(rows)) if rows else few_shot.NO_ROWS
 
 
+def _starting_point(model: ModelOptions) -> Checkpoint:
+    """A trained head is of no use without the pooler under it, so both then start anew."""
+    checkpoint = loading.read_checkpoint(model.source, model.revision)
+    if "head/logits/kernel" not in checkpoint.weights or not checkpoint.task:
+        return checkpoint
+    needs_pooler = task_class(checkpoint.task).needs_pooler(checkpoint.config, checkpoint.settings)
+    if not needs_pooler or "encoder/pooler/kernel" in checkpoint.weights:
+        return checkpoint
+    log.warning("%s lacks the pooler that its head was trained on, so both are new.", model.source)
+    weights = {n: weight for n, weight in checkpoint.weights.items() if not n.startswith("head/")}
+    return dataclasses.replace(checkpoint, weights=weights, off_topic=None)
+
+
 def read_inputs(model: ModelOptions, source: DataSource) -> LoadedInputs:
     teacher, name = _teacher(model, source), source.task_name(model.task)
     name = None if name == ZERO_SHOT else name  # which is the teacher's
     name, checkpoint = name or (teacher.task if teacher else None), None
     if name is None or loading.is_stored(model.source):  # else the files come before a download
-        checkpoint = loading.read_checkpoint(model.source, model.revision)
+        checkpoint = _starting_point(model)
         if not name and checkpoint.own_task() in _NOT_FINE_TUNED:
             lacks = f"{model.source}: has no fine-tuned head, so give --task: {listing(TASKS, 99)}."
             require(model.overrides.get("few_shot"), lacks)
@@ -146,7 +159,7 @@ def read_inputs(model: ModelOptions, source: DataSource) -> LoadedInputs:
         )
     return LoadedInputs(
         task=task,
-        checkpoint=checkpoint or loading.read_checkpoint(model.source, model.revision),
+        checkpoint=checkpoint or _starting_point(model),
         teacher=teacher,
         source=source,
         columns=columns.remembered,

@@ -32,6 +32,7 @@ class ModelRuntime(Runtime):
         )
         self._model = model
         self._lead = cast(Task, model.members[0] if isinstance(model, Ensemble) else model)
+        self._lead.warn_if_untrained()
         self.name, self.task_name = type(self._lead).__name__, self._lead.task_name
         self.private_outputs = self._lead.private_outputs
         self.precision = precision or "float32"

@@ -322,6 +322,7 @@ class KerasModel(PretrainedModel, Generic[Predicted]):
         >>> model.predict([("Where is Oslo?", "Oslo is in Norway.")], verbose=0).shape
         (1,)
         """
+        self.warn_if_untrained()
         callback_list = callbacks and keras.callbacks.CallbackList(
             callbacks, model=self, epochs=1, steps=steps
         )

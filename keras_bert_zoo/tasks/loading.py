@@ -88,7 +88,7 @@ def _chosen(checkpoint: Checkpoint, task: str | None, overrides: Mapping[str, An
 def load_trained(
     source: sources.Source, task: str | None, revision: str | None, **overrides: Any
 ) -> Task:
-    """As `load`, for predicting: a head that would be random is refused."""
+    """As `load`, for predicting: a weight that would be random is refused."""
     return trained(source, read_checkpoint(source, revision), task, **overrides)
 
 
@@ -109,4 +109,10 @@ def trained(source: object, checkpoint: Checkpoint, task: str | None, **override
             f"{source}: was not trained for the labels {listing(untrained)}. Labels of your own "
             f"need an NLI model, and --task={ZERO_SHOT}.",
         )
-    return chosen.from_checkpoint(checkpoint, **overrides)
+    model = chosen.from_checkpoint(checkpoint, **overrides)
+    require(
+        not model.drawn_weights,
+        f"{source}: has no trained weights for {listing(sorted(model.drawn_weights), 4)}, so its "
+        "answers would be random. Leave out the settings that change the model's shape.",
+    )
+    return model

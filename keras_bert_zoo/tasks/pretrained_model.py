@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Self
 import keras
 
 from keras_bert_zoo.backend.values import with_plain_numbers
-from keras_bert_zoo.errors import InputError, require
+from keras_bert_zoo.errors import InputError, listing, log, require
 from keras_bert_zoo.formats import adaptation, huggingface, sources
 from keras_bert_zoo.formats.checkpoint import Checkpoint, Weight
 from keras_bert_zoo.formats.relabelling import Inheritance
@@ -35,6 +35,7 @@ class PretrainedModel(keras.Model):
 
     inherited = Inheritance()  # what became of a trained head's labels
     given_settings = frozenset[str]()  # the names of those that the user chose
+    drawn_weights = frozenset[str]()  # the names of those that its checkpoint lacked
     off_topic: OffTopicDetector | None = None  # of a classifier, for as long as its weights stay
 
     def __init_subclass__(cls, **options: Any) -> None:
@@ -188,7 +189,21 @@ class PretrainedModel(keras.Model):
         return model
 
     def _fill_weights(self, checkpoint: Checkpoint) -> None:
-        weights.fill(self.named_weights, checkpoint)
+        self.drawn_weights = frozenset(weights.fill(self.named_weights, checkpoint))
+
+    def warn_if_untrained(self) -> None:
+        """Any training moves a bias from zero, so the weights tell, however they were trained."""
+        if not self.drawn_weights:
+            return
+        variables = self.named_weights
+        biases = [variables[name] for name in self.drawn_weights if name.endswith("/bias")]
+        if biases and not any(bias.numpy().any() for bias in biases):
+            log.warning(
+                "This model's predictions are random, since these weights were never trained: %s. "
+                "Call fit first.",
+                listing(sorted(self.drawn_weights)),
+            )
+        self.drawn_weights = frozenset()
 
     def to_checkpoint(self) -> Checkpoint:
         """With any adapters merged into their kernels."""

@@ -1,4 +1,5 @@
 import json
+import logging
 import os
 import re
 import shutil
@@ -16,7 +17,7 @@ import tensorflow as tf
 
 import keras_bert_zoo as zoo
 from keras_bert_zoo.formats import sources
-from tests.samples import SAMPLES, TEXTS, assert_same, model_for
+from tests.samples import SAMPLES, TEXTS, assert_same, model_for, write_rows
 
 
 @pytest.fixture
@@ -78,13 +79,65 @@ def test_a_head_is_kept_for_the_same_labels_in_any_order_and_otherwise_reported(
 ):
     model = model_for("text-classification", micro())
     model.save_pretrained(tmp_path)
+    expected = model.predict(TEXTS)
     caplog.clear()
     reordered = zoo.TextClassifier.from_pretrained(tmp_path, labels=model.labels[::-1])
-    assert_same(reordered.predict(TEXTS)[:, ::-1], model.predict(TEXTS))
+    assert_same(reordered.predict(TEXTS)[:, ::-1], expected)
     assert "keras_bert_zoo" not in {record.name for record in caplog.records}
-    zoo.TextClassifier.from_pretrained(tmp_path, labels=["x", "y", "z"])
-    assert "left random until trained: head/logits/kernel" in caplog.text
-    assert "does not use: classifier.weight" in caplog.text
+    with caplog.at_level(logging.INFO, "keras_bert_zoo"):
+        new = zoo.TextClassifier.from_pretrained(tmp_path, labels=["x", "y", "z"])
+    assert "new, to be trained: head/logits/kernel" in caplog.text
+    assert "does not use classifier.weight" in caplog.text and "WARNING" not in caplog.text
+    new.predict(TEXTS)
+    assert "predictions are random, since these weights were never trained" in caplog.text
+
+
+@pytest.mark.eager
+@pytest.mark.parametrize("family", ["bert", "roberta", "distilbert", "modernbert"])
+def test_a_head_without_its_pooler_gives_no_answer_and_can_be_trained_anew(
+    command, micro, tmp_path, family
+):
+    folder, rows = (
+        tmp_path / "model",
+        write_rows(tmp_path / "a.csv", zip(TEXTS, "ababa", strict=True)),
+    )
+    model_for("text-classification", micro(family), labels=["a", "b"]).save_pretrained(folder)
+    pooler = re.compile(r"pooler|pre_classifier|(classifier|head)\.dense")
+    edit_weights(folder, lambda arrays: {n: a for n, a in arrays.items() if not pooler.search(n)})
+    with pytest.raises(zoo.InputError, match="lacks the pooler that its head was trained on"):
+        zoo.load(folder)
+    for name, flags in {
+        "predict": {"model": folder, "input_file": rows},
+        "evaluate": {"model": folder, "eval_file": rows},
+        "export": {"model": folder, "export_dir": tmp_path / "export"},
+        "finetune": {
+            "model": micro(family),
+            "teacher": folder,
+            "train_file": rows,
+            "output_dir": tmp_path / "run",
+        },
+    }.items():
+        assert "lacks the pooler" in command(name, **flags, status=1).err
+    flags = {"model": folder, "train_file": rows, "output_dir": tmp_path / "anew"}
+    assert "so both are new" in command("finetune", "--dry_run", **flags).err
+
+
+def test_no_override_has_a_predictor_answer_from_drawn_weights(folder, caplog):
+    with pytest.raises(zoo.InputError, match="has no trained weights for encoder/block_2"):
+        zoo.Predictor(folder, num_layers=3)
+    edit_weights(folder, lambda arrays: arrays | {"crf.transitions": np.zeros(1, np.float32)})
+    zoo.load(folder)
+    assert "no place for, so its answers may differ: crf.transitions" in caplog.text
+
+
+def test_a_mistyped_path_is_not_sent_to_the_hub(folder, monkeypatch):
+    monkeypatch.chdir(folder.parent.parent)
+    monkeypatch.setattr(huggingface_hub, "snapshot_download", lambda *_, **__: pytest.fail("sent"))
+    runs = folder.parent.name
+    with pytest.raises(
+        zoo.InputError, match=f"{runs}/modle: no such folder. Did you mean {runs}/model"
+    ):
+        zoo.load(f"{runs}/modle")
 
 
 def test_loading_draws_only_what_the_checkpoint_lacks(micro, monkeypatch):

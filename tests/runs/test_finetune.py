@@ -128,7 +128,7 @@ def test_a_sweep_keeps_its_best_trial_which_can_start_the_next_run(command, flag
 
     del flags["task"], flags["text_column"], flags["label_column"]  # which the run remembers
     printed = command("finetune", **flags | {"model": run, "output_dir": tmp_path / "next"})
-    assert "left random" not in printed.err
+    assert "are new" not in printed.err
     trials = [f"--model={path}" for path in (run / "trials").iterdir()]
     assert (
         json.loads(command("evaluate", *trials, eval_file=flags["train_file"]).out)["examples"]
