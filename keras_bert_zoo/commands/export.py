@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import keras
 
 from keras_bert_zoo.backend import arrays
-from keras_bert_zoo.errors import InputError, located, log, require
-from keras_bert_zoo.exporting import tf_serving, versions
+from keras_bert_zoo.errors import InputError, located, require
+from keras_bert_zoo.exporting import compatibility, tf_serving
 from keras_bert_zoo.exporting.export import serving_copy, write_version
 from keras_bert_zoo.readers.examples import Example, unzip
 from keras_bert_zoo.readers.sets import DataSource
@@ -73,8 +73,10 @@ class _Inspection(NamedTuple):
         try:
             return Predictor(self.newest) if self.newest else None
         except InputError as error:
-            log.warning("There is no version to compare with. %s", error)
-            return None
+            raise InputError(
+                f"nothing was exported, since the newest version cannot be scored here. {error} "
+                "Give --force to publish without that comparison."
+            ) from None
 
     def _print_beside_model(self, export: Predictor, examples: Sequence[Example]) -> Result | None:
         """Returns the export's result, if it can be scored."""
@@ -122,7 +124,7 @@ def export(options: ExportOptions) -> str:
         predictor = Predictor(model)
         columns = dataclasses.replace(predictor.columns(data), needs_labels=False)
         sets = source.eval_sets(predictor.reader, columns)
-        newest = None if options.force else versions.find_version(folder)
+        newest = None if options.force else compatibility.served_version(folder)
         precision = options.serving.precision
         inspect = _Inspection(predictor, sets, options.eval_batch_size, precision, newest).run
     version = write_version(model, folder, options.serving, inspect, options.force)

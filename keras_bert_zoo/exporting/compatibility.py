@@ -4,14 +4,40 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+import tensorflow as tf
 from google.protobuf.message import DecodeError
 from tensorflow.core.protobuf import saved_model_pb2
 
-from keras_bert_zoo.errors import listing, require
-from keras_bert_zoo.exporting.tf_serving import DESCRIPTION
+from keras_bert_zoo.errors import listing, log, require
+from keras_bert_zoo.exporting import versions
+from keras_bert_zoo.exporting.tf_serving import DESCRIPTION, read_warm_up
+from keras_bert_zoo.files import text_file
 from keras_bert_zoo.files.storage import Folder
 
 _MOST_SHOWN = 3
+
+
+def served_version(folder: Path) -> Path | None:
+    """Returns the newest version that is not damaged, since a server stays with that one."""
+    numbered = versions.version_numbers(folder) if folder.is_dir() else {}
+    for _, version in sorted(numbered.items(), reverse=True):
+        if _is_sound(version):
+            return version
+        log.warning("%s is damaged, so it is not compared with. Delete it.", version)
+    return None
+
+
+def _is_sound(version: Path) -> bool:
+    try:
+        weights = tf.train.load_checkpoint(str(version / "variables/variables"))
+        for name in weights.get_variable_to_shape_map():
+            weights.get_tensor(name)  # which checks its sum
+        if not (version / DESCRIPTION).exists():  # so it is a SavedModel from elsewhere
+            return bool(_signatures(version))
+        is_described = "task" in text_file.read_json_object(version / DESCRIPTION)
+        return bool(is_described and list(read_warm_up(version)) and _signatures(version))
+    except (OSError, ValueError, RuntimeError, IndexError, DecodeError, tf.errors.OpError):
+        return False
 
 
 def check_successor(newest: Path, version: Path) -> None:
@@ -51,10 +77,7 @@ def _breaks(newest: Path, version: Path) -> Iterator[str]:
 
 
 def _signatures(version: Path) -> Mapping[str, Any]:
-    try:
-        saved = saved_model_pb2.SavedModel.FromString((version / "saved_model.pb").read_bytes())
-    except DecodeError:  # a server has not loaded it either
-        return {}
+    saved = saved_model_pb2.SavedModel.FromString((version / "saved_model.pb").read_bytes())
     named = (pair for graph in saved.meta_graphs for pair in graph.signature_def.items())
     return {name: signature for name, signature in named if not name.startswith("__")}
 

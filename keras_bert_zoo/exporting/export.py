@@ -10,11 +10,9 @@ import keras
 from keras_bert_zoo.backend.placement import on_host
 from keras_bert_zoo.backend.values import with_plain_numbers
 from keras_bert_zoo.errors import require
-from keras_bert_zoo.exporting import compatibility, tf_serving, versions
+from keras_bert_zoo.exporting import compatibility, tf_serving
 from keras_bert_zoo.exporting.versions import publish
-from keras_bert_zoo.exporting.writer import (
-    written_export,
-)
+from keras_bert_zoo.exporting.writer import written_export
 from keras_bert_zoo.files.storage import Folder
 from keras_bert_zoo.specs.declaring import field_names
 from keras_bert_zoo.specs.serving import ServingOptions
@@ -90,6 +88,7 @@ def serving_copy(model: keras.Model, changes: Mapping[str, Any]) -> keras.Model:
     if not hasattr(model, "float32_copy"):
         require(not changes, f"{', '.join(changes)} applies to tasks only.")
         return model
+    model.warn_if_untrained()
     model = model.float32_copy()
     settings = model.settings
     has_choices = isinstance(settings, WindowedSettings) and not settings.slides
@@ -107,8 +106,7 @@ def write_version(
 ) -> Path:
     """`inspect` is shown the finished version before the server can see it."""
     with written_export(model, folder, tf_serving.served_as(folder).name, options) as scratch:
-        newest = versions.find_version(folder)
-        if newest and newest != folder and not force:
+        if newest := not force and compatibility.served_version(folder):
             compatibility.check_successor(newest, scratch)
         if inspect:
             inspect(scratch)

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -103,7 +104,10 @@ def test_an_export_that_is_clearly_worse_than_the_newest_needs_force(command, na
     refusal = export("poor", status=1).err
     assert f"that of {folder / '2'} is 1.000" in refusal and "Give --force" in refusal
     assert sorted(path.name for path in folder.iterdir() if path.is_dir()) == ["1", "2"]
+    shutil.copytree(folder / "2", folder / "3")
+    next(folder.glob("3/variables/*.data-*")).write_bytes(b"cut off")
+    assert f"that of {folder / '2'} is 1.000" in export("poor", status=1).err
     export("poor", "--force")
 
-    both = [f"--model={folder / '3'}", f"--model={tmp_path / 'good'}"]
+    both = [f"--model={folder / '4'}", f"--model={tmp_path / 'good'}"]
     assert json.loads(command("compare", *both, eval_file=file).out)["scores"][1] == 1

@@ -13,6 +13,7 @@ import requests
 
 import keras_bert_zoo as zoo
 from keras_bert_zoo.backend import memory
+from keras_bert_zoo.exporting import compatibility
 from keras_bert_zoo.server.models import ServedModel
 from keras_bert_zoo.server.monitoring import Monitoring
 from tests.samples import TEXTS, assert_same, model_for
@@ -134,3 +135,14 @@ def test_a_model_folder_is_exported_by_itself(nano, tmp_path):
         assert json.loads(requests.get(f"{server.url}/v1/models").text)["models"] == ["my_run"]
         assert_same(zoo.Predictor(server.url)(TEXTS), zoo.Predictor(model)(TEXTS))
     assert [path.name for path in tmp_path.iterdir()] == ["my run"]
+
+
+@pytest.mark.parametrize("damage", DAMAGES)
+def test_a_new_export_is_checked_against_the_version_that_a_server_stays_with(
+    exports, tmp_path, damage
+):
+    for number in "12":
+        publish(exports("text-classification")[1], tmp_path / number)
+    assert compatibility.served_version(tmp_path) == tmp_path / "2"
+    damage(tmp_path / "2")
+    assert compatibility.served_version(tmp_path) == tmp_path / "1"
