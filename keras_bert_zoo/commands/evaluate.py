@@ -16,10 +16,8 @@ from keras_bert_zoo.pretraining import record_sets
 from keras_bert_zoo.pretraining.record_sets import RecordSet
 from keras_bert_zoo.readers.examples import Example
 from keras_bert_zoo.readers.sets import DataSource, reader_for
-from keras_bert_zoo.runs.evaluation import (
-    Evaluation,
-    score_sets,
-)
+from keras_bert_zoo.runs import verdict
+from keras_bert_zoo.runs.evaluation import Evaluation, score_sets
 from keras_bert_zoo.runs.folder import MANIFEST, METRICS
 from keras_bert_zoo.serving.predictor import Predictor
 from keras_bert_zoo.specs.commands import EvaluateOptions
@@ -40,6 +38,8 @@ def _score_model(options: EvaluateOptions, source: DataSource) -> Evaluation:
         )
     sets = source.eval_sets(predictor.reader, predictor.columns(options.data))
     evaluation = score_sets(predictor, sets, options.eval_batch_size)
+    for sentence in verdict.about_positive_label(evaluation.metrics):
+        log.info("%s", sentence)
     if options.mistakes_file:
         mistakes = _mistakes(predictor, next(iter(sets.values())), evaluation.predictions)
         with row_files.row_writer(options.mistakes_file) as write:

@@ -43,6 +43,7 @@ def classification(
     scores: Scores = {"accuracy": float(accuracy)}
     scores["accuracy_interval"] = intervals.of_ratio(given == expected, 1, groups)
     if positive is not None:
+        scores["positive_label"] = str(names[positive])
         scores |= rates(*(counts[positive + 1] for counts in (right, guessed, wanted)))
         is_found, is_wanted = (1.0 * (side == positive + 1) for side in (given, expected))
         hits = 2 * is_found * is_wanted

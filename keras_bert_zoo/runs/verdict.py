@@ -26,6 +26,22 @@ def with_interval(scores: Mapping[str, Any], metric: str) -> str:
     return f"{scores[metric]:.3f} (95% interval {interval[0]:.3f} to {interval[1]:.3f})"
 
 
+def about_positive_label(metrics: Mapping[str, Any]) -> list[str]:
+    """Says whose `f1` that is, since a common label's is high even if a rare one is never found."""
+    if (positive := metrics.get("positive_label")) is None:
+        return []
+    per_label = metrics["per_label"]
+    sentences = [f'Its precision, recall and f1 ({metrics["f1"]:.3f}) are those of "{positive}".']
+    present = (name for name in per_label if per_label[name]["examples"])
+    rarest = min(present, key=lambda name: per_label[name]["examples"], default=positive)
+    if (rare := per_label[rarest])["examples"] < per_label[positive]["examples"]:
+        sentences.append(
+            f'The rarer "{rarest}" has a precision of {rare["precision"]:.3f}, a recall of '
+            f"{rare['recall']:.3f} and an f1 of {rare['f1']:.3f} on its {rare['examples']:,} rows."
+        )
+    return sentences
+
+
 def findings(metrics: Mapping[str, Any]) -> list[str]:
     """None for a run without scores, or one that a release finished without these keys."""
     if not (metric := metrics.get("main_metric")):
@@ -33,6 +49,7 @@ def findings(metrics: Mapping[str, Any]) -> list[str]:
     sentences = [
         f"Its {metric} is {with_interval(metrics, metric)} on {metrics['examples']:,} rows."
     ]
+    sentences += about_positive_label(metrics)
     if metrics.get("labelled_by_teacher"):
         sentences.append(
             "Their labels are the teacher's, so that is how often the two agree. To know how often "

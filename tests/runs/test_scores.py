@@ -159,3 +159,16 @@ def test_a_perfect_score_on_a_few_rows_is_called_unproven():
     for chance in (0.5, 1.0):
         complaint = verdict.complaint(metrics | {"examples": 2, "chance": {"accuracy": chance}})
         assert "too few" in complaint and "--eval_file" in complaint
+
+
+def test_the_summary_says_whose_f1_it_gives_and_adds_a_rarer_labels(command, nano, tmp_path):
+    model = model_for("text-classification", nano.model, labels=["broken", "ok"])
+    model.head.logits.bias.assign([0, 50])
+    model.save_pretrained(tmp_path / "model")
+    rows = write_rows(
+        tmp_path / "a.csv", [(f"good {n}", "ok" if n else "broken") for n in range(10)]
+    )
+    printed = command("evaluate", model=tmp_path / "model", eval_file=rows)
+    assert json.loads(printed.out)["positive_label"] == "ok"
+    assert 'f1 (0.947) are those of "ok"' in printed.err
+    assert 'The rarer "broken" has a precision of 0.000, a recall of 0.000' in printed.err
