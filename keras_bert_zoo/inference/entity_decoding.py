@@ -13,6 +13,9 @@ from keras_bert_zoo.text.pieces import Pieces
 from keras_bert_zoo.text.splitter import Splitter
 from keras_bert_zoo.text.windows import Runs
 
+_CONNECTORS = "-.'&\u2010\u2011\u2019"  # which a corpus of words keeps within a word
+_LONGEST_ABBREVIATION = 2  # "J.", "Dr.", "St."
+
 
 class Words(NamedTuple):
     """The words of several texts, end to end."""
@@ -90,6 +93,48 @@ def are_cut(words: Words, offsets: tf.Tensor, rows: tf.Tensor) -> tf.Tensor:
     return ragged.take(_keys(words.ends, row), word) > places
 
 
+def thresholded(probabilities: tf.Tensor, outside: int, thresholds: tf.Tensor) -> tf.Tensor:
+    """Returns [words, tags] in which `outside` is the likeliest tag only below each threshold.
+
+    A word counts as in an entity once all other tags together have that much probability.
+    """
+    is_outside = tf.range(tf.shape(probabilities)[1]) == outside
+    in_entity = tf.reduce_sum(tf.where(is_outside, 0.0, probabilities), 1, keepdims=True)
+    return tf.where(
+        is_outside, tf.where(in_entity >= thresholds[:, None], -1.0, 1.0), probabilities
+    )
+
+
+def _across_punctuation(
+    texts: tf.Tensor, words: Words, position: tf.Tensor, kind: tf.Tensor
+) -> tf.Tensor:
+    """For each word, whether punctuation within a name joins it to the entity before it.
+
+    "Newton-John" and "U.S." are one word each in a corpus, and several in raw text. A model that
+    was trained on words has learnt no tag for their inner marks, and would break the name there.
+    """
+    row, lengths = ragged.rows_of(words.splits), words.ends - words.starts
+    points, text_splits = ragged.decode(texts)
+    point = ragged.take(
+        points, tf.where(lengths == 1, tf.gather(text_splits, row) + words.starts, -1)
+    )
+    in_same_text = row == ragged.previous(row, -1)
+    touches_previous = in_same_text & (words.starts == ragged.previous(words.ends, -1))
+    is_mark = touches_previous & tf.reduce_any(point[:, None] == list(map(ord, _CONNECTORS)), 1)
+    is_mark &= ragged.previous((position == "B") | (position == "I"), False)
+
+    is_dot = point == ord(".")
+    goes_on = ragged.following(in_same_text & ((position == "I") | (position == "E")), False)
+    is_same_type = ragged.following(kind, "") == ragged.previous(kind, "")
+    ends_abbreviation = is_dot & (ragged.previous(lengths, 0) <= _LONGEST_ABBREVIATION)
+    is_within_word = ragged.following(touches_previous, False)
+    bridges = is_mark & goes_on & (is_within_word | (ends_abbreviation & is_same_type))
+    follows_initial = (lengths == 1) & touches_previous & ragged.previous(is_dot, False)
+    closes_initials = is_dot & ragged.previous(follows_initial, False)
+    is_its_dot = is_mark & (closes_initials | (ends_abbreviation & (position == "B")))
+    return bridges | ragged.previous(bridges, False) | is_its_dot
+
+
 def group(
     texts: tf.Tensor,
     words: Words,
@@ -98,7 +143,10 @@ def group(
     labels: Sequence[str],
     before_padding: Callable[[tf.Tensor], tf.Tensor] = tf.identity,
 ) -> dict[str, tf.Tensor]:
-    """The signature's entity outputs, by conlleval's rules. A tag of -1 is outside any entity."""
+    """The signature's entity outputs, by conlleval's rules and across a name's punctuation.
+
+    A tag of -1 is outside any entity.
+    """
     positions, kinds = zip(*map(Scheme(labels).parse, labels), strict=True)
     position = ragged.take(tf.constant(positions), tags, OUTSIDE)
     kind = ragged.take(tf.constant(kinds), tags, "")
@@ -109,12 +157,17 @@ def group(
         & (kind == ragged.previous(kind, ""))
         & (row == ragged.previous(row, -1))
     )
-    inside = position != OUTSIDE
+    continues |= _across_punctuation(texts, words, position, kind)
+    is_tagged = position != OUTSIDE
+    inside = is_tagged | continues
     first = ragged.indices_of(inside & ~continues)
     last = ragged.indices_of(inside & ~ragged.following(continues, False))
     starts, ends = tf.gather(words.starts, first), tf.gather(words.ends, last)
-    entity = tf.where(inside, tf.cumsum(tf.cast(inside & ~continues, tf.int32)) - 1, -1)
-    score_sums = tf.math.unsorted_segment_sum(scores, entity, tf.size(first))
+    entity = tf.where(is_tagged, tf.cumsum(tf.cast(inside & ~continues, tf.int32)) - 1, -1)
+    score_sums, counts = (
+        tf.math.unsorted_segment_sum(values, entity, tf.size(first))
+        for values in (scores, tf.ones_like(scores))
+    )
 
     splits = before_padding(ragged.search(first, words.splits))
     grid = ragged.grid(splits)
@@ -125,7 +178,7 @@ def group(
         "entity_type": ragged.take(tf.gather(kind, first), grid, ""),
         "entity_start": ragged.take(starts, grid),
         "entity_end": ragged.take(ends, grid),
-        "entity_score": ragged.take(score_sums / tf.cast(last - first + 1, tf.float32), grid, 0.0),
+        "entity_score": ragged.take(score_sums / counts, grid, 0.0),
         "entity_count": ragged.counts_of(splits),
     }
 

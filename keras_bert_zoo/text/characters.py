@@ -10,7 +10,7 @@ import os
 import tempfile
 import unicodedata
 import zipfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -25,9 +25,16 @@ from keras_bert_zoo.files import atomic
 
 CODE_POINTS = 0x110000
 COUNT_BITS = 5
-LETTER, SPACE, PUNCTUATION, NUMBER = range(4)
+LETTER, SPACE, PUNCTUATION, NUMBER, SYMBOL, EMOJI = range(6)
 JOINS_NOTHING, EXTENDS, PREPENDS, CONTROL = range(4)  # within a grapheme
 _TABLES_VERSION = 3
+# Pictographs, what modifies them, private use, and the blocks of arrows, shapes and dingbats.
+_EMOJI = (
+    r"[\p{Extended_Pictographic}\p{Emoji_Modifier}\x{FE0E}\x{FE0F}\x{20E3}\x{E0020}-\x{E007F}\p{Co}"
+    r"[\p{So}&&[\x{2190}-\x{2BFF}\x{1F000}-\x{1FBFF}]]]+"
+)
+# U+FFFD stands for a damaged letter, and ASCII's symbols end a word in every tokenizer.
+_SYMBOLS = r"[\p{So}\p{Sm}\p{Sc}&&[^\x00-\x7F\x{FFFD}]]+"
 
 Tables = dict[str, np.ndarray]
 
@@ -165,17 +172,25 @@ def wordpiece_kinds() -> np.ndarray:
     return _cached("wordpiece-kinds", derive)["kinds"]
 
 
+def _kinds_by(patterns: Mapping[int, str]) -> Tables:
+    """A later pattern overrules an earlier one. What matches none counts as PUNCTUATION."""
+    points, kinds = _all_points(), np.full(CODE_POINTS, PUNCTUATION, np.uint8)
+    for kind, pattern in patterns.items():
+        matcher = pre_tokenizers.Split(tokenizers.Regex(pattern), "removed", invert=True)
+        for _, (start, end) in matcher.pre_tokenize_str(_text(points)):
+            kinds[points[start:end]] = kind
+    return {"kinds": kinds}
+
+
 @functools.cache
 def byte_bpe_kinds() -> np.ndarray:
-    """The classes of GPT-2's splitting pattern. What is in none of them counts as PUNCTUATION."""
+    """The classes of GPT-2's splitting pattern."""
+    patterns = {LETTER: r"\p{L}+", NUMBER: r"\p{N}+", SPACE: r"\s+"}
+    return _cached("byte-bpe-kinds", lambda: _kinds_by(patterns))["kinds"]
 
-    def derive() -> Tables:
-        points = _all_points()
-        kinds = np.full(CODE_POINTS, PUNCTUATION, np.uint8)
-        for kind, pattern in ((LETTER, r"\p{L}+"), (NUMBER, r"\p{N}+"), (SPACE, r"\s+")):
-            matcher = pre_tokenizers.Split(tokenizers.Regex(pattern), "removed", invert=True)
-            for _, (start, end) in matcher.pre_tokenize_str(_text(points)):
-                kinds[points[start:end]] = kind
-        return {"kinds": kinds}
 
-    return _cached("byte-bpe-kinds", derive)["kinds"]
+@functools.cache
+def symbol_kinds() -> np.ndarray:
+    """EMOJI, other SYMBOLs, and LETTER for all else that does not end a word by itself."""
+    patterns = {LETTER: r"[^\s\p{P}[\p{S}&&[\x00-\x7F]]]+", SYMBOL: _SYMBOLS, EMOJI: _EMOJI}
+    return _cached("symbol-kinds", lambda: _kinds_by(patterns))["kinds"]

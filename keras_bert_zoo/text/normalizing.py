@@ -1,11 +1,12 @@
 """Steps that change a text's characters before it is split, and remember where each came from."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import tensorflow as tf
 
 from keras_bert_zoo.text import characters, ragged
+from keras_bert_zoo.text.pieces import Pieces
 
 
 class Normalized(NamedTuple):
@@ -15,6 +16,15 @@ class Normalized(NamedTuple):
 
 
 Normalizer = Callable[[tf.Tensor, tf.Tensor], Normalized]  # of code points and their splits
+
+
+def traced_back(pieces: Pieces, steps: Sequence[Normalized]) -> Pieces:
+    """Turns offsets into the last step's code points into offsets into the first step's input."""
+    first, last = tf.minimum(pieces.starts, pieces.ends - 1), pieces.ends - 1
+    for step in reversed(steps):
+        first, last = tf.unstack(ragged.take(step.sources, tf.stack([first, last]), -1), 2)
+    starts = tf.where(pieces.starts < pieces.ends, first, last + 1)
+    return pieces._replace(starts=starts, ends=last + 1)
 
 
 class Replacing:

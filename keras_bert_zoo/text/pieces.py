@@ -13,3 +13,6 @@ class Pieces(NamedTuple):
     ends: tf.Tensor
     opens_word: tf.Tensor
     splits: tf.Tensor  # [texts + 1]
+
+    def shifted(self, by: tf.Tensor) -> "Pieces":
+        return self._replace(starts=self.starts + by, ends=self.ends + by)

@@ -15,7 +15,7 @@ from keras_bert_zoo.specs.vocabulary import Vocabulary
 from keras_bert_zoo.text import characters, ragged
 from keras_bert_zoo.text.charsmap import Charsmap
 from keras_bert_zoo.text.composing import Composing
-from keras_bert_zoo.text.normalizing import Normalized, Normalizer, Replacing
+from keras_bert_zoo.text.normalizing import Normalized, Normalizer, Replacing, traced_back
 from keras_bert_zoo.text.pieces import Pieces
 from keras_bert_zoo.text.whole_tokens import WholeTokens
 
@@ -65,8 +65,7 @@ class Splitter(abc.ABC):
     def _split(self, texts: tf.Tensor) -> Pieces:
         points, splits = ragged.decode(texts)
         pieces = self._in_raw_text.split(texts, points, splits, self._split_raw)
-        begins = tf.gather(splits, ragged.rows_of(pieces.splits))
-        return pieces._replace(starts=pieces.starts - begins, ends=pieces.ends - begins)
+        return pieces.shifted(-tf.gather(splits, ragged.rows_of(pieces.splits)))
 
     def _split_raw(self, points: tf.Tensor, splits: tf.Tensor) -> Pieces:
         steps = self._normalize(points, splits)
@@ -75,13 +74,7 @@ class Splitter(abc.ABC):
             pieces = late.split(ragged.encode(points, splits), points, splits, self._split_plain)
         else:
             pieces = self._split_plain(points, splits)
-        if not steps:
-            return pieces
-        first, last = tf.minimum(pieces.starts, pieces.ends - 1), pieces.ends - 1
-        for step in reversed(steps):
-            first, last = tf.unstack(ragged.take(step.sources, tf.stack([first, last]), -1), 2)
-        starts = tf.where(pieces.starts < pieces.ends, first, last + 1)
-        return pieces._replace(starts=starts, ends=last + 1)
+        return traced_back(pieces, steps) if steps else pieces
 
     def _normalize(self, points: tf.Tensor, splits: tf.Tensor) -> list[Normalized]:
         steps = []
