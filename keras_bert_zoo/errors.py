@@ -20,6 +20,10 @@ class InputError(ValueError):
     """
 
 
+class NoRows(InputError):
+    """A table is empty, as one part of a larger one may well be."""
+
+
 class RefusedRows(InputError):
     """A model cannot answer these rows, or not all at once. It can still answer others."""
 

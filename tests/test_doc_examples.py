@@ -203,20 +203,37 @@ def test_the_endpoint_and_production_pages(reviews, follow, command):
     assert pinned == written
 
 
-def test_the_batch_page(reviews, follow, nano):
+def test_the_batch_page(reviews, follow):
     Path("day").mkdir()
     for name in "ab":
         pd.DataFrame({"id": [name + t for t in "123"], "text": NEW_TEXTS}).to_parquet(
             f"day/{name}.parquet"
         )
-    model_for("token-classification", nano.model).save_pretrained("dslim/bert-base-NER")
     follow("batch")
     scored = run_programs("batch")["scored"]
     assert scored.label.tolist() == ["5", "1", "5"] * 2 and scored.id[3] == "b1"
     for path in ("scored.parquet", "scored-on-beam"):
         pd.testing.assert_frame_equal(pd.read_parquet(path), scored, atol=1e-5)
     assert sorted(next(Path().glob("labels-*")).read_text().split()) == ["1,5", "2,1"]
-    assert list(pd.read_parquet("redacted.parquet"))[:3] == ["id", "entities", "redacted"]
+
+
+def test_the_redaction_page(follow, exports, nano):
+    model = model_for("token-classification", nano.model)
+    model.head.logits.bias.assign([50, 0, 0])  # so that it finds no entity of its own
+    model.save_pretrained("dslim/bert-base-NER")
+    Path("tickets.csv").write_text("id,text\n7,Write to ana@example.org today.\n")
+    follow("redaction", 1)
+    (written,) = pd.read_csv("redacted.csv").to_dict("records")
+    assert list(written) == ["id", "entities", "redacted", "truncated"]
+    assert (
+        written["redacted"]
+        == run_programs("redaction")["row"]["redacted"]
+        == "Write to [EMAIL] today."
+    )
+    with servers.in_process({"ner": exports("token-classification")[1]}) as server:
+        (words,) = command_lines(blocks("redaction", "sh")[1][1], {SHOWN_URL: server.url})
+        (served,) = json.loads(subprocess.check_output([*words, "-s"]))["results"]
+    assert "[" in served["redacted"] and "example" not in str(served)
 
 
 def test_the_zero_shot_page(follow):

@@ -72,15 +72,15 @@ def predict(options: PredictOptions) -> dict[str, Any] | None:
         all(file.name != options.output_file for file in files),
         f"{options.output_file}: is an input of this command. Write somewhere else.",
     )
+    for file in files:
+        file.is_confidential = options.model.redact
     model = dataclasses.replace(options.model, task=source.task_name(options.model.task))
     options = dataclasses.replace(
-        options, model=sharded.pinned(model) if options.output_dir else model
+        options, model=sharded.pinned(model, options) if options.output_dir else model
     )
     predictor = Predictor.load(options.model, model.task)
     if options.model.redact and not options.output.keep_columns:
-        log.info(
-            "The rows also have the original text. With --keep_columns=KEY they have none of it."
-        )
+        log.info("No column of the input is written. To keep a key, give --keep_columns=id.")
 
     has_reports = predictor.task_name == "question-answering" and not options.asks_for_parts
     if not options.output_dir:

@@ -24,9 +24,9 @@ _ENTITY_OUTPUTS = 5
 _FLOPS, _SECONDS_PER_TOKEN = 25e9, 1e-5  # of the matmuls, and of all else
 
 
-def refusal_in(error: tf.errors.OpError) -> str | None:
-    """Our own message, out of all that TensorFlow puts around it."""
-    match = re.search(rf"{REFUSAL}[^\]]*(?= It has)", error.message)
+def refusal_in(message: str) -> str | None:
+    """Our own words, out of all that TensorFlow or a server puts around them."""
+    match = re.search(rf"{REFUSAL}[^\]]*?(?= It has| This is about|$)", message)
     return match[0] if match else None
 
 

@@ -34,7 +34,7 @@ def sample_calls(
         try:
             expected[name] = arrays.to_python(function(calls[name]))
         except tf.errors.InvalidArgumentError as error:
-            if not (refusal := request_limits.refusal_in(error)):
+            if not (refusal := request_limits.refusal_in(error.message)):
                 raise
             raise InputError(f"the limits are too low for two short rows. {refusal}") from None
     return calls, expected

@@ -1,5 +1,6 @@
 """The functions that an export offers, for a task or for a user's own functional model."""
 
+import json
 from collections.abc import Callable, Collection, Mapping
 from typing import Any, NamedTuple
 
@@ -16,7 +17,7 @@ from keras_bert_zoo.inference.predictions import Outputs
 from keras_bert_zoo.inference.task_model import TaskModel, is_task
 from keras_bert_zoo.layers.encoder import Encoder
 from keras_bert_zoo.specs.entailment import SIGNATURE
-from keras_bert_zoo.specs.serving import ServingOptions
+from keras_bert_zoo.specs.serving import DESCRIPTION_SIGNATURE, ServingOptions
 from keras_bert_zoo.text import ragged
 from keras_bert_zoo.text.batch import ENCODER_INPUTS, Batch, is_given
 from keras_bert_zoo.text.tokenizer import Tokenizer
@@ -123,6 +124,17 @@ def of_task(model: TaskModel, options: ServingOptions) -> dict[str, Signature]:
     return _bounded(signatures, limits, part, model.example_spec.read_whole)
 
 
+def describing(description: Mapping[str, Any], limits: Limits) -> dict[str, Signature]:
+    """Returns the signature that states an export's description, which TF-Serving cannot."""
+
+    def describe(inputs: Tensors) -> Outputs:
+        is_first = tf.range(tf.size(inputs["text"])) == 0  # so that many rows cost nothing
+        described = tf.where(is_first, json.dumps(description), "")
+        return {"description": described, "truncated": tf.zeros_like(is_first)}
+
+    return _bounded({DESCRIPTION_SIGNATURE: Signature(describe, string_specs("text"))}, limits)
+
+
 def _bounded(
     signatures: Mapping[str, Signature],
     limits: Limits,
@@ -185,9 +197,9 @@ def of_functional(model: keras.Model, options: ServingOptions) -> dict[str, Sign
 
 def aliases(offered: Mapping[str, Signature]) -> dict[str, str]:
     """The signatures that are `serving_default` under another name, each with that name."""
-    default = offered["serving_default"].specs
+    default, others = offered["serving_default"].specs, ("tokenize", DESCRIPTION_SIGNATURE)
     same = (name for name, signature in offered.items() if signature.specs == default)
-    return {name: "serving_default" for name in same if name not in ("serving_default", "tokenize")}
+    return {name: "serving_default" for name in same if name not in ("serving_default", *others)}
 
 
 def resources_of(model: keras.Model) -> list[Any]:

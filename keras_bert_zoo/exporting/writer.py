@@ -1,6 +1,7 @@
 """Traces a model's signatures, saves them with the server's files, and checks the result."""
 
 import contextlib
+import hashlib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -26,7 +27,7 @@ from keras_bert_zoo.inference.task_model import is_task
 from keras_bert_zoo.layers.encoder import Encoder
 from keras_bert_zoo.specs.serving import ServingOptions
 from keras_bert_zoo.specs.settings import WindowedSettings
-from keras_bert_zoo.specs.versions import FORMAT_VERSION, stored
+from keras_bert_zoo.specs.versions import FORMAT_VERSION, fingerprint, stored
 from keras_bert_zoo.text.tokenizer import Tokenizer
 
 _PARTS = ("saved_model.pb", "fingerprint.pb", "variables", "assets")  # how an export's names begin
@@ -39,7 +40,8 @@ def written_export(
     """Yields a checked export, under a passing name in `folder`."""
     of_model = signatures.of_task if is_task(model) else signatures.of_functional
     offered = of_model(model, options)
-    warmed = options.warm_up or tuple(offered)
+    seldom_used = model.example_spec.seldom_used if is_task(model) else ()
+    warmed = options.warm_up or tuple(name for name in offered if name not in seldom_used)
     require(
         set(warmed) <= set(offered),
         f"warm_up takes a list of this export's signatures: {', '.join(offered)}.",
@@ -47,8 +49,10 @@ def written_export(
     encoders = [layer for layer in private.layers_in(model) if isinstance(layer, Encoder)]
     width = max((encoder.config.hidden_size for encoder in encoders), default=0)
     cpu_features.check(options.precision, width)
+    description, bounds = _describe(model, options), signatures.limits_for(model, options)
+    if is_task(model):
+        offered |= signatures.describing(description, bounds)
     served = QuantizedWeights(model, options.precision, options.slice_tokens)
-    bounds = signatures.limits_for(model, options)
     atomic.remove_abandoned(folder, lambda name: name.startswith(_PARTS))
     with atomic.scratch_folder(folder) as scratch:
         with writing(folder):
@@ -59,9 +63,7 @@ def written_export(
             scratch, arrays.to_python(calls), expected, options.precision
         )
         default = "serving_default"
-        tf_serving.write_extras(
-            scratch, calls[default], replies[default], _describe(model, options)
-        )
+        tf_serving.write_extras(scratch, calls[default], replies[default], description)
         requests = (
             request
             for request in sample_requests.warm_up(offered, calls, bounds)
@@ -82,7 +84,17 @@ def _describe(model: keras.Model, options: ServingOptions) -> dict[str, Any]:
             "hypothesis_template": model.entailment.hypothesis_template,
             "slots": model.slots,
         }
-    return common | {"task": model.task_name, "settings": stored(model.settings)}
+    description = common | {"task": model.task_name, "settings": stored(model.settings)}
+    return description | {"fingerprint": _fingerprint(model, description)}
+
+
+def _fingerprint(model: Any, description: Mapping[str, Any]) -> str:
+    """Is equal for exports that answer alike, wherever they lie or are served."""
+    weights = (
+        hashlib.sha256(v.numpy().tobytes()).hexdigest() for v in model.named_weights.values()
+    )
+    parts = (stored(model.encoder.config), model.tokenizer.vocabulary.to_json())
+    return fingerprint([description, *parts, *weights])
 
 
 def _slowest_seconds(model: keras.Model, options: ServingOptions) -> int:

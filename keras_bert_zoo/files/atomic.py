@@ -2,10 +2,12 @@
 
 import contextlib
 import fcntl
+import glob
 import json
 import os
 import re
 import shutil
+import tempfile
 import uuid
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -105,6 +107,40 @@ def _descriptor(path: Path) -> int | None:
 
 
 @contextlib.contextmanager
+def spooled(
+    destination: contextlib.AbstractContextManager[Path], folder: Path | None = None
+) -> Iterator[IO[bytes]]:
+    """Yields a file with no name, which is gone if the process is killed, however long it works.
+
+    At the end it is copied to the path that `destination` yields.
+    """
+    with tempfile.TemporaryFile(dir=folder) as spool:
+        yield spool
+        spool.seek(0)
+        with destination as path, path.open("wb") as stream:
+            shutil.copyfileobj(spool, stream)
+
+
+@contextlib.contextmanager
+def _staged_file(path: Path) -> Iterator[Path]:
+    if any(path.parent.glob(f".partial-*/{glob.escape(path.name)}")):  # of one killed as it copied
+        remove_abandoned(path.parent, path.name.__eq__)
+    with staged_files(path.parent) as scratch:
+        yield scratch / path.name
+
+
+@contextlib.contextmanager
+def binary_writer(path: Path) -> Iterator[IO[bytes]]:
+    path = path.resolve()
+    make_folder(path.parent)
+    with (
+        errors_named(str(path.parent), instead_of=f"{path.parent}/{tempfile.gettempprefix()}"),
+        spooled(_staged_file(path), path.parent) as stream,
+    ):
+        yield stream
+
+
+@contextlib.contextmanager
 def text_writer(path: Path) -> Iterator[IO[str]]:
     """A device, a pipe or the log behind /dev/stdout is written to, and not replaced."""
     require(not path.is_dir(), f"{path}: is a folder. Name a file to write.")
@@ -113,9 +149,13 @@ def text_writer(path: Path) -> Iterator[IO[str]]:
         with open(path if number is None else os.dup(number), "w", **_AS_TEXT) as stream:
             yield stream
         return
-    path = path.resolve()
-    with staged_files(path.parent) as scratch, open(scratch / path.name, "w", **_AS_TEXT) as stream:
+    with binary_writer(path) as spool, as_text(spool) as stream:
         yield stream
+
+
+def as_text(spool: IO[bytes]) -> IO[str]:
+    """Returns a writer whose closing leaves the spool open."""
+    return open(spool.fileno(), "w", closefd=False, **_AS_TEXT)
 
 
 def write_text(path: Path, text: str) -> None:

@@ -11,8 +11,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from keras_bert_zoo.errors import require
-from keras_bert_zoo.files import paths, urls
-from keras_bert_zoo.files.storage import Folder
+from keras_bert_zoo.files import paths, table_folders, urls
 from keras_bert_zoo.files.text_file import InputFile
 
 
@@ -32,11 +31,17 @@ class _RemoteFile(InputFile):
         return urls.opened(self.name)
 
 
-def _parquet_files_in(name: str) -> list[str]:
-    """Of a folder as a warehouse writes it, which also has files such as _SUCCESS."""
-    names = [inner for inner in Folder.at(name).names() if inner[0] not in "._"]
-    are_parquet = all(inner.endswith(".parquet") for inner in names)
-    return [f"{name.rstrip('/')}/{inner}" for inner in names if are_parquet]
+def _names_in(pattern: str) -> list[str]:
+    """The files that a path, a URL or a glob names. A table's folder stands for its parts."""
+    matches = urls.matches(pattern)
+    if "*" in pattern:
+        matches = [name for name in matches if not table_folders.is_marker(name)]
+    names = []
+    for name in matches:
+        parts = table_folders.parts_in(name)
+        names += [name] if parts is None else parts
+    require(names, f"{pattern}: no such file. Check the path.")
+    return names
 
 
 def input_files(
@@ -56,8 +61,11 @@ def input_files(
         require(Path(name).is_fifo(), f"{name}: is neither a file nor a pipe.")
         return InputFile(_drained(name, os.stat(name).st_ino), encoding, name)
 
-    names = (name for pattern in paths.split_patterns(patterns) for name in urls.matches(pattern))
-    return [opened(inner) for name in names for inner in _parquet_files_in(name) or [name]]
+    names = [name for pattern in paths.split_patterns(patterns) for name in _names_in(pattern)]
+    files = list(map(opened, names))
+    for file, partition in zip(files, table_folders.partitions_of(names), strict=True):
+        file.partition, file.is_part = partition, table_folders.is_part(file.name)
+    return files
 
 
 def is_copy(file: InputFile) -> bool:

@@ -19,10 +19,16 @@ def find(patterns: str) -> list[Path]:
     for pattern in split_patterns(patterns):
         path = Path(pattern).expanduser()
         is_there = pattern and (path.exists() or pattern == STANDARD_INPUT)
-        matches = [path] if is_there else sorted(map(Path, glob.glob(str(path) if pattern else "")))
+        matches = [path] if is_there else _matches(str(path) if pattern else "")
         require(matches, f"{pattern}: no such file. Check the path.")
         paths += matches
     return paths
+
+
+def _matches(pattern: str) -> list[Path]:
+    """`**` reaches any depth. It also matches the folders on the way, which would count twice."""
+    matches = sorted(map(Path, glob.glob(pattern, recursive=True)))
+    return [path for path in matches if not ("**" in pattern and path.is_dir())]
 
 
 def visible_files(folder: Path) -> list[Path]:

@@ -1,6 +1,7 @@
 """Opens a file as lines of text or as JSON, whatever its encoding, line ends or compression."""
 
 import contextlib
+import copy
 import functools
 import gzip
 import io
@@ -8,7 +9,7 @@ import itertools
 import json
 import re
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -20,6 +21,7 @@ MAX_LINE_LENGTH = 64 * 2**20
 MAX_JSON_BYTES = 2**30
 RECORDS_BETWEEN_MARKS = 4096
 _HEAD_LINES, _HEAD_CHARACTERS = 200, 2**20
+_SURE_OF_ENCODING = 0.25  # chardet's confidence. It has more for sound text with mojibake of old
 _BAD_BYTE = re.compile(r"[\ud800-\udfff]")  # what decoding leaves in the place of one
 
 
@@ -52,6 +54,10 @@ WHOLE = Span()
 class InputFile:
     """`name` is what messages call it: a pipe or a URL, where `path` is a copy of that."""
 
+    partition: Mapping[str, Any] = {}  # the columns that its folders' names state for all its rows
+    is_part = False  # of a table, and so it may have no rows
+    is_confidential = False  # so no message quotes its content
+
     def __init__(self, path: Path, encoding: str | None = None, name: str | None = None) -> None:
         self.path, self.name, self._given_encoding = path, name or str(path), encoding
         # The ending that tells the format: `.csv` for `Train.CSV.gz`.
@@ -62,7 +68,13 @@ class InputFile:
 
     def inner(self, path: Path) -> "InputFile":
         """A file in this folder."""
-        return InputFile(path, self._given_encoding)
+        inner = InputFile(path, self._given_encoding)
+        inner.is_confidential = self.is_confidential
+        return inner
+
+    def unless_confidential(self, words: str) -> str:
+        """Returns the words of a message that show the file's content, if it may be shown."""
+        return "" if self.is_confidential else words
 
     def open(self) -> io.BufferedReader:
         return self.path.open("rb")
@@ -92,7 +104,27 @@ class InputFile:
             "as plain text, CSV or JSON Lines. If it is text, give --encoding.",
         )
         # chardet names none for a text with many control characters, and a start may be all ASCII.
-        return "utf-8" if detected["encoding"] in (None, "ascii") else str(detected["encoding"])
+        guess = "utf-8" if detected["encoding"] in (None, "ascii") else str(detected["encoding"])
+        if not guess.lower().startswith("utf") and detected["confidence"] < _SURE_OF_ENCODING:
+            self._refuse_if_garbled(start, guess)
+        return guess
+
+    def _refuse_if_garbled(self, start: bytes, guess: str) -> None:
+        """One damaged byte makes UTF-8 pass for an older encoding, which garbles every accent."""
+        from ftfy import badness  # slow to import, and few files get here
+
+        # ftfy knows only the mojibake of Western encodings.
+        plain, valid = (len(start.decode(name, "ignore").encode()) for name in ("ascii", "utf-8"))
+        is_mostly_utf8 = valid - plain > 4 * (len(start) - valid)
+        if is_mostly_utf8 or badness.is_bad(start.decode(guess, "replace")):
+            as_utf8 = copy.copy(self)
+            as_utf8.encoding = "utf-8"
+            for number, line in enumerate(as_utf8.lines(passes_bad_bytes=True), 1):
+                require(
+                    not has_bad_bytes(line),
+                    f"{self}:{number}: bytes that are not valid UTF-8, and as {guess} the file is "
+                    "garbled. Mend the line, or give --encoding.",
+                )
 
     @property
     def is_unicode(self) -> bool:
@@ -106,7 +138,9 @@ class InputFile:
         matches = (pattern.search(line) for line in self.lines() if not line.isascii())
         word = next(filter(None, matches), None)
         advice = "" if self._given_encoding else " (if that is garbled, give --encoding)"
-        return self.encoding + (f' as in "{word[0]}"' if word else "") + advice
+        return (
+            self.encoding + self.unless_confidential(f' as in "{word[0]}"' if word else "") + advice
+        )
 
     @contextlib.contextmanager
     def _text(self, newline: str | None = None) -> Iterator[io.TextIOWrapper]:

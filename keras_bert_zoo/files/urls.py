@@ -33,6 +33,11 @@ def reaching(url: object) -> Iterator[Any]:
 
     try:
         yield tf.io.gfile
+    except tf.errors.UnimplementedError:
+        raise InputError(
+            f"{url}: TensorFlow cannot open a URL of this scheme. Give a path, file:// or gs://. "
+            "For another store, mount it or copy the files."
+        ) from None
     except tf.errors.OpError as error:
         raise InputError(f"{url}: {error.message.splitlines()[0]:.300}") from None
 

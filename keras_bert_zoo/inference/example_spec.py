@@ -12,6 +12,9 @@ from keras_bert_zoo.inference.predictions import Features
 
 _TEXTS = ["Angela Merkel visited a café in São Paulo.", "That was a very good day."]
 
+ENTITY_THRESHOLD = "entity_threshold"  # a token classifier's optional input, and its signature
+LIST_COUNTS = {"tokens": "token_count", "choices": "choice_count"}  # for the inputs that are lists
+
 Specs = dict[str, tf.TensorSpec]
 
 
@@ -27,6 +30,7 @@ class ExampleSpec:
         default_factory={"text": _TEXTS, "text_pair": _TEXTS[::-1]}.copy
     )
     read_whole: tuple[str, ...] = ()  # the inputs that are not cut at the window's end
+    seldom_used: tuple[str, ...] = ()  # signatures that are not warmed, since each keeps memory
 
     def by_own_names(self, x: Mapping[str, Any]) -> Mapping[str, Any]:
         """A task of pairs also takes `query` and `passage`, or one list of pairs."""
@@ -76,13 +80,19 @@ class ExampleSpec:
 
 def as_request(x: Mapping[str, list[Any]]) -> dict[str, list[Any]]:
     """Python columns in the form that a signature takes, which has no lists of unequal length."""
-    if "tokens" in x:  # so the reply is entities, and not tags
-        return {"text": [" ".join(words) for words in x["tokens"]]}
-    if "choices" not in x:
-        return dict(x)
-    counts = [len(choices) for choices in x["choices"]]
-    padded = [choices + [""] * (max(counts) - len(choices)) for choices in x["choices"]]
-    return {**x, "choices": padded, "choice_count": counts}
+    request = dict(x)
+    for name in LIST_COUNTS.keys() & x.keys():
+        request[LIST_COUNTS[name]] = counts = list(map(len, x[name]))
+        width = max(counts, default=0) or 1  # TF-Serving cannot tell an empty list's type
+        request[name] = [row + [""] * (width - len(row)) for row in x[name]]
+    if "tokens" in x:  # which need have no text around them
+        request = dict.fromkeys(("before", "after"), [""] * len(x["tokens"])) | request
+    return request
+
+
+def as_texts(x: Mapping[str, list[Any]]) -> list[str]:
+    """Returns a token classifier's inputs as texts. Words are joined by spaces."""
+    return [" ".join(words) for words in x["tokens"]] if "tokens" in x else x["text"]
 
 
 TEXT = ExampleSpec({"text": 1})

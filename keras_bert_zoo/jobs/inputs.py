@@ -10,13 +10,15 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from keras_bert_zoo.errors import InputError, listing, log, require
+from keras_bert_zoo.errors import InputError, NoRows, listing, log, require
 from keras_bert_zoo.files import paths
 from keras_bert_zoo.files.text_file import InputFile, Mark, Span
 from keras_bert_zoo.readers.examples import Example, Reader, check_inputs, take
 from keras_bert_zoo.readers.table_examples import TableExamples
-from keras_bert_zoo.readers.tables import binary_formats, parquet
-from keras_bert_zoo.readers.tables.headers import column_key
+from keras_bert_zoo.readers.tables import columnar
+from keras_bert_zoo.readers.tables.headers import column_key, distinct_names
+from keras_bert_zoo.readers.tables.table import Table
+from keras_bert_zoo.specs.commands import PredictOptions
 from keras_bert_zoo.specs.data import ColumnMapping
 from keras_bert_zoo.writers import input_columns
 
@@ -56,24 +58,22 @@ class Inputs:
 
     def survey(self, file: InputFile, with_schema: bool) -> Survey:
         survey = Survey(file, _size_of(file), 0, [], pa.schema([]), None)
-        if binary_formats.kind_of(file) == "Parquet":
-            with parquet.opened(file) as opened:
-                if not opened.metadata.num_rows:  # as a warehouse writes for an empty partition
-                    return survey
-                survey = survey._replace(schema=opened.schema_arrow)
-        with _quietly():
-            examples = self._reader(file, self._columns, False)
-            table = examples.table if isinstance(examples, TableExamples) else None
-            if first := next((example for example in examples if not example.error), None):
-                survey = survey._replace(first=Example(dict.fromkeys(first.x), None, first.where))
-            if marked := table.marks() if table else None:
-                survey = survey._replace(records=marked[0], marks=marked[1])
-            if table and table.has_only_texts:
-                schema = input_columns.schema_of([[(name, "") for name in table.columns]])
-                return survey._replace(schema=schema)
-            if table and marked and (table.is_parquet or not with_schema):
-                return survey
-            count, schema = _count_and_schema(self._reader(file, self._columns, False))
+        with _quietly(), contextlib.suppress(NoRows) if file.is_part else contextlib.nullcontext():
+            return self._filled(survey, with_schema)
+        return survey
+
+    def _filled(self, survey: Survey, with_schema: bool) -> Survey:
+        examples = self._reader(survey.file, self._columns, False)
+        table = examples.table if isinstance(examples, TableExamples) else None
+        if first := next((example for example in examples if not example.error), None):
+            survey = survey._replace(first=Example(dict.fromkeys(first.x), None, first.where))
+        if marked := table.marks() if table else None:
+            survey = survey._replace(records=marked[0], marks=marked[1])
+        if table and (table.has_only_texts or table.is_columnar):
+            return survey._replace(schema=_stated_schema(table))
+        if marked and not with_schema:
+            return survey
+        count, schema = _count_and_schema(self._reader(survey.file, self._columns, False))
         return survey._replace(records=survey.records or count, schema=schema)
 
     def examples_in(self, piece: Piece) -> Iterator[Example]:
@@ -109,6 +109,16 @@ def _size_of(file: InputFile) -> int:
         return stream.seek(0, os.SEEK_END)
 
 
+def _stated_schema(table: Table) -> pa.Schema:
+    """Returns the schema of a table whose columns' types are known without reading its rows."""
+    keys = input_columns.schema_of([table.partition])
+    if table.is_columnar:
+        fields = columnar.schema(table.file)
+    else:
+        fields = [pa.field(name, pa.string()) for name in table.own_columns]
+    return pa.schema([*map(pa.Field.with_name, fields, distinct_names(table.own_columns)), *keys])
+
+
 def _count_and_schema(examples: Iterator[Example]) -> tuple[int, pa.Schema]:
     count, schema = 0, pa.schema([])
     while group := take(examples, _ROWS_AT_ONCE):
@@ -124,7 +134,8 @@ def digest(file: InputFile) -> str:
         ]
         return hashlib.sha256(repr(inside).encode()).hexdigest()
     with file.open() as stream:
-        return hashlib.file_digest(stream, "sha256").hexdigest()
+        content = hashlib.file_digest(stream, "sha256").hexdigest()
+    return f"{content} {file.partition}" if file.partition else content
 
 
 class Layout(NamedTuple):
@@ -135,16 +146,17 @@ class Layout(NamedTuple):
     kept: pa.Schema  # the columns that are written beside the predictions
 
     @classmethod
-    def of(cls, surveys: Sequence[Survey], keep_columns: Sequence[str]) -> "Layout":
+    def of(cls, surveys: Sequence[Survey], options: PredictOptions) -> "Layout":
         records = sum(survey.records for survey in surveys)
         require(records, f"{listing((survey.file for survey in surveys), 3)}: there are no rows.")
         firsts = [survey.first for survey in surveys if survey.first]
         for first in firsts:
             check_inputs(first, firsts[0])
         schema = input_columns.united(survey.schema for survey in surveys)
-        kept = dict.fromkeys(_column_named(name, schema) for name in keep_columns)
-        names = tuple(firsts[0].x) if firsts else ()
-        return cls(records, names, pa.schema(map(schema.field, kept)) if kept else schema)
+        if options.kept_columns is not None:
+            kept = dict.fromkeys(_column_named(name, schema) for name in options.kept_columns)
+            schema = pa.schema(map(schema.field, kept))
+        return cls(records, tuple(firsts[0].x) if firsts else (), schema)
 
 
 def _column_named(name: str, schema: pa.Schema) -> str:

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 from pyarrow import parquet
 
-from keras_bert_zoo.errors import listing, log, require
+from keras_bert_zoo.errors import InputError, listing, log, require
 from keras_bert_zoo.files import urls
 from keras_bert_zoo.files.overwrite import OverwritePolicy
 from keras_bert_zoo.files.storage import Folder
@@ -23,7 +23,8 @@ from keras_bert_zoo.jobs.scorer import Scorer, Tally
 from keras_bert_zoo.specs.commands import PredictOptions
 from keras_bert_zoo.specs.versions import FORMAT_VERSION, check_format_version, fingerprint
 
-MANIFEST = "_manifest.json"  # a name that Parquet's readers pass over
+SUCCESS = "_SUCCESS"  # empty, since polars reads no folder that holds anything else beside parts
+_MANIFEST = "_manifest.json"  # which marks a finished folder that an earlier release wrote
 _FOOTER_KEY = "keras_bert_zoo"
 _OUR_NAME = re.compile(r"part-\d{5}-of-\d{5}\.parquet")
 _ROWS_IN_A_PART, _FEWEST_ROWS, _FEWEST_PARTS = 50_000, 1000, 8
@@ -44,6 +45,26 @@ class Part(NamedTuple):
 class Finished(NamedTuple):
     job: Mapping[str, Any]
     tally: Tally
+    version_number: int | None  # of the export that answered
+
+
+def _finished(folder: Folder, name: str) -> Finished | None:
+    """None for a file that is not ours, or is damaged."""
+    try:
+        with urls.opened(str(folder / name)) as stream:
+            noted = json.loads(parquet.read_metadata(stream).metadata[_FOOTER_KEY.encode()])
+    except (pa.ArrowException, OSError, KeyError, TypeError):
+        return None
+    check_format_version(noted, folder / name)
+    return Finished(noted["job"], Tally(**noted["tally"]), noted.get("version"))
+
+
+def version_of_stopped_job(folder: Folder) -> int | None:
+    """Returns the number of the export's version that the folder's unfinished job began with."""
+    names = folder.names()
+    parts = (_finished(folder, name) for name in filter(_OUR_NAME.fullmatch, names))
+    first = None if SUCCESS in names else next(filter(None, parts), None)
+    return first.version_number if first else None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -53,14 +74,7 @@ class PartsFolder:
     model_identity: str
 
     def finished(self, name: str) -> Finished | None:
-        """None for a file that is not ours, or is damaged."""
-        try:
-            with urls.opened(str(self.folder / name)) as stream:
-                noted = json.loads(parquet.read_metadata(stream).metadata[_FOOTER_KEY.encode()])
-        except (pa.ArrowException, OSError, KeyError, TypeError):
-            return None
-        check_format_version(noted, self.folder / name)
-        return Finished(noted["job"], Tally(**noted["tally"]))
+        return _finished(self.folder, name)
 
     def names(self) -> list[str]:
         return list(filter(_OUR_NAME.fullmatch, self.folder.names()))
@@ -72,7 +86,7 @@ class PartsFolder:
     def missing_parts(self, surveyed: Sequence[tuple[Survey, str]]) -> list[Part]:
         """Given each file's survey and digest. It clears the folder of another job, or refuses."""
         surveys, digests = zip(*surveyed, strict=True)
-        layout = Layout.of(surveys, self.options.output.keep_columns)
+        layout = Layout.of(surveys, self.options)
         few = min(math.ceil(layout.records / _FEWEST_ROWS), _FEWEST_PARTS)
         count = self.options.output.num_shards or max(
             math.ceil(layout.records / _ROWS_IN_A_PART), few
@@ -91,8 +105,12 @@ class PartsFolder:
         if finished:
             log.info("%s: %d of %d parts are finished already.", self.folder, len(finished), count)
         if len(finished) < count:
-            self.folder.remove_file(MANIFEST)
+            self._unmark()
         return [part for part in parts if part.name not in finished]
+
+    def _unmark(self) -> None:
+        for name in (SUCCESS, _MANIFEST):
+            self.folder.remove_file(name)
 
     def _without_other_jobs(self, job: Mapping[str, Any], names: set[str]) -> set[str]:
         """Returns the names of this job's finished parts."""
@@ -108,20 +126,22 @@ class PartsFolder:
         differences = [
             d for key, d in _DIFFERENCES.items() if any(o[key] != job[key] for o in others.values())
         ]
-        require(
-            policy.overwrite or not others,
-            f"{self.folder}: holds the parts of a job with {' and '.join(differences)}. Choose "
-            "another --output_dir, or pass --overwrite_output_dir to replace them.",
-        )
-        is_our_manifest = "job" in self.folder.peek_json(MANIFEST)
+        if others and not policy.overwrite:
+            begun = _DIFFERENCES["model"] in differences and version_of_stopped_job(self.folder)
+            way_on = f" To finish it, give version {begun}'s folder as --model." if begun else ""
+            raise InputError(
+                f"{self.folder}: holds the parts of a job with {' and '.join(differences)}. Choose "
+                f"another --output_dir, or pass --overwrite_output_dir to replace them.{way_on}"
+            )
         unreadable = [name for name in self.names() if name not in finished]
         # Beside other parts of this job, such a file is a part that was damaged.
         if not finished.keys() - others.keys():
             policy.check(self.folder, unreadable)
-        policy.check(self.folder, [] if is_our_manifest else [MANIFEST])
+        policy.check(self.folder, [] if "job" in self.folder.peek_json(_MANIFEST) else [_MANIFEST])
+        policy.check(self.folder, [SUCCESS] if self.folder.size(SUCCESS) else [])
         if others:
             policy.check(self.folder, others)  # which spares the inputs
-            self.folder.remove_file(MANIFEST)
+            self._unmark()
             urls.each(self.folder.remove_file, others)
         return finished.keys() - others.keys()
 
@@ -129,16 +149,18 @@ class PartsFolder:
         tally = Tally()
         with (
             self.folder.delivered(part.name) as path,
-            scorer.parquet_writer(path, part.layout) as writer,
+            path.open("wb") as stream,
+            scorer.parquet_writer(stream, part.layout) as writer,
         ):
             for group in scorer.groups(part.pieces, part.layout, tally, count):
                 writer.add(*group)
             noted = {"format_version": FORMAT_VERSION, "job": part.job, "tally": vars(tally)}
+            noted["version"] = scorer.predictor.runtime.version_number
             writer.note({_FOOTER_KEY: json.dumps(noted)})
         return tally
 
     def finish(self) -> dict[str, Any]:
-        """Writes the manifest, if all parts are there and have few enough errors."""
+        """Marks the folder, if all parts are there with few enough errors. Returns the counts."""
         finished, total = self.all_finished(), Tally()
         jobs = [part.job for part in finished.values()]
         is_whole = jobs and jobs == [jobs[0]] * jobs[0]["parts"]
@@ -147,12 +169,10 @@ class PartsFolder:
             total.add(part.tally)
         total.check(total.rows, self.options.output.max_error_share)
         counts = {"rows": total.rows, "errors": total.errors, "truncated": total.truncated}
-        listed = {name: part.tally.rows for name, part in finished.items()}
-        manifest = {"format_version": FORMAT_VERSION, **counts, "parts": listed, "job": jobs[0]}
-        with self.folder.delivered(MANIFEST) as path:
-            path.write_text(json.dumps(manifest, indent=2) + "\n")
+        with self.folder.delivered(SUCCESS) as path:
+            path.touch()
         total.report(self.folder)
-        return counts | {"parts": len(listed)}
+        return counts | {"parts": len(finished)}
 
 
 def _given(options: Any) -> dict[str, Any]:

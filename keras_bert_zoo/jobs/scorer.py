@@ -2,10 +2,10 @@
 
 import dataclasses
 from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import IO, Any, NamedTuple, Self
 
 from keras_bert_zoo.errors import log, require
+from keras_bert_zoo.inference.example_spec import LIST_COUNTS
 from keras_bert_zoo.inference.predictions import Prediction
 from keras_bert_zoo.jobs.inputs import Inputs, Layout, Piece
 from keras_bert_zoo.readers.examples import Example, take
@@ -13,8 +13,6 @@ from keras_bert_zoo.serving.predictor import BATCHES_SORTED_TOGETHER, Predictor
 from keras_bert_zoo.specs.commands import PredictOptions
 from keras_bert_zoo.specs.data import ColumnMapping
 from keras_bert_zoo.writers import input_columns, parquet, row_files
-
-_LISTS_OF_TEXTS = ("tokens", "choices")
 
 
 class Group(NamedTuple):
@@ -66,6 +64,21 @@ def columns_for(predictor: Predictor, options: PredictOptions) -> ColumnMapping:
     return dataclasses.replace(columns, keeps_bad_rows=True, limits_length=not options.model.redact)
 
 
+def _unless_short(example: Example) -> Example:
+    """After a line break in an unquoted text, the text's end lies in the next row's first cells."""
+    if not (example.row and example.row.is_short):
+        return example
+    return example._replace(
+        error=f"{example.where}: fewer cells than columns, so a kept column may hold a part of a "
+        "text. Put quotes around a text that holds a line break, and give each row all its cells."
+    )
+
+
+def _without_cells_if_bad(example: Example, prediction: Prediction) -> Example:
+    """A bad row's text may lie in any of its cells."""
+    return Example({}, None, example.where) if "error" in prediction else example
+
+
 class Scorer:
     def __init__(self, predictor: Predictor, options: PredictOptions) -> None:
         self.predictor, self._options = predictor, options
@@ -73,7 +86,7 @@ class Scorer:
 
     def sample(self, layout: Layout) -> Prediction:
         """A prediction that shows which outputs the job's will have."""
-        x = {name: ["a"] if name in _LISTS_OF_TEXTS else "a" for name in layout.input_names}
+        x = {name: ["a"] if name in LIST_COUNTS else "a" for name in layout.input_names}
         return self.predictor([x])[0] if x else {}
 
     def groups(
@@ -83,6 +96,8 @@ class Scorer:
         batch_size = self._options.eval_batch_size
         remaining = (example for piece in pieces for example in self.inputs.examples_in(piece))
         while examples := take(remaining, batch_size * BATCHES_SORTED_TOGETHER):
+            if self._options.model.redact and layout.kept.names:
+                examples = list(map(_unless_short, examples))
             good = [example for example in examples if not example.error]
             answers = iter(self.predictor.predictions_or_errors(good, batch_size, count))
             predictions = [
@@ -92,27 +107,28 @@ class Scorer:
             count(len(examples) - len(good))
             tally.add(Tally.of(predictions))
             tally.check(layout.records, self._options.output.max_error_share)
+            if self._options.model.redact:
+                examples = list(map(_without_cells_if_bad, examples, predictions))
             yield Group(examples, predictions)
+        self.predictor.runtime.check_unchanged()
 
     def _finished(self, example: Example, prediction: Prediction, layout: Layout) -> Prediction:
         if "error" in prediction:
             return {"error": f"{example.where}: {prediction['error']}"}
-        if "redacted" in prediction and self._options.output.keep_columns:
-            kept = (cell for _, cell in self.kept_cells(example, layout))
-            if not any(cell in example.x.values() for cell in kept):  # so the text is to be secret
-                return prediction | {
-                    "entities": [e | {"text": None} for e in prediction["entities"]]
-                }
+        if "redacted" in prediction and (text := example.x.get("text")):
+            is_text_kept = any(cell == text for _, cell in self.kept_cells(example, layout))
+            for entity in prediction["entities"] if is_text_kept else ():
+                entity["text"] = text[entity["start"] : entity["end"]]
         return prediction
 
     def kept_cells(self, example: Example, layout: Layout) -> row_files.Cells:
         cells = input_columns.cells_as_text(example)
-        if not self._options.output.keep_columns:
+        if self._options.kept_columns is None:
             return cells
         named = row_files.by_distinct_names(cells)
         return [(name, named.get(name)) for name in layout.kept.names]
 
-    def parquet_writer(self, path: Path, layout: Layout) -> parquet.PredictionWriter:
+    def parquet_writer(self, stream: IO[bytes], layout: Layout) -> parquet.PredictionWriter:
         labels = getattr(self.predictor.runtime.settings, "labels", ())
         outputs = parquet.output_schema(self.sample(layout), labels)
-        return parquet.PredictionWriter(path, layout.kept, outputs)
+        return parquet.PredictionWriter(stream, layout.kept, outputs)

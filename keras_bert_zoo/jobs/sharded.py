@@ -14,9 +14,10 @@ from keras_bert_zoo.files.storage import Folder
 from keras_bert_zoo.files.text_file import InputFile
 from keras_bert_zoo.formats import sources
 from keras_bert_zoo.jobs import inputs
-from keras_bert_zoo.jobs.parts import PartsFolder
+from keras_bert_zoo.jobs.parts import PartsFolder, version_of_stopped_job
 from keras_bert_zoo.jobs.scorer import Scorer, Tally
 from keras_bert_zoo.parallel.beam import BeamRunner
+from keras_bert_zoo.serving import redaction
 from keras_bert_zoo.serving.predictor import Predictor
 from keras_bert_zoo.serving.remote_runtime import RemoteExport
 from keras_bert_zoo.serving.saved_model_runtime import LocalExport
@@ -28,16 +29,26 @@ _OF_AN_EXPORT = ("saved_model.pb", "variables/variables.index")  # which has the
 _OF_A_MODEL = ("pytorch_model*", "*_config.json", "[0-9]*_*/*")  # beside the usual files
 
 
-def pinned(model: ModelOptions) -> ModelOptions:
-    """With sources that mean the same to every process, even if a new version appears."""
+def _folder_of(options: PredictOptions) -> Folder:
+    location = str(options.output_dir)
+    return Folder.at(location if urls.is_url(location) else Path(location).expanduser().absolute())
+
+
+def pinned(model: ModelOptions, options: PredictOptions) -> ModelOptions:
+    """With sources that mean the same to every process, even if a new version appears.
+
+    A stopped job stays with the version that it began with, as long as that is there.
+    """
+    begun = None if options.overwrite_output_dir else version_of_stopped_job(_folder_of(options))
 
     def pin(source: str) -> str:
         if urls.is_http(source):
             server = Predictor(source, api_key_file=model.api_key_file).runtime
             assert isinstance(server, RemoteExport)
-            return server.pinned()
+            return server.pinned(begun)
         if versions.is_exported(source):
-            return versions.pinned(source)
+            earlier = f"{source.rstrip('/')}/{begun}"
+            return versions.pinned(earlier if begun and versions.is_exported(earlier) else source)
         path = Path(source).expanduser()
         return str(path.absolute()) if path.exists() else source
 
@@ -47,14 +58,18 @@ def pinned(model: ModelOptions) -> ModelOptions:
 def _identity(predictor: Predictor, model: ModelOptions) -> str:
     """By content, so that a model may move, but not change."""
     runtime, contents = predictor.runtime, list[Any](model.sources)
-    if isinstance(runtime, LocalExport):
+    if runtime.fingerprint:
+        contents = [runtime.fingerprint]
+    elif isinstance(runtime, LocalExport):
         contents = [paths.digest(runtime.version / name) for name in _OF_AN_EXPORT]
     elif not isinstance(runtime, RemoteExport):
         located = (
             s if Path(s).is_file() else sources.locate(s, model.revision) for s in model.sources
         )
         contents = [sources.model_identity(source, _OF_A_MODEL) for source in located]
-    asked = (runtime.task_name, runtime.precision, model.overrides, model.redact, model.explain)
+    # Parts that were redacted with no threshold have more left in, and are another job's.
+    redacts = model.redact and redaction.THRESHOLD
+    asked = (runtime.task_name, runtime.precision, model.overrides, redacts, model.explain)
     return fingerprint([*contents, *asked])
 
 
@@ -64,11 +79,8 @@ def write(
     options: PredictOptions,
     runner: BeamRunner | None,
 ) -> dict[str, Any]:
-    """Returns the counts of the manifest."""
-    location = str(options.output_dir)
-    folder = Folder.at(
-        location if urls.is_url(location) else Path(location).expanduser().absolute()
-    )
+    """Returns the counts of rows, errors, cut texts and parts."""
+    folder = _folder_of(options)
     parts = PartsFolder(folder, options, _identity(predictor, options.model))
     for file in files:
         file.path = file.path.absolute()  # for workers in another folder

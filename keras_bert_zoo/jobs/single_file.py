@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import IO
 
 from keras_bert_zoo import progress
 from keras_bert_zoo.errors import require
@@ -24,19 +25,25 @@ def check_name(output_file: str) -> None:
         row_files.check_name(output_file)
 
 
-@contextlib.contextmanager
-def _staged(output_file: str | None) -> Iterator[Path | None]:
-    """Where to write on this machine. A local text file is staged by its own writer."""
-    if output_file and urls.is_url(output_file):
+def _binary_writer(output_file: str) -> contextlib.AbstractContextManager[IO[bytes]]:
+    if urls.is_url(output_file):
         parent, _, name = output_file.rpartition("/")
-        with Folder.at(parent).delivered(name) as path:
-            yield path
-    elif output_file and output_file.lower().endswith(_BINARY):
-        target = Path(output_file).expanduser().resolve()
-        with atomic.staged_files(target.parent) as scratch:
-            yield scratch / target.name
+        return atomic.spooled(Folder.at(parent).delivered(name))
+    return atomic.binary_writer(Path(output_file).expanduser())
+
+
+@contextlib.contextmanager
+def _row_writer(output_file: str | None, suffix: str) -> Iterator[row_files.Write]:
+    if output_file and urls.is_url(output_file):
+        with (
+            _binary_writer(output_file) as spool,
+            atomic.as_text(spool) as stream,
+            row_files.rows_to(stream, suffix) as write_row,
+        ):
+            yield write_row
     else:
-        yield Path(output_file).expanduser() if output_file else None
+        with row_files.row_writer(Path(output_file).expanduser() if output_file else None) as write:
+            yield write
 
 
 def write(
@@ -56,7 +63,7 @@ def write(
         )
     with_schema = suffix == ".parquet" or bool(output.keep_columns)
     surveys = [scorer.inputs.survey(file, with_schema) for file in files]
-    layout, tally = Layout.of(surveys, output.keep_columns), Tally()
+    layout, tally = Layout.of(surveys, options), Tally()
 
     def groups() -> Iterator[Group]:
         with progress.bar("Predicting", layout.records, unit="rows") as bar:
@@ -66,18 +73,16 @@ def write(
                 yield group
         tally.check(tally.rows, output.max_error_share)
 
-    with _staged(output_file) as path:
-        if path and suffix == ".parquet":
-            with scorer.parquet_writer(path, layout) as writer:
-                for group in groups():
-                    writer.add(*group)
-        elif path and suffix == ".npy":
-            vectors = (row.get("embedding") for group in groups() for row in group.predictions)
-            npy.write(vectors, len(scorer.sample(layout).get("embedding", ())), path)
-        else:
-            with row_files.row_writer(path) as write_row:
-                for example, row in (
-                    pair for group in groups() for pair in zip(*group, strict=True)
-                ):
-                    write_row(scorer.predictor.public(row), scorer.kept_cells(example, layout))
+    if output_file and suffix == ".parquet":
+        with _binary_writer(output_file) as stream, scorer.parquet_writer(stream, layout) as writer:
+            for group in groups():
+                writer.add(*group)
+    elif output_file and suffix == ".npy":
+        vectors = (row.get("embedding") for group in groups() for row in group.predictions)
+        with _binary_writer(output_file) as stream:
+            npy.write(vectors, len(scorer.sample(layout).get("embedding", ())), stream)
+    else:
+        with _row_writer(output_file, suffix) as write_row:
+            for example, row in (pair for group in groups() for pair in zip(*group, strict=True)):
+                write_row(scorer.predictor.public(row), scorer.kept_cells(example, layout))
     tally.report(output_file)

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from keras_bert_zoo.errors import InputError, log, require
+from keras_bert_zoo.errors import InputError, NoRows, log, require
 from keras_bert_zoo.files import paths, urls
 from keras_bert_zoo.files.inputs import input_files
 from keras_bert_zoo.files.text_file import InputFile
@@ -141,7 +141,11 @@ def _read_file(file: InputFile, column: str) -> Iterator[Iterable[str]]:
 
 def _read_table(file: InputFile, column: str) -> Iterator[Iterable[str]]:
     """A document in each row."""
-    table = Table(file, [[column]])
+    try:
+        table = Table(file, [[column]], quoting="standard")  # a stray quote only joins documents
+        table.first_rows(1)
+    except NoRows:  # which an empty corpus is refused for as a whole
+        return
     key = table.key(column, "--text_column")
     for row in table:
         if isinstance(text := row.cells.get(key), list | dict):

@@ -91,7 +91,9 @@ class ConllFile:
                 return int(name) - 1 if int(name) > 0 else self.width + int(name)
             if column_key(name) in self.names[: self.width]:
                 return self.names.index(column_key(name))
-        named = f", or one of {listing(self.names)}" if self.names else ""
+        named = self.file.unless_confidential(
+            f", or one of {listing(self.names)}" if self.names else ""
+        )
         advice = f"Give --{role}_column a number from 1 to {self.width}{named}"
         require(not chosen, f'{self.file}: no column "{chosen}". {advice}.')
         return None

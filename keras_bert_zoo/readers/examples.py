@@ -1,6 +1,7 @@
 """A user's row, as every reader gives it."""
 
 import collections
+import contextlib
 import functools
 import itertools
 import operator
@@ -12,7 +13,7 @@ import numpy as np
 
 from keras_bert_zoo import progress
 from keras_bert_zoo.backend.values import CHUNK_CHARACTERS, input_key
-from keras_bert_zoo.errors import InputError, listing, log, require
+from keras_bert_zoo.errors import InputError, NoRows, listing, log, require
 from keras_bert_zoo.files import spill
 from keras_bert_zoo.files.inputs import input_files
 from keras_bert_zoo.files.text_file import InputFile
@@ -48,11 +49,18 @@ def files_to_read(patterns: str, encoding: str | None, copies_urls: bool = True)
     return [f for f in files if f.suffix != ".ann" or f.path.with_suffix(".txt") not in given]
 
 
+def _examples_in(
+    file: InputFile, reader: Reader, columns: ColumnMapping, labelled: bool
+) -> Iterator[Example]:
+    with contextlib.suppress(NoRows) if file.is_part else contextlib.nullcontext():
+        yield from reader(file, columns, labelled)
+
+
 def stream(
     reader: Reader, patterns: str, columns: ColumnMapping, labelled: bool
 ) -> Iterator[Example]:
     files = files_to_read(patterns, columns.encoding)  # here, a wrong path fails at once
-    examples = (example for file in files for example in reader(file, columns, labelled))
+    examples = (e for file in files for e in _examples_in(file, reader, columns, labelled))
     # The rows would double the memory of a training set. The first is enough to tell its columns.
     return (e._replace(row=None) if labelled and n else e for n, e in enumerate(examples))
 

@@ -28,7 +28,13 @@ class RoleTable(Table):
         ]
         self._is_learnt_from = "label" in usual or "text_pair" in usual
         super().__init__(
-            file, wanted, columns.names, columns.bare_tabs, sample, columns.keeps_bad_rows
+            file,
+            wanted,
+            columns.names,
+            columns.bare_tabs,
+            sample,
+            columns.keeps_bad_rows,
+            columns.quoting,
         )
 
     def _names_for(self, role: str, usual: Sequence[str] = ()) -> list[str]:

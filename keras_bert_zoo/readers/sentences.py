@@ -8,11 +8,12 @@ from typing import Any
 
 from keras_bert_zoo.errors import InputError, located, require
 from keras_bert_zoo.files.text_file import InputFile
-from keras_bert_zoo.readers import cells
+from keras_bert_zoo.readers import cells, prodigy
 from keras_bert_zoo.readers.examples import Example
 from keras_bert_zoo.readers.label_cells import LabelColumn
 from keras_bert_zoo.readers.roles import RoleTable
 from keras_bert_zoo.readers.table_examples import TableExamples
+from keras_bert_zoo.readers.tables.annotation_tools import taxonomy_labels
 from keras_bert_zoo.readers.tables.headers import column_key
 from keras_bert_zoo.readers.tables.table import Row
 from keras_bert_zoo.specs.data import ColumnMapping
@@ -105,6 +106,8 @@ def _examples(
 def _listed(row: Row, key: str) -> list[str] | None:
     """The labels of a cell that holds a list, or what an annotation tool has for one."""
     match cells.parsed(row.cells.get(key)):
+        case [{"taxonomy": list(paths)}] | {"taxonomy": list(paths)}:
+            return taxonomy_labels(paths)
         case {"choices": list(labels)} | list(labels):
             is_flat = not any(isinstance(label, list | dict | None) for label in labels)
             require(is_flat, f'{row.where}: "{key}" must be a list of labels, such as ["a", "b"].')
@@ -210,6 +213,9 @@ def read_labelled(file: InputFile, columns: ColumnMapping, labelled: bool) -> It
     is_one = not table.several_columns("label")
     require(is_one, f"{file}: a column for each label goes with --task=multi-label-classification.")
     column = table.label_column()
+    if prodigy.is_binary(table):
+        read_answer, classes = prodigy.one_label_reader(table)
+        return _examples(table, columns, read_answer, labels=classes)
     return _examples(table, columns, functools.partial(_label, column), labels=column.names)
 
 
@@ -223,6 +229,8 @@ def read_multi_labelled(
         read_marks = functools.partial(_marked_columns, keys)
         return _examples(table, columns, read_marks, labels=tuple(keys))
     column = table.label_column()
+    if prodigy.is_binary(table):
+        return prodigy.by_text(table, functools.partial(_examples, table, columns))
     read_label = functools.partial(_named_list, column, columns.label_separator)
     examples = _examples(table, columns, read_label, labels=column.names)
     return examples if column.names else _by_position(examples)

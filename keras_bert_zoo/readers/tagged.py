@@ -161,9 +161,10 @@ def _joined(table: RoleTable, word_key: str) -> Iterator[Row]:
             ended.clear()
             continue
         if id_keys and not sentence and hash(identity) in ended:
+            number = table.file.unless_confidential(f" {identity[-1]:.40}")
             raise InputError(
-                f"{row.where}: sentence {identity[-1]:.40} goes on here, after another one. Sort "
-                "the rows by sentence. If it is a new one, renumber it, or add a doc_id column."
+                f"{row.where}: sentence{number} goes on here, after another one. Sort the rows by "
+                "sentence. If it is a new one, renumber it, or add a doc_id column."
             )
         sentence.append(row)
         current = identity

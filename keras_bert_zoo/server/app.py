@@ -14,7 +14,7 @@ from starlette.responses import Response
 from starlette.routing import Route, Router
 
 from keras_bert_zoo.errors import InputError, log
-from keras_bert_zoo.server import hub_api, search_api, tf_serving_api
+from keras_bert_zoo.server import hub_api, redaction_api, search_api, tf_serving_api
 from keras_bert_zoo.server.access import Access
 from keras_bert_zoo.server.admission import Admission, unless_client_leaves
 from keras_bert_zoo.server.calls import Call
@@ -97,6 +97,7 @@ def make_app(
         route("POST", "/v1/embeddings", "embeddings", search_api.embeddings),
         route("POST", "/v1/rerank", "rerank", search_api.rerank),
         route("POST", "/v2/rerank", "rerank", search_api.rerank),
+        route("POST", "/v1/redact", "redact", redaction_api.redact),
         route("POST", "/models/{name}", "hub", hub_api.answer),
         route("GET", "/models/{name}", "models", hub_api.describe),
         route("GET", "/models", "models", hub_api.describe_all),

@@ -17,14 +17,18 @@ import tensorflow as tf
 from keras_bert_zoo.errors import InputError, require
 from keras_bert_zoo.exporting import request_limits
 from keras_bert_zoo.inference.predictions import COUNTED
-from keras_bert_zoo.serving.runtime import ON_TOKENS, Request
+from keras_bert_zoo.serving.runtime import AUXILIARY, Request
 from keras_bert_zoo.serving.saved_model_runtime import LocalExport
 from keras_bert_zoo.specs import entailment
 
 Arrays = dict[str, np.ndarray]
 LANES = 2  # one for batches, and one for the rows that alone are past the budget
 _CHARACTERS_IN_A_TOKEN = 4
-_RAGGED = ("entity_count", "mask_count")  # whose outputs are as wide as the batch's longest row
+_RAGGED = (
+    "entity_count",
+    "mask_count",
+    "tag_count",
+)  # whose outputs are as wide as the longest row
 
 
 class _Part(NamedTuple):
@@ -134,7 +138,7 @@ class Batcher:
             for name, spec in specs.inputs.items()
         }
         self._check_size(inputs)
-        is_shared = self._export.task_name and signature not in ON_TOKENS
+        is_shared = self._export.task_name and signature not in AUXILIARY
         kind = (signature, [a.shape[1:] for a in inputs.values()]) if is_shared else object()
         answered: list[Arrays] = []
         row_size = 0
@@ -145,7 +149,9 @@ class Batcher:
                 answered.append(await lane.submit(part))
             except tf.errors.InvalidArgumentError as error:
                 rows = f"row {start}" if end == start + 1 else f"rows {start} to {end - 1}"
-                cause = request_limits.refusal_in(error) or error.message.splitlines()[0][:300]
+                cause = (
+                    request_limits.refusal_in(error.message) or error.message.splitlines()[0][:300]
+                )
                 raise InputError(f"{cause} This is about {rows}.") from None
             if end - start == _rows_in(inputs):
                 return answered[0]

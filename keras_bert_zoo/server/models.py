@@ -10,9 +10,11 @@ from starlette.exceptions import HTTPException
 from keras_bert_zoo.backend import memory
 from keras_bert_zoo.errors import InputError, log
 from keras_bert_zoo.exporting import tf_serving, versions
+from keras_bert_zoo.inference.example_spec import ENTITY_THRESHOLD
 from keras_bert_zoo.inference.predictions import Prediction
 from keras_bert_zoo.server.batching import LANES, Arrays, Batcher
 from keras_bert_zoo.server.monitoring import Monitoring
+from keras_bert_zoo.serving import redaction
 from keras_bert_zoo.serving.runtime import Columns, Request
 from keras_bert_zoo.serving.saved_model_runtime import LocalExport
 
@@ -101,6 +103,8 @@ class ServedModel:
             for signature, inputs in tf_serving.read_warm_up(path):
                 if signature in self._signatures_in_use:
                     export.loaded.call(signature, inputs)
+            if ENTITY_THRESHOLD in self._signatures_in_use & export.inputs_by_signature.keys():
+                export.predict_batch(redaction.inputs([sample["text"]]))  # it has no warm-up file
         except Exception as error:  # a damaged file can fail in any way
             cause = str(error) if isinstance(error, InputError) else f"{path}: {error!r:.200}"
             self.failures = self.failures | {number: Failure(files, cause)}

@@ -10,7 +10,7 @@ from typing import Any, Self
 
 from keras_bert_zoo import progress
 from keras_bert_zoo.backend import arrays, startup
-from keras_bert_zoo.errors import InputError, RefusedRows, listing, require
+from keras_bert_zoo.errors import InputError, RefusedRows, listing, log, require
 from keras_bert_zoo.exporting import versions
 from keras_bert_zoo.files import api_keys, atomic, spill, urls
 from keras_bert_zoo.inference.evaluator import Evaluator
@@ -19,7 +19,7 @@ from keras_bert_zoo.readers.examples import Example, Reader, ids_of, take, unzip
 from keras_bert_zoo.readers.sets import DataSource, reader_for
 from keras_bert_zoo.serving import explanation, redaction
 from keras_bert_zoo.serving.remote_runtime import RemoteExport
-from keras_bert_zoo.serving.runtime import Columns, Runtime
+from keras_bert_zoo.serving.runtime import Columns, Runtime, SignatureRuntime
 from keras_bert_zoo.serving.saved_model_runtime import LocalExport
 from keras_bert_zoo.specs.data import ColumnMapping, DataOptions
 from keras_bert_zoo.specs.entailment import SIGNATURE, check_pairs
@@ -89,7 +89,9 @@ class Predictor:
         revision: The branch, tag or commit of a model that is downloaded.
         precision: "int8" or "bfloat16", to have a model compute as such an export would.
         api_key_file: A file with the server's key.
-        redact: Whether a tagger's rows get `redacted`, the text with `[TYPE]` for each entity.
+        redact: Whether a token classifier's rows get `redacted`: the text with `[TYPE]` for each
+            entity, e-mail address, phone number, card, IBAN and IP address. The rows then quote
+            none of these.
         explain: Whether a classifier's or a regression's rows get `words`, each with its weight.
         **overrides: Those of `from_pretrained`, for a model that is loaded here.
 
@@ -115,6 +117,12 @@ class Predictor:
         if redact:
             is_tagger = self.task_name == "token-classification"
             require(is_tagger, f"redact is for token-classification, not for {self.task_name}.")
+            if isinstance(self.runtime, SignatureRuntime) and self.runtime.is_earlier_tagger:
+                log.warning(
+                    "%s: this export cannot lean to recall, so more names stay in. Export the "
+                    "model again.",
+                    self.runtime.name,
+                )
             self._predict = functools.partial(redaction.redacting, self._predict)
         if explain:
             explanation.check(self.task_name)
@@ -147,10 +155,10 @@ class Predictor:
 
     @classmethod
     def load(cls, model: ModelOptions, task_name: str | None) -> Self:
-        """Of what --model names."""
+        """Opens what --model names. A server is asked at one version only."""
         if model.precision == "int8":
             startup.suit_threads_to_int8()
-        return cls(
+        predictor = cls(
             model.sources or model.source,
             task=task_name,
             revision=model.revision,
@@ -160,6 +168,9 @@ class Predictor:
             explain=model.explain,
             **model.overrides,
         )
+        if isinstance(predictor.runtime, RemoteExport):
+            predictor.runtime.pin()
+        return predictor
 
     @property
     def task_name(self) -> str:
@@ -176,8 +187,8 @@ class Predictor:
         task, settings = self.task_name, self.runtime.settings
         require(
             settings,
-            f"{self.runtime.name}: TF-Serving does not say what the model's labels and settings "
-            "are. Give the export's folder.",
+            f"{self.runtime.name}: this export does not tell TF-Serving's clients its labels and "
+            "settings. Export the model again, or give the export's folder.",
         )
         return _model_runtime().evaluator_for(task, settings)
 
@@ -224,7 +235,9 @@ class Predictor:
         chunks = arrays.ExampleColumns(unzip(examples)[0]).chunks(batch_size)
         by_chunk = (evaluator.predict_with(predict, chunk.x) for chunk in chunks)
         predictions = itertools.chain.from_iterable(by_chunk)
-        return spill.kept(progress.counted(predictions, "Evaluating", total=len(examples)))
+        kept = spill.kept(progress.counted(predictions, "Evaluating", total=len(examples)))
+        self.runtime.check_unchanged()
+        return kept
 
     def write_reports(
         self, folder: Path, examples: Sequence[Example], predictions: Sequence[Prediction]

@@ -1,39 +1,47 @@
-"""`redact`: a tagger's text with each entity replaced by its type, however long the text is."""
+"""`redact`: a text with each entity and identifier replaced by its type, however long it is."""
 
 import contextlib
 from collections.abc import Sequence
-from typing import Any
 
 from keras_bert_zoo.errors import RefusedRows
-from keras_bert_zoo.inference.example_spec import as_request
+from keras_bert_zoo.inference.example_spec import ENTITY_THRESHOLD, as_texts
 from keras_bert_zoo.inference.predictions import BatchPredictor, Prediction
+from keras_bert_zoo.serving import identifiers, mentions
+from keras_bert_zoo.serving.mentions import Span
 from keras_bert_zoo.serving.runtime import Columns
 
+# A word goes if it is at least this likely to be in an entity. A leak costs more than a lost word,
+# so this is the value with the best F2 on WNUT 2017's dev set, by the mean of three models.
+THRESHOLD = 0.02
 _MOST_CHARACTERS = 100_000  # at once, which is also what an export takes by default
 _FEWEST_CHARACTERS = 16
 _MARGIN = 1000  # by which each half reads into the other, so that it sees a whole entity
 
 
+def inputs(texts: Sequence[str]) -> Columns:
+    """Returns what a token classifier is asked, for the entities that `redacted` takes."""
+    return {"text": list(texts), ENTITY_THRESHOLD: [THRESHOLD] * len(texts)}
+
+
 def redacting(predict: BatchPredictor, x: Columns) -> list[Prediction]:
-    texts = as_request(x)["text"]
+    texts = as_texts(x)
     whole: Sequence[Prediction | None] = [None] * len(texts)
     if max(map(len, texts)) <= _MOST_CHARACTERS:
         with contextlib.suppress(RefusedRows):
-            whole = predict({"text": texts})
-    predictions = []
-    for text, row in zip(texts, whole, strict=True):
-        entities = row["entities"] if row and not row["truncated"] else _entities(predict, text)
-        predictions.append(
-            {"entities": entities, "redacted": _redacted(text, entities), "truncated": False}
+            whole = predict(inputs(texts))
+    return [
+        redacted(
+            text, row["entities"] if row and not row["truncated"] else _entities(predict, text)
         )
-    return predictions
+        for text, row in zip(texts, whole, strict=True)
+    ]
 
 
-def _entities(predict: BatchPredictor, text: str) -> list[dict[str, Any]]:
+def _entities(predict: BatchPredictor, text: str) -> list[Span]:
     """A text that the model would cut or refuse is read in halves."""
     if len(text) <= _MOST_CHARACTERS:
         with contextlib.suppress(*[RefusedRows] * (len(text) > _FEWEST_CHARACTERS)):
-            (row,) = predict({"text": [text]})
+            (row,) = predict(inputs([text]))
             if not row["truncated"]:
                 return row["entities"]
         if len(text) <= _FEWEST_CHARACTERS:
@@ -50,10 +58,30 @@ def _entities(predict: BatchPredictor, text: str) -> list[dict[str, Any]]:
     return first + [entity for entity in second if entity["end"] > covered]
 
 
-def _redacted(text: str, entities: Sequence[dict[str, Any]]) -> str:
+def redacted(text: str, entities: Sequence[Span]) -> Prediction:
+    """Returns the row for a text and the model's entities in it. It quotes none of them."""
+    checked = [identifier._asdict() | {"score": 1.0} for identifier in identifiers.find(text)]
+    spans = _merged([*checked, *entities, *mentions.elsewhere(text, entities)])
     parts, position = [], 0
-    for entity in sorted(entities, key=lambda entity: entity["start"]):
-        if entity["start"] >= position:  # or it overlaps the last, whose type stands for both
-            parts += [text[position : entity["start"]], f"[{entity['type']}]"]
-        position = max(position, entity["end"])
-    return "".join([*parts, text[position:]])
+    for span in spans:
+        parts += [text[position : span["start"]], f"[{span['type']}]"]
+        position = span["end"]
+    return {"entities": spans, "redacted": "".join([*parts, text[position:]]), "truncated": False}
+
+
+def _merged(spans: Sequence[Span]) -> list[Span]:
+    """Spans that overlap become one, which has the type and the score of the longest."""
+    groups: list[list[Span]] = []
+    ends = [0]
+    for span in sorted(spans, key=lambda span: span["start"]):
+        if span["start"] >= ends[-1]:
+            groups.append([])
+            ends.append(0)
+        groups[-1].append(span)
+        ends[-1] = max(ends[-1], span["end"])
+    merged = []
+    for group, end in zip(groups, ends[1:], strict=True):
+        longest = max(group, key=lambda span: span["end"] - span["start"])
+        bounds = {"start": group[0]["start"], "end": end}
+        merged.append({"text": None, "type": longest["type"], **bounds, "score": longest["score"]})
+    return merged

@@ -1,5 +1,6 @@
 """Queries an export that TF-Serving or `bert-zoo serve` has loaded, by their REST API."""
 
+import json
 import re
 from typing import Any
 
@@ -8,11 +9,17 @@ import requests
 from urllib3.util import Retry
 
 from keras_bert_zoo.errors import InputError, RefusedRows, listing, require
+from keras_bert_zoo.exporting import request_limits
 from keras_bert_zoo.inference.predictions import Outputs
 from keras_bert_zoo.serving.runtime import Request, SignatureRuntime
+from keras_bert_zoo.specs.serving import DESCRIPTION_SIGNATURE
+from keras_bert_zoo.specs.versions import check_format_version
 
-_URL = re.compile(r"(?P<server>.*?)(?:/v1/models/(?P<model>[^:]+?)(?::predict)?)?/?")
-# TF-Serving does not say what a model's task is. The first of these outputs that it has tells.
+_URL = re.compile(
+    r"(?P<server>.*?)"
+    r"(?:/v1/models/(?P<model>[^:/]+)(?P<choice>/(?:versions|labels)/[^:/]+)?(?::predict)?)?/?"
+)
+# An export with no `description` signature has the task of the first of these outputs that it has.
 _TASK_BY_OUTPUT = {
     "label": "text-classification",
     "label_count": "multi-label-classification",
@@ -25,41 +32,57 @@ _TASK_BY_OUTPUT = {
 }
 _TYPES = {"DT_FLOAT": np.float32, "DT_STRING": object}
 _SECONDS_TO_CONNECT, _SECONDS_TO_ANSWER = 10, 3600
-_WHEN_BUSY = Retry(
-    6,
-    connect=0,
-    status_forcelist=(429, 503),
+# For two minutes in all, in which a server can restart.
+_RETRIES = Retry(
+    16,
+    other=0,  # such as a wrong certificate
+    status_forcelist=(429, 502, 503, 504),
     allowed_methods=None,
     backoff_factor=0.5,
+    backoff_max=10,
     raise_on_status=False,
+)
+_FIRST_RETRIES = _RETRIES.new(connect=3)  # a server that has never answered is likely a wrong URL
+_HOW_TO_GO_ON = (
+    "Answers from two models are never mixed. To go on with the earlier one, give its folder as "
+    "--model. To start anew with the server's, run the command again, with --overwrite_output_dir "
+    "if it writes parts."
 )
 
 
 class RemoteExport(SignatureRuntime):
+    """It follows the server from version to version, until `pin` is called."""
+
     def __init__(self, url: str, api_key: str | None) -> None:
-        self.name, self._http = url, requests.Session()
-        self._http.mount(
-            url[: url.index("//")], requests.adapters.HTTPAdapter(max_retries=_WHEN_BUSY)
-        )
+        self.name, self._http, self._is_pinned = url, requests.Session(), False
+        adapter = requests.adapters.HTTPAdapter(max_retries=_FIRST_RETRIES)
+        for scheme in ("http://", "https://"):
+            self._http.mount(scheme, adapter)
         if api_key:
             self._http.headers["Authorization"] = f"Bearer {api_key}"
-        server, model = _URL.fullmatch(url).group("server", "model")  # type: ignore[union-attr]
-        model = model or self._only_model(server)
-        self._url = f"{server}/v1/models/{model}"
+        parts: Any = _URL.fullmatch(url)
+        server, model = parts["server"], parts["model"] or self._only_model(parts["server"])
+        self._model_url = f"{server}/v1/models/{model}"
+        self._url = self._model_url + (parts["choice"] or "")
         metadata = self._ask(f"{self._url}/metadata")
-        self._version = metadata["model_spec"]["version"]
+        adapter.max_retries = _RETRIES
+        self.version_number = int(metadata["model_spec"]["version"])
         self._signatures = metadata["metadata"]["signature_def"]["signature_def"]
         self.inputs_by_signature = {
             name: tuple(signature["inputs"])
             for name, signature in self._signatures.items()
             if not name.startswith("__")
         }
-        described = self._send(f"{server}/models/{model.partition('/')[0]}")  # if it is ours
-        if described.ok:
-            self.describe(described.json()["task"], described.json()["settings"])
+        if DESCRIPTION_SIGNATURE in self._signatures:
+            description = self._description()
+            self.precision, self.fingerprint = description["precision"], description["fingerprint"]
+        elif (reply := self._send(f"{server}/models/{model}")).ok:  # from `bert-zoo serve`
+            description = reply.json()
         else:
             outputs = self._signatures["serving_default"]["outputs"]
-            self.describe(next((t for n, t in _TASK_BY_OUTPUT.items() if n in outputs), None), None)
+            tasks = (task for output, task in _TASK_BY_OUTPUT.items() if output in outputs)
+            description = {"task": next(tasks, None)}
+        self.describe(description["task"], description.get("settings"))
 
     def _only_model(self, server: str) -> str:
         listed = self._send(f"{server}/v1/models")
@@ -70,6 +93,13 @@ class RemoteExport(SignatureRuntime):
             len(names) == 1, f"{self.name}: name a model, as in {server}/v1/models/NAME.{known}"
         )
         return names[0]
+
+    def _description(self) -> dict[str, Any]:
+        body = {"signature_name": DESCRIPTION_SIGNATURE, "inputs": {"text": [""]}}
+        outputs = self._ask(f"{self._url_of(self.version_number)}:predict", body)["outputs"]
+        description = json.loads(outputs["description"][0])
+        check_format_version(description, self.name)
+        return description
 
     def _send(self, url: str, body: Any = None) -> requests.Response:
         method, seconds = (
@@ -85,14 +115,37 @@ class RemoteExport(SignatureRuntime):
     def _ask(self, url: str, body: Any = None) -> Any:
         reply = self._send(url, body)
         if body is not None and reply.status_code in (400, 413):
-            raise RefusedRows(f"{self.name}: {_error_in(reply)}")
+            cause = _error_in(reply)
+            raise RefusedRows(f"{self.name}: {request_limits.refusal_in(cause) or cause}")
+        if self._is_pinned and reply.status_code == 404:
+            raise InputError(
+                f"{self.name}: version {self.version_number} is no longer served. {_HOW_TO_GO_ON}"
+            )
         if not reply.ok or "json" not in reply.headers.get("Content-Type", ""):
             raise InputError(f"{self.name}: {_error_in(reply)}")
         return reply.json()
 
-    def pinned(self) -> str:
-        """A URL that stays this version, whichever others appear."""
-        return f"{self._url.partition('/versions/')[0]}/versions/{self._version}"
+    # Staying with one version.
+
+    def _url_of(self, version: int | None) -> str:
+        return f"{self._model_url}/versions/{version}"
+
+    def pinned(self, preferred: int | None = None) -> str:
+        """Returns one version's URL: the preferred one's if that is served, or else this one's."""
+        is_open = preferred is not None and "/versions/" not in self._url
+        if is_open and self._send(f"{self._url_of(preferred)}/metadata").ok:
+            return self._url_of(preferred)
+        return self._url_of(self.version_number)
+
+    def pin(self) -> None:
+        self._url, self._is_pinned = self.pinned(), True
+
+    def check_unchanged(self) -> None:
+        """A server that restarts may have another model under the same version."""
+        if self.fingerprint and self._description()["fingerprint"] != self.fingerprint:
+            raise InputError(
+                f"{self.name}: version {self.version_number} has been replaced. {_HOW_TO_GO_ON}"
+            )
 
     def call(self, request: Request) -> Outputs:
         body = {"signature_name": request.signature, "inputs": _as_utf8(request.inputs)}

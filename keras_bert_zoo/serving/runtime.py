@@ -8,14 +8,21 @@ import numpy as np
 
 from keras_bert_zoo.backend import arrays
 from keras_bert_zoo.errors import InputError, listing
-from keras_bert_zoo.inference.example_spec import TEXT_OR_PAIR, as_request
+from keras_bert_zoo.inference.example_spec import (
+    ENTITY_THRESHOLD,
+    LIST_COUNTS,
+    TEXT_OR_PAIR,
+    as_request,
+    as_texts,
+)
 from keras_bert_zoo.inference.predictions import Outputs, Prediction, by_example, unpadded
 from keras_bert_zoo.specs import entailment
+from keras_bert_zoo.specs.serving import DESCRIPTION_SIGNATURE
 from keras_bert_zoo.specs.tasks import spec_of
 
 Columns = dict[str, list[Any]]
-ON_TOKENS = ("tokenize", "token_ids")  # the signatures that do not go from texts to answers
-_LISTS_OF_TEXTS = ("tokens", "choices")
+# The signatures that do not go from texts to predictions.
+AUXILIARY = ("tokenize", "token_ids", DESCRIPTION_SIGNATURE)
 
 
 class Runtime(abc.ABC):
@@ -24,6 +31,8 @@ class Runtime(abc.ABC):
     settings: Any  # of the task's class in specs/settings.py, or None where they are unknown
     precision: str | None = None  # where it is known
     private_outputs: Collection[str] = ()
+    version_number: int | None = None  # of an export
+    fingerprint: str | None = None  # of an export's weights and settings, if it states one
 
     @abc.abstractmethod
     def checked(self, x: Any) -> Columns:
@@ -31,6 +40,9 @@ class Runtime(abc.ABC):
 
     @abc.abstractmethod
     def predict_batch(self, x: Columns) -> list[Prediction]: ...
+
+    def check_unchanged(self) -> None:  # noqa: B027
+        """Refuses if another model may have given some of the predictions so far."""
 
 
 class Request(NamedTuple):
@@ -62,20 +74,30 @@ class SignatureRuntime(Runtime):
         if "text_pair" in self.inputs_by_signature:
             columns = dict(TEXT_OR_PAIR.by_own_names(columns))
         read = {"tokens", "query", "passage"}.union(*self._text_signatures().values())
+        read -= {"token_count", ENTITY_THRESHOLD}
         for name in columns.keys() & read - {"choice_count"}:
-            arrays.check_texts(name, columns[name], 1 + (name in _LISTS_OF_TEXTS))
+            arrays.check_texts(name, columns[name], 1 + (name in LIST_COUNTS))
         return {name: column for name, column in columns.items() if name in read} or columns
+
+    @property
+    def is_earlier_tagger(self) -> bool:
+        """Whether it takes only texts, and reads a word and an emoji beside it as one."""
+        is_tagger = self.task_name == "token-classification"
+        return is_tagger and ENTITY_THRESHOLD not in self.inputs_by_signature
 
     def _text_signatures(self) -> dict[str, Collection[str]]:
         return {
             n: inputs
             for n, inputs in self.inputs_by_signature.items()
-            if n not in (*ON_TOKENS, entailment.SIGNATURE)
+            if n not in (*AUXILIARY, entailment.SIGNATURE)
         }
 
     def request_for(self, x: Columns) -> Request:
         """To the signature that reads the most of these columns."""
         inputs, offered = as_request(x) if self.task_name else x, self._text_signatures()
+        if self.is_earlier_tagger and x.keys() & {"tokens", ENTITY_THRESHOLD}:
+            texts = as_texts(x)
+            inputs = {"text": list(map(_without_emoji, texts)) if ENTITY_THRESHOLD in x else texts}
         if self.task_name == "embedding" and "query" not in offered:  # which has no prompts
             role = next((name for name in ("text", "query", "passage") if name in x), None)
             inputs = {"text": x[role]} if role else x
@@ -96,3 +118,11 @@ class SignatureRuntime(Runtime):
     def predict_batch(self, x: Columns) -> list[Prediction]:
         request = self.request_for(x)
         return self.predictions_in(request, self.call(request))
+
+
+def _without_emoji(text: str) -> str:
+    """Each becomes one space, so that offsets stay."""
+    from keras_bert_zoo.text import characters  # whose libraries no export needs otherwise
+
+    kinds = characters.symbol_kinds()
+    return "".join(" " if kinds[ord(c)] == characters.EMOJI else c for c in text)

@@ -31,7 +31,11 @@ class LocalExport(SignatureRuntime):
         self.describe(self.description["task"], self.description.get("settings"))
         stated = self.description.keys() & field_names(ServingOptions)
         self.options = ServingOptions(**{name: self.description[name] for name in stated})
-        self.precision = self.options.precision
+        self.precision, self.fingerprint = (
+            self.options.precision,
+            self.description.get("fingerprint"),
+        )
+        self.version_number = int(version.name) if version.name.isdecimal() else None
         with located(version):
             cpu_features.require_ops(self.options.precision)
         try:
@@ -53,7 +57,7 @@ class LocalExport(SignatureRuntime):
         try:
             return self.loaded.call(*request)
         except tf.errors.InvalidArgumentError as error:
-            if not (refusal := request_limits.refusal_in(error)):
+            if not (refusal := request_limits.refusal_in(error.message)):
                 raise
             advice = " See --eval_batch_size." if "in parts" in refusal else ""
             raise RefusedRows(f"{self.version}: {refusal}{advice}") from None

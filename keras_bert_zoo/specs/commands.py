@@ -206,6 +206,11 @@ class PredictOptions(_Writing, _Batched):
         )
 
     @property
+    def kept_columns(self) -> tuple[str, ...] | None:
+        """None for all. Any column may hold a name, so redaction keeps only those asked for."""
+        return self.output.keep_columns or (() if self.model.redact else None)
+
+    @property
     def asks_for_parts(self) -> bool:
         return bool(self.output.num_shards or self.beam.beam_runner)
 

@@ -27,6 +27,7 @@ class ColumnMapping:
     remembered: Mapping[str, str] = field(default_factory=dict)  # by role, those to try first
     names: tuple[str, ...] = ()  # for a file with no header
     bare_tabs: bool = False  # the file is known to have tabs and no quoting
+    quoting: str | None = None  # as the flag
     label_separator: str | None = None
     encoding: str | None = None  # in place of the one that is detected
     needs_pair: bool = False
@@ -108,14 +109,21 @@ class DataOptions(Declared):
         checks.ENCODING,
         identifies=False,
     )
+    quoting: str | None = setting(
+        None,
+        "How to read the quotes in CSV and TSV: as RFC 4180 does, or as text. By default the "
+        "first, but a quoted cell whose lines look like rows is refused.",
+        checks.one_of("standard", "none"),
+        identifies=False,
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
         require(self.dataset or not self.data_dir, "--data_dir goes with --dataset.")
         files = (self.train_file, self.unlabelled_file, self.eval_file, self.input_file)
         if self.dataset and not any(files):
-            others = [name for name in ("column_names", "encoding") if getattr(self, name)]
-            for flag in self._reading_flags + others:
+            others = filter(vars(self).get, ("column_names", "encoding", "quoting"))
+            for flag in (*self._reading_flags, *others):
                 raise InputError(f"--{flag} is for your own files, not --dataset.")
 
     @property
@@ -142,6 +150,7 @@ class DataOptions(Declared):
             names=self.column_names,
             label_separator=self.label_separator,
             encoding=self.encoding,
+            quoting=self.quoting,
             **others,
         )
 

@@ -35,7 +35,7 @@ class OutputOptions(Declared):
     keep_columns: tuple[str, ...] = setting(
         (),
         "The input's columns that are written beside each prediction, joined by commas. By "
-        "default all.",
+        "default all, or none under --redact.",
     )
     max_error_share: float = setting(
         0.01,

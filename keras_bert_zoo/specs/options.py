@@ -51,7 +51,9 @@ class ModelOptions(Declared):
     )
     redact: bool = setting(
         False,
-        "Adds `redacted` to a tagger's rows: the text with [TYPE] in the place of each entity.",
+        "Has a token classifier write `redacted`: the text with [TYPE] in the place of each "
+        "entity, e-mail address, phone number, card, IBAN and IP address. No column of the input "
+        "is written, unless --keep_columns names it.",
         commands=("predict",),
     )
     explain: bool = setting(

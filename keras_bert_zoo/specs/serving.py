@@ -9,6 +9,7 @@ from keras_bert_zoo.specs.declaring import (
 )
 
 PRECISIONS = ("float32", "bfloat16", "int8")
+DESCRIPTION_SIGNATURE = "description"  # by which a client of TF-Serving learns the task's settings
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,5 +53,5 @@ class ServingOptions(Declared):
     warm_up: tuple[str, ...] = setting(
         (),
         "The signatures that the server warms up, each of which keeps a copy of the kernels. By "
-        "default all.",
+        "default all that answer, but for a token classifier's tokens and entity_threshold.",
     )

@@ -13,9 +13,9 @@ from keras_bert_zoo.errors import InputError, listing, log, require
 from keras_bert_zoo.files import spill
 from keras_bert_zoo.files.text_file import InputFile
 from keras_bert_zoo.formats.checkpoint import Checkpoint
-from keras_bert_zoo.inference import entity_decoding
+from keras_bert_zoo.inference import entity_decoding, tagger_examples
 from keras_bert_zoo.inference.evaluator import Evaluator
-from keras_bert_zoo.inference.example_spec import ExampleSpec, as_request
+from keras_bert_zoo.inference.example_spec import ENTITY_THRESHOLD
 from keras_bert_zoo.inference.predictions import (
     BatchPredictor,
     Features,
@@ -32,17 +32,14 @@ from keras_bert_zoo.readers.spans import parse_entities, type_of
 from keras_bert_zoo.specs.data import ColumnMapping
 from keras_bert_zoo.specs.labels import UNKNOWN, index_of
 from keras_bert_zoo.tasks.task import Task
-from keras_bert_zoo.text import ragged
+from keras_bert_zoo.text import ragged, symbols
 from keras_bert_zoo.text.batch import NO_TARGET, Batch
+from keras_bert_zoo.text.pieces import Pieces
 from keras_bert_zoo.text.windows import Runs, Windows, join, slide
 from keras_bert_zoo.training.losses import Items
 
 _MOST_CUT_SHARE = 0.01  # of the spans, under which words are tagged
 _scheme_of = functools.lru_cache(maxsize=16)(entities.Scheme)
-_RANKS = {"text": 1, "tokens": 2, "before": 1, "after": 1}
-
-
-_EXAMPLES = ExampleSpec(_RANKS, [("text",), ("tokens",)], read_whole=tuple(_RANKS))
 
 
 class _Placed(NamedTuple):
@@ -94,9 +91,9 @@ class EntityEvaluator(Evaluator):
         return [str(self.labels[tag] if isinstance(tag, int) else tag) for tag in tags]
 
     def predict_with(self, export: BatchPredictor, x: dict[str, list[Any]]) -> list[Prediction]:
-        """Lists of words go as texts, and a word gets the entity that covers its start."""
-        predictions = export(as_request(x))
-        if "tokens" not in x:
+        """An export with no `tokens` signature answers lists of words with entities."""
+        predictions = export(x)
+        if "tokens" not in x or "tags" in predictions[0]:
             return predictions
         pairs = zip(x["tokens"], predictions, strict=True)
         return [
@@ -171,9 +168,8 @@ class TokenClassifier(Task[list[list[Any]]]):
     """
 
     task_name = "token-classification"
-    example_spec = _EXAMPLES
+    example_spec = tagger_examples.SPEC
     item_accuracy = "accuracy"
-    private_outputs = ("tag_scores",)
     # Sees the splits of a batch's entities. An export's refuses those that would pad to too much.
     before_padding: Any = staticmethod(tf.identity)
     evaluator_class = EntityEvaluator
@@ -229,7 +225,7 @@ class TokenClassifier(Task[list[list[Any]]]):
         cut = total = 0
         for chunk in rows.chunks():
             texts, spans = arrays.strings(chunk.x["text"]), self.encode_labels(chunk, strict=False)
-            words = entity_decoding.in_texts(texts, self.tokenizer.span_splitter()(texts), by_piece)
+            words = entity_decoding.in_texts(texts, self._pieces_of(texts), by_piece)
             row = spans["start"].value_rowids()
             starts, ends = (
                 entity_decoding.are_cut(words, spans[n].values, row) for n in ("start", "end")
@@ -240,6 +236,10 @@ class TokenClassifier(Task[list[list[Any]]]):
     def make_head(self) -> heads.Head:
         config = self.encoder.config
         return heads.TokenHead(config, len(self.labels), config.head_dropout_rate, self.settings)
+
+    def _pieces_of(self, texts: tf.Tensor) -> Pieces:
+        breaks = symbols.breaks_for(self.tokenizer.vocabulary, self.evaluator.scheme.is_plain)
+        return breaks.pieces(self.tokenizer.span_splitter(), texts)
 
     def windows(self, features: Features) -> Windows:
         settings, splitter = self.settings, self.tokenizer.span_splitter()
@@ -252,7 +252,7 @@ class TokenClassifier(Task[list[list[Any]]]):
                 splitter, features["tokens"], before, after, room
             )
         else:
-            runs = Runs.whole(splitter(features["text"]))
+            runs = Runs.whole(self._pieces_of(features["text"]))
             words = entity_decoding.in_texts(
                 features["text"], runs.pieces, settings.tag_unit == "piece"
             )
@@ -345,6 +345,10 @@ class TokenClassifier(Task[list[list[Any]]]):
     def decode(self, features: Features, windows: Windows, logits: tf.Tensor) -> Outputs:
         words, places = windows.task_data.words, windows.task_data.places
         probabilities = tf.nn.softmax(tf.gather_nd(logits, places))
+        if ENTITY_THRESHOLD in features and entities.OUTSIDE in self.label_index.names:
+            thresholds = tf.gather(features[ENTITY_THRESHOLD], ragged.rows_of(words.splits))
+            outside = self.label_index.names.index(entities.OUTSIDE)
+            probabilities = entity_decoding.thresholded(probabilities, outside, thresholds)
         tags = tf.where(places[:, 1] > 0, tf.argmax(probabilities, 1, tf.int32), -1)
         scores = tf.reduce_max(probabilities, axis=1)
         if "tokens" in features:

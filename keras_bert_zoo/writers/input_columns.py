@@ -27,8 +27,8 @@ def cells_as_text(example: Example) -> Cells:
     (batch, place), cells = example.row.stored, list(example.row.written)
     for index, (name, value) in enumerate(cells):
         has_lost_bytes = isinstance(value, str) and "\ufffd" in value and name in batch.schema.names
-        if has_lost_bytes and isinstance(stored := batch[name][place].as_py(), bytes):
-            cells[index] = (name, stored.hex())
+        if has_lost_bytes and "binary" in str(batch[name].type):
+            cells[index] = (name, batch[name][place].as_py().hex())
     return cells
 
 

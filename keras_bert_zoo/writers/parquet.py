@@ -1,10 +1,10 @@
 """Writes predictions as Parquet, each beside its input's columns."""
 
+import functools
 import itertools
 import json
 from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
-from typing import Any, Self
+from typing import IO, Any, Self
 
 import pyarrow as pa
 from pyarrow import parquet
@@ -23,7 +23,7 @@ _TYPES = {
     **dict.fromkeys(("score", "no_answer_score", "off_topic"), _SCORE),
     **dict.fromkeys(("start", "end", "choice", "label_count", "mask_count", "token_count"), _COUNT),
     **dict.fromkeys(("labels", "top_labels", "tags"), pa.list_(_TEXT)),
-    **dict.fromkeys(("probabilities", "top_scores", "embedding"), pa.list_(_SCORE)),
+    **dict.fromkeys(("probabilities", "top_scores", "tag_scores", "embedding"), pa.list_(_SCORE)),
     **dict.fromkeys(("words", "pair_words"), _WORDS),
     "entities": pa.list_(pa.struct([("text", _TEXT), ("type", _TEXT), *_SPAN, ("score", _SCORE)])),
     "tokens": pa.list_(pa.list_(_TEXT)),
@@ -49,20 +49,20 @@ def output_schema(sample: Prediction, labels: Sequence[Any]) -> pa.Schema:
 
 
 class PredictionWriter:
-    def __init__(self, path: Path, inputs: pa.Schema, outputs: pa.Schema) -> None:
+    def __init__(self, stream: IO[bytes], inputs: pa.Schema, outputs: pa.Schema) -> None:
+        """The stream is Python's, whose errors name their cause."""
         self._inputs, self._outputs = inputs, outputs
         names = row_files.apart_from(inputs.names, outputs.names)
         fields = [*inputs, *map(pa.Field.with_name, outputs, names)]
         self._schema = pa.schema(fields, outputs.metadata)
-        self._stream = path.open("wb")  # Python's, whose errors name their cause
-        self._writer = parquet.ParquetWriter(self._stream, self._schema)
+        self._writer = parquet.ParquetWriter(stream, self._schema)
         self._waiting: list[pa.Table] = []
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        with self._stream, self._writer:
+        with self._writer:
             if not kind:
                 self._flush()
 
@@ -86,10 +86,10 @@ class PredictionWriter:
         self._waiting = []
 
     def _input_columns(self, examples: Sequence[Example]) -> Iterator[pa.ChunkedArray]:
-        runs = [_source_of(list(run)) for _, run in itertools.groupby(examples, _batch_identity)]
+        runs = [_Run(list(run)) for _, run in itertools.groupby(examples, _batch_identity)]
         for field in self._inputs:
             try:
-                yield pa.chunked_array([_column(run, field) for run in runs], field.type)
+                yield pa.chunked_array([run.column(field) for run in runs], field.type)
             except pa.ArrowException as error:
                 raise InputError(
                     f'{examples[0].where}: from here on, "{field.name}" does not fit {field.type} '
@@ -101,19 +101,22 @@ def _batch_identity(example: Example) -> int | None:
     return id(example.row.stored[0]) if example.row and example.row.stored else None
 
 
-def _source_of(run: Sequence[Example]) -> Any:
-    """Consecutive rows of a Parquet file as they are stored there, or else a dict for each."""
-    if run[0].row and (stored := run[0].row.stored):
-        return stored[0].slice(stored[1], len(run))
-    return [row_files.by_distinct_names(input_columns.cells_of(example)) for example in run]
+class _Run:
+    """Consecutive rows of one record batch, which keep their stored types, or of no batch."""
 
+    def __init__(self, examples: Sequence[Example]) -> None:
+        self._examples = examples
+        stored = examples[0].row and examples[0].row.stored
+        self._batch = stored[0].slice(stored[1], len(examples)) if stored else None
 
-def _column(source: Any, field: pa.Field) -> pa.Array:
-    if isinstance(source, list):
-        return input_columns.array_of([cells.get(field.name) for cells in source], field.type)
-    if field.name not in source.schema.names:
-        return pa.nulls(len(source), field.type)
-    column = source[field.name]
-    if column.type != field.type and field.type == pa.string():
-        return input_columns.array_of(column.to_pylist(), field.type)
-    return column.cast(field.type)
+    @functools.cached_property
+    def _cells(self) -> list[dict[str, Any]]:
+        return [row_files.by_distinct_names(input_columns.cells_of(e)) for e in self._examples]
+
+    def column(self, field: pa.Field) -> pa.Array:
+        if self._batch is None or field.name not in self._batch.schema.names:
+            return input_columns.array_of([row.get(field.name) for row in self._cells], field.type)
+        column = self._batch[field.name]
+        if column.type != field.type and field.type == pa.string():
+            return input_columns.array_of(column.to_pylist(), field.type)
+        return column.cast(field.type)

@@ -3,7 +3,6 @@
 import collections
 import contextlib
 import csv
-import itertools
 import json
 import re
 import sys
@@ -14,7 +13,7 @@ from typing import IO, Any, Protocol
 
 from keras_bert_zoo.errors import require
 from keras_bert_zoo.files import atomic
-from keras_bert_zoo.readers.tables.headers import column_key
+from keras_bert_zoo.readers.tables.headers import column_key, distinct_names
 
 _SEPARATORS = {".csv": ",", ".tsv": "\t"}
 _FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\r]")  # noqa: RUF001
@@ -30,15 +29,10 @@ class Write(Protocol):
 
 
 def by_distinct_names(cells: Cells) -> dict[str, Any]:
-    """The second of two columns named `note` is `note_2`."""
     if len(named := dict(cells)) == len(cells):
         return named
-    distinct: dict[str, Any] = {}
-    for name, value in cells:
-        others = (f"{name}_{number}" for number in itertools.count(2))
-        free = (other for other in others if other not in distinct and other not in named)
-        distinct[next(free) if name in distinct else name] = value
-    return distinct
+    names, values = zip(*cells, strict=True)
+    return dict(zip(distinct_names(names), values, strict=True))
 
 
 def apart_from(taken: Iterable[str], names: Iterable[str], prefix: str = "predicted_") -> list[str]:
@@ -76,18 +70,26 @@ def row_writer(path: Path | None, sheet_columns: Sequence[str] = ()) -> Iterator
     A table with `sheet_columns` is for a spreadsheet. It has them even if it has no row, and begins
     with the byte order mark by which Excel tells UTF-8.
     """
-    suffix = path.suffix.lower() if path else ""
     check_name(path)
-    with atomic.text_writer(path) if path else contextlib.nullcontext(sys.stdout) as stream:
-        if suffix in _SEPARATORS:
-            with tempfile.TemporaryFile("w+") as spool:
-                table = _Table(spool)
-                table.outputs |= dict.fromkeys(sheet_columns)
-                yield table.add
-                stream.write("\ufeff" if sheet_columns else "")
-                table.write(csv.writer(stream, delimiter=_SEPARATORS[suffix]))
-        else:
-            yield lambda prediction, given=(): stream.write(_json_line(prediction, given))
+    with (
+        atomic.text_writer(path) if path else contextlib.nullcontext(sys.stdout) as stream,
+        rows_to(stream, path.suffix.lower() if path else "", sheet_columns) as write,
+    ):
+        yield write
+
+
+@contextlib.contextmanager
+def rows_to(stream: IO[str], suffix: str, sheet_columns: Sequence[str] = ()) -> Iterator[Write]:
+    """Writes to an open file, in the format that the suffix stands for."""
+    if suffix not in _SEPARATORS:
+        yield lambda prediction, given=(): stream.write(_json_line(prediction, given))
+        return
+    with tempfile.TemporaryFile("w+") as spool:
+        table = _Table(spool)
+        table.outputs |= dict.fromkeys(sheet_columns)
+        yield table.add
+        stream.write("\ufeff" if sheet_columns else "")
+        table.write(csv.writer(stream, delimiter=_SEPARATORS[suffix]))
 
 
 class _Table:

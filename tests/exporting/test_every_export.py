@@ -44,6 +44,11 @@ CASES = [
     *(pytest.param(*case, marks=pytest.mark.thorough) for case in PAIRINGS if case not in QUICK),
     *(pytest.param(*case, marks=pytest.mark.slow) for case in FURTHER if case not in PAIRINGS),
 ]
+WITHOUT_WARM_UP = [
+    ("tokens", as_request({"tokens": [["In", "St.", "Ives"], []]})),
+    ("entity_threshold", {"text": TEXTS, "entity_threshold": [0.1] * len(TEXTS)}),
+    ("description", {"text": [""]}),
+]
 
 
 def columns_for(model, texts):
@@ -144,6 +149,23 @@ def test_a_list_with_no_rows_may_lack_its_other_dimensions(local_tagger):
     assert len(as_the_server_calls(local_tagger, "token_ids", **empty)["logits"]) == 0
 
 
+def test_a_list_of_words_may_be_empty_or_have_a_wrong_count(local_tagger):
+    def tag_counts(**inputs):
+        return local_tagger.loaded.call("tokens", inputs)["tag_count"].tolist()
+
+    assert tag_counts(tokens=[["a", ""]] * 3, token_count=[-1, 2, 99]) == [0, 2, 2]
+    assert tag_counts(tokens=np.zeros((0, 0), object), token_count=[]) == []
+
+
+@pytest.mark.thorough
+def test_an_export_reads_words_in_their_document_as_the_model_does(nano, tmp_path):
+    model = model_for("token-classification", nano.model, document_context=True)
+    words = {"tokens": [["we", "go"], ["there"]]}
+    export = zoo.Predictor(zoo.export(model, tmp_path))
+    for x in (words, words | {"before": ["", "we go"], "after": ["there is food", "far"]}):
+        assert_same(export(x), zoo.Predictor(model)(x))
+
+
 IDS = {"input_ids": [[0, 9, 2]] * 2, "segment_ids": [[0] * 3] * 2, "lengths": [3, 3]}
 
 
@@ -238,6 +260,7 @@ def test_every_task_and_family_answers_under_the_servers_tensorflow(exports, pre
         columns = arrays.ExampleColumns.of(request["instances"]).x
         warm_up = [(name, arrays.to_python(x)) for name, x in tf_serving.read_warm_up(version)]
         calls = [("serving_default", columns), ("serving_default", {n: [] for n in columns})]
+        calls += WITHOUT_WARM_UP if task == "token-classification" else []
         ((answered, empty, *_),) = ask_exports([(version, calls + warm_up)], python)
         assert empty == {name: [] for name in reply["predictions"][0]}
         assert np.isfinite(floats_in(answered)).all()

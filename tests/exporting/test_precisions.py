@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 import keras_bert_zoo as zoo
 from keras_bert_zoo.backend import arrays, cpu_features, onednn
 from keras_bert_zoo.exporting import matrices, verify
+from keras_bert_zoo.inference.example_spec import as_texts
 from keras_bert_zoo.specs.settings import TaggerSettings
 from keras_bert_zoo.tasks.token_classification import EntityEvaluator
 from tests import real_data, reference, resident
@@ -161,13 +162,13 @@ def test_an_int8_export_is_compared_before_it_is_published_and_can_be_scored(
         assert scores["examples"] == 5 and scores[metric] == pytest.approx(shown, abs=1e-4)
 
 
-def test_words_get_the_tags_of_the_entities_that_an_export_finds():
+def test_words_get_the_tags_of_the_entities_that_an_earlier_export_finds():
     labels = ["O", "B-LOC", "I-LOC", "E-LOC", "S-LOC"]
     found = [(3, 16, "LOC"), (19, 20, "LOC"), (21, 25, "LOC")]  # the second begins inside a word
     entities = [{"start": s, "end": e, "type": kind, "score": 0.5} for s, e, kind in found]
 
     def export(x):
-        assert x == {"text": ["In New York City (a) Oslo."]}
+        assert as_texts(x) == ["In New York City (a) Oslo."]
         return [{"entities": entities}]
 
     evaluator = EntityEvaluator(TaggerSettings(labels=tuple(labels)))

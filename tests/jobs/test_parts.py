@@ -1,5 +1,6 @@
 """Parts in a folder: resuming, never mixing, and Apache Beam."""
 
+import contextlib
 import errno
 import json
 import os
@@ -80,9 +81,8 @@ def test_a_full_disk_leaves_whole_parts_and_no_finished_one_is_redone(predict, m
     assert json.loads(predict().out) == {"rows": 300, "errors": 0, "truncated": 0, "parts": 4}
     assert len(first) == 2 and first.items() <= parts_in().items()
     assert_same_rows("out", expected)
-    assert json.loads(Path("out/_manifest.json").read_text())["parts"] == dict.fromkeys(
-        parts_in(), 75
-    )
+    assert [parquet.read_metadata(f"out/{name}").num_rows for name in parts_in()] == [75] * 4
+    assert Path("out/_SUCCESS").exists()
 
     damaged, *others = parts_in().items()
     Path("out", damaged[0]).write_bytes(b"PAR1")
@@ -111,10 +111,10 @@ def test_two_jobs_are_never_mixed(predict, nano, table):
     assert "holds a.parquet" in predict(input_file="out", output_dir="moved", status=1).err
 
 
-def test_too_many_errors_leave_no_manifest(predict):
+def test_too_many_errors_leave_the_folder_unmarked(predict):
     Path("in.jsonl").write_text(('{"text": "good"}\n' * 74 + "{\n") * 4)
     assert "in.jsonl:75: " in predict(input_file="in.jsonl", status=1).err
-    assert not Path("out/_manifest.json").exists() and (before := parts_in())
+    assert not Path("out/_SUCCESS").exists() and (before := parts_in())
     assert json.loads(predict(input_file="in.jsonl", max_error_share=0.02).out)["errors"] == 4
     assert before.items() <= parts_in().items()
 
@@ -155,7 +155,7 @@ def test_one_process_a_killed_one_and_beam_give_the_same_rows(
     ):
         until(parts_in)
         job.send_signal(signal.SIGKILL)
-    assert 0 < len(before := parts_in()) < 60 and not Path("out/_manifest.json").exists()
+    assert 0 < len(before := parts_in()) < 60 and not Path("out/_SUCCESS").exists()
     predict(model=model, num_shards=60)
     assert before.items() <= parts_in().items() and not list(Path("out").glob(".partial*"))
     assert_same_rows("out", expected)
@@ -187,3 +187,34 @@ def test_a_write_that_the_system_refuses_names_its_cause(predict, saved, tmp_pat
         printed = job.communicate()[1]
     assert job.returncode == 1 and printed.endswith("out: File too large.\n")
     assert not list(Path("out").glob("[!.]*"))
+
+
+@pytest.mark.thorough
+def test_a_killed_job_for_one_file_leaves_nothing(predict, saved, tmp_path):
+    parquet.write_table(warehouse(20_000), "in/d.parquet")
+    flags = [
+        f"--model={saved()}",
+        f"--input_file={tmp_path}/in",
+        f"--output_file={tmp_path}/out/a.jsonl",
+    ]
+    with processes.started(["-m", "keras_bert_zoo", "predict", *flags]) as (job,):
+        descriptors = Path(f"/proc/{job.pid}/fd")
+
+        def has_written():
+            with contextlib.suppress(OSError):
+                inside = (
+                    fd
+                    for fd in descriptors.iterdir()
+                    if fd.readlink().is_relative_to(tmp_path / "out")
+                )
+                return any(fd.stat().st_size for fd in inside)
+
+        until(has_written)
+        job.send_signal(signal.SIGKILL)
+    assert not os.listdir("out")
+
+    (leftover := Path("out/.partial-0123456789ab")).mkdir()  # of one that was killed as it copied
+    (leftover / "a.jsonl").touch()
+    Path("in/d.parquet").unlink()
+    predict(output_dir=None, num_shards=None, output_file="out/a.jsonl")
+    assert os.listdir("out") == ["a.jsonl"]

@@ -162,8 +162,8 @@ def test_nanoseconds_are_read_and_kept_without_pandas(tmp_path):
 import pathlib, sys
 sys.modules["pandas"] = None
 from keras_bert_zoo.files import text_file
-from keras_bert_zoo.readers.tables import parquet
-((_, row),) = parquet.rows(text_file.InputFile(pathlib.Path(sys.argv[1])))
+from keras_bert_zoo.readers.tables import columnar
+((_, row),) = columnar.rows(text_file.InputFile(pathlib.Path(sys.argv[1])))
 print(*row.values(), sep="|")
 """
     printed = subprocess.check_output([sys.executable, "-c", script, tmp_path / "a.parquet"])

@@ -1,3 +1,4 @@
+import contextlib
 import csv
 import gzip
 import io
@@ -12,6 +13,7 @@ from keras_bert_zoo.errors import InputError
 from keras_bert_zoo.files import atomic, paths, text_file
 from keras_bert_zoo.files.text_file import InputFile
 from keras_bert_zoo.readers.tables.table import Table
+from tests import real_data
 
 ROWS = [['Café, "au lait"; twice', "a"], ["two\nlines", "b"], ["NA", "a"]]
 RECORDS = [{"text": text, "label": label} for text, label in ROWS]
@@ -115,6 +117,15 @@ def test_a_cut_byte_is_named_by_its_line_where_the_encoding_is_given(tmp_path):
         read(tmp_path / "a.csv", content, encoding="utf-8")
 
 
+@pytest.mark.parametrize(
+    "text", ["Größe und Qualität", "Już późno, dziękuję", "déjà très abîmé", "ok 😍"]
+)
+def test_utf8_with_a_cut_byte_is_named_by_its_line_and_not_garbled(tmp_path, text):
+    content = written([[f"{text} {n}", "a"] for n in range(4)]).encode() + b"caf\xc3,b\n"
+    with pytest.raises(InputError, match=r"a\.csv:6: bytes that are not valid UTF-8"):
+        read(tmp_path / "a.csv", content)
+
+
 def test_a_terminals_colour_codes_are_text(tmp_path):
     rows = [["\x1b[31mfailed\x1b[0m: délai", "a"], ["\x1b[32mok\x1b[0m", "b"]]
     assert read(tmp_path / "a.csv", written(rows)) == rows
@@ -156,11 +167,50 @@ def test_a_row_that_says_text_is_no_header(tmp_path):
         read(tmp_path / "a.csv", "id,kind\n1,text\n2,image\n", "text")
 
 
-def test_a_quote_that_swallows_rows_is_named_and_a_cell_of_several_lines_is_not(tmp_path, caplog):
-    read(tmp_path / "a.csv", 'text,label\n"Dear all,\nit broke, twice",x\n"\nWhy?",y\n"\n\nNo",y\n')
-    assert not caplog.text
-    read(tmp_path / "a.csv", 'text,label\na,x\n"b, c,y\nd,x\na 9",y\n')
-    assert "a.csv:3: a quote opens here and makes one row of 3 lines" in caplog.text
+def test_a_quote_that_swallows_rows_is_refused_and_a_cell_of_several_lines_is_not(tmp_path):
+    path = tmp_path / "a.csv"
+    assert (
+        len(read(path, 'text,label\n"Dear all,\nit broke, twice",x\n"\nWhy?",y\n"\n\nNo",y\n')) == 3
+    )
+    assert len(read(path, written([["ok", "x"]] * 8 + [["hi,there\nok,so\nbye", "x"]]))) == 9
+    assert len(read(path, written([["Hi, all"], ["a\nb\nc\nd\ne\nf"]], ["text"]), "text")) == 2
+    with pytest.raises(InputError, match=r"a\.csv:3: a quote opens here and makes one row of 3"):
+        read(path, 'text,label\na,x\n"b, c,y\nd,x\na 9",y\n')
+    with pytest.raises(InputError, match=r"a\.csv:3: a quote opens here"):
+        read(path, 'text\nHi, all\n"so\nit is 9"\n', "text")
+
+
+@settings(max_examples=200)
+@given(
+    texts=st.lists(st.sampled_from(["so far", "fine", '"well then', 'is 12"', "7"]), min_size=2),
+    order=st.permutations(["id", "text", "label"]),
+    delimiter=st.sampled_from(",;|"),
+)
+def test_a_file_with_stray_quotes_gives_all_its_rows_or_an_error(
+    tmp_path_factory, texts, order, delimiter
+):
+    rows = [
+        {"id": str(n), "text": t, "label": "xy"[n % 2]} for n, t in enumerate(["a", "b", *texts])
+    ]
+    content = "".join(
+        delimiter.join(row[n] for n in order) + "\n"
+        for row in [dict(zip(order, order, strict=True)), *rows]
+    )
+    path = tmp_path_factory.getbasetemp() / "stray.csv"
+    with contextlib.suppress(InputError):
+        assert len(read(path, content)) == len(rows)
+    assert read(path, content, quoting="none") == [[row["text"], row["label"]] for row in rows]
+
+
+def test_real_cells_of_several_lines_are_never_taken_for_rows(tmp_path):
+    lines = real_data.path("corpus/wikiextractor.jsonl").read_text().splitlines()
+    texts = [json.loads(line)["text"] for line in lines] + real_data.banking_texts("train")
+    for header in (["text"], ["text", "label"], ["id", "text"]):
+        rows = [
+            [{"text": t, "id": n, "label": "xy"[n % 2]}[h] for h in header]
+            for n, t in enumerate(texts)
+        ]
+        assert len(read(tmp_path / "a.csv", written(rows, header), "text")) == len(texts)
 
 
 @pytest.mark.parametrize(("name", "start"), [("a.csv.gz", b""), ("a.json.gz", b'[{"text": "')])

@@ -8,6 +8,7 @@ from pathlib import Path
 import keras
 import pytest
 import tensorflow as tf
+from pyarrow import parquet
 
 import keras_bert_zoo as zoo
 from keras_bert_zoo.exporting import signatures
@@ -21,7 +22,9 @@ RELEASES = {
 
 
 def each(kind):
-    pairs = [(release, name) for release, outputs in RELEASES.items() for name in outputs[kind]]
+    pairs = [
+        (release, name) for release, outputs in RELEASES.items() for name in outputs.get(kind, ())
+    ]
     return pytest.mark.parametrize(("release", "name"), pairs, indirect=["release"])
 
 
@@ -71,6 +74,39 @@ def test_an_int8_export_answers_as_it_did(release, command):
     assert_same([json.loads(line)["probabilities"] for line in lines], release["int8"]["y"], 0.02)
 
 
+@each("off_topic")
+@pytest.mark.eager
+def test_off_topic_is_what_it_was(release, name):
+    expected = release["off_topic"][name]
+    scores = [row["off_topic"] for row in zoo.Predictor(name)(expected["x"])]
+    assert_same(scores, expected["y"], 0.02 if name == "export-int8" else 1e-4)
+
+
+@each("jobs")
+@pytest.mark.eager
+def test_a_finished_job_stays_so_and_a_stopped_one_gets_only_its_last_part(release, name, command):
+    line, expected = release["jobs"][name].split(), parquet.read_table(f"job-{name}-finished")
+    for state, finished in (("finished", 3), ("stopped", 2)):
+        folder = Path(f"job-{name}-{state}")
+        stored = {path: path.read_bytes() for path in folder.iterdir()}
+        assert f"{finished} of 3 parts are finished" in command(*line, output_dir=folder).err
+        assert all(path.read_bytes() == content for path, content in stored.items())
+        assert (folder / "_SUCCESS").exists()
+        written = parquet.read_table(folder)
+        assert written.schema == expected.schema and written["stars"] == expected["stars"]
+        assert_same(*(t["probabilities"].to_pylist() for t in (written, expected)), 0.02)
+
+
+@pytest.mark.eager
+@pytest.mark.parametrize("release", ["e31be9c"], indirect=True)
+def test_parts_that_were_redacted_less_are_not_mixed_with_new_ones(release, command):
+    flags = {"model": "token-classification", "input_file": "rows.csv", "keep_columns": "stars"}
+    arguments = ("predict", "--redact", "--output_dir=job-redacted")
+    assert "another model" in command(*arguments, **flags, status=1).err
+    command(*arguments, "--overwrite_output_dir", **flags)
+    assert not Path("job-redacted/_manifest.json").exists()
+
+
 @each("runs")
 def test_a_finished_run_stays_so_and_a_stopped_one_resumes_to_the_same_end(release, name, command):
     line, expected = (
@@ -83,6 +119,7 @@ def test_a_finished_run_stays_so_and_a_stopped_one_resumes_to_the_same_end(relea
     resumed = json.loads(Path(f"{name}-stopped/metrics.json").read_text())
     scores = json.loads(expected)
     scores.pop("unattended", None)  # which is now a lower bound
+    resumed.get("baseline", {}).pop("positive_label", None)  # which they did not name
     assert_same({key: resumed[key] for key in scores}, scores, 1e-4)
     assert Path(f"{name}-stopped/tensorboard/train").is_dir()
     assert "finished already" in command(line[0], flagfile=f"{name}-stopped/run.flags").err

@@ -64,6 +64,14 @@ def test_each_recorded_request_gets_the_real_servers_status_and_structure(server
         assert structure(ours) == structure(theirs), case
 
 
+def test_the_redaction_route_gives_a_predictors_rows(server, versions):
+    texts, url = [*TEXTS, "Write to ana@example.org", ""], f"{server.url}/v1/redact"
+    reply = requests.post(url, json={"input": texts}).json()
+    assert reply["model"] == "tagger" and "example" not in json.dumps(reply)
+    assert_same(reply["results"], zoo.Predictor(versions["tagger"], redact=True)(texts))
+    assert requests.post(url, json={"input": "a", "model": "m"}).status_code == 400
+
+
 def test_each_of_many_clients_gets_what_a_session_gives_for_its_request_alone(server, versions):
     long = [" ".join(TEXTS * 40), "", *TEXTS * 30]  # in parts, of which one is past the budget
     requests_of = [[""], long, *(TEXTS[start:] for start in range(5))]
@@ -133,7 +141,11 @@ def test_a_predictor_gives_the_same_rows_from_a_model_an_export_and_a_url(
         ("/v1/models/other", TEXTS, "status 404: There is no model 'other'"),
         ("/v1/models/m", [7], r"text\[0\] is 7, where a string is needed"),
         ("/v1/models/m", {"body": TEXTS}, "this model needs text, but x has body"),
-        ("/v1/models/tagger", ["a" * 100_001], "status 400: .* a text may have 100,000 characters"),
+        (
+            "/v1/models/tagger",
+            ["a" * 100_001],
+            "tagger: This .* a text may have 100,000 characters",
+        ),
     ],
 )
 def test_a_predictor_says_what_is_wrong(server, path, x, message):

@@ -9,11 +9,13 @@ from keras_bert_zoo.files.text_file import InputFile
 
 
 def kind_of(file: InputFile) -> str | None:
-    """Parquet, xlsx, or None for anything else."""
+    """Parquet, Arrow, xlsx, or None for anything else."""
     with contextlib.suppress(OSError, zipfile.BadZipFile), file.open() as stream:
         magic = stream.read(4)
         if magic == b"PAR1":
             return "Parquet"
+        if magic == b"\xff\xff\xff\xff":
+            return "Arrow"
         if magic == b"PK\x03\x04" and "xl/workbook.xml" in zipfile.ZipFile(stream).namelist():
             return "xlsx"
     return None
@@ -28,4 +30,5 @@ def parsing(file: InputFile, kind: str) -> Iterator[None]:
     except Exception as error:  # both libraries pass on their parsers' many errors
         if isinstance(error.__cause__, InputError):  # which openpyxl wraps
             raise error.__cause__ from None
-        raise InputError(f"{file}: a damaged or cut-off {kind} file ({error!s:.100}).") from None
+        cause = file.unless_confidential(f" ({error!s:.100})")
+        raise InputError(f"{file}: a damaged or cut-off {kind} file{cause}.") from None

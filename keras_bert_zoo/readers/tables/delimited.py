@@ -2,26 +2,36 @@
 
 import collections
 import csv
+import functools
 import itertools
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from keras_bert_zoo.errors import InputError, log
+from keras_bert_zoo.errors import InputError, NoRows
 from keras_bert_zoo.files import text_file
 from keras_bert_zoo.files.text_file import InputFile, Mark
 from keras_bert_zoo.readers.tables import headers
 from keras_bert_zoo.readers.tables.headers import Header, NumberedCells, Wanted
+from keras_bert_zoo.readers.tables.stray_quotes import StrayQuotes
 
 _NO_SEPARATOR = "\uffff"  # for a single column, whose texts may hold any of the others
 _SEPARATORS = {",": "commas", "\t": "tabs", ";": "semicolons", "|": "bars"}
-_MOST_WARNINGS = 5
+_QUOTING_ADVICE = (
+    'Close the quote that opens the cell, and write a quote inside a cell as "". If all quotes are '
+    "text, give --quoting=none"
+)
 
 csv.field_size_limit(text_file.MAX_LINE_LENGTH)
 
 
-def _sample(head: Sequence[str], separator: str) -> list[NumberedCells]:
-    reader = csv.reader(head, delimiter=separator, skipinitialspace=True)
+def _reader(lines: Iterable[str], separator: str, is_quoted: bool, **dialect: Any) -> Any:
+    quoting: Any = csv.QUOTE_MINIMAL if is_quoted else csv.QUOTE_NONE
+    return csv.reader(lines, delimiter=separator, quoting=quoting, **dialect)
+
+
+def _sample(head: Sequence[str], separator: str, is_quoted: bool = True) -> list[NumberedCells]:
+    reader = _reader(head, separator, is_quoted, skipinitialspace=True)
     ends = [(reader.line_num, cells) for cells in reader]
     starts = [1, *(end + 1 for end, _ in ends)]
     return [(start, cells) for start, (_, cells) in zip(starts, ends, strict=False)]
@@ -31,27 +41,33 @@ class DelimitedFile:
     """Iterates over the records from the header on, or over all of them if `names` are given."""
 
     def __init__(
-        self, file: InputFile, wanted: Wanted, names: Sequence[str] = (), bare_tabs: bool = False
+        self,
+        file: InputFile,
+        wanted: Wanted,
+        names: Sequence[str] = (),
+        bare_tabs: bool = False,
+        quoting: str | None = None,
     ) -> None:
         """`bare_tabs` is for a file that is known to have tabs and no quoting."""
-        self.file, self._bare_tabs = file, bare_tabs
+        self.file, self._quoting = file, "none" if bare_tabs else quoting
         head = file.head()
         self._is_tsv = file.suffix in (".tsv", ".tab")
         separators = sorted(_SEPARATORS, key=lambda mark: mark != "\t" or not self._is_tsv)
         if hint := re.fullmatch(r"(?i)sep=(.)\n", head[0]):  # Excel's own
             separators, head[0] = [hint[1]], "\n"
-        samples = {mark: _sample(head, mark) for mark in (["\t"] if bare_tabs else separators)}
+        separators = ["\t"] if bare_tabs else separators
+        samples = {mark: _sample(head, mark, quoting != "none") for mark in separators}
         header = self._named(samples, names) if names else headers.find(samples, wanted)
         if header is None:
-            raise InputError(f"{file}: the file is empty.")
+            raise NoRows(f"{file}: the file is empty.")
         self.header = header
         self.separator = header.separator if len(header.names) > 1 else _NO_SEPARATOR
         self._sample = [cells for line, cells in samples[header.separator] if line > header.line]
-        self._first_line = head[header.line - 1]
+        self._lines = head[header.line - 1 :]
+        self._first_line = self._lines[0]
         # A file typed as `text, label` has that space before its quoted cells too.
         later_cells = self._first_line.rstrip(f"{self.separator}\n").split(self.separator)[1:]
         self._is_spaced = self.separator != "\t" and {c[:1] for c in later_cells} == {" "}
-        self._is_quoted: bool | None = None
         self.passes_bad_bytes = False
 
     @staticmethod
@@ -89,36 +105,35 @@ class DelimitedFile:
         is_table = is_first and is_regular and len(names) > 1
         return not (is_table and (self.separator == "\t" or is_terse))
 
+    def is_padded(self, named: int) -> bool:
+        """Whether lines end in separators, so that the columns past the `named` ones are empty."""
+        return any(cells and not headers.filled(cells[named:]) for cells in self._sample)
+
     def __iter__(self) -> Iterator[NumberedCells]:
         return self.records()
 
     def records(self, start: Mark | None = None) -> Iterator[NumberedCells]:
-        if self._is_quoted is None:
-            has_tabs = self.separator == "\t" or (self._is_tsv and self.separator == _NO_SEPARATOR)
-            self._is_quoted = not self._bare_tabs and (not has_tabs or self._tabs_are_quoted())
-        warnings = 0
         for line, cells in self._records(self._is_quoted, start):
-            if warnings < _MOST_WARNINGS and (count := self._swallowed_rows(cells)):
-                warnings += 1
-                log.warning(
-                    "%s:%d: a quote opens here and makes one row of %d lines. If they are rows of "
-                    'their own, close it, and write a quote inside a cell as "".',
-                    *(self.file, line, count),
+            has_several_lines = not self._quoting and any("\n" in cell for cell in cells)
+            if has_several_lines and (count := self._stray_quotes.swallowed_rows(cells)):
+                raise InputError(
+                    f"{self.file}:{line}: a quote opens here and makes one row of {count:,} lines "
+                    f"that look like rows. {_QUOTING_ADVICE}. If the lines are one cell, give "
+                    "--quoting=standard."
                 )
             yield line, cells
 
-    def _swallowed_rows(self, cells: Sequence[str]) -> int:
-        """The lines of a record, if each has the cells of a whole row."""
-        if not any("\n" in cell for cell in cells):
-            return 0
-        text = self.separator.join(cells)
-        if text.partition("\n")[0].endswith(self.separator):  # as in "Dear all,"
-            return 0
-        # In prose, a space follows a comma.
-        mark = re.escape(self.separator) + ("" if self._is_spaced else "(?! )")
-        counts = [len(re.findall(mark, line[0])) for line in re.finditer(r".*\S.*", text)]
-        are_rows = len(counts) > 1 and min(counts) >= len(self.header.names) - 1
-        return text.count("\n") + 1 if are_rows else 0
+    @functools.cached_property
+    def _is_quoted(self) -> bool:
+        if self._quoting:
+            return self._quoting == "standard"
+        has_tabs = self.separator == "\t" or (self._is_tsv and self.separator == _NO_SEPARATOR)
+        return not has_tabs or self._tabs_are_quoted()
+
+    @functools.cached_property
+    def _stray_quotes(self) -> StrayQuotes:
+        sample = [cells for _, cells in _sample(self._lines, self.separator)[1:]]
+        return StrayQuotes(self.separator, len(self.header.names), sample, self._lines)
 
     def _tabs_are_quoted(self) -> bool:
         """Spreadsheets quote cells in TSV too; GLUE does not, and has stray quotes in its texts."""
@@ -133,11 +148,10 @@ class DelimitedFile:
 
     def _records(self, quoted: bool, start: Mark | None = None) -> Iterator[NumberedCells]:
         lines = self.file.lines(start=start or Mark(), passes_bad_bytes=self.passes_bad_bytes)
-        quoting: Any = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
-        reader = csv.reader(
+        reader = _reader(
             lines if start else itertools.islice(lines, self.header.line - 1, None),
-            delimiter=self.separator,
-            quoting=quoting,
+            self.separator,
+            quoted,
             strict=True,
             skipinitialspace=self._is_spaced,
         )
@@ -148,8 +162,7 @@ class DelimitedFile:
                 line = first_line + reader.line_num
         except csv.Error as error:
             raise InputError(
-                f"{self.file}:{line}: broken quoting ({error}). Close the quote that opens the "
-                'cell, and write a quote inside a cell as "".'
+                f"{self.file}:{line}: broken quoting ({error}). {_QUOTING_ADVICE}."
             ) from None
 
 

@@ -1,6 +1,7 @@
 """Finds a table's header and separator: those under which the wanted columns are there."""
 
 import functools
+import itertools
 import re
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -22,6 +23,16 @@ class Header(NamedTuple):
 def column_key(name: str) -> str:
     """`Text Pair`, `text_pair` and ` text-pair` are one column."""
     return re.sub(r"[\s_-]+", "_", name.strip("\ufeff \t\xa0").casefold())
+
+
+def distinct_names(names: Sequence[str]) -> list[str]:
+    """The second of two columns named `note` is `note_2`."""
+    distinct: dict[str, None] = {}
+    for name in names:
+        others = (f"{name}_{number}" for number in itertools.count(2))
+        free = (other for other in others if other not in distinct and other not in names)
+        distinct[next(free) if name in distinct else name] = None
+    return list(distinct)
 
 
 def filled(cells: Sequence[str]) -> int:

@@ -13,14 +13,15 @@ from keras_bert_zoo.files.text_file import WHOLE, InputFile, Span, has_bad_bytes
 
 Objects = Iterator[tuple[str, Any]]
 
-TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".json", ".jsonl", ".ndjson", ".xlsx", ".parquet")
+_JSON_SUFFIXES = (".json", ".jsonl", ".ndjson", ".manifest")
+TABLE_SUFFIXES = (".csv", ".tsv", ".tab", *_JSON_SUFFIXES, ".xlsx", ".parquet", ".arrow")
 FASTTEXT_LABEL = re.compile(r"(?<!\S)__label__(\S+)\s*")
 _JSON_START = re.compile(r'{\s*"|\[\s*(\[\s*"|{\s*"|"([^"\\]|\\.)*+"\s*,\s*{)')
 
 
 def is_json(file: InputFile, opening: str) -> bool:
     """`opening` is the file's first text."""
-    return file.suffix in (".json", ".jsonl", ".ndjson") or bool(_JSON_START.match(opening))
+    return file.suffix in _JSON_SUFFIXES or bool(_JSON_START.match(opening))
 
 
 def json_items(file: InputFile) -> Objects:

@@ -6,13 +6,13 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from keras_bert_zoo.errors import InputError, listing, log, require
+from keras_bert_zoo.errors import InputError, NoRows, listing, log, require
 from keras_bert_zoo.files.text_file import WHOLE, InputFile, Mark, Span, has_bad_bytes
 from keras_bert_zoo.readers.tables import (
     annotation_tools,
     binary_formats,
+    columnar,
     headers,
-    parquet,
     record_formats,
 )
 from keras_bert_zoo.readers.tables.delimited import DelimitedFile
@@ -41,6 +41,7 @@ class Row(NamedTuple):
     follows_blank: bool = False
     error: str | None = None  # why it cannot be read, in a table that keeps bad rows
     stored: tuple[Any, int] | None = None  # there too, a Parquet row's batch and its place in that
+    is_short: bool = False  # whether a CSV's row ends before its last named column
 
     @classmethod
     def of(cls, where: str, written: Sequence[tuple[str, Any]], **others: Any) -> "Row":
@@ -65,11 +66,13 @@ class Table:
         bare_tabs: bool = False,
         sample: Mapping[str, Any] | None = None,
         keeps_bad_rows: bool = False,
+        quoting: str | None = None,
     ) -> None:
         self.file, self._names, self.keeps_bad_rows = file, list(names), keeps_bad_rows
         self._sample = sample or {usual[0]: "..." for usual in wanted}
         self.class_names: dict[str, tuple[str, ...]] = {}  # by key, what a column's numbers mean
         self.roles: dict[str, str] = {}  # the columns that were chosen, for the user to see
+        self.keeps_rejects = False  # of Prodigy's rows, where a reject is a label too
         self._is_announced = False
         self._records: DelimitedFile | Workbook | None = None
         self._read: Callable[..., Iterable[tuple[str, Any]]] | None = None  # in other formats
@@ -78,30 +81,35 @@ class Table:
         if kind == "xlsx":
             self._records = Workbook(file, wanted, names)
         elif kind:
-            self._use(kind, parquet.rows)
-            noted = parquet.class_names(file)
+            self._use(kind, columnar.rows)
+            self.columns = columnar.schema(file).names
+            noted = columnar.class_names(file)
             self.class_names = {self.key(name, ""): noted[name] for name in filter(self.has, noted)}
         elif self._is_text:
-            self._open_text(wanted, bare_tabs)
+            self._open_text(wanted, bare_tabs, quoting)
         else:
             folders = record_formats.ClassFolders(file)
             self._format, self.columns = "a text in each file", folders.columns
             self._read = lambda _: folders
         if self._records:
             self._format, self.columns = self._records.describe(), self._records.header.names
+        self.own_columns = self.columns
+        self.partition = [(key, v) for key, v in file.partition.items() if not self.has(key)]
+        self.columns = [*self.own_columns, *dict(self.partition)]
 
     def _use(self, format: str, read: Callable[..., record_formats.Objects]) -> None:
         self._format, self._read = format, read
         sample = list(itertools.islice(self._object_rows(), _SAMPLE_ROWS))
-        if sample and all(row.error for row in sample):
+        if not sample:
+            raise NoRows(f"{self.file}: the file has no rows.")
+        if all(row.error for row in sample):
             raise InputError(sample[0].error)
         self.columns = list({name: None for row in sample for name, _ in row.written})
 
-    def _open_text(self, wanted: Wanted, bare_tabs: bool) -> None:
+    def _open_text(self, wanted: Wanted, bare_tabs: bool, quoting: str | None) -> None:
         opening = "".join(self.file.head()).lstrip()
-        require(
-            opening or any(map(str.strip, self.file.lines())), f"{self.file}: the file is empty."
-        )
+        if not (opening or any(map(str.strip, self.file.lines()))):
+            raise NoRows(f"{self.file}: the file is empty.")
         if record_formats.is_json(self.file, opening):
             is_whole = re.match(r'\[(?!")|{ *\n', opening)  # a line of spaCy's begins with ["
             read = record_formats.json_items if is_whole else record_formats.json_lines
@@ -113,7 +121,7 @@ class Table:
         if not self._names and record_formats.FASTTEXT_LABEL.search(first):
             self._use("fastText's lines", record_formats.fasttext_lines)
             return
-        records = DelimitedFile(self.file, wanted, self._names, bare_tabs)
+        records = DelimitedFile(self.file, wanted, self._names, bare_tabs, quoting)
         may_be_lines = not is_table and len(wanted) == 1 and "text" in wanted[0]
         if may_be_lines and (self._names == ["text"] if self._names else records.is_prose()):
             self._use("a text on each line", record_formats.text_lines)
@@ -124,7 +132,7 @@ class Table:
 
     def _refuse_nested_tables(self, wanted: Wanted) -> None:
         """One JSON object that holds the rows: by split, by label or by column."""
-        rows = self.first_rows(2)
+        rows = list(itertools.islice(self._object_rows(), 2))
         if len(rows) == 1:
             values = rows[0].cells.values()
             firsts = (value[0] for value in values if value and isinstance(value, list))
@@ -144,9 +152,10 @@ class Table:
         if not alike:
             names = listing((column.strip()[:40] for column in self.columns if column), most=20)
             headerless = " If there is no header, give --column_names." if self._records else ""
+            # Without a header, these are the first row's cells.
+            shown = self.file.unless_confidential(f" The columns are {names}.")
             raise InputError(
-                f'{where}: no column "{name}". The columns are {names}. '
-                f"Choose one with {flag}.{headerless}"
+                f'{where}: no column "{name}".{shown} Choose one with {flag}.{headerless}'
             )
         is_clear = len(alike) == 1 or alike.count(name) == 1
         require(is_clear, f'{where}: {len(alike)} columns are named "{name}". Rename one.')
@@ -164,13 +173,21 @@ class Table:
         rows = self._cell_rows(self._data(self._records)) if self._records else self._object_rows()
         first = next(rows, None)
         if first is None:
-            raise InputError(f"{self.file}: the file has a header but no rows.")
-        yield first
-        yield from rows
+            raise NoRows(f"{self.file}: the file has a header but no rows.")
+        yield from self._with_partition(itertools.chain([first], rows))
+
+    def _with_partition(self, rows: Iterator[Row]) -> Iterator[Row]:
+        if not self.partition:
+            return rows
+        cells = Row.of("", self.partition).cells
+        return (
+            row._replace(cells=cells | row.cells, written=[*row.written, *self.partition])
+            for row in rows
+        )
 
     @property
-    def is_parquet(self) -> bool:
-        return self._read is parquet.rows
+    def is_columnar(self) -> bool:
+        return self._read is columnar.rows
 
     @property
     def has_only_texts(self) -> bool:
@@ -179,9 +196,8 @@ class Table:
 
     def marks(self) -> tuple[int, list[Mark]] | None:
         """The number of records, and marks for `rows_in`. None if it can only be read whole."""
-        if self.is_parquet:
-            with parquet.opened(self.file) as opened:
-                return opened.metadata.num_rows, [Mark()]
+        if self.is_columnar:
+            return columnar.count_rows(self.file), [Mark()]
         if self._read in record_formats.BY_LINES:
             lines = self.file.lines(passes_bad_bytes=True)
             return self.file.marks(number for number, _ in enumerate(lines, 1))
@@ -194,9 +210,9 @@ class Table:
         if not span.start:
             self._announce()
         if not isinstance(self._records, DelimitedFile):
-            return self._object_rows(span)
+            return self._with_partition(self._object_rows(span))
         records = span.of(self._records.records(span.mark))
-        return self._checked_for_overflow(self._cell_rows(records, ends_file=False))
+        return self._with_partition(self._cell_rows(records, ends_file=False))
 
     def _bad_row(self, where: str, error: object, written: Sequence[tuple[str, Any]] = ()) -> Row:
         require(self.keeps_bad_rows, str(error))
@@ -222,16 +238,19 @@ class Table:
 
     @property
     def _named_width(self) -> int:
-        return max((n for n, name in enumerate(self.columns, 1) if name.strip()), default=0)
+        return max((n for n, name in enumerate(self.own_columns, 1) if name.strip()), default=0)
 
     def _cell_rows(self, records: Iterable[NumberedCells], ends_file: bool = True) -> Iterator[Row]:
-        width, named = len(self.columns), self._named_width
-        is_delimited = isinstance(self._records, DelimitedFile)
+        columns, width, named = self.own_columns, len(self.own_columns), self._named_width
+        delimited = self._records if isinstance(self._records, DelimitedFile) else None
+        is_delimited = bool(delimited)
+        # Where every line ends in a separator, a text that holds one fills an unnamed column.
+        must_end_empty = self.keeps_bad_rows and delimited and delimited.is_padded(named)
         blanks: list[int] = []
 
         def blank_rows() -> Iterator[Row]:
             for line in blanks if named == 1 else ():  # a single column has no other empty cell
-                yield Row.of(f"{self.file}:{line}", [(name, "") for name in self.columns])
+                yield Row.of(f"{self.file}:{line}", [(name, "") for name in columns])
 
         for line, cells in records:
             if _is_blank(cells, is_delimited):
@@ -239,16 +258,21 @@ class Table:
                 continue
             yield from blank_rows()
             where = f"{self.file}:{line}"
-            written = list(itertools.zip_longest(self.columns, cells, fillvalue=""))
+            written = list(itertools.zip_longest(columns, cells, fillvalue=""))
             written[width:] = [(name, cell) for name, cell in written[width:] if cell.strip()]
             if is_delimited and written[width:]:
                 error = f"{where}: {len(cells)} cells under {width} columns. {_ADVICE}."
                 yield self._bad_row(where, error, written[:width])
+            elif must_end_empty and headers.filled(cells[named:]):
+                yield self._bad_row(where, _overflow_error(where, named), written)
             elif self.keeps_bad_rows and any(map(has_bad_bytes, cells)):
                 yield self._bad_row(where, self.file.bad_bytes_error(line), written)
             else:
                 flaw = HEADER_AGAIN if self._is_header(cells[:named]) else None
-                yield Row.of(where, written, flaw=flaw, follows_blank=bool(blanks))
+                is_short = is_delimited and len(cells) < named
+                yield Row.of(
+                    where, written, flaw=flaw, follows_blank=bool(blanks), is_short=is_short
+                )
             blanks = []
         if not ends_file:
             yield from blank_rows()
@@ -268,22 +292,19 @@ class Table:
         return True
 
     def _checked_for_overflow(self, rows: Iterator[Row]) -> Iterator[Row]:
-        """Where every line ends in a separator, a text that holds one fills an unnamed column."""
-        named = self._named_width
-        if not isinstance(self._records, DelimitedFile) or named == len(self.columns):
+        """Reports the rows with text in unnamed columns, unless each is a bad row of its own."""
+        named, width = self._named_width, len(self.own_columns)
+        if not isinstance(self._records, DelimitedFile) or named == width or self.keeps_bad_rows:
             yield from rows
             return
         first, count, is_partly_empty = "", 0, False
         for row in rows:
-            if headers.filled([cell for _, cell in row.written[named:]]):
+            if headers.filled([cell for _, cell in row.written[named:width]]):
                 first, count = first or row.where, count + 1
             else:
                 is_partly_empty = True
             if count and is_partly_empty and self.overflow_shifts_answers():
-                raise InputError(
-                    f"{first}: more cells than the {named} named columns. {_ADVICE}, or name the "
-                    "last column."
-                )
+                raise _overflow_error(first, named)
             yield row
         if count and is_partly_empty:
             log.warning(
@@ -294,7 +315,8 @@ class Table:
     def _object_rows(self, span: Span = WHOLE) -> Iterator[Row]:
         assert self._read
         for where, value in self._read(self.file, *([] if span is WHOLE else [span])):
-            row, flaw = annotation_tools.flattened(value)
+            row, flaw = annotation_tools.flattened(value, self.file.suffix)
+            flaw = None if self.keeps_rejects and flaw == annotation_tools.REJECTED else flaw
             if isinstance(value, InputError):
                 yield self._bad_row(where, value)
             elif isinstance(row, dict):
@@ -303,6 +325,12 @@ class Table:
             else:
                 error = f'{where}: expected an object, such as {{"text": "..."}}.'
                 yield self._bad_row(where, error)
+
+
+def _overflow_error(where: str, named: int) -> InputError:
+    return InputError(
+        f"{where}: more cells than the {named} named columns. {_ADVICE}, or name the last column."
+    )
 
 
 def _is_blank(cells: Sequence[str], is_delimited: bool) -> bool:
