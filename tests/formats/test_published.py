@@ -108,6 +108,7 @@ def test_a_setfit_classifier_is_named_and_its_embedder_can_be_asked_for(foreign,
     (folder / "model_head.pkl").write_bytes(b"never opened")
     with pytest.raises(zoo.InputError, match=r"is a SetFit classifier\. .*model_head\.pkl"):
         zoo.load(folder)
+    caplog.set_level("INFO", "keras_bert_zoo")
     assert same_weights(zoo.load(folder, "embedding"), model) and "model_head.pkl" in caplog.text
 
 
