@@ -85,7 +85,10 @@ def test_a_stopped_run_ends_as_a_whole_one_without_its_teacher_and_is_served(
     command("export", model=run, export_dir=tmp_path / "export", top_k=2)
     (served,) = ask_export(tmp_path / "export/1", [("serving_default", {"text": texts})])
     expected = [model.public(row) for row in model.inference.predict_batch({"text": texts})]
-    assert_same(served, {name: [row[name] for row in expected] for name in expected[0]})
+    columns = {name: [row[name] for row in expected] for name in expected[0]}
+    if "off_topic" in columns:  # whose whitening magnifies a vector's last bit 500 times here
+        assert_same(served.pop("off_topic"), columns.pop("off_topic"), 1e-3)
+    assert_same(served, columns)
     assert served["truncated"][-1] and served["score"] == [top[0] for top in served["top_scores"]]
 
 
