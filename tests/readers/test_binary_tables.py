@@ -169,3 +169,18 @@ print(*row.values(), sep="|")
     printed = subprocess.check_output([sys.executable, "-c", script, tmp_path / "a.parquet"])
     fine = "1970-01-01 00:00:00.000000001"
     assert printed.decode() == f"a|1970-01-01 00:00:01|{fine}|[{{'at': '{fine}'}}]|7\n"
+
+
+@pytest.mark.parametrize(
+    "name", ["part-0000{}-5f3a-c000.json", "00000{}_0", "20260102_030405_00007_abcde_{}"]
+)
+def test_a_folder_of_sparks_hives_or_athenas_parts_is_one_table(tmp_path, name):
+    for number, content in enumerate(['{"text": "a"}\n', "", '{"text": "b"}\n']):
+        (tmp_path / name.format(number)).write_text(content)
+    (tmp_path / "_SUCCESS").touch()
+    for source in (tmp_path, tmp_path / "*"):
+        found = examples.stream(sentences.read_texts, str(source), ColumnMapping(), False)
+        assert [example.x["text"] for example in found] == ["a", "b"]
+    (tmp_path / ".hoodie").mkdir()
+    with pytest.raises(InputError, match="is a Hudi table"):
+        examples.stream(sentences.read_texts, str(tmp_path), ColumnMapping(), False)

@@ -79,7 +79,9 @@ def test_an_int8_export_answers_as_it_did(release, command):
 def test_off_topic_is_what_it_was(release, name):
     expected = release["off_topic"][name]
     scores = [row["off_topic"] for row in zoo.Predictor(name)(expected["x"])]
-    assert_same(scores, expected["y"], 0.02 if name == "export-int8" else 1e-4)
+    assert_same(
+        scores, expected["y"], 0.02 if name == "export-int8" else 1e-3
+    )  # whitening magnifies
 
 
 @each("jobs")

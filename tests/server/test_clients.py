@@ -10,6 +10,7 @@ from huggingface_hub.errors import HfHubHTTPError
 from langchain_openai import OpenAIEmbeddings
 
 import keras_bert_zoo as zoo
+from keras_bert_zoo.serving import remote_runtime
 from tests.samples import SAMPLES, TEXTS, assert_same
 
 pytestmark = pytest.mark.thorough
@@ -28,15 +29,24 @@ def test_a_predictor_gives_each_tasks_rows_from_its_url(every_task, exports, tas
         assert_same(zoo.Predictor(source)(x), zoo.Predictor(model)(x))
 
 
-def test_behind_tf_serving_a_predictor_tells_the_task_by_its_outputs(every_task, monkeypatch):
+def test_behind_tf_serving_an_export_states_its_settings_or_else_its_outputs_tell_its_task(
+    every_task, exports, monkeypatch
+):
     def only_tf_serving(session, method, url, send=requests.Session.request, **options):
         return send(session, method, url if "/v1/models/" in url else f"{every_task}/x", **options)
 
     monkeypatch.setattr(requests.Session, "request", only_tf_serving)
     for task in SAMPLES:
+        settings = zoo.Predictor(f"{every_task}/v1/models/{task}").evaluator.settings
+        model = exports(task)[0]
+        assert type(settings) is type(model.settings)
+        assert getattr(settings, "labels", ()) == getattr(model.settings, "labels", ())
+
+    monkeypatch.setattr(remote_runtime, "DESCRIPTION_SIGNATURE", "which earlier exports lack")
+    for task in SAMPLES:
         predictor = zoo.Predictor(f"{every_task}/v1/models/{task}")
         assert predictor.task_name == task and len(predictor(SAMPLES[task].x)) == 5
-    with pytest.raises(zoo.InputError, match="does not say what the model's labels"):
+    with pytest.raises(zoo.InputError, match="does not tell TF-Serving's clients its labels"):
         predictor.evaluator  # noqa: B018
 
 
