@@ -24,11 +24,8 @@ from keras_bert_zoo.specs import entailment
 Arrays = dict[str, np.ndarray]
 LANES = 2  # one for batches, and one for the rows that alone are past the budget
 _CHARACTERS_IN_A_TOKEN = 4
-_RAGGED = (
-    "entity_count",
-    "mask_count",
-    "tag_count",
-)  # whose outputs are as wide as the longest row
+# The counts whose outputs are as wide as the batch's longest row.
+_RAGGED = ("entity_count", "mask_count", "tag_count")
 
 
 class _Part(NamedTuple):
