@@ -4,6 +4,7 @@ A step's global batch follows from the seed and the step alone. So a run can res
 each replica can fetch its own rows and no others.
 """
 
+import math
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
@@ -14,6 +15,8 @@ from keras_bert_zoo.batches import elements, window_stores
 from keras_bert_zoo.batches.elements import Element
 from keras_bert_zoo.errors import require
 from keras_bert_zoo.text.batch import NO_TARGET
+
+_WIDTH_STEP, _USUAL_WIDTH = 32, 512
 
 
 class Share(NamedTuple):
@@ -35,12 +38,19 @@ class Order(NamedTuple):
     steps_per_epoch: int | None = None  # by default, those of one pass
 
 
+class BatchShape(NamedTuple):
+    rows: int
+    windows: int  # or choices, of a row
+    width: int
+
+
 class Feed(NamedTuple):
     """`from_step` is endless. It gives `(first row's number, element)` by step and own replica."""
 
     steps_per_epoch: int
     from_step: Callable[[int, Share], tf.data.Dataset]
     reopen_at: tuple[int, ...] = ()  # steps from which on the batches have another shape
+    largest: BatchShape | None = None  # that a batch can have, if that is known
 
     def steps_in(self, epochs: float) -> int:
         return max(int(epochs * self.steps_per_epoch), 1)
@@ -122,7 +132,10 @@ def from_windows(
         ones = tf.reduce_sum(tf.one_hot(fetched.targets, labels), 1) if labels else fetched.targets
         return fetched._replace(targets=ones)
 
-    return from_table(table.size, fetch, width, order)
+    *windows, longest = table.shape
+    width = min(width, -(-longest // _WIDTH_STEP) * _WIDTH_STEP)  # that static shapes pad to
+    largest = BatchShape(min(order.batch_size, table.size), math.prod(windows), longest)
+    return from_table(table.size, fetch, width, order)._replace(largest=largest)
 
 
 def from_dataset(
@@ -167,7 +180,9 @@ def from_dataset(
         unused = tf.constant(first * 2**24, tf.int64)  # past any row of the earlier steps
         return dataset.repeat().scan(unused, number).flat_map(divide)
 
-    return Feed(steps, from_step)
+    # Its rows are unseen. Planning for ModernBERT's longest would slow down every usual one.
+    largest = BatchShape(order.batch_size, 1, min(width, _USUAL_WIDTH))
+    return Feed(steps, from_step, largest=largest)
 
 
 def _end_to_end(element: Element) -> Element:

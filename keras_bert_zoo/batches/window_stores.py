@@ -18,15 +18,18 @@ _HELD_PER_SPILLED_BYTE = 8  # arrays take no more room in memory than on disk, u
 
 class WindowStore(NamedTuple):
     size: int
+    shape: tuple[int, ...]  # of the largest row's token ids
     fetch: Callable[[tf.Tensor], Element]  # each row padded to the largest of all
 
 
 def of(chunks: Iterable[Element]) -> WindowStore:
-    remaining, held, size = iter(chunks), [], 0
+    remaining, held, rows, row_bytes = iter(chunks), [], 0, 0.0
     for chunk in remaining:
         held.append(chunk)
-        size += sum(part.shape.num_elements() * part.dtype.size for part in tf.nest.flatten(chunk))
-        if size > _HELD_PER_SPILLED_BYTE * spill.MOST_HELD_BYTES:
+        size = sum(part.shape.num_elements() * part.dtype.size for part in tf.nest.flatten(chunk))
+        rows += len(chunk.weights)
+        row_bytes = max(row_bytes, size / max(len(chunk.weights), 1))  # all are padded to that
+        if rows * row_bytes > _HELD_PER_SPILLED_BYTE * spill.MOST_HELD_BYTES:
             return _OnDisk(chunk, itertools.chain(held, remaining)).table()
     return _in_memory(held)
 
@@ -42,7 +45,7 @@ def _in_memory(chunks: Sequence[Element]) -> WindowStore:
     def fetch(rows: tf.Tensor) -> Element:
         return tf.nest.map_structure(lambda values: tf.gather(values, rows), whole)
 
-    return WindowStore(len(whole.weights), fetch)
+    return WindowStore(len(whole.weights), tuple(whole.batch.input_ids.shape[1:]), fetch)
 
 
 class _OnDisk:
@@ -90,4 +93,4 @@ class _OnDisk:
             ]
             return tf.nest.pack_sequence_as(self._fills, shaped)
 
-        return WindowStore(len(self._rows), fetch)
+        return WindowStore(len(self._rows), self._shapes[0], fetch)

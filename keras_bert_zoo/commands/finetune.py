@@ -12,11 +12,18 @@ from typing import Any
 
 from keras_bert_zoo.errors import InputError, log, require
 from keras_bert_zoo.finetuning import defaults
-from keras_bert_zoo.finetuning.procedure import FineTuning, Schedule
+from keras_bert_zoo.finetuning.choices import Schedule
+from keras_bert_zoo.finetuning.procedure import FineTuning
 from keras_bert_zoo.readers.sets import DataSource
 from keras_bert_zoo.runs import data_summary, earlier_runs, trial, verdict
 from keras_bert_zoo.runs.devices import Devices
-from keras_bert_zoo.runs.finetune_inputs import FinetuneInputs, LoadedInputs, gather, read_inputs
+from keras_bert_zoo.runs.finetune_inputs import (
+    FinetuneInputs,
+    LoadedInputs,
+    chosen_settings,
+    gather,
+    read_inputs,
+)
 from keras_bert_zoo.runs.folder import RunFolder, run_fingerprint
 from keras_bert_zoo.runs.reference_scores import ReferenceScores
 from keras_bert_zoo.runs.sharing import Provenance
@@ -24,7 +31,7 @@ from keras_bert_zoo.runs.sweep import sweep
 from keras_bert_zoo.runs.teacher_cache import TeacherCache
 from keras_bert_zoo.specs.commands import FinetuneOptions
 from keras_bert_zoo.specs.runs import TrainingOptions
-from keras_bert_zoo.specs.versions import stored
+from keras_bert_zoo.specs.versions import DefaultsOf, stored
 from keras_bert_zoo.tasks.task import Task
 
 _FEWEST_ROWS_TO_CHOOSE_AN_EPOCH = 200  # on fewer, the best score is mostly the luckiest
@@ -55,35 +62,49 @@ def finetune(options: FinetuneOptions) -> dict[str, Any]:
 
 
 def _split(
-    loaded: LoadedInputs, options: FinetuneOptions, as_released: bool = False
+    loaded: LoadedInputs, options: FinetuneOptions, defaults_of: DefaultsOf = DefaultsOf.TODAY
 ) -> FinetuneInputs:
     share = options.training.held_out_share
-    return gather(loaded, options.model, share, options.split_seed, as_released)
+    return gather(loaded, options.model, share, options.split_seed, defaults_of)
 
 
 def _earlier_run(options: FinetuneOptions, loaded: LoadedInputs, devices: Devices) -> "_Run | None":
-    """The run in the output folder, if a release began it with these flags."""
+    """The run in the output folder, if this release or an earlier one began it with these flags."""
     if not earlier_runs.may_hold_one(options):
         return None
-    fixed = earlier_runs.with_fixed_defaults(options)
-    with contextlib.suppress(InputError):  # which the release would have raised too
-        run = _Run(fixed, _split(loaded, fixed, as_released=True), devices)
-        if earlier_runs.is_held(fixed, run_fingerprint(fixed, run.identity(fixed))):
-            return run
+    for defaults_of in reversed(DefaultsOf):
+        begun = earlier_runs.as_begun(options, defaults_of)
+        with contextlib.suppress(InputError):  # which the release would have raised too
+            run = _Run(begun, _split(loaded, begun, defaults_of), devices)
+            if earlier_runs.is_held(begun, run_fingerprint(run.options, run.identity(run.options))):
+                return run
     return None
 
 
-def _with_schedule(options: FinetuneOptions, chosen: Schedule, eval_rows: int) -> FinetuneOptions:
+def _with_schedule(
+    options: FinetuneOptions, tuning: FineTuning[Task], eval_rows: int
+) -> FinetuneOptions:
     training = options.training
+    chosen = tuning.schedule(None, training.num_train_epochs)
     if training.num_train_epochs is None:
         training = dataclasses.replace(training, num_train_epochs=float(chosen.epochs))
         if not training.asks_for_best_epoch:
             if eval_rows < _FEWEST_ROWS_TO_CHOOSE_AN_EPOCH and training.keep_best_epoch is None:
                 training = dataclasses.replace(training, keep_best_epoch=False)
-            between = training.eval_epochs or defaults.epochs_between_scores(chosen.epochs)
-            training = dataclasses.replace(training, eval_epochs=between)
+            between = defaults.epochs_between_scores(chosen.epochs, tuning.starts_near)
+            training = dataclasses.replace(training, eval_epochs=training.eval_epochs or between)
     rates: Any = options.learning_rates or (chosen.learning_rate,)
     return dataclasses.replace(options, learning_rates=rates, training=training)
+
+
+def _with_settings(options: FinetuneOptions, tuning: FineTuning[Task]) -> FinetuneOptions:
+    model = tuning.model
+    chosen = {name: getattr(model.settings, name) for name in chosen_settings(type(model))}
+    return dataclasses.replace(
+        options,
+        model=dataclasses.replace(options.model, overrides={**options.model.overrides, **chosen}),
+        training=dataclasses.replace(options.training, calibrate=tuning.calibrates),
+    )
 
 
 def _trials(options: FinetuneOptions) -> dict[str, TrainingOptions]:
@@ -105,8 +126,12 @@ class _Run:
     def __init__(self, options: FinetuneOptions, inputs: FinetuneInputs, devices: Devices) -> None:
         self.options, self.inputs, self.devices = options, inputs, devices
         if not (options.learning_rates and options.training.num_train_epochs):
-            chosen = self.first_tuning.schedule(None, options.training.num_train_epochs)
-            self.options = _with_schedule(options, chosen, len(inputs.first_eval))
+            self.options = _with_schedule(options, self.first_tuning, len(inputs.first_eval))
+        is_open = options.training.calibrate is None or any(
+            name not in options.model.overrides for name in chosen_settings(inputs.task)
+        )
+        if is_open and inputs.defaults_of is DefaultsOf.TODAY:
+            self.options = _with_settings(self.options, self.first_tuning)
         self.trials = _trials(self.options)
         require(
             inputs.learnt_from or len(self.trials) == 1,
@@ -122,10 +147,12 @@ class _Run:
             for training in _trials(options).values()
         ]
         identity = [self.inputs.identity, trials, options.do_predict, self.devices.identity]
-        if self.inputs.is_as_released:
-            return identity
-        keeps_labels = options.model.overrides.get("keep_labels")
-        return [*identity, options.training.recipe.solve_head, keeps_labels]
+        defaults_of, overrides = self.inputs.defaults_of, options.model.overrides
+        if defaults_of is not DefaultsOf.THE_PAPER:
+            identity += [options.training.recipe.solve_head, overrides.get("keep_labels")]
+        if defaults_of is DefaultsOf.TODAY:
+            identity += [overrides[name] for name in chosen_settings(self.inputs.task)]
+        return identity
 
     @functools.cached_property
     def folder(self) -> RunFolder:
@@ -133,7 +160,7 @@ class _Run:
 
     @functools.cached_property
     def first_tuning(self) -> FineTuning[Task]:
-        """Loading the model takes time, so a finished run does so only to choose its schedule."""
+        """Loading the model takes time, so a finished run does so only to make its choices."""
         return self._load(dataclasses.replace(self.options.training, seed=self.options.seeds[0]))
 
     def check_and_describe(self) -> str:

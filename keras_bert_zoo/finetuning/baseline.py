@@ -2,18 +2,15 @@
 
 import random
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 
 from keras_bert_zoo.backend import arrays
-from keras_bert_zoo.files import spill
+from keras_bert_zoo.finetuning import held_out, thresholds
 from keras_bert_zoo.finetuning.trainable import TrainableModel
-from keras_bert_zoo.inference.predictions import Prediction, unpadded
 from keras_bert_zoo.specs.settings import LabelledSentenceSettings
-from keras_bert_zoo.text.batch import ABSENT
 
 # The cost grows with the characters times the labels, and the memory with the terms times those.
 _MOST_ROWS = 50_000
@@ -41,18 +38,25 @@ def scores(
         return None
     features = _Features(sample, len(model.labels))
     kernel, bias = _solve(model, features.of(sample), sample)
+    if not model.link.is_exclusive:
+        bias += thresholds.shift_for(model, _tuned_thresholds(model, features, sample))
+    logits = (features.of(chunk) @ kernel + bias for chunk in scored.chunks(_ROWS_AT_ONCE))
+    if model.link.is_exclusive:
+        # Each label was fitted against the rest, so a softmax is to divide their chances.
+        logits = (-np.logaddexp(0, -chunk) for chunk in logits)
+    return {"training_examples": sample.size} | held_out.scores(model, scored, logits)
 
-    def predictions() -> Iterator[Prediction]:
-        for chunk in scored.chunks(_ROWS_AT_ONCE):
-            logits = tf.constant(features.of(chunk) @ kernel + bias, tf.float32)
-            # Each label was fitted against the rest, so a softmax is to divide their chances.
-            logits = tf.math.log_sigmoid(logits) if model.link.is_exclusive else logits
-            outputs = model.decode({}, ABSENT, logits)  # a classifier's reads the logits alone
-            yield from unpadded({name: values.numpy() for name, values in outputs.items()})
 
-    return {"training_examples": sample.size} | model.evaluator.score(
-        scored, spill.kept(predictions())
-    )
+def _tuned_thresholds(
+    model: TrainableModel, features: "_Features", rows: arrays.ExampleColumns
+) -> np.ndarray:
+    """As the model's are: on training rows that a first fit goes without."""
+    others, aside = held_out.set_aside(rows, thresholds.FEWEST_ROWS, thresholds.MOST_ROWS, seed=0)
+    if aside is None:
+        return np.zeros(())
+    kernel, bias = _solve(model, features.of(others), others)
+    present = np.asarray(model.encode_labels(aside, strict=True))
+    return thresholds.best_logits(present, features.of(aside) @ kernel + bias)[1]
 
 
 def _sample(rows: arrays.ExampleColumns, label_count: int) -> arrays.ExampleColumns:
@@ -107,7 +111,7 @@ def _solve(
             rows_by_label.setdefault(label, []).append(number)
     kernel = np.zeros((features.shape[1], len(model.labels)), np.float32)
     bias = np.full(len(model.labels), _NEVER, np.float32)
-    # Against a fixed threshold, a rare label has to be weighed against its absence.
+    # Even under a tuned threshold, a rare label gains by being weighed against its absence.
     weighing = None if model.link.is_exclusive else "balanced"
     regression = LogisticRegression(
         C=_INVERSE_PENALTY, solver="liblinear", dual=True, class_weight=weighing, random_state=0

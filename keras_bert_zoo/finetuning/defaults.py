@@ -1,25 +1,29 @@
-"""The rate and the epochs of a training for which the user gives none.
+"""The rate, the epochs, the pooling and the windows of a training for which the user gives none.
 
 The numbers were fitted to sweeps, which `tools/sweep-defaults` repeats.
 """
 
 import math
+from collections.abc import Collection
 
+from keras_bert_zoo.finetuning import new_head
 from keras_bert_zoo.finetuning.trainable import TrainableModel
+from keras_bert_zoo.finetuning.workload import Workload
 from keras_bert_zoo.layers import weights
 from keras_bert_zoo.specs.training import PAPER_EPOCHS, PAPER_RATE
 
 _BASE_SIZE = 768 * math.sqrt(12)  # BERT-base's
 _BASE_RATE = 4.5e-5
 _BASE_STEPS_PER_EPOCH = 115  # at which BERT-base needs no more than the paper's epochs
-MANY_LABELS = 10
+_BASE_STEPS_FROM_A_PROBE = 63  # the same, from a probe on the mean
 _FEW_LABELS_POWER = 0.75
 _LORA_GAIN = 10
 _HEAD_RATE = 1e-3  # under a frozen encoder
 _MOST_RATE = 3e-3
 _MOST_EPOCHS = 20
 _MOST_EPOCHS_OF_A_TRAINED_MODEL = 5
-_SCORINGS = 5
+_SCORINGS, _SCORINGS_FROM_A_PROBE = 5, 3
+_MANY_ROWS = 0.1  # as a share
 
 
 def _need(model: TrainableModel) -> float:
@@ -31,7 +35,7 @@ def _need(model: TrainableModel) -> float:
     config, settings = model.encoder.config, model.settings
     smallness = _BASE_SIZE / (config.hidden_size * math.sqrt(config.num_layers))
     # A row with one of a few labels, or with one number, says little and is soon learnt by heart.
-    says_much = settings.slides or len(getattr(settings, "labels", ())) >= MANY_LABELS
+    says_much = settings.slides or len(getattr(settings, "labels", ())) >= new_head.MANY_LABELS
     return smallness if says_much else smallness**_FEW_LABELS_POWER
 
 
@@ -44,19 +48,40 @@ def learning_rate(model: TrainableModel) -> float:
     return float(f"{min(rate, _MOST_RATE):.2g}")
 
 
-def epochs(model: TrainableModel, steps_per_epoch: int, goes_on: bool = False) -> int:
+def epochs(
+    model: TrainableModel, steps_per_epoch: int, goes_on: bool = False, starts_near: bool = False
+) -> int:
     """A quarter of the rows get twice the epochs. A large file gets the paper's three.
 
     A model that `goes_on` has learnt the task already, and a long training would make it forget.
+    One that `starts_near`, from a probe on the mean, has less far to go unless it is very small.
     """
     if not model.needs_labels:
         return model.usual_epochs
     enough = _BASE_STEPS_PER_EPOCH * math.sqrt(_need(model))
+    if starts_near:
+        enough = _BASE_STEPS_FROM_A_PROBE * _need(model) ** 0.75
     wanted = round(PAPER_EPOCHS * math.sqrt(enough / steps_per_epoch))
     most = _MOST_EPOCHS_OF_A_TRAINED_MODEL if goes_on else _MOST_EPOCHS
     return min(max(wanted, PAPER_EPOCHS), most)
 
 
-def epochs_between_scores(epoch_count: float) -> int:
+def epochs_between_scores(epoch_count: float, starts_near: bool) -> int:
     """Each scoring comes with a checkpoint, which would outlast the epochs of a small file."""
-    return math.ceil(epoch_count / _SCORINGS)
+    return math.ceil(epoch_count / (_SCORINGS_FROM_A_PROBE if starts_near else _SCORINGS))
+
+
+def takes_mean(model: TrainableModel, input_names: Collection[str]) -> bool:
+    """Whether a new head is to read the tokens' mean, in place of [CLS] through the pooler.
+
+    The mean says far more of a text before training, but only a head that is solved for gains by
+    that. Of a pair it says no more, and transformers' own head loads in more places.
+    """
+    is_solved = model.recipe and model.recipe.solve_head and new_head.can_be_solved(model)
+    has_own_mean = model.encoder.config.summary == "mean"
+    is_of_pairs = model.settings.pairs or "text_pair" in input_names
+    return bool(is_solved) and not (is_of_pairs or has_own_mean)
+
+
+def takes_windows(workload: Workload) -> bool:
+    return workload.cut_rows > 0 and workload.cut_rows >= _MANY_ROWS * workload.rows

@@ -62,6 +62,8 @@ def prepare_student(student: TrainableModel, teacher: Checkpoint) -> None:
         )
     at_default = (n for n in _FOLLOWED if getattr(settings, n, 0) == getattr(type(settings), n, 1))
     student.configure(**{name: theirs[name] for name in at_default if name in theirs})
+    if theirs.get("thresholds") and "threshold" not in student.given_settings:
+        student.derive_settings(threshold=theirs["threshold"], thresholds=theirs["thresholds"])
     if settings.slides:
         _check_windows(student, teacher, theirs)
 

@@ -1,22 +1,15 @@
-"""A classifier's head from a few rows a label, and from the labels' own names.
+"""`few_shot`: the labels' own names stand in for the rows that a classifier lacks."""
 
-The head is solved for before training, so that the first steps do not wreck the encoder to suit a
-random one, and again after it.
-"""
-
-import re
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 
 from keras_bert_zoo.backend import arrays
 from keras_bert_zoo.errors import listing, require
-from keras_bert_zoo.finetuning import head_inputs
+from keras_bert_zoo.finetuning import head_inputs, new_head
 from keras_bert_zoo.finetuning.trainable import TrainableModel
-from keras_bert_zoo.layers import heads
-from keras_bert_zoo.specs.labels import Label
+from keras_bert_zoo.specs.labels import as_text
 from keras_bert_zoo.training import linear_probe
 
 NO_ROWS = arrays.ExampleColumns({"text": []}, [])
@@ -24,17 +17,6 @@ NO_ROWS = arrays.ExampleColumns({"text": []}, [])
 
 def is_on(task: TrainableModel) -> bool:
     return getattr(task.settings, "few_shot", False)
-
-
-def make_head(task: TrainableModel) -> heads.Head:
-    kind = heads.MeanHead if is_on(task) else heads.SentenceHead
-    return kind(task.encoder.config, len(task.labels))
-
-
-def as_text(label: Label) -> str:
-    """Empty if the name says nothing, as 3 and LABEL_3."""
-    words = re.sub(r"_+|(?<=[a-z])(?=[A-Z][a-z])", " ", str(label)).strip()
-    return "" if re.fullmatch(r"(?i)(label|class)?[\W\d]*", words) else words
 
 
 def check(task: TrainableModel, rows: arrays.ExampleColumns) -> None:
@@ -49,24 +31,16 @@ def check(task: TrainableModel, rows: arrays.ExampleColumns) -> None:
 
 
 def solve_head(
-    task: TrainableModel,
-    rows: arrays.ExampleColumns,
+    reader: head_inputs.Reader,
+    inputs: head_inputs.HeadInputs | None = None,
     class_weights: Mapping[Any, float] | None = None,
 ) -> None:
-    check(task, rows)
-    named = {index: text for index, text in enumerate(map(as_text, task.labels)) if text}
-    is_exclusive, count = task.link.is_exclusive, len(task.labels)
-    encoded = task.encode_labels(rows, strict=True)
-    of_names = tf.one_hot(tf.constant([*named], tf.int32), count)
-    of_rows = tf.one_hot(encoded, count) if encoded.dtype.is_integer else encoded
-    present = np.vstack([of_rows, of_names])
+    """Under a penalty so weak that one name is enough to place a label."""
+    task, inputs = reader.task, head_inputs.HeadInputs.joined(inputs, reader.of_names())
+    is_exclusive = task.link.is_exclusive
     if not is_exclusive and not class_weights:  # or a rare label would never pass the threshold
-        positives = dict(zip(task.labels, present.sum(axis=0), strict=True))
-        class_weights = task.link.balance(positives, len(present))
-    by_class = np.array(task.label_index.weights(class_weights or {}))
-    by_row = np.array([*(rows.weights or [1.0] * rows.size), *[1.0] * len(named)])
-    weights = by_row[:, None] * np.where(present, by_class, 1)
-    vectors = head_inputs.Reader(task).vectors_of({"text": [*rows.x["text"], *named.values()]})
-    kernel, bias = linear_probe.solve(vectors, present, weights, is_exclusive)
-    task.head.logits.kernel.assign(kernel)
-    task.head.logits.bias.assign(bias)
+        positives = dict(zip(task.labels, inputs.targets.sum(axis=0).clip(1), strict=True))
+        class_weights = task.link.balance(positives, len(inputs.targets))
+    by_label = np.array(task.label_index.weights(class_weights or {}))
+    weights = inputs.loss_weights(by_label, is_exclusive)
+    new_head.assign(task, *linear_probe.solve(*inputs[:2], weights, is_exclusive))

@@ -12,6 +12,7 @@ from keras_bert_zoo.backend.traced import Traced
 from keras_bert_zoo.batches import feeds
 from keras_bert_zoo.finetuning.trainable import TrainableModel
 from keras_bert_zoo.layers.micro_batches import in_slices
+from keras_bert_zoo.specs.labels import as_text
 from keras_bert_zoo.text.batch import Batch
 from keras_bert_zoo.training import soft_labels
 
@@ -25,6 +26,10 @@ class HeadInputs(NamedTuple):
     vectors: np.ndarray  # [items, hidden]
     targets: np.ndarray  # [items, outputs]: probabilities, or a regression's values
     weights: np.ndarray  # [items, 1]: the examples' own
+
+    @classmethod
+    def joined(cls, *parts: "HeadInputs | None") -> "HeadInputs":
+        return cls(*map(np.concatenate, zip(*filter(None, parts), strict=True)))
 
     def loss_weights(self, by_label: np.ndarray, is_exclusive: bool) -> np.ndarray:
         """With class weights: [items, 1], or [items, outputs] where each label is a question."""
@@ -44,7 +49,7 @@ class Reader:
     @explained_errors()
     def collect(self, feed: feeds.Feed, most_rows: int) -> HeadInputs:
         """From one pass at most."""
-        return HeadInputs(*map(np.concatenate, zip(*self._batches(feed, most_rows), strict=True)))
+        return HeadInputs.joined(*self._batches(feed, most_rows))
 
     @explained_errors()
     def labelled_vectors(self, feed: feeds.Feed, most_rows: int) -> tuple[np.ndarray, np.ndarray]:
@@ -56,7 +61,26 @@ class Reader:
     def vectors_of(self, x: dict[str, Any]) -> np.ndarray:
         """For raw examples."""
         features = (self.task.features(chunk.x) for chunk in ExampleColumns(x).chunks(256))
-        return np.vstack([self._vectors(self._batch_of(chunk)) for chunk in features])
+        none = np.zeros((0, self.task.head.logits.kernel.shape[0]), np.float32)
+        return np.vstack([none, *(self._vectors(self._batch_of(chunk)) for chunk in features)])
+
+    def of_rows(self, rows: ExampleColumns) -> HeadInputs:
+        """For the raw examples of a classifier or a regression."""
+        outputs = self.task.head.logits.bias.shape[0]
+        targets = soft_labels.dense(self.task.encode_labels(rows, strict=False), outputs)
+        weights = np.array(rows.weights or np.ones(rows.size))[:, None]
+        inputs = HeadInputs(self.vectors_of(rows.x), targets.reshape(-1, outputs), weights)
+        counts = weights[:, 0] > 0
+        if self.task.link.is_exclusive:
+            counts &= inputs.targets.any(axis=1)
+        return HeadInputs(*(values[counts] for values in inputs))
+
+    def of_names(self) -> HeadInputs:
+        """A row for each label whose name says something."""
+        names = list(map(as_text, self.task.labels))
+        places = np.flatnonzero(list(map(bool, names)))
+        vectors = self.vectors_of({"text": [names[place] for place in places]})
+        return HeadInputs(vectors, np.eye(len(names))[places], np.ones((len(places), 1)))
 
     def _batches(self, feed: feeds.Feed, most_rows: int) -> Iterator[HeadInputs]:
         task = self.task

@@ -1,8 +1,8 @@
-"""Starts a new head from the data: a linear probe, and then fine-tuning (Kumar et al. 2022).
+"""Solves for a new head: a linear probe, and then fine-tuning (Kumar et al. 2022).
 
 A step moves a weight by about the rate, so a random head needs thousands of steps to grow to the
-size at which it tells labels apart. Only the last dense layer is solved for, so the model stays the
-one that transformers loads.
+size at which it tells labels apart. For the same reason it cannot follow the encoder, and so a
+classifier's or a regression's is solved for again at the end.
 """
 
 from collections.abc import Mapping
@@ -13,21 +13,25 @@ import tensorflow as tf
 
 from keras_bert_zoo.backend import strategies
 from keras_bert_zoo.batches import feeds
-from keras_bert_zoo.finetuning import defaults, head_inputs
+from keras_bert_zoo.finetuning.head_inputs import HeadInputs, Reader
 from keras_bert_zoo.finetuning.trainable import TrainableModel
-from keras_bert_zoo.specs.settings import Labelled, SentenceSettings
+from keras_bert_zoo.specs.settings import Labelled, SentenceSettings, pools_mean
 from keras_bert_zoo.training import linear_probe
 from keras_bert_zoo.training.losses import IDENTITY
 
+MANY_LABELS = 10
 MOST_LABELS = 1024  # the solver's time and memory grow with labels times rows
 _ROWS_PER_LABEL = 64
-_FEWEST_ROWS, _MOST_ROWS = 1024, 8192
+_FEWEST_ROWS, MOST_ROWS = 1024, 8192
 _STEPS_TO_GROW = 32  # in an epoch, so about a hundred or more in all
-# On the kernel, against the mean loss times the number of labels. It is far stronger than a probe
-# alone would want: a head that already fits the rows leaves the encoder nothing to learn.
+# On the kernel, against the mean loss times the number of labels. It also keeps a small run's
+# probabilities from saturating.
 _PENALTY = 0.002
+# A head on the mean would fit the rows at once, and leave the encoder nothing to learn.
+_PENALTY_BEFORE_TRAINING = 0.008
 # Dropout adds noise in proportion to a vector's whole length, its constant part included.
 _DROPOUT_NOISE = 0.1
+_LEAST_LENGTH = 0.01  # under which the vectors differ by little more than int8's rounding
 
 
 def is_untrained(task: TrainableModel) -> bool:
@@ -51,6 +55,13 @@ def can_be_solved(task: TrainableModel) -> bool:
     )
 
 
+def can_be_solved_again(task: TrainableModel, rows: float) -> bool:
+    """From all the rows. On more of them, the head has had steps enough to follow the encoder."""
+    settings = task.settings
+    has_one_vector = isinstance(settings, SentenceSettings) and settings.long_text != "windows"
+    return has_one_vector and 0 < rows <= MOST_ROWS
+
+
 def gains_from_solving(task: TrainableModel, steps_per_epoch: int) -> bool:
     """Not a classifier of pairs: how two texts relate is hardly in the vector before training.
 
@@ -59,24 +70,40 @@ def gains_from_solving(task: TrainableModel, steps_per_epoch: int) -> bool:
     """
     settings = task.settings
     label_count = len(getattr(settings, "labels", ()))
-    relates_texts = getattr(settings, "pairs", False) and 0 < label_count < defaults.MANY_LABELS
+    relates_texts = getattr(settings, "pairs", False) and 0 < label_count < MANY_LABELS
     can_grow = task.encoder.trainable_weights and steps_per_epoch >= _STEPS_TO_GROW
     return not (relates_texts and can_grow)
 
 
+def first_inputs(reader: Reader, feed: feeds.Feed) -> HeadInputs:
+    outputs = reader.task.head.logits.bias.shape[0]
+    return reader.collect(feed, int(np.clip(_ROWS_PER_LABEL * outputs, _FEWEST_ROWS, MOST_ROWS)))
+
+
+def with_names(reader: Reader, inputs: HeadInputs) -> HeadInputs:
+    """A label's name has about the mean vector of its texts, and so is worth a row."""
+    settings = reader.task.settings
+    if not (pools_mean(settings) and hasattr(settings, "labels")) or settings.pairs:
+        return inputs
+    names = reader.of_names()
+    return HeadInputs.joined(inputs, names._replace(weights=names.weights * inputs.weights.mean()))
+
+
 def solve(
-    task: TrainableModel, feed: feeds.Feed, class_weights: Mapping[Any, float] | None
+    task: TrainableModel,
+    inputs: HeadInputs,
+    class_weights: Mapping[Any, float] | None,
+    leaves_room: bool = False,
 ) -> None:
-    layer, link = task.head.logits, task.item_loss().link
-    outputs = layer.bias.shape[0]
-    rows = int(np.clip(_ROWS_PER_LABEL * outputs, _FEWEST_ROWS, _MOST_ROWS))
-    inputs = head_inputs.Reader(task).collect(feed, rows)
-    vectors, targets, weights = inputs
+    """If it `leaves_room`, the encoder has more to learn under it."""
+    link, (vectors, targets, weights) = task.item_loss().link, inputs
     if len(vectors) < 2 or not np.isfinite(targets).all():  # the first step reports the latter
         return
-    centre = vectors.mean(axis=0)
-    length = np.sqrt(vectors.var(axis=0).sum() + _DROPOUT_NOISE * centre @ centre) or 1.0
-    scaled, penalty = (vectors - centre) / length, _PENALTY * len(vectors) / outputs
+    outputs, centre = targets.shape[1], vectors.mean(axis=0)
+    noise = 0.0 if pools_mean(task.settings) else _DROPOUT_NOISE
+    length = max(np.sqrt(vectors.var(axis=0).sum() + noise * centre @ centre), _LEAST_LENGTH)
+    scaled = (vectors - centre) / length
+    penalty = (_PENALTY_BEFORE_TRAINING if leaves_room else _PENALTY) * len(vectors) / outputs
 
     if link is IDENTITY:
         kernel, bias = linear_probe.solve_least_squares(
@@ -96,8 +123,11 @@ def solve(
             link.is_exclusive,
             penalty=penalty,
         )
-    kernel = kernel / length
-    for variable, values in ((layer.kernel, kernel), (layer.bias, bias - centre @ kernel)):
+    assign(task, kernel / length, bias - centre @ kernel / length)
+
+
+def assign(task: TrainableModel, kernel: np.ndarray, bias: np.ndarray) -> None:
+    for variable, values in zip(task.head.logits.weights, (kernel, bias), strict=True):
         # Workers on different processors would round differently.
         variable.assign(
             strategies.from_chief(task.distribute_strategy, tf.constant(values, tf.float32))

@@ -6,13 +6,15 @@ import numpy as np
 
 from keras_bert_zoo.backend.arrays import ExampleColumns
 from keras_bert_zoo.batches import feeds
-from keras_bert_zoo.finetuning import head_inputs
+from keras_bert_zoo.finetuning import head_inputs, held_out, new_head
 from keras_bert_zoo.finetuning.trainable import TrainableModel
 from keras_bert_zoo.inference.off_topic import OffTopicDetector
 
 _ROWS_PER_LABEL, _FEWEST_ROWS, _MOST_ROWS = 64, 2048, 8192
 _MOST_HELD_OUT = 1000
 _FOLDS = 5
+_FEWEST_LABELS = 5
+_SHARE_OF_A_SCALE = 2 / 3
 _BACKGROUND_SHARE = 0.9  # of the squared distance to the mean of all rows, that is taken off
 # Of the mean variance. Directions in which the rows hardly vary would magnify int8's rounding.
 _LEAST_SHRINKAGE = 0.05
@@ -58,23 +60,35 @@ def _out_of_fold(vectors: np.ndarray, labels: np.ndarray) -> np.ndarray:
     return np.concatenate(list(each))
 
 
-def _spread_over(rows: ExampleColumns, most: int) -> ExampleColumns:
-    """Since a file may be sorted by label."""
-    return rows.where(np.arange(rows.size) % -(-rows.size // most) == 0)
+def applies_to(model: TrainableModel) -> bool:
+    """Fine-tuning keeps of a text what tells its labels apart. With few, that is not its topic."""
+    return model.task_name == "text-classification" and len(model.labels) >= _FEWEST_LABELS
+
+
+def _is_a_scale(vectors: np.ndarray, labels: np.ndarray) -> bool:
+    """Whether the labels differ mostly in one direction, as stars do."""
+    present, places = np.unique(labels, return_inverse=True)
+    means = _means(vectors, places, len(present))
+    spreads = np.square(np.linalg.svd(means - means.mean(axis=0), compute_uv=False))
+    return len(present) < new_head.MANY_LABELS and spreads[0] > _SHARE_OF_A_SCALE * spreads.sum()
 
 
 def fitted(
-    model: TrainableModel, feed: feeds.Feed, held_out: ExampleColumns | None
+    reader: head_inputs.Reader,
+    training: head_inputs.HeadInputs | feeds.Feed,
+    unseen: ExampleColumns | None,
 ) -> OffTopicDetector | None:
     """None where there is too little to go by."""
-    rows = int(np.clip(_ROWS_PER_LABEL * len(model.labels), _FEWEST_ROWS, _MOST_ROWS))
-    reader = head_inputs.Reader(model)
-    vectors, labels = reader.labelled_vectors(feed, rows)
-    if len(vectors) < 2 or not np.isfinite(vectors).all():
+    if isinstance(training, feeds.Feed):
+        rows = int(np.clip(_ROWS_PER_LABEL * len(reader.task.labels), _FEWEST_ROWS, _MOST_ROWS))
+        vectors, labels = reader.labelled_vectors(training, rows)
+    else:
+        vectors, labels = training.vectors, training.targets.argmax(axis=1)
+    if len(vectors) < 2 or not np.isfinite(vectors).all() or _is_a_scale(vectors, labels):
         return None
     detector = _without_scale(vectors, labels)
-    if held_out and held_out.size:
-        x = _spread_over(ExampleColumns(held_out.x), _MOST_HELD_OUT).x
+    if unseen and unseen.size:
+        x = held_out.thinned(ExampleColumns(unseen.x), _MOST_HELD_OUT).x
         distances = np.asarray(detector.distances(reader.vectors_of(x)))
     else:
         distances = _out_of_fold(vectors, labels)

@@ -18,7 +18,7 @@ from keras_bert_zoo.finetuning import distillation, few_shot, new_head
 from keras_bert_zoo.finetuning.trainable import TrainableModel
 from keras_bert_zoo.metrics.entities import OUTSIDE
 from keras_bert_zoo.specs.labels import Label, lacking, places_in
-from keras_bert_zoo.specs.settings import Labelled
+from keras_bert_zoo.specs.settings import Labelled, pools_mean
 from keras_bert_zoo.training import soft_labels
 
 _WORDS = 30_000  # of the vocabulary, that are tried
@@ -138,7 +138,7 @@ def _made_up(
     each: int,
     recall: Probabilities,
 ) -> tuple[arrays.ExampleColumns, np.ndarray]:
-    """For each label the drafts that the model is surest of, and its probabilities for them."""
+    """For each label some drafts that the model gives it, and its probabilities for them."""
     random = np.random.default_rng(0)
     *others, last = task.example_spec.names_in(rows.x)  # of a pair, the first text stays as it is
     tokens = (token.strip() for token in task.tokenizer.splitter.readable_tokens())
@@ -160,8 +160,15 @@ def _made_up(
                 {name: rows.x[name][row] for name in others} | {last: " ".join(row_words)}
             )
     recalled_targets = recall(arrays.ExampleColumns.of(drafts))
-    chosen = np.concatenate([np.argsort(-recalled_targets[:, label])[:each] for label in fading])
+    chosen = np.concatenate([_chosen(task, recalled_targets[:, label], each) for label in fading])
     return arrays.ExampleColumns.of([drafts[index] for index in chosen]), recalled_targets[chosen]
+
+
+def _chosen(task: TrainableModel, chances: np.ndarray, count: int) -> np.ndarray:
+    """The surest drafts. A mean grows with each telling word, so it needs the fainter ones too."""
+    ranked = np.argsort(-chances)
+    among = max(count, int((chances > 0.5).sum())) if pools_mean(task.settings) else count
+    return ranked[np.linspace(0, among - 1, count).round().astype(int)]
 
 
 def _are_absent_tags(task: TrainableModel, counts: np.ndarray) -> np.ndarray:

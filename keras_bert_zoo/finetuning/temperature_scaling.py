@@ -4,17 +4,22 @@ import numpy as np
 
 from keras_bert_zoo.backend import arrays
 from keras_bert_zoo.errors import log, require
+from keras_bert_zoo.finetuning import held_out
 from keras_bert_zoo.finetuning.trainable import TrainableModel
-from keras_bert_zoo.inference.pipeline import BATCH_SIZE
-from keras_bert_zoo.specs.settings import Labelled
+from keras_bert_zoo.specs.settings import Labelled, MultiLabelSettings
 
 _BOUNDS = (1 / 50, 50)
 _FEWEST_ROWS, _FEWEST_MISTAKES = 50, 5
+_MOST_ROWS = 2000  # plenty for one number
 
 
 def check(task: TrainableModel) -> None:
     is_labelled = isinstance(task.settings, Labelled)
     require(is_labelled, f"calibrate is for classifiers and taggers, not for {task.task_name}.")
+
+
+def are_enough(rows: arrays.ExampleColumns | None) -> bool:
+    return bool(rows and rows.size and rows.groups().max() + 1 >= _FEWEST_ROWS)
 
 
 def fit(
@@ -24,32 +29,37 @@ def fit(
 
     None, if the rows cannot tell how often the model is wrong.
     """
-    each = []
-    for chunk in task.checked_examples(*rows).chunks(batch_size or BATCH_SIZE):
-        features = task.features(chunk.x)
-        _, windows, logits = task.inference.traced(features)
-        targets = task.targets(features, windows, task.encode_labels(chunk, strict=False))
-        targets, logits = map(np.asarray, task.items(windows.batch, targets, logits)[:2])
-        known = targets >= 0 if targets.ndim == 1 else slice(None)
-        each.append((targets[known], logits[known]))
-    targets, logits = map(np.concatenate, zip(*each, strict=True))
-    require(len(targets), "calibrate needs held-out rows with labels that the model has.")
-    distinct, mistakes = int(rows.groups().max()) + 1, _mistakes(targets, logits, task)
-    if distinct < _FEWEST_ROWS or mistakes < _FEWEST_MISTAKES:
+    sample = held_out.thinned(rows, _MOST_ROWS)
+    targets, logits = held_out.targets_and_logits(task, sample, batch_size)
+    if not (len(targets) and are_enough(rows)):
         log.warning(
-            "No temperature is fitted: that needs %d distinct held-out rows with %d mistakes, and "
-            "there are %d with %d. Give more of them.",
-            *(_FEWEST_ROWS, _FEWEST_MISTAKES, distinct, mistakes),
+            "No temperature is fitted: that needs %d distinct held-out rows with labels that the "
+            "model has. Give more of them.",
+            _FEWEST_ROWS,
         )
         return None
     temperature = _best_temperature(targets, logits, task.link.is_exclusive)
+    if _mistakes(targets, logits, task) < _FEWEST_MISTAKES:  # too few to make a model any surer
+        temperature = max(temperature, 1.0)
     log.info("The temperature that is best on the held-out rows is %.3f.", temperature)
     fold(task, temperature)
-    if (threshold := getattr(task.settings, "threshold", 0.5)) != 0.5:
-        moved = 1 / (1 + (1 / threshold - 1) ** (1 / temperature))
-        task.configure(threshold=float(np.clip(moved, 1e-30, 1 - 1e-7)))
-        log.info("The threshold that gives the same labels is now %.4g.", task.settings.threshold)
+    if isinstance(task.settings, MultiLabelSettings):
+        _move_thresholds(task, temperature)
     return temperature
+
+
+def _move_thresholds(task: TrainableModel, temperature: float) -> None:
+    """To where they give the same labels."""
+
+    def moved(threshold: float) -> float:
+        return float(np.clip(1 / (1 + (1 / threshold - 1) ** (1 / temperature)), 1e-30, 1 - 1e-7))
+
+    shared, own = task.settings.threshold, task.settings.thresholds
+    task.derive_settings(
+        threshold=moved(shared), thresholds=own and {name: moved(own[name]) for name in own}
+    )
+    if shared != 0.5:
+        log.info("The threshold that gives the same labels is now %.4g.", task.settings.threshold)
 
 
 def _mistakes(targets: np.ndarray, logits: np.ndarray, task: TrainableModel) -> int:

@@ -28,6 +28,7 @@ def adapt(
     checkpoint = relabelling.renamed(checkpoint, to_python(overrides.get("rename_labels")))
     config = checkpoint.config.override(**{n: overrides[n] for n in config_names if n in overrides})
     changes = {name: to_python(overrides[name]) for name in setting_names if name in overrides}
+    changes = _with_implied(changes)
     old = relabelling.trained_labels(checkpoint, task)
     if overrides.get("keep_labels"):
         require(old, f"{checkpoint.source}: has no {task} head whose labels could be kept.")
@@ -38,9 +39,7 @@ def adapt(
     weights = {
         name: weight for name, weight in checkpoint.weights.items() if not name.startswith(upper)
     }
-    settings: dict[str, Any] = {
-        "max_seq_length": min(settings_class.max_seq_length, config.max_length)
-    }
+    settings: dict[str, Any] = {"max_seq_length": settings_class.usual_length(config.max_length)}
     unplaced, new = checkpoint.unplaced, changes.get("labels", old)
     if checkpoint.task == task and head_fits(settings_class, checkpoint.settings, changes):
         is_same = not (labels.lacking(new, old) or labels.lacking(old, new))
@@ -51,6 +50,9 @@ def adapt(
             weights |= relabelling.rows_for(weights, old, new)
             if "positive_label" in settings and labels.lacking([settings["positive_label"]], new):
                 del settings["positive_label"]
+            if by_label := settings.get("thresholds"):
+                dropped_labels = labels.lacking(list(by_label), new)
+                settings["thresholds"] = {n: by_label[n] for n in by_label.keys() - dropped_labels}
         is_solved_anew = settings.get("few_shot") and not overrides.get("keep_labels")
         if is_solved_anew and labels.lacking(new, old):
             weights = {name: weight for name, weight in weights.items() if name[:5] != "head/"}
@@ -71,6 +73,13 @@ def adapt(
         unplaced=unplaced,
         off_topic=checkpoint.off_topic if reads_alike and "head/logits/kernel" in weights else None,
     )
+
+
+def _with_implied(changes: dict[str, Any]) -> dict[str, Any]:
+    if changes.get("few_shot"):
+        require(changes.get("pooling") != "cls", "few_shot reads the mean, so leave out pooling.")
+    # One threshold that is given holds for every label.
+    return {"thresholds": None} | changes if "threshold" in changes else changes
 
 
 def with_tokenizer_changes(checkpoint: Checkpoint, overrides: Mapping[str, Any]) -> Checkpoint:
@@ -105,7 +114,11 @@ def changed(
     for name in changes:
         known = field_names(cls)
         require(name in known, f"{task} has no {name}.{suggestion(name, known)}")
-    changes = hashable(changes)
+    changes = _with_implied(hashable(changes))
+    if getattr(now, "thresholds", None) and len(changes.get("labels", ())) == len(now.labels):
+        changes.setdefault(
+            "thresholds", relabelling.renamed_keys(now.thresholds, now.labels, changes["labels"])
+        )
     settings = dataclasses.replace(now, **changes) if now else cls(**changes)
     _check_needs(cls, vars(settings), changes if now else {})
     for name in changes if now else ():

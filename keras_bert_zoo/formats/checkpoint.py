@@ -9,6 +9,7 @@ import numpy as np
 from keras_bert_zoo.errors import InputError, require
 from keras_bert_zoo.specs.encoder import EncoderConfig
 from keras_bert_zoo.specs.entailment import Entailment
+from keras_bert_zoo.specs.tasks import SEQUENCE, head_of
 from keras_bert_zoo.specs.vocabulary import Vocabulary
 
 SETFIT_HEAD = "model_head.pkl"
@@ -39,6 +40,11 @@ class Checkpoint:
                 f"{self.source}: the tokenizer has {len(self.vocabulary.tokens):,} tokens, but the "
                 f"model has embeddings for {self.config.vocab_size:,}. They do not belong together."
             )
+
+    @property
+    def has_mean_head(self) -> bool:
+        """Whether it is a classifier or a regression that transformers has no class for."""
+        return head_of(self.task) == SEQUENCE and self.settings.get("pooling") == "mean"
 
     def own_task(self) -> str | None:
         """`task`, for a user who has named none and expects what the model was made for."""

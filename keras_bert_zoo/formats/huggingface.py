@@ -27,7 +27,12 @@ from keras_bert_zoo.specs.encoder import EncoderConfig
 from keras_bert_zoo.specs.entailment import is_nli
 from keras_bert_zoo.specs.settings import Labelled
 from keras_bert_zoo.specs.tasks import TASKS
-from keras_bert_zoo.specs.versions import FORMAT_VERSION, TEMPLATE_VERSION, check_format_version
+from keras_bert_zoo.specs.versions import (
+    FORMAT_VERSION,
+    MEAN_HEAD_VERSION,
+    TEMPLATE_VERSION,
+    check_format_version,
+)
 from keras_bert_zoo.specs.vocabulary import Vocabulary
 
 OUR_KEY = "keras_bert_zoo"
@@ -42,9 +47,10 @@ def read(folder: Path, source: str) -> Checkpoint:
     stored = text_file.read_json_object(folder / "config.json")
     config = configs.parse(stored, folder / "config.json")
     ours = stored.get(OUR_KEY, {})
-    check_format_version(ours, folder / "config.json", TEMPLATE_VERSION)
+    check_format_version(ours, folder / "config.json", MEAN_HEAD_VERSION)
     vocabulary = read_vocabulary(folder)
-    check_format_version(ours, folder / "config.json", _version_for(vocabulary))
+    is_mean = _is_mean_head(ours)
+    check_format_version(ours, folder / "config.json", _version_for(vocabulary, is_mean))
     tensors = TensorFiles(folder, source)
     require(  # before so large a model is made, only to find that nothing fits it
         config.parameter_count <= max(2 * tensors.bytes, _HARMLESS_PARAMETERS),
@@ -63,18 +69,23 @@ def read(folder: Path, source: str) -> Checkpoint:
         tensors.tie(f"{prefix}{family.outer_names.tokens}.weight", f"{decoder}.weight")
     available = {name for name in tensors.places if not name.endswith(_BUFFERS)}
 
-    if ours and stored.get("architectures") == [_class_name(config.family, ours.get("task"))]:
+    class_name = _class_name(config.family, None if is_mean else ours.get("task"))
+    if ours and stored.get("architectures") == [class_name]:
         task, settings = ours.get("task"), dict(ours.get("settings", {}))
     else:  # not ours, or transformers has since given it another head
+        is_mean = False
         task, settings = _recognize_head(stored, tensors, config.family, folder, source)
         if _lacks_head(weight_names.name_map(config, task, prefix), available):
             log.warning(
                 "%s: its config names a head, but it has only an encoder's weights.", source
             )
             task, settings = None, {}
-    task, settings, others = _with_sentence_transformers(folder, stored, config, task, settings)
-    if task and issubclass(TASKS[task].settings, Labelled):
-        settings["labels"] = _labels(stored, settings.get("labels"), tensors)
+    if is_mean:
+        others = sentence_transformers.read_mean_head(folder)
+    else:
+        task, settings, others = _with_sentence_transformers(folder, stored, config, task, settings)
+        if task and issubclass(TASKS[task].settings, Labelled):
+            settings["labels"] = _labels(stored, settings.get("labels"), tensors)
     if task == "text-classification" and is_nli(settings["labels"]):
         settings.setdefault("pairs", True)
 
@@ -83,9 +94,13 @@ def read(folder: Path, source: str) -> Checkpoint:
         for name in available
         if name.startswith(f"{OUR_KEY}.")
     }
-    if not own_names:  # so if the head was ever ours alone, transformers has replaced it
+    if not (
+        own_names or is_mean
+    ):  # so if the head was ever ours alone, transformers has replaced it
         settings |= {name: _THEIR_HEAD[name] for name in settings.keys() & _THEIR_HEAD}
-    name_map = weight_names.name_map(config, task, prefix) | own_names
+    if settings.get("few_shot"):  # which version 1 stored under our own names, with no pooling
+        settings["pooling"] = "mean"
+    name_map = weight_names.name_map(config, None if is_mean else task, prefix) | own_names
     weights, unplaced = weight_names.gather(name_map, available, tensors.read, source)
 
     if f"{decoder}.weight" in unplaced and task == "fill-mask":
@@ -147,7 +162,14 @@ def _class_name(family: str, task: str | None) -> str:
     return FAMILIES[family].class_prefix + tasks.head_of(task)
 
 
-def _version_for(vocabulary: Vocabulary) -> int:
+def _is_mean_head(ours: Mapping[str, Any]) -> bool:
+    is_sequence = tasks.head_of(ours.get("task")) == tasks.SEQUENCE
+    return is_sequence and ours.get("settings", {}).get("pooling") == "mean"
+
+
+def _version_for(vocabulary: Vocabulary, has_mean_head: bool) -> int:
+    if has_mean_head:
+        return MEAN_HEAD_VERSION
     return TEMPLATE_VERSION if vocabulary.own_template or vocabulary.cuts_start else FORMAT_VERSION
 
 
@@ -195,15 +217,21 @@ def write(checkpoint: Checkpoint, folder: Path) -> None:
     noted = {"zero_shot": zero_shot.described(checkpoint)} if checkpoint.entailment else {}
     checkpoint = zero_shot.as_nli(checkpoint)
     config, task, settings = checkpoint.config, checkpoint.task, checkpoint.settings
-    stored = {"architectures": [_class_name(config.family, task)]}
-    stored |= configs.render(config, checkpoint.vocabulary) | _describe_head(task, settings)
-    version = _version_for(checkpoint.vocabulary)
+    # Of a head that transformers lacks it is told nothing, or it would put a random one there.
+    their_task = None if checkpoint.has_mean_head else task
+    stored = {"architectures": [_class_name(config.family, their_task)]}
+    stored |= configs.render(config, checkpoint.vocabulary)
+    stored |= {} if checkpoint.has_mean_head else _describe_head(task, settings)
+    version = _version_for(checkpoint.vocabulary, checkpoint.has_mean_head)
     ours = {"format_version": version, "task": task, "settings": dict(settings)} | noted
 
-    prefix = "" if tasks.head_of(task) == tasks.NO_HEAD else FAMILIES[config.family].prefix
-    is_apart = task == "embedding"  # whose head lies in sub-folders
+    prefix = "" if tasks.head_of(their_task) == tasks.NO_HEAD else FAMILIES[config.family].prefix
+    is_apart = task == "embedding" or checkpoint.has_mean_head  # whose head lies in sub-folders
     weights = {n: w for n, w in checkpoint.weights.items() if not (is_apart and n[:5] == "head/")}
-    arrays = _stored_arrays(weights, weight_names.name_map(config, task, prefix), settings)
+    if checkpoint.has_mean_head and not config.head_style.is_released_with_pooler:
+        # It is unused, and transformers' bare model has no place for it.
+        weights = {n: w for n, w in weights.items() if not n.startswith("encoder/pooler")}
+    arrays = _stored_arrays(weights, weight_names.name_map(config, their_task, prefix), settings)
     with atomic.staged_files(folder) as scratch:
         notes = {_OFF_TOPIC: checkpoint.off_topic} if checkpoint.off_topic else {}
         tensor_files.write(arrays, scratch / WEIGHTS, notes)
@@ -211,6 +239,8 @@ def write(checkpoint: Checkpoint, folder: Path) -> None:
         if task == "embedding":
             embedder = sentence_transformers.Embedder(dict(settings), dict(checkpoint.weights))
             sentence_transformers.write_embedder(embedder, config.hidden_size, scratch)
+        elif checkpoint.has_mean_head:
+            sentence_transformers.write_mean_head(checkpoint, scratch)
         sentence_transformers.supersede(scratch, os.listdir(folder))
         atomic.write_json(scratch / "config.json", stored | {OUR_KEY: ours})
         vocabularies.supersede(scratch, os.listdir(folder))

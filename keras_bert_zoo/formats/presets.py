@@ -168,8 +168,9 @@ def write(checkpoint: Checkpoint, folder: Path) -> None:
     family = FAMILIES[config.family]
     require(not config.causal, f"{checkpoint.source}: keras-nlp has no left-to-right BERT.")
     require(
-        not checkpoint.settings.get("few_shot"),
-        f"{checkpoint.source}: a keras-nlp preset cannot hold the mean pooling of few_shot.",
+        not checkpoint.has_mean_head,
+        f"{checkpoint.source}: a keras-nlp preset cannot hold a head on the mean. Train with "
+        "--pooling=cls.",
     )
     require(
         family.keras_nlp_fixes and checkpoint.vocabulary.kind == family.vocabulary_kind,

@@ -54,7 +54,15 @@ def renamed(checkpoint: Checkpoint, names: Sequence[Label] | None) -> Checkpoint
     settings["labels"] = index_of(tuple(names)).labels
     if (positive := settings.get("positive_label")) is not None:
         settings["positive_label"] = names[index_of(tuple(old or ())).find(positive)]
+    if by_label := settings.get("thresholds"):
+        settings["thresholds"] = renamed_keys(by_label, old or (), names)
     return dataclasses.replace(checkpoint, settings=settings)
+
+
+def renamed_keys(
+    by_label: Mapping[str, Any], old: Sequence[Label], new: Sequence[Label]
+) -> dict[str, Any]:
+    return {str(new[index_of(tuple(old)).find(name)]): value for name, value in by_label.items()}
 
 
 def rows_for(

@@ -1,11 +1,11 @@
-"""What sentence-transformers' files say of an embedder or a cross-encoder, and the way back.
+"""What sentence-transformers' files say of an embedder, a cross-encoder or a head on the mean, and
+the way back.
 
 A key is obeyed, or known to leave the result alone, or refused.
 """
 
-import functools
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,7 +14,7 @@ import numpy as np
 from keras_bert_zoo.errors import InputError, listing, located, require
 from keras_bert_zoo.files import atomic, text_file
 from keras_bert_zoo.formats import adaptation, tensor_files
-from keras_bert_zoo.formats.checkpoint import Weight
+from keras_bert_zoo.formats.checkpoint import Checkpoint, Weight
 from keras_bert_zoo.specs.settings import EmbedderSettings
 
 MODULES, MODEL_CONFIG = "modules.json", "config_sentence_transformers.json"
@@ -32,6 +32,8 @@ _DENSE_WEIGHTS = {
     "dense_{}/bias": "linear.bias",
     "residual_{}/kernel": "residual.weight",
 }
+_HEAD_WEIGHTS = {"head/logits/kernel": "linear.weight", "head/logits/bias": "linear.bias"}
+_LINKS = {"text-classification": "softmax", "multi-label-classification": "sigmoid"}
 _MODEL_OPTIONS = ("model_args", "model_kwargs")  # for transformers' from_pretrained
 _HARMLESS_OPTIONS = {"add_pooling_layer", "safe_serialization", "use_safetensors"}
 _ON_THE_VECTOR = dict.fromkeys(("module_input_name", "module_output_name"), "sentence_embedding")
@@ -123,11 +125,8 @@ def read_embedder(folder: Path, max_length: int, ours: Mapping[str, Any]) -> Emb
     stored = _model_config(folder, "SentenceTransformer", "truncate_dim")
     modules = _modules(folder, "Transformer Pooling( Dense| Dropout)*( Normalize)?")
     for kind, path in modules:
-        require(
-            kind not in ("Pooling", "Dense") or (path / "config.json").exists(),
-            f"{folder}: {MODULES} names {path.name}, but {path.name}/config.json is missing. Copy "
-            "or download the model with its sub-folders.",
-        )
+        if kind in ("Pooling", "Dense"):
+            _check_is_there(path, folder)
     length = _length(
         folder, max_length, "feature-extraction", "last_hidden_state", "token_embeddings"
     )
@@ -145,6 +144,14 @@ def read_embedder(folder: Path, max_length: int, ours: Mapping[str, Any]) -> Emb
     dense_layers = [_dense(path, number) for number, path in enumerate(dense)]
     settings["dense_layers"] = tuple(layer.settings for layer in dense_layers)
     return Embedder(settings, {n: w for layer in dense_layers for n, w in layer.weights.items()})
+
+
+def _check_is_there(module: Path, folder: Path) -> None:
+    require(
+        (module / "config.json").exists(),
+        f"{folder}: {MODULES} names {module.name}, but {module.name}/config.json is missing. Copy "
+        "or download the model with its sub-folders.",
+    )
 
 
 def _pooling(path: Path) -> dict[str, Any]:
@@ -174,31 +181,27 @@ def _dense(folder: Path, number: int) -> Embedder:
     tensors, weights = tensor_files.TensorFiles(folder, str(folder)), {}
     needed = zip(_DENSE_WEIGHTS.items(), (True, layer["has_bias"], is_projected), strict=True)
     for ours, theirs in (names for names, is_needed in needed if is_needed):
-        require(theirs in tensors.places, f"{folder}: the weights lack {theirs}.")
-        read = functools.partial(lambda name: tensors.read(name).T, theirs)
-        weights[f"head/{ours.format(number)}"] = Weight(read, (f"{folder.name}/{theirs}",))
+        weights[f"head/{ours.format(number)}"] = _weight(tensors, theirs, folder)
     return Embedder(layer, weights)
+
+
+def _weight(tensors: tensor_files.TensorFiles, name: str, folder: Path) -> Weight:
+    require(name in tensors.places, f"{folder}: the weights lack {name}.")
+    return Weight(lambda: tensors.read(name).T, (f"{folder.name}/{name}",))
 
 
 def write_embedder(embedder: Embedder, hidden_size: int, folder: Path) -> None:
     settings = {**vars(EmbedderSettings()), **embedder.settings}
-    modes = {key: name == settings["pooling"] for name, key in _MODES.items()}
-    modes |= {} if settings["pools_prompt"] else {"include_prompt": False}
-    kinds = ["Pooling", *["Dense"] * len(settings["dense_layers"])]
-    kinds = ["Transformer", *kinds, *(["Normalize"] if settings["normalize"] else [])]
-    paths = [f"{index}_{kind}" if index else "" for index, kind in enumerate(kinds)]
-    modules = [
-        {"idx": i, "name": str(i), "path": paths[i], "type": f"sentence_transformers.models.{kind}"}
-        for i, kind in enumerate(kinds)
-    ]
-    atomic.write_json(folder / MODULES, modules)
-    atomic.write_json(
-        folder / paths[1] / "config.json", {"word_embedding_dimension": hidden_size, **modes}
+    kinds = ["Dense"] * len(settings["dense_layers"])
+    paths = _write_modules(
+        [*kinds, *["Normalize"] * settings["normalize"]], settings, hidden_size, folder
     )
-    length = {"max_seq_length": settings["max_seq_length"]}
-    atomic.write_json(folder / _TRANSFORMER_CONFIGS[0], length)
     for number, layer in enumerate(settings["dense_layers"]):
-        _write_dense(layer, embedder.weights, number, folder / paths[2 + number])
+        held = {
+            theirs: embedder.weights.get(f"head/{ours.format(number)}")
+            for ours, theirs in _DENSE_WEIGHTS.items()
+        }
+        _write_dense(layer, held, paths[number])
 
     prompts = EmbedderSettings(**adaptation.hashable(settings)).all_prompts
     prompt = settings["prompt"]
@@ -211,10 +214,55 @@ def write_embedder(embedder: Embedder, hidden_size: int, folder: Path) -> None:
     atomic.write_json(folder / MODEL_CONFIG, stored)
 
 
-def _write_dense(
-    layer: Mapping[str, Any], weights: Mapping[str, Weight], number: int, folder: Path
-) -> None:
-    held = {theirs: weights.get(f"head/{o.format(number)}") for o, theirs in _DENSE_WEIGHTS.items()}
+def _write_modules(
+    last_kinds: Sequence[str], settings: Mapping[str, Any], hidden_size: int, folder: Path
+) -> list[Path]:
+    """The transformer, the pooling, and the list of all. Gives the folders of the last ones."""
+    kinds = ["Transformer", "Pooling", *last_kinds]
+    paths = [f"{index}_{kind}" if index else "" for index, kind in enumerate(kinds)]
+    modules = [
+        {"idx": i, "name": str(i), "path": paths[i], "type": f"sentence_transformers.models.{kind}"}
+        for i, kind in enumerate(kinds)
+    ]
+    atomic.write_json(folder / MODULES, modules)
+    modes = {key: name == settings["pooling"] for name, key in _MODES.items()}
+    modes |= {} if settings.get("pools_prompt", True) else {"include_prompt": False}
+    atomic.write_json(
+        folder / paths[1] / "config.json", {"word_embedding_dimension": hidden_size, **modes}
+    )
+    length = {"max_seq_length": settings["max_seq_length"]}
+    atomic.write_json(folder / _TRANSFORMER_CONFIGS[0], length)
+    return [folder / path for path in paths[2:]]
+
+
+def write_mean_head(checkpoint: Checkpoint, folder: Path) -> None:
+    """As an embedder whose vector is the labels' probabilities, or the regression's score."""
+    settings, size = checkpoint.settings, checkpoint.config.hidden_size
+    _, path = _write_modules(["Normalize", "Dense"], settings, size, folder)
+    activation = _LINKS.get(str(checkpoint.task)) or settings.get("score_activation", "identity")
+    units = len(settings.get("labels", ())) or 1
+    layer = {"units": units, "has_bias": True, "activation": activation, "adds_input": False}
+    held = {theirs: checkpoint.weights[ours] for ours, theirs in _HEAD_WEIGHTS.items()}
+    _write_dense(layer, held, path)
+
+
+def read_mean_head(folder: Path) -> dict[str, Weight]:
+    """The weights of what `write_mean_head` wrote."""
+    require(
+        (folder / MODULES).exists(),
+        f"{folder}: lacks {MODULES}, which lists its head. Copy or download the whole folder.",
+    )
+    modules = _modules(folder, "Transformer Pooling Normalize Dense")
+    for _, path in modules[1::2]:
+        _check_is_there(path, folder)
+    pooling = _pooling(modules[1][1] / "config.json")["pooling"]
+    require(pooling == "mean", f"{modules[1][1]}: the head reads the mean, and not {pooling}.")
+    path = modules[-1][1]
+    tensors = tensor_files.TensorFiles(path, str(path))
+    return {ours: _weight(tensors, theirs, path) for ours, theirs in _HEAD_WEIGHTS.items()}
+
+
+def _write_dense(layer: Mapping[str, Any], held: Mapping[str, Weight | None], folder: Path) -> None:
     arrays = {
         name: np.ascontiguousarray(weight.read().T) for name, weight in held.items() if weight
     }
@@ -230,7 +278,8 @@ def _write_dense(
 
 
 def _class_path(activation: str) -> str:
-    return f"torch.nn.modules.{_ACTIVATIONS[activation]}"
+    known = _ACTIVATIONS | {"softmax": "activation.Softmax"}  # which only a classifier ends with
+    return f"torch.nn.modules.{known[activation]}"
 
 
 def read_cross_encoder(folder: Path, config: Mapping[str, Any], max_length: int) -> dict[str, Any]:

@@ -17,7 +17,7 @@ _ONE_LABEL, _MANY_LABELS = "text-classification", "multi-label-classification"
 
 
 def _has_nli_head(checkpoint: Checkpoint) -> bool:
-    is_plain = checkpoint.task == _ONE_LABEL and not checkpoint.settings.get("few_shot")
+    is_plain = checkpoint.task == _ONE_LABEL and not checkpoint.has_mean_head
     return is_plain and is_nli(checkpoint.settings["labels"])
 
 

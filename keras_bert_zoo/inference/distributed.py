@@ -10,10 +10,11 @@ from keras_bert_zoo.batches import shapes
 from keras_bert_zoo.batches.elements import Element
 
 ROWS_PER_REPLICA = 32
+_LEAST_WIDTH = 128
 
 
 class DistributedRunner:
-    """`function` takes an element. With a `width`, it sees static shapes."""
+    """`function` takes an element. With a `width`, it sees static shapes that are no wider."""
 
     def __init__(
         self, strategy: tf.distribute.Strategy, function: Callable[..., Any], width: int | None
@@ -29,8 +30,14 @@ class DistributedRunner:
             part = tf.nest.map_structure(lambda t, start=start: t[start : start + most], element)
             each = max(-(-len(part.weights) // self.replicas), 1)
             rows = most if self.width else each * self.replicas
-            results.append(self._run(part.trimmed().filled(rows, self.width)))
+            part = part.trimmed()
+            results.append(self._run(part.filled(rows, self._width_for(part))))
         return results
+
+    def _width_for(self, part: Element) -> int | None:
+        """A power of two, since each width is compiled for."""
+        needed = 2 ** (part.batch.input_ids.shape[-1] - 1).bit_length()
+        return self.width and min(self.width, max(needed, _LEAST_WIDTH))
 
     @tf.autograph.experimental.do_not_convert
     def on_replica(self, element: Element) -> Any:

@@ -47,6 +47,8 @@ class SelfAttention(keras.layers.Layer):
         is_by_key = distances is None and not self.config.causal
         if is_long and is_by_key and seed is None and not view.layout.is_static:
             attended = view.merge(_attend_in_slices(query * self._scale, key, value, bias))
+        elif view.is_by_head and is_by_key and not self.config.attention_dropout_rate:
+            attended = view.merge(self._attend_by_head(query, key, value, bias))
         else:
             attended = view.merge(self._attend(query, key, value, bias, seed))
         return self.out(view.layout.only(attended, positions))
@@ -105,6 +107,20 @@ class SelfAttention(keras.layers.Layer):
         bias = view.layout.attention_bias(self.config.causal, positions)
         attended = self._attend(query, key, value, bias, seed)
         return tf.reshape(tf.transpose(attended, [0, 2, 1, 3]), [-1, size])
+
+    def _attend_by_head(
+        self, query: tf.Tensor, key: tf.Tensor, value: tf.Tensor, bias: tf.Tensor
+    ) -> tf.Tensor:
+        """The backward pass works each head's scores out again, so none are kept for it."""
+        one = tf.recompute_grad(lambda *parts: self._attend(*parts, bias[:, 0], None))
+        by_head = [tf.transpose(part, [1, 0, 2, 3]) for part in (query, key, value)]
+        attended = tf.map_fn(
+            lambda parts: one(*parts),
+            by_head,
+            fn_output_signature=value.dtype,
+            parallel_iterations=1,
+        )
+        return tf.transpose(attended, [1, 0, 2, 3])
 
     def _attend(
         self,

@@ -19,6 +19,7 @@ class View:
     """Groups of `size` queries. A token is at that place in that group."""
 
     bias: tf.Tensor  # [groups, 1, queries or 1, keys]
+    is_by_head = False  # whether the rows are too long for all heads' scores at once
 
     def __init__(self, layout: Layout, config: EncoderConfig, base: float | None) -> None:
         self.layout, self.config = layout, config

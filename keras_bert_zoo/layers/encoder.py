@@ -79,6 +79,7 @@ class Encoder(keras.layers.Layer):
                 self.pooler_norm = parts.Norm(config, "pooler_norm")
         self.trainable = kwargs.get("trainable", True)  # which now reaches the layers within
         self.recomputes = False  # whether training keeps only each block's input
+        self.attends_by_head = False  # whether training holds one head's scores at a time
         self.supports_jit = False  # or Keras would have XLA compile it for each count of tokens
         weights.give_paths(weights.by_name(self, self.name))
         self.built = True
@@ -194,6 +195,7 @@ class Encoder(keras.layers.Layer):
             flat_ids, places = self.embeddings.checked(flat_ids, places, lengths)
         seen = layout.widened() if self.served else layout
         whole = attention_patterns.FullAttention(seen, config, learns)
+        whole.is_by_head = self.attends_by_head and learns
         near = (
             attention_patterns.SlidingWindowAttention(seen, config)
             if config.global_every > 1

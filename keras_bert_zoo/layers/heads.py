@@ -35,15 +35,19 @@ class Head(keras.layers.Layer):
 
 
 class SentenceHead(Head):
-    """The pooler and a dense layer: [batch, outputs]."""
+    """A dense layer on the pooler, or on the tokens' mean at length 1: [batch, outputs]."""
 
-    def __init__(self, config: EncoderConfig, outputs: int) -> None:
+    def __init__(self, config: EncoderConfig, outputs: int, pooling: str = "cls") -> None:
         super().__init__(config)
+        self.pooling = pooling
         self.early_dropout = config.head_style.drops_before_pooler
         self.logits = parts.Linear(config.hidden_size, outputs, 0.0, "logits")
 
     def vectors(self, batch: Batch, encoder: Encoder, seed: tf.Tensor | None) -> tf.Tensor:
         """What the last layer reads."""
+        if self.pooling == "mean":
+            states, layout = encoder.encode(batch, seed)
+            return tf.math.l2_normalize(layout.mean(states[-1]), axis=1)
         rate, summary = self.config.head_dropout_rate, encoder.summarize(batch, seed)
         early_rate = rate if self.early_dropout else self.config.pooler_dropout_rate
         summary = parts.dropout(summary, early_rate, _head_seed(seed, 2))
@@ -51,14 +55,6 @@ class SentenceHead(Head):
 
     def call(self, batch: Batch, *, encoder: Encoder, seed: tf.Tensor | None) -> tf.Tensor:
         return tf.cast(self.logits(self.vectors(batch, encoder, seed)), tf.float32)
-
-
-class MeanHead(SentenceHead):
-    """A dense layer on the tokens' mean, at length 1: [batch, outputs]."""
-
-    def vectors(self, batch: Batch, encoder: Encoder, seed: tf.Tensor | None) -> tf.Tensor:
-        states, layout = encoder.encode(batch, seed)
-        return tf.math.l2_normalize(layout.mean(states[-1]), axis=1)
 
 
 class ChoiceHead(SentenceHead):

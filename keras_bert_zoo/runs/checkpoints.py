@@ -75,7 +75,7 @@ class CheckpointManager(loop.CheckpointCallback):
 
     def load_weights(self, step: int) -> Path:
         local = storage.local_folder(str(self.folder / checkpoint_name(step)))
-        stored, variables = huggingface.read(local, str(local)), self.model.named_weights
+        stored, variables = huggingface.read(local, str(local)), self.model.used_weights
         # The folder's kernels have their adapters merged in, and the model's own are frozen.
         frozen = {f"{path}/kernel" for path in weights.adapted(self.model.parts())}
         read = {name: weight for name, weight in stored.weights.items() if name not in frozen}

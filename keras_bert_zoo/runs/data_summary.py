@@ -8,6 +8,7 @@ from keras_bert_zoo.finetuning import new_head
 from keras_bert_zoo.finetuning.procedure import FineTuning
 from keras_bert_zoo.finetuning.workload import Workload
 from keras_bert_zoo.formats.relabelling import Inheritance
+from keras_bert_zoo.inference import long_texts
 from keras_bert_zoo.readers import examples
 from keras_bert_zoo.readers.examples import Example
 from keras_bert_zoo.runs.finetune_inputs import FinetuneInputs, rows_of
@@ -47,6 +48,7 @@ def describe(
     _describe_inheritance(model.inherited, tuning.replays)
     if rows := inputs.learnt_from:
         _describe_lengths(model, tuning.workload)
+        _describe_choices(tuning)
         model.adapt(rows_of(training or rows))
         _warn_of_few_steps(tuning, epochs)
     if "lora_rank" in inputs.settings and highest_rate < _LEAST_LORA_RATE:
@@ -93,6 +95,16 @@ def _describe_lengths(model: Task, workload: Workload) -> None:
         long_text = getattr(model.settings, "long_text", "")
         offer = _FOR_LONG_TEXTS.get(long_text, "") if cut >= _MANY else ""
         log.info("%.3g%% of the training rows are cut at the length limit.%s", 100 * cut, offer)
+
+
+def _describe_choices(tuning: FineTuning[Task]) -> None:
+    model = tuning.model
+    if long_texts.has_windows(model.settings) and "long_text" not in model.given_settings:
+        log.info("Long texts are read in windows of %d tokens.", model.settings.max_seq_length)
+    if tuning.set_aside:
+        log.info(
+            "%s training rows are set aside to tune the thresholds.", f"{tuning.set_aside.size:,}"
+        )
 
 
 def _warn_of_few_steps(tuning: FineTuning[Task], epochs: float) -> None:

@@ -1,6 +1,6 @@
-"""Recognizes a run that a release began before the defaults came from the data.
+"""Recognizes a run that a release began under other defaults.
 
-Such a run goes on as it began. Its fingerprint has the fixed defaults of that time, and none of the
+Such a run goes on as it began. Its fingerprint has the defaults of that time, and none of the
 settings that came after.
 """
 
@@ -10,14 +10,20 @@ from keras_bert_zoo.files.storage import Folder
 from keras_bert_zoo.runs.folder import MANIFEST, MARKER
 from keras_bert_zoo.specs.commands import FinetuneOptions
 from keras_bert_zoo.specs.training import PAPER_EPOCHS, PAPER_RATE
+from keras_bert_zoo.specs.versions import DefaultsOf
 
 
 def may_hold_one(options: FinetuneOptions) -> bool:
     return bool(Folder.at(options.output_dir).peek_json(MANIFEST))
 
 
-def with_fixed_defaults(options: FinetuneOptions) -> FinetuneOptions:
-    training = options.training
+def as_begun(options: FinetuneOptions, defaults_of: DefaultsOf) -> FinetuneOptions:
+    if defaults_of is DefaultsOf.TODAY:
+        return options
+    # No calibration was the default, which a fingerprint leaves out.
+    training = dataclasses.replace(options.training, calibrate=options.training.calibrate or None)
+    if defaults_of is DefaultsOf.THE_CLS_HEAD:
+        return dataclasses.replace(options, training=training)
     return dataclasses.replace(
         options,
         learning_rates=options.learning_rates or (PAPER_RATE,),

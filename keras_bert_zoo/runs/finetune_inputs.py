@@ -24,8 +24,9 @@ from keras_bert_zoo.serving.predictor import Predictor
 from keras_bert_zoo.specs import labels
 from keras_bert_zoo.specs.declaring import field_names
 from keras_bert_zoo.specs.options import ModelOptions
+from keras_bert_zoo.specs.settings import SentenceSettings
 from keras_bert_zoo.specs.tasks import TASKS, ZERO_SHOT
-from keras_bert_zoo.specs.versions import FIRST_SETTINGS, fingerprint
+from keras_bert_zoo.specs.versions import FIRST_SETTINGS, DefaultsOf, fingerprint
 from keras_bert_zoo.tasks import loading
 from keras_bert_zoo.tasks.registry import own_class, task_class
 from keras_bert_zoo.tasks.task import Task
@@ -64,7 +65,7 @@ class FinetuneInputs(NamedTuple):
     unlabelled: Sequence[Example]
     split_seed: int  # which chose the held-out rows
     are_labels_given: bool  # by the user or a teacher, and not taken from the rows
-    is_as_released: bool  # see `earlier_runs`
+    defaults_of: DefaultsOf
 
     @property
     def held_out(self) -> Sequence[Example]:
@@ -85,7 +86,8 @@ class FinetuneInputs(NamedTuple):
 
     def count_in_training(self, scored: Sequence[Example]) -> int:
         """How many of these rows have the inputs of one that is trained on."""
-        if scored is self.held_out and not (self.unlabelled or self.is_as_released):
+        is_by_row = self.defaults_of is DefaultsOf.THE_PAPER
+        if scored is self.held_out and not (self.unlabelled or is_by_row):
             return 0  # by the way they were split, which saves a pass
         scored_keys, trained = (
             spill.hashes(input_key(example.x) for example in rows)
@@ -93,7 +95,7 @@ class FinetuneInputs(NamedTuple):
         )
         return int(np.isin(scored_keys, trained).sum())
 
-    def uses(self, is_few_shot: bool) -> list[tuple[Any, str]]:
+    def uses(self, is_solved_again: bool) -> list[tuple[Any, str]]:
         """Each input, and what it is for."""
         inputs = []
         if self.training:
@@ -102,10 +104,16 @@ class FinetuneInputs(NamedTuple):
             use = f"{len(self.unlabelled):,} rows for training, answered by the teacher"
             inputs.append((str(self.source.data.unlabelled_file), use))
         use = "for the scores" + (
-            ", and then for the head" if is_few_shot and self.held_out else ""
+            ", and then for the head" if is_solved_again and self.held_out else ""
         )
         scored = [(name, f"{len(rows):,} rows {use}") for name, rows in self.evals.items()]
         return [*(inputs or [("--labels", "their names, in place of training rows")]), *scored]
+
+
+def chosen_settings(task: type[Task]) -> tuple[str, ...]:
+    """Those that a run chooses, unless they are given."""
+    is_of_sentences = issubclass(task.settings_class, SentenceSettings)
+    return ("max_seq_length", "long_text", "pooling") if is_of_sentences else ()
 
 
 def rows_of(rows: Sequence[Example]) -> arrays.ExampleColumns:
@@ -174,21 +182,21 @@ def gather(
     model: ModelOptions,
     held_out_share: float,
     split_seed: int,
-    as_released: bool,
+    defaults_of: DefaultsOf,
 ) -> FinetuneInputs:
     """Splits the rows, and decides on the labels."""
-    name = inputs.task.task_name
+    name, is_first_release = inputs.task.task_name, defaults_of is DefaultsOf.THE_PAPER
     training = inputs.training
     evals = inputs.evals
     overrides = {n: v for n, v in model.overrides.items() if n not in _OF_THE_TEACHER}
-    if as_released and relabelling.trained_labels(inputs.checkpoint, name):
+    if is_first_release and relabelling.trained_labels(inputs.checkpoint, name):
         overrides.setdefault("keep_labels", False)
     settings = (
         _settings(inputs, overrides) | {"columns": inputs.source.chosen_columns()} | overrides
     )
     if training and not evals:
         keys: Iterable[Hashable] = map(examples.group_of, training)
-        if as_released:
+        if is_first_release:
             keys = (
                 n if example.group is None else example.group for n, example in enumerate(training)
             )
@@ -205,6 +213,8 @@ def gather(
     settings.pop("add_tokens", None)
     added = checkpoint.vocabulary.tokens[len(inputs.checkpoint.vocabulary.tokens) :]
     first = {key: value for key, value in settings.items() if key in FIRST_SETTINGS}
+    if defaults_of is DefaultsOf.TODAY:  # the run adds them, whether they were given or chosen
+        first = {key: first[key] for key in first.keys() - chosen_settings(inputs.task)}
     every = functools.reduce(spill.joined, (training, *evals.values(), inputs.unlabelled))
     rows = ((example.x, example.y) for example in progress.counted(every, "Checking"))
     described = (name, first, model.revision, model_identity(model.source), len(training))
@@ -222,7 +232,7 @@ def gather(
         unlabelled=inputs.unlabelled,
         split_seed=split_seed,
         are_labels_given="labels" in overrides or bool(inputs.teacher and "labels" in settings),
-        is_as_released=as_released,
+        defaults_of=defaults_of,
     )
 
 

@@ -10,8 +10,7 @@ from typing import Any
 
 from keras_bert_zoo.batches import feeds
 from keras_bert_zoo.errors import InputError, listing, log, require
-from keras_bert_zoo.files import spill
-from keras_bert_zoo.finetuning import few_shot, temperature_scaling
+from keras_bert_zoo.finetuning import few_shot
 from keras_bert_zoo.finetuning.procedure import FineTuning, Outcome
 from keras_bert_zoo.readers import examples
 from keras_bert_zoo.runs import model_card
@@ -27,6 +26,7 @@ from keras_bert_zoo.runs.sharing import Provenance
 from keras_bert_zoo.runs.teacher_cache import TeacherCache
 from keras_bert_zoo.serving.predictor import Predictor
 from keras_bert_zoo.specs.runs import TrainingOptions
+from keras_bert_zoo.specs.settings import MultiLabelSettings
 from keras_bert_zoo.tasks.task import Task
 from keras_bert_zoo.training.objective import Objective
 from keras_bert_zoo.training.train import Plan
@@ -56,11 +56,13 @@ def load_tuning(
         order=feeds.Order(training.train_batch_size, batches_per_step, seed=training.seed),
         class_weights=_class_weights(training.class_weight, model, inputs),
         teacher=inputs.teacher,
-        reads_as_teacher=not inputs.is_as_released,
         unlabelled=rows_of(inputs.unlabelled) if inputs.unlabelled else None,
         validation=rows_of(inputs.first_eval) if inputs.evals else None,
+        ends_as_trained=training.asks_for_best_epoch,
         eval_batch_size=eval_batch_size,
-        calibrate=training.calibrate,
+        # A teacher's labels would tell how often the two agree, and not how often they are right.
+        calibrate=bool(training.calibrate) if inputs.is_scored_by_teacher else training.calibrate,
+        defaults_of=inputs.defaults_of,
     )
 
 
@@ -127,6 +129,8 @@ class Trial:
 
         outcome = self.tuning.run(self.training.num_train_epochs or 1, self._train, teacher_targets)
         history: TrainingHistory = outcome.record or TrainingHistory()
+        if outcome.is_frozen_probe:
+            history.best_epoch = 0
 
         evaluation = self._evaluate(outcome, history)
         if comparison:
@@ -136,8 +140,9 @@ class Trial:
             before, after = scores_before[self.metric], evaluation.metrics[self.metric]
             if signed_score(self.metric, before) > signed_score(self.metric, after):
                 log.warning("The model's %s was better before training: %.4f.", self.metric, before)
-        if self.inputs.held_out and self.tuning.solves_few_shot:
-            self._learn_held_out_rows(outcome)
+        if self.inputs.held_out and self.tuning.solves_again:
+            self.tuning.learn_too(rows_of(self.inputs.held_out), outcome)
+            log.info("Now that they have given the scores, the head has learnt those rows too.")
         self._write(evaluation, history, comparison)
 
     def _scores_before(self) -> dict[str, Any] | None:
@@ -189,6 +194,7 @@ class Trial:
             metrics |= self.references.of(model)
             had_a_say = {
                 "epoch": history.best_epoch and len(history.held_out_losses) > 1,
+                "probe": outcome.is_frozen_probe,
                 "trial": self.is_in_sweep,
                 "threshold": outcome.has_tuned_threshold,
                 "temperature": outcome.temperature,
@@ -196,13 +202,10 @@ class Trial:
             metrics["eval_rows_chose"] = [choice for choice, had in had_a_say.items() if had]
         if self.training.calibrate:
             metrics["temperature"] = outcome.temperature or 1.0
+        if isinstance(model.settings, MultiLabelSettings):
+            by_label = zip(model.label_index.names, model.settings.label_thresholds, strict=True)
+            metrics["thresholds"] = dict(by_label)
         return evaluation
-
-    def _learn_held_out_rows(self, outcome: Outcome) -> None:
-        all_rows = spill.joined(self.inputs.training, self.inputs.held_out)
-        self.tuning.solve_few_shot_head(rows_of(all_rows))
-        log.info("Now that they have given the scores, the head has learnt those rows too.")
-        temperature_scaling.fold(self.model, outcome.temperature or 1.0)
 
     def _write(
         self, evaluation: Evaluation, history: TrainingHistory, comparison: dict[str, Any] | None
@@ -217,7 +220,7 @@ class Trial:
             model=model,
             provenance=self.provenance,
             base_model=inputs.checkpoint.source,
-            data=inputs.uses(self.tuning.solves_few_shot),
+            data=inputs.uses(self.tuning.solves_again),
             comparison=comparison,
         )
         with self.folder.results() as scratch:

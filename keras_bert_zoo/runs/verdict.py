@@ -14,6 +14,7 @@ _REMEDIES = (
 )
 _CHOICES = {
     "epoch": "the epoch",
+    "probe": "the probe over the trained model",
     "trial": "the sweep's best trial",
     "threshold": "the no-answer threshold",
     "temperature": "the temperature",
@@ -70,6 +71,10 @@ def findings(metrics: Mapping[str, Any]) -> list[str]:
     if unscored:
         sentences.append(
             f"The score says nothing of the labels that they lack: {listing(unscored)}."
+        )
+    if never := metrics.get("never_predicted"):
+        sentences.append(
+            f"Of its labels, it gave {len(never):,} to none of these rows: {listing(never)}."
         )
     if baseline := metrics.get("baseline"):
         sentences.append(

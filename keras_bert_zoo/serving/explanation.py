@@ -1,4 +1,4 @@
-"""`explain`: weighs each word by what the score loses without it.
+"""`explain`: weighs each word by what the log-odds, or a regression's score, lose without it.
 
 It needs only predictions, so it works alike on a model, an int8 export and a server.
 """
@@ -22,6 +22,7 @@ _TASKS = ("text-classification", "multi-label-classification", "regression")
 _OUTPUTS = {"text": "words", "text_pair": "pair_words"}
 _USUAL_TOKENS = 512  # where a server does not say
 _CHARACTERS_PER_TOKEN = 64  # far more than any text has
+_LEAST_PROBABILITY, _STEP_BELOW_ONE = 1e-38, 2**-25  # of float32
 _IDEOGRAPHS = "\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff"
 _PUNCTUATION = "!-/:-@\\[-`{-~\xa1\xab\xbb\xbf\u2010-\u205e\u3001-\u303f\uff01-\uff0f\uff1a-\uff20"
 _LETTERS = rf"[^\s{_IDEOGRAPHS}{_PUNCTUATION}]+"
@@ -45,6 +46,16 @@ def _read_words(text: str, settings: Any) -> list[tuple[int, int]]:
         rest = _WORD.finditer(text, max(spans[-1][1], len(text) - reach))
         spans += [word.span() for word in rest][-tokens:]
     return spans
+
+
+def _log_odds(row: Prediction, label: int) -> float:
+    """Unlike a probability, they still move when the model is sure."""
+    chances = np.array(row["probabilities"], np.float64)
+    if "label" in row:  # the others' probabilities hold what 1 - p has rounded away
+        against = max(np.delete(chances, label).sum(), _LEAST_PROBABILITY)
+    else:
+        against = max(1 - chances[label], _STEP_BELOW_ONE)
+    return float(np.log(max(chances[label], _LEAST_PROBABILITY) / against))
 
 
 class Occlusion:
@@ -77,7 +88,7 @@ class Occlusion:
         label = int(np.argmax(whole["probabilities"])) if "probabilities" in whole else None
 
         def score(row: Prediction) -> float:
-            return float(row["score"] if label is None else row["probabilities"][label])
+            return float(row["score"]) if label is None else _log_odds(row, label)
 
         losses = (score(whole) - score(variant) for variant in variants)
         return {

@@ -142,3 +142,9 @@ class LabelIndex:
 
 
 index_of = functools.lru_cache(maxsize=16)(LabelIndex)
+
+
+def as_text(label: Label) -> str:
+    """A label's name as words. Empty if it says nothing, as 3 and LABEL_3."""
+    words = re.sub(r"_+|(?<=[a-z])(?=[A-Z][a-z])", " ", str(label)).strip()
+    return "" if re.fullmatch(r"(?i)(label|class)?[\W\d]*", words) else words

@@ -58,8 +58,8 @@ class ModelOptions(Declared):
     )
     explain: bool = setting(
         False,
-        "Adds `words` to a classifier's or a regression's rows, each with what the score loses "
-        "without it.",
+        "Adds `words` to a classifier's or a regression's rows, each with what the log-odds, or "
+        "the score, lose without it.",
         commands=("predict",),
     )
     teacher: str | None = setting(

@@ -50,17 +50,18 @@ class TrainingOptions(Declared):
     )
     eval_epochs: int | None = setting(
         None,
-        "The epochs between two scorings, each with its checkpoint. By default 1, or a fifth of "
-        "the epochs where those were chosen for you.",
+        "The epochs between two scorings, each with its checkpoint. By default 1, or where the "
+        "epochs were chosen for you a fifth of them, and under mean pooling a third.",
         checks.COUNT,
     )
     class_weight: str | None = setting(
         None, "Weights for each label's loss: balanced, or a list such as spam:5,ham:1."
     )
     freeze_encoder: bool = setting(False, "Trains the head alone, and leaves the encoder as it is.")
-    calibrate: bool = setting(
-        False,
-        "Fits a temperature on the eval rows, so that a score of 0.9 is right nine times in ten.",
+    calibrate: bool | None = setting(
+        None,
+        "Fits a temperature on the eval rows, so that a score of 0.9 is right nine times in ten. "
+        "By default a classifier gets one, given 50 such rows.",
     )
 
     def __post_init__(self) -> None:

@@ -30,12 +30,17 @@ class Settings(Declared):
 
     max_seq_length: int = setting(
         128,
-        "The most tokens that the encoder reads at once. A classifier that was trained elsewhere "
-        "reads as many as its model can take.",
+        "The most tokens that the encoder reads at once. A classifier or a regression reads by "
+        "default as many as its model can take.",
         checks.COUNT,
         commands=(*USING_A_TASK, "features"),
     )
     columns: Mapping[str, str] = field(default_factory=dict)  # by role, those it was trained on
+
+    @classmethod
+    def usual_length(cls, most: int) -> int:
+        """Of a new head, on an encoder that takes `most` tokens."""
+        return min(cls.max_seq_length, most)
 
 
 @dataclass(frozen=True)
@@ -58,10 +63,19 @@ class SentenceSettings(Settings):
         "was trained on pairs here.",
         commands=("export",),
     )
+    pooling: str = _shaping(
+        "cls",
+        "Whether a head reads the mean of the tokens' vectors, or that of [CLS]. By default an "
+        "embedder and a new head for single texts take the mean. cls is transformers' own head.",
+        checks.one_of("mean", "cls"),
+        USING_A_TASK,
+        is_later=True,
+    )
     long_text: str = setting(
         "cut",
         "What a classifier or a regression reads of a text past --max_seq_length: its start "
-        "(cut), both its ends (head_tail), or all of it in a sliding window (windows).",
+        "(cut), both its ends (head_tail), or all of it in a sliding window (windows). A new "
+        "head takes windows if a tenth of its training rows is longer than its model can take.",
         checks.one_of("cut", "head_tail", "windows"),
     )
     max_windows: int | None = _for_windows(
@@ -77,6 +91,15 @@ class SentenceSettings(Settings):
         checks.COUNT,
     )
 
+    @classmethod
+    def usual_length(cls, most: int) -> int:
+        return most  # which costs a short text nothing
+
+
+def pools_mean(settings: Settings) -> bool:
+    """Whether they are of a classifier or a regression whose head transformers lacks."""
+    return isinstance(settings, SentenceSettings) and settings.pooling == "mean"
+
 
 @dataclass(frozen=True)
 class RegressorSettings(SentenceSettings):
@@ -91,8 +114,8 @@ class RegressorSettings(SentenceSettings):
 class LabelledSentenceSettings(SentenceSettings, Labelled):
     few_shot: bool = _shaping(
         False,
-        "Trains a classifier from a few rows for each label, or from the names in --labels alone. "
-        "The model should be an embedder.",
+        "Lets the labels' names stand in for rows: a classifier needs few rows for each label, or "
+        "only the names in --labels. The model should be an embedder.",
     )
     top_k: int | None = _for_answering(
         None,
@@ -104,6 +127,8 @@ class LabelledSentenceSettings(SentenceSettings, Labelled):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.few_shot:
+            object.__setattr__(self, "pooling", "mean")
         count = len(self.labels)
         require((self.top_k or 0) <= count, f"top_k is {self.top_k}, but there are {count} labels.")
         require(
@@ -133,8 +158,24 @@ class ClassifierSettings(LabelledSentenceSettings):
 @dataclass(frozen=True)
 class MultiLabelSettings(LabelledSentenceSettings):
     threshold: float = setting(
-        0.5, "The least probability at which a multi-label classifier gives a label.", checks.SHARE
+        0.5,
+        "The least probability at which a multi-label classifier gives any label. By default each "
+        "label has its own, tuned on a tenth of the training rows.",
+        checks.SHARE,
     )
+    thresholds: Mapping[str, float] | None = None  # by label, in place of `threshold`
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name, value in (self.thresholds or {}).items():
+            index_of(self.labels).find_all([name], strict=True)
+            require(checks.SHARE.holds(value), f"a threshold must be {checks.SHARE.wording}.")
+
+    @property
+    def label_thresholds(self) -> list[float]:
+        """In the order of the labels."""
+        by_place = {index_of(self.labels).find(n): t for n, t in (self.thresholds or {}).items()}
+        return [by_place.get(place, self.threshold) for place in range(len(self.labels))]
 
 
 @dataclass(frozen=True)
@@ -210,11 +251,7 @@ class PretrainerSettings(MaskSettings):
 @dataclass(frozen=True)
 class EmbedderSettings(Settings):
     max_seq_length: int = 512
-    pooling: str = setting(
-        "mean",
-        "Whether an embedder takes the mean of its tokens' vectors, or that of [CLS].",
-        checks.one_of("mean", "cls"),
-    )
+    pooling: str = setting("mean", check=checks.one_of("mean", "cls"))
     normalize: bool = setting(False, "Whether embeddings are scaled to a length of 1.")
     prompt: str = setting(
         "", 'A text that an embedder puts before each input, such as "query: ".', checks.TEXT

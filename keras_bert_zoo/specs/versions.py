@@ -1,5 +1,6 @@
 """What stored files depend on: their format's version, and the settings that it began with."""
 
+import enum
 import hashlib
 import json
 from collections.abc import Iterable, Mapping
@@ -15,6 +16,17 @@ FORMAT_VERSION = 1
 TEMPLATE_VERSION = 2
 # Of a `.keras` file with LoRA adapters, likewise.
 ADAPTER_VERSION = 2
+# Of a model folder with a head on the mean, which version 2 would take for an embedder.
+MEAN_HEAD_VERSION = 3
+
+
+class DefaultsOf(enum.Enum):
+    """A run goes on under the defaults that it began with."""
+
+    THE_PAPER = enum.auto()  # a fixed rate, three epochs and a random head
+    THE_CLS_HEAD = enum.auto()  # a chosen schedule, and transformers' head on 128 tokens
+    TODAY = enum.auto()
+
 
 # These never change. Any later setting is stored, and tells runs apart, only away from its default.
 FIRST_SETTINGS = frozenset(

@@ -9,7 +9,6 @@ import tensorflow as tf
 
 from keras_bert_zoo.backend import arrays
 from keras_bert_zoo.errors import require
-from keras_bert_zoo.finetuning import few_shot
 from keras_bert_zoo.inference import long_texts
 from keras_bert_zoo.inference.evaluator import Evaluator
 from keras_bert_zoo.inference.example_spec import TEXT_OR_PAIR
@@ -110,8 +109,8 @@ class TextClassifier(Task[np.ndarray]):
     Args:
         tokenizer: A `Tokenizer`. `from_pretrained` makes it and the encoder from a model's name.
         encoder: An `Encoder`, which gets a new head.
-        **settings: `labels`, which is needed; `max_seq_length`, `long_text`, `few_shot`,
-            `positive_label` and `top_k`, as the flags of those names.
+        **settings: `labels`, which is needed; `max_seq_length`, `long_text`, `pooling`,
+            `few_shot`, `positive_label` and `top_k`, as the flags of those names.
 
     Inputs:
         x: Texts; or pairs, as `{"text": ..., "text_pair": ...}`.
@@ -144,12 +143,12 @@ class TextClassifier(Task[np.ndarray]):
         return {"labels": stated_labels(examples, labels) or labels}
 
     def make_head(self) -> heads.Head:
-        return few_shot.make_head(self)
+        return heads.SentenceHead(self.encoder.config, len(self.labels), self.settings.pooling)
 
     @property
     def entailment(self) -> Entailment | None:
         settings = self.settings
-        if settings.pairs and is_nli(settings.labels) and not settings.few_shot:
+        if settings.pairs and is_nli(settings.labels) and settings.pooling == "cls":
             return Entailment(settings.labels, ZeroShot.hypothesis_template)
         return None
 

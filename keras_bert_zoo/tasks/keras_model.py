@@ -1,6 +1,7 @@
 """Keras's methods on raw examples. Each works as Keras users expect, or says what does."""
 
 import dataclasses
+import json
 import math
 import os
 import sys
@@ -9,6 +10,7 @@ from pathlib import Path
 from typing import Any, ClassVar, Generic, TypeVar
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from keras_bert_zoo.backend import arrays, private, strategies
@@ -19,7 +21,8 @@ from keras_bert_zoo.batches.elements import Element
 from keras_bert_zoo.errors import InputError, require
 from keras_bert_zoo.exporting.export import export_at
 from keras_bert_zoo.finetuning import defaults, few_shot, temperature_scaling
-from keras_bert_zoo.finetuning.procedure import FineTuning, examples_of
+from keras_bert_zoo.finetuning.choices import examples_of
+from keras_bert_zoo.finetuning.procedure import FineTuning
 from keras_bert_zoo.formats import sources, zero_shot
 from keras_bert_zoo.formats.checkpoint import Checkpoint
 from keras_bert_zoo.inference.scoring import ScoringInference
@@ -27,6 +30,7 @@ from keras_bert_zoo.layers import parts
 from keras_bert_zoo.specs import versions
 from keras_bert_zoo.specs.declaring import field_names
 from keras_bert_zoo.specs.training import Execution, Recipe
+from keras_bert_zoo.tasks import chosen
 from keras_bert_zoo.tasks.pretrained_model import PretrainedModel
 from keras_bert_zoo.training.objective import Objective, means
 from keras_bert_zoo.training.step import TrainingStep
@@ -151,7 +155,7 @@ class KerasModel(PretrainedModel, Generic[Predicted]):
         seed: int | None = None,
         teacher: Any = None,
         unlabelled: Any = None,
-        calibrate: bool = False,
+        calibrate: bool | None = None,
     ) -> keras.callbacks.History:
         """Fine-tunes the model on raw examples. Arguments that are not listed are as in Keras.
 
@@ -166,7 +170,9 @@ class KerasModel(PretrainedModel, Generic[Predicted]):
             teacher: A trained model or its folder, whose predictions are learnt too; or an NLI
                 model, which is asked about this one's labels. `y` may then be left out.
             unlabelled: More inputs, for the teacher alone to label.
-            calibrate: Whether to fit a temperature on the validation examples at the end.
+            calibrate: Whether to fit a temperature on the validation examples at the end. By
+                default a classifier gets one. Without such examples and without `epochs`, a tenth
+                of 500 rows or more is set aside for that, and learnt by the head alone.
 
         Returns:
             The history. Its `params` have the `learning_rate` and the `epochs`.
@@ -209,6 +215,8 @@ class KerasModel(PretrainedModel, Generic[Predicted]):
             teacher=_checkpoint_of(teacher, self),
             unlabelled=None if unlabelled is None else self.checked_examples(unlabelled),
             validation=held_out if isinstance(held_out, arrays.ExampleColumns) else None,
+            validates_itself=not (held_out or epochs or steps_per_epoch),
+            ends_as_trained=any(map(_chooses_weights, callbacks or ())),
             eval_batch_size=validation_batch_size,
             calibrate=calibrate,
             tunes_threshold="null_score_diff_threshold" not in self.given_settings,
@@ -411,6 +419,22 @@ class KerasModel(PretrainedModel, Generic[Predicted]):
         super().load_weights(*arguments, **options)
         self.off_topic = None
 
+    def get_weights(self) -> list[np.ndarray]:
+        return chosen.Weights(super().get_weights(), chosen.of(self))
+
+    def set_weights(self, weights: Sequence[Any]) -> None:
+        super().set_weights(weights)
+        if isinstance(weights, chosen.Weights):
+            chosen.take_over(self, weights.chosen)
+
+    def save_own_variables(self, store: Any) -> None:
+        if settings := chosen.of(self):
+            store["chosen"] = np.frombuffer(json.dumps(settings).encode(), np.uint8)
+
+    def load_own_variables(self, store: Any) -> None:
+        stored = np.array(store["chosen"]).tobytes() if "chosen" in list(store.keys()) else "{}"
+        chosen.take_over(self, json.loads(stored))
+
     # Describing and exporting.
 
     def _logits_shape(self) -> tuple[int | None, ...]:
@@ -465,6 +489,11 @@ class KerasModel(PretrainedModel, Generic[Predicted]):
             print(f"Saved artifact at '{filepath}'.")
 
     quantize = parts.Linear.quantize  # which points to the export
+
+
+def _chooses_weights(callback: keras.callbacks.Callback) -> bool:
+    is_restoring = getattr(callback, "restore_best_weights", False)
+    return is_restoring or isinstance(callback, keras.callbacks.ModelCheckpoint)
 
 
 def _checkpoint_of(teacher: Any, student: PretrainedModel) -> Checkpoint | None:

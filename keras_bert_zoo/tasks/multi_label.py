@@ -1,5 +1,6 @@
 """Any number of labels for a text or a pair."""
 
+import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -9,7 +10,6 @@ import tensorflow as tf
 
 from keras_bert_zoo.backend import arrays
 from keras_bert_zoo.errors import require
-from keras_bert_zoo.finetuning import few_shot
 from keras_bert_zoo.inference.evaluator import Evaluator
 from keras_bert_zoo.inference.example_spec import TEXT_OR_PAIR
 from keras_bert_zoo.inference.predictions import (
@@ -67,7 +67,10 @@ class MultiLabelEvaluator(Evaluator):
             return np.hstack([gold, extra]), np.hstack([given, np.zeros_like(extra)])
 
         parts = (slice(n, n + _SCORED_AT_ONCE) for n in range(0, len(predictions), _SCORED_AT_ONCE))
-        return scorers.multi_label(map(sides, parts), names, examples.groups())
+        given = set(itertools.chain.from_iterable(predicted))
+        return scorers.multi_label(map(sides, parts), names, examples.groups()) | {
+            "never_predicted": [name for name in self.label_index.names if name not in given]
+        }
 
     def chance_scores(self, examples: arrays.ExampleColumns) -> dict[str, float]:
         """Of always giving the few commonest labels."""
@@ -95,7 +98,7 @@ class MultiLabelClassifier(Task[np.ndarray]):
         tokenizer: A `Tokenizer`. `from_pretrained` makes it and the encoder from a model's name.
         encoder: An `Encoder`, which gets a new head.
         **settings: `labels`, which is needed; `threshold`, `max_seq_length`, `long_text`,
-            `few_shot` and `top_k`, as the flags of those names.
+            `pooling`, `few_shot` and `top_k`, as the flags of those names.
 
     Inputs:
         x: Texts; or pairs, as `{"text": ..., "text_pair": ...}`.
@@ -131,7 +134,7 @@ class MultiLabelClassifier(Task[np.ndarray]):
         return {"labels": labels}
 
     def make_head(self) -> heads.Head:
-        return few_shot.make_head(self)
+        return heads.SentenceHead(self.encoder.config, len(self.labels), self.settings.pooling)
 
     def encode_labels(self, rows: arrays.ExampleColumns, strict: bool) -> tf.Tensor:
         lists = rows.y or []
@@ -156,8 +159,9 @@ class MultiLabelClassifier(Task[np.ndarray]):
 
     def decode(self, features: Features, windows: Windows, logits: tf.Tensor) -> Outputs:
         probabilities = tf.sigmoid(logits)
-        ranked, order = tf.math.top_k(probabilities, len(self.labels))
-        given = ranked >= self.settings.threshold
+        passes = probabilities >= self.settings.label_thresholds
+        ranked, order = tf.math.top_k(tf.where(passes, probabilities, -1.0), len(self.labels))
+        given = ranked >= 0
         return {
             "labels": tf.where(given, tf.gather(self.label_index.names, order), ""),
             "label_count": tf.math.count_nonzero(given, axis=1, dtype=tf.int32),

@@ -1,5 +1,6 @@
 """Makes a tokenizer, an encoder and a head into one model, and loads and stores it."""
 
+import dataclasses
 import functools
 from collections.abc import Mapping
 from pathlib import Path
@@ -19,7 +20,7 @@ from keras_bert_zoo.layers.heads import Head
 from keras_bert_zoo.specs import versions
 from keras_bert_zoo.specs.encoder import EncoderConfig
 from keras_bert_zoo.specs.labels import Label, LabelIndex, index_of
-from keras_bert_zoo.specs.settings import Labelled, Settings
+from keras_bert_zoo.specs.settings import Labelled, SentenceSettings, Settings, pools_mean
 from keras_bert_zoo.specs.tasks import NO_HEAD, head_of, spec_of
 from keras_bert_zoo.specs.vocabulary import Vocabulary
 from keras_bert_zoo.text.tokenizer import Tokenizer
@@ -36,6 +37,7 @@ class PretrainedModel(keras.Model):
     inherited = Inheritance()  # what became of a trained head's labels
     given_settings = frozenset[str]()  # the names of those that the user chose
     drawn_weights = frozenset[str]()  # the names of those that its checkpoint lacked
+    has_new_head = False  # on an encoder of its own, so that `fit` may choose its pooling
     off_topic: OffTopicDetector | None = None  # of a classifier, for as long as its weights stay
 
     def __init_subclass__(cls, **options: Any) -> None:
@@ -52,6 +54,8 @@ class PretrainedModel(keras.Model):
         self.tokenizer, self.encoder = tokenizer, encoder
         if tokenizer.max_seq_length != Settings.max_seq_length:  # so it was chosen
             settings.setdefault("max_seq_length", tokenizer.max_seq_length)
+        elif issubclass(self.settings_class, SentenceSettings):
+            settings.setdefault("max_seq_length", encoder.config.max_length)
         self.settings: Any = None
         self.configure(**settings)
         lacks_pooler = self.needs_pooler(encoder.config, vars(self.settings)) and not encoder.pooler
@@ -74,7 +78,16 @@ class PretrainedModel(keras.Model):
     @classmethod
     def needs_pooler(cls, config: EncoderConfig, settings: Mapping[str, Any] = {}) -> bool:
         is_shared = head_of(cls.task_name) != NO_HEAD and config.head_style.shares_pooler
-        return (cls.has_pooler or is_shared) and not settings.get("few_shot")
+        reads_mean = settings.get("few_shot") or settings.get("pooling") == "mean"
+        return (cls.has_pooler or is_shared) and not reads_mean
+
+    def set_pooling(self, pooling: str) -> None:
+        """A pooler stays, even unused, so that the list of weights is the same before and after."""
+        self.settings = dataclasses.replace(self.settings, pooling=pooling)
+        self.head.pooling = pooling
+        for layer in filter(None, (self.encoder.pooler, self.encoder.pooler_norm)):
+            layer.trainable = pooling == "cls" and self.encoder.trainable
+        self.drawn_weights = self.drawn_weights.intersection(self.used_weights)
 
     def parts(self) -> dict[str, keras.layers.Layer]:
         """The layers that have weights, by the names under which those are stored."""
@@ -84,6 +97,12 @@ class PretrainedModel(keras.Model):
     def named_weights(self) -> dict[str, keras.Variable]:
         by_part = (weights.by_name(layer, name) for name, layer in self.parts().items())
         return {path: variable for variables in by_part for path, variable in variables.items()}
+
+    @property
+    def used_weights(self) -> dict[str, keras.Variable]:
+        """Under mean pooling, without any pooler."""
+        unused = ("encoder/pooler",) if pools_mean(self.settings) else ()
+        return {path: v for path, v in self.named_weights.items() if not path.startswith(unused)}
 
     # The settings.
 
@@ -155,6 +174,8 @@ class PretrainedModel(keras.Model):
     def save_pretrained(self, folder: sources.Source) -> None:
         """Writes a model folder, which `zoo.load` and transformers both open.
 
+        A classifier or a regression with mean pooling opens in sentence-transformers instead.
+
         Args:
             folder: Where to write. It is made if it is not there.
 
@@ -171,6 +192,7 @@ class PretrainedModel(keras.Model):
         model = cls._from_adapted(adapted, lora_rank=overrides.get("lora_rank"))
         model.inherited = Inheritance.of(checkpoint, adapted, cls.task_name, overrides)
         model.given_settings = frozenset(overrides)
+        model.has_new_head = "head/logits/kernel" not in adapted.weights
         return model
 
     @classmethod
@@ -178,7 +200,10 @@ class PretrainedModel(keras.Model):
         cls, checkpoint: Checkpoint, keeps_pooler: bool = False, lora_rank: int | None = None
     ) -> Self:
         """From a checkpoint that has been adapted to the task."""
-        has_pooler = keeps_pooler or cls.needs_pooler(checkpoint.config, checkpoint.settings)
+        settings = checkpoint.settings
+        if settings.get("pooling") == "mean" and cls.has_pooler and not settings.get("few_shot"):
+            keeps_pooler = "encoder/pooler/kernel" in checkpoint.weights
+        has_pooler = keeps_pooler or cls.needs_pooler(checkpoint.config, settings)
         encoder = Encoder(checkpoint.config, has_pooler, initialize=False, name="encoder")
         tokenizer = Tokenizer(checkpoint.vocabulary)
         model = cls(tokenizer, encoder, initialize=False, **checkpoint.settings)
@@ -186,6 +211,8 @@ class PretrainedModel(keras.Model):
         model.off_topic = OffTopicDetector.decoded(checkpoint.off_topic, checkpoint.source)
         if lora_rank is not None:
             encoder.enable_lora(lora_rank)
+        if pools_mean(model.settings):
+            model.set_pooling("mean")
         return model
 
     def _fill_weights(self, checkpoint: Checkpoint) -> None:

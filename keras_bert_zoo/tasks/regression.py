@@ -62,8 +62,8 @@ class TextRegressor(Task[np.ndarray]):
     Args:
         tokenizer: A `Tokenizer`. `from_pretrained` makes it and the encoder from a model's name.
         encoder: An `Encoder`, which gets a new head.
-        **settings: `score_activation`, `max_seq_length` and `long_text`, as the flags of those
-            names.
+        **settings: `score_activation`, `max_seq_length`, `long_text` and `pooling`, as the flags
+            of those names.
 
     Inputs:
         x: Texts; or pairs, as `{"text": ..., "text_pair": ...}`.
@@ -89,7 +89,7 @@ class TextRegressor(Task[np.ndarray]):
         return {"score_activation": "sigmoid"} if is_relevance else {}
 
     def make_head(self) -> heads.Head:
-        return heads.SentenceHead(self.encoder.config, 1)
+        return heads.SentenceHead(self.encoder.config, 1, self.settings.pooling)
 
     def encode_labels(self, rows: arrays.ExampleColumns, strict: bool) -> tf.Tensor:
         values = arrays.numbers(rows.y or [])

@@ -13,7 +13,7 @@ from keras_bert_zoo.backend.placement import on_host
 from keras_bert_zoo.batches import elements, feeds
 from keras_bert_zoo.batches.elements import Element
 from keras_bert_zoo.errors import InputError, require
-from keras_bert_zoo.finetuning import few_shot
+from keras_bert_zoo.finetuning import few_shot, head_inputs
 from keras_bert_zoo.formats.checkpoint import Checkpoint
 from keras_bert_zoo.inference import long_texts
 from keras_bert_zoo.inference.evaluator import Evaluator
@@ -23,6 +23,7 @@ from keras_bert_zoo.layers import parts, weights
 from keras_bert_zoo.layers.micro_batches import in_slices
 from keras_bert_zoo.readers.examples import Example
 from keras_bert_zoo.specs.entailment import Entailment
+from keras_bert_zoo.specs.labels import as_text
 from keras_bert_zoo.specs.training import PAPER_EPOCHS
 from keras_bert_zoo.tasks import registry
 from keras_bert_zoo.tasks.keras_model import KerasModel, Predicted
@@ -96,11 +97,11 @@ class Task(KerasModel[Predicted]):
         """A few-shot head that the checkpoint lacks starts from its labels' names."""
         variables = self.named_weights
         missing = {path for path in variables if path.startswith("head/")} - {*checkpoint.weights}
-        if missing and few_shot.is_on(self) and all(map(few_shot.as_text, self.labels)):
+        if missing and few_shot.is_on(self) and all(map(as_text, self.labels)):
             weights.fill(
                 {path: variables[path] for path in variables if path not in missing}, checkpoint
             )
-            few_shot.solve_head(self, few_shot.NO_ROWS)
+            few_shot.solve_head(head_inputs.Reader(self))
         else:
             super()._fill_weights(checkpoint)
 
@@ -249,6 +250,13 @@ class Task(KerasModel[Predicted]):
     def element(self, examples: ExampleColumns) -> Element:
         return Element.of(*keras.utils.unpack_x_y_sample_weight(self.preprocess(*examples)))
 
+    def input_names(self, dataset: tf.data.Dataset) -> list[str]:
+        """None, if it holds token ids."""
+        inputs = keras.utils.unpack_x_y_sample_weight(dataset.element_spec)[0]
+        if elements.is_preprocessed(inputs):
+            return []
+        return list(inputs) if isinstance(inputs, Mapping) else ["text"]
+
     def feed(self, x: Any, y: Any, sample_weight: Any, order: feeds.Order) -> feeds.Feed:
         """The batches of each training step."""
         width = self.settings.max_seq_length
@@ -257,10 +265,9 @@ class Task(KerasModel[Predicted]):
                 y is None and sample_weight is None,
                 "a dataset holds its own y and weights, so leave out those arguments.",
             )
-            inputs, y, _ = keras.utils.unpack_x_y_sample_weight(x.element_spec)
+            y = keras.utils.unpack_x_y_sample_weight(x.element_spec)[1]
             require(y is not None or not self.needs_labels, "the dataset must give (x, y) pairs.")
-            if not elements.is_preprocessed(inputs):
-                names = inputs if isinstance(inputs, Mapping) else ["text"]
+            if names := self.input_names(x):
                 self.adapt(ExampleColumns({name: [] for name in names}))
             dataset = elements.in_batches(x, self.example_spec.ranks, order.batch_size)
             return feeds.from_dataset(dataset, self.preprocess, width, order)

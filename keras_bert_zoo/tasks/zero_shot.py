@@ -78,9 +78,9 @@ class _ByEntailment(_Mixin):
 
     def check_settings(self, settings: Any) -> None:
         require(
-            not (settings.pairs or settings.few_shot or settings.long_text != "cut"),
-            "a zero-shot classifier reads the start of one text. Leave out pairs, few_shot and "
-            "long_text.",
+            not (settings.pairs or settings.pooling != "cls" or settings.long_text != "cut"),
+            "a zero-shot classifier reads the start of one text. Leave out pairs, few_shot, "
+            "pooling and long_text.",
         )
         hypotheses = self.entailment.hypotheses(settings.labels)
         longest = int(max(self.tokenizer.tokenize(hypotheses).row_lengths()))

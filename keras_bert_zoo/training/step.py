@@ -20,13 +20,14 @@ from keras_bert_zoo.batches.feeds import Share, without_autotuning
 from keras_bert_zoo.errors import log, require
 from keras_bert_zoo.specs.training import Execution
 from keras_bert_zoo.training import objective as measuring
-from keras_bert_zoo.training import sparse_adam
+from keras_bert_zoo.training import slices, sparse_adam
 from keras_bert_zoo.training.objective import LossSums, Objective
 from keras_bert_zoo.training.optimizer import AdamW
 
 _CLIPPINGS = ("global_clipnorm", "clipnorm", "clipvalue")
 _HUGE = 2**26  # weights
 _SEEDS_PER_STEP = 2**13  # more than any model has dropouts
+_MOST_SLICES = 2**16  # of one replica's batch
 _SPREAD = 0x9E3779B1  # odd, so that no two multiples agree in their lower 32 bits
 
 Gradients = list[tf.Tensor | None]
@@ -46,8 +47,15 @@ class StepResult(NamedTuple):
 
 class TrainingStep:
     def __init__(
-        self, model: keras.Model, objective: Objective, seed: int, execution: Execution
+        self,
+        model: keras.Model,
+        objective: Objective,
+        seed: int,
+        execution: Execution,
+        footprint: slices.Footprint | None = None,
     ) -> None:
+        """With a `footprint`, a batch that is too large for the memory is taken in slices."""
+        self.footprint = footprint
         self.model, self.objective, self.seed, self.execution = model, objective, seed, execution
         self.optimizer = model.optimizer
         self.strategy = model.distribute_strategy
@@ -166,14 +174,15 @@ class TrainingStep:
         global_counts = self._over_replicas(count(element)) if count else None
         parts = self.execution.gradient_accumulation_steps
         step = tf.cast(self.optimizer.iterations, tf.int64)
+        streams = _MOST_SLICES if self.footprint else parts  # of dropout, for each replica
 
-        def of_part(number: Any) -> tuple[Gradients, Sums]:
-            batch, *others = element.part(number, parts)[0]
+        def of_rows(rows: Element, number: Any) -> tuple[Gradients, Sums]:
+            batch, *others = rows
             if self.execution.static_shapes:
                 batch = shapes.with_fixed_capacity(batch)
             elif self.model.jit_compile:
                 batch = shapes.bucketed(batch)
-            stream = tf.cast(context.replica_id_in_sync_group * parts + number, tf.int64)
+            stream = tf.cast(context.replica_id_in_sync_group * streams + number, tf.int64)
             seed = tf.stack([self.seed + stream * 2**32, (step + 1) * _SEEDS_PER_STEP])
             if self._is_compiled:  # XLA reads only the lower half of each number
                 seed += seed // 2**32 * _SPREAD
@@ -181,7 +190,14 @@ class TrainingStep:
             measuring.update_metrics(self.model, loss_sums)
             return gradients, loss_sums.sums
 
-        local_gradients, sums = of_part(0) if parts == 1 else self._accumulated(of_part, parts)
+        def of_part(number: Any) -> tuple[Gradients, Sums]:
+            return of_rows(element.part(number, parts)[0], number)
+
+        if self.footprint:
+            local_gradients, sums = slices.summed(of_rows, element, self.footprint, parts)
+            local_gradients = list(map(self._as_handed, local_gradients, self.variables))
+        else:
+            local_gradients, sums = of_part(0) if parts == 1 else self._accumulated(of_part, parts)
         variables = [
             v for v, g in zip(self.variables, local_gradients, strict=True) if g is not None
         ]

@@ -38,9 +38,10 @@ def test_bert_tiny_learns_77_intents_from_3000_rows(command, tmp_path):
         output_dir=tmp_path / "run",
     )
     metrics = json.loads(printed.out)
-    assert metrics["accuracy"] >= 0.82
+    assert metrics["accuracy"] >= 0.845
     assert metrics["baseline"]["accuracy"] == pytest.approx(0.82, abs=0.025)
-    assert metrics["eval_rows_chose"] == ["epoch"]
+    assert metrics["eval_rows_chose"] == ["epoch", "temperature"]
+    assert metrics["calibration_error"] < 0.04
 
 
 def test_a_tagger_finds_entities_after_500_sentences(command, tmp_path):
@@ -107,10 +108,11 @@ def test_fit_and_the_command_choose_alike_and_end_alike(command, nano, tmp_path)
     )
 
     stored = flags_of(tmp_path / "run")
+    assert (stored["pooling"], stored["long_text"]) == ("mean", "cut") and "calibrate" in stored
     assert float(stored["learning_rate"]) == chosen["learning_rate"]
     assert float(stored["num_train_epochs"]) == chosen["epochs"] == 20
     assert re.search(r"Training for 20 epochs \(40 steps\).* roughly \d+ seconds", printed.err)
-    assert printed.err.count("val_loss") == 5
+    assert printed.err.count("val_loss") == 3
     assert "finished already" in command("finetune", flagfile=tmp_path / "run/run.flags").err
 
 

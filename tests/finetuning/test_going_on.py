@@ -117,4 +117,4 @@ def test_a_student_reads_long_texts_as_its_teacher_does(command, tmp_path):
     told = zoo.TextClassifier.from_pretrained("bert-tiny", labels=labels, long_text="cut")
     told.compile(keras.optimizers.SGD(0.0))
     told.fit(*zip(*rows[:3], strict=True), teacher=teacher, verbose=0)
-    assert (told.settings.long_text, told.settings.max_seq_length) == ("cut", 128)
+    assert (told.settings.long_text, told.settings.max_seq_length) == ("cut", 512)

@@ -7,7 +7,7 @@ from sklearn.linear_model import LogisticRegression, Ridge
 
 import keras_bert_zoo as zoo
 from keras_bert_zoo.batches import feeds
-from keras_bert_zoo.finetuning import new_head
+from keras_bert_zoo.finetuning import head_inputs, new_head
 from keras_bert_zoo.finetuning.procedure import FineTuning
 from keras_bert_zoo.text.batch import Batch
 from tests import processes, reference, toy
@@ -26,7 +26,8 @@ def scaled_vectors(model):
 
 
 def solve(model, y, weights=None, class_weights=None):
-    new_head.solve(model, model.feed(TEXTS, y, weights, feeds.Order(64)), class_weights)
+    feed = model.feed(TEXTS, y, weights, feeds.Order(64))
+    new_head.solve(model, new_head.first_inputs(head_inputs.Reader(model), feed), class_weights)
 
 
 def head_after_no_real_step(model, x, y, **recipe):
@@ -91,11 +92,11 @@ def test_a_label_without_rows_stays_within_reach(nano):
     assert 1e-4 < model.predict(TEXTS)[:, 2].mean() < 0.01
 
 
-def test_transformers_loads_a_default_runs_folder_with_its_head(command, micro, tmp_path):
+def test_transformers_loads_the_folder_of_a_run_with_cls_pooling(command, micro, tmp_path):
     write_rows(tmp_path / "rows.csv", zip(TEXTS[:40], LABELS, strict=False))
     run = tmp_path / "run"
     flags = {"model": micro(), "train_file": tmp_path / "rows.csv", "output_dir": run}
-    command("finetune", task="text-classification", **flags)
+    command("finetune", task="text-classification", pooling="cls", **flags)
     job = {"model": "run", "head": "ForSequenceClassification", "inputs": {"text": TEXTS[:5]}}
     (reply,) = reference.run("outputs", jobs=[job], run=run)
     model = zoo.load(run)
@@ -132,5 +133,6 @@ def test_a_classifier_of_pairs_starts_at_random_if_it_has_steps_enough(
         {"text": texts} | ({"text_pair": texts} if is_pair else {}), LABELS[:32]
     )
     tuning = FineTuning(model=model, training=rows, order=feeds.Order(batch_size))
-    tuning.run(1, lambda *_: None)
-    assert new_head.is_untrained(model) != is_solved
+    was_untrained = tuning.run(1, lambda *_: new_head.is_untrained(model)).record
+    assert was_untrained != is_solved and not new_head.is_untrained(model)
+    assert model.settings.pooling == ("cls" if is_pair else "mean")

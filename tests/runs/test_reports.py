@@ -64,7 +64,7 @@ def test_predict_keeps_the_inputs_columns_and_writes_no_formula(
     printed = command("predict", model=run, input_file=data, output_file=tmp_path / name)
     assert 'as in "café" (if that is garbled, give --encoding), separated by commas' in printed.err
     written = read_csv(tmp_path / name, separator)
-    outputs = ["predicted_label", "score", "probabilities", "truncated", "off_topic"]
+    outputs = ["predicted_label", "score", "probabilities", "truncated"]
     assert list(written[0]) == [*rows[0], *outputs]
     assert [row["Row Id"] for row in written] == ["007", "'@ the café", "'+x"]
     assert [row["label"] for row in written] == [row[2] for row in rows[1:]]

@@ -149,6 +149,7 @@ def test_each_path_is_written_in_the_way_that_tells_least(tmp_path, monkeypatch,
 def test_no_temperature_is_fitted_on_a_few_rows(nano, caplog):
     _, x, y = SAMPLES["text-classification"]
     model = model_for("text-classification", nano.model)
+    model.compile(solve_head=False)  # so that nothing else changes the head after the last step
     history = model.fit(x, y, epochs=1, validation_data=(x, y), calibrate=True, verbose=0).history
     np.testing.assert_allclose(model.evaluate(x, y, verbose=0)[0], history["val_loss"][-1])
     assert "No temperature is fitted" in caplog.text

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import special
 
 import keras_bert_zoo as zoo
 from keras_bert_zoo.serving import explanation
@@ -40,7 +41,7 @@ def test_an_additive_score_gives_each_word_its_worth_at_a_bounded_cost(words, ga
 @pytest.mark.parametrize(
     "task", ["text-classification", "multi-label-classification", "regression"]
 )
-def test_a_weight_is_what_the_models_score_loses(command, nano, tmp_path, task):
+def test_a_weight_is_what_the_log_odds_or_the_score_lose(command, nano, tmp_path, task):
     (model := model_for(task, nano.model)).save_pretrained(tmp_path / "model")
     (tmp_path / "in.csv").write_text("text,text_pair\ngood food there.,bad\n")
     printed = command(
@@ -49,9 +50,23 @@ def test_a_weight_is_what_the_models_score_loses(command, nano, tmp_path, task):
     row = json.loads(printed.out)
     texts = ["good food there.", "food there.", "good there.", "good food .", "good food there."]
     scores = model.predict({"text": texts, "text_pair": ["bad"] * 4 + [""]}).reshape(5, -1)
-    whole, *without = scores[:, scores[0].argmax()]
+    best = scores[:, scores[0].argmax()].astype(float)
+    whole, *without = best if task == "regression" else special.logit(best)
     weights = [word["weight"] for word in row["words"] + row["pair_words"]]
-    np.testing.assert_allclose(weights, whole - without, atol=1e-6)
+    np.testing.assert_allclose(weights, whole - without, atol=1e-5)
+
+
+def test_a_sure_answer_still_has_words_that_weigh():
+    def predict(x):
+        logits = [
+            [0.0, 0.0, 20 + 5 * text.count("awful") + text.count("late")] for text in x["text"]
+        ]
+        rows = special.softmax(logits, axis=1).astype(np.float32)
+        assert (rows[:, 2] == 1).all()
+        return [{"label": "bad", "score": 1.0, "probabilities": row} for row in rows]
+
+    (row,) = explanation.explaining(predict, RegressorSettings(), {"text": ["awful and late"]})
+    np.testing.assert_allclose([word["weight"] for word in row["words"]], [5, 0, 1], atol=1e-5)
 
 
 def test_other_tasks_are_refused(nano):

@@ -10,7 +10,7 @@ from sklearn.linear_model import LogisticRegression
 
 import keras_bert_zoo as zoo
 from keras_bert_zoo.errors import InputError
-from keras_bert_zoo.finetuning import few_shot
+from keras_bert_zoo.specs.labels import as_text
 from tests import toy
 from tests.fresh_session import ask_export
 from tests.samples import assert_same, write_rows
@@ -63,7 +63,7 @@ def test_each_of_several_labels_is_weighed_against_its_absence(nano):
     ],
 )
 def test_a_labels_name_is_read_as_words(label, text):
-    assert few_shot.as_text(label) == text
+    assert as_text(label) == text
 
 
 def test_mean_pooling_survives_saving_or_is_refused(command, nano, tmp_path):
@@ -75,7 +75,7 @@ def test_mean_pooling_survives_saving_or_is_refused(command, nano, tmp_path):
     for loaded in (zoo.load(tmp_path / "model"), keras.saving.load_model(tmp_path / "model.keras")):
         assert_same(loaded.predict(TEXTS), model.predict(TEXTS))
     flags = {"model": tmp_path / "model", "format": "keras_nlp", "output_dir": tmp_path / "preset"}
-    assert "mean pooling of few_shot" in command("convert", **flags, status=1).err
+    assert "cannot hold a head on the mean" in command("convert", **flags, status=1).err
     with pytest.raises(InputError, match="not a dataset"):
         model.fit(tf.data.Dataset.from_tensor_slices((TEXTS, Y)))
     with pytest.raises(InputError, match="not for pairs"):

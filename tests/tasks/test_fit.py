@@ -25,14 +25,15 @@ def moved(model, *data, **options):
 
 @pytest.mark.eager
 def test_each_fit_without_compile_has_a_fresh_schedule(model):
-    assert all(moved(model, epochs=2)) and all(moved(model, epochs=2))
+    for _ in range(2):
+        assert moved(model, epochs=2) == ["pooler" not in weight.path for weight in model.weights]
 
 
 def test_a_frozen_encoder_stays_as_it_is_and_can_be_thawed(model):
     model.encoder.trainable = False
     assert moved(model) == [weight.trainable for weight in model.weights]
     model.encoder.trainable = True
-    assert all(moved(model))
+    assert moved(model) == ["pooler" not in weight.path for weight in model.weights]
 
 
 @pytest.mark.eager

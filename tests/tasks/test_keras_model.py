@@ -259,10 +259,11 @@ def test_a_remote_monitor_is_given_json(model, monkeypatch):
 
 @eager
 def test_scikit_learn_validates_and_searches(nano):
-    x, y = ["good food", "bad people"] * 4, np.array([7, 3] * 4)
-    estimator = BertClassifier(nano.model, epochs=12, settings={"dropout_rate": 0.0})
-    search = GridSearchCV(estimator, {"learning_rate": [1e-9, 2e-2]}, scoring="neg_log_loss", cv=2)
-    assert search.fit(x, y).best_params_ == {"learning_rate": 2e-2}
+    x, y = ["we go there good food", "we go there bad people"] * 4, np.array([7, 3] * 4)
+    grid = {"settings": [{"max_seq_length": 5}, {"max_seq_length": 9}], "learning_rate": [2e-2]}
+    search = GridSearchCV(BertClassifier(nano.model, epochs=2), grid, scoring="neg_log_loss", cv=2)
+    assert search.fit(x, y).best_params_["settings"] == {"max_seq_length": 9}
+    assert search.best_estimator_.learning_rate_ == 2e-2
     assert search.predict(x).tolist() == y.tolist()
     regressor = BertRegressor(nano.model, 2e-2, 30, settings={"dropout_rate": 0.0})
     assert min(cross_val_score(regressor, x, y / 10, cv=2)) > 0.8  # R², which is 0 for the mean

@@ -15,9 +15,8 @@ from tests.fresh_session import ask_export
 from tests.samples import assert_same
 
 _RANDOM = random.Random(0)
-TEXTS = [
-    f"{label} {' '.join(_RANDOM.choices(toy.WORDS[4:], k=3))}" for label in ["good", "bad"] * 100
-]
+TOPICS = toy.WORDS[:5]
+TEXTS = [f"{label} {' '.join(_RANDOM.choices(toy.WORDS[5:], k=3))}" for label in TOPICS * 40]
 LABELS = [text.split()[0] for text in TEXTS]
 STRANGERS = ["".join(_RANDOM.choices("qzxjkv0123 ", k=12)) for _ in range(30)]
 ASKED = TEXTS[150:] + STRANGERS
@@ -29,7 +28,7 @@ def off_topic(source, texts=ASKED, **options):
 
 @pytest.fixture(scope="module")
 def model(nano):
-    model = zoo.TextClassifier.from_pretrained(nano.model, labels=["bad", "good"])
+    model = zoo.TextClassifier.from_pretrained(nano.model, labels=TOPICS)
     model.fit(
         TEXTS[:150], LABELS[:150], epochs=2, validation_data=(TEXTS[150:], LABELS[150:]), seed=0
     )
@@ -77,7 +76,7 @@ def test_it_is_kept_with_the_weights_and_goes_when_they_change(model, tmp_path):
 
 def test_windows_and_datasets_get_it_without_held_out_rows(nano):
     model = zoo.TextClassifier.from_pretrained(
-        nano.model, labels=["bad", "good"], long_text="windows", max_seq_length=8
+        nano.model, labels=TOPICS, long_text="windows", max_seq_length=8
     )
     long = [f"{text} {text}" for text in TEXTS]
     model.fit(tf.data.Dataset.from_tensor_slices((long[:150], LABELS[:150])), epochs=1)
@@ -94,6 +93,19 @@ def test_without_its_old_labels_rows_a_model_gives_none_and_not_a_wrong_one(mode
     assert (
         "off_topic" not in zoo.Predictor(later)(["good"])[0] and "no longer answers" in caplog.text
     )
+
+
+@pytest.mark.eager
+def test_few_labels_get_none_and_nor_do_those_on_a_scale(nano):
+    few = zoo.TextClassifier.from_pretrained(nano.model, labels=TOPICS[:3])
+    few.fit(TEXTS[:3] * 4, LABELS[:3] * 4, epochs=1, verbose=0)
+    stars = zoo.TextClassifier.from_pretrained(nano.model, labels=[0, 1, 2, 3, 4])
+    reviews = ["good " * count + "bad " * (4 - count) for count in range(5)]
+    stars.fit(reviews * 4, stars.labels * 4, epochs=1, verbose=0)
+    assert not {"off_topic"} & {
+        *zoo.Predictor(few)(["good"])[0],
+        *zoo.Predictor(stars)(["good"])[0],
+    }
 
 
 @pytest.mark.thorough

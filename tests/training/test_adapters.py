@@ -27,7 +27,7 @@ def tuned(micro):
 
 @pytest.mark.parametrize("family", quick_only(["bert", "modernbert", "mpnet"], "bert"))
 def test_only_the_adapters_and_the_head_learn_and_have_a_state(micro, family):
-    model = model_for("text-classification", micro(family))
+    model = model_for("text-classification", micro(family), pooling="cls")
     expected = model.predict(TEXTS)
     model.encoder.enable_lora(2)
     assert_same(model.predict(TEXTS), expected)

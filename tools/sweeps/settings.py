@@ -1,4 +1,4 @@
-"""The data sets and models on which the default schedule is compared with a sweep."""
+"""The data sets and models on which the defaults are compared with a sweep."""
 
 import csv
 import json
@@ -20,6 +20,11 @@ class Setting(NamedTuple):
     rows: int  # of the training split, drawn at random
     rates: tuple[float, ...]  # of the sweep
     epochs: tuple[int, ...]
+
+    @property
+    def poolings(self) -> tuple[str | None, ...]:
+        """A tagger and a span model have none."""
+        return (None,) if self.task in (_TAGS, "question-answering") else ("cls", "mean")
 
     def splits(self, data: Path) -> Splits:
         training, scored = self.read(data)
@@ -97,7 +102,62 @@ def _answers(asked: dict[str, Any]) -> dict[str, list[Any]]:
     return {key: [answer[key] for answer in asked["answers"]] for key in ("text", "answer_start")}
 
 
-_ONE_LABEL, _TAGS = "text-classification", "token-classification"
+def _articles(data: Path) -> list[dict[str, Any]]:
+    names = ("train-v1.1-head", "dev-v1.1")
+    files = (json.loads((data / f"squad/{name}.json").read_text("utf-8")) for name in names)
+    return [article for file in files for article in file["data"]]
+
+
+def _halved(examples: list[Example], most_scored: int) -> Splits:
+    shuffled = random.Random(0).sample(examples, len(examples))
+    return shuffled[len(examples) // 2 :], shuffled[: min(len(examples) // 2, most_scored)]
+
+
+def question_topics(data: Path) -> Splits:
+    """A SQuAD question has its article's title, of 59."""
+    examples: list[Example] = [
+        ({"text": asked["question"]}, article["title"])
+        for article in _articles(data)
+        for paragraph in article["paragraphs"]
+        for asked in paragraph["qas"]
+    ]
+    return _halved(examples, 2000)
+
+
+def paragraph_topics(data: Path) -> Splits:
+    """So has a paragraph, of a third of the articles. Most have over 128 tokens."""
+    examples: list[Example] = [
+        ({"text": paragraph["context"]}, article["title"])
+        for article in _articles(data)[::3]
+        for paragraph in article["paragraphs"]
+    ]
+    return _halved(examples, 500)
+
+
+def rare_tags(data: Path) -> Splits:
+    """Each text is one to three queries or questions, with their intents and topics as tags.
+
+    The nth of the 136 tags is drawn 1/n times as often as the first, as real tags are.
+    """
+    pairs = zip(banking77(data), question_topics(data), strict=True)
+    training, scored = (queries + questions for queries, questions in pairs)
+    draws = random.Random(0)
+    tags = draws.sample(known := sorted({tag for _, tag in scored}), len(known))
+    odds = [1 / rank for rank in range(1, len(tags) + 1)]
+
+    def joined(examples: list[Example]) -> list[Example]:
+        texts = {tag: [x["text"] for x, own in examples if own == tag] for tag in tags}
+        groups = (dict.fromkeys(draws.choices(tags, odds, k=1 + row % 3)) for row in range(1500))
+        return [
+            ({"text": " ".join(draws.choice(texts[tag]) for tag in group)}, sorted(group))
+            for group in groups
+        ]
+
+    return joined(training), joined(scored)
+
+
+_ONE_LABEL, _SEVERAL = "text-classification", "multi-label-classification"
+_TAGS = "token-classification"
 _TINY_RATES, _MINILM_RATES = (2e-4, 6e-4, 1.5e-3), (5e-5, 1.5e-4, 4e-4)
 
 SETTINGS = {
@@ -105,12 +165,13 @@ SETTINGS = {
     "qqp-tiny": Setting(_ONE_LABEL, TINY, qqp, 3000, _TINY_RATES, (3, 10)),
     "stsb-tiny": Setting("regression", TINY, stsb, 2000, _TINY_RATES, (3, 10)),
     "squad-tiny": Setting("question-answering", TINY, squad, 600, _TINY_RATES, (4, 12)),
-    "several-minilm": Setting(
-        "multi-label-classification", MINILM, joined_banking77, 200, _MINILM_RATES, (4, 16)
-    ),
+    "several-minilm": Setting(_SEVERAL, MINILM, joined_banking77, 200, _MINILM_RATES, (4, 16)),
     "wnut-minilm": Setting(_TAGS, MINILM, wnut, 500, _MINILM_RATES, (3, 10)),
     "sst2-distilbert": Setting(_ONE_LABEL, DISTILBERT, sst2, 100, (2e-5, 5e-5, 1.5e-4), (4, 16)),
-    # These two had no part in choosing the rule.
     "wnut-tiny": Setting(_TAGS, TINY, wnut, 3394, _TINY_RATES, (3, 10)),
     "sst2-minilm": Setting(_ONE_LABEL, MINILM, sst2, 500, _MINILM_RATES, (3, 10)),
+    # These three had no part in choosing the rules.
+    "questions-tiny": Setting(_ONE_LABEL, TINY, question_topics, 1500, _TINY_RATES, (3, 10)),
+    "paragraphs-tiny": Setting(_ONE_LABEL, TINY, paragraph_topics, 200, _TINY_RATES, (4, 12)),
+    "rare-tags-tiny": Setting(_SEVERAL, TINY, rare_tags, 1000, _TINY_RATES, (4, 12)),
 }
