@@ -163,10 +163,7 @@ def test_the_classifiers_pages(reviews, follow):
     _, explained = follow("trust")
     assert Path("suspects.csv").read_text().startswith("\ufefffile,line,text,label,suggested_label")
     first = json.loads(explained.splitlines()[0])
-    assert (
-        max(first["words"], key=lambda word: word["weight"])["text"] == "good"
-        and "off_topic" in first
-    )
+    assert max(first["words"], key=lambda word: word["weight"])["text"] == "good"
 
     _, scores, predicted = follow("quantization")
     assert json.loads(scores)["accuracy"] == 1

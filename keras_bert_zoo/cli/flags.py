@@ -89,7 +89,8 @@ def _override_fields(command: str) -> dict[str, _Field]:
         ]
         always_stored = cls is EncoderConfig and field.kind is int  # a size, unlike a rate
         usual = "" if always_stored else listing([*filter(None, [field.default]), *others])
-        origin = f" By default it is the model's own, or else {usual}." if usual else ""
+        is_said = not usual or "model's own" in field.declared.help
+        origin = "" if is_said else f" By default it is the model's own, or else {usual}."
         text = field.declared.help + origin
         fields[name] = field._replace(default=None, declared=field.declared._replace(help=text))
     return fields

@@ -112,7 +112,7 @@ class SelfAttention(keras.layers.Layer):
         self, query: tf.Tensor, key: tf.Tensor, value: tf.Tensor, bias: tf.Tensor
     ) -> tf.Tensor:
         """The backward pass works each head's scores out again, so none are kept for it."""
-        one = tf.recompute_grad(lambda *parts: self._attend(*parts, bias[:, 0], None))
+        one = tf.recompute_grad(lambda q, k, v: self._attend(q, k, v, bias[:, 0], None))
         by_head = [tf.transpose(part, [1, 0, 2, 3]) for part in (query, key, value)]
         attended = tf.map_fn(
             lambda parts: one(*parts),

@@ -30,8 +30,9 @@ class Settings(Declared):
 
     max_seq_length: int = setting(
         128,
-        "The most tokens that the encoder reads at once. A classifier or a regression reads by "
-        "default as many as its model can take.",
+        "The most tokens that the encoder reads at once. By default it is the model's own; or "
+        "else all that the encoder takes for a classifier or a regression, 384 for "
+        "question-answering, 512 for embedding, and 128 for the rest.",
         checks.COUNT,
         commands=(*USING_A_TASK, "features"),
     )
@@ -65,8 +66,8 @@ class SentenceSettings(Settings):
     )
     pooling: str = _shaping(
         "cls",
-        "Whether a head reads the mean of the tokens' vectors, or that of [CLS]. By default an "
-        "embedder and a new head for single texts take the mean. cls is transformers' own head.",
+        "Whether a head reads the mean of the tokens' vectors, or that of [CLS], as transformers' "
+        "classifiers do. By default it is the model's own, or else the mean for single texts.",
         checks.one_of("mean", "cls"),
         USING_A_TASK,
         is_later=True,
@@ -159,8 +160,8 @@ class ClassifierSettings(LabelledSentenceSettings):
 class MultiLabelSettings(LabelledSentenceSettings):
     threshold: float = setting(
         0.5,
-        "The least probability at which a multi-label classifier gives any label. By default each "
-        "label has its own, tuned on a tenth of the training rows.",
+        "The least probability at which a multi-label classifier gives any label. By default the "
+        "model's own thresholds hold, which a training tunes for each label, or else 0.5.",
         checks.SHARE,
     )
     thresholds: Mapping[str, float] | None = None  # by label, in place of `threshold`

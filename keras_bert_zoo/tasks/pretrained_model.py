@@ -85,8 +85,9 @@ class PretrainedModel(keras.Model):
         """A pooler stays, even unused, so that the list of weights is the same before and after."""
         self.settings = dataclasses.replace(self.settings, pooling=pooling)
         self.head.pooling = pooling
-        for layer in filter(None, (self.encoder.pooler, self.encoder.pooler_norm)):
-            layer.trainable = pooling == "cls" and self.encoder.trainable
+        for layer in (self.encoder.pooler, self.encoder.pooler_norm):
+            if layer is not None:
+                layer.trainable = pooling == "cls" and self.encoder.trainable
         self.drawn_weights = self.drawn_weights.intersection(self.used_weights)
 
     def parts(self) -> dict[str, keras.layers.Layer]:

@@ -10,8 +10,8 @@ import tensorflow as tf
 from keras_bert_zoo.batches.elements import Element
 from keras_bert_zoo.specs.encoder import EncoderConfig
 
-# For what the backward pass needs. BERT-base's weights, gradients and optimizer take 3 GB more.
-_SLICE_BYTES = 3e9
+# For what the backward pass needs: BERT-base's on 32 rows of 128. All else takes it 3 GB more.
+_SLICE_BYTES = 3.5e9
 _STATES_PER_BLOCK = 12  # float32 vectors of the hidden size, beside two of the intermediate one
 _BYTES_PER_SCORE = 6
 
@@ -70,7 +70,8 @@ def summed(
         end = end_after(begin)
         return end, number + 1, list(map(_sum, totals, _present(run(order[begin:end], number))))
 
-    start = (first_end, tf.constant(1), _present(first))
+    with tf.control_dependencies(tf.nest.flatten(_present(first), expand_composites=True)):
+        start = (tf.identity(first_end), tf.constant(1), _present(first))  # or two would overlap
     totals = iter(tf.while_loop(lambda begin, *_: begin < count, add, start, None, 1)[2])
     return tf.nest.map_structure(lambda value: None if value is None else next(totals), first)
 

@@ -50,7 +50,7 @@ def test_a_version_follows_the_last_and_comes_with_the_servers_files(served):
         "models.config",
         "monitoring.config",
     ]
-    assert model.settings.max_seq_length == 128 and extra(version, "labels") == model.labels
+    assert model.settings.max_seq_length == 512 and extra(version, "labels") == model.labels
     config = text_format.Parse(
         (version.parent / "models.config").read_text(), model_server_config_pb2.ModelServerConfig()
     )

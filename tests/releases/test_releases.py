@@ -80,7 +80,7 @@ def test_off_topic_is_what_it_was(release, name):
     expected = release["off_topic"][name]
     scores = [row["off_topic"] for row in zoo.Predictor(name)(expected["x"])]
     assert_same(
-        scores, expected["y"], 0.02 if name == "export-int8" else 1e-3
+        scores, expected["y"], 0.02 if name.startswith("export") else 1e-3
     )  # whitening magnifies
 
 

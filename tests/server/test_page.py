@@ -107,8 +107,8 @@ def test_behind_a_key_a_label_with_markup_stays_text(page, nano, tmp_path):
 
 
 def test_words_are_shaded_by_their_weights_beside_off_topic(page, nano, tmp_path):
-    model = model_for("text-classification", nano.model)
-    model.fit(TEXTS, SAMPLES["text-classification"].y, epochs=1)
+    model = model_for("text-classification", nano.model, labels=list("abcde"))
+    model.fit(TEXTS, model.labels, epochs=1)
     version, text = zoo.export(model, tmp_path / "m", precision="int8"), f"🙂 {MARKUP} good food"
     (row,) = zoo.Predictor(version, explain=True)([text])
     with servers.in_process({"m": version.parent}) as server:

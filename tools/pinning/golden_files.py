@@ -30,7 +30,10 @@ TEXTS = ["Good food", "We go to Oslo. It is [MASK] far.", ""]
 TAGS = ["O", "B-LOC", "I-LOC"]
 TASKS: dict[str, tuple[dict[str, Any], dict[str, Any]]] = {
     "text-classification": ({"labels": [1, 2, 5]}, {"text": TEXTS}),
-    "multi-label-classification": ({"labels": ["a", "b"], "threshold": 0.4}, {"text": TEXTS}),
+    "multi-label-classification": (
+        {"labels": ["a", "b"], "threshold": 0.4, "thresholds": {"b": 0.6}},
+        {"text": TEXTS},
+    ),
     "regression": ({"pairs": True}, {"text": TEXTS, "text_pair": TEXTS[::-1]}),
     "token-classification": ({"labels": TAGS, "doc_stride": 3}, {"text": TEXTS}),
     "question-answering": ({"max_answer_length": 3}, {"question": TEXTS[::-1], "context": TEXTS}),
@@ -199,11 +202,17 @@ def write_int8_export() -> dict[str, Any]:
 
 def write_off_topic() -> dict[str, Any]:
     """The detector in a run folder, in a `.keras` file and in an export."""
-    zoo.load("finetune-finished").save("off-topic.keras")
+    topics = WORDS[:5]
+    model = zoo.TextClassifier.from_pretrained("bert", labels=topics)
+    rows = [(f"{topic} {word}", topic) for topic in topics for word in WORDS[5:]]
+    model.fit(*zip(*rows, strict=True), verbose=0)
+    model.save_pretrained("off-topic")
+    model.save("off-topic.keras")
+    zoo.export(model, "export-off-topic", precision="int8")
     texts = [*TEXTS, "Good food is fine.", "qx zv"]
     return {
         source: {"x": texts, "y": [row["off_topic"] for row in zoo.Predictor(source)(texts)]}
-        for source in ("finetune-finished", "off-topic.keras", "export-int8")
+        for source in ("off-topic", "off-topic.keras", "export-off-topic")
     }
 
 
