@@ -76,3 +76,15 @@ def rearrange(rows: tf.Tensor, indices: tf.Tensor, way_back: tf.Tensor) -> Diffe
         return tf.gather(flat, way_back), None, None
 
     return tf.gather(rows, indices), backward
+
+
+@tf.custom_gradient
+def with_dense_gradient(values: tf.Tensor) -> Differentiated:
+    """A gather's gradient comes as rows, which `tf.recompute_grad` cannot take in a graph."""
+
+    def backward(upstream: Any) -> tf.Tensor:
+        if not isinstance(upstream, tf.IndexedSlices):
+            return upstream
+        return tf.math.unsorted_segment_sum(upstream.values, upstream.indices, tf.shape(values)[0])
+
+    return tf.identity(values), backward

@@ -12,6 +12,7 @@ from keras_bert_zoo.errors import log
 from keras_bert_zoo.formats import sources
 from keras_bert_zoo.layers import attention_patterns, block, parts, weights
 from keras_bert_zoo.layers.convolution import Convolution
+from keras_bert_zoo.layers.custom_gradients import with_dense_gradient
 from keras_bert_zoo.layers.embeddings import Embeddings
 from keras_bert_zoo.layers.layout import Layout
 from keras_bert_zoo.layers.micro_batches import in_slices
@@ -217,8 +218,9 @@ class Encoder(keras.layers.Layer):
             if learns and wanted is None and tf.inside_function():
                 run = functools.partial(traces.run, layer, view, seed)
             if self.recomputes and learns:  # which draws the same dropout again
-                run = tf.recompute_grad(run)
-            hidden = run(hidden, *shared)
+                hidden = with_dense_gradient(tf.recompute_grad(run)(hidden, *shared))
+            else:
+                hidden = run(hidden, *shared)
             if index == 0 and config.convolution_size:
                 where = {"layout": layout, "positions": wanted, "seed": parts.next_seed(seed, -1)}
                 hidden = self.convolution(states[0], hidden, **where)

@@ -203,7 +203,9 @@ class PretrainedModel(keras.Model):
         """From a checkpoint that has been adapted to the task."""
         settings = checkpoint.settings
         if settings.get("pooling") == "mean" and cls.has_pooler and not settings.get("few_shot"):
-            keeps_pooler = "encoder/pooler/kernel" in checkpoint.weights
+            # With a new head, as if `fit` had chosen the mean, so that run.flags repeats a run.
+            stored = checkpoint.weights
+            keeps_pooler = "encoder/pooler/kernel" in stored or "head/logits/kernel" not in stored
         has_pooler = keeps_pooler or cls.needs_pooler(checkpoint.config, settings)
         encoder = Encoder(checkpoint.config, has_pooler, initialize=False, name="encoder")
         tokenizer = Tokenizer(checkpoint.vocabulary)

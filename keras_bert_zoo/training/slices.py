@@ -10,8 +10,10 @@ import tensorflow as tf
 from keras_bert_zoo.batches.elements import Element
 from keras_bert_zoo.specs.encoder import EncoderConfig
 
-# For what the backward pass needs: BERT-base's on 32 rows of 128. All else takes it 3 GB more.
-_SLICE_BYTES = 3.5e9
+_SLICE_BYTES = 1.9e9  # for what the backward pass needs
+# A batch of up to so many slices stays whole, as BERT-base's 32 rows of 128 do, since it then
+# needs no room for the sum of the gradients.
+WHOLE_SLICES = 2
 _STATES_PER_BLOCK = 12  # float32 vectors of the hidden size, beside two of the intermediate one
 _BYTES_PER_SCORE = 6
 

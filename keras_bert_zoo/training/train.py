@@ -81,7 +81,7 @@ def _within_memory(
     encoder.recomputes = recomputed or row_share > 1  # since a row cannot be sliced
     encoder.attends_by_head = footprint.per_pair_of_tokens * width**2 > 1
     try:
-        yield footprint if rows * row_share > 1 else None
+        yield footprint if rows * row_share > slices.WHOLE_SLICES else None
     finally:
         encoder.recomputes, encoder.attends_by_head = recomputed, False
 

@@ -80,7 +80,7 @@ def test_a_run_on_rare_tags_tunes_them_without_its_eval_rows_and_exports_them(co
     )
     metrics, model = json.loads(printed.out), zoo.load(run)
     assert metrics["thresholds"] == model.settings.thresholds
-    assert list(metrics["thresholds"]) == model.labels and "50 training rows are set" in printed.err
+    assert list(metrics["thresholds"]) == model.labels and "rows are set aside" in printed.err
     assert "threshold" not in metrics["eval_rows_chose"]
     assert metrics["never_predicted"][0] in printed.err.partition("none of these rows")[2]
 

@@ -87,3 +87,14 @@ def test_static_shapes_are_as_wide_as_the_data_and_not_as_the_model(nano):
     feed = model.feed(["good food", "bad"], ["good", "bad"], None, feeds.Order(2))
     spec = feed.from_step(0, feeds.Share(static=True)).element_spec[1]
     assert spec.batch.input_ids.shape == (2, 32) and model.settings.max_seq_length == 512
+
+
+@pytest.mark.traced
+def test_a_head_on_the_mean_takes_the_same_step_with_recomputed_activations(nano):
+    (_, x, y), moved = SAMPLES["text-classification"], []
+    for recomputes in (False, True):
+        model = model_for("text-classification", nano.model, pooling="mean")
+        model.compile(keras.optimizers.SGD(0.1), recompute_activations=recomputes)
+        model.fit(x, y, verbose=0, seed=0)
+        moved.append(trials.flat_weights(model))
+    np.testing.assert_allclose(*moved, atol=1e-4)
