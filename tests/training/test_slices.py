@@ -37,21 +37,20 @@ def test_each_row_is_in_one_slice_and_only_a_single_row_may_exceed_it(lengths, f
 
 @pytest.mark.traced
 @pytest.mark.parametrize(
-    ("task", "optimizer", "replicas", "slice_bytes"),
+    ("task", "optimizer", "slice_bytes"),
     [
-        ("text-classification", "adamw", 1, 1e5),
-        ("token-classification", "sgd", 2, 1e5),
-        ("taught windows", "sgd", 1, 1e4),  # which no row fits, so activations are recomputed
+        ("text-classification", "adamw", 1e5),
+        ("token-classification", "sgd", 1e5),
+        ("taught windows", "sgd", 1e4),  # which no row fits, so activations are recomputed
     ],
 )
-def test_the_step_is_the_whole_batchs(nano, monkeypatch, task, optimizer, replicas, slice_bytes):
+def test_the_step_is_the_whole_batchs(nano, monkeypatch, task, optimizer, slice_bytes):
     monkeypatch.setattr(sparse_adam, "KEPT_AS_ROWS", 1)
     whole, calls = trials.train(task, nano, optimizer), []
     monkeypatch.setattr(slices, "_SLICE_BYTES", slice_bytes)
     summed = slices.summed
     monkeypatch.setattr(slices, "summed", lambda *given: calls.append(1) or summed(*given))
-    strategy = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"]) if replicas > 1 else None
-    sliced = trials.train(task, nano, optimizer, strategy)
+    sliced = trials.train(task, nano, optimizer)
     assert calls
     np.testing.assert_allclose(sliced["norms"], whole["norms"], rtol=1e-3)
     np.testing.assert_allclose(sliced["moved"], whole["moved"], atol=1e-5)

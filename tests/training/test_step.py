@@ -245,3 +245,9 @@ def test_without_bias_correction_the_update_is_the_originals():
         kernel, start - 0.1 * (update(np.array([0.2, 0.4])) + 0.5 * start), rtol=1e-4
     )
     np.testing.assert_allclose(bias, [3.0 - 0.1 * update(-0.1)], rtol=1e-4)
+
+
+def test_two_replicas_slice_their_own_rows(nano, two, monkeypatch):
+    whole = plainly("text-classification", nano, "adamw")
+    monkeypatch.setattr("keras_bert_zoo.training.slices._SLICE_BYTES", 1e5)
+    assert_same_training(train("text-classification", nano, "adamw", two, metrics=METRICS), whole)
