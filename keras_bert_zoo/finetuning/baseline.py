@@ -39,7 +39,7 @@ def scores(
     features = _Features(sample, len(model.labels))
     kernel, bias = _solve(model, features.of(sample), sample)
     if not model.link.is_exclusive:
-        bias += thresholds.shift_for(model, _tuned_thresholds(model, features, sample))
+        bias += thresholds.shift_for(model, _tuned_thresholds(model, sample))
     logits = (features.of(chunk) @ kernel + bias for chunk in scored.chunks(_ROWS_AT_ONCE))
     if model.link.is_exclusive:
         # Each label was fitted against the rest, so a softmax is to divide their chances.
@@ -47,13 +47,13 @@ def scores(
     return {"training_examples": sample.size} | held_out.scores(model, scored, logits)
 
 
-def _tuned_thresholds(
-    model: TrainableModel, features: "_Features", rows: arrays.ExampleColumns
-) -> np.ndarray:
+def _tuned_thresholds(model: TrainableModel, rows: arrays.ExampleColumns) -> np.ndarray:
     """As the model's are: on training rows that a first fit goes without."""
     others, aside = held_out.set_aside(rows, thresholds.FEWEST_ROWS, thresholds.MOST_ROWS, seed=0)
     if aside is None:
         return np.zeros(())
+    # Terms of its own, or those of the rows aside would shorten their vectors, unlike new rows'.
+    features = _Features(others, len(model.labels))
     kernel, bias = _solve(model, features.of(others), others)
     present = np.asarray(model.encode_labels(aside, strict=True))
     return thresholds.best_logits(present, features.of(aside) @ kernel + bias)[1]

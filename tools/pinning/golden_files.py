@@ -204,8 +204,7 @@ def write_off_topic() -> dict[str, Any]:
     """The detector in a run folder, in a `.keras` file and in an export."""
     topics = WORDS[:5]
     model = zoo.TextClassifier.from_pretrained("bert", labels=topics)
-    rows = [(f"{topic} {word}", topic) for topic in topics for word in WORDS[5:]]
-    model.fit(*zip(*rows, strict=True), verbose=0)
+    model.fit([f"{topic} {word}" for word in WORDS[5:] for topic in topics], topics * 5, verbose=0)
     model.save_pretrained("off-topic")
     model.save("off-topic.keras")
     zoo.export(model, "export-off-topic", precision="int8")
