@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from keras_bert_zoo.exporting.export import export
     from keras_bert_zoo.inference.ensemble import Ensemble
     from keras_bert_zoo.layers.encoder import Encoder
-    from keras_bert_zoo.serving.predictor import Predictor
+    from keras_bert_zoo.prediction.predictor import Predictor
     from keras_bert_zoo.specs.encoder import EncoderConfig
     from keras_bert_zoo.tasks.classification import TextClassifier
     from keras_bert_zoo.tasks.embedding import TextEmbedder
@@ -54,7 +54,7 @@ _MODULES = {
     "EncoderConfig": "specs.encoder",
     "Ensemble": "inference.ensemble",
     "InputError": "errors",
-    "Predictor": "serving.predictor",
+    "Predictor": "prediction.predictor",
     "export": "exporting.export",
     "fit": "training.custom_models",
     "load": "tasks.loading",

@@ -20,9 +20,10 @@ import tensorflow as tf
 from tensorflow.python.data.ops import multi_device_iterator_ops
 
 import keras_bert_zoo as zoo
+from keras_bert_zoo.backend import session
 from keras_bert_zoo.batches import feeds
 from keras_bert_zoo.cli import main
-from keras_bert_zoo.exporting import session, verify
+from keras_bert_zoo.exporting import verify
 from tests import micro_models, resident, toy, tracing
 from tests.samples import FAMILY_OF, model_for
 

@@ -14,8 +14,8 @@ from keras_bert_zoo import __version__
 from keras_bert_zoo.backend import startup
 from keras_bert_zoo.cli import flags, notices, parsing, usage
 from keras_bert_zoo.errors import InputError, Interrupted, suggestion
-from keras_bert_zoo.exporting import versions
 from keras_bert_zoo.files import urls
+from keras_bert_zoo.formats import export_folder
 from keras_bert_zoo.specs.commands import COMMANDS, PredictOptions, ServeOptions
 from keras_bert_zoo.specs.options import Options
 
@@ -39,7 +39,7 @@ def _needs_keras(options: Options) -> bool:
     if isinstance(options, PredictOptions):
         # Looking into a bucket would import TensorFlow before its settings are made.
         in_bucket = (urls.is_url(s) and not urls.is_http(s) for s in options.model.sources)
-        return any(in_bucket) or not all(map(versions.is_exported, options.model.sources))
+        return any(in_bucket) or not all(map(export_folder.is_exported, options.model.sources))
     return not isinstance(options, ServeOptions)
 
 

@@ -11,13 +11,13 @@ from keras_bert_zoo.errors import listing, log, require
 from keras_bert_zoo.files import spill
 from keras_bert_zoo.files.overwrite import OverwritePolicy
 from keras_bert_zoo.finetuning import wrong_labels
+from keras_bert_zoo.prediction.predictor import Predictor
+from keras_bert_zoo.prediction.writers import row_files
 from keras_bert_zoo.readers.examples import Example, group_of
 from keras_bert_zoo.readers.sets import DataSource, reader_for
-from keras_bert_zoo.serving.predictor import Predictor
 from keras_bert_zoo.specs.commands import AuditOptions
 from keras_bert_zoo.specs.labels import index_of, labels_in
 from keras_bert_zoo.tasks import loading
-from keras_bert_zoo.writers import row_files
 
 _MOST_ROWS, _MOST_LABELS = 1_000_000, 2000  # the vectors are held in memory
 _FEWEST_TEXTS = 3  # of a label, for the others to vouch for one

@@ -6,14 +6,14 @@ from typing import Any
 from keras_bert_zoo.errors import located, log, require
 from keras_bert_zoo.files import atomic, urls
 from keras_bert_zoo.files.overwrite import OverwritePolicy
+from keras_bert_zoo.prediction.predictor import Predictor
+from keras_bert_zoo.prediction.writers import row_files
 from keras_bert_zoo.readers.sets import DataSource
 from keras_bert_zoo.runs.comparison import Comparison
 from keras_bert_zoo.runs.evaluation import can_be_scored, score_set
-from keras_bert_zoo.serving.predictor import Predictor
 from keras_bert_zoo.specs.commands import CompareOptions
 from keras_bert_zoo.specs.options import ModelOptions
 from keras_bert_zoo.specs.versions import FORMAT_VERSION
-from keras_bert_zoo.writers import row_files
 
 _SUMMARY, _CHANGED = "comparison.json", "changed.csv"
 

@@ -12,6 +12,8 @@ from keras_bert_zoo.files.inputs import input_files
 from keras_bert_zoo.files.overwrite import OverwritePolicy
 from keras_bert_zoo.inference.evaluator import Evaluator
 from keras_bert_zoo.inference.predictions import Prediction
+from keras_bert_zoo.prediction.predictor import Predictor
+from keras_bert_zoo.prediction.writers import row_files
 from keras_bert_zoo.pretraining import record_sets
 from keras_bert_zoo.pretraining.record_sets import RecordSet
 from keras_bert_zoo.readers.examples import Example
@@ -19,13 +21,11 @@ from keras_bert_zoo.readers.sets import DataSource, reader_for
 from keras_bert_zoo.runs import verdict
 from keras_bert_zoo.runs.evaluation import Evaluation, score_sets
 from keras_bert_zoo.runs.folder import MANIFEST, METRICS
-from keras_bert_zoo.serving.predictor import Predictor
 from keras_bert_zoo.specs.commands import EvaluateOptions
 from keras_bert_zoo.specs.options import ModelOptions
 from keras_bert_zoo.tasks import loading
 from keras_bert_zoo.tasks.pretrainer import Pretrainer
 from keras_bert_zoo.tasks.registry import task_class
-from keras_bert_zoo.writers import row_files
 
 
 def _score_model(options: EvaluateOptions, source: DataSource) -> Evaluation:

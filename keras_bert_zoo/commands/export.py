@@ -11,11 +11,11 @@ from keras_bert_zoo.backend import arrays
 from keras_bert_zoo.errors import InputError, located, require
 from keras_bert_zoo.exporting import compatibility, tf_serving
 from keras_bert_zoo.exporting.export import serving_copy, write_version
+from keras_bert_zoo.prediction.predictor import Predictor
 from keras_bert_zoo.readers.examples import Example, unzip
 from keras_bert_zoo.readers.sets import DataSource
 from keras_bert_zoo.runs.comparison import Comparison
 from keras_bert_zoo.runs.evaluation import Result, can_be_scored, score_predictions, score_set
-from keras_bert_zoo.serving.predictor import Predictor
 from keras_bert_zoo.specs.commands import ExportOptions
 from keras_bert_zoo.specs.data import DataOptions
 from keras_bert_zoo.specs.options import ModelOptions

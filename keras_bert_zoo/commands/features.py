@@ -10,11 +10,11 @@ from keras_bert_zoo import progress
 from keras_bert_zoo.backend.traced import Traced
 from keras_bert_zoo.errors import require
 from keras_bert_zoo.files.overwrite import OverwritePolicy
+from keras_bert_zoo.prediction.writers import row_files
 from keras_bert_zoo.readers import examples, sentences
 from keras_bert_zoo.readers.sets import DataSource
 from keras_bert_zoo.specs.commands import FeaturesOptions
 from keras_bert_zoo.tasks import loading
-from keras_bert_zoo.writers import row_files
 
 _DECIMALS = 6
 

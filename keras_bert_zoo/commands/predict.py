@@ -9,12 +9,13 @@ from keras_bert_zoo.errors import log, require
 from keras_bert_zoo.files import urls
 from keras_bert_zoo.files.overwrite import OverwritePolicy
 from keras_bert_zoo.files.text_file import InputFile
-from keras_bert_zoo.jobs import sharded, single_file
-from keras_bert_zoo.jobs.scorer import Group, Scorer
 from keras_bert_zoo.parallel.beam import BeamRunner
+from keras_bert_zoo.prediction.batch import sharded, single_file
+from keras_bert_zoo.prediction.batch.scorer import Group, Scorer
+from keras_bert_zoo.prediction.predictor import Predictor
 from keras_bert_zoo.readers.examples import files_to_read
 from keras_bert_zoo.readers.sets import DataSource
-from keras_bert_zoo.serving.predictor import Predictor
+from keras_bert_zoo.runs import submission
 from keras_bert_zoo.specs.commands import PredictOptions
 from keras_bert_zoo.specs.jobs import OutputOptions
 
@@ -38,7 +39,7 @@ def _write_submission(options: PredictOptions, source: DataSource) -> None:
     policy.check_reports(folder, source.submission_names(options.model.task))
     with policy.reports(folder) as scratch:
         predictor = Predictor.load(options.model, source.task_name(options.model.task))
-        predictor.write_submission(source, scratch, options.eval_batch_size)
+        submission.write_submission(predictor, source, scratch, options.eval_batch_size)
 
 
 def _write_with_reports(
@@ -51,7 +52,8 @@ def _write_with_reports(
         pair for group in groups for pair in zip(*group, strict=True) if "error" not in pair[1]
     ]
     with OverwritePolicy.of(options).reports(folder) as scratch:
-        scorer.predictor.write_reports(scratch, [e for e, _ in answered], [p for _, p in answered])
+        examples, predictions = [e for e, _ in answered], [p for _, p in answered]
+        submission.write_reports(scorer.predictor, scratch, examples, predictions)
 
 
 def predict(options: PredictOptions) -> dict[str, Any] | None:

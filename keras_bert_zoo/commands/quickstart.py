@@ -5,8 +5,8 @@ from pathlib import Path
 from keras_bert_zoo.commands.finetune import finetune
 from keras_bert_zoo.exporting import tf_serving
 from keras_bert_zoo.exporting.export import export
+from keras_bert_zoo.prediction.predictor import Predictor
 from keras_bert_zoo.runs import verdict
-from keras_bert_zoo.serving.predictor import Predictor
 from keras_bert_zoo.specs.commands import FinetuneOptions, QuickstartOptions
 from keras_bert_zoo.specs.data import DataOptions
 from keras_bert_zoo.specs.options import ModelOptions

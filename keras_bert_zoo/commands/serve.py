@@ -8,9 +8,9 @@ from pathlib import Path
 
 from keras_bert_zoo.backend import startup
 from keras_bert_zoo.errors import InputError, log, require
-from keras_bert_zoo.exporting import tf_serving, versions
 from keras_bert_zoo.files import urls
 from keras_bert_zoo.files.storage import Folder
+from keras_bert_zoo.formats import export_folder
 from keras_bert_zoo.server import running
 from keras_bert_zoo.server.access import Access
 from keras_bert_zoo.server.app import make_app
@@ -22,15 +22,15 @@ from keras_bert_zoo.specs.commands import ServeOptions
 def _name_of(source: str) -> str:
     """A link keeps its own name, so that it can be pointed elsewhere."""
     path = Path(os.path.abspath(os.path.expanduser(source)))
-    is_version = path.name.isdecimal() and versions.find_version(path) == path
-    return tf_serving.fit_for_urls(
+    is_version = path.name.isdecimal() and export_folder.find_version(path) == path
+    return export_folder.fit_for_urls(
         (path.parent if is_version else path).name.removesuffix(".keras")
     )
 
 
 def _exported(source: str, scratch: Path) -> Path:
     """By a process of its own, which keeps Keras and the model out of the server's memory."""
-    if versions.is_exported(source):
+    if export_folder.is_exported(source):
         require(not urls.is_url(source), f"{source}: copy or mount the export on this machine.")
         return Path(source).expanduser()
     log.info("Exporting %s first. A folder from `bert-zoo export` would start sooner.", source)
@@ -47,8 +47,8 @@ def _exported(source: str, scratch: Path) -> Path:
 
 
 def _is_int8(folder: Path) -> bool:
-    version = Folder.at(versions.find_version(folder) or folder)
-    return version.peek_json(tf_serving.DESCRIPTION).get("precision") == "int8"
+    version = Folder.at(export_folder.find_version(folder) or folder)
+    return version.peek_json(export_folder.DESCRIPTION).get("precision") == "int8"
 
 
 def serve(options: ServeOptions) -> None:

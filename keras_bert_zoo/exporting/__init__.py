@@ -1,1 +1,1 @@
-"""Writes a SavedModel: its signatures, precisions and limits, its checks and its versions."""
+"""Writes a SavedModel: its signatures, precisions and limits, and checks it before it is used."""

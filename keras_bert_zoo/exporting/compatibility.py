@@ -9,17 +9,17 @@ from google.protobuf.message import DecodeError
 from tensorflow.core.protobuf import saved_model_pb2
 
 from keras_bert_zoo.errors import listing, log, require
-from keras_bert_zoo.exporting import versions
-from keras_bert_zoo.exporting.tf_serving import DESCRIPTION, read_warm_up
 from keras_bert_zoo.files import text_file
 from keras_bert_zoo.files.storage import Folder
+from keras_bert_zoo.formats.export_folder import DESCRIPTION, version_numbers
+from keras_bert_zoo.formats.warm_up import read_warm_up
 
 _MOST_SHOWN = 3
 
 
 def served_version(folder: Path) -> Path | None:
     """Returns the newest version that is not damaged, since a server stays with that one."""
-    numbered = versions.version_numbers(folder) if folder.is_dir() else {}
+    numbered = version_numbers(folder) if folder.is_dir() else {}
     for _, version in sorted(numbered.items(), reverse=True):
         if _is_sound(version):
             return version

@@ -1,5 +1,6 @@
 """Writes a model as the next version of a SavedModel that takes raw strings."""
 
+import errno
 import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -11,9 +12,9 @@ from keras_bert_zoo.backend.placement import on_host
 from keras_bert_zoo.backend.values import with_plain_numbers
 from keras_bert_zoo.errors import require
 from keras_bert_zoo.exporting import compatibility, tf_serving
-from keras_bert_zoo.exporting.versions import publish
 from keras_bert_zoo.exporting.writer import written_export
 from keras_bert_zoo.files.storage import Folder
+from keras_bert_zoo.formats.export_folder import version_numbers
 from keras_bert_zoo.specs.declaring import field_names
 from keras_bert_zoo.specs.serving import ServingOptions
 from keras_bert_zoo.specs.settings import WindowedSettings
@@ -112,3 +113,14 @@ def write_version(
             inspect(scratch)
         tf_serving.write_configs(folder)
         return publish(scratch, folder)
+
+
+def publish(scratch: Path, folder: Path) -> Path:
+    """Renames a finished export to the next number. Servers load any numbered folder at once."""
+    while True:
+        version = folder / str(max(version_numbers(folder), default=0) + 1)
+        try:
+            return scratch.rename(version)
+        except OSError as error:
+            if error.errno not in (errno.EEXIST, errno.ENOTEMPTY):  # another export was quicker
+                raise

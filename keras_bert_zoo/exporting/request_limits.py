@@ -1,7 +1,6 @@
-"""Checks a request and bounds its cost inside the graph, since the server bounds nothing."""
+"""Checks a request and bounds its cost inside the graph, since TF-Serving has no limits."""
 
 import math
-import re
 from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
@@ -9,30 +8,15 @@ import tensorflow as tf
 
 from keras_bert_zoo.inference.predictions import Outputs
 from keras_bert_zoo.specs.encoder import EncoderConfig
-from keras_bert_zoo.specs.serving import ServingOptions
+from keras_bert_zoo.specs.request_bounds import MALFORMED, REFUSAL, RequestBounds, too_much
 from keras_bert_zoo.text import ragged
 from keras_bert_zoo.text.batch import Batch
 from keras_bert_zoo.text.windows import Windows
 
 Tensors = dict[str, tf.Tensor]
-REFUSAL = "This request is too large:"
-MALFORMED = "This request is malformed:"
-_CHARACTERS, _WINDOWS, _REPLY_VALUES = 4_000_000, 8192, 5_000_000
 _LOGITS = 2**27  # half a gigabyte
-_SAMPLE_TOKENS = 32  # whose logits a reply may always hold, however large the vocabulary
 _ENTITY_OUTPUTS = 5
 _FLOPS, _SECONDS_PER_TOKEN = 25e9, 1e-5  # of the matmuls, and of all else
-
-
-def refusal_in(message: str) -> str | None:
-    """Our own words, out of all that TensorFlow or a server puts around them."""
-    match = re.search(rf"{REFUSAL}[^\]]*?(?= It has| This is about|$)", message)
-    return match[0] if match else None
-
-
-def too_much(limit: int, what: str, flag: str = "") -> str:
-    remedy = f", or export with a higher --{flag}" if flag else ""
-    return f"{REFUSAL} it may have {limit:,} {what}. Send it in parts{remedy}."
 
 
 def _at_most(count: tf.Tensor, limit: int, what: str, flag: str = "") -> tf.Operation:
@@ -97,24 +81,8 @@ def _part(texts: tf.Tensor, size: int, unit: str, part: str) -> tf.Tensor:
     return tf.reshape(ends, tf.shape(texts))
 
 
-class Limits:
-    def __init__(
-        self,
-        options: ServingOptions,
-        windows_of_a_row: int | None = None,
-        logits_per_token: int = 0,
-    ) -> None:
-        self._options, self._windows_of_a_row = options, windows_of_a_row
-        self._logits_per_token = logits_per_token
-        self.reply_values = options.max_reply_values or max(
-            _REPLY_VALUES, _SAMPLE_TOKENS * logits_per_token
-        )
-        self.characters = options.max_request_characters or max(
-            _CHARACTERS, 2 * options.max_characters
-        )
-        self.windows = options.max_request_windows or max(
-            _WINDOWS, options.max_rows, windows_of_a_row or 0
-        )
+class Limits(RequestBounds):
+    """Enforces the bounds with assertions in the graph."""
 
     def bounded(
         self, function: Callable[[Tensors], Outputs], part: str, read_whole: Collection[str] = ()
@@ -123,7 +91,7 @@ class Limits:
 
         Those in `read_whole` are refused where they would be cut.
         """
-        most_rows, size = self._options.max_rows, self._options.max_characters
+        most_rows, size = self.options.max_rows, self.options.max_characters
 
         def checked(inputs: Tensors) -> Outputs:
             kept, flags, read = _well_formed(inputs), [], []
@@ -165,16 +133,16 @@ class Limits:
 
     def for_logits(self, batch: Batch) -> Batch:
         """The batch, if a reply can hold the logits of all its tokens."""
-        return self.for_reply(batch, tf.size(batch.input_ids, tf.int64) * self._logits_per_token)
+        return self.for_reply(batch, tf.size(batch.input_ids, tf.int64) * self.logits_per_token)
 
     def has_room_for_logits(self, tokens: int) -> bool:
-        return tokens * self._logits_per_token < self.reply_values
+        return tokens * self.logits_per_token < self.reply_values
 
     def read_to_the_end(self, windows: Windows) -> Windows:
         """The windows of a tagger or a span model, unless they leave the end of a text out."""
-        if not self._windows_of_a_row:
+        if not self.windows_of_a_row:
             return windows
-        limit = (f"{self._windows_of_a_row:,} windows", "max_windows")
+        limit = (f"{self.windows_of_a_row:,} windows", "max_windows")
         return _after([_none_cut(windows.slides.truncated, *limit)], windows)
 
     def _windows_at_most(self, count: tf.Tensor) -> tf.Operation:

@@ -13,6 +13,7 @@ from keras_bert_zoo.exporting import request_limits
 from keras_bert_zoo.exporting.request_limits import Tensors
 from keras_bert_zoo.exporting.signatures import Signature
 from keras_bert_zoo.inference.task_model import is_task
+from keras_bert_zoo.specs.request_bounds import refusal_in
 
 _WARM_UP_WORDS = (4, 12, 28, 60, 120)
 
@@ -34,7 +35,7 @@ def sample_calls(
         try:
             expected[name] = arrays.to_python(function(calls[name]))
         except tf.errors.InvalidArgumentError as error:
-            if not (refusal := request_limits.refusal_in(error.message)):
+            if not (refusal := refusal_in(error.message)):
                 raise
             raise InputError(f"the limits are too low for two short rows. {refusal}") from None
     return calls, expected

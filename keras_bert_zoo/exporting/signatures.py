@@ -17,7 +17,7 @@ from keras_bert_zoo.inference.predictions import Outputs
 from keras_bert_zoo.inference.task_model import TaskModel, is_task
 from keras_bert_zoo.layers.encoder import Encoder
 from keras_bert_zoo.specs.entailment import SIGNATURE
-from keras_bert_zoo.specs.serving import DESCRIPTION_SIGNATURE, ServingOptions
+from keras_bert_zoo.specs.serving import AUXILIARY_SIGNATURES, DESCRIPTION_SIGNATURE, ServingOptions
 from keras_bert_zoo.text import ragged
 from keras_bert_zoo.text.batch import ENCODER_INPUTS, Batch, is_given
 from keras_bert_zoo.text.tokenizer import Tokenizer
@@ -197,9 +197,9 @@ def of_functional(model: keras.Model, options: ServingOptions) -> dict[str, Sign
 
 def aliases(offered: Mapping[str, Signature]) -> dict[str, str]:
     """The signatures that are `serving_default` under another name, each with that name."""
-    default, others = offered["serving_default"].specs, ("tokenize", DESCRIPTION_SIGNATURE)
+    default, others = offered["serving_default"].specs, ("serving_default", *AUXILIARY_SIGNATURES)
     same = (name for name, signature in offered.items() if signature.specs == default)
-    return {name: "serving_default" for name in same if name not in ("serving_default", *others)}
+    return {name: "serving_default" for name in same if name not in others}
 
 
 def resources_of(model: keras.Model) -> list[Any]:

@@ -1,27 +1,28 @@
 """The files that TF-Serving and its clients want beside a model, and the lines that start it."""
 
-import json
-import re
 import shlex
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import tensorflow as tf
 from google.protobuf import text_format
-from tensorflow_serving.apis import prediction_log_pb2
 from tensorflow_serving.config.model_server_config_pb2 import ModelServerConfig
 
 from keras_bert_zoo.backend import arrays
-from keras_bert_zoo.backend.failures import writing
 from keras_bert_zoo.backend.startup import SERVER_ENVIRONMENT
 from keras_bert_zoo.errors import InputError, log, require
 from keras_bert_zoo.files import atomic, text_file
+from keras_bert_zoo.formats.export_folder import (
+    DESCRIPTION,
+    EXTRAS,
+    SAMPLE_REQUEST,
+    curl_line,
+    fit_for_urls,
+    sample_instance,
+)
 
 IMAGE = "tensorflow/serving:2.20.0"
-EXTRAS = "assets.extra"
-DESCRIPTION = f"{EXTRAS}/keras_bert_zoo.json"
-_WARM_UP = f"{EXTRAS}/tf_serving_warmup_requests"
 _MODELS, _MONITORING = "models.config", "monitoring.config"
 _METRICS = 'prometheus_config {\n  enable: true\n  path: "/monitoring/prometheus/metrics"\n}\n'
 _USUAL_TIMEOUT_SECONDS, _MOST_MILLISECONDS = 30, 2**31 - 1
@@ -32,10 +33,6 @@ class Entry(NamedTuple):
 
     name: str
     base_path: str  # where the server looks for the versions
-
-
-def fit_for_urls(name: str) -> str:
-    return re.sub(r"[^A-Za-z0-9_.-]", "_", name)
 
 
 def model_name(export_dir: Path) -> str:
@@ -68,33 +65,11 @@ def write_extras(
     extras = version / EXTRAS
     atomic.write_json(version / DESCRIPTION, description)
     atomic.write_json(
-        extras / "request.json", {"instances": arrays.transpose(arrays.to_python(request))}
+        version / SAMPLE_REQUEST, {"instances": arrays.transpose(arrays.to_python(request))}
     )
     atomic.write_json(extras / "reply.json", {"predictions": arrays.transpose(reply)})
     if labels := description.get("settings", {}).get("labels"):
         atomic.write_json(extras / "labels.json", [str(label) for label in labels])
-
-
-def write_warm_up(
-    version: Path, name: str, requests: Iterable[tuple[str, Mapping[str, tf.Tensor]]]
-) -> None:
-    """`requests` are a signature's name and its inputs. The server runs them as it loads."""
-    path = version / _WARM_UP
-    with writing(path), tf.io.TFRecordWriter(str(path)) as writer:
-        for signature, inputs in requests:
-            record = prediction_log_pb2.PredictionLog()
-            request = record.predict_log.request
-            request.model_spec.name, request.model_spec.signature_name = name, signature
-            for key, tensor in inputs.items():
-                request.inputs[key].CopyFrom(tf.make_tensor_proto(tensor))
-            writer.write(record.SerializeToString())
-
-
-def read_warm_up(version: Path) -> Iterator[tuple[str, dict[str, Any]]]:
-    for record in tf.compat.v1.io.tf_record_iterator(str(version / _WARM_UP)):
-        request = prediction_log_pb2.PredictionLog.FromString(record).predict_log.request
-        inputs = {key: tf.make_ndarray(request.inputs[key]) for key in request.inputs}
-        yield request.model_spec.signature_name, inputs
 
 
 def write_configs(export_dir: Path) -> None:
@@ -142,12 +117,7 @@ def serve_line(version: Path) -> str:
     return f"bert-zoo serve --model={shlex.quote(str(version.parent))}"
 
 
-def sample_instance(version: Path) -> dict[str, Any]:
-    return text_file.read_json_object(version / EXTRAS / "request.json")["instances"][0]
-
-
-def curl(version: Path, instance: Any, signature: str | None = None, url: str = "") -> str:
-    """By default to TF-Serving, as the printed line starts it."""
-    body = ({"signature_name": signature} if signature else {}) | {"instances": [instance]}
-    url = url or f"http://localhost:8501/v1/models/{served_as(version.parent).name}:predict"
-    return shlex.join(["curl", url, "-d", json.dumps(body, ensure_ascii=False)])
+def curl(version: Path, instance: Any, signature: str | None = None) -> str:
+    """Returns a query for the server that either of the printed lines starts."""
+    url = f"http://localhost:8501/v1/models/{served_as(version.parent).name}:predict"
+    return curl_line(url, instance, signature)

@@ -12,9 +12,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from keras_bert_zoo.backend import onednn
+from keras_bert_zoo.backend import onednn, session
 from keras_bert_zoo.errors import InputError, listing
-from keras_bert_zoo.exporting import session
 from keras_bert_zoo.exporting.matrices import Matrix
 from keras_bert_zoo.layers.heads import NO_CHOICE
 

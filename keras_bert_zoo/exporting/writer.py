@@ -23,6 +23,7 @@ from keras_bert_zoo.exporting import (
 from keras_bert_zoo.exporting.quantization import QuantizedWeights
 from keras_bert_zoo.exporting.signatures import Signature
 from keras_bert_zoo.files import atomic
+from keras_bert_zoo.formats.warm_up import write_warm_up
 from keras_bert_zoo.inference.task_model import is_task
 from keras_bert_zoo.layers.encoder import Encoder
 from keras_bert_zoo.specs.serving import ServingOptions
@@ -69,7 +70,7 @@ def written_export(
             for request in sample_requests.warm_up(offered, calls, bounds)
             if request[0] in warmed
         )
-        tf_serving.write_warm_up(scratch, name, requests)
+        write_warm_up(scratch, name, requests)
         yield scratch
 
 

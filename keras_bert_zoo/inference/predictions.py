@@ -9,23 +9,16 @@ import tensorflow as tf
 
 from keras_bert_zoo.backend import arrays
 from keras_bert_zoo.files import spill
+from keras_bert_zoo.specs.tasks import OUTPUTS, RECORDS
 
 Features = dict[str, Any]  # raw inputs by name, as tensors
 Outputs = dict[str, Any]  # a signature's outputs, rows first
 Prediction = dict[str, Any]  # one example's outputs, as plain Python
 BatchPredictor = Callable[[dict[str, list[Any]]], list[Prediction]]  # of Python columns
 
-_ARRAYS = ("probabilities", "embedding")  # which as Python's floats take eight times the room
-_ENTITY_FIELDS = ("text", "type", "start", "end", "score")
-# Each count says how many slots of these outputs a row uses. The others are padding.
-COUNTED = {
-    "label_count": ("labels",),
-    "choice_count": ("probabilities",),
-    "mask_count": ("tokens", "scores", "ids"),
-    "tag_count": ("tags", "tag_scores"),
-    "entity_count": tuple(f"entity_{name}" for name in _ENTITY_FIELDS),
-}
-_LEFT_OUT = ("choice_count", "tag_count", "entity_count")  # of a prediction
+_VECTORS = {name for name, output in OUTPUTS if output.is_vector}
+_HIDDEN = {name for name, output in OUTPUTS if output.is_hidden}
+_PADDED = [(name, output.length) for name, output in OUTPUTS if output.length]
 
 
 class Mistake(NamedTuple):
@@ -42,26 +35,27 @@ def top_labels(names: Sequence[str], probabilities: tf.Tensor, count: int | None
 
 
 def unpadded(outputs: Outputs) -> list[Prediction]:
-    """A task's outputs, as NumPy arrays, to each example's without the padding."""
-    outputs = dict(outputs)
-    for count_name in COUNTED.keys() & outputs.keys():
-        counts = outputs.pop(count_name) if count_name in _LEFT_OUT else outputs[count_name]
-        for name in outputs.keys() & COUNTED[count_name]:
-            outputs[name] = [row[:count] for row, count in zip(outputs[name], counts, strict=True)]
-    predictions = by_example(outputs)
-    for prediction in predictions if "entity_text" in outputs else ():
-        fields = {name: prediction.pop(f"entity_{name}") for name in _ENTITY_FIELDS}
-        prediction["entities"] = arrays.transpose(fields)
+    """Splits a task's outputs, as NumPy arrays, into each example's without the padding."""
+    columns = {name: values for name, values in outputs.items() if name not in _HIDDEN}
+    for name, length in _PADDED:
+        if name in outputs and length in outputs:
+            rows = zip(outputs[name], outputs[length], strict=True)
+            columns[name] = [row[:count] for row, count in rows]
+    predictions = by_example(columns)
+    for list_name, fields in RECORDS.items():
+        for prediction in predictions if outputs.keys() >= {*fields.values()} else ():
+            values = {field: prediction.pop(name) for field, name in fields.items()}
+            prediction[list_name] = arrays.transpose(values)
     return predictions
 
 
 def by_example(outputs: Outputs) -> list[Prediction]:
-    columns = {n: v if n in _ARRAYS else arrays.to_python(v) for n, v in outputs.items()}
+    columns = {n: v if n in _VECTORS else arrays.to_python(v) for n, v in outputs.items()}
     return arrays.transpose(columns)
 
 
 def public(prediction: Prediction, private_outputs: Collection[str] = ()) -> Prediction:
-    """The outputs that a user sees, as plain Python."""
+    """Returns the outputs that a user sees, as plain Python."""
     return {
         name: value.tolist() if isinstance(value, np.ndarray) else value
         for name, value in prediction.items()
@@ -74,7 +68,7 @@ def column(predictions: Sequence[Prediction], name: str) -> Sequence[Any]:
 
 
 def matrix(predictions: Sequence[Prediction], name: str, width: int) -> np.ndarray:
-    """[examples, width] of one output, with zeros where an example has fewer."""
+    """Returns one output as [examples, width], with zeros where an example has fewer values."""
     table = np.zeros((len(predictions), width), np.float32)
     for row, prediction in zip(table, predictions, strict=True):
         row[: len(prediction[name])] = prediction[name]

@@ -5,9 +5,9 @@ from typing import Any
 
 from keras_bert_zoo.backend.arrays import ExampleColumns
 from keras_bert_zoo.metrics import intervals
+from keras_bert_zoo.prediction.predictor import Predictor
 from keras_bert_zoo.readers.examples import Example, unzip
 from keras_bert_zoo.runs.evaluation import Result
-from keras_bert_zoo.serving.predictor import Predictor
 
 _LEAST_CHANGE = 0.01  # of a regression's score or a cosine
 

@@ -10,10 +10,10 @@ from keras_bert_zoo.files import atomic
 from keras_bert_zoo.inference.evaluator import Evaluator
 from keras_bert_zoo.inference.predictions import Prediction
 from keras_bert_zoo.inference.scoring import ScoringInference
+from keras_bert_zoo.prediction.predictor import Predictor
+from keras_bert_zoo.prediction.runtimes.keras_model import KerasRuntime
 from keras_bert_zoo.readers.examples import Example, ids_of, unzip
 from keras_bert_zoo.runs.folder import METRICS
-from keras_bert_zoo.serving.model_runtime import ModelRuntime
-from keras_bert_zoo.serving.predictor import Predictor
 from keras_bert_zoo.specs.versions import FORMAT_VERSION
 
 
@@ -69,7 +69,7 @@ def score_examples(
 
 
 def score_set(predictor: Predictor, examples: Sequence[Example], batch_size: int) -> Result:
-    if isinstance(predictor.runtime, ModelRuntime):
+    if isinstance(predictor.runtime, KerasRuntime):
         require(
             predictor.runtime.precision == "float32" or can_be_scored(examples),
             f"{predictor.task_name} is scored in float32 only. `export --eval_file` compares a "

@@ -17,10 +17,10 @@ from keras_bert_zoo.finetuning import distillation, few_shot
 from keras_bert_zoo.formats import adaptation, relabelling, zero_shot
 from keras_bert_zoo.formats.checkpoint import Checkpoint
 from keras_bert_zoo.formats.sources import model_identity
+from keras_bert_zoo.prediction.predictor import Predictor
 from keras_bert_zoo.readers import examples
 from keras_bert_zoo.readers.examples import Example
 from keras_bert_zoo.readers.sets import DataSource, columns_in, reader_for
-from keras_bert_zoo.serving.predictor import Predictor
 from keras_bert_zoo.specs import labels
 from keras_bert_zoo.specs.declaring import field_names
 from keras_bert_zoo.specs.options import ModelOptions

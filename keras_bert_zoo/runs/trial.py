@@ -12,6 +12,7 @@ from keras_bert_zoo.batches import feeds
 from keras_bert_zoo.errors import InputError, listing, log, require
 from keras_bert_zoo.finetuning import few_shot
 from keras_bert_zoo.finetuning.procedure import FineTuning, Outcome
+from keras_bert_zoo.prediction.predictor import Predictor
 from keras_bert_zoo.readers import examples
 from keras_bert_zoo.runs import model_card
 from keras_bert_zoo.runs.callbacks import signed_score
@@ -23,8 +24,8 @@ from keras_bert_zoo.runs.folder import RunFolder
 from keras_bert_zoo.runs.reference_scores import ReferenceScores
 from keras_bert_zoo.runs.resumable import train_in
 from keras_bert_zoo.runs.sharing import Provenance
+from keras_bert_zoo.runs.submission import write_submission
 from keras_bert_zoo.runs.teacher_cache import TeacherCache
-from keras_bert_zoo.serving.predictor import Predictor
 from keras_bert_zoo.specs.runs import TrainingOptions
 from keras_bert_zoo.specs.settings import MultiLabelSettings
 from keras_bert_zoo.tasks.task import Task
@@ -225,8 +226,7 @@ class Trial:
         )
         with self.folder.results() as scratch:
             if self.writes_submission:
-                predictor = Predictor(model)
-                predictor.write_submission(inputs.source, scratch, self.eval_batch_size)
+                write_submission(Predictor(model), inputs.source, scratch, self.eval_batch_size)
             model.save_pretrained(scratch)
             evaluation.write(scratch)
             predicted = (rows_of(inputs.first_eval), evaluation.predictions)

@@ -12,20 +12,18 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import numpy as np
-import tensorflow as tf
 
-from keras_bert_zoo.errors import InputError, require
-from keras_bert_zoo.exporting import request_limits
-from keras_bert_zoo.inference.predictions import COUNTED
-from keras_bert_zoo.serving.runtime import AUXILIARY, Request
-from keras_bert_zoo.serving.saved_model_runtime import LocalExport
+from keras_bert_zoo.errors import InputError, RefusedRows, require
+from keras_bert_zoo.prediction.runtimes.base import Request, SignatureRuntime
 from keras_bert_zoo.specs import entailment
+from keras_bert_zoo.specs.request_bounds import MALFORMED, RequestBounds, too_much
+from keras_bert_zoo.specs.serving import AUXILIARY_SIGNATURES
+from keras_bert_zoo.specs.tasks import OUTPUTS
 
 Arrays = dict[str, np.ndarray]
 LANES = 2  # one for batches, and one for the rows that alone are past the budget
 _CHARACTERS_IN_A_TOKEN = 4
-# The counts whose outputs are as wide as the batch's longest row.
-_RAGGED = ("entity_count", "mask_count", "tag_count")
+_LENGTH_OF = {name: str(output.length) for name, output in OUTPUTS if output.pads_to_longest}
 
 
 class _Part(NamedTuple):
@@ -45,15 +43,15 @@ def _rows_of(arrays: Arrays, start: int, end: int) -> Arrays:
 
 
 def _as_if_alone(outputs: Arrays) -> Arrays:
-    """Without the padding that only the neighbours needed."""
-    for count_name in outputs.keys() & _RAGGED:
-        width = outputs[count_name].max(initial=1)
-        outputs |= {name: outputs[name][:, :width] for name in outputs.keys() & COUNTED[count_name]}
+    """Removes the padding that only the batch's other requests needed."""
+    for name, length in _LENGTH_OF.items():
+        if name in outputs and length in outputs:
+            outputs[name] = outputs[name][:, : outputs[length].max(initial=1)]
     return outputs
 
 
 def _joined(parts: Sequence[np.ndarray]) -> np.ndarray:
-    """Rows after rows, padded as an export pads them."""
+    """Concatenates the parts' rows, padded as an export pads them."""
     shape = [sum(map(len, parts)), *np.max([part.shape for part in parts], axis=0)[1:]]
     whole, start = np.full(shape, b"" if parts[0].dtype == object else 0, parts[0].dtype), 0
     for part in parts:
@@ -112,14 +110,14 @@ class _Lane:
 
 
 class Batcher:
-    def __init__(self, export: LocalExport, note_batch: Callable[[int], None]) -> None:
+    def __init__(self, export: SignatureRuntime, note_batch: Callable[[int], None]) -> None:
         self._export, self._budget = export, export.options.slice_tokens
-        self._limits = request_limits.Limits(export.options)
-        loaded = export.loaded  # and not `self`, whose cycle would keep an old version in memory
+        self._limits = RequestBounds(export.options)
 
-        def lane(pool: int) -> _Lane:
+        def lane(number: int) -> _Lane:
+            # It does not refer to `self`, since that cycle would keep an old version in memory.
             def call(signature: str, inputs: Arrays) -> Arrays:
-                outputs = loaded.call(signature, inputs, pool)
+                outputs = export.call(Request(signature, inputs), number)
                 note_batch(_rows_in(inputs))
                 return outputs
 
@@ -128,14 +126,13 @@ class Batcher:
         self._batches, self._long_rows = map(lane, range(LANES))
 
     async def call(self, request: Request) -> Arrays:
-        """The export's outputs, as if the request had been its only one."""
-        signature, specs = request.signature, self._export.loaded.signatures[request.signature]
+        """Returns the export's outputs, as if the request had been its only one."""
+        signature, specs = request.signature, self._export.signatures[request.signature]
         inputs = {
-            name: np.asarray(request.inputs[name], tf.as_dtype(spec.dtype).as_numpy_dtype)
-            for name, spec in specs.inputs.items()
+            name: np.asarray(request.inputs[name], spec.dtype) for name, spec in specs.items()
         }
         self._check_size(inputs)
-        is_shared = self._export.task_name and signature not in AUXILIARY
+        is_shared = self._export.task_name and signature not in AUXILIARY_SIGNATURES
         kind = (signature, [a.shape[1:] for a in inputs.values()]) if is_shared else object()
         answered: list[Arrays] = []
         row_size = 0
@@ -144,12 +141,9 @@ class Batcher:
             part = _Part(signature, _rows_of(inputs, start, end), tokens, kind, Future())
             try:
                 answered.append(await lane.submit(part))
-            except tf.errors.InvalidArgumentError as error:
+            except RefusedRows as error:
                 rows = f"row {start}" if end == start + 1 else f"rows {start} to {end - 1}"
-                cause = (
-                    request_limits.refusal_in(error.message) or error.message.splitlines()[0][:300]
-                )
-                raise InputError(f"{cause} This is about {rows}.") from None
+                raise InputError(f"{error} This is about {rows}.") from None
             if end - start == _rows_in(inputs):
                 return answered[0]
             row_size = max(row_size, sum(output[:1].size for output in answered[-1].values()))
@@ -160,26 +154,26 @@ class Batcher:
 
     def check_rows(self, count: int) -> None:
         if count > (most := self._export.options.max_rows):
-            raise InputError(request_limits.too_much(most, "rows", "max_rows"))
+            raise InputError(too_much(most, "rows", "max_rows"))
 
     def _check_size(self, inputs: Arrays) -> None:
         options, most = self._export.options, self._limits.characters
         require(
             len(set(map(len, inputs.values()))) == 1,
-            f"{request_limits.MALFORMED} {', '.join(inputs)} must have equal numbers of rows.",
+            f"{MALFORMED} {', '.join(inputs)} must have equal numbers of rows.",
         )
         self.check_rows(_rows_in(inputs))
         texts = (text for array in inputs.values() if array.dtype == object for text in array.flat)
         if sum(min(len(text), options.max_characters) for text in texts) > most:
-            raise InputError(request_limits.too_much(most, "characters", "max_request_characters"))
+            raise InputError(too_much(most, "characters", "max_request_characters"))
 
     def _check_reply(self, values: int) -> None:
         if values > (most := self._limits.reply_values):
             what = "values in its reply, in which each row is padded to the longest"
-            raise InputError(request_limits.too_much(most, what, "max_reply_values"))
+            raise InputError(too_much(most, what, "max_reply_values"))
 
     def _parts(self, signature: str, inputs: Arrays) -> Iterator[tuple[int, int, int]]:
-        """Runs of rows within the budget: where each starts and ends, and its tokens."""
+        """Yields the start, the end and the tokens of each run of rows within the budget."""
         # A zero-shot classifier reads a text once for each label.
         slots = 0 if signature == entailment.SIGNATURE else self._export.description.get("slots")
         costs = [self._tokens_in(row) * (slots or 1) for row in zip(*inputs.values(), strict=True)]
@@ -194,7 +188,7 @@ class Batcher:
         yield start, len(costs), tokens
 
     def _tokens_in(self, row: Sequence[Any]) -> int:
-        """An estimate from the length, since tokenizing twice would cost a short request most."""
+        """Estimates them from the length, since tokenizing twice would slow short requests."""
         settings = self._export.settings
         texts = [value for value in row if isinstance(value, str | bytes)]
         lists = [value for value in row if isinstance(value, np.ndarray)]  # of choices, or of ids
@@ -204,6 +198,6 @@ class Batcher:
         size = sum(len(text) if text.isascii() else 2 * len(text) for text in texts)
         size += sum(len(choice) for choices in lists for choice in choices.flat) // windows
         tokens = 2 + size // _CHARACTERS_IN_A_TOKEN
-        if settings and not settings.slides and getattr(settings, "long_text", "") != "windows":
+        if settings and not settings.slides and settings.long_text != "windows":
             tokens = min(tokens, settings.max_seq_length)
         return windows * tokens

@@ -175,7 +175,7 @@ def _description(model: ServedModel) -> dict[str, Any]:
         "precision": version.export.options.precision,
         "settings": version.export.description.get("settings"),
         "sample": version.sample,
-        "takes_labels": SIGNATURE in version.export.inputs_by_signature,
+        "takes_labels": SIGNATURE in version.export.signatures,
     }
 
 

@@ -9,11 +9,11 @@ from pydantic import PositiveInt
 from keras_bert_zoo.backend import arrays
 from keras_bert_zoo.errors import require
 from keras_bert_zoo.inference.predictions import Prediction
+from keras_bert_zoo.prediction import explanation
+from keras_bert_zoo.prediction.runtimes.base import Columns, Request
 from keras_bert_zoo.server.calls import Schema, parsed, texts_in
 from keras_bert_zoo.server.hub_requests import Asked, ranked
 from keras_bert_zoo.server.models import Version
-from keras_bert_zoo.serving import explanation
-from keras_bert_zoo.serving.runtime import Columns, Request
 from keras_bert_zoo.specs.entailment import SIGNATURE, Entailment, check_pairs
 
 _OF_THE_TEXT = ("off_topic", "words", "pair_words")
@@ -71,7 +71,7 @@ async def _explained(version: Version, x: Columns, rows: Sequence[Prediction]) -
 async def _classify_zero_shot(asked: Asked) -> Any:
     how, export = parsed(_ZeroShot, asked.parameters), asked.version.export
     require(
-        SIGNATURE in export.inputs_by_signature,
+        SIGNATURE in export.signatures,
         "candidate_labels need an NLI model, and this one has labels of its own.",
     )
     labels, texts = (

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 from keras_bert_zoo.errors import require
 from keras_bert_zoo.inference.predictions import Prediction
+from keras_bert_zoo.prediction.runtimes.base import Columns
 from keras_bert_zoo.server.calls import texts_in
 from keras_bert_zoo.server.models import Version
-from keras_bert_zoo.serving.runtime import Columns
 
 
 class Asked(NamedTuple):

@@ -9,14 +9,14 @@ from starlette.exceptions import HTTPException
 
 from keras_bert_zoo.backend import memory
 from keras_bert_zoo.errors import InputError, log
-from keras_bert_zoo.exporting import tf_serving, versions
+from keras_bert_zoo.formats import export_folder
 from keras_bert_zoo.inference.example_spec import ENTITY_THRESHOLD
 from keras_bert_zoo.inference.predictions import Prediction
+from keras_bert_zoo.prediction import redaction
+from keras_bert_zoo.prediction.runtimes.base import Columns, Request, SignatureRuntime
+from keras_bert_zoo.prediction.runtimes.opening import open_export
 from keras_bert_zoo.server.batching import LANES, Arrays, Batcher
 from keras_bert_zoo.server.monitoring import Monitoring
-from keras_bert_zoo.serving import redaction
-from keras_bert_zoo.serving.runtime import Columns, Request
-from keras_bert_zoo.serving.saved_model_runtime import LocalExport
 
 # Each signature that is warmed keeps a copy of the kernels. So others are once a client uses them.
 _ASKED_BY_OUR_ROUTES = ("serving_default", "query", "passage")
@@ -27,7 +27,7 @@ class Version(NamedTuple):
 
     number: int
     files: Any  # by which a version that has been written anew is noticed
-    export: LocalExport
+    export: SignatureRuntime
     sample: dict[str, Any]  # a row to show a request with
     batcher: Batcher
     signatures_in_use: set[str]  # shared with the model's other versions
@@ -55,13 +55,13 @@ def _files_in(folder: Path) -> list[tuple[Path, int, int]]:
 class ServedModel:
     def __init__(self, name: str, folder: Path, monitoring: Monitoring) -> None:
         self.name, self._folder, self._monitoring = name, folder, monitoring
-        self._is_pinned = versions.find_version(folder) == folder
+        self._is_pinned = export_folder.find_version(folder) == folder
         self.current: Version | None = None
         self.failures: dict[int, Failure] = {}
         self._has_let_go = threading.Event()  # of an old version, after its last request
         self._signatures_in_use = set(_ASKED_BY_OUR_ROUTES)
         # New threads for each version would compile anew, and get memory of their own from malloc.
-        self._thread_pools = [f"{name}, lane {lane}" for lane in range(LANES)]
+        self._lanes = [f"{name}, lane {lane}" for lane in range(LANES)]
 
     def version(self) -> Version:
         if not (current := self.current):
@@ -72,7 +72,7 @@ class ServedModel:
         if self._is_pinned:
             name = self._folder.resolve().name
             return {int(name) if name.isdecimal() else 1: self._folder}
-        numbered = versions.version_numbers(self._folder)
+        numbered = export_folder.version_numbers(self._folder)
         return {number: path for number, path in numbered.items() if path.is_dir()}
 
     def refresh(self) -> None:
@@ -96,14 +96,12 @@ class ServedModel:
 
     def _swap_to(self, number: int, path: Path, files: Any) -> bool:
         try:
-            export = LocalExport(path, self._thread_pools)
-            sample = tf_serving.sample_instance(path)
+            export = open_export(str(path), lanes=self._lanes)
+            sample = export_folder.sample_instance(path)
             if export.task_name == "regression":  # which may be a reranker
                 self._signatures_in_use.add("text_pair")
-            for signature, inputs in tf_serving.read_warm_up(path):
-                if signature in self._signatures_in_use:
-                    export.loaded.call(signature, inputs)
-            if ENTITY_THRESHOLD in self._signatures_in_use & export.inputs_by_signature.keys():
+            export.warm(self._signatures_in_use)
+            if ENTITY_THRESHOLD in self._signatures_in_use & export.signatures.keys():
                 export.predict_batch(redaction.inputs([sample["text"]]))  # it has no warm-up file
         except Exception as error:  # a damaged file can fail in any way
             cause = str(error) if isinstance(error, InputError) else f"{path}: {error!r:.200}"
@@ -113,7 +111,7 @@ class ServedModel:
             return False
         batcher = Batcher(export, self._monitoring.batch_rows.labels(self.name).observe)
         if self.current:
-            weakref.finalize(self.current.export.loaded, self._has_let_go.set)
+            weakref.finalize(self.current.export, self._has_let_go.set)
         self.current = Version(number, files, export, sample, batcher, self._signatures_in_use)
         self.failures = {n: failure for n, failure in self.failures.items() if n != number}
         self._monitoring.version.labels(self.name).set(number)

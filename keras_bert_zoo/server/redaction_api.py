@@ -3,9 +3,9 @@
 import asyncio
 from typing import Any
 
+from keras_bert_zoo.prediction import redaction
 from keras_bert_zoo.server.calls import Call, Schema, parsed, texts_in
 from keras_bert_zoo.server.models import Version
-from keras_bert_zoo.serving import redaction
 
 
 class _Redaction(Schema):

@@ -10,7 +10,7 @@ import uvicorn
 from starlette.types import ASGIApp
 
 from keras_bert_zoo.errors import InputError, listing, log
-from keras_bert_zoo.exporting import tf_serving
+from keras_bert_zoo.formats import export_folder
 from keras_bert_zoo.server.models import ServedModel
 
 _SECONDS_BETWEEN_LOOKS = 1
@@ -49,7 +49,7 @@ def _announce(listener: socket.socket, models: Mapping[str, ServedModel]) -> Non
     version, route = model.version(), f"{url}/v1/models/{name}:predict"
     print(f"Serving {listing(models, 99)} at {url}")
     print("Open that in a browser, or:")
-    print(f"  {tf_serving.curl(version.export.version, version.sample, url=route)}", flush=True)
+    print(f"  {export_folder.curl_line(route, version.sample)}", flush=True)
 
 
 def config_for(app: ASGIApp) -> uvicorn.Config:

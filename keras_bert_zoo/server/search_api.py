@@ -8,10 +8,10 @@ import numpy as np
 from pydantic import PositiveInt
 
 from keras_bert_zoo.errors import InputError, require
+from keras_bert_zoo.prediction.runtimes.base import Request
 from keras_bert_zoo.server.batching import Arrays
 from keras_bert_zoo.server.calls import Call, Schema, parsed, texts_in
 from keras_bert_zoo.server.models import Version
-from keras_bert_zoo.serving.runtime import Request
 
 ROLES = {None: "text", "query": "query", "passage": "passage", "document": "passage"}
 Role = Literal["query", "passage", "document"]

@@ -6,26 +6,21 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
-from google.protobuf import json_format
 from starlette.exceptions import HTTPException
 
 from keras_bert_zoo.backend import arrays
 from keras_bert_zoo.errors import InputError, listing, require
-from keras_bert_zoo.exporting.request_limits import MALFORMED
+from keras_bert_zoo.prediction.runtimes.base import ArraySpec, Request
 from keras_bert_zoo.server.calls import Call
 from keras_bert_zoo.server.models import ServedModel, Version
-from keras_bert_zoo.serving.runtime import Request
+from keras_bert_zoo.specs.request_bounds import MALFORMED
 
 _PATH = re.compile(
     r"(?P<name>[^/:]+)(?:/versions/(?P<number>[0-9]{1,18})|/labels/(?P<label>\w+))?"
     r"(?P<action>:predict|/metadata|)"
 )
-_JSON_TYPES: dict[str, set[type]] = {
-    "O": {str, bytes},
-    "b": {bool},
-    "f": {int, float},
-}  # by NumPy's
+# By the kind of a NumPy dtype.
+_JSON_TYPES: dict[str, set[type]] = {"O": {str, bytes}, "b": {bool}, "f": {int, float}}
 _decoded = np.frompyfunc(lambda text: text.decode(errors="replace"), 1, 1)
 
 
@@ -71,26 +66,20 @@ def _status(model: ServedModel, wanted: int | None) -> dict[str, Any]:
 
 
 def _metadata(name: str, version: Version) -> dict[str, Any]:
-    signatures = {
-        key: json_format.MessageToDict(
-            signature, preserving_proto_field_name=True, always_print_fields_with_no_presence=True
-        )
-        for key, signature in version.export.loaded.signatures.items()
-    }
     return {
         "model_spec": {"name": name, "signature_name": "", "version": str(version.number)},
-        "metadata": {"signature_def": {"signature_def": signatures}},
+        "metadata": {"signature_def": {"signature_def": version.export.metadata()}},
     }
 
 
 async def _predict(call: Call, version: Version) -> dict[str, Any]:
-    body, offered = call.json(), version.export.loaded.signatures
+    body, offered = call.json(), version.export.signatures
     signature = body.get("signature_name", "")
     signature = "serving_default" if signature == "" else signature
     if not isinstance(signature, str) or signature not in offered:
         raise InputError(f"signature_name must be one of {listing(sorted(offered))}.")
     require(("instances" in body) != ("inputs" in body), "Give either instances or inputs.")
-    specs, is_by_row = offered[signature].inputs, "instances" in body
+    specs, is_by_row = offered[signature], "instances" in body
     names = sorted(specs)
     columns = (
         _of_rows(body["instances"], names) if is_by_row else _of_columns(body["inputs"], names)
@@ -122,27 +111,25 @@ def _of_columns(inputs: Any, names: list[str]) -> Mapping[str, Any]:
     return columns
 
 
-def _array(name: str, value: Any, spec: Any) -> np.ndarray:
-    rank, dtype = len(spec.tensor_shape.dim), tf.as_dtype(spec.dtype)
+def _array(name: str, value: Any, spec: ArraySpec) -> np.ndarray:
+    rank, dtype = len(spec.shape), spec.dtype
+    type_name = "string" if dtype.kind == "O" else dtype.name
     form = f"{MALFORMED} {name} must be a list{' of equally long lists' * (rank - 1)}"
     shape, values = [], [value]
-    for axis in spec.tensor_shape.dim:
-        sizes = {len(item) if isinstance(item, list) else -1 for item in values} or {
-            max(axis.size, 0)
-        }
+    for size in spec.shape:
+        sizes = {len(item) if isinstance(item, list) else -1 for item in values} or {max(size, 0)}
         require(len(sizes) == 1 and -1 not in sizes, f"{form}, with an entry for each row.")
         shape.append(sizes.pop())
-        require(axis.size in (-1, shape[-1]), f"{form}, of {axis.size} values each.")
+        require(size in (-1, shape[-1]), f"{form}, of {size} values each.")
         values = arrays.flatten(values)
-    if dtype == tf.string:
+    if dtype.kind == "O":
         values = [_from_base64(name, item) if isinstance(item, dict) else item for item in values]
-    numpy_type = np.dtype(dtype.as_numpy_dtype)
-    is_right = set(map(type, values)) <= _JSON_TYPES.get(numpy_type.kind, {int})
-    require(is_right, f"{form} of {dtype.name} values.")
+    is_right = set(map(type, values)) <= _JSON_TYPES.get(dtype.kind, {int})
+    require(is_right, f"{form} of {type_name} values.")
     try:
-        return np.array(values, numpy_type).reshape(shape)
+        return np.array(values, dtype).reshape(shape)
     except OverflowError:
-        raise InputError(f"{MALFORMED} {name} has a number that is no {dtype.name}.") from None
+        raise InputError(f"{MALFORMED} {name} has a number that is no {type_name}.") from None
 
 
 def _from_base64(name: str, item: dict[str, Any]) -> bytes:

@@ -10,6 +10,8 @@ from keras_bert_zoo.specs.declaring import (
 
 PRECISIONS = ("float32", "bfloat16", "int8")
 DESCRIPTION_SIGNATURE = "description"  # by which a client of TF-Serving learns the task's settings
+# The signatures that do not go from texts to predictions.
+AUXILIARY_SIGNATURES = ("tokenize", "token_ids", DESCRIPTION_SIGNATURE)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -18,7 +18,7 @@ _ASKING = """
 import json, os, re, sys, time
 import tensorflow as tf
 from keras_bert_zoo.backend.startup import SERVER_ENVIRONMENT
-from keras_bert_zoo.exporting.session import LoadedExport
+from keras_bert_zoo.backend.session import LoadedExport
 os.environ.update(SERVER_ENVIRONMENT)
 export = LoadedExport(sys.argv[1])
 for request in json.load(sys.stdin):

@@ -13,10 +13,12 @@ from tensorflow.core.protobuf import config_pb2
 
 import keras_bert_zoo as zoo
 from keras_bert_zoo.backend import arrays
-from keras_bert_zoo.exporting import tf_serving
+from keras_bert_zoo.backend.session import LoadedExport
+from keras_bert_zoo.formats.warm_up import read_warm_up
 from keras_bert_zoo.inference.example_spec import as_request
 from keras_bert_zoo.inference.predictions import unpadded
-from keras_bert_zoo.serving import saved_model_runtime
+from keras_bert_zoo.prediction.runtimes.base import Request
+from keras_bert_zoo.prediction.runtimes.saved_model import SavedModelRuntime
 from tests import real_data, reference
 from tests.fresh_session import ask_exports
 from tests.samples import FAMILY_OF, SAMPLES, TEXTS, assert_same, model_for
@@ -128,15 +130,20 @@ def test_a_request_past_a_limit_is_refused_with_the_reason(local_tagger, x, mess
 
 @pytest.fixture(scope="module")
 def local_tagger(exports):
-    return saved_model_runtime.LocalExport(exports("token-classification", "roberta")[1])
+    return SavedModelRuntime(exports("token-classification", "roberta")[1])
+
+
+@pytest.fixture(scope="module")
+def tagger_session(local_tagger):
+    return LoadedExport(str(local_tagger.version))
 
 
 def as_the_server_calls(export, name, **inputs):
     """`Session.run` would check the ranks, which the server does not."""
-    signature = export.loaded.signatures[name]
+    signature = export.signatures[name]
     fed, fetched = ([t.name for t in own.values()] for own in (signature.inputs, signature.outputs))
     options = config_pb2.CallableOptions(feed=fed, fetch=fetched)
-    call = export.loaded.session._make_callable_from_options(options)
+    call = export.session._make_callable_from_options(options)
     values = (
         np.array(inputs[key], np.int32 if name == "token_ids" else bytes)
         for key in signature.inputs
@@ -144,14 +151,14 @@ def as_the_server_calls(export, name, **inputs):
     return dict(zip(signature.outputs, call(*values), strict=True))
 
 
-def test_a_list_with_no_rows_may_lack_its_other_dimensions(local_tagger):
+def test_a_list_with_no_rows_may_lack_its_other_dimensions(tagger_session):
     empty = {"input_ids": [], "segment_ids": [], "lengths": []}
-    assert len(as_the_server_calls(local_tagger, "token_ids", **empty)["logits"]) == 0
+    assert len(as_the_server_calls(tagger_session, "token_ids", **empty)["logits"]) == 0
 
 
 def test_a_list_of_words_may_be_empty_or_have_a_wrong_count(local_tagger):
     def tag_counts(**inputs):
-        return local_tagger.loaded.call("tokens", inputs)["tag_count"].tolist()
+        return local_tagger.call(Request("tokens", inputs))["tag_count"].tolist()
 
     assert tag_counts(tokens=[["a", ""]] * 3, token_count=[-1, 2, 99]) == [0, 2, 2]
     assert tag_counts(tokens=np.zeros((0, 0), object), token_count=[]) == []
@@ -179,15 +186,17 @@ IDS = {"input_ids": [[0, 9, 2]] * 2, "segment_ids": [[0] * 3] * 2, "lengths": [3
         ("token_ids", IDS | {"lengths": [3]}, "must have equal numbers of rows"),
     ],
 )
-def test_a_malformed_request_gets_a_plain_message(local_tagger, name, inputs, message):
+def test_a_malformed_request_gets_a_plain_message(tagger_session, name, inputs, message):
     with pytest.raises(tf.errors.InvalidArgumentError, match=f"request is malformed: .*{message}"):
-        as_the_server_calls(local_tagger, name, **inputs)
+        as_the_server_calls(tagger_session, name, **inputs)
 
 
 def test_questions_and_contexts_must_be_as_many(exports):
-    export = saved_model_runtime.LocalExport(exports("question-answering", "bert")[1])
+    export = SavedModelRuntime(exports("question-answering", "bert")[1])
     with pytest.raises(tf.errors.InvalidArgumentError, match="must have equal numbers of rows"):
-        as_the_server_calls(export, "serving_default", question=["Who?"], context=["I", "You"])
+        as_the_server_calls(
+            LoadedExport(export.name), "serving_default", question=["Who?"], context=["I", "You"]
+        )
     with pytest.raises(zoo.InputError, match="a text may have 100,000 characters"):
         export.predict_batch({"question": ["Who?"], "context": ["a " * 50_001]})
 
@@ -207,15 +216,13 @@ def test_one_row_of_many_entities_cannot_pad_a_reply_past_its_limit(local_tagger
 
 def test_a_text_past_the_given_windows_is_refused_and_not_warmed_up_with(nano, tmp_path):
     model = model_for("token-classification", nano.model, max_seq_length=48)
-    export = saved_model_runtime.LocalExport(
-        zoo.export(model, tmp_path, max_windows=1, max_reply_values=400)
-    )
+    export = SavedModelRuntime(zoo.export(model, tmp_path, max_windows=1, max_reply_values=400))
     with pytest.raises(zoo.InputError, match="a text may have 1 windows, since this model reads"):
         export.predict_batch({"text": ["the " * 60]})
-    with pytest.raises(tf.errors.InvalidArgumentError, match="400 values in its reply"):
-        export.loaded.call("token_ids", {name: own * 40 for name, own in IDS.items()})
-    warm_up = list(tf_serving.read_warm_up(export.version))
-    assert len(warm_up) > 3 and all(export.loaded.call(*request) for request in warm_up)
+    with pytest.raises(zoo.InputError, match="400 values in its reply"):
+        export.call(Request("token_ids", {name: own * 40 for name, own in IDS.items()}))
+    warm_up = list(read_warm_up(export.version))
+    assert len(warm_up) > 3 and all(export.call(Request(*request)) for request in warm_up)
 
 
 def resident_megabytes():
@@ -231,10 +238,9 @@ def resident_megabytes():
     ],
 )
 def test_eight_threads_get_the_single_threaded_answers_in_flat_memory(exports, task, family):
-    loaded = saved_model_runtime.LocalExport(exports(task, family)[1])
+    loaded = SavedModelRuntime(exports(task, family)[1])
     requests = [
-        dict.fromkeys(loaded.inputs_by_signature["serving_default"], TEXTS[number:])
-        for number in range(5)
+        dict.fromkeys(loaded.signatures["serving_default"], TEXTS[number:]) for number in range(5)
     ]
     expected = list(map(loaded.predict_batch, requests))
     with concurrent.futures.ThreadPoolExecutor(8) as pool:
@@ -258,7 +264,7 @@ def test_every_task_and_family_answers_under_the_servers_tensorflow(exports, pre
             for name in ("request", "reply")
         )
         columns = arrays.ExampleColumns.of(request["instances"]).x
-        warm_up = [(name, arrays.to_python(x)) for name, x in tf_serving.read_warm_up(version)]
+        warm_up = [(name, arrays.to_python(x)) for name, x in read_warm_up(version)]
         calls = [("serving_default", columns), ("serving_default", {n: [] for n in columns})]
         calls += WITHOUT_WARM_UP if task == "token-classification" else []
         ((answered, empty, *_),) = ask_exports([(version, calls + warm_up)], python)

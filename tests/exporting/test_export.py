@@ -22,8 +22,11 @@ from tensorflow_serving.config import model_server_config_pb2
 import keras_bert_zoo as zoo
 from keras_bert_zoo.backend import arrays
 from keras_bert_zoo.backend.startup import SERVER_ENVIRONMENT
-from keras_bert_zoo.exporting import compatibility, request_limits, tf_serving, versions
+from keras_bert_zoo.exporting import compatibility, request_limits, tf_serving
+from keras_bert_zoo.exporting.export import publish
 from keras_bert_zoo.files import atomic
+from keras_bert_zoo.formats.export_folder import DESCRIPTION
+from keras_bert_zoo.formats.warm_up import read_warm_up
 from keras_bert_zoo.inference.predictions import unpadded
 from tests import real_data
 from tests.fresh_session import ask_export
@@ -69,7 +72,7 @@ def test_a_version_follows_the_last_and_comes_with_the_servers_files(served):
     timeout = 1000 * (30 + extra(version, "keras_bert_zoo")["slowest_seconds"])
     assert f"--rest_api_timeout_in_ms={timeout}\n" in instructions
 
-    warm_up = [(name, arrays.to_python(x)) for name, x in tf_serving.read_warm_up(version)]
+    warm_up = [(name, arrays.to_python(x)) for name, x in read_warm_up(version)]
     assert arrays.transpose(warm_up[0][1]) == extra(version, "request")["instances"]
     counts = collections.Counter(name for name, _ in warm_up)
     assert counts == dict.fromkeys(
@@ -87,7 +90,7 @@ def test_only_the_named_signatures_are_warmed(nano, tmp_path):
     with pytest.raises(zoo.InputError, match="signatures: serving_default, tokenize, token_ids"):
         zoo.export(model, tmp_path, warm_up=["text_pair"])
     version = zoo.export(model, tmp_path, warm_up=["token_ids"])
-    assert [name for name, _ in tf_serving.read_warm_up(version)] == ["token_ids"] * 6
+    assert [name for name, _ in read_warm_up(version)] == ["token_ids"] * 6
 
 
 def test_an_earlier_batching_config_is_warned_of_and_left_alone(tmp_path, caplog):
@@ -153,7 +156,7 @@ def test_which_changes_break_clients(served, tmp_path, labels, change, message):
     (new / "saved_model.pb").write_bytes(saved.SerializeToString())
     described = extra(new, "keras_bert_zoo")
     described["settings"]["labels"] = labels or served[0].labels
-    (new / tf_serving.DESCRIPTION).write_text(json.dumps(described))
+    (new / DESCRIPTION).write_text(json.dumps(described))
     with pytest.raises(zoo.InputError, match=message) if message else contextlib.nullcontext():
         compatibility.check_successor(served[1], new)
 
@@ -163,7 +166,7 @@ def test_two_exports_that_finish_at_once_get_a_version_each(tmp_path):
     for scratch in scratches:
         (scratch / "variables").mkdir(parents=True)
     with concurrent.futures.ThreadPoolExecutor(8) as pool:
-        published = pool.map(lambda scratch: versions.publish(scratch, tmp_path), scratches)
+        published = pool.map(lambda scratch: publish(scratch, tmp_path), scratches)
     assert sorted(int(version.name) for version in published) == list(range(1, 17))
 
 

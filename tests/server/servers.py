@@ -63,16 +63,16 @@ def linked(folder, **versions):
 class Gate:
     """Notes the texts of each batch. One with the text "hold" waits until `release`."""
 
-    def __init__(self, loaded):
-        self.batches, self._is_open, self._call = [], threading.Semaphore(0), loaded.call
-        loaded.call = self
+    def __init__(self, runtime):
+        self.batches, self._is_open, self._call = [], threading.Semaphore(0), runtime.call
+        runtime.call = self
 
-    def __call__(self, signature, inputs, pool=0):
-        texts = list(inputs.get("text", ()))
+    def __call__(self, request, lane=0):
+        texts = list(request.inputs.get("text", ()))
         self.batches.append(texts)
         if any(text.startswith("hold") for text in texts):
             assert self._is_open.acquire(timeout=_PATIENCE)
-        return self._call(signature, inputs, pool)
+        return self._call(request, lane)
 
     def release(self):
         self._is_open.release()

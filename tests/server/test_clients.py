@@ -10,7 +10,7 @@ from huggingface_hub.errors import HfHubHTTPError
 from langchain_openai import OpenAIEmbeddings
 
 import keras_bert_zoo as zoo
-from keras_bert_zoo.serving import remote_runtime
+from keras_bert_zoo.prediction.runtimes import remote
 from tests.samples import SAMPLES, TEXTS, assert_same
 
 pytestmark = pytest.mark.thorough
@@ -42,7 +42,7 @@ def test_behind_tf_serving_an_export_states_its_settings_or_else_its_outputs_tel
         assert type(settings) is type(model.settings)
         assert getattr(settings, "labels", ()) == getattr(model.settings, "labels", ())
 
-    monkeypatch.setattr(remote_runtime, "DESCRIPTION_SIGNATURE", "which earlier exports lack")
+    monkeypatch.setattr(remote, "DESCRIPTION_SIGNATURE", "which earlier exports lack")
     for task in SAMPLES:
         predictor = zoo.Predictor(f"{every_task}/v1/models/{task}")
         assert predictor.task_name == task and len(predictor(SAMPLES[task].x)) == 5

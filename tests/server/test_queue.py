@@ -24,7 +24,7 @@ def folders(exports):
 @pytest.fixture(scope="module")
 def gated(folders):
     with servers.in_process(folders, max_queue=MAX_QUEUE, max_body_bytes=MAX_BODY) as server:
-        yield server, servers.Gate(server.models["m"].current.export.loaded)
+        yield server, servers.Gate(server.models["m"].current.export)
 
 
 @pytest.fixture

@@ -89,7 +89,7 @@ def test_any_damage_is_reported_until_it_is_mended_and_an_old_version_is_freed(e
     assert model.current.number == 1 and sorted(model.failures) == [2, 3, 4, 5, 6]
     assert all(str(tmp_path / str(n)) in failure.cause for n, failure in model.failures.items())
 
-    old = weakref.ref(model.current.export.loaded.session)
+    old = weakref.ref(model.current.export._loaded.session)
     shutil.copytree(sound, tmp_path / "4", dirs_exist_ok=True)
     model.refresh()
     gc.collect()

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy import special
 
 import keras_bert_zoo as zoo
-from keras_bert_zoo.serving import explanation
+from keras_bert_zoo.prediction import explanation
 from keras_bert_zoo.specs.settings import RegressorSettings
 from tests.samples import model_for
 

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import keras_bert_zoo as zoo
 from keras_bert_zoo.inference import entity_decoding
 from keras_bert_zoo.inference.predictions import unpadded
-from keras_bert_zoo.serving import redaction
+from keras_bert_zoo.prediction import redaction
 from tests.samples import TEXTS, assert_same, model_for
 
 EMOJI = ["😍", "❤️", "🙏🏽", "👩‍👩‍👧", "🇳🇴", "★", "✓", "™", "🫩", "\ue056"]
@@ -129,7 +129,7 @@ def test_an_export_has_its_models_tags_entities_and_score(command, exports, tmp_
 
 def test_an_export_without_the_newer_signatures_is_asked_with_texts_and_no_emoji(exports):
     export = zoo.Predictor(exports("token-classification")[1]).runtime
-    export.inputs_by_signature = {"serving_default": ("text",)}
+    export.signatures = {"serving_default": ("text",)}
     by_words = export.request_for({"tokens": [["In", "Oslo😍"]]})
     to_redact = export.request_for(redaction.inputs(["❤️Nora😍Lind"]))
     assert by_words == ("serving_default", {"text": ["In Oslo😍"]})

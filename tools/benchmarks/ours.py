@@ -103,8 +103,8 @@ def pretrain(job: Job) -> None:
 
 def answer(job: Job) -> None:
     os.environ.update(startup.SERVER_ENVIRONMENT)  # as in the printed `docker run` line
-    from keras_bert_zoo.exporting.session import LoadedExport
-    from keras_bert_zoo.exporting.tf_serving import read_warm_up
+    from keras_bert_zoo.backend.session import LoadedExport
+    from keras_bert_zoo.formats.warm_up import read_warm_up
 
     if "threads" in job:
         os.environ["TF_NUM_INTRAOP_THREADS"] = str(job["threads"])

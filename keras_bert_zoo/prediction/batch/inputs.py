@@ -13,6 +13,7 @@ import pyarrow as pa
 from keras_bert_zoo.errors import InputError, NoRows, listing, log, require
 from keras_bert_zoo.files import paths
 from keras_bert_zoo.files.text_file import InputFile, Mark, Span
+from keras_bert_zoo.prediction.writers import input_columns
 from keras_bert_zoo.readers.examples import Example, Reader, check_inputs, take
 from keras_bert_zoo.readers.table_examples import TableExamples
 from keras_bert_zoo.readers.tables import columnar
@@ -20,7 +21,6 @@ from keras_bert_zoo.readers.tables.headers import column_key, distinct_names
 from keras_bert_zoo.readers.tables.table import Table
 from keras_bert_zoo.specs.commands import PredictOptions
 from keras_bert_zoo.specs.data import ColumnMapping
-from keras_bert_zoo.writers import input_columns
 
 _ROWS_AT_ONCE = 4096
 

@@ -1,10 +1,17 @@
-"""The numbered versions in an export's folder."""
+"""Reads an export's folder: its numbered versions, and the files beside each SavedModel."""
 
-import errno
+import json
+import re
+import shlex
 from pathlib import Path
+from typing import Any
 
-from keras_bert_zoo.files import urls
+from keras_bert_zoo.files import text_file, urls
 from keras_bert_zoo.files.storage import Folder
+
+EXTRAS = "assets.extra"
+DESCRIPTION = f"{EXTRAS}/keras_bert_zoo.json"
+SAMPLE_REQUEST = f"{EXTRAS}/request.json"
 
 
 def version_numbers(folder: Path) -> dict[int, Path]:
@@ -12,14 +19,14 @@ def version_numbers(folder: Path) -> dict[int, Path]:
 
 
 def find_version(path: Path) -> Path | None:
-    """The path if it is a version; else its newest version, which is what the server would load."""
+    """Returns the path if it is a version, or else its newest version, as TF-Serving would load."""
     versions = sorted(version_numbers(path).items(), reverse=True) if path.is_dir() else []
     candidates = [path, *(version for _, version in versions)]
     return next((folder for folder in candidates if (folder / "saved_model.pb").exists()), None)
 
 
 def _version_at(url: str) -> Folder | None:
-    """As `find_version`, behind a URL such as gs://bucket/reviews."""
+    """Does what `find_version` does, behind a URL such as gs://bucket/reviews."""
     folder = Folder.at(url)
     numbers = sorted(filter(str.isdecimal, folder.names()), key=int, reverse=True)
     candidates = (folder, *(folder / number for number in numbers))
@@ -33,27 +40,31 @@ def is_exported(source: str) -> bool:
     return bool(find_version(Path(source).expanduser()))
 
 
-def pinned(source: str) -> str:
-    """The newest version of an export in a bucket or on this machine."""
+def newest_version(source: str) -> str:
+    """Returns the location of an export's newest version, in a bucket or on this machine."""
     if urls.is_url(source):
         return str(_version_at(source))
     return str(find_version(Path(source).expanduser().absolute()))
 
 
 def on_this_machine(source: str) -> Path:
-    """An export's folder, or a copy of its newest version."""
+    """Returns a local export's folder, or downloads the newest version of one in a bucket."""
     if not urls.is_url(source):
         return Path(source).expanduser()
-    copies = urls.each(urls.download, urls.urls_in(pinned(source)))
+    copies = urls.each(urls.download, urls.urls_in(newest_version(source)))
     return next(path.parent for path in copies if path.name == "saved_model.pb")
 
 
-def publish(scratch: Path, folder: Path) -> Path:
-    """The server picks up any folder with an integer name at once, so it appears by a rename."""
-    while True:
-        version = folder / str(max(version_numbers(folder), default=0) + 1)
-        try:
-            return scratch.rename(version)
-        except OSError as error:
-            if error.errno not in (errno.EEXIST, errno.ENOTEMPTY):  # another export was quicker
-                raise
+def sample_instance(version: Path) -> dict[str, Any]:
+    """Returns one row that `serving_default` accepts."""
+    return text_file.read_json_object(version / SAMPLE_REQUEST)["instances"][0]
+
+
+def fit_for_urls(name: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_.-]", "_", name)
+
+
+def curl_line(url: str, instance: Any, signature: str | None = None) -> str:
+    """Returns the shell command that sends one row to a `:predict` URL."""
+    body = ({"signature_name": signature} if signature else {}) | {"instances": [instance]}
+    return shlex.join(["curl", url, "-d", json.dumps(body, ensure_ascii=False)])

@@ -12,8 +12,8 @@ from pyarrow import parquet
 
 import keras_bert_zoo as zoo
 from keras_bert_zoo.errors import RefusedRows
-from keras_bert_zoo.serving import redaction
-from keras_bert_zoo.serving.predictor import Predictor
+from keras_bert_zoo.prediction import redaction
+from keras_bert_zoo.prediction.predictor import Predictor
 from tests import toy
 from tests.samples import model_for
 

@@ -10,10 +10,10 @@ from keras_bert_zoo.errors import require
 from keras_bert_zoo.files import atomic, urls
 from keras_bert_zoo.files.storage import Folder
 from keras_bert_zoo.files.text_file import InputFile
-from keras_bert_zoo.jobs.inputs import Layout, divided
-from keras_bert_zoo.jobs.scorer import Group, Scorer, Tally
+from keras_bert_zoo.prediction.batch.inputs import Layout, divided
+from keras_bert_zoo.prediction.batch.scorer import Group, Scorer, Tally
+from keras_bert_zoo.prediction.writers import npy, row_files
 from keras_bert_zoo.specs.commands import PredictOptions
-from keras_bert_zoo.writers import npy, row_files
 
 _BINARY = (".parquet", ".npy")
 

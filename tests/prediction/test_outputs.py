@@ -72,7 +72,7 @@ def test_keep_columns_chooses_fewer_also_between_urls(command, saved, table, tmp
 
 
 def test_a_json_columns_type_holds_all_its_values(command, saved, tmp_path, monkeypatch):
-    monkeypatch.setattr("keras_bert_zoo.jobs.inputs._ROWS_AT_ONCE", 2)
+    monkeypatch.setattr("keras_bert_zoo.prediction.batch.inputs._ROWS_AT_ONCE", 2)
     columns = {
         "late": [None, None, None, 7],
         "number": [1, 2, 2.5, 3],

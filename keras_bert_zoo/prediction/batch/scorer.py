@@ -7,12 +7,12 @@ from typing import IO, Any, NamedTuple, Self
 from keras_bert_zoo.errors import log, require
 from keras_bert_zoo.inference.example_spec import LIST_COUNTS
 from keras_bert_zoo.inference.predictions import Prediction
-from keras_bert_zoo.jobs.inputs import Inputs, Layout, Piece
+from keras_bert_zoo.prediction.batch.inputs import Inputs, Layout, Piece
+from keras_bert_zoo.prediction.predictor import BATCHES_SORTED_TOGETHER, Predictor
+from keras_bert_zoo.prediction.writers import input_columns, parquet, row_files
 from keras_bert_zoo.readers.examples import Example, take
-from keras_bert_zoo.serving.predictor import BATCHES_SORTED_TOGETHER, Predictor
 from keras_bert_zoo.specs.commands import PredictOptions
 from keras_bert_zoo.specs.data import ColumnMapping
-from keras_bert_zoo.writers import input_columns, parquet, row_files
 
 
 class Group(NamedTuple):

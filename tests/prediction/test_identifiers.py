@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from keras_bert_zoo.serving import redaction
+from keras_bert_zoo.prediction import redaction
 from tests import real_data
 
 

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pytest
 from pyarrow import dataset, parquet
 
-from tests.jobs.conftest import warehouse
+from tests.prediction.conftest import warehouse
 
 pytestmark = pytest.mark.eager
 

@@ -20,11 +20,11 @@ from pyarrow import parquet
 import keras_bert_zoo as zoo
 from keras_bert_zoo.beam import ModelHandler
 from keras_bert_zoo.files.text_file import InputFile
-from keras_bert_zoo.jobs.parts import PartsFolder
-from keras_bert_zoo.serving.predictor import Predictor
-from keras_bert_zoo.writers.parquet import PredictionWriter
+from keras_bert_zoo.prediction.batch.parts import PartsFolder
+from keras_bert_zoo.prediction.predictor import Predictor
+from keras_bert_zoo.prediction.writers.parquet import PredictionWriter
 from tests import processes
-from tests.jobs.conftest import warehouse
+from tests.prediction.conftest import warehouse
 from tests.samples import TEXTS, assert_same, model_for
 from tests.server.servers import until
 

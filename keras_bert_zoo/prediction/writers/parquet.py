@@ -11,38 +11,42 @@ from pyarrow import parquet
 
 from keras_bert_zoo.errors import InputError
 from keras_bert_zoo.inference.predictions import Prediction
+from keras_bert_zoo.prediction.writers import input_columns, row_files
 from keras_bert_zoo.readers.examples import Example
-from keras_bert_zoo.writers import input_columns, row_files
+from keras_bert_zoo.specs.outputs import Output
+from keras_bert_zoo.specs.tasks import OUTPUTS, RECORDS
 
-_TEXT, _SCORE, _COUNT = pa.string(), pa.float32(), pa.int32()
-_SPAN = [("start", _COUNT), ("end", _COUNT)]
-_WORDS = pa.list_(pa.struct([("text", _TEXT), *_SPAN, ("weight", _SCORE)]))
-# Stated, since a few rows may not show them, and all parts of a job must agree.
-_TYPES = {
-    **dict.fromkeys(("label", "answer", "redacted", "error"), _TEXT),
-    **dict.fromkeys(("score", "no_answer_score", "off_topic"), _SCORE),
-    **dict.fromkeys(("start", "end", "choice", "label_count", "mask_count", "token_count"), _COUNT),
-    **dict.fromkeys(("labels", "top_labels", "tags"), pa.list_(_TEXT)),
-    **dict.fromkeys(("probabilities", "top_scores", "tag_scores", "embedding"), pa.list_(_SCORE)),
-    **dict.fromkeys(("words", "pair_words"), _WORDS),
-    "entities": pa.list_(pa.struct([("text", _TEXT), ("type", _TEXT), *_SPAN, ("score", _SCORE)])),
-    "tokens": pa.list_(pa.list_(_TEXT)),
-    "scores": pa.list_(pa.list_(_SCORE)),
-    "ids": pa.list_(pa.list_(_COUNT)),
-    "truncated": pa.bool_(),
-}
+_WORD = {"text": pa.string(), "start": pa.int32(), "end": pa.int32(), "weight": pa.float32()}
 _GROUP_BYTES = 16 * 2**20
 
 
+def _arrow_type(output: Output) -> pa.DataType:
+    if output.rank:
+        return pa.list_(_arrow_type(output._replace(rank=output.rank - 1)))
+    return pa.type_for_alias(output.dtype)
+
+
+def _output_types() -> dict[str, pa.DataType]:
+    """They are declared, since a few rows may not show them, and all parts of a job must agree."""
+    types = {name: _arrow_type(output) for name, output in OUTPUTS}
+    for list_name, fields in RECORDS.items():
+        record = {field: types[name].value_type for field, name in fields.items()}
+        types[list_name] = pa.list_(pa.struct(record))
+    # `Predictor` adds these to a task's outputs.
+    types |= dict.fromkeys(("words", "pair_words"), pa.list_(pa.struct(_WORD)))
+    return types | dict.fromkeys(("redacted", "error"), pa.string())
+
+
 def output_schema(sample: Prediction, labels: Sequence[Any]) -> pa.Schema:
-    """Of predictions like this one. `labels` are in the order of its probabilities."""
+    """Returns the schema of predictions like this one. `labels` name its probabilities."""
     noted = (
         {"labels": json.dumps(list(map(str, labels)))}
         if "probabilities" in sample and labels
         else None
     )
+    types = _output_types()
     fields = (
-        pa.field(name, _TYPES[name], metadata=noted if name == "probabilities" else None)
+        pa.field(name, types[name], metadata=noted if name == "probabilities" else None)
         for name in (*sample, "error")
     )
     return pa.schema(fields, noted)

@@ -14,7 +14,7 @@ from keras_bert_zoo.backend import arrays
 from keras_bert_zoo.backend.values import CHUNK_CHARACTERS
 from keras_bert_zoo.errors import require
 from keras_bert_zoo.inference.predictions import BatchPredictor, Prediction
-from keras_bert_zoo.serving.runtime import Columns
+from keras_bert_zoo.prediction.runtimes.base import Columns
 from keras_bert_zoo.specs.settings import DOCUMENT_WINDOWS
 
 MOST_VARIANTS = 64  # of one text. Past so many words, neighbours are left out together

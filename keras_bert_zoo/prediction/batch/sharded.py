@@ -7,20 +7,19 @@ from typing import Any
 
 from keras_bert_zoo import progress
 from keras_bert_zoo.errors import require
-from keras_bert_zoo.exporting import versions
 from keras_bert_zoo.files import paths, urls
 from keras_bert_zoo.files.inputs import is_copy
 from keras_bert_zoo.files.storage import Folder
 from keras_bert_zoo.files.text_file import InputFile
-from keras_bert_zoo.formats import sources
-from keras_bert_zoo.jobs import inputs
-from keras_bert_zoo.jobs.parts import PartsFolder, version_of_stopped_job
-from keras_bert_zoo.jobs.scorer import Scorer, Tally
+from keras_bert_zoo.formats import export_folder, sources
 from keras_bert_zoo.parallel.beam import BeamRunner
-from keras_bert_zoo.serving import redaction
-from keras_bert_zoo.serving.predictor import Predictor
-from keras_bert_zoo.serving.remote_runtime import RemoteExport
-from keras_bert_zoo.serving.saved_model_runtime import LocalExport
+from keras_bert_zoo.prediction import redaction
+from keras_bert_zoo.prediction.batch import inputs
+from keras_bert_zoo.prediction.batch.parts import PartsFolder, version_of_stopped_job
+from keras_bert_zoo.prediction.batch.scorer import Scorer, Tally
+from keras_bert_zoo.prediction.predictor import Predictor
+from keras_bert_zoo.prediction.runtimes.remote import RemoteRuntime
+from keras_bert_zoo.prediction.runtimes.saved_model import SavedModelRuntime
 from keras_bert_zoo.specs.commands import PredictOptions
 from keras_bert_zoo.specs.options import ModelOptions
 from keras_bert_zoo.specs.versions import fingerprint
@@ -44,11 +43,13 @@ def pinned(model: ModelOptions, options: PredictOptions) -> ModelOptions:
     def pin(source: str) -> str:
         if urls.is_http(source):
             server = Predictor(source, api_key_file=model.api_key_file).runtime
-            assert isinstance(server, RemoteExport)
+            assert isinstance(server, RemoteRuntime)
             return server.pinned(begun)
-        if versions.is_exported(source):
+        if export_folder.is_exported(source):
             earlier = f"{source.rstrip('/')}/{begun}"
-            return versions.pinned(earlier if begun and versions.is_exported(earlier) else source)
+            return export_folder.newest_version(
+                earlier if begun and export_folder.is_exported(earlier) else source
+            )
         path = Path(source).expanduser()
         return str(path.absolute()) if path.exists() else source
 
@@ -60,9 +61,9 @@ def _identity(predictor: Predictor, model: ModelOptions) -> str:
     runtime, contents = predictor.runtime, list[Any](model.sources)
     if runtime.fingerprint:
         contents = [runtime.fingerprint]
-    elif isinstance(runtime, LocalExport):
+    elif isinstance(runtime, SavedModelRuntime):
         contents = [paths.digest(runtime.version / name) for name in _OF_AN_EXPORT]
-    elif not isinstance(runtime, RemoteExport):
+    elif not isinstance(runtime, RemoteRuntime):
         located = (
             s if Path(s).is_file() else sources.locate(s, model.revision) for s in model.sources
         )
@@ -86,7 +87,7 @@ def write(
         file.path = file.path.absolute()  # for workers in another folder
     with folder.locked():
         if runner:
-            from keras_bert_zoo.jobs import on_beam  # whose dependency is optional
+            from keras_bert_zoo.prediction.batch import on_beam  # whose dependency is optional
 
             require(
                 not any(map(is_copy, files)),

@@ -6,8 +6,8 @@ from typing import Any
 
 import pyarrow as pa
 
+from keras_bert_zoo.prediction.writers.row_files import Cells, by_distinct_names
 from keras_bert_zoo.readers.examples import Example
-from keras_bert_zoo.writers.row_files import Cells, by_distinct_names
 
 _NOT_OF_ONE_TYPE = (pa.ArrowException, UnicodeError, OverflowError, TypeError)
 _LONGEST_TYPE = 2000  # characters. Objects whose keys are data would give a field for each key

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from keras_bert_zoo.errors import RefusedRows
 from keras_bert_zoo.inference.example_spec import ENTITY_THRESHOLD, as_texts
 from keras_bert_zoo.inference.predictions import BatchPredictor, Prediction
-from keras_bert_zoo.serving import identifiers, mentions
-from keras_bert_zoo.serving.mentions import Span
-from keras_bert_zoo.serving.runtime import Columns
+from keras_bert_zoo.prediction import identifiers, mentions
+from keras_bert_zoo.prediction.mentions import Span
+from keras_bert_zoo.prediction.runtimes.base import Columns
 
 # A word goes if it is at least this likely to be in an entity. A leak costs more than a lost word,
 # so this is the value with the best F2 on WNUT 2017's dev set, by the mean of three models.
@@ -40,10 +40,13 @@ def redacting(predict: BatchPredictor, x: Columns) -> list[Prediction]:
 def _entities(predict: BatchPredictor, text: str) -> list[Span]:
     """A text that the model would cut or refuse is read in halves."""
     if len(text) <= _MOST_CHARACTERS:
-        with contextlib.suppress(*[RefusedRows] * (len(text) > _FEWEST_CHARACTERS)):
+        try:
             (row,) = predict(inputs([text]))
             if not row["truncated"]:
                 return row["entities"]
+        except RefusedRows:
+            if len(text) <= _FEWEST_CHARACTERS:
+                raise
         if len(text) <= _FEWEST_CHARACTERS:
             raise RefusedRows("the model reads too little of a text at once to redact it.")
     middle, margin = len(text) // 2, min(_MARGIN, len(text) // 8)

@@ -1,4 +1,4 @@
-"""Queries a Keras model or an ensemble. No other runtime imports Keras."""
+"""Runs a Keras model or an ensemble. No other runtime imports Keras."""
 
 import contextlib
 import os
@@ -16,14 +16,15 @@ from keras_bert_zoo.inference.ensemble import Ensemble
 from keras_bert_zoo.inference.evaluator import Evaluator
 from keras_bert_zoo.inference.predictions import Features, Prediction
 from keras_bert_zoo.inference.scoring import ScoringInference
-from keras_bert_zoo.serving.runtime import Columns, Runtime
+from keras_bert_zoo.prediction.runtimes.base import Columns, Runtime
 from keras_bert_zoo.specs.serving import ServingOptions
+from keras_bert_zoo.specs.settings import Settings
 from keras_bert_zoo.tasks import loading
 from keras_bert_zoo.tasks.registry import task_class
 from keras_bert_zoo.tasks.task import Task
 
 
-class ModelRuntime(Runtime):
+class KerasRuntime(Runtime):
     def __init__(self, model: Task | Ensemble, precision: str | None = None) -> None:
         require(
             isinstance(model, Task | Ensemble),
@@ -49,12 +50,12 @@ class ModelRuntime(Runtime):
         revision: str | None,
         precision: str | None,
         **overrides: Any,
-    ) -> "ModelRuntime":
+    ) -> "KerasRuntime":
         members = [loading.load_trained(source, task, revision, **overrides) for source in sources]
         return cls(Ensemble(members), precision)
 
     @property
-    def settings(self) -> Any:
+    def settings(self) -> Settings:
         return self._lead.settings
 
     @property
@@ -72,7 +73,7 @@ class ModelRuntime(Runtime):
 
 
 def _as_served(inference: ScoringInference, options: ServingOptions) -> ScoringInference:
-    """With an export's kernels, but with none of its limits, and with logits for a loss."""
+    """Returns inference with an export's kernels, but without its limits, and with logits."""
     members, slice_tokens = inference.members, options.slice_tokens
     cpu_features.check(options.precision, max(m.encoder.config.hidden_size for m in members))
     served = type(inference)(members)
@@ -89,5 +90,5 @@ def _as_served(inference: ScoringInference, options: ServingOptions) -> ScoringI
     return served
 
 
-def evaluator_for(task: str, settings: Any) -> Evaluator:
+def evaluator_for(task: str, settings: Settings) -> Evaluator:
     return task_class(task).evaluator_class(settings)

@@ -9,15 +9,15 @@ import apache_beam as beam
 from apache_beam.ml.inference.base import RunInference
 
 from keras_bert_zoo import progress
-from keras_bert_zoo.beam import ModelHandler
 from keras_bert_zoo.errors import InputError
 from keras_bert_zoo.files.text_file import InputFile
-from keras_bert_zoo.jobs import inputs
-from keras_bert_zoo.jobs.inputs import Inputs, Survey
-from keras_bert_zoo.jobs.parts import Finished, Part, PartsFolder
-from keras_bert_zoo.jobs.scorer import Scorer, columns_for
 from keras_bert_zoo.parallel.beam import BeamRunner
-from keras_bert_zoo.serving.predictor import Predictor
+from keras_bert_zoo.prediction.batch import inputs
+from keras_bert_zoo.prediction.batch.inputs import Inputs, Survey
+from keras_bert_zoo.prediction.batch.parts import Finished, Part, PartsFolder
+from keras_bert_zoo.prediction.batch.scorer import Scorer, columns_for
+from keras_bert_zoo.prediction.model_handler import ModelHandler
+from keras_bert_zoo.prediction.predictor import Predictor
 
 _SECONDS_BETWEEN_LOOKS = 5
 # A runner that works in the launcher's own process finds the model there.

@@ -18,8 +18,8 @@ from keras_bert_zoo.errors import InputError, listing, log, require
 from keras_bert_zoo.files import urls
 from keras_bert_zoo.files.overwrite import OverwritePolicy
 from keras_bert_zoo.files.storage import Folder
-from keras_bert_zoo.jobs.inputs import Layout, Piece, Survey, divided
-from keras_bert_zoo.jobs.scorer import Scorer, Tally
+from keras_bert_zoo.prediction.batch.inputs import Layout, Piece, Survey, divided
+from keras_bert_zoo.prediction.batch.scorer import Scorer, Tally
 from keras_bert_zoo.specs.commands import PredictOptions
 from keras_bert_zoo.specs.versions import FORMAT_VERSION, check_format_version, fingerprint
 

@@ -13,7 +13,7 @@ from pyarrow import parquet
 
 from keras_bert_zoo.files import text_file
 from keras_bert_zoo.files.text_file import InputFile
-from keras_bert_zoo.jobs.inputs import Inputs, divided
+from keras_bert_zoo.prediction.batch.inputs import Inputs, divided
 from keras_bert_zoo.readers import sentences
 from keras_bert_zoo.specs.data import ColumnMapping
 

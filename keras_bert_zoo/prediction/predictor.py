@@ -3,76 +3,27 @@
 import functools
 import itertools
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from pathlib import Path
-from types import ModuleType
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Self
 
 from keras_bert_zoo import progress
 from keras_bert_zoo.backend import arrays, startup
-from keras_bert_zoo.errors import InputError, RefusedRows, listing, log, require
-from keras_bert_zoo.exporting import versions
-from keras_bert_zoo.files import api_keys, atomic, spill, urls
+from keras_bert_zoo.errors import InputError, RefusedRows, log, require
+from keras_bert_zoo.files import spill
 from keras_bert_zoo.inference.evaluator import Evaluator
 from keras_bert_zoo.inference.predictions import BatchPredictor, Prediction, public
-from keras_bert_zoo.readers.examples import Example, Reader, ids_of, take, unzip
-from keras_bert_zoo.readers.sets import DataSource, reader_for
-from keras_bert_zoo.serving import explanation, redaction
-from keras_bert_zoo.serving.remote_runtime import RemoteExport
-from keras_bert_zoo.serving.runtime import Columns, Runtime, SignatureRuntime
-from keras_bert_zoo.serving.saved_model_runtime import LocalExport
+from keras_bert_zoo.prediction import explanation, redaction
+from keras_bert_zoo.prediction.runtimes.base import Columns, SignatureRuntime
+from keras_bert_zoo.prediction.runtimes.opening import keras_runtime, open_runtime
+from keras_bert_zoo.prediction.runtimes.remote import RemoteRuntime
+from keras_bert_zoo.readers.examples import Example, Reader, take, unzip
+from keras_bert_zoo.readers.sets import reader_for
 from keras_bert_zoo.specs.data import ColumnMapping, DataOptions
-from keras_bert_zoo.specs.entailment import SIGNATURE, check_pairs
+from keras_bert_zoo.specs.entailment import check_pairs
 from keras_bert_zoo.specs.options import ModelOptions
-from keras_bert_zoo.specs.tasks import ZERO_SHOT
-from keras_bert_zoo.writers import row_files
+from keras_bert_zoo.specs.settings import Settings
 
 BATCHES_SORTED_TOGETHER = 16
-
-
-def _model_runtime() -> ModuleType:
-    """Imported late, since it brings Keras."""
-    startup.require_backend()
-    from keras_bert_zoo.serving import model_runtime
-
-    return model_runtime
-
-
-def _runtime_for(
-    source: Any,
-    task: str | None,
-    revision: str | None,
-    precision: str | None,
-    api_key_file: str | os.PathLike[str] | None,
-    overrides: Mapping[str, Any],
-) -> Runtime:
-    sources = list(source) if isinstance(source, list | tuple) else [source]
-    names = [os.fspath(s) for s in sources if isinstance(s, str | os.PathLike)]
-    require(
-        not api_key_file or any(map(urls.is_http, names)),
-        "api_key_file is for a model that is a server's URL.",
-    )
-    if names and len(names) == len(sources) and not any(map(versions.is_exported, names)):
-        return _model_runtime().ModelRuntime.load(names, task, revision, precision, **overrides)
-    require(
-        len(sources) == 1,
-        "an ensemble is made of models' names or folders. An export cannot be part of one.",
-    )
-    runtime: Runtime
-    if not names:
-        runtime = _model_runtime().ModelRuntime(sources[0], precision)
-    elif urls.is_http(names[0]):
-        runtime = RemoteExport(
-            names[0], api_keys.read(Path(api_key_file)) if api_key_file else None
-        )
-    else:
-        runtime = LocalExport(versions.on_this_machine(names[0]))
-    is_zero_shot = task == ZERO_SHOT and SIGNATURE in getattr(runtime, "inputs_by_signature", ())
-    changes = [*overrides, *["revision"] * bool(revision)]
-    changes += ["precision"] * (precision not in (None, runtime.precision))
-    require(not changes, f"{runtime.name}: its {listing(changes)} cannot be changed here.")
-    require(task in (None, runtime.task_name) or is_zero_shot, f"{runtime.name}: is not {task}.")
-    return runtime
 
 
 class Predictor:
@@ -112,15 +63,15 @@ class Predictor:
         explain: bool = False,
         **overrides: Any,
     ) -> None:
-        self.runtime = _runtime_for(source, task, revision, precision, api_key_file, overrides)
+        self.runtime = open_runtime(source, task, revision, precision, api_key_file, overrides)
         self._predict: BatchPredictor = self.runtime.predict_batch
         if redact:
             is_tagger = self.task_name == "token-classification"
             require(is_tagger, f"redact is for token-classification, not for {self.task_name}.")
-            if isinstance(self.runtime, SignatureRuntime) and self.runtime.is_earlier_tagger:
+            if isinstance(self.runtime, SignatureRuntime) and self.runtime.lacks_entity_threshold:
                 log.warning(
-                    "%s: this export cannot lean to recall, so more names stay in. Export the "
-                    "model again.",
+                    "%s: this export has no entity_threshold signature, so it misses more names. "
+                    "Export the model again.",
                     self.runtime.name,
                 )
             self._predict = functools.partial(redaction.redacting, self._predict)
@@ -168,7 +119,7 @@ class Predictor:
             explain=model.explain,
             **model.overrides,
         )
-        if isinstance(predictor.runtime, RemoteExport):
+        if isinstance(predictor.runtime, RemoteRuntime):
             predictor.runtime.pin()
         return predictor
 
@@ -190,7 +141,7 @@ class Predictor:
             f"{self.runtime.name}: this export does not tell TF-Serving's clients its labels and "
             "settings. Export the model again, or give the export's folder.",
         )
-        return _model_runtime().evaluator_for(task, settings)
+        return keras_runtime().evaluator_for(task, settings)
 
     def public(self, prediction: Prediction) -> Prediction:
         return public(prediction, self.runtime.private_outputs)
@@ -198,11 +149,9 @@ class Predictor:
     def columns(self, data: DataOptions) -> ColumnMapping:
         """The columns that the flags choose, or else those that the model was trained on."""
         data.check_for(self.task_name)
-        settings = self.runtime.settings
+        settings = self.runtime.settings or Settings()
         return data.columns(
-            remembered=getattr(settings, "columns", {}),
-            needs_pair=getattr(settings, "pairs", False),
-            known_labels=tuple(getattr(settings, "labels", ())),
+            remembered=settings.columns, needs_pair=settings.pairs, known_labels=settings.labels
         )
 
     def predictions(self, examples: Iterable[Example], batch_size: int) -> Iterator[Prediction]:
@@ -238,24 +187,6 @@ class Predictor:
         kept = spill.kept(progress.counted(predictions, "Evaluating", total=len(examples)))
         self.runtime.check_unchanged()
         return kept
-
-    def write_reports(
-        self, folder: Path, examples: Sequence[Example], predictions: Sequence[Prediction]
-    ) -> None:
-        for name, content in self.evaluator.reports(ids_of(examples), predictions).items():
-            atomic.write_json(folder / name, content)
-
-    def write_submission(self, source: DataSource, folder: Path, batch_size: int) -> None:
-        """The files that a benchmark's leaderboard wants."""
-        assert source.benchmark
-        for split, examples in source.submitted():
-            predictions = list(self.predictions(examples, batch_size))
-            with row_files.row_writer(folder / f"{split}.jsonl") as write:
-                for prediction in predictions:
-                    write(self.public(prediction))
-            for name, text in source.benchmark.submission(split, predictions).items():
-                atomic.write_text(folder / name, text)
-            self.write_reports(folder, examples, predictions)
 
 
 def _by_length(

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -9,28 +10,17 @@ import requests
 from urllib3.util import Retry
 
 from keras_bert_zoo.errors import InputError, RefusedRows, listing, require
-from keras_bert_zoo.exporting import request_limits
 from keras_bert_zoo.inference.predictions import Outputs
-from keras_bert_zoo.serving.runtime import Request, SignatureRuntime
+from keras_bert_zoo.prediction.runtimes.base import ArraySpec, Request, SignatureRuntime
+from keras_bert_zoo.specs.request_bounds import refusal_in
 from keras_bert_zoo.specs.serving import DESCRIPTION_SIGNATURE
+from keras_bert_zoo.specs.tasks import task_with
 from keras_bert_zoo.specs.versions import check_format_version
 
 _URL = re.compile(
     r"(?P<server>.*?)"
     r"(?:/v1/models/(?P<model>[^:/]+)(?P<choice>/(?:versions|labels)/[^:/]+)?(?::predict)?)?/?"
 )
-# An export with no `description` signature has the task of the first of these outputs that it has.
-_TASK_BY_OUTPUT = {
-    "label": "text-classification",
-    "label_count": "multi-label-classification",
-    "entity_count": "token-classification",
-    "no_answer_score": "question-answering",
-    "choice": "multiple-choice",
-    "mask_count": "fill-mask",
-    "embedding": "embedding",
-    "score": "regression",
-}
-_TYPES = {"DT_FLOAT": np.float32, "DT_STRING": object}
 _SECONDS_TO_CONNECT, _SECONDS_TO_ANSWER = 10, 3600
 # For two minutes in all, in which a server can restart.
 _RETRIES = Retry(
@@ -50,8 +40,8 @@ _HOW_TO_GO_ON = (
 )
 
 
-class RemoteExport(SignatureRuntime):
-    """It follows the server from version to version, until `pin` is called."""
+class RemoteRuntime(SignatureRuntime):
+    """Follows the server from version to version, until `pin` is called."""
 
     def __init__(self, url: str, api_key: str | None) -> None:
         self.name, self._http, self._is_pinned = url, requests.Session(), False
@@ -68,21 +58,19 @@ class RemoteExport(SignatureRuntime):
         adapter.max_retries = _RETRIES
         self.version_number = int(metadata["model_spec"]["version"])
         self._signatures = metadata["metadata"]["signature_def"]["signature_def"]
-        self.inputs_by_signature = {
-            name: tuple(signature["inputs"])
-            for name, signature in self._signatures.items()
-            if not name.startswith("__")
-        }
         if DESCRIPTION_SIGNATURE in self._signatures:
             description = self._description()
             self.precision, self.fingerprint = description["precision"], description["fingerprint"]
         elif (reply := self._send(f"{server}/models/{model}")).ok:  # from `bert-zoo serve`
             description = reply.json()
         else:
-            outputs = self._signatures["serving_default"]["outputs"]
-            tasks = (task for output, task in _TASK_BY_OUTPUT.items() if output in outputs)
-            description = {"task": next(tasks, None)}
-        self.describe(description["task"], description.get("settings"))
+            description = {"task": task_with(self._signatures["serving_default"]["outputs"])}
+        super().__init__(description)
+
+    def metadata(self) -> Mapping[str, Any]:
+        return {
+            name: value for name, value in self._signatures.items() if not name.startswith("__")
+        }
 
     def _only_model(self, server: str) -> str:
         listed = self._send(f"{server}/v1/models")
@@ -116,7 +104,7 @@ class RemoteExport(SignatureRuntime):
         reply = self._send(url, body)
         if body is not None and reply.status_code in (400, 413):
             cause = _error_in(reply)
-            raise RefusedRows(f"{self.name}: {request_limits.refusal_in(cause) or cause}")
+            raise RefusedRows(refusal_in(cause) or cause)
         if self._is_pinned and reply.status_code == 404:
             raise InputError(
                 f"{self.name}: version {self.version_number} is no longer served. {_HOW_TO_GO_ON}"
@@ -147,11 +135,11 @@ class RemoteExport(SignatureRuntime):
                 f"{self.name}: version {self.version_number} has been replaced. {_HOW_TO_GO_ON}"
             )
 
-    def call(self, request: Request) -> Outputs:
+    def call(self, request: Request, lane: int = 0) -> Outputs:
         body = {"signature_name": request.signature, "inputs": _as_utf8(request.inputs)}
         outputs = self._ask(f"{self._url}:predict", body)["outputs"]
         specs = self._signatures[request.signature]["outputs"]
-        return {n: np.array(outputs[n], _TYPES.get(specs[n]["dtype"])) for n in sorted(outputs)}
+        return {n: np.array(outputs[n], ArraySpec.of(specs[n]).dtype) for n in sorted(outputs)}
 
 
 def _error_in(reply: requests.Response) -> str:

@@ -1,0 +1,1 @@
+"""What runs a model for `Predictor`, `bert-zoo serve` and Beam. base.py has the interface."""

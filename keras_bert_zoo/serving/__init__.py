@@ -1,1 +1,0 @@
-"""Asks a model, an ensemble, an export or a server for predictions."""

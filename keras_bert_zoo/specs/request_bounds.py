@@ -1,0 +1,43 @@
+"""How large a request may be, and the words with which an export or a server refuses one."""
+
+import re
+
+from keras_bert_zoo.specs.serving import ServingOptions
+
+REFUSAL = "This request is too large:"
+MALFORMED = "This request is malformed:"
+_CHARACTERS, _WINDOWS, _REPLY_VALUES = 4_000_000, 8192, 5_000_000
+_SAMPLE_TOKENS = 32  # whose logits a reply may always hold, however large the vocabulary
+
+
+def refusal_in(message: str) -> str | None:
+    """Returns the export's own message, without what TensorFlow or a server puts around it."""
+    match = re.search(rf"{REFUSAL}[^\]]*?(?= It has| This is about|$)", message)
+    return match[0] if match else None
+
+
+def too_much(limit: int, what: str, flag: str = "") -> str:
+    remedy = f", or export with a higher --{flag}" if flag else ""
+    return f"{REFUSAL} it may have {limit:,} {what}. Send it in parts{remedy}."
+
+
+class RequestBounds:
+    """The user's limits, or else defaults that leave room for the longest single row."""
+
+    def __init__(
+        self,
+        options: ServingOptions,
+        windows_of_a_row: int | None = None,
+        logits_per_token: int = 0,
+    ) -> None:
+        self.options, self.windows_of_a_row = options, windows_of_a_row
+        self.logits_per_token = logits_per_token
+        self.reply_values = options.max_reply_values or max(
+            _REPLY_VALUES, _SAMPLE_TOKENS * logits_per_token
+        )
+        self.characters = options.max_request_characters or max(
+            _CHARACTERS, 2 * options.max_characters
+        )
+        self.windows = options.max_request_windows or max(
+            _WINDOWS, options.max_rows, windows_of_a_row or 0
+        )
