@@ -72,7 +72,7 @@ class ExampleColumns(NamedTuple):
 
     def where(self, are_wanted: np.ndarray) -> "ExampleColumns":
         def kept(column: Any) -> Any:
-            keep: Any = spill.kept if self.is_spilled else list
+            keep: Any = spill.materialize if self.is_spilled else list
             return None if column is None else keep(itertools.compress(column, are_wanted))
 
         x = {name: kept(column) for name, column in self.x.items()}

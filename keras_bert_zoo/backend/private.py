@@ -1,4 +1,7 @@
-"""Every private name of TensorFlow, Keras and their kin that we use: check at each upgrade.
+"""The private names of TensorFlow, Keras and related libraries that we use: check at each upgrade.
+
+Two other modules have some: onednn.py calls the op `_FusedQuantizedConv2D`, and session.py, which
+imports nothing of this package, reads the op registry and the attribute `_XlaMustCompile`.
 
 The libraries are imported late, since a model folder can be read without them.
 """
@@ -9,9 +12,8 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-KERAS_IN_TENSORFLOW = (
-    "keras.src.optimizers"  # by which importing TensorFlow imports Keras, if it can
-)
+KERAS_IN_TENSORFLOW = "keras.src.optimizers"  # by which importing TensorFlow imports Keras
+NEVER_INLINED = {"_noinline": True}  # attributes of a `tf.function`
 
 
 def layers_in(layer: Any, recursive: bool = True) -> list[Any]:
@@ -69,7 +71,7 @@ def unlocked(layer: Any) -> Iterator[None]:
     layer._tracker.lock()
 
 
-def leave_the_loss_to_us(model: Any, has_metrics: bool, use_xla: bool) -> None:
+def disable_keras_loss(model: Any, has_metrics: bool, use_xla: bool) -> None:
     """After `compile`. Keras refuses XLA for a tokenizer, which our step never compiles."""
     model._compile_loss = model._loss_tracker = None
     model._jit_compile = use_xla
@@ -150,3 +152,23 @@ def keras_nlp_parts(block: Any) -> dict[str, list[Any]]:
         "contract": [block._feedforward_output_dense],
         "output_norm": [block._feedforward_layer_norm],
     }
+
+
+def is_in_xla() -> bool:
+    """Whether the function that is being traced will be compiled by XLA."""
+    import tensorflow as tf
+
+    return bool(tf.__internal__.get_enclosing_xla_context())
+
+
+def regex_split_op() -> Any:
+    """Returns the op itself. tensorflow-text's wrapper adds ragged tensors around it."""
+    from tensorflow_text.python.ops.regex_split_ops import gen_regex_split_ops
+
+    return gen_regex_split_ops.regex_split_with_offsets
+
+
+def fast_wordpiece_builder() -> Any:
+    from tensorflow_text.core.pybinds import pywrap_fast_wordpiece_tokenizer_model_builder
+
+    return pywrap_fast_wordpiece_tokenizer_model_builder.build_fast_wordpiece_model

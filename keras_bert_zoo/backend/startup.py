@@ -86,7 +86,7 @@ def load_tensorflow(with_keras: bool = True, only_answers: bool = False) -> None
     is_quiet = os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") == "3"  # which workers inherit
     # It writes some lines before it reads that setting.
     quietly = silenced_stderr() if is_quiet else contextlib.nullcontext()
-    with _kept_for_good(), quietly, _hidden(*_EXTRAS):
+    with _gc_frozen(), quietly, _hidden(*_EXTRAS):
         if not with_keras:
             import_tensorflow_alone()
         import tensorflow as tf
@@ -97,7 +97,7 @@ def load_tensorflow(with_keras: bool = True, only_answers: bool = False) -> None
 
 
 @contextlib.contextmanager
-def _kept_for_good() -> Iterator[None]:
+def _gc_frozen() -> Iterator[None]:
     """The garbage collector passes over what is made here. It would slow the import by a third."""
     gc.disable()
     try:

@@ -54,7 +54,7 @@ class _OnDisk:
     def __init__(self, sample: Element, chunks: Iterable[Element]) -> None:
         self._fills, self._types = _fills(sample), [part.dtype for part in tf.nest.flatten(sample)]
         self._starts, self._layouts = [0], list[np.dtype]()
-        self._rows = spill.kept(self._records(chunks))
+        self._rows = spill.materialize(self._records(chunks))
         by_part = zip(
             *([layout[n].shape for n in layout.names or ()] for layout in self._layouts),
             strict=True,

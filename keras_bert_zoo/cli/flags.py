@@ -83,7 +83,8 @@ def _override_fields(command: str) -> dict[str, _Field]:
     fields = {}
     for name, cls in override_flags(command).items() if hasattr(COMMANDS[command], "model") else ():
         field = next(field for field in _fields(cls) if field.name == name)
-        by_task = ((task, getattr(s.settings, name, field.default)) for task, s in TASKS.items())
+        tasks = {task: s.settings for task, s in TASKS.items() if name in field_names(s.settings)}
+        by_task = ((task, getattr(settings, name)) for task, settings in tasks.items())
         others = [
             f"{value} for {task}" for task, value in by_task if value not in (field.default, None)
         ]

@@ -118,15 +118,14 @@ def export(options: ExportOptions) -> str:
     model = serving_copy(model, {})
     name = Path(options.model.source).resolve().name.removesuffix(".keras")
     folder = options.export_dir or Path("saved_models") / name
-    inspect = None
+    newest, inspect = None if options.force else compatibility.served_version(folder), None
     if is_compared:
         require(isinstance(model, Task), "only a task can be scored, and not a model of your own.")
         predictor = Predictor(model)
         columns = dataclasses.replace(predictor.columns(data), needs_labels=False)
         sets = source.eval_sets(predictor.reader, columns)
-        newest = None if options.force else compatibility.served_version(folder)
         precision = options.serving.precision
         inspect = _Inspection(predictor, sets, options.eval_batch_size, precision, newest).run
-    version = write_version(model, folder, options.serving, inspect, options.force)
+    version = write_version(model, folder, options.serving, newest, inspect)
     others = _other_requests(getattr(model, "settings", None), version, knows_inputs)
     return "\n".join([f"Exported to {version}", tf_serving.instructions(version), *others])

@@ -50,7 +50,10 @@ def export(
     """
     options = _take_options(settings, precision=precision)
     folder = Path(export_dir).expanduser()
-    return write_version(serving_copy(model, settings), folder, options, force=force)
+    model = serving_copy(model, settings)
+    return write_version(
+        model, folder, options, None if force else compatibility.served_version(folder)
+    )
 
 
 @with_plain_numbers
@@ -102,13 +105,16 @@ def write_version(
     model: keras.Model,
     folder: Path,
     options: ServingOptions,
+    predecessor: Path | None,
     inspect: Callable[[Path], None] | None = None,
-    force: bool = False,
 ) -> Path:
-    """`inspect` is shown the finished version before the server can see it."""
+    """Publishes the next version, unless that would break the clients of `predecessor`.
+
+    `inspect` is called with the finished version before any server can see it.
+    """
     with written_export(model, folder, tf_serving.served_as(folder).name, options) as scratch:
-        if newest := not force and compatibility.served_version(folder):
-            compatibility.check_successor(newest, scratch)
+        if predecessor:
+            compatibility.check_successor(predecessor, scratch)
         if inspect:
             inspect(scratch)
         tf_serving.write_configs(folder)

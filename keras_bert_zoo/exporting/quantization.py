@@ -151,10 +151,10 @@ class QuantizedWeights:
             (variable, matrix.restored(*matrix.stored)) for variable, matrix in self._other_kernels
         ]
         for layer, stand_in in self._stand_ins.items():
-            layer.served = stand_in
+            layer.export_override = stand_in
         try:
             with keras.StatelessScope(restored) if restored else contextlib.nullcontext():
                 yield
         finally:
             for layer in self._stand_ins:
-                layer.served = None
+                layer.export_override = None

@@ -10,7 +10,7 @@ import tensorflow as tf
 from keras_bert_zoo.backend import private
 from keras_bert_zoo.errors import require
 from keras_bert_zoo.exporting.request_limits import Limits, Tensors
-from keras_bert_zoo.inference import entailment, long_texts
+from keras_bert_zoo.inference import entailment
 from keras_bert_zoo.inference.example_spec import string_specs
 from keras_bert_zoo.inference.pipeline import Inference
 from keras_bert_zoo.inference.predictions import Outputs
@@ -67,7 +67,7 @@ def _made_safe(batch: Tensors, tokenizer: Tokenizer, encoder: Encoder) -> tuple[
 def limits_for(model: keras.Model, options: ServingOptions) -> Limits:
     if not is_task(model):
         return Limits(options)
-    windows = getattr(model.settings, "max_windows", None) or model.slots or None
+    windows = model.settings.max_windows or model.windows_per_example or None
     return Limits(options, windows, model.head.outputs_per_token)
 
 
@@ -75,10 +75,9 @@ def of_task(model: TaskModel, options: ServingOptions) -> dict[str, Signature]:
     """`model` is the export's own copy."""
     inference, per_token = Inference([model]), model.head.outputs_per_token
     limits, slides = limits_for(model, options), model.settings.slides
-    if hasattr(model, "before_padding"):  # a tagger
-        model.before_padding = limits.for_entities
+    model.bound_replies(limits.for_entities)
     cuts_start = model.tokenizer.vocabulary.cuts_start and not slides
-    part = "ends" if long_texts.mode(model.settings) == "head_tail" else "start"
+    part = "ends" if model.settings.long_text == "head_tail" else "start"
     part = "end" if cuts_start and part == "start" else part
 
     def windows_of(inputs: Tensors) -> tuple[Tensors, Windows]:
@@ -90,7 +89,7 @@ def of_task(model: TaskModel, options: ServingOptions) -> dict[str, Signature]:
         return features, limits.read_to_the_end(windows) if slides else windows
 
     def predict(inputs: Tensors) -> Outputs:
-        if not slides and (labels := getattr(model.settings, "labels", ())):
+        if not slides and (labels := model.settings.labels):
             inputs = limits.for_reply(inputs, tf.size(inputs["text"], tf.int64) * len(labels))
         features, windows = windows_of(inputs)
         windows = limits.admitted(windows, windows.batch, per_token * slides)
@@ -116,7 +115,7 @@ def of_task(model: TaskModel, options: ServingOptions) -> dict[str, Signature]:
     signatures = {name: Signature(predict, specs) for name, specs in served.items()}
     default = signatures["serving_default"].specs
     rank = 1 + max(spec.shape.rank for spec in default.values())
-    rank += bool(model.slots)
+    rank += bool(model.windows_per_example)
     if model.entailment:
         signatures[SIGNATURE] = Signature(entails, string_specs("text", "hypothesis"))
     signatures["tokenize"] = Signature(tokenize, default)

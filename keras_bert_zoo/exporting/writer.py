@@ -83,7 +83,7 @@ def _describe(model: keras.Model, options: ServingOptions) -> dict[str, Any]:
     if model.entailment:
         common |= {
             "hypothesis_template": model.entailment.hypothesis_template,
-            "slots": model.slots,
+            "slots": model.windows_per_example,
         }
     description = common | {"task": model.task_name, "settings": stored(model.settings)}
     return description | {"fingerprint": _fingerprint(model, description)}
@@ -101,7 +101,9 @@ def _fingerprint(model: Any, description: Mapping[str, Any]) -> str:
 def _slowest_seconds(model: keras.Model, options: ServingOptions) -> int:
     layers, settings = private.layers_in(model), getattr(model, "settings", None)
     windows = signatures.limits_for(model, options).windows
-    if not (isinstance(settings, WindowedSettings) or (is_task(model) and model.slots)):
+    if not (
+        isinstance(settings, WindowedSettings) or (is_task(model) and model.windows_per_example)
+    ):
         windows = min(windows, options.max_rows)
     width = max(layer.max_seq_length for layer in layers if isinstance(layer, Tokenizer))
     configs = (layer.config for layer in layers if isinstance(layer, Encoder))

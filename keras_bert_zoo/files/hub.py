@@ -1,6 +1,5 @@
 """Fetches a model's files from the Hugging Face Hub, or finds them in its download cache."""
 
-import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -35,7 +34,7 @@ _WEIGHTS = (
 
 
 def _torch_files_needed(folder: Path) -> list[str]:
-    """Where safetensors are lacking. Many models have both, and one is enough."""
+    """Returns the PyTorch files of the parts that lack safetensors. Many models have both."""
     safe, torch = _WEIGHTS
     parts = ["", *(f"{module.name}/" for module in folder.glob("*_Dense"))]
     lacking = (part for part in parts if not any((folder / part / n).exists() for n in safe[:2]))
@@ -48,12 +47,23 @@ def download_model(
     weights: bool = True,
     check_config: Callable[[Path], None] | None = None,
 ) -> Path:
-    """The local folder of a repository. Without a connection, the cached copy is used.
+    """Returns the local folder of a repository. Without a connection, the cached copy is used.
 
     `check_config` can refuse a model before its weights are fetched.
     """
-    import huggingface_hub.errors
-    import huggingface_hub.utils  # slow to import, and a folder does not need it
+    if check_config:
+        config = _snapshot(repository, revision, ["config.json"]) / "config.json"
+        with located(repository):
+            check_config(config)
+    with_weights = [*_WEIGHTS[0], "*_Dense/model.safetensors", _SETFIT_HEAD] if weights else []
+    folder = _snapshot(repository, revision, [*_DESCRIPTIONS, *with_weights])
+    torch_files = _torch_files_needed(folder) if weights else []
+    return _snapshot(repository, revision, torch_files) if torch_files else folder
+
+
+def _snapshot(repository: str, revision: str | None, patterns: list[str]) -> Path:
+    import huggingface_hub.errors  # slow to import, and a folder does not need it
+    import huggingface_hub.utils
 
     class Bar(huggingface_hub.utils.tqdm):
         """Shows only for a real download, not for a look into the cache."""
@@ -61,61 +71,32 @@ def download_model(
         def __init__(self, *arguments: Any, **options: Any) -> None:
             super().__init__(*arguments, **options | {"delay": 2, "leave": False})
 
-    wanted = [
-        *_DESCRIPTIONS,
-        *([*_WEIGHTS[0], "*_Dense/model.safetensors", _SETFIT_HEAD] if weights else []),
-    ]
-
-    def fetch(offline: bool, patterns: list[str] = wanted) -> Path:
+    try:
         folder = huggingface_hub.snapshot_download(
-            repository,
-            revision=revision,
-            allow_patterns=patterns,
-            local_files_only=offline,
-            tqdm_class=Bar,
+            repository, revision=revision, allow_patterns=patterns, tqdm_class=Bar
         )
-        return Path(str(folder))
-
-    try:
-        if check_config:
-            config = fetch(False, ["config.json"]) / "config.json"
-            with located(repository):
-                check_config(config)
-        folder = fetch(offline=False)
-        others = _torch_files_needed(folder) if weights else []
-        return fetch(False, others) if others else folder
-    except InputError:
-        raise
-    except Exception as error:  # the client lets its HTTP library's many errors through
-        failure = error.__cause__ or error  # and it wraps some
-        is_gated = any(
-            isinstance(e, huggingface_hub.errors.GatedRepoError) for e in (error, failure)
-        )
-    status = getattr(getattr(failure, "response", None), "status_code", None)
-    # The client's own fallback takes a cached copy only if it has every file that we asked for.
-    try:
-        needed = ["config.json", "model*.safetensors"] if weights else ["tokenizer_config.json"]
-        folder = fetch(True, needed)  # another program may have cached only what it reads
-        if weights and _WEIGHTS[1][0] in (others := _torch_files_needed(folder)):
-            fetch(True, others)
-    except (OSError, ValueError):
-        if is_gated:
-            raise InputError(
-                f"{repository}: this model is gated. Accept its terms on its page of the Hugging "
-                "Face Hub, then run `hf auth login`, or set HF_TOKEN."
-            ) from None
-        at = f" at revision {revision}" if revision else ""
-        cause = re.split(r"[.:]\s|\n", str(failure).strip())[0]
-        if status in (401, 403, 404):
-            cause = f"the Hub has no such model, or it is private (HTTP {status})"
+    except huggingface_hub.errors.IncompleteSnapshotError as error:
+        # Another program, such as transformers, caches only the files that it reads.
+        log.warning("%s The cached files are used, so an embedder may give other vectors.", error)
+        folder = error.snapshot_path
+    except huggingface_hub.errors.GatedRepoError:
         raise InputError(
-            f"{repository}: no such folder, and it could not be downloaded{at}: {cause}. Check the "
-            "name with `bert-zoo models`, or copy the model's config.json, weights and "
-            "tokenizer files into a local folder and pass --model=FOLDER."
+            f"{repository}: this model is gated. Accept its terms on its page of the Hugging "
+            "Face Hub, then run `hf auth login`, or set HF_TOKEN."
         ) from None
-    log.warning("%s: the Hub did not answer, so the cached copy is used.", repository)
-    try:
-        fetch(True, list(SENTENCE_TRANSFORMERS_FILES))
-    except OSError as error:
-        log.warning("%s An embedder may give other vectors without them.", error)
-    return folder
+    except Exception as error:  # the client lets its HTTP library's many errors through
+        at = f" at revision {revision}" if revision else ""
+        raise InputError(
+            f"{repository}: no such folder, and it could not be downloaded{at}: "
+            f"{_cause(error.__cause__ or error)}. Check the name with `bert-zoo models`, or copy "
+            "the model's config.json, weights and tokenizer files into a local folder and pass "
+            "--model=FOLDER."
+        ) from None
+    return Path(str(folder))
+
+
+def _cause(error: BaseException) -> str:
+    status = getattr(getattr(error, "response", None), "status_code", None)
+    if status in (401, 403, 404):
+        return f"the Hub has no such model, or it is private (HTTP {status})"
+    return str(error).strip().partition("\n")[0].rstrip(".")

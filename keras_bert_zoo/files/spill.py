@@ -108,7 +108,7 @@ def _blocks(items: Iterable[Any]) -> Iterator[tuple[list[Any], bytes]]:
         count = min(max(count * _BLOCK_BYTES // len(pickled), 1), 2 * count)
 
 
-def kept(items: Iterable[Any]) -> Sequence[Any]:
+def materialize(items: Iterable[Any]) -> Sequence[Any]:
     """In place of `list`."""
     blocks, held, size = _blocks(items), [], 0
     for block in blocks:

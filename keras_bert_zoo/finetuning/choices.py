@@ -57,7 +57,7 @@ class Choices(Generic[Model]):
 
     model: Model
     # None where a teacher, or the labels' names, are all that is learnt from.
-    training: arrays.ExampleColumns | Stream | None
+    train_examples: arrays.ExampleColumns | Stream | None
     order: feeds.Order
     class_weights: Mapping[Any, float] | None = None
     teacher: Checkpoint | None = None
@@ -75,10 +75,10 @@ class Choices(Generic[Model]):
         needs_rows = {
             "few_shot": few_shot.is_on(model),
             "a teacher": self.teacher,
-            "keep_labels": model.inherited.is_guarded,
+            "keep_labels": model.label_history.keep_labels,
         }
         for method, is_on in needs_rows.items():
-            is_refused = is_on and isinstance(self.training, Stream)
+            is_refused = is_on and isinstance(self.train_examples, Stream)
             require(not is_refused, f"{method} needs lists or arrays, not a dataset.")
         require(
             self.teacher or self.unlabelled is None,
@@ -91,7 +91,7 @@ class Choices(Generic[Model]):
         if self.teacher:
             distillation.prepare_student(model, self.teacher)
             if self.defaults_of is not DefaultsOf.THE_PAPER:
-                distillation.read_as(model, self.teacher)
+                distillation.copy_teacher_windowing(model, self.teacher)
             given = (rows for rows in (self._all_rows, self.unlabelled) if rows and rows.size)
             inputs = {frozenset(model.example_spec.names_in(rows.x)) for rows in given}
             require(len(inputs) < 2, "the unlabelled examples must have the same inputs as x.")
@@ -124,14 +124,16 @@ class Choices(Generic[Model]):
 
     @property
     def _input_names(self) -> Sequence[str]:
-        if isinstance(self.training, Stream):
-            return self.model.input_names(self.training.x)
-        return list((self._all_rows if self.training else self.unlabelled or self._all_rows).x)
+        if isinstance(self.train_examples, Stream):
+            return self.model.input_names(self.train_examples.x)
+        return list(
+            (self._all_rows if self.train_examples else self.unlabelled or self._all_rows).x
+        )
 
     @functools.cached_property
     def replays(self) -> bool:
         """Whether a trained head's labels are guarded. Unless the user says, where they need it."""
-        model, asked = self.model, self.model.inherited.is_guarded
+        model, asked = self.model, self.model.label_history.keep_labels
         if asked is not None:
             return asked
         is_ours_to_decide = model.recipe and not self.teacher and self._all_rows.y
@@ -184,15 +186,15 @@ class Choices(Generic[Model]):
         return is_ours_to_decide and is_classifier and temperature_scaling.are_enough(rows)
 
     @property
-    def goes_on(self) -> bool:
+    def continues_trained_head(self) -> bool:
         """Whether the head is trained for all its labels. A student may have lost layers."""
         model = self.model
-        is_from_names = few_shot.is_on(model) and not model.inherited.kept
-        has_to_learn = self.teacher or model.inherited.added or is_from_names
+        is_from_names = few_shot.is_on(model) and not model.label_history.kept
+        has_to_learn = self.teacher or model.label_history.added or is_from_names
         return not (has_to_learn or new_head.is_untrained(model))
 
     @property
-    def starts_near(self) -> bool:
+    def starts_from_probe(self) -> bool:
         """Whether the first step begins at a probe on the mean, which is most of the way."""
         return self._is_todays and pools_mean(self.model.settings) and self.solves_head
 
@@ -201,7 +203,9 @@ class Choices(Generic[Model]):
     @property
     def _all_rows(self) -> arrays.ExampleColumns:
         return (
-            self.training if isinstance(self.training, arrays.ExampleColumns) else few_shot.NO_ROWS
+            self.train_examples
+            if isinstance(self.train_examples, arrays.ExampleColumns)
+            else few_shot.NO_ROWS
         )
 
     @functools.cached_property
@@ -229,7 +233,7 @@ class Choices(Generic[Model]):
     @property
     def _row_count(self) -> float:
         """Of a dataset, by its steps. One whose steps are given may be endless."""
-        if not isinstance(self.training, Stream):
+        if not isinstance(self.train_examples, Stream):
             return sum(rows.size for rows in self._sets)
         if self.order.steps_per_epoch:
             return math.inf
@@ -245,8 +249,8 @@ class Choices(Generic[Model]):
 
     @functools.cached_property
     def _stream_feed(self) -> feeds.Feed:
-        assert isinstance(self.training, Stream)
-        x, y, weights = self.training
+        assert isinstance(self.train_examples, Stream)
+        x, y, weights = self.train_examples
         return self.model.feed(x, y, weights, self.order)
 
     # The schedule.
@@ -254,7 +258,7 @@ class Choices(Generic[Model]):
     @property
     def steps_per_epoch(self) -> int:
         """Of rows, an estimate that needs no pass over them all."""
-        if isinstance(self.training, Stream):
+        if isinstance(self.train_examples, Stream):
             return self._stream_feed.steps_per_epoch
         return self.order.steps_per_epoch or self.workload.steps_per_epoch(self.order)
 
@@ -267,7 +271,12 @@ class Choices(Generic[Model]):
         return Schedule(
             learning_rate or defaults.learning_rate(self.model),
             epochs
-            or defaults.epochs(self.model, self.steps_per_epoch, self.goes_on, self.starts_near),
+            or defaults.epochs(
+                self.model,
+                self.steps_per_epoch,
+                self.continues_trained_head,
+                self.starts_from_probe,
+            ),
         )
 
     def describe(self, schedule: Schedule, scorings: int = 0, trials: int = 1) -> str:

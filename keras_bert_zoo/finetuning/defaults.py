@@ -26,7 +26,7 @@ _SCORINGS, _SCORINGS_FROM_A_PROBE = 5, 3
 _MANY_ROWS = 0.1  # as a share
 
 
-def _need(model: TrainableModel) -> float:
+def _rate_scale(model: TrainableModel) -> float:
     """How much further than BERT-base the model has to move: 2.8 for MiniLM-L6, 15 for bert-tiny.
 
     Adam moves each weight by about the rate, so a step changes a layer's output in proportion to
@@ -35,12 +35,12 @@ def _need(model: TrainableModel) -> float:
     config, settings = model.encoder.config, model.settings
     smallness = _BASE_SIZE / (config.hidden_size * math.sqrt(config.num_layers))
     # A row with one of a few labels, or with one number, says little and is soon learnt by heart.
-    says_much = settings.slides or len(getattr(settings, "labels", ())) >= new_head.MANY_LABELS
+    says_much = settings.slides or len(settings.labels) >= new_head.MANY_LABELS
     return smallness if says_much else smallness**_FEW_LABELS_POWER
 
 
 def learning_rate(model: TrainableModel) -> float:
-    rate = _BASE_RATE * _need(model) if model.needs_labels else PAPER_RATE
+    rate = _BASE_RATE * _rate_scale(model) if model.needs_labels else PAPER_RATE
     if weights.adapted(model.parts()):
         rate *= _LORA_GAIN
     elif not model.encoder.trainable_weights:
@@ -49,26 +49,29 @@ def learning_rate(model: TrainableModel) -> float:
 
 
 def epochs(
-    model: TrainableModel, steps_per_epoch: int, goes_on: bool = False, starts_near: bool = False
+    model: TrainableModel,
+    steps_per_epoch: int,
+    continues_trained_head: bool = False,
+    starts_from_probe: bool = False,
 ) -> int:
-    """A quarter of the rows get twice the epochs. A large file gets the paper's three.
+    """A file a quarter the size is trained for twice as many epochs, and a large one for three.
 
-    A model that `goes_on` has learnt the task already, and a long training would make it forget.
-    One that `starts_near`, from a probe on the mean, has less far to go unless it is very small.
+    A trained head knows the task already, and a long training would make it forget. A linear probe
+    on the mean has less left to learn, unless the encoder is very small.
     """
     if not model.needs_labels:
         return model.usual_epochs
-    enough = _BASE_STEPS_PER_EPOCH * math.sqrt(_need(model))
-    if starts_near:
-        enough = _BASE_STEPS_FROM_A_PROBE * _need(model) ** 0.75
+    enough = _BASE_STEPS_PER_EPOCH * math.sqrt(_rate_scale(model))
+    if starts_from_probe:
+        enough = _BASE_STEPS_FROM_A_PROBE * _rate_scale(model) ** 0.75
     wanted = round(PAPER_EPOCHS * math.sqrt(enough / steps_per_epoch))
-    most = _MOST_EPOCHS_OF_A_TRAINED_MODEL if goes_on else _MOST_EPOCHS
+    most = _MOST_EPOCHS_OF_A_TRAINED_MODEL if continues_trained_head else _MOST_EPOCHS
     return min(max(wanted, PAPER_EPOCHS), most)
 
 
-def epochs_between_scores(epoch_count: float, starts_near: bool) -> int:
+def epochs_between_scores(epoch_count: float, starts_from_probe: bool) -> int:
     """Each scoring comes with a checkpoint, which would outlast the epochs of a small file."""
-    return math.ceil(epoch_count / (_SCORINGS_FROM_A_PROBE if starts_near else _SCORINGS))
+    return math.ceil(epoch_count / (_SCORINGS_FROM_A_PROBE if starts_from_probe else _SCORINGS))
 
 
 def takes_mean(model: TrainableModel, input_names: Collection[str]) -> bool:

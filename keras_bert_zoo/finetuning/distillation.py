@@ -16,13 +16,18 @@ from keras_bert_zoo.finetuning import few_shot
 from keras_bert_zoo.finetuning.trainable import TrainableModel
 from keras_bert_zoo.formats.checkpoint import Checkpoint
 from keras_bert_zoo.specs import labels
-from keras_bert_zoo.specs.settings import SentenceSettings, SlidingSettings
+from keras_bert_zoo.specs.settings import (
+    AnswerSettings,
+    RegressorSettings,
+    SentenceSettings,
+    SlidingSettings,
+    TaggerSettings,
+)
 from keras_bert_zoo.specs.tasks import spec_of
 from keras_bert_zoo.training import soft_labels
 
 _ROWS_AT_ONCE = 1024
 _SLICE_TOKENS = 4096
-_FOLLOWED = ("score_activation", "version_2_with_negative")
 
 # Gives the soft targets for the student's windows of some rows.
 TeacherTargets = Callable[[arrays.ExampleColumns], np.ndarray]
@@ -34,8 +39,9 @@ def check_task(teacher: Checkpoint, task: str | None) -> None:
     )
     require(
         has_head,
-        f"{teacher.source}: a teacher must be a trained classifier, regressor, tagger or span "
-        f"model, and this one is {teacher.task or 'an encoder with no head'}.",
+        f"{teacher.source}: a teacher must be trained for classification, regression, token "
+        f"classification or question answering, and this one is "
+        f"{teacher.task or 'an encoder with no head'}.",
     )
     require(task in (None, teacher.task), f"the teacher is for {teacher.task}, not for {task}.")
 
@@ -48,11 +54,11 @@ def prepare_student(student: TrainableModel, teacher: Checkpoint) -> None:
         "few_shot fits its head to the labels, and takes no teacher. Give only one of the two.",
     )
     require(
-        not student.inherited.is_guarded,
+        not student.label_history.keep_labels,
         "a student has its teacher's labels, so leave out keep_labels.",
     )
     settings, theirs = student.settings, teacher.settings
-    if student_labels := getattr(settings, "labels", ()):
+    if student_labels := settings.labels:
         require(
             len(student_labels) == len(theirs["labels"])
             and not labels.lacking(student_labels, theirs["labels"]),
@@ -60,15 +66,17 @@ def prepare_student(student: TrainableModel, teacher: Checkpoint) -> None:
             f"{listing(student_labels)}. They must be the same; `convert --rename_labels` changes "
             "names.",
         )
-    at_default = (n for n in _FOLLOWED if getattr(settings, n, 0) == getattr(type(settings), n, 1))
-    student.configure(**{name: theirs[name] for name in at_default if name in theirs})
+    if isinstance(settings, RegressorSettings) and settings.score_activation == "identity":
+        student.configure(score_activation=theirs.get("score_activation", "identity"))
+    if isinstance(settings, AnswerSettings) and theirs.get("version_2_with_negative"):
+        student.configure(version_2_with_negative=True)
     if theirs.get("thresholds") and "threshold" not in student.given_settings:
         student.derive_settings(threshold=theirs["threshold"], thresholds=theirs["thresholds"])
     if settings.slides:
         _check_windows(student, teacher, theirs)
 
 
-def read_as(student: TrainableModel, teacher: Checkpoint) -> None:
+def copy_teacher_windowing(student: TrainableModel, teacher: Checkpoint) -> None:
     """A student that saw less of a text could not learn why the teacher predicts as it does."""
     if not isinstance(student.settings, SentenceSettings):
         return
@@ -96,7 +104,7 @@ def _check_windows(student: TrainableModel, teacher: Checkpoint, theirs: Mapping
     )
     most = teacher.config.max_length
     require(student.settings.max_seq_length <= most, f"the teacher takes only {most} tokens.")
-    if hasattr(student.settings, "tag_unit"):
+    if isinstance(student.settings, TaggerSettings):
         unit = "piece" if theirs.get("tag_unit") == "piece" else "word"
         require(student.settings.tag_unit in ("auto", unit), f"the teacher tags each {unit}.")
         student.configure(tag_unit=unit)

@@ -16,7 +16,7 @@ NO_ROWS = arrays.ExampleColumns({"text": []}, [])
 
 
 def is_on(task: TrainableModel) -> bool:
-    return getattr(task.settings, "few_shot", False)
+    return task.settings.few_shot
 
 
 def check(task: TrainableModel, rows: arrays.ExampleColumns) -> None:

@@ -23,7 +23,7 @@ class FrozenProbe:
         """The model's head is the probe, for now. `rows` are held out."""
         self._reader, self._rows = reader, held_out.thinned(rows, _MOST_ROWS)
         self._scores = self._scores_now()
-        self._weights = spill.kept(v.numpy() for v in reader.task.trainable_weights)
+        self._weights = spill.materialize(v.numpy() for v in reader.task.trainable_weights)
 
     def take_over_if_better(self) -> bool:
         model, scores = self._reader.task, self._scores_now()

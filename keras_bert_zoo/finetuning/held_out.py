@@ -60,4 +60,4 @@ def scores(
             outputs = model.decode({}, ABSENT, tf.constant(chunk, tf.float32))
             yield from unpadded({name: values.numpy() for name, values in outputs.items()})
 
-    return model.evaluator.score(rows, spill.kept(predictions()))
+    return model.evaluator.score(rows, spill.materialize(predictions()))

@@ -15,7 +15,13 @@ from keras_bert_zoo.backend import strategies
 from keras_bert_zoo.batches import feeds
 from keras_bert_zoo.finetuning.head_inputs import HeadInputs, Reader
 from keras_bert_zoo.finetuning.trainable import TrainableModel
-from keras_bert_zoo.specs.settings import Labelled, SentenceSettings, pools_mean
+from keras_bert_zoo.specs.settings import (
+    Labelled,
+    RegressorSettings,
+    SentenceSettings,
+    SlidingSettings,
+    pools_mean,
+)
 from keras_bert_zoo.training import linear_probe
 from keras_bert_zoo.training.losses import IDENTITY
 
@@ -46,11 +52,15 @@ def is_untrained(task: TrainableModel) -> bool:
 def can_be_solved(task: TrainableModel) -> bool:
     """A span or a choice head scores positions against each other, and has no labels to fit."""
     settings = task.settings
+    activation = (
+        settings.score_activation if isinstance(settings, RegressorSettings) else "identity"
+    )
+    has_bilstm = isinstance(settings, SlidingSettings) and settings.bilstm_layers
     return (
         isinstance(settings, Labelled | SentenceSettings)
-        and len(getattr(settings, "labels", ())) <= MOST_LABELS
-        and getattr(settings, "score_activation", "identity") in ("identity", "sigmoid")
-        and not getattr(settings, "bilstm_layers", 0)  # whose outputs are still random
+        and len(settings.labels) <= MOST_LABELS
+        and activation in ("identity", "sigmoid")
+        and not has_bilstm  # whose outputs are still random
         and all(variable.trainable for variable in task.head.logits.weights)
     )
 
@@ -69,8 +79,8 @@ def gains_from_solving(task: TrainableModel, steps_per_epoch: int) -> bool:
     That is still better than a random one which has too few steps to grow.
     """
     settings = task.settings
-    label_count = len(getattr(settings, "labels", ()))
-    relates_texts = getattr(settings, "pairs", False) and 0 < label_count < MANY_LABELS
+    label_count = len(settings.labels)
+    relates_texts = settings.pairs and 0 < label_count < MANY_LABELS
     can_grow = task.encoder.trainable_weights and steps_per_epoch >= _STEPS_TO_GROW
     return not (relates_texts and can_grow)
 
@@ -83,7 +93,7 @@ def first_inputs(reader: Reader, feed: feeds.Feed) -> HeadInputs:
 def with_names(reader: Reader, inputs: HeadInputs) -> HeadInputs:
     """A label's name has about the mean vector of its texts, and so is worth a row."""
     settings = reader.task.settings
-    if not (pools_mean(settings) and hasattr(settings, "labels")) or settings.pairs:
+    if not (pools_mean(settings) and settings.labels) or settings.pairs:
         return inputs
     names = reader.of_names()
     return HeadInputs.joined(inputs, names._replace(weights=names.weights * inputs.weights.mean()))

@@ -23,8 +23,8 @@ _MOST_ROWS = 8192
 def start(
     task: TrainableModel, feed: feeds.Feed, class_weights: Mapping[Any, float] | None
 ) -> None:
-    added = places_in(task.labels, task.inherited.added) if task.inherited.added else []
-    task.inherited = task.inherited._replace(added=())
+    added = places_in(task.labels, task.label_history.added) if task.label_history.added else []
+    task.label_history = task.label_history._replace(added=())
     if not added or long_texts.has_windows(task.settings):  # whose logits have no one vector
         return
     from scipy import special  # slow to import

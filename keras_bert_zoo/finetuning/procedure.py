@@ -22,6 +22,7 @@ from keras_bert_zoo.finetuning.choices import Choices, Model, Stream
 from keras_bert_zoo.finetuning.frozen_probe import FrozenProbe
 from keras_bert_zoo.finetuning.head_inputs import HeadInputs
 from keras_bert_zoo.inference import long_texts
+from keras_bert_zoo.specs.settings import AnswerSettings
 from keras_bert_zoo.training.objective import Objective
 
 # Takes so many steps, with its caller's callbacks and checkpoints, and returns their record.
@@ -52,7 +53,7 @@ class FineTuning(Choices[Model]):
         # What is decided by the head as it is now.
         solves_again, calibrates = self.solves_again, self.calibrates
         record = feed = probe = learnt = temperature = None
-        if self.training or self.unlabelled:
+        if self.train_examples or self.unlabelled:
             feed = self._feed(cached_targets)
             objective = model.objective(self.class_weights)
             had_off_topic, model.off_topic = bool(model.off_topic), None
@@ -91,7 +92,7 @@ class FineTuning(Choices[Model]):
                 model.teacher_from(self.teacher), model
             )
             return distillation.feed(model, self._sets, cached_targets, self.order)
-        if isinstance(self.training, Stream):
+        if isinstance(self.train_examples, Stream):
             return self._stream_feed
         replayed = self.replays and replay.feed(model, rows, self.order)
         return replayed or model.feed(*rows, self.order)
@@ -102,21 +103,24 @@ class FineTuning(Choices[Model]):
         if not self.solves_head:
             new_labels.start(model, feed, self.class_weights)
             return None
-        starts_near, inputs = self.starts_near, new_head.first_inputs(self._reader, feed)
+        starts_from_probe, inputs = (
+            self.starts_from_probe,
+            new_head.first_inputs(self._reader, feed),
+        )
         is_comparable = (
-            starts_near and self._finishes and not long_texts.has_windows(model.settings)
+            starts_from_probe and self._finishes and not long_texts.has_windows(model.settings)
         )
         if is_comparable and self._checking_rows and model.encoder.trainable_weights:
             new_head.solve(model, inputs, self.class_weights)
             probe = FrozenProbe(self._reader, self._checking_rows)
-        leaves_room = starts_near and bool(model.encoder.trainable_weights)
+        leaves_room = starts_from_probe and bool(model.encoder.trainable_weights)
         new_head.solve(model, inputs, self.class_weights, leaves_room)
-        model.inherited = model.inherited._replace(added=())
+        model.label_history = model.label_history._replace(added=())
         return probe
 
     def _training_inputs(self, feed: feeds.Feed | None) -> HeadInputs:
         """Only the feed has a teacher's targets, or a dataset's rows."""
-        if feed and (self.teacher or isinstance(self.training, Stream)):
+        if feed and (self.teacher or isinstance(self.train_examples, Stream)):
             return self._reader.collect(feed, new_head.MOST_ROWS)
         return self._reader.of_rows(self._split[0])
 
@@ -127,16 +131,16 @@ class FineTuning(Choices[Model]):
             # A student's labels mean what its teacher says, and not what their names do.
             named = inputs if self.teacher else new_head.with_names(self._reader, inputs)
             new_head.solve(self.model, named, self.class_weights)
-        self.model.inherited = self.model.inherited._replace(added=())
+        self.model.label_history = self.model.label_history._replace(added=())
         return inputs
 
     def _fit_off_topic(self, feed: feeds.Feed, learnt: HeadInputs | None, had_one: bool) -> None:
         model = self.model
-        is_plain_keras = model.recipe is None and isinstance(self.training, Stream)
+        is_plain_keras = model.recipe is None and isinstance(self.train_examples, Stream)
         if not off_topic_fitting.applies_to(model):
             return
         # The texts of an old label that has no real rows here would all seem off topic.
-        kept = {*model.inherited.kept}
+        kept = {*model.label_history.kept}
         counts = model.evaluator.count_labels(self._all_rows.y or []) if kept else {}
         lacks_rows = self.replays or (counts and not self.teacher and kept - {*counts})
         if not (is_plain_keras or lacks_rows):
@@ -147,9 +151,11 @@ class FineTuning(Choices[Model]):
             log.warning("The model no longer answers off_topic. That needs rows of each label.")
 
     def _tune_threshold(self) -> bool:
-        """That of a span model which may give no answer."""
+        """Tunes the no-answer threshold of a question-answering model, and says whether it did."""
         model = self.model
-        may_abstain = getattr(model.settings, "version_2_with_negative", False)
+        may_abstain = (
+            isinstance(model.settings, AnswerSettings) and model.settings.version_2_with_negative
+        )
         if not (may_abstain and self.validation and self.tunes_threshold):
             return False
         _, predictions = model.inference.evaluate(*self.validation, self.eval_batch_size)

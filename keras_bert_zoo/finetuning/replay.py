@@ -36,7 +36,7 @@ Probabilities = Callable[[arrays.ExampleColumns], np.ndarray]
 def is_needed(task: TrainableModel, rows: arrays.ExampleColumns) -> bool:
     """Whether the rows add no label, and have next to none of one that the head has learnt."""
     learnt = learnt_labels(task)
-    if not learnt or task.inherited.added:
+    if not learnt or task.label_history.added:
         return False
     file_counts = task.evaluator.count_labels(rows.y or [])
     counts = np.array([file_counts.get(label, 0) for label in task.labels])
@@ -53,7 +53,7 @@ def learnt_labels(task: TrainableModel) -> Sequence[Label]:
     if not isinstance(task.settings, Labelled) or new_head.is_untrained(task):
         return ()
     # A few-shot head from the labels' names has seen no rows. A `.keras` file does not say.
-    kept = task.inherited.kept or (() if few_shot.is_on(task) else task.labels)
+    kept = task.label_history.kept or (() if few_shot.is_on(task) else task.labels)
     return lacking(kept, lacking(kept, task.labels))
 
 
@@ -63,7 +63,7 @@ def note_learnt(
     """So that a later `fit` guards these labels, and none that the head never saw."""
     if isinstance(task.settings, Labelled) and rows.y:
         kept = list(dict.fromkeys([*earlier, *task.evaluator.count_labels(rows.y or [])]))
-        task.inherited = task.inherited._replace(kept=kept)
+        task.label_history = task.label_history._replace(kept=kept)
 
 
 def feed(
@@ -81,7 +81,7 @@ def elements(task: TrainableModel, rows: arrays.ExampleColumns) -> list[Element]
     file_counts = task.evaluator.count_labels(rows.y or [])
     counts = np.array([file_counts.get(label, 0) for label in task.labels])
     is_old = np.ones(len(counts), bool)
-    is_old[places_in(task.labels, task.inherited.added)] = False
+    is_old[places_in(task.labels, task.label_history.added)] = False
     if task.settings.slides:
         return _tagged(task, rows, is_old & _are_absent_tags(task, counts))
     require(file_counts, "keep_labels needs rows that have labels.")

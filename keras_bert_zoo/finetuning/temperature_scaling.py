@@ -49,17 +49,18 @@ def fit(
 
 
 def _move_thresholds(task: TrainableModel, temperature: float) -> None:
-    """To where they give the same labels."""
+    """Moves them to where they give the same labels as before the scaling."""
 
     def moved(threshold: float) -> float:
         return float(np.clip(1 / (1 + (1 / threshold - 1) ** (1 / temperature)), 1e-30, 1 - 1e-7))
 
-    shared, own = task.settings.threshold, task.settings.thresholds
+    settings = task.settings.narrowed(MultiLabelSettings)
+    shared, own = settings.threshold, settings.thresholds
     task.derive_settings(
         threshold=moved(shared), thresholds=own and {name: moved(own[name]) for name in own}
     )
     if shared != 0.5:
-        log.info("The threshold that gives the same labels is now %.4g.", task.settings.threshold)
+        log.info("The threshold that gives the same labels is now %.4g.", moved(shared))
 
 
 def _mistakes(targets: np.ndarray, logits: np.ndarray, task: TrainableModel) -> int:

@@ -6,6 +6,7 @@ from keras_bert_zoo.backend.arrays import ExampleColumns
 from keras_bert_zoo.errors import log
 from keras_bert_zoo.finetuning import held_out
 from keras_bert_zoo.finetuning.trainable import TrainableModel
+from keras_bert_zoo.specs.settings import MultiLabelSettings
 
 FEWEST_ROWS, MOST_ROWS = 150, 1000  # of a training that sets some aside for this; and of those
 _TRIED = np.linspace(-4.5, 3, 31)  # as logits: from 0.01 to 0.95
@@ -46,4 +47,4 @@ def shift_for(model: TrainableModel, thresholds: np.ndarray) -> np.ndarray:
     """What to add to logits that have these thresholds, for the model to decide as those would."""
     from scipy import special  # slow to import
 
-    return special.logit(model.settings.label_thresholds) - thresholds
+    return special.logit(model.settings.narrowed(MultiLabelSettings).label_thresholds) - thresholds

@@ -12,6 +12,7 @@ from keras_bert_zoo.specs import labels
 from keras_bert_zoo.specs.declaring import declaration, field_names
 from keras_bert_zoo.specs.encoder import EncoderConfig
 from keras_bert_zoo.specs.overrides import Adapters, LabelChanges, TokenizerChanges
+from keras_bert_zoo.specs.settings import MultiLabelSettings
 
 
 def adapt(
@@ -21,7 +22,8 @@ def adapt(
     checkpoint = zero_shot.as_nli(checkpoint)
     config_names, setting_names = field_names(EncoderConfig), field_names(settings_class)
     known = [*config_names, *setting_names, *field_names(TokenizerChanges), *field_names(Adapters)]
-    known += field_names(LabelChanges) * ("labels" in setting_names)
+    if "labels" in setting_names:
+        known += field_names(LabelChanges)
     for name in overrides:
         require(name in known, f"{name} does not apply to {task}.{suggestion(name, known)}")
     checkpoint = with_tokenizer_changes(checkpoint, overrides)
@@ -115,7 +117,8 @@ def changed(
         known = field_names(cls)
         require(name in known, f"{task} has no {name}.{suggestion(name, known)}")
     changes = _with_implied(hashable(changes))
-    if getattr(now, "thresholds", None) and len(changes.get("labels", ())) == len(now.labels):
+    has_thresholds = isinstance(now, MultiLabelSettings) and now.thresholds
+    if has_thresholds and len(changes.get("labels", ())) == len(now.labels):
         changes.setdefault(
             "thresholds", relabelling.renamed_keys(now.thresholds, now.labels, changes["labels"])
         )

@@ -9,7 +9,6 @@ from keras_bert_zoo.families import FAMILIES
 from keras_bert_zoo.families.family import Family
 from keras_bert_zoo.specs.declaring import field_names
 from keras_bert_zoo.specs.encoder import EncoderConfig
-from keras_bert_zoo.specs.versions import FIRST_SETTINGS
 from keras_bert_zoo.specs.vocabulary import Vocabulary
 
 _SHARED_KEYS = {
@@ -87,10 +86,18 @@ def _period(layer_types: list[str]) -> int:
     return every
 
 
+# Any other field needs a key of the family's own, or else must have its default.
+_STATED_BY_EVERY_FAMILY = {
+    *("family", "vocab_size", "hidden_size", "num_layers", "num_heads", "intermediate_size"),
+    *("max_positions", "first_position", "num_segments", "activation", "layer_norm_epsilon"),
+    *("dropout_rate", "attention_dropout_rate", "head_dropout_rate", "initializer_range"),
+}
+
+
 def render(config: EncoderConfig, vocabulary: Vocabulary) -> dict[str, Any]:
     family = FAMILIES[config.family]
     keys = {**_SHARED_KEYS, **family.config_keys}
-    for name in ({*field_names(config)} - FIRST_SETTINGS | {"causal"}) - keys.keys():
+    for name in {*field_names(config)} - _STATED_BY_EVERY_FAMILY - keys.keys():
         usual = family.config_defaults.get(name, getattr(EncoderConfig, name))
         require(getattr(config, name) == usual, f"a {config.family} config cannot say {name}.")
     stored = {"model_type": config.family} | {t: getattr(config, o) for o, t in keys.items()}

@@ -12,18 +12,18 @@ from keras_bert_zoo.formats.checkpoint import Checkpoint, Weight
 from keras_bert_zoo.specs.labels import UNKNOWN, Label, index_of, lacking, places_in
 
 
-class Inheritance(NamedTuple):
+class LabelHistory(NamedTuple):
     """What became of a trained head's labels."""
 
     kept: Sequence[Label] = ()
     added: Sequence[Label] = ()  # until `fit` has given them their start
     dropped: Sequence[Label] = ()
-    is_guarded: bool | None = None  # `keep_labels`, if it was given
+    keep_labels: bool | None = None  # `keep_labels`, if it was given
 
     @classmethod
     def of(
         cls, source: Checkpoint, adapted: Checkpoint, task: str, overrides: Mapping[str, Any]
-    ) -> "Inheritance":
+    ) -> "LabelHistory":
         old = to_python(overrides.get("rename_labels")) or trained_labels(source, task)
         new = adapted.settings.get("labels", ())
         # A few-shot head is solved anew when labels are added, and so has no weights yet.

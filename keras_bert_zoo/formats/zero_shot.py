@@ -9,7 +9,7 @@ from keras_bert_zoo.errors import listing, require
 from keras_bert_zoo.formats.checkpoint import Checkpoint
 from keras_bert_zoo.specs import labels
 from keras_bert_zoo.specs.declaring import field_names
-from keras_bert_zoo.specs.entailment import Entailment, is_nli
+from keras_bert_zoo.specs.entailment import Entailment, is_nli, labels_are_exclusive
 from keras_bert_zoo.specs.overrides import ZeroShot
 from keras_bert_zoo.specs.tasks import ZERO_SHOT
 
@@ -30,7 +30,7 @@ def is_meant(checkpoint: Checkpoint, task: str | None, overrides: Mapping[str, A
 
 
 def of(checkpoint: Checkpoint, overrides: Mapping[str, Any]) -> tuple[Checkpoint, dict[str, Any]]:
-    """And the overrides that are left."""
+    """Returns the zero-shot classifier's checkpoint, and the overrides that are left."""
     given = {
         name: to_python(overrides[name]) for name in field_names(ZeroShot) if name in overrides
     }
@@ -45,25 +45,38 @@ def of(checkpoint: Checkpoint, overrides: Mapping[str, Any]) -> tuple[Checkpoint
             f"entailment. This one has {listing(settings.get('labels', ())) or 'none'}. Try "
             "nli-deberta-v3-xsmall, or name the labels with `convert --rename_labels`.",
         )
-    asked = ZeroShot(**given)
-    require(asked.labels, f"{ZERO_SHOT} needs labels, as in --labels=billing,delivery.")
-    # A softmax over one label would always give 1.
-    task = _MANY_LABELS if asked.multi_label or len(asked.labels) == 1 else _ONE_LABEL
+    options = ZeroShot(**given)
+    require(options.labels, f"{ZERO_SHOT} needs labels, as in --labels=billing,delivery.")
+    task = (
+        _ONE_LABEL
+        if labels_are_exclusive(options.multi_label, len(options.labels))
+        else _MANY_LABELS
+    )
     nli_labels = entailment.nli_labels if entailment else settings["labels"]
     if (
         not entailment
         or task != checkpoint.task
-        or labels.lacking(settings["labels"], asked.labels)
+        or labels.lacking(settings["labels"], options.labels)
     ):
         settings = {name: settings[name] for name in settings.keys() & {"max_seq_length"}}
     made = dataclasses.replace(
         checkpoint,
         task=task,
-        settings=settings | {"labels": tuple(asked.labels)},
-        entailment=Entailment(tuple(nli_labels), asked.hypothesis_template),
+        settings=settings | {"labels": tuple(options.labels)},
+        entailment=Entailment(tuple(nli_labels), options.hypothesis_template),
         off_topic=None,
     )
     return made, {name: value for name, value in overrides.items() if name not in given}
+
+
+def as_teacher(
+    checkpoint: Checkpoint, task: str | None, overrides: Mapping[str, Any]
+) -> Checkpoint:
+    """Returns an NLI model as a zero-shot classifier for the student's task. Others stay."""
+    if task != ZERO_SHOT and not is_meant(checkpoint, None, overrides):
+        return checkpoint
+    implied = {"multi_label": True} if task == "multi-label-classification" else {}
+    return of(checkpoint, implied | dict(overrides))[0]
 
 
 def as_nli(checkpoint: Checkpoint) -> Checkpoint:

@@ -18,6 +18,7 @@ from keras_bert_zoo.inference.predictions import BatchPredictor, Prediction
 from keras_bert_zoo.inference.scoring import ScoringInference
 from keras_bert_zoo.inference.task_model import TaskModel
 from keras_bert_zoo.metrics import ranking, scorers
+from keras_bert_zoo.specs.settings import EmbedderSettings
 from keras_bert_zoo.training import contrastive, objective
 
 ROLES = {"text": "query", "text_pair": "passage", "negative": "passage"}  # by the column of a pair
@@ -86,9 +87,8 @@ def scores(examples: arrays.ExampleColumns, rows: Sequence[Prediction]) -> dict[
 class PairScoring(ScoringInference):
     def __init__(self, members: Sequence[TaskModel]) -> None:
         super().__init__(members)
-        self._sums = Traced(
-            lambda pairs: contrastive.sums(pairs, self.lead.settings.matryoshka_dims)
-        )
+        dimensions = self.lead.settings.narrowed(EmbedderSettings).matryoshka_dims
+        self._sums = Traced(lambda pairs: contrastive.sums(pairs, dimensions))
 
     @explained_errors()
     def evaluate(

@@ -14,7 +14,7 @@ from keras_bert_zoo.metrics.confidence import CalibrationData
 from keras_bert_zoo.readers.examples import Example
 from keras_bert_zoo.specs.data import ColumnMapping
 from keras_bert_zoo.specs.labels import Label, LabelIndex, index_of
-from keras_bert_zoo.specs.settings import Labelled
+from keras_bert_zoo.specs.settings import Labelled, Settings
 
 
 class Evaluator:
@@ -22,7 +22,7 @@ class Evaluator:
 
     report_names: ClassVar[tuple[str, ...]] = ()  # the files that a run writes for this task alone
 
-    def __init__(self, settings: Any) -> None:
+    def __init__(self, settings: Settings) -> None:
         self.settings = settings
 
     # The labels.

@@ -9,6 +9,7 @@ import tensorflow as tf
 from keras_bert_zoo.backend import arrays
 from keras_bert_zoo.errors import listing, require
 from keras_bert_zoo.inference.predictions import Features
+from keras_bert_zoo.specs.settings import Settings
 
 _TEXTS = ["Angela Merkel visited a café in São Paulo.", "That was a very good day."]
 
@@ -64,7 +65,7 @@ class ExampleSpec:
                 features[name] = convert(column)
         return features
 
-    def signatures(self, settings: Any) -> dict[str, Specs]:
+    def signatures(self, settings: Settings) -> dict[str, Specs]:
         served = string_specs(*self.forms[0])
         if "text_pair" not in self.ranks:
             return {"serving_default": served}
@@ -73,7 +74,7 @@ class ExampleSpec:
         default = pair if settings.pairs else served
         return {"serving_default": default, "text": served, "text_pair": pair}
 
-    def least_windows(self, features: Features, settings: Any) -> tf.Tensor:
+    def least_windows(self, features: Features, settings: Settings) -> tf.Tensor:
         """As far as that is known before any text is tokenized."""
         return tf.constant(0)
 

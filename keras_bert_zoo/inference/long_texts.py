@@ -12,7 +12,7 @@ import tensorflow as tf
 from keras_bert_zoo.backend import arrays
 from keras_bert_zoo.inference.predictions import Features
 from keras_bert_zoo.inference.task_model import TaskModel
-from keras_bert_zoo.specs.settings import DOCUMENT_WINDOWS
+from keras_bert_zoo.specs.settings import DOCUMENT_WINDOWS, SentenceSettings, Settings
 from keras_bert_zoo.specs.vocabulary import Vocabulary
 from keras_bert_zoo.text import ragged
 from keras_bert_zoo.text.batch import Batch, is_given
@@ -22,35 +22,33 @@ from keras_bert_zoo.text.windows import Runs, Windows, fit, in_slots, join, slid
 _END_CHARACTERS = 2**19  # the most that are read at each end, under head_tail
 
 
-def mode(settings: Any) -> str:
-    return getattr(settings, "long_text", "cut")
+def has_windows(settings: Settings) -> bool:
+    return settings.long_text == "windows"
 
 
-def has_windows(settings: Any) -> bool:
-    return mode(settings) == "windows"
-
-
-def most_windows(settings: Any) -> int:
+def most_windows(settings: Settings) -> int:
     return (settings.max_windows or DOCUMENT_WINDOWS) if has_windows(settings) else 1
 
 
-def readable(tokenizer: Tokenizer, settings: Any, texts: Sequence[str]) -> tf.Tensor:
+def readable(tokenizer: Tokenizer, settings: Settings, texts: Sequence[str]) -> tf.Tensor:
     """Enough of each text to give the same windows as all of it."""
-    if mode(settings) != "head_tail":
+    if settings.long_text != "head_tail":
         return tokenizer.starts(texts, settings.max_seq_length * most_windows(settings))
     size = _END_CHARACTERS
     return arrays.strings(t if len(t) <= 2 * size else t[:size] + t[-size:] for t in texts)
 
 
-def windows(tokenizer: Tokenizer, settings: Any, features: Features) -> Windows:
+def windows(tokenizer: Tokenizer, settings: Settings, features: Features) -> Windows:
     texts, vocabulary = tokenizer.runs(features), tokenizer.vocabulary
     if has_windows(settings):
-        return _slid(vocabulary, settings, *texts)
-    keeps_ends = mode(settings) == "head_tail"
+        return _slid(vocabulary, settings.narrowed(SentenceSettings), *texts)
+    keeps_ends = settings.long_text == "head_tail"
     return fit(vocabulary, settings.max_seq_length, *texts, keeps_ends=keeps_ends)
 
 
-def _slid(vocabulary: Vocabulary, settings: Any, first: Runs, second: Runs | None) -> Windows:
+def _slid(
+    vocabulary: Vocabulary, settings: SentenceSettings, first: Runs, second: Runs | None
+) -> Windows:
     """Of a pair, the longer text slides, and each window has the other in at most half of it."""
     room = settings.max_seq_length - vocabulary.template.special_count(pair=second is not None)
     most, held, long = most_windows(settings), tf.zeros_like(first.counts), first

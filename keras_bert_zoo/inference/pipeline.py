@@ -40,7 +40,7 @@ class Inference:
         if len(members) == 1 and (is_static or strategy.num_replicas_in_sync > 1):
             self.traced = self._respond_on_replicas
             self._windows = Traced(self.lead.windows)
-            self._decode = Traced(lambda x, w, y: self._outputs(x, w, self.lead.condensed(y)))
+            self._decode = Traced(lambda x, w, y: self._outputs(x, w, self.lead.reduce_logits(y)))
 
     def respond(
         self, features: Features, slice_tokens: int = _SLICE_TOKENS
@@ -54,7 +54,7 @@ class Inference:
             member.sliced_logits(member_windows.batch, slice_tokens)
             for member, member_windows in pairs
         ]
-        logits = lead.condensed(lead.link.combine(each))
+        logits = lead.reduce_logits(lead.link.combine(each))
         return self._outputs(features, windows[0], logits), windows[0], logits
 
     def respond_to(

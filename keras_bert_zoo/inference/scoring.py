@@ -80,7 +80,7 @@ class ScoringInference(Inference):
                     sums[name] += float(tf.reduce_sum(value))
                 callbacks.on_test_batch_end(number, objective.means(sums))
 
-        predictions = spill.kept(each_prediction())
+        predictions = spill.materialize(each_prediction())
         require(count, "there is no example to evaluate.")
         results = task.get_metrics_result().items()
         compiled = {name: float(value) if tf.rank(value) == 0 else value for name, value in results}

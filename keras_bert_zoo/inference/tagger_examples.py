@@ -13,6 +13,7 @@ from keras_bert_zoo.inference.example_spec import (
     string_specs,
 )
 from keras_bert_zoo.inference.predictions import Features
+from keras_bert_zoo.specs.settings import Settings, TaggerSettings
 
 _RANKS = {"text": 1, "tokens": 2, "before": 1, "after": 1}
 _SAMPLE: dict[str, list[Any]] = {
@@ -37,12 +38,13 @@ class _TaggerExamples(ExampleSpec):
             features[ENTITY_THRESHOLD] = tf.convert_to_tensor(x[ENTITY_THRESHOLD], tf.float32)
         return features
 
-    def signatures(self, settings: Any) -> dict[str, Specs]:
+    def signatures(self, settings: Settings) -> dict[str, Specs]:
         words = {
             "tokens": tf.TensorSpec([None, None], tf.string, "tokens"),
             "token_count": tf.TensorSpec([None], tf.int32, "token_count"),
         }
-        context = string_specs("before", "after") if settings.document_context else {}
+        has_context = settings.narrowed(TaggerSettings).document_context
+        context = string_specs("before", "after") if has_context else {}
         threshold = {ENTITY_THRESHOLD: tf.TensorSpec([None], tf.float32, ENTITY_THRESHOLD)}
         return super().signatures(settings) | {
             "tokens": words | context,

@@ -1,6 +1,6 @@
 """What the parts below `tasks/` use of a model. `tasks.task.Task` has each member's meaning."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, Protocol, TypeGuard
 
 import tensorflow as tf
@@ -15,6 +15,7 @@ from keras_bert_zoo.layers.encoder import Encoder
 from keras_bert_zoo.layers.heads import Head
 from keras_bert_zoo.specs.entailment import Entailment
 from keras_bert_zoo.specs.labels import Label, LabelIndex
+from keras_bert_zoo.specs.settings import Settings
 from keras_bert_zoo.specs.training import Execution
 from keras_bert_zoo.text.batch import Batch
 from keras_bert_zoo.text.tokenizer import Tokenizer
@@ -35,10 +36,11 @@ class TaskModel(Protocol):
     tokenizer: Tokenizer
     encoder: Encoder
     head: Head
-    settings: Any  # of the task's own class in specs/settings.py
     off_topic: OffTopicDetector | None
     distribute_strategy: tf.distribute.Strategy
 
+    @property
+    def settings(self) -> Settings: ...
     @property
     def labels(self) -> list[Label]: ...
     @property
@@ -50,7 +52,7 @@ class TaskModel(Protocol):
     @property
     def entailment(self) -> Entailment | None: ...
     @property
-    def slots(self) -> int: ...
+    def windows_per_example(self) -> int: ...
 
     # From examples to predictions.
 
@@ -63,8 +65,9 @@ class TaskModel(Protocol):
     def sliced_logits(self, batch: Batch, slice_tokens: int) -> tf.Tensor: ...
     def window_logits(self, windows: Windows, slice_tokens: int) -> Any: ...
     def logits_and_outputs(self, windows: Windows, slice_tokens: int) -> tuple[Any, Outputs]: ...
-    def condensed(self, logits: tf.Tensor) -> Any: ...
+    def reduce_logits(self, logits: tf.Tensor) -> Any: ...
     def decode(self, features: Features, windows: Windows, logits: Any) -> Outputs: ...
+    def bound_replies(self, check: Callable[[tf.Tensor], tf.Tensor]) -> None: ...
     def public(self, prediction: Prediction) -> Prediction: ...
     def format_predictions(self, predictions: Sequence[Prediction]) -> Any: ...
 

@@ -7,7 +7,7 @@ import keras
 import tensorflow as tf
 
 from keras_bert_zoo.layers import custom_gradients, parts
-from keras_bert_zoo.layers.attention_patterns import FullAttention, View
+from keras_bert_zoo.layers.attention_patterns import AttentionPattern, FullAttention
 from keras_bert_zoo.layers.positions import relative_scores
 from keras_bert_zoo.specs.encoder import EncoderConfig
 
@@ -17,69 +17,71 @@ _POSITION_DRAW = 2**20  # far from the seeds of any block's other dropouts
 
 
 class SelfAttention(keras.layers.Layer):
-    served: Any = None  # gives DeBERTa's projected positions, while an export is traced
+    export_override: Any = None  # gives DeBERTa's projected positions, while an export is traced
 
-    def __init__(self, config: EncoderConfig, deviation: float) -> None:
+    def __init__(self, config: EncoderConfig, stddev: float) -> None:
         super().__init__(name="attention")
         terms = 3 if config.relative_buckets else 1
         self.config, self._scale = config, 1 / math.sqrt(terms * config.head_size)
         size, has_bias = config.hidden_size, config.attention_bias
-        self.qkv = parts.Linear(size, 3 * size, deviation, "qkv", has_bias)
-        self.out = parts.Linear(size, size, deviation, "out", has_bias)
+        self.qkv = parts.Linear(size, 3 * size, stddev, "qkv", has_bias)
+        self.out = parts.Linear(size, size, stddev, "out", has_bias)
         self.built = True
 
     def call(
         self,
         hidden: tf.Tensor,
         *,
-        view: View,
+        pattern: AttentionPattern,
         distances: tf.Tensor | None,
         positions: tf.Tensor | None,
         seed: tf.Tensor | None,
     ) -> tf.Tensor:
         """[tokens, hidden] -> the same; or [batch * n, hidden] for `positions` [batch, n]."""
-        is_plain = not view.rotation and distances is None
-        if isinstance(view, FullAttention) and is_plain and positions is not None:
-            return self.out(self._attend_at(positions, hidden, view, seed))
-        query, key, value = self._project(hidden, view)
-        bias = self._bias(query, key, view, distances, seed)
-        is_long = isinstance(view, FullAttention) and self.config.max_length > _SHORT
+        is_plain = not pattern.rotation and distances is None
+        if isinstance(pattern, FullAttention) and is_plain and positions is not None:
+            return self.out(self._attend_at(positions, hidden, pattern, seed))
+        query, key, value = self._project(hidden, pattern)
+        bias = self._bias(query, key, pattern, distances, seed)
+        is_long = isinstance(pattern, FullAttention) and self.config.max_length > _SHORT
         is_by_key = distances is None and not self.config.causal
-        if is_long and is_by_key and seed is None and not view.layout.is_static:
-            attended = view.merge(_attend_in_slices(query * self._scale, key, value, bias))
-        elif view.is_by_head and is_by_key and not self.config.attention_dropout_rate:
-            attended = view.merge(self._attend_by_head(query, key, value, bias))
+        if is_long and is_by_key and seed is None and not pattern.layout.is_static:
+            attended = pattern.merge(_attend_in_slices(query * self._scale, key, value, bias))
+        elif pattern.is_by_head and is_by_key and not self.config.attention_dropout_rate:
+            attended = pattern.merge(self._attend_by_head(query, key, value, bias))
         else:
-            attended = view.merge(self._attend(query, key, value, bias, seed))
-        return self.out(view.layout.only(attended, positions))
+            attended = pattern.merge(self._attend(query, key, value, bias, seed))
+        return self.out(pattern.layout.only(attended, positions))
 
-    def shares(self, hidden: tf.Tensor, view: FullAttention, distances: Any) -> tf.Tensor:
-        """[batch, heads, queries, keys]: how much each token takes of each other."""
-        query, key, _ = self._project(hidden, view)
+    def attention_probs(
+        self, hidden: tf.Tensor, pattern: FullAttention, distances: Any
+    ) -> tf.Tensor:
+        """[batch, heads, queries, keys]: the attention probabilities, before dropout."""
+        query, key, _ = self._project(hidden, pattern)
         scores = tf.cast(tf.matmul(query, key, transpose_b=True), tf.float32) * self._scale
-        shares = tf.nn.softmax(scores + self._bias(query, key, view, distances, None))
-        return tf.where(view.layout.mask[:, None, :, None], shares, 0.0)
+        probs = tf.nn.softmax(scores + self._bias(query, key, pattern, distances, None))
+        return tf.where(pattern.layout.mask[:, None, :, None], probs, 0.0)
 
     def _bias(
         self,
         query: tf.Tensor,
         key: tf.Tensor,
-        view: View,
+        pattern: AttentionPattern,
         distances: tf.Tensor | None,
         seed: tf.Tensor | None,
     ) -> tf.Tensor:
         """`distances` is a bias itself, or for DeBERTa a vector for each offset."""
         if distances is None:
-            return view.bias
+            return pattern.bias
         if not self.config.relative_buckets:
-            return view.bias + tf.cast(distances, tf.float32)
-        if self.served:
-            projected = self.served(view.relative_rows)
+            return pattern.bias + tf.cast(distances, tf.float32)
+        if self.export_override:
+            projected = self.export_override(pattern.relative_rows)
         else:
             seed = parts.next_seed(seed, _POSITION_DRAW)
             projected = self.projected(parts.dropout(distances, self.config.dropout_rate, seed))
         scores = relative_scores(query, key, *tf.unstack(tf.cast(projected, query.dtype), 2))
-        return tf.cast(scores, tf.float32) + view.bias
+        return tf.cast(scores, tf.float32) + pattern.bias
 
     def projected(self, distances: tf.Tensor) -> tf.Tensor:
         """[n, hidden] -> [2, heads, n, head_size]: as queries and as keys, scaled as a score is."""
@@ -89,22 +91,26 @@ class SelfAttention(keras.layers.Layer):
             tf.reshape(both, [-1, 2, config.num_heads, config.head_size]), [1, 2, 0, 3]
         )
 
-    def _project(self, hidden: tf.Tensor, view: View) -> list[tf.Tensor]:
-        if isinstance(view, FullAttention) and not view.rotation:
-            return view.split(self.qkv(hidden), 3)
+    def _project(self, hidden: tf.Tensor, pattern: AttentionPattern) -> list[tf.Tensor]:
+        if isinstance(pattern, FullAttention) and not pattern.rotation:
+            return pattern.split(self.qkv(hidden), 3)
         query, key, value = tf.split(self.qkv(hidden), 3, axis=1)
-        turn = view.rotation or tf.identity
-        return view.group(turn(query), turn(key), value)
+        turn = pattern.rotation or tf.identity
+        return pattern.group(turn(query), turn(key), value)
 
     def _attend_at(
-        self, positions: tf.Tensor, hidden: tf.Tensor, view: FullAttention, seed: tf.Tensor | None
+        self,
+        positions: tf.Tensor,
+        hidden: tf.Tensor,
+        pattern: FullAttention,
+        seed: tf.Tensor | None,
     ) -> tf.Tensor:
         size, count = self.config.hidden_size, self.config.num_heads
-        key, value = view.split(self.qkv(hidden, units=slice(size, None)), 2)
-        flat_queries = self.qkv(view.layout.only(hidden, positions), units=slice(size))
+        key, value = pattern.split(self.qkv(hidden, units=slice(size, None)), 2)
+        flat_queries = self.qkv(pattern.layout.only(hidden, positions), units=slice(size))
         shape = [*tf.unstack(tf.shape(positions), 2), count, size // count]
         query = tf.transpose(tf.reshape(flat_queries, shape), [0, 2, 1, 3])
-        bias = view.layout.attention_bias(self.config.causal, positions)
+        bias = pattern.layout.attention_bias(self.config.causal, positions)
         attended = self._attend(query, key, value, bias, seed)
         return tf.reshape(tf.transpose(attended, [0, 2, 1, 3]), [-1, size])
 
@@ -152,8 +158,8 @@ def _attend_in_slices(
         first, begin = number // cuts * together, number % cuts * queries
         part = slice(first, first + together)
         scores = tf.matmul(query[part, begin : begin + queries], key[part], transpose_b=True)
-        shares = tf.cast(tf.nn.softmax(tf.cast(scores, tf.float32) + bias[part]), value.dtype)
-        return number + 1, results.write(number, tf.reshape(tf.matmul(shares, value[part]), [-1]))
+        probs = tf.cast(tf.nn.softmax(tf.cast(scores, tf.float32) + bias[part]), value.dtype)
+        return number + 1, results.write(number, tf.reshape(tf.matmul(probs, value[part]), [-1]))
 
     slices = tf.TensorArray(value.dtype, count, infer_shape=False, element_shape=[None])
     return tf.while_loop(lambda n, _: n < count, one, (0, slices), parallel_iterations=2)[

@@ -9,13 +9,13 @@ import tensorflow as tf
 
 from keras_bert_zoo.layers import custom_gradients
 from keras_bert_zoo.layers.layout import HIDDEN, Layout
-from keras_bert_zoo.layers.positions import Rotation, relative_rows
+from keras_bert_zoo.layers.positions import RotaryEmbedding, relative_rows
 from keras_bert_zoo.specs.encoder import EncoderConfig
 
 _BAND_QUERIES = 64
 
 
-class View:
+class AttentionPattern:
     """Groups of `size` queries. A token is at that place in that group."""
 
     bias: tf.Tensor  # [groups, 1, queries or 1, keys]
@@ -23,7 +23,9 @@ class View:
 
     def __init__(self, layout: Layout, config: EncoderConfig, base: float | None) -> None:
         self.layout, self.config = layout, config
-        self.rotation = Rotation(layout.token_positions, config.head_size, base) if base else None
+        self.rotation = (
+            RotaryEmbedding(layout.token_positions, config.head_size, base) if base else None
+        )
         self.relative_rows = (
             relative_rows(config, layout.width) if config.relative_buckets else None
         )
@@ -42,12 +44,12 @@ class View:
         return tf.reshape(tf.gather(rows, self._merged), [-1, self.config.hidden_size])
 
 
-class FullAttention(View):
+class FullAttention(AttentionPattern):
     """Each token sees its row, which is padded to the batch's width."""
 
-    def __init__(self, layout: Layout, config: EncoderConfig, learns: bool) -> None:
+    def __init__(self, layout: Layout, config: EncoderConfig, is_training: bool) -> None:
         super().__init__(layout, config, config.rotary_base)
-        self._is_lean = learns and not layout.is_static  # whose filler has no place of its own
+        self._is_lean = is_training and not layout.is_static  # whose filler has no place of its own
         self.bias = layout.attention_bias(config.causal)
         self._place(layout.token_rows, layout.token_positions, layout.width)
         counts = (1,) if self.rotation else (2, 3)
@@ -73,7 +75,7 @@ class FullAttention(View):
         return [self.split(part, 1)[0] for part in (query, key, value)]
 
 
-class SlidingWindowAttention(View):
+class SlidingWindowAttention(AttentionPattern):
     """Each token sees those near it in its row, at a cost that grows only with the tokens.
 
     The flat tokens are cut into groups, whose keys reach past them by a margin on both sides.
@@ -105,9 +107,11 @@ class SlidingWindowAttention(View):
 def in_full(layout: Layout, config: EncoderConfig, is_local: bool) -> FullAttention:
     """A layer's view as whole rows, at the square of their length even where it is a band."""
     if not is_local:
-        return FullAttention(layout, config, learns=False)
+        return FullAttention(layout, config, is_training=False)
     base = config.local_rotary_base or config.rotary_base
-    view = FullAttention(layout, dataclasses.replace(config, rotary_base=base), learns=False)
+    pattern = FullAttention(
+        layout, dataclasses.replace(config, rotary_base=base), is_training=False
+    )
     apart = tf.abs(tf.range(layout.width) - tf.range(layout.width)[:, None])
-    view.bias = tf.where(apart <= (config.window or 0) // 2, view.bias, HIDDEN)
-    return view
+    pattern.bias = tf.where(apart <= (config.window or 0) // 2, pattern.bias, HIDDEN)
+    return pattern

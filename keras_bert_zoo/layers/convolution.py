@@ -11,10 +11,10 @@ from keras_bert_zoo.specs.encoder import EncoderConfig
 class Convolution(keras.layers.Layer):
     """A dense layer on each token beside its neighbours, so it needs no padding either."""
 
-    def __init__(self, config: EncoderConfig, deviation: float) -> None:
+    def __init__(self, config: EncoderConfig, stddev: float) -> None:
         super().__init__(name="convolution")
         self.config, size = config, config.hidden_size
-        self.dense = parts.Linear(config.convolution_size * size, size, deviation, "dense")
+        self.dense = parts.Linear(config.convolution_size * size, size, stddev, "dense")
         self.norm = parts.Norm(config, "norm")
         self.built = True
 
@@ -40,4 +40,4 @@ class Convolution(keras.layers.Layer):
             self.dense(layout.only(side_by_side, positions)), config.dropout_rate, seed
         )
         added = parts.ACTIVATIONS[config.convolution_activation](added)
-        return self.norm(hidden + added, learns=seed is not None)
+        return self.norm(hidden + added, is_training=seed is not None)

@@ -11,16 +11,16 @@ from keras_bert_zoo.specs.encoder import EncoderConfig
 
 
 class Embeddings(keras.layers.Layer):
-    served: Any = None  # the token table as it is stored, while an export is traced
+    export_override: Any = None  # the token table as it is stored, while an export is traced
 
-    def __init__(self, config: EncoderConfig, deviation: float) -> None:
+    def __init__(self, config: EncoderConfig, stddev: float) -> None:
         super().__init__(name="embeddings")
         self.config = config
 
         def table(name: str, rows: int) -> keras.Variable:
             shape = (rows, config.table_width)
             return self.add_weight(
-                shape=shape, initializer=parts.initializer(deviation), name=name, autocast=False
+                shape=shape, initializer=parts.initializer(stddev), name=name, autocast=False
             )
 
         self.tokens = table("tokens", config.vocab_size)
@@ -31,7 +31,9 @@ class Embeddings(keras.layers.Layer):
 
     def call(self, ids: tf.Tensor, positions: tf.Tensor, segments: tf.Tensor) -> tf.Tensor:
         """Three of [tokens] -> [tokens, table_width]."""
-        hidden = self.served.rows(ids) if self.served else _look_up(self.tokens, ids)
+        hidden = (
+            self.export_override.rows(ids) if self.export_override else _look_up(self.tokens, ids)
+        )
         if self.segments is not None:
             # RoBERTa's single row is added to every token.
             hidden += _look_up(self.segments, tf.minimum(segments, self.config.num_segments - 1))
@@ -56,8 +58,8 @@ class Embeddings(keras.layers.Layer):
 
     def match(self, hidden: tf.Tensor) -> tf.Tensor:
         """[n, table_width] -> its product with each token's row, [n, vocabulary]."""
-        if self.served:
-            return tf.cast(self.served.product(hidden), hidden.dtype)
+        if self.export_override:
+            return tf.cast(self.export_override.product(hidden), hidden.dtype)
         return tf.matmul(hidden, tf.cast(self.tokens, hidden.dtype), transpose_b=True)
 
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import keras
 import tensorflow as tf
 
-from keras_bert_zoo.backend import strategies
+from keras_bert_zoo.backend import private, strategies
 from keras_bert_zoo.errors import log
 from keras_bert_zoo.formats import sources
 from keras_bert_zoo.layers import attention_patterns, block, parts, weights
@@ -49,33 +49,33 @@ class Encoder(keras.layers.Layer):
     >>> model = keras.Model(text, keras.layers.Dense(1)(pooled))
     """
 
-    served: int | None = None  # the tokens of a slice, while an export is traced
+    export_override: int | None = None  # the tokens of a slice, while an export is traced
 
     def __init__(
         self, config: EncoderConfig, pooler: bool = True, initialize: bool = True, **kwargs: Any
     ) -> None:
         super().__init__(**kwargs)
         self.config = config
-        deviation = config.initializer_range if initialize else 0.0
+        stddev = config.initializer_range if initialize else 0.0
         size, count = config.hidden_size, config.num_layers
         with parts.under_policy(self.dtype_policy):
-            self.embeddings = Embeddings(config, deviation)
+            self.embeddings = Embeddings(config, stddev)
             self.projection = self.distances = self.pooler = self.pooler_norm = None
             if config.table_width != size:
-                self.projection = parts.Linear(config.table_width, size, deviation, "projection")
+                self.projection = parts.Linear(config.table_width, size, stddev, "projection")
             if config.distance_buckets or config.relative_buckets:
                 shape = (config.distance_buckets, config.num_heads)
                 shape = (2 * config.relative_buckets, size) if config.relative_buckets else shape
-                drawn = parts.initializer(deviation)
+                drawn = parts.initializer(stddev)
                 self.distances = self.add_weight(shape, drawn, name="distances", autocast=False)
             if config.relative_buckets:
                 self.distances_norm = parts.Norm(config, "distances_norm")
             if config.convolution_size:
-                self.convolution = Convolution(config, deviation)
-            self.blocks = [block.Block(config, deviation, index) for index in range(count)]
+                self.convolution = Convolution(config, stddev)
+            self.blocks = [block.Block(config, stddev, index) for index in range(count)]
             self.final_norm = parts.Norm(config, "final_norm") if config.norms_first else None
             if pooler:
-                self.pooler = parts.Linear(size, size, deviation, "pooler", config.pooler_bias)
+                self.pooler = parts.Linear(size, size, stddev, "pooler", config.pooler_bias)
             if pooler and config.head_style.shares_pooler:
                 self.pooler_norm = parts.Norm(config, "pooler_norm")
         self.trainable = kwargs.get("trainable", True)  # which now reaches the layers within
@@ -147,13 +147,15 @@ class Encoder(keras.layers.Layer):
             return named
 
         given = Batch.of(batch)
-        if tf.__internal__.get_enclosing_xla_context() and not is_given(given.capacity):
+        if private.is_in_xla() and not is_given(given.capacity):
             given = given._replace(capacity=tf.size(given.input_ids))  # one compilation a shape
-        if not self.served or output_hidden_states or output_attentions:
+        if not self.export_override or output_hidden_states or output_attentions:
             return outputs(given)
         names = ["sequence_output", "pooled_output"][: 1 + (self.pooler is not None)]
         dtypes = [self.compute_dtype] * len(names)
-        sliced = in_slices(lambda part: [*outputs(part).values()], given, self.served, dtypes)
+        sliced = in_slices(
+            lambda part: [*outputs(part).values()], given, self.export_override, dtypes
+        )
         return dict(zip(names, sliced, strict=True))
 
     def _attentions(self, states: list[tf.Tensor], layout: Layout) -> list[tf.Tensor]:
@@ -162,17 +164,21 @@ class Encoder(keras.layers.Layer):
         for index, (layer, hidden) in enumerate(zip(self.blocks, states, strict=False)):
             if config.norms_first and layer.attention_norm:
                 hidden = layer.attention_norm(hidden)
-            view = attention_patterns.in_full(layout, config, config.is_local(index))
-            attentions.append(layer.attention.shares(hidden, view, self._distances_in(view)))
+            pattern = attention_patterns.in_full(layout, config, config.is_local(index))
+            attentions.append(
+                layer.attention.attention_probs(hidden, pattern, self._distances_in(pattern))
+            )
         return attentions
 
-    def _distances_in(self, view: attention_patterns.View) -> tf.Tensor | None:
+    def _distances_in(self, pattern: attention_patterns.AttentionPattern) -> tf.Tensor | None:
         """What each block's attention is told of them."""
         if self.config.relative_buckets:
             return tf.gather(
-                self.distances_norm(tf.convert_to_tensor(self.distances)), view.relative_rows
+                self.distances_norm(tf.convert_to_tensor(self.distances)), pattern.relative_rows
             )
-        return None if self.distances is None else distance_bias(self.distances, view.layout.width)
+        return (
+            None if self.distances is None else distance_bias(self.distances, pattern.layout.width)
+        )
 
     def encode(
         self,
@@ -189,14 +195,16 @@ class Encoder(keras.layers.Layer):
         ids, segments, lengths = (tf.cast(values, tf.int32) for values in batch[:3])
         # Flattened here, on each replica: a flat batch would be split in the wrong places.
         capacity = batch.capacity if is_given(batch.capacity) else None
-        layout = Layout(lengths, tf.shape(ids)[1], capacity, rounds=bool(self.served))
-        config, learns = self.config, seed is not None
+        layout = Layout(lengths, tf.shape(ids)[1], capacity, rounds=bool(self.export_override))
+        config, is_training = self.config, seed is not None
         flat_ids, places = layout.flatten(ids), layout.token_positions
-        if capacity is None and not self.served:  # an export bounds both, and XLA drops checks
+        if (
+            capacity is None and not self.export_override
+        ):  # an export bounds both, and XLA drops checks
             flat_ids, places = self.embeddings.checked(flat_ids, places, lengths)
-        seen = layout.widened() if self.served else layout
-        whole = attention_patterns.FullAttention(seen, config, learns)
-        whole.is_by_head = self.attends_by_head and learns
+        seen = layout.widened() if self.export_override else layout
+        whole = attention_patterns.FullAttention(seen, config, is_training)
+        whole.is_by_head = self.attends_by_head and is_training
         near = (
             attention_patterns.SlidingWindowAttention(seen, config)
             if config.global_every > 1
@@ -212,12 +220,14 @@ class Encoder(keras.layers.Layer):
         traces = SharedTraces()
         for index, layer in enumerate(self.blocks):
             seed = parts.next_seed(seed, block.DROPOUTS)
-            view = near if config.is_local(index) else whole
+            pattern = near if config.is_local(index) else whole
             wanted = positions if layer is self.blocks[-1] else None
-            run: Any = functools.partial(layer.__call__, view=view, positions=wanted, seed=seed)
-            if learns and wanted is None and tf.inside_function():
-                run = functools.partial(traces.run, layer, view, seed)
-            if self.recomputes and learns:  # which draws the same dropout again
+            run: Any = functools.partial(
+                layer.__call__, pattern=pattern, positions=wanted, seed=seed
+            )
+            if is_training and wanted is None and tf.inside_function():
+                run = functools.partial(traces.run, layer, pattern, seed)
+            if self.recomputes and is_training:  # which draws the same dropout again
                 hidden = with_dense_gradient(tf.recompute_grad(run)(hidden, *shared))
             else:
                 hidden = run(hidden, *shared)
@@ -226,7 +236,7 @@ class Encoder(keras.layers.Layer):
                 hidden = self.convolution(states[0], hidden, **where)
             states.append(tf.cast(hidden, self.compute_dtype))
         if self.final_norm:
-            states[-1] = self.final_norm(hidden, learns=learns)
+            states[-1] = self.final_norm(hidden, is_training=is_training)
         return Encoded(states, layout)
 
     def summarize(self, batch: Batch, seed: tf.Tensor | None) -> tf.Tensor:

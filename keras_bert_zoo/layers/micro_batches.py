@@ -9,6 +9,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from keras_bert_zoo.backend import private
 from keras_bert_zoo.text.batch import Batch, is_given
 
 _LEAST_SHARE = 64  # tokens, under which reading the weights again costs more than sharing saves
@@ -57,7 +58,7 @@ def in_slices(
 
 def _traced_once(of_rows: Callable[[tf.Tensor], Any]) -> Any:
     """Never inlined, or each of its two calls would pack the weights for itself."""
-    function = tf.function(of_rows, autograph=False, experimental_attributes={"_noinline": True})
+    function = tf.function(of_rows, autograph=False, experimental_attributes=private.NEVER_INLINED)
     return function.get_concrete_function(tf.TensorSpec([None], tf.int32))
 
 

@@ -49,9 +49,9 @@ ACTIVATIONS: dict[str, Callable[[tf.Tensor], tf.Tensor]] = {
 }
 
 
-def initializer(deviation: float) -> Any:
-    """A deviation of 0 draws nothing: it is for weights that a checkpoint is about to fill."""
-    return keras.initializers.TruncatedNormal(stddev=deviation) if deviation else "zeros"
+def initializer(stddev: float) -> Any:
+    """A stddev of 0 draws nothing: it is for weights that a checkpoint is about to fill."""
+    return keras.initializers.TruncatedNormal(stddev=stddev) if stddev else "zeros"
 
 
 def dropout_seed(training: bool | None, seed: tf.Tensor | None) -> tf.Tensor | None:
@@ -88,17 +88,17 @@ def dropout(x: tf.Tensor, rate: float, seed: tf.Tensor | None) -> tf.Tensor:
 class Linear(keras.layers.Dense):
     """A dense layer that is built at once."""
 
-    served: Any = None  # what stands in for it while an export is traced
+    export_override: Any = None  # what stands in for it while an export is traced
 
     def __init__(
-        self, inputs: int, units: int, deviation: float, name: str, has_bias: bool = True
+        self, inputs: int, units: int, stddev: float, name: str, has_bias: bool = True
     ) -> None:
-        super().__init__(units, None, has_bias, initializer(deviation), name=name)
+        super().__init__(units, None, has_bias, initializer(stddev), name=name)
         self.adapter: Any = None
         self.build((None, inputs))
 
     def __call__(self, x: tf.Tensor, **options: Any) -> tf.Tensor:
-        return (self.served or super().__call__)(x, **options)
+        return (self.export_override or super().__call__)(x, **options)
 
     def call(self, x: tf.Tensor, units: slice | None = None) -> tf.Tensor:
         """x: [n, inputs]. `units` asks for only some of the outputs."""
@@ -148,11 +148,11 @@ class Norm(keras.layers.Layer):
         self.beta = add(initializer="zeros", name="beta") if config.norm_bias else None
         self.built = True
 
-    def call(self, x: tf.Tensor, learns: bool = False) -> tf.Tensor:
+    def call(self, x: tf.Tensor, is_training: bool = False) -> tf.Tensor:
         x = tf.cast(x, tf.float32)
         x = (
             custom_gradients.standardize(x, self.epsilon)
-            if learns
+            if is_training
             else custom_gradients.standardized(x, self.epsilon)[0]
         )
         x = x * self.gamma if self.beta is None else tf.nn.bias_add(x * self.gamma, self.beta)

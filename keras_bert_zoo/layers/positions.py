@@ -10,7 +10,7 @@ from keras_bert_zoo.specs.encoder import EncoderConfig
 _FARTHEST = 128  # from which on all distances share a bucket
 
 
-class Rotation:
+class RotaryEmbedding:
     """Turns each head's first half against its second, by angles that grow with the position."""
 
     def __init__(self, positions: tf.Tensor, head_size: int, base: float) -> None:

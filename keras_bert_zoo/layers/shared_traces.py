@@ -7,7 +7,7 @@ import keras
 import tensorflow as tf
 
 from keras_bert_zoo.backend import private
-from keras_bert_zoo.layers.attention_patterns import View
+from keras_bert_zoo.layers.attention_patterns import AttentionPattern
 from keras_bert_zoo.layers.block import Block
 from keras_bert_zoo.layers.lora import Adapter
 
@@ -18,21 +18,23 @@ class SharedTraces:
     def __init__(self) -> None:
         self._traces: dict[Any, Callable[..., tf.Tensor]] = {}
 
-    def run(self, layer: Block, view: View, seed: tf.Tensor, *inputs: tf.Tensor) -> tf.Tensor:
+    def run(
+        self, layer: Block, pattern: AttentionPattern, seed: tf.Tensor, *inputs: tf.Tensor
+    ) -> tf.Tensor:
         within = [layer, *private.layers_in(layer)]
         # A regularizer's loss could not leave the trace.
         if any(inner.activity_regularizer for inner in within):
-            return layer(*inputs, view=view, positions=None, seed=seed)
+            return layer(*inputs, pattern=pattern, positions=None, seed=seed)
         makeup = [(type(inner), inner.dtype_policy.name) for inner in within]
         adapters = [inner.description for inner in within if isinstance(inner, Adapter)]
-        key = (view, repr([makeup, adapters, [(w.name, w.trainable) for w in layer.weights]]))
+        key = (pattern, repr([makeup, adapters, [(w.name, w.trainable) for w in layer.weights]]))
         if key not in self._traces:
-            self._traces[key] = _of_any_weights(layer, view)
+            self._traces[key] = _of_any_weights(layer, pattern)
         values = list(map(tf.convert_to_tensor, private.uncast_values(layer.weights)))
         return self._traces[key](values, seed, *inputs)
 
 
-def _of_any_weights(layer: Block, view: View) -> Callable[..., tf.Tensor]:
+def _of_any_weights(layer: Block, pattern: AttentionPattern) -> Callable[..., tf.Tensor]:
     def run(values: list[tf.Tensor], seed: tf.Tensor, *inputs: tf.Tensor) -> tf.Tensor:
         pairs = zip(layer.weights, values, strict=True)
         state = [
@@ -40,6 +42,6 @@ def _of_any_weights(layer: Block, view: View) -> Callable[..., tf.Tensor]:
             for variable, value in pairs
         ]
         with keras.StatelessScope(state):
-            return layer(*inputs, view=view, positions=None, seed=seed)
+            return layer(*inputs, pattern=pattern, positions=None, seed=seed)
 
     return tf.function(run, autograph=False)

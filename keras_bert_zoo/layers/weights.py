@@ -76,11 +76,11 @@ def add_adapters(layers: Mapping[str, Any], described: Mapping[str, Any]) -> Non
             part.enable_lora(**described[path])
 
 
-def draw(variables: Mapping[str, keras.Variable], deviation: float) -> None:
+def draw(variables: Mapping[str, keras.Variable], stddev: float) -> None:
     """Gives the dense kernels, which were left at zero, their random start."""
     for name, variable in variables.items():
-        if deviation and name.endswith("/kernel") and "lstm" not in name:
-            drawn = parts.initializer(deviation)(variable.shape)
+        if stddev and name.endswith("/kernel") and "lstm" not in name:
+            drawn = parts.initializer(stddev)(variable.shape)
             variable.assign(strategies.from_chief(tf.distribute.get_strategy(), drawn))
 
 

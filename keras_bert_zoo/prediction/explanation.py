@@ -6,7 +6,6 @@ It needs only predictions, so it works alike on a model, an int8 export and a se
 import itertools
 import re
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -15,7 +14,7 @@ from keras_bert_zoo.backend.values import CHUNK_CHARACTERS
 from keras_bert_zoo.errors import require
 from keras_bert_zoo.inference.predictions import BatchPredictor, Prediction
 from keras_bert_zoo.prediction.runtimes.base import Columns
-from keras_bert_zoo.specs.settings import DOCUMENT_WINDOWS
+from keras_bert_zoo.specs.settings import DOCUMENT_WINDOWS, Settings
 
 MOST_VARIANTS = 64  # of one text. Past so many words, neighbours are left out together
 _TASKS = ("text-classification", "multi-label-classification", "regression")
@@ -33,12 +32,10 @@ def check(task: str | None) -> None:
     require(task in _TASKS, f"explain is for classifiers and regression, not for {task}.")
 
 
-def _read_words(text: str, settings: Any) -> list[tuple[int, int]]:
+def _read_words(text: str, settings: Settings | None) -> list[tuple[int, int]]:
     """The spans of those that the model can have read, since each is a token at least."""
-    tokens, mode = (
-        getattr(settings, "max_seq_length", _USUAL_TOKENS),
-        getattr(settings, "long_text", "cut"),
-    )
+    settings = settings or Settings(max_seq_length=_USUAL_TOKENS)
+    tokens, mode = settings.max_seq_length, settings.long_text
     tokens *= (settings.max_windows or DOCUMENT_WINDOWS) if mode == "windows" else 1
     reach = tokens * _CHARACTERS_PER_TOKEN
     spans = [word.span() for word in itertools.islice(_WORD.finditer(text, 0, reach), tokens)]
@@ -61,7 +58,7 @@ def _log_odds(row: Prediction, label: int) -> float:
 class Occlusion:
     """One example's variants, each without a word, and the weights that their scores give."""
 
-    def __init__(self, x: dict[str, str], settings: Any) -> None:
+    def __init__(self, x: dict[str, str], settings: Settings | None) -> None:
         self._x, self._runs = x, {}
         for name in filter(x.__contains__, _OUTPUTS):
             spans = _read_words(x[name], settings)
@@ -106,7 +103,7 @@ class Occlusion:
         }
 
 
-def explaining(predict: BatchPredictor, settings: Any, x: Columns) -> list[Prediction]:
+def explaining(predict: BatchPredictor, settings: Settings | None, x: Columns) -> list[Prediction]:
     explained = []
     for example, whole in zip(arrays.transpose(x), predict(x), strict=True):
         occlusion = Occlusion(example, settings)

@@ -184,7 +184,7 @@ class Predictor:
         chunks = arrays.ExampleColumns(unzip(examples)[0]).chunks(batch_size)
         by_chunk = (evaluator.predict_with(predict, chunk.x) for chunk in chunks)
         predictions = itertools.chain.from_iterable(by_chunk)
-        kept = spill.kept(progress.counted(predictions, "Evaluating", total=len(examples)))
+        kept = spill.materialize(progress.counted(predictions, "Evaluating", total=len(examples)))
         self.runtime.check_unchanged()
         return kept
 

@@ -9,6 +9,7 @@ import tensorflow as tf
 from keras_bert_zoo.batches.elements import Element
 from keras_bert_zoo.inference.task_model import TaskModel
 from keras_bert_zoo.pretraining import masking, records
+from keras_bert_zoo.specs.settings import MaskSettings
 from keras_bert_zoo.text import ragged
 from keras_bert_zoo.text.batch import NO_TARGET, is_given
 from keras_bert_zoo.training.losses import ItemLoss, Items
@@ -26,8 +27,8 @@ def objective(task: TaskModel, loss: ItemLoss) -> Objective:
             return Element(batch, masking.next_tokens(batch), weights)
         if is_masked:
             return element
-        vocabulary = task.tokenizer.vocabulary
-        return Element(*masking.mask_tokens(batch, vocabulary, task.settings, seed), weights)
+        vocabulary, rule = task.tokenizer.vocabulary, task.settings.narrowed(MaskSettings)
+        return Element(*masking.mask_tokens(batch, vocabulary, rule, seed), weights)
 
     def measure(element: Element, seed: Any, global_counts: Any) -> LossSums:
         states = task.head.states(element.batch, task.encoder, seed)

@@ -50,7 +50,7 @@ class Benchmark:
         path = next(filter(Path.is_file, paths), None)
         if path is None:
             raise InputError(f"{paths[0]}: no such file. Check --data_dir.")
-        return spill.kept(self.reader(InputFile(path), self.columns(split), labelled))
+        return spill.materialize(self.reader(InputFile(path), self.columns(split), labelled))
 
     def columns(self, split: str) -> ColumnMapping:
         return ColumnMapping()

@@ -103,4 +103,4 @@ def read_choices(file: InputFile, columns: ColumnMapping, labelled: bool) -> Ite
         return Example(x, readings, row.where, cells.row_id(row), row=row)
 
     examples = TableExamples(table, example_of)
-    return _settled(spill.kept(examples)) if labelled else examples
+    return _settled(spill.materialize(examples)) if labelled else examples

@@ -77,7 +77,7 @@ def usable(examples: Iterable[Example], source: str, training: bool) -> Sequence
             noted[note].add(example.where)
         return True
 
-    kept = spill.kept(filter(is_usable, progress.counted(examples, "Reading")))
+    kept = spill.materialize(filter(is_usable, progress.counted(examples, "Reading")))
     reasons = [places.described(flaw) for flaw, places in flawed.items()]
     require(kept, f"{source}: there is no usable row. {'; '.join(reasons)}".strip())
     for reason in reasons:
@@ -138,7 +138,9 @@ def hold_out(
     require(groups > 1, f"{first.where}: all rows have one {shared}. Give --eval_file.")
     count = min(max(round(share * groups), 1), groups - 1)
     is_held = np.isin(owners, random.Random(seed).sample(range(groups), count))
-    training, held_out = (spill.kept(itertools.compress(examples, o)) for o in (~is_held, is_held))
+    training, held_out = (
+        spill.materialize(itertools.compress(examples, o)) for o in (~is_held, is_held)
+    )
     return training, held_out
 
 

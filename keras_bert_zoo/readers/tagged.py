@@ -39,7 +39,7 @@ def read_tagged(file: InputFile, columns: ColumnMapping, labelled: bool) -> Iter
         examples = map(limited, conll)
     else:
         examples = _read_table(file, columns, labelled, limited)
-    return _as_iob2(spill.kept(examples), file) if labelled else examples
+    return _as_iob2(spill.materialize(examples), file) if labelled else examples
 
 
 def read_predicted(

@@ -7,7 +7,7 @@ from keras_bert_zoo.files import spill
 from keras_bert_zoo.finetuning import new_head
 from keras_bert_zoo.finetuning.procedure import FineTuning
 from keras_bert_zoo.finetuning.workload import Workload
-from keras_bert_zoo.formats.relabelling import Inheritance
+from keras_bert_zoo.formats.relabelling import LabelHistory
 from keras_bert_zoo.inference import long_texts
 from keras_bert_zoo.readers import examples
 from keras_bert_zoo.readers.examples import Example
@@ -26,7 +26,7 @@ _FOR_LONG_TEXTS = {
 def describe(
     tuning: FineTuning[Task], inputs: FinetuneInputs, epochs: float, highest_rate: float
 ) -> None:
-    model, training, evals = tuning.model, inputs.training, inputs.evals
+    model, training, evals = tuning.model, inputs.train_examples, inputs.evals
     if inputs.held_out:
         log.info(
             "There is no --eval_file, so %s of the training rows are held out, by seed %d.",
@@ -45,7 +45,7 @@ def describe(
         _describe_labels(model, training)
     if inputs.are_labels_given:
         _check_labels(model, spill.joined(training, inputs.held_out))
-    _describe_inheritance(model.inherited, tuning.replays)
+    _describe_inheritance(model.label_history, tuning.replays)
     if rows := inputs.learnt_from:
         _describe_lengths(model, tuning.workload)
         _describe_choices(tuning)
@@ -72,8 +72,8 @@ def _describe_labels(model: Task, training: Sequence[Example]) -> None:
         log.info("%d labels: %s.", len(counts), listing(f"{k} ({n:,})" for k, n in counts.items()))
 
 
-def _describe_inheritance(labels: Inheritance, is_guarded: bool) -> None:
-    if not (labels.added or labels.dropped or is_guarded):
+def _describe_inheritance(labels: LabelHistory, keep_labels: bool) -> None:
+    if not (labels.added or labels.dropped or keep_labels):
         if labels.kept:
             log.info("The trained head has the same labels, and goes on.")
         return
@@ -83,16 +83,16 @@ def _describe_inheritance(labels: Inheritance, is_guarded: bool) -> None:
         for name, members in parts.items()
     )
     offer = " --keep_labels keeps the old ones that have few rows here, or none."
-    if is_guarded and labels.is_guarded is None:
+    if keep_labels and labels.keep_labels is None:
         offer = " Those with few rows here are kept from fading. --nokeep_labels drops absent ones."
-    elif labels.is_guarded is not None:
+    elif labels.keep_labels is not None:
         offer = ""
     log.info("Of the trained head's labels: %s.%s", "; ".join(counted), offer)
 
 
 def _describe_lengths(model: Task, workload: Workload) -> None:
     if cut := workload.cut_rows / workload.rows:
-        long_text = getattr(model.settings, "long_text", "")
+        long_text = model.settings.long_text
         offer = _FOR_LONG_TEXTS.get(long_text, "") if cut >= _MANY else ""
         log.info("%.3g%% of the training rows are cut at the length limit.%s", 100 * cut, offer)
 

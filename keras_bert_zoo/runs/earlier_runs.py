@@ -8,13 +8,19 @@ import dataclasses
 
 from keras_bert_zoo.files.storage import Folder
 from keras_bert_zoo.runs.folder import MANIFEST, MARKER
-from keras_bert_zoo.specs.commands import FinetuneOptions
+from keras_bert_zoo.specs.commands import FinetuneOptions, RunOptions
 from keras_bert_zoo.specs.training import PAPER_EPOCHS, PAPER_RATE
 from keras_bert_zoo.specs.versions import DefaultsOf
 
 
-def may_hold_one(options: FinetuneOptions) -> bool:
-    return bool(Folder.at(options.output_dir).peek_json(MANIFEST))
+def candidates(options: RunOptions) -> list[DefaultsOf]:
+    """Returns the defaults that the output folder's run may have begun under, newest first.
+
+    There are none if it can only be today's. Each costs a pass over the rows.
+    """
+    manifest = Folder.at(options.output_dir).peek_json(MANIFEST)
+    is_todays = manifest.get("defaults") == DefaultsOf.TODAY.value
+    return list(reversed(DefaultsOf)) if manifest and not is_todays else []
 
 
 def as_begun(options: FinetuneOptions, defaults_of: DefaultsOf) -> FinetuneOptions:
@@ -35,7 +41,7 @@ def as_begun(options: FinetuneOptions, defaults_of: DefaultsOf) -> FinetuneOptio
     )
 
 
-def is_held(options: FinetuneOptions, fingerprint: str) -> bool:
+def is_held(options: RunOptions, fingerprint: str) -> bool:
     """Whether the output folder holds that run: stopped, or finished and not to be replaced."""
     folder = Folder.at(options.output_dir)
     manifest, checkpoints = folder.peek_json(MANIFEST), folder / "checkpoints"

@@ -13,7 +13,7 @@ from keras_bert_zoo.backend import arrays
 from keras_bert_zoo.backend.values import input_key
 from keras_bert_zoo.errors import InputError, listing, log, require
 from keras_bert_zoo.files import spill
-from keras_bert_zoo.finetuning import distillation, few_shot
+from keras_bert_zoo.finetuning import distillation, few_shot, label_policy
 from keras_bert_zoo.formats import adaptation, relabelling, zero_shot
 from keras_bert_zoo.formats.checkpoint import Checkpoint
 from keras_bert_zoo.formats.sources import model_identity
@@ -22,7 +22,6 @@ from keras_bert_zoo.readers import examples
 from keras_bert_zoo.readers.examples import Example
 from keras_bert_zoo.readers.sets import DataSource, columns_in, reader_for
 from keras_bert_zoo.specs import labels
-from keras_bert_zoo.specs.declaring import field_names
 from keras_bert_zoo.specs.options import ModelOptions
 from keras_bert_zoo.specs.settings import SentenceSettings
 from keras_bert_zoo.specs.tasks import TASKS, ZERO_SHOT
@@ -48,7 +47,7 @@ class LoadedInputs(NamedTuple):
     teacher: Checkpoint | None
     source: DataSource
     columns: Mapping[str, str]  # that the model was trained on, and the files have
-    training: Sequence[Example]
+    train_examples: Sequence[Example]
     unlabelled: Sequence[Example]
     evals: dict[str, Sequence[Example]]
 
@@ -58,7 +57,7 @@ class FinetuneInputs(NamedTuple):
     checkpoint: Checkpoint
     settings: dict[str, Any]
     source: DataSource
-    training: Sequence[Example]  # none, for a classifier from its labels' names or from a teacher
+    train_examples: Sequence[Example]  # none, with only a teacher or the labels' names
     evals: dict[str, Sequence[Example]]
     identity: str
     teacher: Checkpoint | None
@@ -82,7 +81,7 @@ class FinetuneInputs(NamedTuple):
 
     @property
     def learnt_from(self) -> Sequence[Example]:
-        return spill.joined(self.training, self.unlabelled)
+        return spill.joined(self.train_examples, self.unlabelled)
 
     def count_in_training(self, scored: Sequence[Example]) -> int:
         """How many of these rows have the inputs of one that is trained on."""
@@ -98,8 +97,10 @@ class FinetuneInputs(NamedTuple):
     def uses(self, is_solved_again: bool) -> list[tuple[Any, str]]:
         """Each input, and what it is for."""
         inputs = []
-        if self.training:
-            inputs.append((self.source.training_name, f"{len(self.training):,} rows for training"))
+        if self.train_examples:
+            inputs.append(
+                (self.source.training_name, f"{len(self.train_examples):,} rows for training")
+            )
         if self.unlabelled:
             use = f"{len(self.unlabelled):,} rows for training, answered by the teacher"
             inputs.append((str(self.source.data.unlabelled_file), use))
@@ -171,7 +172,7 @@ def read_inputs(model: ModelOptions, source: DataSource) -> LoadedInputs:
         teacher=teacher,
         source=source,
         columns=columns.remembered,
-        training=training,
+        train_examples=training,
         unlabelled=unlabelled,
         evals=evals,
     )
@@ -186,7 +187,7 @@ def gather(
 ) -> FinetuneInputs:
     """Splits the rows, and decides on the labels."""
     name, is_first_release = inputs.task.task_name, defaults_of is DefaultsOf.THE_PAPER
-    training = inputs.training
+    training = inputs.train_examples
     evals = inputs.evals
     overrides = {n: v for n, v in model.overrides.items() if n not in _OF_THE_TEACHER}
     if is_first_release and relabelling.trained_labels(inputs.checkpoint, name):
@@ -208,7 +209,11 @@ def gather(
         )
         inputs, evals = inputs._replace(unlabelled=unlabelled), {_TAUGHT: taught}
 
-    _check_overrides(overrides, inputs.checkpoint, name)
+    wanted, layers = overrides.get("num_layers", 0), inputs.checkpoint.config.num_layers
+    require(
+        wanted <= layers, f"--num_layers is {wanted}, but {inputs.checkpoint.source} has {layers}."
+    )
+    label_policy.check_overrides(overrides, inputs.checkpoint, name)
     checkpoint = adaptation.with_tokenizer_changes(inputs.checkpoint, settings)
     settings.pop("add_tokens", None)
     added = checkpoint.vocabulary.tokens[len(inputs.checkpoint.vocabulary.tokens) :]
@@ -225,7 +230,7 @@ def gather(
         checkpoint=checkpoint,
         settings=settings | {"columns": {**inputs.columns, **settings["columns"]}},
         source=inputs.source,
-        training=training,
+        train_examples=training,
         evals=evals,
         identity=identity,
         teacher=inputs.teacher,
@@ -252,9 +257,7 @@ def _teacher(model: ModelOptions, source: DataSource) -> Checkpoint | None:
     teacher = loading.read_checkpoint(model.teacher, revision)
     task = source.task_name(model.task)
     asked = {n: v for n, v in model.overrides.items() if n in ("labels", *_OF_THE_TEACHER)}
-    if task == ZERO_SHOT or zero_shot.is_meant(teacher, None, asked):
-        implied = {"multi_label": True} if task == "multi-label-classification" else {}
-        teacher, _ = zero_shot.of(teacher, implied | asked)
+    teacher = zero_shot.as_teacher(teacher, task, asked)
     require(
         teacher.entailment or not asked.keys() & _OF_THE_TEACHER,
         f"{teacher.source}: is no NLI model with --labels, so it takes no hypothesis.",
@@ -299,38 +302,10 @@ def _has_training_set(model: ModelOptions, source: DataSource) -> bool:
 
 
 def _settings(inputs: LoadedInputs, overrides: Mapping[str, Any]) -> dict[str, Any]:
-    """Those that follow from the teacher or the training file."""
-    task, training, checkpoint = inputs.task, inputs.training, inputs.checkpoint
-    if inputs.teacher and "labels" in inputs.teacher.settings:
-        return {"labels": inputs.teacher.settings["labels"]}
-    if "labels" in overrides or not training:
-        return {}
-    trained = relabelling.trained_labels(checkpoint, task.task_name)
-    changes = {n: overrides[n] for n in field_names(task.settings_class) if n in overrides}
-    head_goes_on = trained and adaptation.head_fits(
-        task.settings_class, checkpoint.settings, changes
+    """Returns those that follow from the teacher or the training file."""
+    if teachers_labels := _labels_of(inputs.teacher):
+        return {"labels": teachers_labels}
+    name = inputs.source.training_name
+    return label_policy.settings_from(
+        inputs.task, inputs.checkpoint, inputs.train_examples, overrides, name
     )
-    if "keep_labels" in overrides or not head_goes_on:
-        return task.settings_for(training, adds=overrides.get("keep_labels", False))
-
-    old = overrides.get("rename_labels") or trained
-    settings = task.settings_for(training, adds=True)
-    added, absent = labels.lacking(settings["labels"], old), labels.lacking(old, settings["labels"])
-    if len(absent) == len(old) and added:  # another task altogether, which gets a new head
-        return task.settings_for(training)
-    require(
-        not (added and absent),
-        f"{inputs.source.training_name}: has the new labels {listing(added)}, and lacks the "
-        f"trained model's {listing(absent)}. Give --keep_labels for a model with the old labels "
-        "and the new, or --nokeep_labels for one with this file's alone.",
-    )
-    return settings | {"labels": labels.united(old, settings["labels"])}
-
-
-def _check_overrides(overrides: Mapping[str, Any], checkpoint: Checkpoint, task: str) -> None:
-    asked, layers = overrides.get("num_layers", 0), checkpoint.config.num_layers
-    require(asked <= layers, f"--num_layers is {asked}, but {checkpoint.source} has {layers}.")
-    if overrides.get("keep_labels") and "labels" in overrides:
-        old = overrides.get("rename_labels") or relabelling.trained_labels(checkpoint, task)
-        lost = labels.lacking(old, overrides["labels"])
-        require(not lost, f"--labels leaves out {listing(lost)}, which --keep_labels would keep.")

@@ -14,7 +14,12 @@ from keras_bert_zoo.files.overwrite import OverwritePolicy
 from keras_bert_zoo.files.storage import Folder
 from keras_bert_zoo.formats import vocabularies
 from keras_bert_zoo.specs.commands import RunOptions
-from keras_bert_zoo.specs.versions import FORMAT_VERSION, check_format_version, fingerprint
+from keras_bert_zoo.specs.versions import (
+    FORMAT_VERSION,
+    DefaultsOf,
+    check_format_version,
+    fingerprint,
+)
 
 MANIFEST = "run.json"
 METRICS = "metrics.json"
@@ -59,12 +64,18 @@ class RunFolder:
     """
 
     def __init__(
-        self, folder: Folder, run: str, overwrite_policy: OverwritePolicy, is_chief: bool = True
+        self,
+        folder: Folder,
+        run: str,
+        overwrite_policy: OverwritePolicy,
+        is_chief: bool = True,
+        defaults_of: DefaultsOf = DefaultsOf.TODAY,
     ) -> None:
         self.folder = folder
         self.run = run
         self.overwrite_policy = overwrite_policy
         self.is_chief = is_chief
+        self._owner = {"fingerprint": run, "defaults": defaults_of.value}
         self.checkpoints, self.tensorboard = folder / "checkpoints", folder / "tensorboard"
         self.teacher_cache = self.checkpoints / _teacher_cache_name(run)
         self.event_suffix = f".{run[:8]}"
@@ -90,9 +101,17 @@ class RunFolder:
         )
 
     @classmethod
-    def of(cls, options: RunOptions, identity: Sequence[Any], is_chief: bool) -> "RunFolder":
+    def of(
+        cls,
+        options: RunOptions,
+        identity: Sequence[Any],
+        is_chief: bool,
+        defaults_of: DefaultsOf = DefaultsOf.TODAY,
+    ) -> "RunFolder":
         run = run_fingerprint(options, identity)
-        return cls(Folder.at(options.output_dir), run, OverwritePolicy.of(options), is_chief)
+        return cls(
+            Folder.at(options.output_dir), run, OverwritePolicy.of(options), is_chief, defaults_of
+        )
 
     def __str__(self) -> str:
         return str(self.folder)
@@ -126,7 +145,7 @@ class RunFolder:
     def claimed(self) -> Iterator[None]:
         """Keeps other runs out."""
         with self.folder.locked() if self.is_chief else contextlib.nullcontext():
-            owner = {} if self._manifest.get("files") else {"fingerprint": self.run}
+            owner = {} if self._manifest.get("files") else self._owner
             self._note(self._manifest | owner | {"begun": sorted(self._begun)})
             yield
 
@@ -149,7 +168,7 @@ class RunFolder:
         for name in set(self._our_files) - {*files, MANIFEST}:
             self.folder.remove_file(name)
         self.remove_events(self._begun - {self.run})
-        self._note({"fingerprint": self.run, "files": files})
+        self._note(self._owner | {"files": files})
         for step in self.checkpoint_steps():
             self.checkpoints.remove(checkpoint_name(step))
         for name in {*map(_teacher_cache_name, self._begun)} & {*self.checkpoints.names()}:

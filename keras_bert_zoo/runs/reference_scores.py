@@ -31,7 +31,9 @@ class ReferenceScores:
             metrics["eval_rows_in_training"] = shared
         if chance := model.evaluator.chance_scores(scored):
             metrics["chance"] = chance
-        has_baseline = inputs.training and baseline.applies_to(model)
-        if has_baseline and (scores := baseline.scores(model, rows_of(inputs.training), scored)):
+        has_baseline = inputs.train_examples and baseline.applies_to(model)
+        if has_baseline and (
+            scores := baseline.scores(model, rows_of(inputs.train_examples), scored)
+        ):
             metrics["baseline"] = scores
         return metrics

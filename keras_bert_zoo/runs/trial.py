@@ -53,7 +53,7 @@ def load_tuning(
     batches_per_step = model.execution.gradient_accumulation_steps
     return FineTuning(
         model=model,
-        training=rows_of(inputs.training) if inputs.training else None,
+        train_examples=rows_of(inputs.train_examples) if inputs.train_examples else None,
         order=feeds.Order(training.train_batch_size, batches_per_step, seed=training.seed),
         class_weights=_class_weights(training.class_weight, model, inputs),
         teacher=inputs.teacher,
@@ -73,7 +73,7 @@ def _class_weights(
     if flag is None:
         return None
     if flag == "balanced":
-        labels = examples.labels_of(inputs.training)
+        labels = examples.labels_of(inputs.train_examples)
         counts = model.label_index.counts(model.evaluator.each_label(labels))
         return model.link.balance(counts, len(labels))
     pairs = [pair.rpartition(":") for pair in flag.split(",")]
@@ -102,7 +102,7 @@ def scored_epochs(training: TrainingOptions) -> list[int]:
 @dataclass(frozen=True, kw_only=True)
 class Trial:
     tuning: FineTuning[Task]
-    training: TrainingOptions  # with its rate and epochs chosen
+    options: TrainingOptions  # with its rate and epochs chosen
     inputs: FinetuneInputs
     devices: Devices
     folder: RunFolder
@@ -128,7 +128,7 @@ class Trial:
         if self.teacher_cache:
             teacher_targets, comparison = self.teacher_cache.load(self.model, self.eval_batch_size)
 
-        outcome = self.tuning.run(self.training.num_train_epochs or 1, self._train, teacher_targets)
+        outcome = self.tuning.run(self.options.num_train_epochs or 1, self._train, teacher_targets)
         history: TrainingHistory = outcome.record or TrainingHistory()
         if outcome.is_frozen_probe:
             history.best_epoch = 0
@@ -151,13 +151,15 @@ class Trial:
         model = self.model
         if not self.inputs.learnt_from:
             return None
-        if not (model.works_untrained or (model.needs_labels and self.tuning.goes_on)):
+        if not (
+            model.works_untrained or (model.needs_labels and self.tuning.continues_trained_head)
+        ):
             return None
         first_eval = self.inputs.first_eval
         return score_examples(model.inference, first_eval, self.eval_batch_size, True)[0]
 
     def _train(self, feed: feeds.Feed, objective: Objective, steps: int) -> TrainingHistory:
-        model, training = self.model, self.training
+        model, training = self.model, self.options
         name, first_eval = next(iter(self.inputs.evals.items()))
 
         def validate() -> dict[str, Any]:
@@ -191,7 +193,7 @@ class Trial:
         )
         metrics = evaluation.metrics
         if inputs.evals:
-            metrics |= model.late_intervals(rows_of(inputs.first_eval), metrics)
+            metrics |= model.final_intervals(rows_of(inputs.first_eval), metrics)
             metrics |= self.references.of(model)
             had_a_say = {
                 "epoch": history.best_epoch and len(history.held_out_losses) > 1,
@@ -201,7 +203,7 @@ class Trial:
                 "temperature": outcome.temperature,
             }
             metrics["eval_rows_chose"] = [choice for choice, had in had_a_say.items() if had]
-        if self.training.calibrate:
+        if self.options.calibrate:
             metrics["temperature"] = outcome.temperature or 1.0
         if isinstance(model.settings, MultiLabelSettings):
             by_label = zip(model.label_index.names, model.settings.label_thresholds, strict=True)

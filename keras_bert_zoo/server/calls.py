@@ -62,9 +62,9 @@ def parsed(schema: type[_Body], content: Any) -> _Body:
     except pydantic.ValidationError as error:
         first = error.errors(include_input=False)[0]
         field = str(first["loc"][0])[:80] if first["loc"] else "parameters"
-        is_extra = first["type"] == "extra_forbidden"
-        cause = "This server cannot obey that here" if is_extra else first["msg"]
-        raise InputError(f"{field}: {cause}.") from None
+        if first["type"] == "extra_forbidden":
+            raise InputError(f"{field} is not supported.") from None
+        raise InputError(f"{field}: {first['msg']}.") from None
 
 
 def texts_in(value: Any, name: str) -> list[str]:

@@ -11,9 +11,10 @@ from keras_bert_zoo.inference.predictions import Prediction
 from keras_bert_zoo.server import search_api
 from keras_bert_zoo.server.calls import Call, Schema, parsed, texts_in
 from keras_bert_zoo.server.hub_classification import classify
-from keras_bert_zoo.server.hub_requests import Asked, ranked
+from keras_bert_zoo.server.hub_requests import HubRequest, ranked
 from keras_bert_zoo.server.models import ServedModel
 from keras_bert_zoo.specs.entailment import SIGNATURE
+from keras_bert_zoo.specs.settings import EmbedderSettings, MaskSettings, Settings
 
 _MASK = re.compile(r"\[MASK\]|<mask>")
 _MOST_FILLED = 50_000_000  # characters
@@ -45,8 +46,8 @@ class _Embedding(Schema):
     encoding_format: Literal["float"] | None = None
 
 
-async def _tag(asked: Asked) -> Any:
-    ignored = set(map(str, parsed(_Tagging, asked.parameters).ignore_labels or ()))
+async def _tag(request: HubRequest) -> Any:
+    ignored = set(map(str, parsed(_Tagging, request.parameters).ignore_labels or ()))
     names = {
         "entity_group": "type",
         "word": "text",
@@ -54,34 +55,37 @@ async def _tag(asked: Asked) -> Any:
         "end": "end",
         "score": "score",
     }
-    return asked.one_or_all(
+    return request.one_or_all(
         [
             [
                 {theirs: entity[ours] for theirs, ours in names.items()}
                 for entity in row["entities"]
                 if entity["type"] not in ignored
             ]
-            for row in await asked.predictions("text")
+            for row in await request.predictions("text")
         ]
     )
 
 
-async def _answer(asked: Asked) -> Any:
-    parsed(_Answering, asked.parameters)
-    rows = await asked.predictions("question", "context")
-    return asked.one_or_all([{n: r[n] for n in ("answer", "start", "end", "score")} for r in rows])
-
-
-async def _choose(asked: Asked) -> Any:
-    if choices := parsed(_Choosing, asked.parameters).candidate_labels:
-        require(isinstance(asked.inputs, str), "With candidate_labels, inputs must be one text.")
-        asked = asked._replace(inputs={"context": asked.inputs, "choices": choices})
-    x, most = asked.columns("context", "choices"), asked.version.export.settings.max_windows
-    require(
-        max(map(len, x["choices"])) <= most, f"A row may have {most} choices. See --max_windows."
+async def _answer(request: HubRequest) -> Any:
+    parsed(_Answering, request.parameters)
+    rows = await request.predictions("question", "context")
+    return request.one_or_all(
+        [{n: r[n] for n in ("answer", "start", "end", "score")} for r in rows]
     )
-    pairs = zip(x["choices"], await asked.version.predict(x), strict=True)
-    return asked.one_or_all([ranked(choices, row["probabilities"]) for choices, row in pairs])
+
+
+async def _choose(request: HubRequest) -> Any:
+    if choices := parsed(_Choosing, request.parameters).candidate_labels:
+        require(isinstance(request.inputs, str), "With candidate_labels, inputs must be one text.")
+        request = request._replace(inputs={"context": request.inputs, "choices": choices})
+    x, most = request.columns("context", "choices"), request.version.settings(Settings).max_windows
+    require(
+        most is None or max(map(len, x["choices"])) <= most,
+        f"A row may have {most} choices. See --max_windows.",
+    )
+    pairs = zip(x["choices"], await request.version.predict(x), strict=True)
+    return request.one_or_all([ranked(choices, row["probabilities"]) for choices, row in pairs])
 
 
 def _fillings(text: str, row: Prediction, count: int | None) -> list[Any]:
@@ -109,40 +113,45 @@ def _joined(before: str, token: str) -> str:
     return before.rstrip() + token[2:] if token.startswith("##") else before + token
 
 
-async def _fill(asked: Asked) -> Any:
-    count, most = parsed(_Filling, asked.parameters).top_k, asked.version.export.settings.top_k
+async def _fill(request: HubRequest) -> Any:
+    count, most = (
+        parsed(_Filling, request.parameters).top_k,
+        request.version.settings(MaskSettings).top_k,
+    )
     require((count or 0) <= most, f"top_k can be {most} at most. Export with a higher --top_k.")
-    texts = texts_in(asked.inputs, "inputs")
-    rows = await asked.predictions("text")
+    texts = texts_in(request.inputs, "inputs")
+    rows = await request.predictions("text")
     # Each filling repeats its whole text.
     size = sum(len(t) * r["mask_count"] * (count or most) for t, r in zip(texts, rows, strict=True))
     require(size <= _MOST_FILLED, "The filled texts would be too long. Send the request in parts.")
-    return asked.one_or_all([_fillings(t, r, count) for t, r in zip(texts, rows, strict=True)])
+    return request.one_or_all([_fillings(t, r, count) for t, r in zip(texts, rows, strict=True)])
 
 
-async def _embed(asked: Asked) -> Any:
-    how, inputs = parsed(_Embedding, asked.parameters), asked.inputs
+async def _embed(request: HubRequest) -> Any:
+    parameters, inputs = parsed(_Embedding, request.parameters), request.inputs
     is_compared = isinstance(inputs, dict) and inputs.keys() == {"source_sentence", "sentences"}
     if is_compared:
         source = texts_in([inputs["source_sentence"]], "source_sentence")
         inputs = source + texts_in(inputs["sentences"], "sentences")
-    texts, role = texts_in(inputs, "inputs"), search_api.ROLES[how.prompt_name]
+    texts, role = texts_in(inputs, "inputs"), search_api.ROLES[parameters.prompt_name]
     require(
-        how.normalize is not False or not asked.version.export.settings.normalize,
+        parameters.normalize is not False
+        or not request.version.settings(EmbedderSettings).normalize,
         "This model always normalizes its vectors.",
     )
-    outputs = await search_api.embed(asked.version, texts, role, how.dimensions)
+    outputs = await search_api.embed(request.version, texts, role, parameters.dimensions)
     vectors, are_cut = outputs["embedding"], outputs["truncated"]
     require(
-        how.truncate is not False or not are_cut.any(), "A text is longer than the model reads."
+        parameters.truncate is not False or not are_cut.any(),
+        "A text is longer than the model reads.",
     )
-    vectors = search_api.unit_length(vectors) if how.normalize or is_compared else vectors
+    vectors = search_api.unit_length(vectors) if parameters.normalize or is_compared else vectors
     return (
-        (vectors[1:] @ vectors[0]).tolist() if is_compared else asked.one_or_all(vectors.tolist())
+        (vectors[1:] @ vectors[0]).tolist() if is_compared else request.one_or_all(vectors.tolist())
     )
 
 
-_BY_TASK: dict[str | None, Callable[[Asked], Awaitable[Any]]] = {
+_BY_TASK: dict[str | None, Callable[[HubRequest], Awaitable[Any]]] = {
     "text-classification": classify,
     "multi-label-classification": classify,
     "regression": classify,
@@ -163,7 +172,7 @@ async def answer(call: Call) -> Any:
     require(isinstance(nested, dict), "parameters must be an object.")
     call.rows = len(inputs) if isinstance(inputs, list) else 1
     # The client puts an embedder's parameters beside the inputs.
-    return await _BY_TASK[version.export.task_name](Asked(version, inputs, body | nested))
+    return await _BY_TASK[version.export.task_name](HubRequest(version, inputs, body | nested))
 
 
 def _description(model: ServedModel) -> dict[str, Any]:

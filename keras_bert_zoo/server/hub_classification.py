@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 from pydantic import PositiveInt
 
 from keras_bert_zoo.backend import arrays
@@ -12,9 +11,16 @@ from keras_bert_zoo.inference.predictions import Prediction
 from keras_bert_zoo.prediction import explanation
 from keras_bert_zoo.prediction.runtimes.base import Columns, Request
 from keras_bert_zoo.server.calls import Schema, parsed, texts_in
-from keras_bert_zoo.server.hub_requests import Asked, ranked
+from keras_bert_zoo.server.hub_requests import HubRequest, ranked
 from keras_bert_zoo.server.models import Version
-from keras_bert_zoo.specs.entailment import SIGNATURE, Entailment, check_pairs
+from keras_bert_zoo.specs.entailment import (
+    SIGNATURE,
+    Entailment,
+    check_pairs,
+    label_logits,
+    labels_are_exclusive,
+)
+from keras_bert_zoo.specs.settings import RegressorSettings, SentenceSettings
 
 _OF_THE_TEXT = ("off_topic", "words", "pair_words")
 
@@ -33,27 +39,37 @@ class _ZeroShot(Schema):
     multi_label: bool | None = None
 
 
-async def classify(asked: Asked) -> Any:
-    if "candidate_labels" in asked.parameters:
-        return await _classify_zero_shot(asked)
-    how, export = parsed(_Classifying, asked.parameters), asked.version.export
-    own = _FUNCTIONS.get(str(export.task_name)) or export.settings.score_activation
-    own = "none" if own == "identity" else own
-    require(how.function_to_apply in (None, own), f"This model's function_to_apply is {own}.")
-    check_pairs(export.settings, x := asked.columns("text", "text_pair"))
-    rows = await asked.version.predict(x)
-    if how.explain:
-        rows = await _explained(asked.version, x, rows)
+async def classify(request: HubRequest) -> Any:
+    if "candidate_labels" in request.parameters:
+        return await _classify_zero_shot(request)
+    parameters, export = parsed(_Classifying, request.parameters), request.version.export
+    settings, function = request.version.settings(SentenceSettings), _function_of(request.version)
+    require(
+        parameters.function_to_apply in (None, function),
+        f"This model's function_to_apply is {function}.",
+    )
+    check_pairs(settings, x := request.columns("text", "text_pair"))
+    rows = await request.version.predict(x)
+    if parameters.explain:
+        rows = await _explained(request.version, x, rows)
 
     def labels_of(row: Prediction) -> list[dict[str, Any]]:
         """What is said of the text as a whole goes with its best label."""
         if export.task_name == "regression":
             best, *others = ranked(["LABEL_0"], [row["score"]])
         else:
-            best, *others = ranked(export.settings.labels, row["probabilities"])[: how.top_k]
+            best, *others = ranked(settings.labels, row["probabilities"])[: parameters.top_k]
         return [best | {name: row[name] for name in _OF_THE_TEXT if name in row}, *others]
 
     return list(map(labels_of, rows))
+
+
+def _function_of(version: Version) -> str:
+    """Returns transformers' name for what turns the model's logits into scores."""
+    if function := _FUNCTIONS.get(str(version.export.task_name)):
+        return function
+    activation = version.settings(RegressorSettings).score_activation
+    return "none" if activation == "identity" else activation
 
 
 async def _explained(version: Version, x: Columns, rows: Sequence[Prediction]) -> list[Prediction]:
@@ -68,18 +84,18 @@ async def _explained(version: Version, x: Columns, rows: Sequence[Prediction]) -
     return explained
 
 
-async def _classify_zero_shot(asked: Asked) -> Any:
-    how, export = parsed(_ZeroShot, asked.parameters), asked.version.export
+async def _classify_zero_shot(request: HubRequest) -> Any:
+    parameters, export = parsed(_ZeroShot, request.parameters), request.version.export
     require(
         SIGNATURE in export.signatures,
         "candidate_labels need an NLI model, and this one has labels of its own.",
     )
     labels, texts = (
-        texts_in(how.candidate_labels, "candidate_labels"),
-        texts_in(asked.inputs, "inputs"),
+        texts_in(parameters.candidate_labels, "candidate_labels"),
+        texts_in(request.inputs, "inputs"),
     )
-    asked.version.batcher.check_rows(len(texts) * len(labels))
-    template = how.hypothesis_template or export.description["hypothesis_template"]
+    request.version.batcher.check_rows(len(texts) * len(labels))
+    template = parameters.hypothesis_template or export.description["hypothesis_template"]
     require(template.count("{}") == 1, "hypothesis_template must have one {} for the label.")
     require(len(template) <= export.options.max_characters, "hypothesis_template is too long.")
     hypotheses = Entailment((), template).hypotheses(labels)
@@ -87,17 +103,19 @@ async def _classify_zero_shot(asked: Asked) -> Any:
         "text": [text for text in texts for _ in labels],
         "hypothesis": hypotheses * len(texts),
     }
-    outputs = await asked.version.call(Request(SIGNATURE, pairs))
+    outputs = await request.version.call(Request(SIGNATURE, pairs))
     entailed, contradicted = (
         outputs[n].reshape(len(texts), -1) for n in ("entailment", "contradiction")
     )
     is_multi_label = (
         export.task_name == "multi-label-classification"
-        if how.multi_label is None
-        else how.multi_label
+        if parameters.multi_label is None
+        else parameters.multi_label
     )
-    if is_multi_label or len(labels) == 1:
-        scores = np.exp(entailed - np.logaddexp(entailed, contradicted))
+    is_exclusive = labels_are_exclusive(is_multi_label, len(labels))
+    logits = label_logits(entailed, contradicted, is_exclusive)
+    if is_exclusive:
+        scores = np.exp(logits - np.logaddexp.reduce(logits, axis=1, keepdims=True))  # softmax
     else:
-        scores = np.exp(entailed - np.logaddexp.reduce(entailed, axis=1, keepdims=True))
-    return asked.one_or_all([ranked(labels, row) for row in scores])
+        scores = np.exp(-np.logaddexp(0, -logits))  # sigmoid
+    return request.one_or_all([ranked(labels, row) for row in scores])

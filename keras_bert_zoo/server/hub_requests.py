@@ -10,7 +10,7 @@ from keras_bert_zoo.server.calls import texts_in
 from keras_bert_zoo.server.models import Version
 
 
-class Asked(NamedTuple):
+class HubRequest(NamedTuple):
     version: Version
     inputs: Any
     parameters: Any

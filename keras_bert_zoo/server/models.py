@@ -3,7 +3,7 @@
 import threading
 import weakref
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from starlette.exceptions import HTTPException
 
@@ -20,6 +20,7 @@ from keras_bert_zoo.server.monitoring import Monitoring
 
 # Each signature that is warmed keeps a copy of the kernels. So others are once a client uses them.
 _ASKED_BY_OUR_ROUTES = ("serving_default", "query", "passage")
+_Settings = TypeVar("_Settings")
 
 
 class Version(NamedTuple):
@@ -31,6 +32,11 @@ class Version(NamedTuple):
     sample: dict[str, Any]  # a row to show a request with
     batcher: Batcher
     signatures_in_use: set[str]  # shared with the model's other versions
+
+    def settings(self, kind: type[_Settings]) -> _Settings:
+        """Returns the export's settings, for a route that has checked its task."""
+        assert self.export.settings
+        return self.export.settings.narrowed(kind)
 
     async def call(self, request: Request) -> Arrays:
         self.signatures_in_use.add(request.signature)

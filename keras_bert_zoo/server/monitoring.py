@@ -18,9 +18,9 @@ class Monitoring:
         prometheus.ProcessCollector(registry=self.registry)
 
         def metric(
-            kind: Callable[..., Any], name: str, about: str, *labels: str, **how: Any
+            kind: Callable[..., Any], name: str, about: str, *labels: str, **parameters: Any
         ) -> Any:
-            return kind(f"bert_zoo_{name}", about, labels, registry=self.registry, **how)
+            return kind(f"bert_zoo_{name}", about, labels, registry=self.registry, **parameters)
 
         counter, gauge, histogram = prometheus.Counter, prometheus.Gauge, prometheus.Histogram
         self._requests = metric(counter, "requests", "Requests.", "route", "model", "status")

@@ -12,6 +12,7 @@ from keras_bert_zoo.prediction.runtimes.base import Request
 from keras_bert_zoo.server.batching import Arrays
 from keras_bert_zoo.server.calls import Call, Schema, parsed, texts_in
 from keras_bert_zoo.server.models import Version
+from keras_bert_zoo.specs.settings import ClassifierSettings, EmbedderSettings
 
 ROLES = {None: "text", "query": "query", "passage": "passage", "document": "passage"}
 Role = Literal["query", "passage", "document"]
@@ -40,9 +41,9 @@ def _embeds(version: Version) -> bool:
 
 def _ranks(version: Version) -> bool:
     """Whether it gives a pair of texts one score."""
-    task, settings = version.export.task_name, version.export.settings
+    task = version.export.task_name
     if task == "text-classification":
-        return settings.positive_index() is not None
+        return version.settings(ClassifierSettings).positive_index() is not None
     return task in ("regression", "embedding")
 
 
@@ -59,26 +60,30 @@ async def embed(
         return outputs
     width, vectors = outputs["embedding"].shape[1], outputs["embedding"][:, :dimensions]
     require(dimensions <= width, f"dimensions is {dimensions}, but the vectors have {width}.")
-    is_normalized = version.export.settings.normalize
+    is_normalized = version.settings(EmbedderSettings).normalize
     return outputs | {"embedding": unit_length(vectors) if is_normalized else vectors}
 
 
 async def embeddings(call: Call) -> dict[str, Any]:
-    asked = parsed(_Embeddings, call.json())
-    version = call.version_for(asked.model, "embeddings", _embeds)
-    if isinstance(asked.input, list) and asked.input and isinstance(asked.input[0], int | list):
+    request = parsed(_Embeddings, call.json())
+    version = call.version_for(request.model, "embeddings", _embeds)
+    if (
+        isinstance(request.input, list)
+        and request.input
+        and isinstance(request.input[0], int | list)
+    ):
         raise InputError(
             "input has token ids, which are another model's. Send texts: in LangChain, give "
             "OpenAIEmbeddings check_embedding_ctx_length=False."
         )
-    texts = texts_in(asked.input, "input")
+    texts = texts_in(request.input, "input")
     call.rows = len(texts)
-    outputs = await embed(version, texts, ROLES[asked.input_type], asked.dimensions)
+    outputs = await embed(version, texts, ROLES[request.input_type], request.dimensions)
     vectors, are_cut = outputs["embedding"], outputs["truncated"]
     lengths = outputs.get("token_count")
     if lengths is None:  # as in an export of an earlier release
         lengths = (await version.call(Request("tokenize", {"text": texts})))["lengths"]
-    if asked.encoding_format == "base64":
+    if request.encoding_format == "base64":
         encoded = [base64.b64encode(vector.astype("<f4").tobytes()).decode() for vector in vectors]
     else:
         encoded = vectors.tolist()
@@ -101,19 +106,20 @@ async def _relevance(version: Version, query: str, passages: list[str]) -> list[
     rows = await version.predict({"text": [query] * len(passages), "text_pair": passages})
     if version.export.task_name == "regression":
         return [row["score"] for row in rows]
-    return [float(row["probabilities"][version.export.settings.positive_index()]) for row in rows]
+    positive = version.settings(ClassifierSettings).positive_index()
+    return [float(row["probabilities"][positive]) for row in rows]
 
 
 async def rerank(call: Call) -> dict[str, Any]:
-    asked = parsed(_Reranking, call.json())
-    version = call.version_for(asked.model, "reranking", _ranks)
-    given = [item.get("text") if isinstance(item, dict) else item for item in asked.documents]
+    request = parsed(_Reranking, call.json())
+    version = call.version_for(request.model, "reranking", _ranks)
+    given = [item.get("text") if isinstance(item, dict) else item for item in request.documents]
     passages = texts_in(given, "documents")
     call.rows = len(passages)
-    scores = await _relevance(version, asked.query, passages)
+    scores = await _relevance(version, request.query, passages)
     results = [
         {"index": index, "relevance_score": scores[index]}
-        | ({"document": {"text": passages[index]}} if asked.return_documents else {})
-        for index in sorted(range(len(scores)), key=lambda index: -scores[index])[: asked.top_n]
+        | ({"document": {"text": passages[index]}} if request.return_documents else {})
+        for index in sorted(range(len(scores)), key=lambda index: -scores[index])[: request.top_n]
     ]
     return {"model": call.model_name, "results": results}

@@ -37,8 +37,8 @@ class EncoderConfig(Declared):
 
     family: str = setting(
         "bert",
-        "The family of a model that starts from scratch. By default BERT, RoBERTa or XLM-RoBERTa, "
-        "by the tokenizer.",
+        "The family of a model that starts from scratch. By default it is BERT, RoBERTa or "
+        "XLM-RoBERTa, whichever has that kind of tokenizer.",
         checks.one_of(*FAMILIES),
         ("pretrain",),
     )
@@ -143,13 +143,15 @@ class EncoderConfig(Declared):
         hidden, inner, width = self.hidden_size, self.intermediate_size, self.table_width
         norm, expanded = 1 + self.norm_bias, inner * (1 + self.gated)
         rows = self.vocab_size + self.num_segments + self.position_rows
-        outer = (rows + norm) * width + (width + 1) * hidden * (width != hidden)
+        outer = (rows + norm) * width + ((width + 1) * hidden if width != hidden else 0)
         outer += (self.distance_buckets or 0) * self.num_heads
         outer += (2 * self.relative_buckets + norm) * hidden if self.relative_buckets else 0
-        outer += (self.convolution_size * hidden + 1 + norm) * hidden * bool(self.convolution_size)
+        outer += (
+            (self.convolution_size * hidden + 1 + norm) * hidden if self.convolution_size else 0
+        )
         block = 4 * (hidden + self.attention_bias) * hidden + 2 * norm * hidden
-        block += hidden * (expanded + inner) + (expanded + hidden) * self.mlp_bias
-        pooler = (hidden + 1) * hidden * self.head_style.is_released_with_pooler
+        block += hidden * (expanded + inner) + (expanded + hidden if self.mlp_bias else 0)
+        pooler = (hidden + 1) * hidden if self.head_style.is_released_with_pooler else 0
         return outer + self.num_layers * block + pooler
 
     def override(self, **changes: Any) -> "EncoderConfig":

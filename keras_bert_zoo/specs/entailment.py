@@ -1,10 +1,11 @@
 """What turns a model of natural language inference (NLI) into a classifier (Yin et al. 2019)."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import Any, NamedTuple
 
 from keras_bert_zoo.errors import require
 from keras_bert_zoo.specs.labels import Label
+from keras_bert_zoo.specs.settings import Settings
 
 SIGNATURE = "entailment"  # of an export, which takes a text and a hypothesis
 NEEDS_PAIRS = (
@@ -23,10 +24,20 @@ def is_nli(labels: Sequence[Label]) -> bool:
     return len(labels) in (2, 3) and len(_places(labels, "entail")) == 1
 
 
-def check_pairs(settings: Any, inputs: Any) -> None:
+def check_pairs(settings: Settings | None, inputs: Container[str]) -> None:
     """An NLI model would call any single text "entailment"."""
-    needs_pair = getattr(settings, "pairs", False) and is_nli(getattr(settings, "labels", ()))
+    needs_pair = settings and settings.pairs and is_nli(settings.labels)
     require(not needs_pair or "text_pair" in inputs, NEEDS_PAIRS)
+
+
+def labels_are_exclusive(multi_label: bool | None, label_count: int) -> bool:
+    """A softmax over one label would always give 1, so a lone label gets a sigmoid."""
+    return not multi_label and label_count > 1
+
+
+def label_logits(entailed: Any, contradicted: Any, is_exclusive: bool) -> Any:
+    """Exclusive labels compete by entailment. Others weigh that against their own contradiction."""
+    return entailed if is_exclusive else entailed - contradicted
 
 
 class Entailment(NamedTuple):

@@ -11,6 +11,7 @@ from keras_bert_zoo.specs.declaring import (
     Declared,
     Repeated,
     declaration,
+    field_names,
     setting,
 )
 from keras_bert_zoo.specs.overrides import override_classes, override_flags
@@ -106,7 +107,9 @@ class Options(Declared):
         """Those that tell runs apart beside the first ones. At its default, none does."""
         settings = [(type(group), name, getattr(group, name)) for group, name, _ in self.walk()]
         for name, value in self.overrides().items():
-            settings.append((next(c for c in override_classes() if hasattr(c, name)), name, value))
+            settings.append(
+                (next(c for c in override_classes() if name in field_names(c)), name, value)
+            )
         return {
             name: value
             for cls, name, value in settings

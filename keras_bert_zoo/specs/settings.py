@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
 from keras_bert_zoo.errors import require
 from keras_bert_zoo.specs import checks
@@ -17,6 +17,7 @@ DOCUMENT_WINDOWS = 16
 _SUMS = ("sum_last_four", "sum_all")
 FEATURE_LAYERS = ("last", "embeddings", "second_to_last", "concat_last_four", *_SUMS)
 _PROMPT_NAMES = {"query": ["query"], "passage": ["document", "passage", "corpus"]}
+_Kind = TypeVar("_Kind")
 _for_answering = functools.partial(setting, commands=ANSWERING)
 _shaping = functools.partial(setting, shapes_head=True)
 _for_windows = functools.partial(setting, is_later=True, needs=("long_text", "windows"))
@@ -38,9 +39,37 @@ class Settings(Declared):
     )
     columns: Mapping[str, str] = field(default_factory=dict)  # by role, those it was trained on
 
+    # What code may ask of any task. Each is a field only of the tasks that it applies to, so that
+    # the others neither accept nor store it.
+
+    @property
+    def labels(self) -> tuple[Label, ...]:
+        return ()
+
+    @property
+    def pairs(self) -> bool:
+        return False
+
+    @property
+    def long_text(self) -> str:
+        return "cut"
+
+    @property
+    def few_shot(self) -> bool:
+        return False
+
+    @property
+    def max_windows(self) -> int | None:
+        return None
+
+    def narrowed(self, kind: type[_Kind]) -> _Kind:
+        """Returns these settings as a task's own class, for a caller that knows the task."""
+        assert isinstance(self, kind), f"{type(self).__name__} is no {kind.__name__}"
+        return self
+
     @classmethod
     def usual_length(cls, most: int) -> int:
-        """Of a new head, on an encoder that takes `most` tokens."""
+        """Returns a new head's `max_seq_length`, on an encoder that takes `most` tokens."""
         return min(cls.max_seq_length, most)
 
 
@@ -98,7 +127,7 @@ class SentenceSettings(Settings):
 
 
 def pools_mean(settings: Settings) -> bool:
-    """Whether they are of a classifier or a regression whose head transformers lacks."""
+    """Whether a classifier's or a regression's head has mean pooling, which transformers lacks."""
     return isinstance(settings, SentenceSettings) and settings.pooling == "mean"
 
 

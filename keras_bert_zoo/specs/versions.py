@@ -21,11 +21,11 @@ MEAN_HEAD_VERSION = 3
 
 
 class DefaultsOf(enum.Enum):
-    """A run goes on under the defaults that it began with."""
+    """A run resumes under the defaults that it began with. run.json has the value."""
 
-    THE_PAPER = enum.auto()  # a fixed rate, three epochs and a random head
-    THE_CLS_HEAD = enum.auto()  # a chosen schedule, and transformers' head on 128 tokens
-    TODAY = enum.auto()
+    THE_PAPER = "paper"  # a fixed rate, three epochs and a random head
+    THE_CLS_HEAD = "cls head"  # a chosen schedule, and transformers' head on 128 tokens
+    TODAY = "mean head"
 
 
 # These never change. Any later setting is stored, and tells runs apart, only away from its default.

@@ -31,7 +31,7 @@ def take_over(model: PretrainedModel, chosen: Mapping[str, Any]) -> None:
     if not isinstance(settings, SentenceSettings):
         return
     pooling = chosen.get("pooling", "cls")
-    if pooling != settings.pooling and not getattr(settings, "few_shot", False):
+    if pooling != settings.pooling and not settings.few_shot:
         is_open = "pooling" not in given and model.encoder.pooler
         require(is_open, f"these weights are of a model with pooling={pooling}.")
         model.set_pooling(pooling)

@@ -29,6 +29,7 @@ from keras_bert_zoo.readers.examples import Example, stated_labels
 from keras_bert_zoo.specs.entailment import Entailment, is_nli
 from keras_bert_zoo.specs.labels import labels_in
 from keras_bert_zoo.specs.overrides import ZeroShot
+from keras_bert_zoo.specs.settings import ClassifierSettings
 from keras_bert_zoo.tasks.task import Task
 from keras_bert_zoo.text.batch import Batch
 from keras_bert_zoo.text.windows import Windows
@@ -37,6 +38,8 @@ from keras_bert_zoo.training import soft_labels
 
 class ClassificationEvaluator(Evaluator):
     """Accuracy, F1 and calibration; for a reranker also the ranking metrics."""
+
+    settings: ClassifierSettings
 
     report_names = ("confusion.png", "reliability.png")
 
@@ -126,6 +129,7 @@ class TextClassifier(Task[np.ndarray]):
     (1, 2)
     """
 
+    settings: ClassifierSettings
     task_name = "text-classification"
     example_spec = TEXT_OR_PAIR
     has_pooler = True
@@ -159,10 +163,10 @@ class TextClassifier(Task[np.ndarray]):
         def of_slice(part: Batch) -> list[tf.Tensor]:
             return [tf.cast(self.head.vectors(part, self.encoder, None), tf.float32)]
 
-        real = windows.task_data if self.slots else windows.batch
+        real = windows.task_data if self.windows_per_example else windows.batch
         (vectors,) = in_slices(of_slice, real, slice_tokens)
         logits = tf.cast(self.head.logits(vectors), tf.float32)
-        if self.slots:
+        if self.windows_per_example:
             owners = tf.where(windows.batch.lengths > 0)[:, 0]
             vectors = tf.math.unsorted_segment_mean(vectors, owners, tf.size(windows.truncated))
         pooled = long_texts.pooled(self, lambda _: logits, windows.batch, real)

@@ -25,6 +25,7 @@ from keras_bert_zoo.inference.predictions import (
 )
 from keras_bert_zoo.layers import heads, parts
 from keras_bert_zoo.metrics import ranking
+from keras_bert_zoo.specs.settings import EmbedderSettings, Settings
 from keras_bert_zoo.tasks.task import Task
 from keras_bert_zoo.text.batch import Batch, is_given
 from keras_bert_zoo.text.windows import Windows, side_by_side
@@ -44,13 +45,16 @@ class _OneText(ExampleSpec):
     def names_in(self, x: Mapping[str, Any]) -> list[str]:
         return super().names_in(x)[:1]
 
-    def signatures(self, settings: Any) -> dict[str, Specs]:
-        offered = {kind: string_specs(kind) for kind in _KINDS[1:] if settings.has_role_prompts}
+    def signatures(self, settings: Settings) -> dict[str, Specs]:
+        roles = _KINDS[1:] if settings.narrowed(EmbedderSettings).has_role_prompts else ()
+        offered = {role: string_specs(role) for role in roles}
         return super().signatures(settings) | offered
 
 
 class EmbeddingEvaluator(Evaluator):
     """Ranking metrics for pairs, and correlations for pairs with scores."""
+
+    settings: EmbedderSettings
 
     report_names = ("modules.json", "1_Pooling/config.json")
 
@@ -111,6 +115,7 @@ class TextEmbedder(Task[np.ndarray]):
     (2, 128)
     """
 
+    settings: EmbedderSettings
     task_name = "embedding"
     example_spec = _OneText(
         dict.fromkeys(_KINDS, 1),
@@ -133,7 +138,7 @@ class TextEmbedder(Task[np.ndarray]):
     def make_head(self) -> heads.Head:
         return heads.PoolingHead(self.encoder.config, self.settings.dense_layers)
 
-    def check_settings(self, settings: Any) -> None:
+    def check_settings(self, settings: EmbedderSettings) -> None:
         widths = [
             self.encoder.config.hidden_size,
             *(layer["units"] for layer in settings.dense_layers),

@@ -15,6 +15,7 @@ from keras_bert_zoo.layers import heads
 from keras_bert_zoo.layers.micro_batches import in_slices
 from keras_bert_zoo.metrics import intervals
 from keras_bert_zoo.pretraining import objectives
+from keras_bert_zoo.specs.settings import MaskSettings
 from keras_bert_zoo.tasks.task import Task
 from keras_bert_zoo.text import ragged
 from keras_bert_zoo.text.batch import Batch
@@ -26,6 +27,8 @@ _INTERVAL_PARTS = 16
 
 class MaskedLmEvaluator(Evaluator):
     """Its metrics come from the objective, since the masks are drawn there."""
+
+    settings: MaskSettings
 
     @property
     def metric_names(self) -> tuple[str, ...]:
@@ -58,6 +61,7 @@ class MaskedLM(Task[list[list[list[dict[str, Any]]]]]):
     [['score', 'token'], ['score', 'token'], ['score', 'token']]
     """
 
+    settings: MaskSettings
     task_name = "fill-mask"
     example_spec = ExampleSpec(
         {"text": 1}, sample={"text": ["The café is in [MASK].", "A [MASK] [MASK] day."]}
@@ -85,7 +89,7 @@ class MaskedLM(Task[list[list[list[dict[str, Any]]]]]):
             batch=batch, truncated=cut.truncated | (counts < mask_counts), task_data=counts
         )
 
-    def late_intervals(
+    def final_intervals(
         self, examples: arrays.ExampleColumns, scores: Mapping[str, Any]
     ) -> dict[str, Any]:
         """The perplexity's interval. Its rows have no scores of their own, so parts are scored."""
@@ -103,11 +107,11 @@ class MaskedLM(Task[list[list[list[dict[str, Any]]]]]):
 
     def window_logits(self, windows: Windows, slice_tokens: int) -> list[tf.Tensor]:
         def likeliest(part: Batch) -> list[tf.Tensor]:
-            return self.condensed(self.logits(part))
+            return self.reduce_logits(self.logits(part))
 
         return in_slices(likeliest, windows.batch, slice_tokens, (tf.float32, tf.int32))
 
-    def condensed(self, logits: tf.Tensor) -> list[tf.Tensor]:
+    def reduce_logits(self, logits: tf.Tensor) -> list[tf.Tensor]:
         """The scores and ids of the likeliest tokens."""
         count = len(self.tokenizer.vocabulary.tokens)
         probabilities = tf.nn.softmax(logits)[..., :count]

@@ -112,7 +112,7 @@ class KerasModel(PretrainedModel, Generic[Predicted]):
         with self.distribute_strategy.scope():
             super().compile(optimizer, loss, jit_compile=False, **options)
         has_metrics = bool(options.get("metrics") or options.get("weighted_metrics"))
-        private.leave_the_loss_to_us(self, has_metrics, use_xla)
+        private.disable_keras_loss(self, has_metrics, use_xla)
         self.loss, self.recipe = loss, Recipe(**numbers) if optimizer is None else None
         self._inference = None
 
@@ -122,8 +122,6 @@ class KerasModel(PretrainedModel, Generic[Predicted]):
             config |= versions.stored(self._execution) | {"jit_compile": self.jit_compile}
         if config and self.recipe:
             config |= versions.stored(self.recipe)
-            if self.recipe.learning_rate is None:  # which an older release would refuse
-                del config["learning_rate"]
         return config
 
     def compile_from_config(self, config: dict[str, Any]) -> None:
@@ -209,7 +207,7 @@ class KerasModel(PretrainedModel, Generic[Predicted]):
         batches_per_step = self.execution.gradient_accumulation_steps
         tuning = FineTuning(
             model=self,
-            training=None if has_no_x else examples_of(self, x, y, sample_weight),
+            train_examples=None if has_no_x else examples_of(self, x, y, sample_weight),
             order=feeds.Order(batch_size, batches_per_step, shuffle, seed, steps_per_epoch),
             class_weights=class_weight,
             teacher=_checkpoint_of(teacher, self),
@@ -368,7 +366,11 @@ class KerasModel(PretrainedModel, Generic[Predicted]):
             "train_on_batch needs the examples' labels. Give them as y.",
         )
         require(
-            not (self.execution.static_shapes or self.inherited.is_guarded or few_shot.is_on(self)),
+            not (
+                self.execution.static_shapes
+                or self.label_history.keep_labels
+                or few_shot.is_on(self)
+            ),
             "static shapes, keep_labels and few_shot need all the rows at once. Call fit.",
         )
         if elements.is_preprocessed(x):
@@ -501,8 +503,6 @@ def _checkpoint_of(teacher: Any, student: PretrainedModel) -> Checkpoint | None:
         return None
     is_loaded = hasattr(teacher, "to_checkpoint")
     checkpoint = teacher.to_checkpoint() if is_loaded else sources.read_checkpoint(teacher)
-    asked = {"labels": getattr(student.settings, "labels", ())}
-    if checkpoint.entailment or not zero_shot.is_meant(checkpoint, None, asked):
+    if checkpoint.entailment:
         return checkpoint
-    is_multi_label = student.task_name == "multi-label-classification"
-    return zero_shot.of(checkpoint, asked | {"multi_label": is_multi_label})[0]
+    return zero_shot.as_teacher(checkpoint, student.task_name, {"labels": student.settings.labels})

@@ -25,6 +25,7 @@ from keras_bert_zoo.layers import heads
 from keras_bert_zoo.metrics import scorers
 from keras_bert_zoo.readers.examples import Example, stated_labels
 from keras_bert_zoo.specs.labels import UNKNOWN, labels_in
+from keras_bert_zoo.specs.settings import MultiLabelSettings
 from keras_bert_zoo.tasks.task import Task
 from keras_bert_zoo.text.windows import Windows
 from keras_bert_zoo.training import soft_labels
@@ -35,6 +36,8 @@ _SCORED_AT_ONCE = 1024
 
 class MultiLabelEvaluator(Evaluator):
     """F1 over all labels, and the share of rows whose labels are all right."""
+
+    settings: MultiLabelSettings
 
     @property
     def metric_names(self) -> tuple[str, ...]:
@@ -112,6 +115,7 @@ class MultiLabelClassifier(Task[np.ndarray]):
     >>> history = model.fit(["Cheap and kind", "Rainy"], [["price", "service"], []], verbose=0)
     """
 
+    settings: MultiLabelSettings
     task_name = "multi-label-classification"
     example_spec = TEXT_OR_PAIR
     has_pooler = True

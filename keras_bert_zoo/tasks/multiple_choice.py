@@ -21,13 +21,14 @@ from keras_bert_zoo.inference.predictions import (
 from keras_bert_zoo.layers import heads
 from keras_bert_zoo.layers.micro_batches import in_slices
 from keras_bert_zoo.metrics import intervals
+from keras_bert_zoo.specs.settings import Settings, WindowedSettings
 from keras_bert_zoo.tasks.task import Task
 from keras_bert_zoo.text import ragged
 from keras_bert_zoo.text.batch import Batch
 from keras_bert_zoo.text.windows import Runs, Windows, fit, in_slots
 
 
-def _counts(features: Features, settings: Any) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+def _counts(features: Features, settings: Settings) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
     """The choices that each example has, those of them that are read, and the slots for those."""
     width = tf.shape(features["choices"])[1]
     given = tf.clip_by_value(features["choice_count"], 0, width)
@@ -45,14 +46,14 @@ class _ChoiceExamples(ExampleSpec):
         lists = features["choices"]
         return features | {"choices": lists.to_tensor(), "choice_count": lists.row_lengths()}
 
-    def signatures(self, settings: Any) -> dict[str, Specs]:
+    def signatures(self, settings: Settings) -> dict[str, Specs]:
         lists = {
             "choices": tf.TensorSpec([None, None], tf.string, "choices"),
             "choice_count": tf.TensorSpec([None], tf.int32, "choice_count"),
         }
         return {"serving_default": string_specs("context") | lists}
 
-    def least_windows(self, features: Features, settings: Any) -> tf.Tensor:
+    def least_windows(self, features: Features, settings: Settings) -> tf.Tensor:
         return tf.reduce_sum(_counts(features, settings)[1])
 
 
@@ -65,6 +66,8 @@ _SAMPLE: dict[str, list[Any]] = {
 
 class ChoiceEvaluator(Evaluator):
     """The share of right choices."""
+
+    settings: WindowedSettings
 
     @property
     def metric_names(self) -> tuple[str, ...]:
@@ -110,6 +113,7 @@ class MultipleChoice(Task[np.ndarray]):
     >>> history = model.fit(x, [0], verbose=0)
     """
 
+    settings: WindowedSettings
     task_name = "multiple-choice"
     example_spec = _ChoiceExamples({"context": 1, "choices": 2}, [("context", "choices")], _SAMPLE)
     item_accuracy = "accuracy"

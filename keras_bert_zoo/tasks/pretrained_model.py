@@ -12,7 +12,7 @@ from keras_bert_zoo.backend.values import with_plain_numbers
 from keras_bert_zoo.errors import InputError, listing, log, require
 from keras_bert_zoo.formats import adaptation, huggingface, sources
 from keras_bert_zoo.formats.checkpoint import Checkpoint, Weight
-from keras_bert_zoo.formats.relabelling import Inheritance
+from keras_bert_zoo.formats.relabelling import LabelHistory
 from keras_bert_zoo.inference.off_topic import OffTopicDetector
 from keras_bert_zoo.layers import parts, weights
 from keras_bert_zoo.layers.encoder import Encoder
@@ -34,7 +34,8 @@ class PretrainedModel(keras.Model):
     has_pooler: ClassVar[bool] = False
     fewest_labels: ClassVar[int] = 2
 
-    inherited = Inheritance()  # what became of a trained head's labels
+    settings: Settings  # of `settings_class`, as each subclass declares
+    label_history = LabelHistory()  # what became of a trained head's labels
     given_settings = frozenset[str]()  # the names of those that the user chose
     drawn_weights = frozenset[str]()  # the names of those that its checkpoint lacked
     has_new_head = False  # on an encoder of its own, so that `fit` may choose its pooling
@@ -56,7 +57,6 @@ class PretrainedModel(keras.Model):
             settings.setdefault("max_seq_length", tokenizer.max_seq_length)
         elif issubclass(self.settings_class, SentenceSettings):
             settings.setdefault("max_seq_length", encoder.config.max_length)
-        self.settings: Any = None
         self.configure(**settings)
         lacks_pooler = self.needs_pooler(encoder.config, vars(self.settings)) and not encoder.pooler
         require(
@@ -83,6 +83,7 @@ class PretrainedModel(keras.Model):
 
     def set_pooling(self, pooling: str) -> None:
         """A pooler stays, even unused, so that the list of weights is the same before and after."""
+        assert isinstance(self.settings, SentenceSettings)
         self.settings = dataclasses.replace(self.settings, pooling=pooling)
         self.head.pooling = pooling
         for layer in (self.encoder.pooler, self.encoder.pooler_norm):
@@ -123,8 +124,9 @@ class PretrainedModel(keras.Model):
 
     def derive_settings(self, **changes: Any) -> None:
         """The same for values that follow from the data, which later data may change again."""
+        current = vars(self).get("settings")  # None while the model is being made
         settings = adaptation.changed(
-            self.task_name, self.settings_class, self.settings, changes, self.encoder.config
+            self.task_name, self.settings_class, current, changes, self.encoder.config
         )
         if isinstance(settings, Labelled) and len(settings.labels) < self.fewest_labels:
             raise InputError(f'there is only one label, "{settings.labels[0]}". Give two or more.')
@@ -191,7 +193,7 @@ class PretrainedModel(keras.Model):
     def from_checkpoint(cls, checkpoint: Checkpoint, **overrides: Any) -> Self:
         adapted = adaptation.adapt(checkpoint, cls.task_name, cls.settings_class, overrides)
         model = cls._from_adapted(adapted, lora_rank=overrides.get("lora_rank"))
-        model.inherited = Inheritance.of(checkpoint, adapted, cls.task_name, overrides)
+        model.label_history = LabelHistory.of(checkpoint, adapted, cls.task_name, overrides)
         model.given_settings = frozenset(overrides)
         model.has_new_head = "head/logits/kernel" not in adapted.weights
         return model
@@ -275,8 +277,8 @@ class PretrainedModel(keras.Model):
             "settings": versions.stored(self.settings),
             **weights.adapters_config(self.parts()),
         }
-        if self.inherited.added or self.inherited.is_guarded:
-            config["inherited"] = self.inherited._asdict()
+        if self.label_history.added or self.label_history.keep_labels:
+            config["label_history"] = self.label_history._asdict()
         if self.off_topic:
             config["off_topic"] = self.off_topic.encoded()
         return config
@@ -290,7 +292,7 @@ class PretrainedModel(keras.Model):
         model = cls(tokenizer, encoder, name=config["name"], **config["settings"])
         weights.add_adapters(model.parts(), config.get("adapters", {}))
         model.trainable, encoder.trainable = config["trainable"], config["encoder_trainable"]
-        model.inherited = Inheritance(**config.get("inherited", {}))
+        model.label_history = LabelHistory(**config.get("label_history", {}))
         model.off_topic = OffTopicDetector.decoded(config.get("off_topic"), "the .keras file")
         weights.set_trainable(model.parts(), config.get("trainable_parts", {}))
         return model

@@ -29,6 +29,8 @@ from keras_bert_zoo.training.objective import Objective
 class PretrainingEvaluator(MaskedLmEvaluator):
     """Adds the accuracy on the next sentence, where that is trained."""
 
+    settings: PretrainerSettings
+
     @property
     def metric_names(self) -> tuple[str, ...]:
         has_pairs = self.settings.objective == "mlm_nsp"
@@ -56,6 +58,7 @@ class Pretrainer(MaskedLM):
     110106428
     """
 
+    settings: PretrainerSettings
     settings_class = PretrainerSettings
     trains_on_examples = False
     usual_epochs = 1

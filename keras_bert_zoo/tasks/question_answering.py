@@ -21,6 +21,7 @@ from keras_bert_zoo.metrics import squad
 from keras_bert_zoo.readers import questions
 from keras_bert_zoo.readers.examples import Example
 from keras_bert_zoo.specs.data import ColumnMapping
+from keras_bert_zoo.specs.settings import AnswerSettings
 from keras_bert_zoo.tasks.task import Task
 from keras_bert_zoo.text import ragged
 from keras_bert_zoo.text.batch import NO_TARGET, Batch
@@ -35,6 +36,8 @@ _SAMPLE = {"question": ["Who runs the café?", "When did it open?"], "context": 
 
 class SquadEvaluator(Evaluator):
     """F1 and exact match, as SQuAD's scorer has them."""
+
+    settings: AnswerSettings
 
     report_names = ("predictions.json", "nbest_predictions.json", "null_odds.json")
 
@@ -122,6 +125,7 @@ class QuestionAnswerer(Task[list[Prediction]]):
     >>> history = model.fit(x, [{"text": ["Oslo"], "answer_start": [14]}], verbose=0)
     """
 
+    settings: AnswerSettings
     task_name = "question-answering"
     example_spec = ExampleSpec(
         {"question": 1, "context": 1}, [("question", "context")], _SAMPLE, ("context",)

@@ -15,6 +15,7 @@ from keras_bert_zoo.inference.predictions import Features, Mistake, Outputs, Pre
 from keras_bert_zoo.layers import heads, parts
 from keras_bert_zoo.metrics import ranking, scorers
 from keras_bert_zoo.readers.examples import Example
+from keras_bert_zoo.specs.settings import RegressorSettings
 from keras_bert_zoo.tasks.task import Task
 from keras_bert_zoo.text.batch import Batch
 from keras_bert_zoo.text.windows import Windows
@@ -23,6 +24,8 @@ from keras_bert_zoo.training.losses import IDENTITY, SIGMOID, ItemLoss, Items
 
 class RegressionEvaluator(Evaluator):
     """Correlations; for a reranker also the ranking metrics."""
+
+    settings: RegressorSettings
 
     @property
     def metric_names(self) -> tuple[str, ...]:
@@ -77,6 +80,7 @@ class TextRegressor(Task[np.ndarray]):
     >>> history = model.fit({"text": ["A cat"], "text_pair": ["A kitten"]}, [4.5], verbose=0)
     """
 
+    settings: RegressorSettings
     task_name = "regression"
     example_spec = TEXT_OR_PAIR
     has_pooler = True

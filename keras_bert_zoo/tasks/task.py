@@ -1,7 +1,7 @@
 """The way from a task's examples to its predictions, and from its labels to its loss."""
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar
 
 import keras
@@ -68,13 +68,13 @@ class Task(KerasModel[Predicted]):
         return None
 
     @property
-    def slots(self) -> int:
+    def windows_per_example(self) -> int:
         """The windows that each example has at least, if a batch has an axis for them."""
         return int(long_texts.has_windows(self.settings))
 
     def teacher_from(self, checkpoint: Checkpoint) -> "Task[Any]":
         """With its outputs in the order of this model's."""
-        order = {"labels": self.labels} if hasattr(self.settings, "labels") else {}
+        order = {"labels": self.labels} if self.labels else {}
         return registry.own_class(checkpoint).from_checkpoint(checkpoint, **order)
 
     # What a task takes from its training data.
@@ -157,13 +157,19 @@ class Task(KerasModel[Predicted]):
     def _in_slices(self, slice_tokens: int, batch: Batch) -> tf.Tensor:
         return in_slices(lambda part: [self.logits(part)], batch, slice_tokens)[0]
 
-    def condensed(self, logits: tf.Tensor) -> Any:
+    def reduce_logits(self, logits: tf.Tensor) -> Any:
         """Where `window_logits` keeps less than all the logits, that part of these."""
         return logits
 
     def decode(self, features: Features, windows: Windows, logits: Any) -> Outputs:
         """A signature's outputs: dense tensors with a row for each example."""
         raise NotImplementedError
+
+    def bound_replies(self, check: Callable[[tf.Tensor], tf.Tensor]) -> None:
+        """Has `decode` pass the row splits of a ragged output through `check` before it pads them.
+
+        An export does this to its own copy. Only a task whose reply can dwarf a request needs it.
+        """
 
     @classmethod
     def public(cls, prediction: Prediction) -> Prediction:
@@ -210,7 +216,9 @@ class Task(KerasModel[Predicted]):
 
         return Objective(measure)
 
-    def late_intervals(self, examples: ExampleColumns, scores: Mapping[str, Any]) -> dict[str, Any]:
+    def final_intervals(
+        self, examples: ExampleColumns, scores: Mapping[str, Any]
+    ) -> dict[str, Any]:
         """Confidence intervals that cost another pass, and so wait for the end of a run."""
         return {}
 

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 import keras
@@ -31,6 +31,7 @@ from keras_bert_zoo.readers.examples import Example
 from keras_bert_zoo.readers.spans import parse_entities, type_of
 from keras_bert_zoo.specs.data import ColumnMapping
 from keras_bert_zoo.specs.labels import UNKNOWN, index_of
+from keras_bert_zoo.specs.settings import TaggerSettings
 from keras_bert_zoo.tasks.task import Task
 from keras_bert_zoo.text import ragged, symbols
 from keras_bert_zoo.text.batch import NO_TARGET, Batch
@@ -49,6 +50,8 @@ class _Placed(NamedTuple):
 
 class EntityEvaluator(Evaluator):
     """Scores whole entities, as conlleval does."""
+
+    settings: TaggerSettings
 
     report_names = ("confusion.png",)
 
@@ -167,11 +170,12 @@ class TokenClassifier(Task[list[list[Any]]]):
     >>> history = model.fit({"tokens": [["In", "Oslo"]]}, [["O", "B-LOC"]], verbose=0)
     """
 
+    settings: TaggerSettings
     task_name = "token-classification"
     example_spec = tagger_examples.SPEC
     item_accuracy = "accuracy"
     # Sees the splits of a batch's entities. An export's refuses those that would pad to too much.
-    before_padding: Any = staticmethod(tf.identity)
+    _before_padding: Any = staticmethod(tf.identity)
     evaluator_class = EntityEvaluator
 
     @property
@@ -342,6 +346,9 @@ class TokenClassifier(Task[list[list[Any]]]):
         is_tagged = tf.scatter_nd(places, places[:, 1], tf.shape(logits)[:2]) > 0
         return tf.where(is_tagged[:, :, None], tf.nn.softmax(logits), 0.0)
 
+    def bound_replies(self, check: Callable[[tf.Tensor], tf.Tensor]) -> None:
+        self._before_padding = check
+
     def decode(self, features: Features, windows: Windows, logits: tf.Tensor) -> Outputs:
         words, places = windows.task_data.words, windows.task_data.places
         probabilities = tf.nn.softmax(tf.gather_nd(logits, places))
@@ -360,7 +367,7 @@ class TokenClassifier(Task[list[list[Any]]]):
                 "tag_count": ragged.counts_of(words.splits),
             }
         tagged_words = (features["text"], words, tags, scores)
-        return entity_decoding.group(*tagged_words, self.label_index.names, self.before_padding)
+        return entity_decoding.group(*tagged_words, self.label_index.names, self._before_padding)
 
     def format_predictions(self, rows: Sequence[Prediction]) -> list[list[Any]]:
         return [row["tags"] if "tags" in row else row["entities"] for row in rows]

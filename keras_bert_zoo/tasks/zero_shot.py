@@ -17,9 +17,10 @@ from keras_bert_zoo.inference.example_spec import ExampleSpec, Specs, string_spe
 from keras_bert_zoo.inference.predictions import Features
 from keras_bert_zoo.layers import heads
 from keras_bert_zoo.layers.encoder import Encoder
-from keras_bert_zoo.specs.entailment import Entailment
+from keras_bert_zoo.specs.entailment import Entailment, label_logits
 from keras_bert_zoo.specs.labels import Label
 from keras_bert_zoo.specs.overrides import ZeroShot
+from keras_bert_zoo.specs.settings import SentenceSettings, Settings
 from keras_bert_zoo.tasks.classification import TextClassifier
 from keras_bert_zoo.tasks.multi_label import MultiLabelClassifier
 from keras_bert_zoo.tasks.task import Task
@@ -39,10 +40,10 @@ class _SingleTexts(ExampleSpec):
         require("text_pair" not in x, "zero-shot labels are for single texts. Give --text_column.")
         return super().names_in(x)
 
-    def signatures(self, settings: Any) -> dict[str, Specs]:
+    def signatures(self, settings: Settings) -> dict[str, Specs]:
         return dict.fromkeys(("serving_default", "text"), string_specs("text"))
 
-    def least_windows(self, features: Features, settings: Any) -> tf.Tensor:
+    def least_windows(self, features: Features, settings: Settings) -> tf.Tensor:
         return tf.size(features["text"]) * len(settings.labels)
 
 
@@ -70,13 +71,13 @@ class _ByEntailment(_Mixin):
         return vars(self)["_entailment"]
 
     @property
-    def slots(self) -> int:
+    def windows_per_example(self) -> int:
         return len(self.labels)
 
     def make_head(self) -> heads.Head:
         return heads.SentenceHead(self.encoder.config, len(self.entailment.nli_labels))
 
-    def check_settings(self, settings: Any) -> None:
+    def check_settings(self, settings: SentenceSettings) -> None:
         require(
             not (settings.pairs or settings.pooling != "cls" or settings.long_text != "cut"),
             "a zero-shot classifier reads the start of one text. Leave out pairs, few_shot, "
@@ -115,7 +116,7 @@ class _ByEntailment(_Mixin):
 
     def _by_label(self, pairs: Batch, slice_tokens: int | None) -> tf.Tensor:
         entailed, contradicted = entailment.logits(self, pairs, slice_tokens)
-        logits = entailed if self.link.is_exclusive else entailed - contradicted
+        logits = label_logits(entailed, contradicted, self.link.is_exclusive)
         return tf.reshape(logits, [-1, len(self.labels)])
 
     def fit(self, *arguments: Any, **options: Any) -> NoReturn:

@@ -4,8 +4,8 @@ import re
 from collections.abc import Callable, Mapping
 
 import tensorflow as tf
-from tensorflow_text.python.ops.regex_split_ops import gen_regex_split_ops
 
+from keras_bert_zoo.backend import private
 from keras_bert_zoo.specs.vocabulary import Vocabulary, WholeToken
 from keras_bert_zoo.text import ragged
 from keras_bert_zoo.text.pieces import Pieces
@@ -77,9 +77,7 @@ class WholeTokens:
         marked = ragged.valid_utf8(tf.where(has_one, texts, "")) + "\x01"
         without_nul = tf.strings.regex_replace(marked, r"\x00", "\x01")  # the op would stop at one
         # The op's wrapper would add a hundred ops, to check its results.
-        split = gen_regex_split_ops.regex_split_with_offsets(
-            without_nul, *[f"({self._pattern})"] * 2
-        )
+        split = private.regex_split_op()(without_nul, *[f"({self._pattern})"] * 2)
         return split.tokens, tf.cast(split.row_splits, tf.int32)
 
     def _look_up(self, matches: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:

@@ -5,8 +5,8 @@ tensorflow-text's own BERT tokenizers normalize differently, so only their last 
 
 import tensorflow as tf
 import tensorflow_text as tf_text
-from tensorflow_text.core.pybinds import pywrap_fast_wordpiece_tokenizer_model_builder as builder
 
+from keras_bert_zoo.backend import private
 from keras_bert_zoo.specs.vocabulary import Vocabulary
 from keras_bert_zoo.text import characters, ragged
 from keras_bert_zoo.text.pieces import Pieces
@@ -32,7 +32,7 @@ class WordPiece(Splitter):
             for index, token in enumerate(vocabulary.tokens)
         ]
         max_bytes = 4 * vocabulary.max_word_length
-        model = builder.build_fast_wordpiece_model(
+        model = private.fast_wordpiece_builder()(
             tokens, max_bytes, _CONTINUES, vocabulary.unk_token, True, False
         )
         # As a tensor, the model is stored once however many signatures use it.

@@ -53,9 +53,8 @@ def solve(
 def solve_least_squares(
     vectors: np.ndarray, values: np.ndarray, weights: np.ndarray, penalty: float
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The kernel and the bias of a ridge regression. `values` and `weights` are [rows, 1]."""
-    inputs = np.pad(vectors.astype(np.float64), [(0, 0), (0, 1)], constant_values=1)
-    penalties = np.diag(np.append(np.full(vectors.shape[1], penalty), 0))
-    weighted = (weights * inputs).T
-    solved = np.linalg.solve(weighted @ inputs + penalties, weighted @ values).astype(np.float32)
-    return solved[:-1], solved[-1]
+    """Returns the kernel and the bias of a ridge regression. `values`, `weights`: [rows, 1]."""
+    from sklearn.linear_model import Ridge  # slow to import
+
+    ridge = Ridge(penalty).fit(vectors.astype(np.float64), values[:, 0], weights[:, 0])
+    return ridge.coef_[:, None].astype(np.float32), np.array([ridge.intercept_], np.float32)

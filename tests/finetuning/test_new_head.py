@@ -132,7 +132,7 @@ def test_a_classifier_of_pairs_starts_at_random_if_it_has_steps_enough(
     rows = model.checked_examples(
         {"text": texts} | ({"text_pair": texts} if is_pair else {}), LABELS[:32]
     )
-    tuning = FineTuning(model=model, training=rows, order=feeds.Order(batch_size))
+    tuning = FineTuning(model=model, train_examples=rows, order=feeds.Order(batch_size))
     was_untrained = tuning.run(1, lambda *_: new_head.is_untrained(model)).record
     assert was_untrained != is_solved and not new_head.is_untrained(model)
     assert model.settings.pooling == ("cls" if is_pair else "mean")

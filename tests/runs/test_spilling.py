@@ -76,7 +76,7 @@ def test_a_student_of_windows_that_is_calibrated(both_ways, command, nano, tmp_p
 def test_a_spilled_sequence_reads_as_its_list(items, part):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(spill, "MOST_HELD_BYTES", 0)
-        kept = spill.kept(items)
+        kept = spill.materialize(items)
     lazy, plain = spill.mapped(repr, spill.joined(kept, items)), list(map(repr, items * 2))
     assert isinstance(kept, spill.Lazy)
     assert (list(lazy), lazy[part], lazy[-1]) == (plain, plain[part], plain[-1])
@@ -86,10 +86,10 @@ def test_a_spilled_sequence_reads_as_its_list(items, part):
 
 def test_what_is_spilled_is_not_held(monkeypatch):
     monkeypatch.setattr(spill, "MOST_HELD_BYTES", 2**16)
-    spill.kept([b"for the imports" * 9999])
+    spill.materialize([b"for the imports" * 9999])
     tracemalloc.start()
     try:
-        kept = spill.kept(f"{number:01000}" for number in range(50_000))
+        kept = spill.materialize(f"{number:01000}" for number in range(50_000))
         assert sum(map(int, kept)) == sum(range(50_000))
         assert tracemalloc.get_traced_memory()[1] < 5e6  # of 50 MB
     finally:
@@ -98,7 +98,9 @@ def test_what_is_spilled_is_not_held(monkeypatch):
 
 def test_a_process_that_has_just_spilled_ends_cleanly_and_leaves_nothing(tmp_path, monkeypatch):
     monkeypatch.setenv("TMPDIR", str(tmp_path))
-    program = "from keras_bert_zoo.files import spill; print(len(spill.kept([b'a' * 10**7])))"
+    program = (
+        "from keras_bert_zoo.files import spill; print(len(spill.materialize([b'a' * 10**7])))"
+    )
     for _ in range(5):  # it is a race
         assert subprocess.check_output([sys.executable, "-c", program]) == b"1\n"
     assert not list(tmp_path.iterdir())

@@ -40,7 +40,7 @@ def test_behind_tf_serving_an_export_states_its_settings_or_else_its_outputs_tel
         settings = zoo.Predictor(f"{every_task}/v1/models/{task}").evaluator.settings
         model = exports(task)[0]
         assert type(settings) is type(model.settings)
-        assert getattr(settings, "labels", ()) == getattr(model.settings, "labels", ())
+        assert settings.labels == model.settings.labels
 
     monkeypatch.setattr(remote, "DESCRIPTION_SIGNATURE", "which earlier exports lack")
     for task in SAMPLES:
@@ -68,7 +68,10 @@ def test_openai(every_task, exports):
         ({"model": "text-embedding-3-small"}, "There is no model"),
         ({"model": "regression"}, "no model for embeddings"),
         ({"model": "embedding", "dimensions": 99}, "the vectors have 32"),
-        ({"model": "embedding", "extra_body": {"late_chunking": True}}, "late_chunking: This"),
+        (
+            {"model": "embedding", "extra_body": {"late_chunking": True}},
+            "late_chunking is not supported",
+        ),
     ]:
         with pytest.raises(openai.APIStatusError, match=message):
             client.embeddings.create(input=TEXT, **how)
@@ -134,7 +137,7 @@ def test_hub_entities(hub, exports):
     ]
     assert_same(answered, expected)
     assert expected and client.token_classification(TEXT, ignore_labels=["LOC"]) == []
-    with pytest.raises(HfHubHTTPError, match="stride: This server cannot obey"):
+    with pytest.raises(HfHubHTTPError, match="stride is not supported"):
         client.token_classification(TEXT, stride=3)
 
 

@@ -48,8 +48,8 @@ def test_each_label_that_both_know_keeps_its_weights(nano, task):
         model = type(first).from_checkpoint(checkpoint, labels=labels, keep_labels=keeps)
         assert {*model.labels} == {*labels, *old} if keeps else model.labels == labels
         assert all(own == old[name] for name, own in last_layer(model).items() if name in old)
-        assert {*model.inherited.added} == {*labels} - {*old}
-        assert {*model.inherited.dropped} == {*old} - {*model.labels}
+        assert {*model.label_history.added} == {*labels} - {*old}
+        assert {*model.label_history.dropped} == {*old} - {*model.labels}
 
     check()
 

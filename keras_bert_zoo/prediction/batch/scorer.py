@@ -129,6 +129,7 @@ class Scorer:
         return [(name, named.get(name)) for name in layout.kept.names]
 
     def parquet_writer(self, stream: IO[bytes], layout: Layout) -> parquet.PredictionWriter:
-        labels = getattr(self.predictor.runtime.settings, "labels", ())
+        settings = self.predictor.runtime.settings
+        labels = settings.labels if settings else ()
         outputs = parquet.output_schema(self.sample(layout), labels)
         return parquet.PredictionWriter(stream, layout.kept, outputs)
