@@ -1,4 +1,4 @@
-"""BERT and RoBERTa for TensorFlow and Keras 3, from raw text to TF-Serving.
+"""BERT and its family for TensorFlow and Keras 3, from raw text to TF-Serving.
 
 The names below load on first use, so that `bert-zoo --help` need not wait for TensorFlow.
 """
@@ -34,7 +34,7 @@ if TYPE_CHECKING:
     from keras_bert_zoo.training.custom_models import fit
     from keras_bert_zoo.training.optimizer import AdamW
 
-__version__ = "0.1.0"
+__version__ = "0.4.0.dev0"
 
 # TensorFlow leaves oneDNN off on older x86 processors, where it is the faster choice too.
 if hasattr(os, "uname") and os.uname().machine == "x86_64":

@@ -10,7 +10,7 @@ log = logging.getLogger("keras_bert_zoo")
 
 
 class InputError(ValueError):
-    """Something that the user can mend. The message says where, why and what to do.
+    """Something that the user can fix. The message says where, why and what to do.
 
     >>> try:
     ...     zoo.EncoderConfig(num_layers=0)

@@ -17,11 +17,9 @@ import filelock
 import hypothesis
 import keras
 import tensorflow as tf
-from tensorflow.python.data.ops import multi_device_iterator_ops
 
 import keras_bert_zoo as zoo
 from keras_bert_zoo.backend import session
-from keras_bert_zoo.batches import feeds
 from keras_bert_zoo.cli import main
 from keras_bert_zoo.exporting import verify
 from tests import micro_models, resident, toy, tracing
@@ -36,44 +34,60 @@ hypothesis.settings.load_profile("seeded")
 gc.freeze()  # or each collection would go through all of TensorFlow
 gc.set_threshold(100_000)  # since tracing makes millions of objects, nearly all of which stay
 
-TIERS = ("thorough", "slow")  # beside the quick tests, which have no mark
+_WHOLE_PROGRAM_FIXTURES = {"command", "exports"}  # which make a test an integration test
 
 
 def pytest_addoption(parser):
-    for tier in TIERS:
-        parser.addoption(f"--{tier}", action="store_true", help=f"run the {tier} tests instead")
-    parser.addoption("--traced", action="store_true", help="trace as the product does, always")
+    parser.addoption("--thorough", action="store_true", help="run the rest of CI's tests instead")
+    parser.addoption("--slow", action="store_true", help="run the slow tests instead")
+    parser.addoption("--all", action="store_true", help="run the quick and the thorough tests")
+    parser.addoption("--unpatched", action="store_true", help="as if all tests had that mark")
 
 
-def pytest_configure(config):
-    if config.getoption("--slow") or config.getoption("--traced"):
-        return
-    patch = pytest.MonkeyPatch()
-    config.add_cleanup(patch.undo)
-    tracing.run_eager_ops_directly(patch)
-    tracing.forget_where_ops_were_made(patch)
-    if not config.getoption("--thorough"):
-        tracing.trace_late(patch)
+def tier_of(item):
+    marked = filter(item.get_closest_marker, ("slow", "thorough", "integration"))
+    return next(
+        marked, "integration" if _WHOLE_PROGRAM_FIXTURES & {*item.fixturenames} else "quick"
+    )
 
 
 def pytest_collection_modifyitems(config, items):
-    chosen = set(filter(config.getoption, TIERS))
-    others = [item for item in items if set(filter(item.get_closest_marker, TIERS)) != chosen]
-    config.hook.pytest_deselected(items=others)
-    items[:] = [item for item in items if item not in others]
+    tiers = {"integration", "thorough"} if config.getoption("--thorough") else {"quick"}
+    if config.getoption("--all"):
+        tiers = {"quick", "integration", "thorough"}
+    if config.getoption("--slow"):
+        tiers = {"slow"}
+    config.hook.pytest_deselected(items=[item for item in items if tier_of(item) not in tiers])
+    items[:] = [item for item in items if tier_of(item) in tiers]
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol(item):
+    """Sets TensorFlow up by the test's marks, before any fixture of a wider scope is made."""
+    tier = tier_of(item)
+    as_for_users = item.get_closest_marker("unpatched") or item.config.getoption("--unpatched")
+    takes_shortcuts = tier in ("integration", "thorough") and not as_for_users
+    # Grappler takes a fifth of a small model's time.
+    is_about_graphs = item.path.parent.name in ("layers", "exporting")
+    use_grappler(bool(as_for_users or is_about_graphs or tier in ("thorough", "slow")))
+    tracing.run_eager_ops_directly(takes_shortcuts)
+    with pytest.MonkeyPatch.context() as patch:
+        if takes_shortcuts:
+            tracing.forget_where_ops_were_made(patch)
+            tracing.skip_the_replicas_autotuner(patch)
+        if takes_shortcuts and tier == "integration" and not item.get_closest_marker("traced"):
+            tracing.trace_late(patch)
+        return (yield)
+
+
+@functools.lru_cache(1)  # so it acts only on a change
+def use_grappler(is_used):
+    tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": not is_used})
 
 
 @pytest.fixture(autouse=True)
 def seeded():
     keras.utils.set_random_seed(0)
-
-
-@pytest.fixture(autouse=True, scope="module")  # so that it comes before a module's own fixtures
-def graph_optimizer(request):
-    """Grappler takes a fifth of a small model's time, so only some of the quick tests keep it."""
-    folder = request.path.parent.name
-    is_kept = any(map(request.config.getoption, TIERS)) or folder in ("layers", "exporting")
-    tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": not is_kept})
 
 
 @pytest.fixture(autouse=True, scope="module")
@@ -84,24 +98,11 @@ def leftovers():
     gc.freeze()
 
 
-@pytest.fixture(autouse=True, scope="session")
-def no_tuner_for_replicas():
-    """tf.distribute gives each device an iterator of its own, which our options do not reach."""
-    make = multi_device_iterator_ops._create_device_dataset
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(
-            multi_device_iterator_ops,
-            make.__name__,
-            lambda *arguments: feeds.without_autotuning(make(*arguments)),
-        )
-        yield
-
-
 @pytest.fixture(autouse=True)
-def tracing_by_mark(request, monkeypatch):
-    if request.node.get_closest_marker("traced"):
-        monkeypatch.setattr(tracing, "EAGER_CALLS", 0)
-    is_eager = request.node.get_closest_marker("eager") and not request.config.getoption("--traced")
+def eager_by_mark(request):
+    is_eager = request.node.get_closest_marker("eager") and not request.config.getoption(
+        "--unpatched"
+    )
     with tracing.eagerly() if is_eager else contextlib.nullcontext():
         yield
 

@@ -1,6 +1,7 @@
 """A few examples for each task, and a small model to go with them."""
 
 import csv
+import itertools
 from typing import Any, NamedTuple
 
 import pytest
@@ -63,12 +64,12 @@ SAMPLES = {
 }
 # For exports: each task once, and each family once.
 _FAMILIES = "electra camembert distilbert roberta bert mpnet xlm-roberta modernbert"
-FAMILY_OF = dict(zip(SAMPLES, _FAMILIES.split(), strict=True))
+FAMILY_OF = dict(zip(SAMPLES, itertools.cycle(_FAMILIES.split())))
 TO_LEARN = SAMPLES | {"embedding": SAMPLES["embedding"]._replace(x=PAIRS)}
 
 
 def quick_only(values, *quick, thorough=()):
-    """For `parametrize`: the values that are in neither tier run with --slow."""
+    """For `parametrize`: the values that are not named run with --slow."""
 
     def marks(value):
         return (

@@ -53,12 +53,6 @@ def curl(url, words):
     return json.loads(printed)["predictions"][0]
 
 
-def asked_of_its_export(words):
-    name = re.split("[/:]", words[1])[-2]
-    with servers.in_process({name: Path("saved_models", name)}) as server:
-        return curl(server.url, words)
-
-
 def metrics_of(run):
     return json.loads(Path("runs", run, "metrics.json").read_text())
 
@@ -300,16 +294,14 @@ def test_the_search_page_leads_from_a_file_to_two_exports(command):
     shortest = sorted(rows.items(), key=lambda row: len(row[0]))[:40]
     with open("faq.csv", "w", newline="") as file:
         csv.writer(file).writerows([("answer", "question"), *shortest])
-    replies = []
-    for language, code in blocks("search", "sh|python"):
+    *making, (_, serving), (_, asking) = blocks("search", "sh|python")
+    for language, code in making:
         if language == "python":
             exec(code, {})
             continue
-        for program, *words in command_lines(code):
-            if program == "curl":
-                replies.append(asked_of_its_export([program, *words]))
-            else:
-                command(*words)
-    embedded, reranked = replies
+        for words in command_lines(code):
+            command(*words[1:])
+    with servers.command(*command_lines(serving)[0][2:]) as server:
+        embedded, reranked = (curl(server.url, words) for words in command_lines(asking))
     assert len(embedded["embedding"]) == 384 and reranked["score"]
     assert metrics_of("embedder")["mrr"] > 0.6 and metrics_of("reranker")["mrr"] > 0.6

@@ -45,6 +45,7 @@ def test_the_reference_pages_are_up_to_date():
         assert (ROOT / "docs" / name).read_text() == page(), "run tools/write-reference"
 
 
+@pytest.mark.integration
 def test_a_type_checker_sees_each_public_name(tmp_path):
     lines = [f"reveal_type(zoo.{name})" for name in zoo.__all__]
     lines.append('reveal_type(zoo.TextClassifier.from_pretrained("bert-tiny").predict(["a"]))')

@@ -10,7 +10,7 @@ import keras_bert_zoo as zoo
 from keras_bert_zoo.estimators import BertClassifier, BertRegressor
 from tests.samples import model_for
 
-pytestmark = pytest.mark.eager
+pytestmark = [pytest.mark.eager, pytest.mark.integration]
 X, Y = ["good food", "bad people"] * 2, [7, 3] * 2
 WORDS = ["good", "bad", "food", "people"]
 

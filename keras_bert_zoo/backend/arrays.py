@@ -66,7 +66,7 @@ class ExampleColumns(NamedTuple):
         )
 
     def groups(self) -> np.ndarray:
-        """Each row's number among those with distinct inputs, in the order of the rows."""
+        """Returns each row's number among those with distinct inputs, in the order of the rows."""
         rows = zip(*self.x.values(), strict=True)
         return spill.numbered(input_key(dict(zip(self.x, row, strict=True))) for row in rows)
 
@@ -91,14 +91,14 @@ class ExampleColumns(NamedTuple):
         return isinstance(next(iter(self.x.values())), spill.Lazy)
 
     def shown_chunks(self, description: str) -> Iterator["ExampleColumns"]:
-        """With a bar, if they are so many that they were spilled."""
+        """Yields chunks, with a progress bar if the rows were spilled to disk."""
         with progress.bar(description, self.size, self.is_spilled) as bar:
             for chunk in self.chunks():
                 yield chunk
                 bar.update(chunk.size)
 
     def chunks(self, size: int = 4096) -> Iterator["ExampleColumns"]:
-        """Of `size` rows, or of fewer where their texts are very long."""
+        """Yields chunks of `size` rows, or of fewer where their texts are very long."""
         start, characters, count = 0, 0, self.size
         for end, row in enumerate(zip(*self.x.values(), strict=True), 1):
             characters += sum(len(value) for value in row if isinstance(value, str))
@@ -141,7 +141,7 @@ def flatten(rows: Iterable[Iterable[Any]]) -> list[Any]:
 
 
 def as_ragged(values: tf.Tensor | tf.RaggedTensor) -> tf.RaggedTensor:
-    """Of a tf.data batch, which is either ragged or, if it holds strings, padded with ""."""
+    """Converts a tf.data batch, which is ragged or, if it holds strings, padded with ""."""
     if not isinstance(values, tf.RaggedTensor):
         values = tf.RaggedTensor.from_tensor(
             values, padding="" if values.dtype == tf.string else None

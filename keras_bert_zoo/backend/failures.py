@@ -1,4 +1,4 @@
-"""Turns errors from inside a graph into `InputError`s, where the user can mend them."""
+"""Turns errors from inside a graph into `InputError`s, where the user can fix them."""
 
 import contextlib
 import errno

@@ -37,7 +37,7 @@ def _image_counts() -> list[int]:
 def quantized_matmul(
     rows: tf.Tensor, kernel: tf.Tensor, ranges: tf.Tensor, offsets: tf.Tensor
 ) -> tf.Tensor:
-    """In a graph: `rows @ kernel * ranges / STEPS + offsets`, to the nearest whole, as float32.
+    """Computes `rows @ kernel * ranges / STEPS + offsets` in a graph, rounded, as float32.
 
     `rows` are quint8. `kernel` is int8 and never changes. The largest of `ranges` must be STEPS.
     """

@@ -12,7 +12,7 @@ _Result = TypeVar("_Result")
 
 
 def on_host(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
-    """For work on text, whose many small integer ops would each be copied there and back."""
+    """Pins work on text to the CPU, or its many small ops would each be copied to a device."""
 
     @functools.wraps(function)
     def placed(*arguments: _Arguments.args, **options: _Arguments.kwargs) -> _Result:

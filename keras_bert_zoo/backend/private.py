@@ -26,12 +26,12 @@ def calls_in(model: Any) -> list[Any]:
 
 
 def compiled_metrics(model: Any) -> Any:
-    """Those that were given to `compile`, or None."""
+    """Returns those that were given to `compile`, or None."""
     return model._compile_metrics
 
 
 def metrics_of_output(compiled: Any) -> list[tuple[Any, bool]]:
-    """Each metric of a model with one output, and whether it is weighted."""
+    """Returns each metric of a model with one output, and whether it is weighted."""
     lists = ((compiled._flat_metrics[0], False), (compiled._flat_weighted_metrics[0], True))
     return [
         (metric, is_weighted)
@@ -52,7 +52,7 @@ def nested(model: Any, variables: Any, value_format: str) -> dict[str, Any]:
 
 
 def uncast_values(variables: list[Any]) -> list[Any]:
-    """As they are stored, even within the call of a layer that computes in 16 bits."""
+    """Returns the stored values, even within the call of a layer that computes in 16 bits."""
     from keras.src.backend import AutocastScope
 
     with AutocastScope(None):
@@ -72,7 +72,10 @@ def unlocked(layer: Any) -> Iterator[None]:
 
 
 def disable_keras_loss(model: Any, has_metrics: bool, use_xla: bool) -> None:
-    """After `compile`. Keras refuses XLA for a tokenizer, which our step never compiles."""
+    """Leaves the loss to our step, after `compile`.
+
+    Keras refuses XLA for a tokenizer, which our step never compiles.
+    """
     model._compile_loss = model._loss_tracker = None
     model._jit_compile = use_xla
     if not has_metrics:
@@ -81,7 +84,10 @@ def disable_keras_loss(model: Any, has_metrics: bool, use_xla: bool) -> None:
 
 @contextlib.contextmanager
 def without_loss_tracker(model: Any) -> Iterator[None]:
-    """While our loop keeps the loss. Keras's `fit` and `evaluate` need it afterwards."""
+    """Hides Keras's loss tracker while our loop runs.
+
+    Keras's `fit` and `evaluate` need it afterwards.
+    """
     tracker, model._loss_tracker = model._loss_tracker, None
     try:
         yield
@@ -90,7 +96,7 @@ def without_loss_tracker(model: Any) -> Iterator[None]:
 
 
 def restored_epoch(model: Any) -> int | None:
-    """What `BackupAndRestore` has found as the training began. It is given once."""
+    """Returns the epoch that `BackupAndRestore` restored. It is given once."""
     epoch, model._initial_epoch = getattr(model, "_initial_epoch", None), None
     return epoch
 
@@ -106,7 +112,7 @@ def without_all_reduce(optimizer: Any) -> Iterator[None]:
 
 @contextlib.contextmanager
 def without_grappler() -> Iterator[None]:
-    """For the functions that this thread calls. The public switch is for all, and slow to turn."""
+    """Turns Grappler off in this thread. The public switch is for all, and slow to turn."""
     from tensorflow.python.eager import context
 
     eager_context = context.context()
@@ -121,7 +127,7 @@ def without_grappler() -> Iterator[None]:
 
 
 class SharedStep:
-    """For an optimizer that works out once what all its variables share."""
+    """A mixin for an optimizer that computes once what all its variables share."""
 
     def shared(self, learning_rate: Any) -> Any:
         """`update_step` gets the result in the learning rate's place."""
@@ -135,7 +141,7 @@ class SharedStep:
 
 
 def name_sentencepiece_model(tokenizer: Any, model: bytes) -> None:
-    """Before 2.22, one without a name is freed with its kernel, as when a seed is set."""
+    """Names the op's resource. Before 2.22, an unnamed one is freed with its kernel."""
     ops = sys.modules[type(tokenizer).__module__].gen_sentencepiece_tokenizer
     name = hashlib.sha256(model).hexdigest()
     tokenizer._model_resource._resource_handle = ops.sentencepiece_op(model=model, shared_name=name)

@@ -36,7 +36,7 @@ def silenced_stderr() -> Iterator[None]:
 
 @contextlib.contextmanager
 def _hidden(*modules: str) -> Iterator[None]:
-    """They seem not to be installed, unless they have been imported already."""
+    """Makes these modules seem not to be installed, unless they have been imported already."""
     hidden = set(modules) - set(sys.modules)
     sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
     try:
@@ -47,18 +47,21 @@ def _hidden(*modules: str) -> Iterator[None]:
 
 
 def import_tensorflow_alone() -> None:
-    """Without Keras, which an export does not need. `tf.keras` still loads it on first use."""
+    """Imports it without Keras, which an export does not need.
+
+    `tf.keras` still loads it on first use.
+    """
     with _hidden(private.KERAS_IN_TENSORFLOW):
         import tensorflow  # noqa: F401
 
 
 def are_weights_frozen() -> bool:
-    """Only then do fused matmuls pay, since each packs its kernel once."""
+    """Whether oneDNN may pack each kernel once, without which fused matmuls are slower."""
     return os.environ.get(FROZEN_WEIGHTS) == "1"
 
 
 def suit_threads_to_int8() -> None:
-    """For a process of our own that only answers, before its first op.
+    """Gives each op one thread on two cores. Call it in an inference process, before any op.
 
     A request's two slices fill two cores, and int8's ops are so short that sharing one between
     threads there costs more than it saves. Only a lone long text is slower for it.
@@ -76,7 +79,7 @@ def require_backend() -> None:
 
 
 def load_tensorflow(with_keras: bool = True, only_answers: bool = False) -> None:
-    """For a process of our own. One that `only_answers` gets the server's settings."""
+    """Imports it for a command. One that `only_answers` gets TF-Serving's settings."""
     if with_keras:
         require_tensorflow_backend(os.environ.setdefault("KERAS_BACKEND", "tensorflow"))
     if "tensorflow" in sys.modules:

@@ -31,7 +31,7 @@ class Traced:
 
 
 class AlwaysTraced(Traced):
-    """Even while functions run eagerly, for ops that exist only in a graph."""
+    """A function that is traced even in eager mode, for ops that exist only in a graph."""
 
     def _trace(self, specs: Any) -> Callable[..., Any]:
         return tf.function(self.function, autograph=False).get_concrete_function(*specs)

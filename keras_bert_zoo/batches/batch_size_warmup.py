@@ -23,7 +23,7 @@ class BatchSizeWarmup(NamedTuple):
         return self.share * sum(sizes) / len(sizes) + (1 - self.share) * self.full_size
 
     def feed(self, make: Callable[[Order], Feed], order: Order, count: int, steps: int) -> Feed:
-        """Each size goes on where the last one stopped in the order of the `count` rows."""
+        """Returns a feed in which each batch size continues where the last one stopped."""
         sizes = [*self.smaller_sizes, self.full_size]
         whole = make(order._replace(batch_size=sizes[0]))
         began, skipped = 0, 0

@@ -36,7 +36,7 @@ class Element(NamedTuple):
         return self._replace(batch=self.batch.trimmed())
 
     def filled(self, rows: Any, width: int | None = None) -> "Element":
-        """With filler up to `rows`. Given a `width` too, every shape is static."""
+        """Pads the element with filler up to `rows`. Given a `width` too, every shape is static."""
 
         def grown(tensor: tf.Tensor, fill: int = 0, by_token: bool = False) -> tf.Tensor:
             sizes = [rows, *(tensor.shape[1:] if width else [None] * (tensor.shape.rank - 1))]

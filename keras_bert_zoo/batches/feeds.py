@@ -29,7 +29,7 @@ class Share(NamedTuple):
 
 
 class Order(NamedTuple):
-    """How rows are dealt into steps."""
+    """The batch size and the shuffling that assign rows to steps."""
 
     batch_size: int
     batches_per_step: int = 1
@@ -119,7 +119,7 @@ def from_windows(
     labels = 0
 
     def with_places(chunk: Element) -> Element:
-        """With thousands of labels, only the ones' places fit."""
+        """Stores multi-label targets sparsely, since thousands of labels would not fit densely."""
         nonlocal labels
         labels, most = chunk.targets.shape[1], tf.reduce_max(tf.reduce_sum(chunk.targets, axis=1))
         ones = tf.math.top_k(chunk.targets, max(int(most), 1))

@@ -6,7 +6,7 @@ from keras_bert_zoo.text.batch import Batch
 
 
 def with_fixed_capacity(batch: Batch) -> Batch:
-    """For a batch of static shape: room for a token at every position."""
+    """Gives a batch of static shape room for a token at every position."""
     return batch._replace(capacity=tf.constant(batch.input_ids.shape.num_elements()))
 
 

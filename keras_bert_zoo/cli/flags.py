@@ -79,7 +79,7 @@ def _flag_fields(cls: type, command: str, defaults: Any = None) -> dict[str, _Fi
 
 
 def _override_fields(command: str) -> dict[str, _Field]:
-    """They have no default, since the model has its own value."""
+    """Returns the flags that override a model's settings, and so have no default."""
     fields = {}
     for name, cls in override_flags(command).items() if hasattr(COMMANDS[command], "model") else ():
         field = next(field for field in _fields(cls) if field.name == name)
@@ -90,7 +90,7 @@ def _override_fields(command: str) -> dict[str, _Field]:
         ]
         always_stored = cls is EncoderConfig and field.kind is int  # a size, unlike a rate
         usual = "" if always_stored else listing([*filter(None, [field.default]), *others])
-        is_said = not usual or "model's own" in field.declared.help
+        is_said = not usual or "By default" in field.declared.help
         origin = "" if is_said else f" By default it is the model's own, or else {usual}."
         text = field.declared.help + origin
         fields[name] = field._replace(default=None, declared=field.declared._replace(help=text))
@@ -130,7 +130,9 @@ def _converted(field: _Field, value: Any) -> Any:
     try:  # a single number whose flag is swept takes the first
         return tuple(map(item_kinds[0], value)) if item_kinds else field.kind(value[0])
     except ValueError:
-        raise InputError(f"--{field.flag} takes a number, or several joined by commas.") from None
+        raise InputError(
+            f"--{field.flag} takes a number, or several separated by commas."
+        ) from None
 
 
 def _overriding(field: _Field, value: Any) -> Any:

@@ -30,7 +30,7 @@ def _without_details(scores: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _a_line_for_each_key(scores: Mapping[str, Any]) -> str:
-    """As JSON that leaves a run's closing words on the screen."""
+    """Formats scores as compact JSON, so that a run's summary stays on the screen."""
     lines = (json.dumps({key: value}, ensure_ascii=False)[1:-1] for key, value in scores.items())
     return "{\n  " + ",\n  ".join(lines) + "\n}"
 
@@ -66,7 +66,7 @@ def _dispatch(arguments: Sequence[str]) -> None:
 
 
 def _discard_output() -> None:
-    """If standard output cannot be written, or Python would complain of that again as it exits."""
+    """Redirects a broken standard output, or Python would report it again as it exits."""
     try:
         sys.stdout.flush()
     except OSError:

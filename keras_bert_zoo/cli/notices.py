@@ -15,7 +15,7 @@ class _Plain(logging.Formatter):
 
 
 class _EachWarningOnce(logging.Filter):
-    """Each epoch and each trial of a sweep would repeat them."""
+    """Drops repeated warnings, as from each epoch and each trial of a sweep."""
 
     def __init__(self) -> None:
         super().__init__()

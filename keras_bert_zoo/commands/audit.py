@@ -30,7 +30,8 @@ def _vectors(options: AuditOptions, examples: Sequence[Example]) -> np.ndarray:
     is_trained_here = checkpoint.task == "text-classification" and checkpoint.off_topic
     if is_trained_here:
         log.info(
-            "If %s was trained on these rows, it hides those that it has learnt by heart.",
+            "If %s was trained on these rows, it has memorized their labels and will miss the "
+            "wrong ones.",
             checkpoint.source,
         )
     embedder = loading.trained(options.model.source, checkpoint, "embedding")
@@ -44,7 +45,7 @@ def _place(example: Example) -> tuple[str, int | None]:
 
 
 def _rivals(labels: np.ndarray, groups: np.ndarray) -> dict[int, int]:
-    """For each row whose text also has another label, the first row that gives it one."""
+    """Maps each row whose text also has another label to the first row that gives it one."""
     firsts: dict[int, dict[int, int]] = collections.defaultdict(dict)
     shared = np.flatnonzero(np.bincount(groups)[groups] > 1).tolist()
     for row in shared:
@@ -67,7 +68,7 @@ def _suspects(options: AuditOptions, examples: Sequence[Example]) -> Iterator[di
     )
     labels = np.array(index.find_all((example.y for example in examples), strict=True))
     groups = spill.numbered(map(group_of, examples))
-    require(groups.max() > 0, f"{options.data.train_file}: all rows have one text.")
+    require(groups.max() > 0, f"{options.data.train_file}: all rows have the same text.")
     texts = np.bincount(np.unique(np.stack([labels, groups]), axis=1)[0])
     if rare := [index.labels[label] for label in np.flatnonzero(texts < _FEWEST_TEXTS).tolist()]:
         log.warning("These labels have too few rows to be checked: %s.", listing(rare))

@@ -43,7 +43,7 @@ def compare(options: CompareOptions) -> dict[str, Any]:
     for name, examples in source.eval_sets(first.reader, first.columns(options.data)).items():
         require(
             can_be_scored(examples),
-            f"{first.task_name} has no right answers to compare by. Use `bert-zoo evaluate`.",
+            f"{first.task_name} has no labels to compare the models on. Use `bert-zoo evaluate`.",
         )
         with located(name):
             results = [score_set(p, examples, options.eval_batch_size) for p in predictors]

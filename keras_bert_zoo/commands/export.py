@@ -40,7 +40,7 @@ def _other_requests(settings: Any, version: Path, is_known: bool) -> list[str]:
         pair = tf_serving.curl(version, {"text": _QUERY, "text_pair": _PASSAGE}, "text_pair")
         return [
             "The checkpoint does not say what it was trained on. A reranker, or another model of "
-            "pairs, is asked like this, which --pairs makes the default:",
+            "pairs, takes this request. --pairs makes that its default signature:",
             f"  {pair}",
         ]
     if isinstance(settings, EmbedderSettings) and settings.has_role_prompts:
@@ -101,7 +101,7 @@ class _Inspection(NamedTuple):
         finding = comparison.sentence(str(self.newest), "this export")
         require(
             not comparison.is_clearly_worse,
-            f"nothing was exported. {finding} Give --force to publish it all the same.",
+            f"nothing was exported. {finding} Give --force to publish it anyway.",
         )
         print(finding, flush=True)
 

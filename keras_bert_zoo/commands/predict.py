@@ -33,7 +33,7 @@ def _write_submission(options: PredictOptions, source: DataSource) -> None:
     require(
         options.output == OutputOptions()
         and not (options.asks_for_parts or options.model.redact or options.model.explain),
-        "a leaderboard's files have a form of their own, so leave out the flags on the output.",
+        "a leaderboard's files have a fixed format, so leave out the output flags.",
     )
     folder, policy = _reports_folder(options), OverwritePolicy.of(options)
     policy.check_reports(folder, source.submission_names(options.model.task))

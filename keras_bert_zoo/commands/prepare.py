@@ -38,6 +38,7 @@ def _executor(options: PrepareOptions) -> BeamRunner | int | None:
         return options.num_workers
     require(
         not options.num_workers,
-        "--num_workers is for this machine's pool. Give Beam's in --beam_pipeline_options.",
+        "--num_workers counts local processes. Give the number of Beam's workers in "
+        "--beam_pipeline_options.",
     )
     return BeamRunner(options.beam, options.output_dir)

@@ -29,7 +29,7 @@ def _name_of(source: str) -> str:
 
 
 def _exported(source: str, scratch: Path) -> Path:
-    """By a process of its own, which keeps Keras and the model out of the server's memory."""
+    """Returns an export of the source. A subprocess makes it, to keep Keras out of the server."""
     if export_folder.is_exported(source):
         require(not urls.is_url(source), f"{source}: copy or mount the export on this machine.")
         return Path(source).expanduser()

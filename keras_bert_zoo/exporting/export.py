@@ -31,7 +31,7 @@ def export(
     force: bool = False,
     **settings: Any,
 ) -> Path:
-    """Writes a model as the next version for TF-Serving, and checks it as the server would.
+    """Writes a model as the next version for TF-Serving, and checks it in a fresh process.
 
     Args:
         model: A task's model, or a functional model on `Tokenizer` and `Encoder`.
@@ -62,7 +62,7 @@ def export_at(model: keras.Model, path: Path, **settings: Any) -> None:
     is_free = not path.exists() or (path.is_dir() and not any(path.iterdir()))
     require(
         is_free or (path / "saved_model.pb").exists(),
-        f"{path}: is taken by something that is not an export. Choose another path.",
+        f"{path}: exists, and is not an export. Choose another path.",
     )
     options = _take_options(settings)
     name = tf_serving.model_name(path.parent if path.name.isdigit() else path)

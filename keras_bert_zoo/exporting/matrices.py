@@ -27,7 +27,7 @@ class Matrix:
         return [tf.Variable(self.exact()) if self._units else self._weight.value]
 
     def restored(self, values: Any, *_: Any) -> tf.Tensor:
-        """As float32, given what is `stored`, or the same units of each of those."""
+        """Dequantizes what is `stored`, or the same columns of each of those, to float32."""
         return tf.cast(values, tf.float32)
 
     def is_faithful(self, *stored: np.ndarray) -> bool:
@@ -65,7 +65,7 @@ class Int8Table(Matrix):
 
 
 class Int8Matrix(Matrix):
-    """Each unit has a scale of its own, and so has each token that goes through.
+    """An int8 kernel with a scale for each output channel. Each input token has its own too.
 
     `zero` is the level that stands for an input of 0.
     """

@@ -69,7 +69,7 @@ def _with_rank(values: tf.Tensor) -> tf.Tensor:
 
 
 def _part(texts: tf.Tensor, size: int, unit: str, part: str) -> tf.Tensor:
-    """Of each text, the "start", the "end", or both "ends"."""
+    """Returns the "start", the "end", or both "ends" of each text."""
     if part == "start":
         return tf.strings.substr(texts, 0, size, unit=unit)
     if part == "ends":
@@ -162,7 +162,7 @@ class Limits(RequestBounds):
 
 
 def slowest_seconds(configs: Iterable[EncoderConfig], windows: int, width: int) -> int:
-    """Of the largest request on one slow core: about a quarter of the speed of two of today's."""
+    """Estimates the largest request's time on one slow core, a quarter as fast as two new ones."""
     per_token = 0.0
     for config in configs:
         sizes = 4 * config.hidden_size + (2 + config.gated) * config.intermediate_size + 2 * width

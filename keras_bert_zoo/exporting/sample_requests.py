@@ -50,7 +50,7 @@ def _any_value(spec: tf.TensorSpec) -> tf.Tensor:
 def warm_up(
     offered: Mapping[str, Signature], calls: Mapping[str, Tensors], bounds: request_limits.Limits
 ) -> Iterator[tuple[str, Tensors]]:
-    """Each signature's sample call, then its first row at several lengths.
+    """Yields each signature's sample call, then its first row at several lengths.
 
     The server would not load an export that refuses one of them.
     """

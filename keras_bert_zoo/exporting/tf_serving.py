@@ -40,18 +40,18 @@ def model_name(export_dir: Path) -> str:
 
 
 def served_as(export_dir: Path) -> Entry:
-    """As models.config has it, since that stays when the folder is copied or renamed."""
+    """Returns the entry in models.config, which stays when the folder is copied or renamed."""
     name, path = model_name(export_dir), export_dir / _MODELS
     if not path.is_file():
         return Entry(name, f"/models/{name}")
     try:
         config = text_format.Parse(text_file.InputFile(path).whole(), ModelServerConfig())
     except text_format.ParseError as error:
-        raise InputError(f"{path}:{error!s:.200} Mend the file, or delete it.") from None
+        raise InputError(f"{path}:{error!s:.200} Fix the file, or delete it.") from None
     entries = {
         entry.name: Entry(entry.name, entry.base_path) for entry in config.model_config_list.config
     }
-    require(entries, f"{path}: lists no model. Mend the file, or delete it.")
+    require(entries, f"{path}: lists no model. Fix the file, or delete it.")
     return entries.get(name) or next(iter(entries.values()))
 
 
@@ -61,7 +61,7 @@ def write_extras(
     reply: Mapping[str, list[Any]],
     description: Mapping[str, Any],
 ) -> None:
-    """What belongs to one version. `request` and `reply` are a call of `serving_default`."""
+    """Writes one version's extra files. `request` and `reply` are a call of `serving_default`."""
     extras = version / EXTRAS
     atomic.write_json(version / DESCRIPTION, description)
     atomic.write_json(
@@ -73,7 +73,10 @@ def write_extras(
 
 
 def write_configs(export_dir: Path) -> None:
-    """What belongs to all versions. A file that is there may have been edited, and stays."""
+    """Writes the files that all versions share.
+
+    A file that is there may have been edited, and stays.
+    """
     name, base_path = served_as(export_dir)
     models = (
         f'model_config_list {{\n  config {{\n    name: "{name}"\n    base_path: "{base_path}"\n'
@@ -84,7 +87,7 @@ def write_configs(export_dir: Path) -> None:
             atomic.write_text(export_dir / file_name, text)
     if (export_dir / "batching.config").exists():
         log.warning(
-            "%s: with --enable_batching, a few empty requests hang the server. Serve without it, "
+            "%s: with --enable_batching, a few empty requests hang TF-Serving. Serve without it, "
             "and delete this file.",
             export_dir / "batching.config",
         )

@@ -44,7 +44,7 @@ def _refuse(cause: str) -> InputError:
 
 
 def check_signature(name: str, tensors: Mapping[str, Any]) -> None:
-    """What the REST API demands of each input and output."""
+    """Checks what the REST API demands of each input and output."""
     for key, tensor in tensors.items():
         what = f'"{key}" of the signature {name}'
         if not isinstance(tensor, tf.Tensor | tf.TensorSpec):
@@ -58,7 +58,10 @@ def check_signature(name: str, tensors: Mapping[str, Any]) -> None:
 
 
 def check_weights(version: Path, matrices: Sequence[Matrix]) -> None:
-    """Each as it is on disk. In a lower precision, one wrong weight could hide in the outputs."""
+    """Checks each weight on disk.
+
+    In a lower precision, one wrong weight could hide in the outputs.
+    """
     reader = tf.train.load_checkpoint(str(version / "variables/variables"))
     keys = (f"matrices/{number}/.ATTRIBUTES/VARIABLE_VALUE" for number in itertools.count())
     for matrix in (stored for stored in matrices if stored.tolerance):
@@ -108,7 +111,7 @@ def _report_of_session(version: Path, calls: Mapping[str, Any]) -> dict[str, Any
     if finished.returncode:
         lines = [line for line in finished.stderr.splitlines() if "Error" in line]
         reason = lines[-1][:300] if lines else f"exit status {finished.returncode}"
-        raise _refuse(f"it fails in a Session, as it would in the server: {reason}")
+        raise _refuse(f"it fails in a Session, as it would in TF-Serving: {reason}")
     return json.loads(finished.stdout)
 
 

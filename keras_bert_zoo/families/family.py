@@ -61,7 +61,7 @@ class HeadNames(NamedTuple):
 
 
 class HeadStyle(NamedTuple):
-    """What the heads compute differently, and no config.json says."""
+    """The ways in which a family's heads differ, which no config.json states."""
 
     is_released_with_pooler: bool = True
     pooler_activation: str = "tanh"

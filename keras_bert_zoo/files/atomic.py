@@ -90,7 +90,10 @@ def staged_files(folder: Path) -> Iterator[Path]:
 
 
 def names_in(folder: Path) -> list[str]:
-    """Of its files, at any depth. config.json is what makes a folder a model, so it comes last."""
+    """Lists its files, at any depth.
+
+    config.json is what makes a folder a model, so it comes last.
+    """
     names = (path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file())
     return sorted(names, key=lambda name: (name == "config.json", name))
 

@@ -43,7 +43,10 @@ def render(values: Mapping[str, Any]) -> str:
 def expanded(
     arguments: Sequence[str], where: str = "", inside: tuple[Path, ...] = ()
 ) -> Iterator[tuple[str, str]]:
-    """Each argument with its origin. After a `--flagfile=` come the arguments in that file."""
+    """Yields each argument with its origin.
+
+    After a `--flagfile=` come the arguments in that file.
+    """
     remaining = iter(arguments)
     for argument in remaining:
         name, has_value, value = argument.partition("=")

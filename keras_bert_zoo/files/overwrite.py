@@ -97,7 +97,7 @@ class OverwritePolicy:
 
     @contextlib.contextmanager
     def reports(self, output_dir: Path) -> Iterator[Path]:
-        """For scores and predictions, which replace earlier ones that nobody has changed since."""
+        """Yields a scratch folder for reports, which replace earlier ones that are unedited."""
         folder = Folder.at(output_dir)
         with self.staged(folder, _own_reports(folder)) as scratch:
             yield scratch

@@ -14,7 +14,7 @@ def split_patterns(patterns: str) -> list[str]:
 
 
 def find(patterns: str) -> list[Path]:
-    """What a path, a glob, or several of them joined by commas name: files, folders or pipes."""
+    """Returns the files, folders or pipes that comma-separated paths or globs name."""
     paths = []
     for pattern in split_patterns(patterns):
         path = Path(pattern).expanduser()
@@ -32,7 +32,7 @@ def _matches(pattern: str) -> list[Path]:
 
 
 def visible_files(folder: Path) -> list[Path]:
-    """At any depth, without those that a system or an editor leaves behind."""
+    """Lists files at any depth, without those that a system or an editor leaves behind."""
     inside = sorted(folder.rglob("*"))
     return [path for path in inside if path.is_file() and is_visible(path.relative_to(folder))]
 

@@ -10,7 +10,7 @@ ELSEWHERE = "..."  # in place of a folder that is left out
 
 
 def for_flagfile(patterns: str, folder: str) -> str:
-    """Each absolute path from the working folder, else from `folder`, else by its name alone."""
+    """Makes each absolute path relative to the working folder or `folder`, or else a bare name."""
 
     def relative(pattern: str) -> str:
         if not os.path.isabs(pattern):
@@ -36,7 +36,7 @@ def from_flagfile(value: str, flagfile: Path) -> str:
 
 
 def for_reading(patterns: str) -> str:
-    """Each absolute path from the working folder, else by its name alone."""
+    """Makes each absolute path relative to the working folder, or else a bare name."""
 
     def shown(pattern: str) -> str:
         if not os.path.isabs(pattern):

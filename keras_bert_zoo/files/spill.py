@@ -19,7 +19,7 @@ _CACHED_BLOCKS = 32
 
 
 class Lazy(Sequence[Any]):
-    """Its items are made as they are asked for. A slice is a list."""
+    """A sequence whose items are made on demand. A slice is a list."""
 
     def __getitem__(self, index: Any) -> Any:
         places = range(len(self))[index]
@@ -109,7 +109,7 @@ def _blocks(items: Iterable[Any]) -> Iterator[tuple[list[Any], bytes]]:
 
 
 def materialize(items: Iterable[Any]) -> Sequence[Any]:
-    """In place of `list`."""
+    """Does what `list` does, but spills a long sequence to disk."""
     blocks, held, size = _blocks(items), [], 0
     for block in blocks:
         held.append(block)
@@ -129,11 +129,11 @@ def joined(first: Sequence[Any], second: Sequence[Any]) -> Sequence[Any]:
 
 
 def hashes(values: Iterable[Any]) -> np.ndarray:
-    """In place of a set, at 8 bytes each. Among 100 million, two collide one time in 4,000."""
+    """Returns 8-byte hashes, as a compact set. Among 100 million, two collide one time in 4,000."""
     return np.fromiter(map(hash, values), np.int64)
 
 
 def numbered(values: Iterable[Any]) -> np.ndarray:
-    """Each value's number among the distinct ones, in the order in which they first appear."""
+    """Returns each value's number among the distinct ones, in order of first appearance."""
     _, firsts, numbers = np.unique(hashes(values), return_index=True, return_inverse=True)
     return np.argsort(np.argsort(firsts))[numbers]

@@ -48,7 +48,7 @@ class Folder(abc.ABC):
         return text_file.read_json_object(self.fetch(name))
 
     def peek_json(self, name: str) -> dict[str, Any]:
-        """Of a file that may be anybody's: nothing, unless it holds a JSON object."""
+        """Reads a JSON object, or returns an empty one if the file is missing or anything else."""
         with contextlib.suppress(InputError):
             return self.read_json(name) if self.size(name) else {}
         return {}
@@ -95,11 +95,11 @@ class Folder(abc.ABC):
 
     @abc.abstractmethod
     def names(self) -> list[str]:
-        """Of what is in the folder, sorted; none if it does not exist."""
+        """Lists the folder, sorted. The list is empty if the folder does not exist."""
 
     @abc.abstractmethod
     def size(self, name: str) -> int | None:
-        """In bytes, or None if there is no such file."""
+        """Returns its size in bytes, or None if there is no such file."""
 
     @abc.abstractmethod
     def fetch(self, name: str) -> Path:
@@ -197,7 +197,7 @@ class _RemoteFolder(Folder):
         """A bucket has no locks, so the holder keeps writing the time."""
         patience, released = 3 * HEARTBEAT_SECONDS, threading.Event()
         if self.size(LOCK) and time.time() - self.read_json(LOCK)["time"] < patience:
-            raise self._taken(f" A run that was killed lets go within {patience:.0f} seconds.")
+            raise self._taken(f" The lock of a killed run expires within {patience:.0f} seconds.")
 
         def beat() -> None:
             while not released.wait(HEARTBEAT_SECONDS):

@@ -85,7 +85,7 @@ class InputFile:
             with self.open() as raw:
                 yield gzip.GzipFile(fileobj=raw) if raw.peek(2)[:2] == b"\x1f\x8b" else raw
         except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-            raise InputError(f"{self}: the gzip data is damaged or cut off ({error}).") from None
+            raise InputError(f"{self}: the gzip data is damaged or truncated ({error}).") from None
         except FileNotFoundError:
             raise InputError(f"{self}: no such file. Check the path.") from None
         except IsADirectoryError:
@@ -123,7 +123,7 @@ class InputFile:
                 require(
                     not has_bad_bytes(line),
                     f"{self}:{number}: bytes that are not valid UTF-8, and as {guess} the file is "
-                    "garbled. Mend the line, or give --encoding.",
+                    "garbled. Fix the line, or give --encoding.",
                 )
 
     @property
@@ -131,7 +131,7 @@ class InputFile:
         return self.encoding.lower().startswith("utf")
 
     def describe_encoding(self) -> str:
-        """Of one that is not Unicode, with a word by which a person can see a wrong guess."""
+        """Names the encoding, and unless that is Unicode shows a word by which to check it."""
         if self.is_unicode:
             return self.encoding.upper().removesuffix("-SIG")
         pattern = re.compile(r'[A-Za-z]{0,20}[^\x00-\x7f\s][^\s,;|"]{0,20}')
@@ -161,7 +161,7 @@ class InputFile:
         start: Mark = _BEGINNING,
         passes_bad_bytes: bool = False,
     ) -> Iterator[str]:
-        """Each ends in `\\n` if it had any line end, or `as_saved` in the one that it had."""
+        """Yields the lines. Each line end becomes `\n`, unless `as_saved`."""
         number = start.line
         with self._text("" if as_saved else None) as stream:
             stream.seek(start.position)
@@ -178,8 +178,8 @@ class InputFile:
 
     def bad_bytes_error(self, line: int) -> InputError:
         return InputError(
-            f"{self}:{line}: bytes that are not valid {self.encoding.upper()}. Mend the "
-            "line. If the file is text in another encoding, give that: --encoding=cp1252."
+            f"{self}:{line}: bytes that are not valid {self.encoding.upper()}. Fix the line. If "
+            "the file is text in another encoding, give that: --encoding=cp1252."
         )
 
     def marks(self, first_lines: Iterable[int]) -> tuple[int, list[Mark]]:
@@ -197,7 +197,7 @@ class InputFile:
         return count, marks
 
     def whole(self, as_saved: bool = False) -> str:
-        """Of a file that is one text."""
+        """Reads the file as one text."""
         lines, size = [], 0
         for line in self.lines(as_saved=as_saved):
             lines.append(line)
@@ -206,7 +206,7 @@ class InputFile:
         return "".join(lines)
 
     def is_past(self, size: int) -> bool:
-        """In bytes, unpacked. None of it is held."""
+        """Whether the unpacked file has more than `size` bytes. None of it is held."""
         with self._bytes() as stream:
             stream.seek(size)
             return bool(stream.read(1))

@@ -105,7 +105,7 @@ class _RemoteBytes(io.RawIOBase):
 
 
 def opened(location: str) -> io.BufferedReader:
-    """For reading bytes. Of a URL's file, only those that are read are fetched."""
+    """Opens it for reading bytes. Of a URL's file, only those that are read are fetched."""
     return (
         io.BufferedReader(_RemoteBytes(location), 2**20)
         if is_url(location)

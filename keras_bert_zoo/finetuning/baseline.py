@@ -48,7 +48,7 @@ def scores(
 
 
 def _tuned_thresholds(model: TrainableModel, rows: arrays.ExampleColumns) -> np.ndarray:
-    """As the model's are: on training rows that a first fit goes without."""
+    """Tunes thresholds as the model's are: on training rows that a first fit leaves out."""
     others, aside = held_out.set_aside(rows, thresholds.FEWEST_ROWS, thresholds.MOST_ROWS, seed=0)
     if aside is None:
         return np.zeros(())
@@ -60,7 +60,7 @@ def _tuned_thresholds(model: TrainableModel, rows: arrays.ExampleColumns) -> np.
 
 
 def _sample(rows: arrays.ExampleColumns, label_count: int) -> arrays.ExampleColumns:
-    """All rows, or as many random ones as the limits allow."""
+    """Returns all rows, or as many random ones as the limits allow."""
     room = min(_MOST_CHARACTERS, _MOST_CHARACTERS_TIMES_LABELS // label_count)
     drawn = np.array(random.Random(0).sample(range(rows.size), min(rows.size, _MOST_ROWS)))
     sizes = np.fromiter(

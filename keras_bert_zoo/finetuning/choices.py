@@ -39,7 +39,7 @@ _FEWEST_ROWS, _MOST_ROWS = 500, 300  # of a training that validates itself; and 
 
 
 class Stream(NamedTuple):
-    """What the procedure cannot look into: a `tf.data.Dataset`, token ids, or records."""
+    """Training data that cannot be inspected: a `tf.data.Dataset`, token ids, or records."""
 
     x: Any
     y: Any
@@ -146,14 +146,14 @@ class Choices(Generic[Model]):
 
     @functools.cached_property
     def _has_head_to_solve(self) -> bool:
-        """With an optimizer of the user's own, only a head on the mean, which would not grow."""
+        """Whether a linear probe can set the head: with a custom optimizer, only on the mean."""
         model = self.model
         is_wanted = model.recipe.solve_head if model.recipe else pools_mean(model.settings)
         return is_wanted and new_head.is_untrained(model) and new_head.can_be_solved(model)
 
     @property
     def solves_head(self) -> bool:
-        """Before the first step."""
+        """Whether the head is initialized by a linear probe."""
         is_of_use = pools_mean(self.model.settings) or new_head.gains_from_solving(
             self.model, self.steps_per_epoch
         )
@@ -161,7 +161,10 @@ class Choices(Generic[Model]):
 
     @functools.cached_property
     def solves_again(self) -> bool:
-        """After the last. It takes the link's own loss, and one vector for each text."""
+        """Whether the head is refitted after the last step.
+
+        It takes the link's own loss, and one vector for each text.
+        """
         model = self.model
         if self.solves_few_shot:
             return True
@@ -232,7 +235,10 @@ class Choices(Generic[Model]):
 
     @property
     def _row_count(self) -> float:
-        """Of a dataset, by its steps. One whose steps are given may be endless."""
+        """The number of rows, which for a dataset follows from its steps.
+
+        One whose steps are given may be endless.
+        """
         if not isinstance(self.train_examples, Stream):
             return sum(rows.size for rows in self._sets)
         if self.order.steps_per_epoch:
@@ -257,7 +263,7 @@ class Choices(Generic[Model]):
 
     @property
     def steps_per_epoch(self) -> int:
-        """Of rows, an estimate that needs no pass over them all."""
+        """The number of steps, which for rows is an estimate that needs no pass over them all."""
         if isinstance(self.train_examples, Stream):
             return self._stream_feed.steps_per_epoch
         return self.order.steps_per_epoch or self.workload.steps_per_epoch(self.order)

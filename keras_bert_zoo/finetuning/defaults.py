@@ -27,7 +27,7 @@ _MANY_ROWS = 0.1  # as a share
 
 
 def _rate_scale(model: TrainableModel) -> float:
-    """How much further than BERT-base the model has to move: 2.8 for MiniLM-L6, 15 for bert-tiny.
+    """Returns the factor on BERT-base's learning rate: 2.8 for MiniLM-L6, 15 for bert-tiny.
 
     Adam moves each weight by about the rate, so a step changes a layer's output in proportion to
     its width, and the layers' changes add up as independent ones do.
@@ -70,7 +70,7 @@ def epochs(
 
 
 def epochs_between_scores(epoch_count: float, starts_from_probe: bool) -> int:
-    """Each scoring comes with a checkpoint, which would outlast the epochs of a small file."""
+    """Spaces evaluations out, since each saves a checkpoint that can outlast a short epoch."""
     return math.ceil(epoch_count / (_SCORINGS_FROM_A_PROBE if starts_from_probe else _SCORINGS))
 
 

@@ -129,7 +129,7 @@ def feed(
     teacher_predicts: TeacherTargets,
     order: feeds.Order,
 ) -> feeds.Feed:
-    """Of labelled and unlabelled rows, about each of which the teacher is asked once."""
+    """Returns a feed of labelled and unlabelled rows, each of which the teacher predicts once."""
     given = [rows for rows in sets if rows.size]
     require(given, "there is no example to train on.")
     student.adapt(next(given[0].chunks(_ROWS_AT_ONCE)))
@@ -155,7 +155,7 @@ def targets_by_chunk(
 
 
 def _element(student: TrainableModel, rows: arrays.ExampleColumns, soft: np.ndarray) -> Element:
-    """Where a row has a label, that and the teacher's prediction count half each."""
+    """Makes an element whose target is the mean of the teacher's prediction and any label."""
     element = student.element(rows)
     if rows.y is not None:
         right = soft_labels.dense(element.targets, soft.shape[-1])

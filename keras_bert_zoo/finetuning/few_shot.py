@@ -35,7 +35,7 @@ def solve_head(
     inputs: head_inputs.HeadInputs | None = None,
     class_weights: Mapping[Any, float] | None = None,
 ) -> None:
-    """Under a penalty so weak that one name is enough to place a label."""
+    """Fits the head under an L2 penalty so weak that one name is enough to learn a label."""
     task, inputs = reader.task, head_inputs.HeadInputs.joined(inputs, reader.of_names())
     is_exclusive = task.link.is_exclusive
     if not is_exclusive and not class_weights:  # or a rare label would never pass the threshold

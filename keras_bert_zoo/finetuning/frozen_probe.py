@@ -36,9 +36,9 @@ class FrozenProbe:
         for variable, values in zip(model.trainable_weights, self._weights, strict=True):
             variable.assign(values)
         log.warning(
-            "Training lowered the %s on %s held-out rows from %.3f to %.3f, so the encoder is kept "
-            "as it was, under a linear probe. Check the labels, as with `bert-zoo audit`, and any "
-            "learning rate of your own.",
+            "Fine-tuning lowered the %s on %s held-out rows from %.3f to %.3f, so the result is "
+            "a linear probe on the frozen encoder. Check the labels, as with `bert-zoo audit`, "
+            "and any learning rate of your own.",
             *(metric, f"{self._rows.size:,}", self._scores[metric], scores[metric]),
         )
         return True

@@ -32,7 +32,7 @@ class HeadInputs(NamedTuple):
         return cls(*map(np.concatenate, zip(*filter(None, parts), strict=True)))
 
     def loss_weights(self, by_label: np.ndarray, is_exclusive: bool) -> np.ndarray:
-        """With class weights: [items, 1], or [items, outputs] where each label is a question."""
+        """Multiplies in the class weights: [items, 1], or multi-label [items, outputs]."""
         if is_exclusive:
             return self.weights * (self.targets @ by_label)[:, None]
         return self.weights * (1 + self.targets * (by_label - 1))
@@ -48,7 +48,7 @@ class Reader:
 
     @explained_errors()
     def collect(self, feed: feeds.Feed, most_rows: int) -> HeadInputs:
-        """From one pass at most."""
+        """Reads the head's inputs from a feed, in one pass at most."""
         return HeadInputs.joined(*self._batches(feed, most_rows))
 
     @explained_errors()
@@ -59,13 +59,13 @@ class Reader:
         return vectors, labels
 
     def vectors_of(self, x: dict[str, Any]) -> np.ndarray:
-        """For raw examples."""
+        """Returns the pooled vectors of raw examples."""
         features = (self.task.features(chunk.x) for chunk in ExampleColumns(x).chunks(256))
         none = np.zeros((0, self.task.head.logits.kernel.shape[0]), np.float32)
         return np.vstack([none, *(self._vectors(self._batch_of(chunk)) for chunk in features)])
 
     def of_rows(self, rows: ExampleColumns) -> HeadInputs:
-        """For the raw examples of a classifier or a regression."""
+        """Reads the head's inputs for the raw examples of a classifier or a regression."""
         outputs = self.task.head.logits.bias.shape[0]
         targets = soft_labels.dense(self.task.encode_labels(rows, strict=False), outputs)
         weights = np.array(rows.weights or np.ones(rows.size))[:, None]

@@ -66,14 +66,17 @@ def can_be_solved(task: TrainableModel) -> bool:
 
 
 def can_be_solved_again(task: TrainableModel, rows: float) -> bool:
-    """From all the rows. On more of them, the head has had steps enough to follow the encoder."""
+    """Whether the head can be refitted on all the rows.
+
+    On more of them, the head has had steps enough to follow the encoder.
+    """
     settings = task.settings
     has_one_vector = isinstance(settings, SentenceSettings) and settings.long_text != "windows"
     return has_one_vector and 0 < rows <= MOST_ROWS
 
 
 def gains_from_solving(task: TrainableModel, steps_per_epoch: int) -> bool:
-    """Not a classifier of pairs: how two texts relate is hardly in the vector before training.
+    """Whether a linear probe is a better start than a random head. For pairs it mostly is not.
 
     The solved head would point at whatever else goes with the labels, and lead the encoder there.
     That is still better than a random one which has too few steps to grow.
@@ -105,7 +108,7 @@ def solve(
     class_weights: Mapping[Any, float] | None,
     leaves_room: bool = False,
 ) -> None:
-    """If it `leaves_room`, the encoder has more to learn under it."""
+    """Sets the head by a linear probe. `leaves_room` raises the penalty, so the encoder learns."""
     link, (vectors, targets, weights) = task.item_loss().link, inputs
     if len(vectors) < 2 or not np.isfinite(targets).all():  # the first step reports the latter
         return

@@ -49,7 +49,10 @@ def _means(vectors: np.ndarray, places: np.ndarray, count: int) -> np.ndarray:
 
 
 def _out_of_fold(vectors: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """In place of held-out rows. The encoder has seen these, so they are somewhat too near."""
+    """Returns out-of-fold distances, in place of held-out rows'.
+
+    The encoder has seen these, so they are somewhat too near.
+    """
     folds = np.argsort(np.argsort(labels, kind="stable")) % _FOLDS
     each = (
         _without_scale(vectors[folds != fold], labels[folds != fold]).distances(
@@ -78,7 +81,7 @@ def fitted(
     training: head_inputs.HeadInputs | feeds.Feed,
     unseen: ExampleColumns | None,
 ) -> OffTopicDetector | None:
-    """None where there is too little to go by."""
+    """Fits the detector, or returns None if the rows or the labels are too few."""
     if isinstance(training, feeds.Feed):
         rows = int(np.clip(_ROWS_PER_LABEL * len(reader.task.labels), _FEWEST_ROWS, _MOST_ROWS))
         vectors, labels = reader.labelled_vectors(training, rows)

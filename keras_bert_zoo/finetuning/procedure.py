@@ -119,7 +119,7 @@ class FineTuning(Choices[Model]):
         return probe
 
     def _training_inputs(self, feed: feeds.Feed | None) -> HeadInputs:
-        """Only the feed has a teacher's targets, or a dataset's rows."""
+        """Reads the head's inputs. Only the feed has a teacher's targets, or a dataset's rows."""
         if feed and (self.teacher or isinstance(self.train_examples, Stream)):
             return self._reader.collect(feed, new_head.MOST_ROWS)
         return self._reader.of_rows(self._split[0])
@@ -148,7 +148,10 @@ class FineTuning(Choices[Model]):
                 self._reader, learnt or feed, self._checking_rows
             )
         elif had_one:
-            log.warning("The model no longer answers off_topic. That needs rows of each label.")
+            log.warning(
+                "The model no longer has the off_topic output, since fitting it needs "
+                "training rows of every label."
+            )
 
     def _tune_threshold(self) -> bool:
         """Tunes the no-answer threshold of a question-answering model, and says whether it did."""

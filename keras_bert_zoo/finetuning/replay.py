@@ -60,7 +60,7 @@ def learnt_labels(task: TrainableModel) -> Sequence[Label]:
 def note_learnt(
     task: TrainableModel, rows: arrays.ExampleColumns, earlier: Sequence[Label]
 ) -> None:
-    """So that a later `fit` guards these labels, and none that the head never saw."""
+    """Records the labels that the head has seen, so that a later `fit` protects only those."""
     if isinstance(task.settings, Labelled) and rows.y:
         kept = list(dict.fromkeys([*earlier, *task.evaluator.count_labels(rows.y or [])]))
         task.label_history = task.label_history._replace(kept=kept)
@@ -69,7 +69,7 @@ def note_learnt(
 def feed(
     task: TrainableModel, rows: arrays.ExampleColumns, order: feeds.Order
 ) -> feeds.Feed | None:
-    """None if the rows have enough of each label."""
+    """Returns a feed with replayed rows, or None if the rows have enough of each label."""
     require(rows.size and rows.y, "fit needs examples with their labels, y.")
     task.adapt(rows)
     replayed = elements(task, rows)
@@ -77,7 +77,7 @@ def feed(
 
 
 def elements(task: TrainableModel, rows: arrays.ExampleColumns) -> list[Element]:
-    """With soft targets, or none if the rows have enough of each label."""
+    """Returns elements with soft targets, or none if the rows have enough of each label."""
     file_counts = task.evaluator.count_labels(rows.y or [])
     counts = np.array([file_counts.get(label, 0) for label in task.labels])
     is_old = np.ones(len(counts), bool)
@@ -97,7 +97,11 @@ def elements(task: TrainableModel, rows: arrays.ExampleColumns) -> list[Element]
 
     each = max(int(min(_ROWS_PER_LABEL, mass, _MOST_ROWS / len(fading))), 1)
     made_up, targets = _made_up(task, rows, fading, each, recall)
-    log.info("%s made-up rows stand in for %d old labels.", f"{made_up.size:,}", len(fading))
+    log.info(
+        "%s synthetic rows are replayed for %d old labels, against forgetting.",
+        f"{made_up.size:,}",
+        len(fading),
+    )
     weights = np.repeat(np.where(counts[fading], mass / 2, mass) / each, each)
     element = task.element(made_up._replace(weights=weights.tolist()))
     return [*real, element._replace(targets=tf.constant(targets))]
@@ -138,7 +142,7 @@ def _made_up(
     each: int,
     recall: Probabilities,
 ) -> tuple[arrays.ExampleColumns, np.ndarray]:
-    """For each label some drafts that the model gives it, and its probabilities for them."""
+    """Returns synthetic texts that the model gives each label, with its probabilities for them."""
     random = np.random.default_rng(0)
     *others, last = task.example_spec.names_in(rows.x)  # of a pair, the first text stays as it is
     tokens = (token.strip() for token in task.tokenizer.splitter.readable_tokens())

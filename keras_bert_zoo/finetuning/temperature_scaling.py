@@ -15,7 +15,7 @@ _MOST_ROWS = 2000  # plenty for one number
 
 def check(task: TrainableModel) -> None:
     is_labelled = isinstance(task.settings, Labelled)
-    require(is_labelled, f"calibrate is for classifiers and taggers, not for {task.task_name}.")
+    require(is_labelled, f"calibrate is for text and token classifiers, not for {task.task_name}.")
 
 
 def are_enough(rows: arrays.ExampleColumns | None) -> bool:
@@ -33,15 +33,15 @@ def fit(
     targets, logits = held_out.targets_and_logits(task, sample, batch_size)
     if not (len(targets) and are_enough(rows)):
         log.warning(
-            "No temperature is fitted: that needs %d distinct held-out rows with labels that the "
-            "model has. Give more of them.",
+            "The scores are not calibrated: temperature scaling needs %d distinct held-out rows "
+            "with labels that the model has. Give more of them.",
             _FEWEST_ROWS,
         )
         return None
     temperature = _best_temperature(targets, logits, task.link.is_exclusive)
     if _mistakes(targets, logits, task) < _FEWEST_MISTAKES:  # too few to make a model any surer
         temperature = max(temperature, 1.0)
-    log.info("The temperature that is best on the held-out rows is %.3f.", temperature)
+    log.info("Calibrated the scores on the held-out rows, with a temperature of %.3f.", temperature)
     fold(task, temperature)
     if isinstance(task.settings, MultiLabelSettings):
         _move_thresholds(task, temperature)
@@ -60,7 +60,9 @@ def _move_thresholds(task: TrainableModel, temperature: float) -> None:
         threshold=moved(shared), thresholds=own and {name: moved(own[name]) for name in own}
     )
     if shared != 0.5:
-        log.info("The threshold that gives the same labels is now %.4g.", moved(shared))
+        log.info(
+            "After calibration, the threshold that gives the same labels is %.4g.", moved(shared)
+        )
 
 
 def _mistakes(targets: np.ndarray, logits: np.ndarray, task: TrainableModel) -> int:
@@ -76,7 +78,7 @@ def fold(task: TrainableModel, temperature: float) -> None:
 
 
 def _best_temperature(targets: np.ndarray, logits: np.ndarray, is_exclusive: bool) -> float:
-    """By the squared error of `score`, which the log loss of all labels leaves less true."""
+    """Minimizes the top label's Brier score, which calibrates `score` better than the log loss."""
     from scipy import optimize, special  # slow to import
 
     logits = logits.astype(np.float64)

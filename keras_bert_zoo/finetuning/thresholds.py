@@ -40,11 +40,11 @@ def tune(model: TrainableModel, rows: ExampleColumns, batch_size: int | None) ->
     threshold, *own = special.expit([shared, *by_label]).round(4).tolist()
     named = dict(zip(model.label_index.names, own, strict=True))
     model.derive_settings(threshold=threshold, thresholds=named)
-    log.info("The labels' thresholds are from %.2f to %.2f.", min(own), max(own))
+    log.info("The tuned thresholds range from %.2f to %.2f.", min(own), max(own))
 
 
 def shift_for(model: TrainableModel, thresholds: np.ndarray) -> np.ndarray:
-    """What to add to logits that have these thresholds, for the model to decide as those would."""
+    """Returns the shift of the logits that turns these thresholds into the model's own."""
     from scipy import special  # slow to import
 
     return special.logit(model.settings.narrowed(MultiLabelSettings).label_thresholds) - thresholds

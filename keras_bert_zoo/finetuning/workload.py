@@ -20,7 +20,7 @@ _START_SECONDS = 10  # tracing
 
 
 class Workload(NamedTuple):
-    """Of one pass. From a sample, if the rows are many."""
+    """The size of one epoch. It is estimated from a sample if the rows are many."""
 
     rows: int = 0
     windows: float = 0.0  # what a batch counts
@@ -47,7 +47,10 @@ class Workload(NamedTuple):
 
 
 def seconds(model: TrainableModel, trained_tokens: float, scored_tokens: float = 0.0) -> float:
-    """From the time of one dense layer on the default device. Expect it within a factor of two."""
+    """Estimates the training time from one dense layer on the default device.
+
+    Expect it within a factor of two.
+    """
     config = model.encoder.config
     states = tf.ones([_PROBE_TOKENS, config.hidden_size], model.compute_dtype)
     kernel = tf.ones([config.hidden_size, config.intermediate_size], model.compute_dtype)

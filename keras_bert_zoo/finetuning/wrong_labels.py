@@ -14,7 +14,7 @@ _PENALTY = 0.1
 def out_of_fold(
     vectors: np.ndarray, labels: np.ndarray, groups: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each row's probability of its own label, and the likeliest other label with its probability.
+    """Returns each row's probability of its label, and the likeliest other with its probability.
 
     Rows of one group, as those with equal texts, are left out together.
     """
@@ -44,7 +44,7 @@ def out_of_fold(
 
 
 def _even_sample(rows: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """Of too many rows, those of the commonest labels are left out."""
+    """Samples rows if there are too many, leaving out those of the commonest labels."""
     order = np.argsort(labels[rows], kind="stable")
     ranks = np.arange(len(rows)) - np.searchsorted(labels[rows][order], labels[rows][order])
     return rows[order[np.argsort(ranks, kind="stable")[:_MOST_ROWS_TO_FIT]]]

@@ -79,7 +79,9 @@ def adapt(
 
 def _with_implied(changes: dict[str, Any]) -> dict[str, Any]:
     if changes.get("few_shot"):
-        require(changes.get("pooling") != "cls", "few_shot reads the mean, so leave out pooling.")
+        require(
+            changes.get("pooling") != "cls", "few_shot uses mean pooling, so leave out pooling."
+        )
     # One threshold that is given holds for every label.
     return {"thresholds": None} | changes if "threshold" in changes else changes
 

@@ -33,12 +33,12 @@ def _listed(given: Any) -> list[str]:
 
 
 def changed(vocabulary: Vocabulary, do_lower_case: bool | None, given: Given) -> Vocabulary:
-    """Where there are no weights yet."""
+    """Applies the casing and the added tokens to a vocabulary that has no weights yet."""
     return _grown_vocabulary(vocabularies.with_case(vocabulary, do_lower_case), given)[0]
 
 
 def _grown_vocabulary(vocabulary: Vocabulary, given: Given) -> tuple[Vocabulary, list[list[int]]]:
-    """With the new tokens at its end, and for each the ids that it replaces."""
+    """Returns the vocabulary with the new tokens at its end, and the ids that each replaces."""
     if given is None:
         return vocabulary, []
     tokenizer, new, known = tokenizer_json.build(vocabulary), {}, []
@@ -66,7 +66,7 @@ def _grown_vocabulary(vocabulary: Vocabulary, given: Given) -> tuple[Vocabulary,
 
 
 def grown(checkpoint: Checkpoint, given: Given) -> Checkpoint:
-    """Each new row is the mean of those of the pieces that its token replaces."""
+    """Adds tokens. Each new embedding is the mean of those of the pieces that it replaces."""
     first = len(checkpoint.vocabulary.tokens)
     vocabulary, replaced = _grown_vocabulary(checkpoint.vocabulary, given)
     if not replaced:

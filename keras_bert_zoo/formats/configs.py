@@ -40,7 +40,7 @@ def family_of(stored: Mapping[str, Any]) -> Family:
 
 
 def _dotted(stored: Mapping[str, Any]) -> dict[str, Any]:
-    """With what is nested too, as outer.inner."""
+    """Adds the nested values too, under keys such as outer.inner."""
     nested = ((key, _dotted(value)) for key, value in stored.items() if isinstance(value, dict))
     return {**stored} | {f"{key}.{k}": v for key, inner in nested for k, v in inner.items()}
 
@@ -71,7 +71,7 @@ def _parse(stored: Mapping[str, Any]) -> EncoderConfig:
 
 
 def _as_set(value: Any) -> set[str]:
-    """Of a list, or of a text such as "p2c|c2p"."""
+    """Parses a list, or a text such as "p2c|c2p"."""
     items = value if isinstance(value, list) else str(value).split("|")
     return {str(item).strip().lower() for item in items}
 

@@ -63,7 +63,7 @@ def read(folder: Path, source: str) -> Checkpoint:
     if config.activation == "gelu":  # which means the tanh form in that code
         config = dataclasses.replace(config, activation="gelu_tanh")
     prefix = _prefix(folder)
-    damaged = f"{prefix}: the checkpoint is damaged or cut off. Fetch it again."
+    damaged = f"{prefix}: the checkpoint is damaged or truncated. Fetch it again."
     try:
         reader = tf.train.load_checkpoint(str(prefix))
         shapes = reader.get_variable_to_shape_map()

@@ -103,7 +103,7 @@ class Reader:
 
 
 def as_dict(pairs: Any = ()) -> dict[str, Any]:
-    """Only a string may be a key, since a nested tuple's hash can take for ever."""
+    """Makes a dict with string keys only, since hashing a nested tuple can take for ever."""
     result = {}
     for key, value in pairs:
         if not isinstance(key, str):

@@ -169,8 +169,8 @@ def write(checkpoint: Checkpoint, folder: Path) -> None:
     require(not config.causal, f"{checkpoint.source}: keras-nlp has no left-to-right BERT.")
     require(
         not checkpoint.has_mean_head,
-        f"{checkpoint.source}: a keras-nlp preset cannot hold a head on the mean. Train with "
-        "--pooling=cls.",
+        f"{checkpoint.source}: a keras-nlp preset cannot hold a head with mean pooling. Train "
+        "with --pooling=cls.",
     )
     require(
         family.keras_nlp_fixes and checkpoint.vocabulary.kind == family.vocabulary_kind,

@@ -13,7 +13,7 @@ from keras_bert_zoo.specs.labels import UNKNOWN, Label, index_of, lacking, place
 
 
 class LabelHistory(NamedTuple):
-    """What became of a trained head's labels."""
+    """The labels of a trained head that were kept, added and dropped."""
 
     kept: Sequence[Label] = ()
     added: Sequence[Label] = ()  # until `fit` has given them their start
@@ -36,7 +36,7 @@ class LabelHistory(NamedTuple):
 
 
 def trained_labels(checkpoint: Checkpoint, task: str) -> Sequence[Label]:
-    """None, unless it has a head for this task."""
+    """Returns the checkpoint's labels if it has a head for this task, and otherwise none."""
     return checkpoint.settings.get("labels", ()) if checkpoint.task == task else ()
 
 

@@ -108,7 +108,7 @@ def _activation(path: object, where: Path) -> str:
 
 
 def _model_config(folder: Path, kind: str, *known: str) -> dict[str, Any]:
-    """With the default prompt's text as `prompt`."""
+    """Reads the config, with the default prompt's text as `prompt`."""
     path, harmless = folder / MODEL_CONFIG, ("__version__", "prompts", "similarity_fn_name")
     stored = _checked(path, (*harmless, "default_prompt_name", *known), {"model_type": kind})
     prompts, name = stored.get("prompts") or {}, stored.get("default_prompt_name")
@@ -236,7 +236,7 @@ def _write_modules(
 
 
 def write_mean_head(checkpoint: Checkpoint, folder: Path) -> None:
-    """As an embedder whose vector is the labels' probabilities, or the regression's score."""
+    """Writes the model as an embedder whose vector is the probabilities, or the score."""
     settings, size = checkpoint.settings, checkpoint.config.hidden_size
     _, path = _write_modules(["Normalize", "Dense"], settings, size, folder)
     activation = _LINKS.get(str(checkpoint.task)) or settings.get("score_activation", "identity")
@@ -256,7 +256,7 @@ def read_mean_head(folder: Path) -> dict[str, Weight]:
     for _, path in modules[1::2]:
         _check_is_there(path, folder)
     pooling = _pooling(modules[1][1] / "config.json")["pooling"]
-    require(pooling == "mean", f"{modules[1][1]}: the head reads the mean, and not {pooling}.")
+    require(pooling == "mean", f"{modules[1][1]}: the head needs mean pooling, and not {pooling}.")
     path = modules[-1][1]
     tensors = tensor_files.TensorFiles(path, str(path))
     return {ours: _weight(tensors, theirs, path) for ours, theirs in _HEAD_WEIGHTS.items()}
@@ -283,7 +283,7 @@ def _class_path(activation: str) -> str:
 
 
 def read_cross_encoder(folder: Path, config: Mapping[str, Any], max_length: int) -> dict[str, Any]:
-    """Its `score_activation`, if one is stated, and its length. `config` is config.json's."""
+    """Returns its `score_activation`, if stated, and its length. `config` is config.json's."""
     older = config.get("sbert_ce_default_activation_function")
     stated = (config.get("sentence_transformers") or {}).get("activation_fn", older)
     settings: dict[str, Any] = {}
@@ -304,7 +304,7 @@ def read_cross_encoder(folder: Path, config: Mapping[str, Any], max_length: int)
 
 
 def describe_regressor(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """For config.json. Where that is silent, sentence-transformers applies a sigmoid."""
+    """Returns keys for config.json, without which sentence-transformers applies a sigmoid."""
     path = _class_path(settings.get("score_activation", "identity"))
     return {"sentence_transformers": {"activation_fn": path}}
 

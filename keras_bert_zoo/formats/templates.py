@@ -10,7 +10,7 @@ from keras_bert_zoo.specs.vocabulary import SECOND, Parts, Template, Vocabulary
 
 
 def parse(described: Mapping[str, Any] | None, tokens: Sequence[str]) -> Template | None:
-    """None if it adds no token. transformers' classes then add the usual ones."""
+    """Returns None if it adds no token. transformers' classes then add the usual ones."""
 
     def parts(items: Sequence[Mapping[str, Any]], special: Mapping[str, Any]) -> Parts:
         framed = []

@@ -29,7 +29,7 @@ def _opened(path: Path) -> Iterator[Any]:
             yield opened
     except (safetensors.SafetensorError, OSError) as error:
         raise InputError(
-            f"{path}: missing, damaged or cut off ({error}). Fetch it again."
+            f"{path}: missing, damaged or truncated ({error}). Fetch it again."
         ) from None
 
 

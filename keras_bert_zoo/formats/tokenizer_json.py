@@ -22,7 +22,7 @@ class Described(NamedTuple):
 
 
 def _steps(described: Mapping[str, Any] | None, key: str) -> dict[str, Mapping[str, Any]]:
-    """By type, in order."""
+    """Returns the steps by type, in order."""
     if described and described["type"] == "Sequence":
         return {kind: step for inner in described[key] for kind, step in _steps(inner, key).items()}
     return {described["type"]: described} if described else {}

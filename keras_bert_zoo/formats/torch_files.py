@@ -42,7 +42,7 @@ class _Tensor(NamedTuple):
 
     @property
     def span(self) -> int:
-        """How many of the storage's values lie from its first to its last."""
+        """The number of the storage's values from the tensor's first to its last."""
         steps = ((size - 1) * stride for size, stride in zip(self.shape, self.strides, strict=True))
         return 1 + sum(steps) if all(self.shape) else 0
 
@@ -67,7 +67,7 @@ def _tensor(storage: Any, offset: Any, shape: Any, strides: Any, *others: Any) -
 
 
 def _ordered_dict(pairs: Any = ()) -> dict[str, Any]:
-    """Only Python 2 gave the pairs here. They are used up, so that none is copied many times."""
+    """Stands in for OrderedDict. Pairs, which only Python 2 gave, are consumed to avoid copies."""
     copy = pickles.as_dict(pairs)
     if pairs:
         list.clear(pairs)
@@ -131,7 +131,7 @@ class TorchFile:
             except Exception as error:  # zipfile and pickletools have many, and no code has run
                 cause = f"{type(error).__name__}: {error!s:.100}"
                 raise InputError(
-                    f"missing, damaged or cut off ({cause}). Fetch it again."
+                    f"missing, damaged or truncated ({cause}). Fetch it again."
                 ) from None
 
     def _storage(self, identity: Any) -> _Storage:
@@ -176,7 +176,7 @@ class TorchFile:
         is_tar = start[257:262] == tarfile.POSIX_MAGIC[:5]
         require(not is_tar, "is a tar file, as PyTorch wrote before 2017. Save it again.")
         head = io.BytesIO(start)
-        _expect(self._pickles.read(head) == _MAGIC_NUMBER, "it is no file of torch.save's")
+        _expect(self._pickles.read(head) == _MAGIC_NUMBER, "it was not written by torch.save")
         _version, system, held, keys = (self._pickles.read(head) for _ in range(4))
         _expect(system["little_endian"], "it is big-endian")
         stream.seek(head.tell())

@@ -195,10 +195,12 @@ def _passes_segments(folder: Path, class_name: str, options: Mapping[str, Any]) 
 
 
 def check_whole(folder: Path, vocabulary: Vocabulary, embeddings: int) -> None:
-    """A list that is cut off still parses, which a tokenizer.json does not."""
+    """A list that is truncated still parses, which a tokenizer.json does not."""
     if (folder / "tokenizer.json").exists():
         return
-    advice = "It is cut off, or another model's. Fetch it again, or add the model's tokenizer.json."
+    advice = (
+        "It is truncated, or another model's. Fetch it again, or add the model's tokenizer.json."
+    )
     if vocabulary.merges is not None:
         made = {merge.replace(" ", "") for merge in vocabulary.merges}
         made |= {token.text for token in vocabulary.whole_tokens}
@@ -211,7 +213,10 @@ def check_whole(folder: Path, vocabulary: Vocabulary, embeddings: int) -> None:
         sizes = f"{path}: has {count:,} tokens, but the model has embeddings for {embeddings:,}."
         ends_well = text_file.InputFile(path).whole().endswith("\n")
         require(ends_well and count >= _LEAST_SHARE * embeddings, f"{sizes} {advice}")
-        log.warning("%s Some models are released so. If this one was not, the list is cut.", sizes)
+        log.warning(
+            "%s Some models are released that way. If this one was not, the list is truncated.",
+            sizes,
+        )
 
 
 def _listed_tokens(path: Path) -> list[str]:

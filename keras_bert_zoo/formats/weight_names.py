@@ -14,7 +14,7 @@ from keras_bert_zoo.specs.encoder import EncoderConfig
 
 
 class Stored(NamedTuple):
-    """Where one of our weights lies in a file."""
+    """The location of one of our weights in a file."""
 
     names: tuple[str, ...]  # three for query, key and value, which are one weight here
     transposed: bool = False

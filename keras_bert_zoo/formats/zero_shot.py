@@ -22,7 +22,7 @@ def _has_nli_head(checkpoint: Checkpoint) -> bool:
 
 
 def is_meant(checkpoint: Checkpoint, task: str | None, overrides: Mapping[str, Any]) -> bool:
-    """With no task named, an NLI model that is given labels of another kind is."""
+    """Whether zero-shot is asked for: by the task, or by giving an NLI model other labels."""
     if task or checkpoint.entailment:
         return task in (None, ZERO_SHOT)
     asked = to_python(overrides.get("labels")) or ()
@@ -88,7 +88,7 @@ def as_nli(checkpoint: Checkpoint) -> Checkpoint:
 
 
 def described(checkpoint: Checkpoint) -> dict[str, Any]:
-    """What a model folder notes beside the NLI model, which is all that transformers sees."""
+    """Returns what a model folder notes beside the NLI model, all that transformers sees."""
     assert checkpoint.entailment
     template = checkpoint.entailment.hypothesis_template
     return {"task": checkpoint.task, "settings": dict(checkpoint.settings), "template": template}

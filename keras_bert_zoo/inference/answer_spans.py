@@ -11,7 +11,7 @@ IMPOSSIBLE = -1e9
 
 
 class Spans(NamedTuple):
-    """Each field is [examples, n], best first."""
+    """The best answer spans. Each field is [examples, n], best first."""
 
     starts: tf.Tensor  # characters
     ends: tf.Tensor

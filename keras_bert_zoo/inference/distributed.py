@@ -41,7 +41,7 @@ class DistributedRunner:
 
     @tf.autograph.experimental.do_not_convert
     def on_replica(self, element: Element) -> Any:
-        """On a TPU, this is what gets compiled."""
+        """Runs one replica's part, which a TPU compiles."""
         replica = tf.distribute.get_replica_context().replica_id_in_sync_group
         part = element.part(replica, self.replicas)[0]
         fixed = shapes.with_fixed_capacity(part.batch) if self.width else part.batch

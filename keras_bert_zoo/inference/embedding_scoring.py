@@ -29,7 +29,7 @@ _LOSS_ROWS = 32  # a loss grows with its batch, so evaluation's does not follow 
 
 
 def embedded(embed: BatchPredictor, x: dict[str, list[Any]]) -> list[Prediction]:
-    """Each row's vectors, by column. `embedding` is the query's, if the row has one."""
+    """Returns each row's vectors, by column. `embedding` is the query's, if the row has one."""
     vectors = {}
     for role in dict.fromkeys(ROLES.values()):
         distinct = {text for name in ROLES if ROLES[name] == role for text in x.get(name, ())}
@@ -45,7 +45,7 @@ def _grades(examples: arrays.ExampleColumns) -> np.ndarray:
 
 
 def _numbered(texts: Sequence[str]) -> tuple[list[int], list[int]]:
-    """Each text's number among the distinct ones, and a place where each of those stands."""
+    """Returns each text's number among the distinct ones, and an index of each of those."""
     places = {text: place for place, text in enumerate(texts)}
     numbers = {text: number for number, text in enumerate(places)}
     return [numbers[text] for text in texts], list(places.values())
@@ -54,13 +54,13 @@ def _numbered(texts: Sequence[str]) -> tuple[list[int], list[int]]:
 def _distinct_vectors(
     examples: arrays.ExampleColumns, rows: Sequence[Prediction], name: str
 ) -> tuple[list[int], np.ndarray]:
-    """Each row's number among a column's distinct texts, and their vectors at a length of 1."""
+    """Returns each row's number among a column's distinct texts, and their unit vectors."""
     numbers, places = _numbered(examples.x[name])
     return numbers, keras.utils.normalize(np.stack([rows[place][name] for place in places]))
 
 
 def decisions(examples: arrays.ExampleColumns, rows: Sequence[Prediction]) -> list[Any]:
-    """Each scored pair's cosine, or else the passage that each query finds first."""
+    """Returns each scored pair's cosine, or else the passage that each query finds first."""
     (asked, queries), (given, passages) = (
         _distinct_vectors(examples, rows, name) for name in ("text", "text_pair")
     )

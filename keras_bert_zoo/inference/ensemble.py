@@ -64,5 +64,5 @@ class Ensemble:
         return self.inference.predict(x, batch_size, None, verbose in ("auto", 1))
 
     def evaluate(self, x: Any, y: Any = None, batch_size: int | None = None) -> dict[str, Any]:
-        """The keys of metrics.json."""
+        """Scores the ensemble, and returns a dict with the keys of metrics.json."""
         return self.inference.evaluate(x, y, batch_size=batch_size)[0]

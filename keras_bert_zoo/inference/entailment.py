@@ -9,14 +9,14 @@ from keras_bert_zoo.text.windows import Runs, Windows, join
 
 
 def room_in(model: TaskModel) -> int:
-    """For the tokens of a text and a hypothesis."""
+    """Returns the number of tokens that a text and a hypothesis may have together."""
     return model.settings.max_seq_length - model.tokenizer.vocabulary.template.special_count(
         pair=True
     )
 
 
 def windows(model: TaskModel, texts: Runs, hypotheses: Runs) -> Windows:
-    """Only the text is cut, unless the hypothesis alone would fill the window."""
+    """Pairs texts and hypotheses. Only the text is truncated, unless the hypothesis is too long."""
     vocabulary, room = model.tokenizer.vocabulary, room_in(model)
     kept = hypotheses.at_most(room - 1)
     truncated = texts.counts + hypotheses.counts > room
@@ -26,7 +26,7 @@ def windows(model: TaskModel, texts: Runs, hypotheses: Runs) -> Windows:
 
 
 def logits(model: TaskModel, batch: Batch, slice_tokens: int | None = None) -> list[tf.Tensor]:
-    """Those of entailment and of contradiction, each [rows]."""
+    """Returns the logits of entailment and of contradiction, each [rows]."""
     assert model.entailment
 
     def of_slice(part: Batch) -> list[tf.Tensor]:

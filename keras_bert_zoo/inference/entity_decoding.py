@@ -77,7 +77,7 @@ def _keys(offsets: tf.Tensor, rows: tf.Tensor) -> tf.Tensor:
 
 
 def covering(words: Words, starts: tf.Tensor, ends: tf.Tensor, rows: tf.Tensor) -> tf.Tensor:
-    """For each word, the first of the spans that overlaps it, or -1."""
+    """Returns, for each word, the first of the spans that overlaps it, or -1."""
     row = ragged.rows_of(words.splits)
     order = tf.argsort(_keys(ends, rows), stable=True)
     after = ragged.search(tf.gather(_keys(ends, rows), order), _keys(words.starts, row), "right")
@@ -87,7 +87,7 @@ def covering(words: Words, starts: tf.Tensor, ends: tf.Tensor, rows: tf.Tensor) 
 
 
 def are_cut(words: Words, offsets: tf.Tensor, rows: tf.Tensor) -> tf.Tensor:
-    """For each offset, whether it lies within a word."""
+    """Returns, for each offset, whether it lies within a word."""
     row, places = ragged.rows_of(words.splits), _keys(offsets, rows)
     word = ragged.search(_keys(words.starts, row), places) - 1
     return ragged.take(_keys(words.ends, row), word) > places
@@ -108,7 +108,7 @@ def thresholded(probabilities: tf.Tensor, outside: int, thresholds: tf.Tensor) -
 def _across_punctuation(
     texts: tf.Tensor, words: Words, position: tf.Tensor, kind: tf.Tensor
 ) -> tf.Tensor:
-    """For each word, whether punctuation within a name joins it to the entity before it.
+    """Returns, for each word, whether punctuation within a name joins it to the entity before it.
 
     "Newton-John" and "U.S." are one word each in a corpus, and several in raw text. A model that
     was trained on words has learnt no tag for their inner marks, and would break the name there.

@@ -18,7 +18,7 @@ from keras_bert_zoo.specs.settings import Labelled, Settings
 
 
 class Evaluator:
-    """Each task's module has a subclass. It serves a model, an export and the baseline alike."""
+    """Scores a model, an export and the baseline alike. Each task's module has a subclass."""
 
     report_names: ClassVar[tuple[str, ...]] = ()  # the files that a run writes for this task alone
 
@@ -40,7 +40,7 @@ class Evaluator:
         return (label for row in y for label in (row if isinstance(row, list) else [row]))
 
     def count_labels(self, y: Sequence[Any]) -> dict[Any, int]:
-        """How often `y` has each of the model's labels, if the task has any."""
+        """Counts how often `y` has each of the model's labels, if the task has any."""
         is_labelled = isinstance(self.settings, Labelled)
         return self.label_index.counts(self.each_label(y)) if is_labelled else {}
 
@@ -66,15 +66,15 @@ class Evaluator:
         return {}
 
     def chance_scores(self, examples: ExampleColumns) -> dict[str, float]:
-        """What guessing scores, without a look at the inputs."""
+        """Returns the scores of guessing without reading the inputs."""
         return {}
 
     def relevance(self, y: Sequence[Any]) -> list[float]:
-        """Each pair's gain in a ranking, or nothing if the task cannot be a reranker."""
+        """Returns each pair's gain in a ranking, or nothing if the task cannot be a reranker."""
         return []
 
     def queries_and_gains(self, examples: ExampleColumns) -> tuple[Sequence[str], list[float]]:
-        """Each row's query and relevance, or nothing."""
+        """Returns each row's query and relevance, or nothing."""
         gains = self.relevance(examples.y or []) if "text_pair" in examples.x else []
         return examples.x["text"] if gains else [], gains
 
@@ -91,7 +91,7 @@ class Evaluator:
     # What a report shows beside the scores.
 
     def mistake(self, x: Mapping[str, Any], y: Any, prediction: Prediction) -> Mistake | None:
-        """None if the prediction is right."""
+        """Describes a wrong prediction, or returns None for a right one."""
         raise InputError("this task has no labels, so it has no mistakes to list.")
 
     def each_label_pair(
@@ -103,7 +103,7 @@ class Evaluator:
     def calibration_data(
         self, examples: ExampleColumns, predictions: Sequence[Prediction]
     ) -> CalibrationData | None:
-        """For a reliability plot."""
+        """Returns the data for a reliability diagram."""
         return None
 
     def reports(self, ids: Sequence[str], predictions: Sequence[Prediction]) -> dict[str, Any]:
@@ -123,13 +123,13 @@ class Evaluator:
     def decisions(
         self, examples: ExampleColumns, predictions: Sequence[Prediction]
     ) -> Iterable[Any]:
-        """What two models are compared by, row for row."""
+        """Returns what two models are compared by, row for row."""
         return map(self.decision, predictions)
 
     def agreement(
         self, predictions: Sequence[Prediction], others: Sequence[Prediction]
     ) -> dict[str, float]:
-        """How alike two models predict for the same examples."""
+        """Measures how alike two models predict for the same examples."""
         pairs = zip(predictions, others, strict=True)
         are_equal = [self.decision(first) == self.decision(second) for first, second in pairs]
         return {"equal answers": float(np.mean(are_equal))}

@@ -52,7 +52,7 @@ class ExampleSpec:
         return [name for name in self.ranks if name in x]
 
     def tensors(self, x: Mapping[str, Any], cut: Callable[[list[str]], tf.Tensor]) -> Features:
-        """From Python columns or from tensors. `cut` gives the part of each text that is read."""
+        """Converts Python columns or tensors. `cut` gives the part of each text that is read."""
         features = {}
         for name in self.names_in(x):
             column, is_list = x[name], self.ranks[name] == 2
@@ -75,7 +75,7 @@ class ExampleSpec:
         return {"serving_default": default, "text": served, "text_pair": pair}
 
     def least_windows(self, features: Features, settings: Settings) -> tf.Tensor:
-        """As far as that is known before any text is tokenized."""
+        """Returns a lower bound on the number of windows, before any text is tokenized."""
         return tf.constant(0)
 
 

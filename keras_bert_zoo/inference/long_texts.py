@@ -49,7 +49,7 @@ def windows(tokenizer: Tokenizer, settings: Settings, features: Features) -> Win
 def _slid(
     vocabulary: Vocabulary, settings: SentenceSettings, first: Runs, second: Runs | None
 ) -> Windows:
-    """Of a pair, the longer text slides, and each window has the other in at most half of it."""
+    """Slides a window over the longer text. The other text of a pair gets at most half of each."""
     room = settings.max_seq_length - vocabulary.template.special_count(pair=second is not None)
     most, held, long = most_windows(settings), tf.zeros_like(first.counts), first
     if second is not None:

@@ -112,7 +112,7 @@ class Inference:
     def chunks(
         self, data: tuple[Any, Any, Any], batch_size: int | None, steps: int | None, shown_as: str
     ) -> Iterator[arrays.ExampleColumns | Element]:
-        """Of x, y and weights: raw examples, or what has been through `preprocess`."""
+        """Yields batches of x, y and weights: raw examples, or the output of `preprocess`."""
         x, batch_size, total = data[0], batch_size or BATCH_SIZE, None
         chunks: Iterator[Any]
         if isinstance(x, tf.data.Dataset):

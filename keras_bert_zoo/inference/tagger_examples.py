@@ -25,7 +25,7 @@ _SAMPLE: dict[str, list[Any]] = {
 
 
 class _TaggerExamples(ExampleSpec):
-    """In a request, `tokens` is padded, and `token_count` says how many are real."""
+    """A token classifier's inputs. A request pads `tokens`, and gives their `token_count`."""
 
     def tensors(self, x: Mapping[str, Any], cut: Any) -> Features:
         if tf.is_tensor(x.get("token_count")) and "tokens" in x:

@@ -88,5 +88,5 @@ class TaskModel(Protocol):
 
 
 def is_task(model: object) -> TypeGuard[TaskModel]:
-    """As against a user's own functional model."""
+    """Whether it is a task's model, and not a user's own functional one."""
     return hasattr(model, "task_name")

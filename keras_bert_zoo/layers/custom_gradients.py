@@ -20,7 +20,7 @@ def gelu(x: tf.Tensor) -> Differentiated:
 
 
 def standardized(x: tf.Tensor, epsilon: float) -> tuple[tf.Tensor, tf.Tensor]:
-    """Each row at mean 0 and deviation 1, and the factor that took it there."""
+    """Returns each row at mean 0 and variance 1, and the inverse of its standard deviation."""
     centered = x - tf.reduce_mean(x, axis=1, keepdims=True)
     factor = tf.math.rsqrt(tf.reduce_mean(tf.square(centered), axis=1, keepdims=True) + epsilon)
     return centered * factor, factor

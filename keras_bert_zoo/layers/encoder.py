@@ -32,7 +32,7 @@ class Encoded(NamedTuple):
 class Encoder(keras.layers.Layer):
     """The transformer: from a tokenizer's batch to a vector for each token.
 
-    It works on the batch's real tokens laid end to end, so padding costs little.
+    It is padding-free: all but attention runs on the batch's real tokens alone.
 
     Args:
         config: Its shape.
@@ -131,8 +131,10 @@ class Encoder(keras.layers.Layer):
         output_hidden_states: bool = False,
         output_attentions: bool = False,
     ) -> dict[str, Any]:
-        """All is zero at padding. `hidden_states` lists the embeddings and each block's output,
-        and `attentions` each block's [batch, heads, queries, keys], before dropout.
+        """Outputs are 0 at padding.
+
+        `hidden_states` lists the embeddings and each block's output, and `attentions` each block's
+        [batch, heads, queries, keys], before dropout.
         """
 
         def outputs(part: Batch) -> dict[str, Any]:
@@ -171,7 +173,7 @@ class Encoder(keras.layers.Layer):
         return attentions
 
     def _distances_in(self, pattern: attention_patterns.AttentionPattern) -> tf.Tensor | None:
-        """What each block's attention is told of them."""
+        """Returns the relative position bias or embeddings for each block's attention."""
         if self.config.relative_buckets:
             return tf.gather(
                 self.distances_norm(tf.convert_to_tensor(self.distances)), pattern.relative_rows
@@ -296,7 +298,7 @@ class Encoder(keras.layers.Layer):
 
     @classmethod
     def from_config(cls, config: Mapping[str, Any]) -> "Encoder":
-        """With new random weights, as Keras's `clone_model` expects."""
+        """Makes an encoder with new random weights, as Keras's `clone_model` expects."""
         options = versions.without_version(config)
         exceptions, adapters = options.pop("trainable_parts", {}), options.pop("adapters", {})
         encoder = cls(EncoderConfig(**options.pop("config")), **options)

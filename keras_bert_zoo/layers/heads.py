@@ -30,7 +30,7 @@ class Head(keras.layers.Layer):
         self.built = True
 
     def compute_output_spec(self, states: Any, shape: tuple[Any, ...]) -> keras.KerasTensor:
-        """For `summary`, whose task knows the shape."""
+        """Returns the output's spec for `summary`, whose task knows the shape."""
         return keras.KerasTensor(shape, "float32")
 
 
@@ -44,7 +44,7 @@ class SentenceHead(Head):
         self.logits = parts.Linear(config.hidden_size, outputs, 0.0, "logits")
 
     def vectors(self, batch: Batch, encoder: Encoder, seed: tf.Tensor | None) -> tf.Tensor:
-        """What the last layer reads."""
+        """Returns the input of the last layer."""
         if self.pooling == "mean":
             states, layout = encoder.encode(batch, seed)
             return tf.math.l2_normalize(layout.mean(states[-1]), axis=1)

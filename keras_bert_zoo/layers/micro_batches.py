@@ -21,7 +21,7 @@ def in_slices(
     most_tokens: int,
     dtypes: Sequence[Any] = (tf.float32,),
 ) -> list[tf.Tensor]:
-    """What `function(batch)` would give. A slice is one row, or has `most_tokens` with its padding.
+    """Runs `function` in micro-batches. A slice is one row, or has `most_tokens` with its padding.
 
     Each output is [rows, n], or [rows, places, n] for each token or each of the `positions`.
     """
@@ -57,13 +57,16 @@ def in_slices(
 
 
 def _traced_once(of_rows: Callable[[tf.Tensor], Any]) -> Any:
-    """Never inlined, or each of its two calls would pack the weights for itself."""
+    """Traces a function that is never inlined, or each of its two calls would pack the weights."""
     function = tf.function(of_rows, autograph=False, experimental_attributes=private.NEVER_INLINED)
     return function.get_concrete_function(tf.TensorSpec([None], tf.int32))
 
 
 def _next_pair(lengths: tf.Tensor, begin: tf.Tensor, most_tokens: int) -> list[tf.Tensor]:
-    """Where the next two slices end. All pairs to come share the tokens that are left evenly."""
+    """Returns where the next two slices end.
+
+    All pairs to come share the tokens that are left evenly.
+    """
     sums = tf.cumsum(lengths[begin:])
     slices = 2 * tf.maximum(-(-sums[-1] // most_tokens), 1)
     share = tf.maximum(-(-sums[-1] // slices), _LEAST_SHARE)

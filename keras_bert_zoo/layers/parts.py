@@ -70,7 +70,7 @@ def next_seed(seed: tf.Tensor | None, places: int) -> tf.Tensor | None:
 
 
 def draw_dropout(x: tf.Tensor, rate: float, seed: tf.Tensor) -> tuple[tf.Tensor, float]:
-    """Which elements are kept, and the factor that makes up for the others."""
+    """Returns the mask of kept elements, and the factor that rescales them."""
     # Drawing is most of the cost, so each element gets 16 random bits and not 32.
     size, dropped = tf.size(x), min(round(rate * 2**16), 2**16 - 1)
     pairs = tf.random.stateless_uniform([(size + 1) // 2], seed, None, None, tf.uint32)
@@ -117,7 +117,7 @@ class Linear(keras.layers.Dense):
     def enable_lora(
         self, rank: int, lora_alpha: float | None = None, parts: Sequence[bool] = (True,)
     ) -> None:
-        """As in Keras, but the adapter is stored apart, and the kernel gets no gradient."""
+        """Adds an adapter as Keras does, but stores it apart, and gives the kernel no gradient."""
         require(self.adapter is None, f"{self.name} has an adapter already.")
         with private.unlocked(self), under_policy(self.dtype_policy):
             self.adapter = Adapter(self.kernel.shape, rank, lora_alpha or rank, parts)

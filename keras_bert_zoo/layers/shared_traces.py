@@ -13,7 +13,7 @@ from keras_bert_zoo.layers.lora import Adapter
 
 
 class SharedTraces:
-    """For one forward pass, since a trace holds on to that pass's view."""
+    """Block traces for one forward pass, since each captures that pass's attention pattern."""
 
     def __init__(self) -> None:
         self._traces: dict[Any, Callable[..., tf.Tensor]] = {}

@@ -18,7 +18,7 @@ _IN_A_BLOCK = re.compile(r"layers?[._]\d")
 
 
 def _within(layer: keras.layers.Layer, path: str) -> Iterator[tuple[str, Any, keras.layers.Layer]]:
-    """Each variable and layer under the path of names that leads to it, and its parent."""
+    """Yields each variable and layer, with its path and its parent."""
     children = private.layers_in(layer, recursive=False)
     nested = {id(variable) for child in children for variable in child.weights}
     yield from ((f"{path}/{v.name}", v, layer) for v in layer.weights if id(v) not in nested)
@@ -38,7 +38,7 @@ def _parts(layers: Mapping[str, Any], parent: Any = None) -> Iterator[tuple[str,
 
 
 def trainable_exceptions(layers: Mapping[str, Any], within: Any = None) -> dict[str, bool]:
-    """By path, the `trainable` of each layer and variable that differs in it from its parent."""
+    """Returns, by path, each layer's or variable's `trainable` that differs from its parent's."""
     members = _parts(layers, within)
     return {
         path: member.trainable
@@ -60,12 +60,12 @@ def give_paths(variables: Mapping[str, keras.Variable]) -> None:
 
 
 def adapted(layers: Mapping[str, Any]) -> dict[str, parts.Linear]:
-    """By path, the dense layers that have an adapter."""
+    """Returns, by path, the dense layers that have an adapter."""
     return {path: layer for path, layer, _ in _parts(layers) if getattr(layer, "adapter", None)}
 
 
 def adapters_config(layers: Mapping[str, Any]) -> dict[str, Any]:
-    """For a `.keras` file, which an older release must refuse: it would drop them unsaid."""
+    """Describes the adapters for a `.keras` file, in a version that 0.1 refuses and cannot drop."""
     adapters = {path: layer.adapter.description for path, layer in adapted(layers).items()}
     return {"format_version": ADAPTER_VERSION, "adapters": adapters} if adapters else {}
 

@@ -11,13 +11,13 @@ _RISK = 0.05
 
 
 class CalibrationData(NamedTuple):
-    """Of each example: the score of the label that it was given, and whether that was right."""
+    """Each example's score for its predicted label, and whether that label was right."""
 
     scores: np.ndarray
     are_right: np.ndarray
 
     def bins(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Of equal ranges of the score that hold any: the count, mean score and accuracy."""
+        """Returns the count, mean score and accuracy of each non-empty bin of the score."""
         numbers = np.minimum((self.scores * _BINS).astype(int), _BINS - 1)
         counts, scores, right = (np.bincount(numbers, values, _BINS) for values in (None, *self))
         held = counts > 0
@@ -28,7 +28,7 @@ class CalibrationData(NamedTuple):
         return float(np.average(np.abs(scores - accuracies), weights=counts))
 
     def unattended(self, groups: np.ndarray | None = None) -> dict[str, dict[str, Any]]:
-        """By precision: the lowest threshold that these rows show to reach it, and its share.
+        """Returns, by precision, the lowest threshold that is shown to reach it, and its coverage.
 
         A threshold passes if the lower bound of its precision does (Clopper and Pearson). The risk
         is divided among those that are tried, so all that pass hold with 95% confidence.

@@ -26,7 +26,9 @@ class Entity(NamedTuple):
 
 
 class Scheme:
-    """What each of a set of tags means. One tag cannot tell: `M` or `N-S` may be a part of speech.
+    """A tagging scheme, inferred from a whole tag set.
+
+    One tag cannot tell: `M` or `N-S` may be a part of speech.
 
     It reads IOB1, IOB2, BIOES, BILOU and BMES, with the position before the type, after it or
     alone; bare types beside `O`; and plain tags, of which each word's is an entity of its own.
@@ -55,7 +57,7 @@ class Scheme:
         return (OUTSIDE, "") if tag == OUTSIDE else ("I", tag)
 
     def tags_for(self, kind: str) -> list[str | None]:
-        """Those of a type's lone, first, last and middle word, as far as the set has them."""
+        """Returns a type's tags for a lone, first, last and middle word, where the set has them."""
         return [
             next((self._tags[p, kind] for p in preferences if (p, kind) in self._tags), None)
             for preferences in ("SBI", "BIS", "EIBS", "IBS")

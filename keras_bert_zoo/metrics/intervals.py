@@ -24,7 +24,7 @@ class Interval(list[float]):
 
 
 def of_ratio(parts: ArrayLike, wholes: ArrayLike, groups: np.ndarray | None = None) -> Interval:
-    """Of `sum(parts) / sum(wholes)`, which is from 0 to 1: an accuracy, an F1 or a mean.
+    """Returns the interval of `sum(parts) / sum(wholes)`: an accuracy, an F1 or a mean in [0, 1].
 
     It is Wilson's interval, at the number of coin flips that would vary as much as the groups do
     (Korn and Graubard 1998). For an accuracy on distinct rows, that is their number.
@@ -49,7 +49,7 @@ def of_ratio(parts: ArrayLike, wholes: ArrayLike, groups: np.ndarray | None = No
 
 
 def of_correlation(one: ArrayLike, other: ArrayLike, groups: np.ndarray | None = None) -> Interval:
-    """Of Pearson's, by Fisher's transformation.
+    """Returns the interval of Pearson's correlation, by Fisher's transformation.
 
     The usual variance holds for normal data alone, so the rows' own is taken where it is larger.
     """
@@ -68,7 +68,9 @@ def of_correlation(one: ArrayLike, other: ArrayLike, groups: np.ndarray | None =
 
 
 def of_difference(difference: float, first: Interval, second: Interval) -> list[float]:
-    """Of two models' scores on the same rows. A row on which both fail says nothing, and cancels.
+    """Returns the paired interval of two models' difference on the same rows.
+
+    A row on which both fail says nothing, and cancels.
 
     Two imagined groups, one in favour of each model, keep it wide where few rows differ (as in
     Bonett and Price 2012).

@@ -15,14 +15,14 @@ _SCORES_AT_ONCE = 2**22
 
 
 class Ranking(NamedTuple):
-    """Of one query."""
+    """The ranking of one query's passages."""
 
     scores: np.ndarray  # of all its candidates
     relevant: np.ndarray  # their indices
     gains: np.ndarray  # how relevant each of those is
 
     def measures(self) -> tuple[float, ...]:
-        """In the order of NAMES. A tie counts against the model."""
+        """Returns the metrics in the order of NAMES. A tie counts against the model."""
         relevant_scores = self.scores[self.relevant]
         order = np.lexsort((self.gains, -relevant_scores))[:10]
         others_ahead = [
@@ -48,7 +48,7 @@ def _means(rankings: Iterable[Ranking]) -> dict[str, Any]:
 def retrieval(
     queries: np.ndarray, passages: np.ndarray, judged: Iterable[tuple[int, int, float]]
 ) -> dict[str, Any]:
-    """Each query that has a relevant passage among all passages, by their vectors' product.
+    """Ranks all passages by dot product, for each query that has a relevant one.
 
     `judged` has a query's index, a passage's, and its gain. One below 0 is no candidate.
     """
@@ -87,7 +87,7 @@ def rankable(queries: Sequence[str], gains: Sequence[float]) -> list[np.ndarray]
 
 
 def reranking(queries: Sequence[str], gains: Sequence[float], scores: ArrayLike) -> dict[str, Any]:
-    """Each query among its own rows."""
+    """Ranks each query's own rows."""
     all_gains, all_scores = np.asarray(gains, float), np.asarray(scores, float)
 
     def ranking(rows: np.ndarray) -> Ranking:

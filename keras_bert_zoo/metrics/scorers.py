@@ -63,7 +63,7 @@ def multi_label(
     names: Sequence[Any],
     groups: np.ndarray | None = None,
 ) -> Scores:
-    """Of gold and predicted, both bool [examples, labels].
+    """Scores chunks of gold and predicted labels, both bool [examples, labels].
 
     `f1` is the micro average, and `accuracy` wants a whole row.
     """
@@ -87,7 +87,7 @@ def multi_label(
 
 
 def correlations(gold: ArrayLike, predicted: ArrayLike, groups: np.ndarray | None = None) -> Scores:
-    """Where either side is constant there is no correlation: 0, since JSON has no NaN."""
+    """Returns Pearson's and Spearman's, or 0 if a side is constant, since JSON has no NaN."""
     from scipy import stats  # slow to import
 
     varies = np.ptp(gold) and np.ptp(predicted)

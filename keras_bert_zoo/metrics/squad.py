@@ -24,7 +24,7 @@ def _words(answer: str) -> list[str]:
 
 
 def _characters_as_words(answer: str) -> list[str]:
-    """As MLQA's scorer has it for Chinese, which puts no spaces between words."""
+    """Splits Chinese into characters, as MLQA's scorer does."""
     unpunctuated = "".join(c for c in answer if not unicodedata.category(c).startswith("P"))
     return _words(_UNSPACED.sub(r" \g<0> ", unpunctuated))
 
@@ -62,7 +62,7 @@ def score(
     predictions: Sequence[str | None],
     groups: np.ndarray | None = None,
 ) -> dict[str, Any]:
-    """By the rules of 2.0 if any question has no answer, and otherwise by those of 1.1."""
+    """Scores as SQuAD 2.0 does if any question has no answer, and otherwise as 1.1 does."""
     version_2, split = not all(answers), _splitter(answers)
     pairs = zip(answers, predictions, strict=True)
     each = np.fromiter((_compare(*pair, version_2, split) for pair in pairs), (float, 2))

@@ -77,7 +77,7 @@ class BeamRunner:
 
 
 def _arguments(options: str) -> list[str]:
-    """From `--a=1 --b=2`, or from `a=1,b=2`, as tensorflow-datasets takes them."""
+    """Parses `--a=1 --b=2`, or `a=1,b=2` as tensorflow-datasets takes them."""
     try:
         words = shlex.split(options)
     except ValueError as error:

@@ -23,7 +23,10 @@ def results(
     count: int | None,
     scratch: Folder,
 ) -> Iterator[Iterator[Any]]:
-    """In the jobs' order. `scratch` is where they write: if this process is killed, it goes too."""
+    """Yields the results in order.
+
+    `scratch` is where they write: if this process is killed, it goes too.
+    """
     count = count or joblib.cpu_count()
     if count == 1:
         yield (function(*job) for job in jobs)
@@ -44,7 +47,7 @@ def results(
 
 
 def _start(parent: int, scratch: Folder) -> None:
-    """Each worker has one core, and leaves Ctrl-C to its parent."""
+    """Sets a worker up with one core, and leaves Ctrl-C to its parent."""
     os.environ.update(TF_NUM_INTRAOP_THREADS="1", TF_NUM_INTEROP_THREADS="1")
     os.environ["CUDA_VISIBLE_DEVICES"] = ""
     signal.signal(signal.SIGINT, signal.SIG_IGN)

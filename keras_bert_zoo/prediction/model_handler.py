@@ -15,7 +15,7 @@ _ONE_AT_A_TIME = threading.Lock()
 
 
 class ModelHandler(base.ModelHandler[Any, base.PredictionResult, Any]):
-    """For `RunInference`, which then loads the model once in each process.
+    """A handler for `RunInference`, which then loads the model once in each process.
 
     An element is a text, or a dict of the task's inputs. Its result's `inference` is the row that
     `zoo.Predictor` gives. Wrap the handler in Beam's `KeyedModelHandler` for elements with a key.

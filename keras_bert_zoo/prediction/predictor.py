@@ -27,10 +27,10 @@ BATCHES_SORTED_TOGETHER = 16
 
 
 class Predictor:
-    """Gives finished rows from wherever a model is.
+    """Gets predictions from a model, an ensemble, an export or a server.
 
-    They are those of `bert-zoo predict`, without the input's columns. For an export or a server
-    it imports no Keras.
+    They have the outputs of `bert-zoo predict`, without the input's columns. For an export or a
+    server it imports no Keras.
 
     Args:
         source: A task's model or an `Ensemble`; a model's name or folder, or a list of them for an
@@ -82,7 +82,7 @@ class Predictor:
             )
 
     def __call__(self, x: Any, batch_size: int = 64) -> list[dict[str, Any]]:
-        """Answers each example.
+        """Predicts for each example.
 
         Args:
             x: Texts; or the task's inputs by name, as a dict of lists or a list of dicts.
@@ -155,7 +155,7 @@ class Predictor:
         )
 
     def predictions(self, examples: Iterable[Example], batch_size: int) -> Iterator[Prediction]:
-        """In the examples' order."""
+        """Yields predictions in the examples' order."""
         remaining = iter(examples)
         with progress.bar("Predicting") as bar:
             while group := take(remaining, batch_size * BATCHES_SORTED_TOGETHER):
@@ -179,7 +179,7 @@ class Predictor:
     def predictions_to_score(
         self, examples: Sequence[Example], batch_size: int
     ) -> Sequence[Prediction]:
-        """In the form that the evaluator scores, though they come as a signature gives them."""
+        """Returns predictions in the form that the evaluator scores."""
         evaluator, predict = self.evaluator, self.runtime.predict_batch
         chunks = arrays.ExampleColumns(unzip(examples)[0]).chunks(batch_size)
         by_chunk = (evaluator.predict_with(predict, chunk.x) for chunk in chunks)

@@ -44,7 +44,7 @@ def _source_folder(staging_dir: StagingDir, source: int) -> Folder:
 
 
 def stage_documents(source: int, corpus: Corpus, staging_dir: StagingDir) -> None:
-    """What a worker runs for each file, any number of times."""
+    """Stages one file's documents. A worker may run this more than once."""
     folder, documents = _source_folder(staging_dir, source), corpus.documents()
     blocks: list[list[tuple[str, int]]] = []
     while block := _next_block(documents):
@@ -86,7 +86,7 @@ def _described(
 
 
 def write_shards(runner: BeamRunner, staging_dir: StagingDir, corpus: Corpus) -> list[Shard]:
-    """In the chunks' order."""
+    """Writes the shards, and returns them in the chunks' order."""
     import apache_beam as beam  # an optional dependency
 
     sources = 1
@@ -122,7 +122,7 @@ def _run(runner: BeamRunner, staging_dir: StagingDir, stems: list[str]) -> None:
 
 
 def write_chunk(stem: str, staging_dir: StagingDir) -> None:
-    """What a worker runs, any number of times."""
+    """Writes one shard. A worker may run this more than once."""
     documents, places = [], _load(staging_dir.folder / stem, _PLACES)
     for (source, block), within in itertools.groupby(places, lambda place: place[:2]):
         stored = _load(_source_folder(staging_dir, source), str(block))

@@ -16,19 +16,22 @@ _Item = TypeVar("_Item")
 
 
 def _lot(document: Document, seed: int) -> float:
-    """By content, so that copies of a document fall on the same side."""
+    """Draws a number from the content, so that copies of a document fall in the same split."""
     content = f"{seed} {' '.join(document)}".encode(errors="replace")
     return int.from_bytes(hashlib.sha256(content).digest()[:6]) / 2**48
 
 
 def split_and_size(document: Document, preparation: Preparation) -> tuple[str, int]:
-    """All that its chunk depends on."""
+    """Returns all that its chunk depends on."""
     is_held_out = _lot(document, preparation.seed) < preparation.held_out_share
     return HELD_OUT if is_held_out else TRAIN, sum(map(len, document))
 
 
 def chunks(corpus: Corpus, preparation: Preparation) -> Iterator[tuple[str, list[Document]]]:
-    """Each chunk with its shard's stem. It has two documents or more if the format has pairs."""
+    """Yields each chunk with its shard's stem.
+
+    It has two documents or more if the format has pairs.
+    """
     described = ((document, *split_and_size(document, preparation)) for document in corpus)
     return dealt(described, corpus, preparation)
 

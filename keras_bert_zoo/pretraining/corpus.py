@@ -170,7 +170,7 @@ def _read_doc_elements(lines: Iterable[str], file: InputFile) -> Iterator[Iterab
         elif line.strip():
             require(opened, f"{file}:{number}: text outside any <doc>.")
             article.append(line)
-    require(not opened, f"{file}:{opened}: this <doc> is never closed. The file is cut off.")
+    require(not opened, f"{file}:{opened}: this <doc> is never closed. The file is truncated.")
 
 
 def _read_wikitext(lines: Iterable[str]) -> Iterator[Iterable[str]]:

@@ -64,7 +64,7 @@ def _filled(
 
 
 def _run(document: Sentences, start: int, tokens: int, least: int) -> Sentences:
-    """From `start` on, `least` sentences, and more until they have `tokens`."""
+    """Takes `least` sentences from `start` on, and more until they have `tokens`."""
     end = start
     while end < len(document) and (tokens > 0 or end < start + least):
         tokens -= len(document[end])

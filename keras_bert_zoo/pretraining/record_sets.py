@@ -48,7 +48,7 @@ def paths_of(sources: Sources) -> list[str]:
 
 
 def are_records(patterns: str) -> bool:
-    """By the name, or by the checksum that a record file has after its first eight bytes."""
+    """Whether they are TFRecords, by the name or by the checksum after the first eight bytes."""
     paths = paths_of(patterns)
     if not paths or "tfrecord" in paths[0].rpartition(".")[2].replace("_", ""):
         return bool(paths)
@@ -88,7 +88,7 @@ class RecordSet:
         return stored and Masking(**stored["rule"])
 
     def held_out(self) -> "RecordSet | None":
-        """What `prepare` kept back of the same corpora."""
+        """Returns the records that `prepare` held out of the same corpora."""
         files = [
             str(f / manifest.HELD_OUT) for f in self.folders if (f / manifest.HELD_OUT).names()
         ]
@@ -162,7 +162,7 @@ class RecordSet:
             actual = folder.size(name)
             require(
                 actual == expected,
-                f"{path}: the file is cut off or damaged: it has {actual:,} bytes, where "
+                f"{path}: the file is truncated or damaged: it has {actual:,} bytes, where "
                 f"{expected:,} were written. Copy or prepare it again.",
             )
             home = folder
@@ -187,6 +187,6 @@ def _scanned(path: str) -> tuple[np.ndarray, str]:
     except tf.errors.DataLossError as error:
         cause = error.message.rpartition("}} ")[2].split(" [Op")[0]
         raise InputError(
-            f"{path}: the file is cut off or damaged ({cause:.100}). Copy or prepare it again."
+            f"{path}: the file is truncated or damaged ({cause:.100}). Copy or prepare it again."
         ) from None
     return np.concatenate(sizes), digest.hexdigest()

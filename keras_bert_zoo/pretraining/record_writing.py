@@ -100,7 +100,7 @@ def _manifest(staging_dir: StagingDir, shards: Sequence[Shard]) -> dict[str, Any
 
 
 def _earlier_files(folder: Folder) -> list[str]:
-    """Those that an earlier `prepare` wrote, whatever else a records.json may list."""
+    """Returns the files that an earlier `prepare` wrote, whatever else a records.json may list."""
     stored = folder.peek_json(manifest.NAME)
     listed = stored.get("files", ()) if {"format_version", "vocabulary"} <= stored.keys() else ()
     pattern = re.compile(rf"({chunks.TRAIN}|({manifest.HELD_OUT})/\2)-\d+(?=\{manifest.RECORDS}$)")

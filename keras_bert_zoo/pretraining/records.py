@@ -85,7 +85,7 @@ def _padded(values: tf.Tensor, width: int, is_static: bool = True) -> tf.Tensor:
 def _check_ids(
     columns: Mapping[str, tf.Tensor], lengths: tf.Tensor, vocabulary: Vocabulary, source: str
 ) -> tf.Operation:
-    """On the host, since XLA would clamp an id that is out of range without a word."""
+    """Checks ids on the host, since XLA would silently clamp one that is out of range."""
     ids = columns["input_ids"]
     every = tf.concat([ids, columns.get("masked_lm_ids", ids)], axis=1)
     places = tf.range(tf.shape(ids)[1])

@@ -1,7 +1,7 @@
 """The hidden folder in which shards are made, by a local process or by a Beam worker alike.
 
-Each attempt at a shard has a folder of its own, so one that is repeated or cut off harms no other.
-This module imports no TensorFlow until it writes.
+Each attempt at a shard has a folder of its own, so one that is repeated or truncated harms no
+other. This module imports no TensorFlow until it writes.
 """
 
 import collections
@@ -31,7 +31,7 @@ class Shard(NamedTuple):
         return self.stem.rpartition("-")[0]
 
     def name(self, suffix: str = manifest.RECORDS) -> str:
-        """Within the finished folder."""
+        """Returns the file's name within the finished folder."""
         return (f"{self.split}/" if self.split == manifest.HELD_OUT else "") + self.stem + suffix
 
 

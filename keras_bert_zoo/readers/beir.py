@@ -40,7 +40,7 @@ def are_queries(table: Table) -> bool:
 
 
 def passage(document: Mapping[str, Any]) -> str:
-    """Its title goes before its text, as in the published scores."""
+    """Puts the title before the text, as for the published scores."""
     return " ".join(
         str(part).strip() for part in map(document.get, ("title", "text")) if part
     ).strip()

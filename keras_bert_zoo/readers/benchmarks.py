@@ -56,7 +56,7 @@ class Benchmark:
         return ColumnMapping()
 
     def submission(self, split: str, rows: Sequence[Mapping[str, Any]]) -> dict[str, str]:
-        """What the leaderboard wants of a test split's predictions, by file name."""
+        """Returns the leaderboard's files for a test split's predictions, by name."""
         return {}
 
     def _example(self, record: Mapping[str, Any], features: Any, where: str) -> Example:

@@ -99,6 +99,6 @@ def _entities(file: InputFile) -> Iterator[_Entity]:
             yield _Entity(f"{file}:{number}", match[1], parts, match[3] or "")
         elif line.strip() and not _OTHER_KINDS.match(line.lstrip()):
             raise InputError(
-                f"{file}:{number}: is no line of brat's. An entity has T1, a tab, its type and "
-                'offsets as in "LOC 3 7", a tab, and its text.'
+                f"{file}:{number}: is not a line of brat's format. An entity has T1, a tab, its "
+                'type and offsets as in "LOC 3 7", a tab, and its text.'
             )

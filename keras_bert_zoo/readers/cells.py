@@ -35,7 +35,7 @@ def check_windowed(size: int, where: str) -> None:
 
 
 def number(row: Row, key: str) -> float | None:
-    """None for an empty cell. A decimal comma is read, unless it could mark thousands."""
+    """Returns None for an empty cell. A decimal comma is read, unless it could mark thousands."""
     written = text(row, key).strip()
     if not written:
         return None

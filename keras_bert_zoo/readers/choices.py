@@ -60,7 +60,7 @@ def _readings(row: Row, key: str, choices: list[str]) -> Readings:
 
 
 def _settled(examples: Sequence[Example]) -> Iterator[Example]:
-    """Where a label can be read in two ways, the other rows may tell which the file uses."""
+    """Resolves labels that can be read in two ways, by the way that the other rows use."""
     shared = {"index", "letter", "text"}.intersection(*{tuple(e.y) for e in examples if e.y})
     for example in examples:
         meant = set(example.y.values())

@@ -26,7 +26,7 @@ Sentence = list[tuple[int, list[str]]]  # each word's line and fields
 
 
 def _fields(line: str) -> list[str]:
-    """Only ASCII spaces part them: a no-break space can be a word."""
+    """Splits at ASCII spaces only, since a no-break space can be a word."""
     line = line.strip(" \t\n")
     return [f.strip(" ") for f in re.split(r"\t+" if "\t" in line else " +", line)] if line else []
 
@@ -56,7 +56,7 @@ class ConllFile:
         return all(keys & {*usual, column_key(asked.get(role, ""))} for role, usual in roles)
 
     def _tag_columns(self) -> dict[int, Scheme]:
-        """Those after the first that hold nothing but `O` and tags such as `B-PER`."""
+        """Returns the columns after the first that hold only `O` and tags such as `B-PER`."""
         whole = (row for row in self._rows if len(row) == self.width)
         schemes = dict(enumerate(map(Scheme, zip(*whole, strict=True))))
         return {index: scheme for index, scheme in schemes.items() if index and scheme.is_marked}
@@ -122,7 +122,7 @@ class ConllFile:
         return opens_sentence and is_remark and bool(re.match(r"#\s+\S", line))  # or it is a word
 
     def _sentences(self) -> Iterator[Sentence | None]:
-        """None begins a document."""
+        """Yields the sentences, and None at the start of each document."""
         sentence: Sentence = []
         for number, line in enumerate(itertools.chain(self.file.lines(), [""]), 1):
             fields = _fields(line)

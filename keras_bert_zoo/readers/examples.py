@@ -88,7 +88,7 @@ def usable(examples: Iterable[Example], source: str, training: bool) -> Sequence
 
 
 class _Places:
-    """How many rows have something in common, and where the first few are."""
+    """A count of rows that have something in common, and the locations of the first few."""
 
     def __init__(self) -> None:
         self.count, self.first = 0, list[str]()
@@ -153,7 +153,7 @@ def check_inputs(example: Example, first: Example, optional: Collection[str] = (
 
 
 def stated_labels(examples: Sequence[Example], present: Sequence[Label]) -> list[Label] | None:
-    """Those that the files' layout lists, in its order, if all that were `found` are among them."""
+    """Returns the labels that the files' layout lists, if those include all that are `present`."""
     stated = dict.fromkeys(itertools.chain(*{example.labels: None for example in examples}))
     return list(typed_labels(stated)) if stated and not lacking(present, list(stated)) else None
 

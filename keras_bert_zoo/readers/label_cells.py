@@ -29,7 +29,10 @@ class LabelColumn:
 
     @functools.cached_property
     def names(self) -> tuple[str, ...]:
-        """Of the numbers, as the file notes them. A model whose labels have none takes numbers."""
+        """The names that the file has for its numbers.
+
+        A model whose labels have none takes numbers.
+        """
         known = self._columns.known_labels
         is_apart = known and len(lacking(self._noted, known)) == len(self._noted)
         return () if is_apart and are_nameless(known) else self._noted
@@ -69,7 +72,10 @@ class LabelColumn:
 
     @functools.cached_property
     def _placeholders(self) -> set[Label]:
-        """They are classes where they have an opposite. Most files never need this pass."""
+        """Values such as -1 that mean no label, unless they have an opposite.
+
+        Most files never need this pass.
+        """
         values = (row.cells.get(self.key) for row in self._table.quiet_rows() if not row.flaw)
         distinct = {value for value in values if isinstance(value, str | int | float)}
         others = {plain_label(value) for value in distinct} | self._known

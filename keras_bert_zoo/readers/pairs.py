@@ -58,7 +58,7 @@ def _kind_named(column: str, columns: ColumnMapping) -> str:
 def _texts(table: RoleTable, columns: ColumnMapping) -> Iterator[Example]:
     require(
         not {"text", "text_pair"} <= columns.chosen.keys(),
-        "an embedder answers one column at a time. Give --text_column or --text_pair_column.",
+        "an embedder embeds one column at a time. Give --text_column or --text_pair_column.",
     )
     is_plain = "text" in columns.chosen or any(map(table.has, TEXTS))
     if "text_pair" in columns.chosen:

@@ -64,7 +64,10 @@ class DataSource:
         return str(self.data.train_file or self.data.dataset)
 
     def eval_sets(self, reader: Reader, columns: ColumnMapping) -> dict[str, Sequence[Example]]:
-        """By name. The files of one glob are one set; names joined by commas are a set each."""
+        """Returns them by name.
+
+        The files of one glob are one set; names joined by commas are a set each.
+        """
         sets: dict[str, Iterable[Example]] = {}
         columns = dataclasses.replace(columns, is_scored=True)
         if self.data.eval_file:
@@ -80,7 +83,7 @@ class DataSource:
         return kept
 
     def input_patterns(self) -> str:
-        """By default standard input, unless that is a terminal."""
+        """Returns the input files, by default standard input unless that is a terminal."""
         is_piped = stat.S_IFMT(os.fstat(0).st_mode) in (stat.S_IFIFO, stat.S_IFREG, stat.S_IFSOCK)
         require(
             self.data.input_file or is_piped,
@@ -89,7 +92,7 @@ class DataSource:
         return self.data.input_file or paths.STANDARD_INPUT
 
     def inputs(self, reader: Reader, columns: ColumnMapping) -> Iterator[Example]:
-        """Without labels, streamed."""
+        """Streams the examples, without labels."""
         return examples.stream(reader, self.input_patterns(), columns, False)
 
     def submitted(self) -> Iterator[tuple[str, Sequence[Example]]]:
@@ -107,7 +110,7 @@ class DataSource:
 
 
 def columns_in(example: Example, columns: Mapping[str, str]) -> dict[str, str]:
-    """Those of them that the example's table has."""
+    """Returns the columns that the example's table has."""
     has = example.row.cells.__contains__ if example.row else lambda _: True
     named = ((role, name, [name, *name.split(",")]) for role, name in columns.items())
     return {role: name for role, name, parts in named if any(map(has, map(column_key, parts)))}

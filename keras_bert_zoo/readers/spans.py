@@ -102,7 +102,7 @@ def parse_entities(written: Any, text: str) -> tuple[list[dict[str, Any]], tuple
 
 
 def with_entities(example: Example, written: Any) -> Example:
-    """Or with a flaw, if a span is misplaced."""
+    """Returns the example with its entities, or with a flaw if a span is misplaced."""
     try:
         entities, notes = parse_entities(written, example.x["text"])
     except MisplacedError:

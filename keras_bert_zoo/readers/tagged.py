@@ -57,7 +57,7 @@ def read_predicted(
 
 
 def _conll_file(file: InputFile, columns: ColumnMapping, labelled: bool) -> ConllFile | None:
-    """None for a table, or for a text on each line."""
+    """Returns None for a table, or for a text on each line."""
     if file.path.is_dir() or binary_formats.kind_of(file) or file.suffix == ".csv":
         return None
     head = [line for line in file.head() if line.strip()]
@@ -163,8 +163,8 @@ def _joined(table: RoleTable, word_key: str) -> Iterator[Row]:
         if id_keys and not sentence and hash(identity) in ended:
             number = table.file.unless_confidential(f" {identity[-1]:.40}")
             raise InputError(
-                f"{row.where}: sentence{number} goes on here, after another one. Sort the rows by "
-                "sentence. If it is a new one, renumber it, or add a doc_id column."
+                f"{row.where}: sentence{number} continues here, after another one. Sort the rows "
+                "by sentence. If it is a new one, renumber it, or add a doc_id column."
             )
         sentence.append(row)
         current = identity

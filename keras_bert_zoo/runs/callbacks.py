@@ -56,7 +56,7 @@ class BestEpochTracker(_AtStep):
 
 
 class LossHistory(_AtStep):
-    """For the picture of the loss."""
+    """Records the loss for loss.png."""
 
     def __init__(self, history: TrainingHistory) -> None:
         super().__init__()

@@ -26,7 +26,7 @@ from keras_bert_zoo.training import loop
 
 @dataclass
 class TrainingHistory:
-    """What a run has seen so far. Its callbacks fill it in, and each checkpoint holds it."""
+    """A run's losses and scores so far. Its callbacks fill it in, and each checkpoint holds it."""
 
     best_score: float | None = None
     best_epoch: int = 0
@@ -140,12 +140,12 @@ class CheckpointManager(loop.CheckpointCallback):
             self.folder.remove(checkpoint_name(step))
 
     def _steps(self) -> list[int]:
-        """Those that are committed."""
+        """Returns the steps of the committed checkpoints."""
         steps = self.run.checkpoint_steps()
         return [n for n in steps if (self.folder / checkpoint_name(n)).size(MARKER) is not None]
 
     def _sound_marker(self, step: int) -> dict[str, Any] | None:
-        """None unless the checkpoint is this run's and whole, and so is the best that it names."""
+        """Returns the marker if this checkpoint and its best are this run's, and are whole."""
         folder = self.folder / checkpoint_name(step)
         marker = folder.peek_json(MARKER)
         check_format_version(marker, folder / MARKER)
@@ -157,7 +157,7 @@ class CheckpointManager(loop.CheckpointCallback):
             if folder.size(name) is None or paths.digest(folder.fetch(name)) != digest
         ]
         if damaged:
-            log.warning("%s is damaged, so this checkpoint is passed over.", folder / damaged[0])
+            log.warning("%s is damaged, so this checkpoint is skipped.", folder / damaged[0])
             return None
         best = marker["record"]["best_step"]
         return marker if best in (0, step) or self._sound_marker(best) else None

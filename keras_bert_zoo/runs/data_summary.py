@@ -52,7 +52,7 @@ def describe(
         model.adapt(rows_of(training or rows))
         _warn_of_few_steps(tuning, epochs)
     if "lora_rank" in inputs.settings and highest_rate < _LEAST_LORA_RATE:
-        log.warning("Adapters want a higher --learning_rate than the whole model, such as 5e-4.")
+        log.warning("Adapters need a higher --learning_rate than the whole model, such as 5e-4.")
 
     for name, eval_rows in evals.items():
         with located(name):
@@ -75,7 +75,7 @@ def _describe_labels(model: Task, training: Sequence[Example]) -> None:
 def _describe_inheritance(labels: LabelHistory, keep_labels: bool) -> None:
     if not (labels.added or labels.dropped or keep_labels):
         if labels.kept:
-            log.info("The trained head has the same labels, and goes on.")
+            log.info("The trained head has the same labels, and training continues from it.")
         return
     parts = {"kept": labels.kept, "added": labels.added, "dropped": labels.dropped}
     counted = (
@@ -84,7 +84,10 @@ def _describe_inheritance(labels: LabelHistory, keep_labels: bool) -> None:
     )
     offer = " --keep_labels keeps the old ones that have few rows here, or none."
     if keep_labels and labels.keep_labels is None:
-        offer = " Those with few rows here are kept from fading. --nokeep_labels drops absent ones."
+        offer = (
+            " Those with few rows here are protected from forgetting. --nokeep_labels drops "
+            "absent ones."
+        )
     elif labels.keep_labels is not None:
         offer = ""
     log.info("Of the trained head's labels: %s.%s", "; ".join(counted), offer)
@@ -94,7 +97,9 @@ def _describe_lengths(model: Task, workload: Workload) -> None:
     if cut := workload.cut_rows / workload.rows:
         long_text = model.settings.long_text
         offer = _FOR_LONG_TEXTS.get(long_text, "") if cut >= _MANY else ""
-        log.info("%.3g%% of the training rows are cut at the length limit.%s", 100 * cut, offer)
+        log.info(
+            "%.3g%% of the training rows are truncated at the length limit.%s", 100 * cut, offer
+        )
 
 
 def _describe_choices(tuning: FineTuning[Task]) -> None:

@@ -49,7 +49,7 @@ Result = tuple[dict[str, Any], Sequence[Prediction]]  # one set's scores and pre
 
 
 def can_be_scored(examples: Sequence[Example]) -> bool:
-    """By its predictions alone, as an export must be."""
+    """Whether predictions alone can score them, as they must for an export."""
     return examples[0].y is not None or "text_pair" in examples[0].x
 
 
@@ -78,8 +78,8 @@ def score_set(predictor: Predictor, examples: Sequence[Example], batch_size: int
         return score_examples(predictor.runtime.inference, examples, batch_size, verbose=True)
     require(
         can_be_scored(examples),
-        f"a {predictor.task_name} export has no right answers to be scored by. "
-        "`export --eval_file` compares one with its model.",
+        f"a {predictor.task_name} export has no labels to be scored against. `export --eval_file` "
+        "compares one with its model.",
     )
     predictions = predictor.predictions_to_score(examples, batch_size)
     return score_predictions(predictor.evaluator, examples, predictions), predictions

@@ -84,7 +84,7 @@ class FinetuneInputs(NamedTuple):
         return spill.joined(self.train_examples, self.unlabelled)
 
     def count_in_training(self, scored: Sequence[Example]) -> int:
-        """How many of these rows have the inputs of one that is trained on."""
+        """Counts how many of these rows have the inputs of one that is trained on."""
         is_by_row = self.defaults_of is DefaultsOf.THE_PAPER
         if scored is self.held_out and not (self.unlabelled or is_by_row):
             return 0  # by the way they were split, which saves a pass
@@ -95,24 +95,24 @@ class FinetuneInputs(NamedTuple):
         return int(np.isin(scored_keys, trained).sum())
 
     def uses(self, is_solved_again: bool) -> list[tuple[Any, str]]:
-        """Each input, and what it is for."""
+        """Returns each input, and what it is for."""
         inputs = []
         if self.train_examples:
             inputs.append(
                 (self.source.training_name, f"{len(self.train_examples):,} rows for training")
             )
         if self.unlabelled:
-            use = f"{len(self.unlabelled):,} rows for training, answered by the teacher"
+            use = f"{len(self.unlabelled):,} rows for training, labelled by the teacher"
             inputs.append((str(self.source.data.unlabelled_file), use))
         use = "for the scores" + (
-            ", and then for the head" if is_solved_again and self.held_out else ""
+            ", and then for refitting the head" if is_solved_again and self.held_out else ""
         )
         scored = [(name, f"{len(rows):,} rows {use}") for name, rows in self.evals.items()]
         return [*(inputs or [("--labels", "their names, in place of training rows")]), *scored]
 
 
 def chosen_settings(task: type[Task]) -> tuple[str, ...]:
-    """Those that a run chooses, unless they are given."""
+    """Returns the settings that a run chooses, unless they are given."""
     is_of_sentences = issubclass(task.settings_class, SentenceSettings)
     return ("max_seq_length", "long_text", "pooling") if is_of_sentences else ()
 
@@ -260,7 +260,7 @@ def _teacher(model: ModelOptions, source: DataSource) -> Checkpoint | None:
     teacher = zero_shot.as_teacher(teacher, task, asked)
     require(
         teacher.entailment or not asked.keys() & _OF_THE_TEACHER,
-        f"{teacher.source}: is no NLI model with --labels, so it takes no hypothesis.",
+        f"{teacher.source}: is not an NLI model with --labels, so it takes no hypothesis.",
     )
     distillation.check_task(teacher, None if task == ZERO_SHOT else task)
     return teacher

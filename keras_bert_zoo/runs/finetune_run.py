@@ -111,7 +111,7 @@ class FinetuneRun:
         self.references = ReferenceScores(inputs)
 
     def identity(self, options: FinetuneOptions) -> list[Any]:
-        """What the result of this run, or of one of its trials, depends on."""
+        """Returns what the result of this run, or of one of its trials, depends on."""
         # The held-out rows are in the inputs' identity, however they were chosen.
         trials = [
             stored(training, later=False) | {"held_out_seed": None}
@@ -135,7 +135,7 @@ class FinetuneRun:
         return self._load(dataclasses.replace(self.options.training, seed=self.options.seeds[0]))
 
     def check_and_describe(self) -> str:
-        """All that can be refused before the first step. Returns the metric to choose by."""
+        """Checks all that can be refused before the first step. Returns the metric to choose by."""
         options, inputs = self.options, self.inputs
         self._check_free(self.folder, ["sweep.json"] if len(self.trials) > 1 else [])
         tuning, epochs = self.first_tuning, options.training.num_train_epochs or 1

@@ -117,7 +117,10 @@ class RunFolder:
         return str(self.folder)
 
     def check_free(self, *others: str) -> None:
-        """Before any training. `others` are the results that only some runs have."""
+        """Checks that no result would overwrite a user's file.
+
+        `others` are the results that only some runs have.
+        """
         self.overwrite_policy.check(
             self.folder, [MANIFEST, *_ALWAYS_WRITTEN, *others], self._our_files
         )
@@ -129,7 +132,7 @@ class RunFolder:
             )
 
     def checkpoint_steps(self) -> list[int]:
-        """Of those that runs wrote here, whole or not."""
+        """Returns the steps of the checkpoints that runs wrote here, whole or not."""
 
         def is_ours(folder: Folder) -> bool:
             known = (*MODEL_FILES, OPTIMIZER, MARKER)
@@ -175,7 +178,7 @@ class RunFolder:
             self.checkpoints.remove(name)
 
     def remove_events(self, runs: Iterable[str]) -> None:
-        """Those runs' TensorBoard files."""
+        """Removes those runs' TensorBoard files."""
         suffixes = tuple(f".{run[:8]}" for run in runs)
         for events in (self.tensorboard / name for name in EVENT_FOLDERS):
             for name in events.names():

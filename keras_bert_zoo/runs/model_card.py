@@ -20,8 +20,8 @@ from keras_bert_zoo.tasks.task import Task
 
 _USE = "## Use"
 _OFF_TOPIC_ADVICE = (
-    " So also leave to a person each text whose `off_topic` is above 0.95. That turns away about "
-    "one in twenty of the texts that do belong here."
+    " So also send each text whose `off_topic` is above 0.95 to a person. That rejects about one "
+    "in twenty of the texts that do belong here."
 )
 
 
@@ -48,7 +48,7 @@ def _table(header: Sequence[str], rows: Iterable[Iterable[Any]]) -> str:
 
 
 def _scores(metrics: Mapping[str, Any]) -> str:
-    """Each with its interval, beside the baseline's and those from before the training."""
+    """Tabulates the scores and intervals, beside the baseline's and those before training."""
     others = {"before": metrics.get("before"), "TF-IDF baseline": metrics.get("baseline")}
     beside = {title: scores for title, scores in others.items() if scores}
 
@@ -74,7 +74,8 @@ def _confidence(metrics: Mapping[str, Any], has_off_topic: bool) -> list[str]:
     return [
         "## Confidence",
         "![How often a score is right](reliability.png)",
-        "If only the answers from a certain `score` on are taken, and a person sees the rest:",
+        "If predictions at or above a `score` threshold are accepted, and a person reviews the "
+        "rest:",
         _table(["precision", "share handled unattended", "threshold"], rows),
         'Each precision is a lower bound at 95% confidence. A threshold of "none" means that the '
         "eval rows are too few, or too often wrong, to show it.",

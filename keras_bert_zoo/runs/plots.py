@@ -45,7 +45,7 @@ def draw_losses(history: TrainingHistory, path: Path) -> None:
 
 
 def draw_confusion(confusions: collections.Counter[tuple[str, str]], path: Path) -> None:
-    """Of many labels, it shows those in the most mistakes, and the rest as one."""
+    """Draws the confusion matrix. With many labels, all but the most confused are merged."""
     totals, given, mistakes = (collections.Counter[str]() for _ in range(3))
     for pair, count in confusions.items():
         totals[pair[0]] += count

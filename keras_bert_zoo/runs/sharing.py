@@ -10,7 +10,7 @@ _OTHER_PATH_FLAGS = ("output_dir", "data_dir", "add_tokens")  # beside those tha
 
 
 class Provenance(NamedTuple):
-    """How a run came about, as its folder tells it."""
+    """The command and the flags of a run, as its folder records them."""
 
     output_dir: str
     flagfile: str  # the text of run.flags
@@ -34,7 +34,7 @@ class Provenance(NamedTuple):
         return str(path) if self.keeps_absolute_paths else portable.for_reading(str(path))
 
     def shown_apart(self, paths: Iterable[str]) -> list[str]:
-        """Where two would look the same, the later gets its number."""
+        """Returns the paths as shown, with a number on any that would repeat an earlier one."""
         names: list[str] = []
         for number, path in enumerate(paths, 1):
             name = self.shown(path)

@@ -37,7 +37,7 @@ class TeacherCache:
     def load(
         self, student: Task, batch_size: int
     ) -> tuple[distillation.TeacherTargets, dict[str, Any]]:
-        """What gives the teacher's targets, and the two models compared."""
+        """Returns the source of the teacher's targets, and a comparison of the two models."""
         teacher = functools.cache(lambda: student.teacher_from(self.checkpoint))
         teacher_predicts = functools.cache(lambda: distillation.teacher_targets(teacher(), student))
         names = (f"answers-{number:05}" for number in itertools.count())
@@ -78,7 +78,7 @@ class TeacherCache:
 
 
 def _speed(model: Task, rows: arrays.ExampleColumns) -> float:
-    """From raw text to logits. After one row, which traces, the better of two passes counts."""
+    """Times raw text to logits. After one row, which traces, the better of two passes counts."""
     logits_of = Traced(lambda x: model.sliced_logits(model.windows(x).batch, _SLICE_TOKENS))
 
     def seconds() -> float:

@@ -143,11 +143,13 @@ class Trial:
                 log.warning("The model's %s was better before training: %.4f.", self.metric, before)
         if self.inputs.held_out and self.tuning.solves_again:
             self.tuning.learn_too(rows_of(self.inputs.held_out), outcome)
-            log.info("Now that they have given the scores, the head has learnt those rows too.")
+            log.info(
+                "After scoring, the head was refitted on the training and held-out rows together."
+            )
         self._write(evaluation, history, comparison)
 
     def _scores_before(self) -> dict[str, Any] | None:
-        """Only of a model that can do the task already."""
+        """Scores the model before training, if it can do the task already."""
         model = self.model
         if not self.inputs.learnt_from:
             return None

@@ -14,7 +14,7 @@ _REMEDIES = (
 )
 _CHOICES = {
     "epoch": "the epoch",
-    "probe": "the probe over the trained model",
+    "probe": "the linear probe over the fine-tuned model",
     "trial": "the sweep's best trial",
     "threshold": "the no-answer threshold",
     "temperature": "the temperature",
@@ -44,7 +44,7 @@ def about_positive_label(metrics: Mapping[str, Any]) -> list[str]:
 
 
 def findings(metrics: Mapping[str, Any]) -> list[str]:
-    """None for a run without scores, or one that a release finished without these keys."""
+    """Returns the summary's sentences, or none for a run without scores or from before 0.3."""
     if not (metric := metrics.get("main_metric")):
         return []
     sentences = [
@@ -53,29 +53,31 @@ def findings(metrics: Mapping[str, Any]) -> list[str]:
     sentences += about_positive_label(metrics)
     if metrics.get("labelled_by_teacher"):
         sentences.append(
-            "Their labels are the teacher's, so that is how often the two agree. To know how often "
-            "they are right, give an --eval_file."
+            "The labels are the teacher's, so that is the student's agreement with it. To "
+            "measure accuracy, give an --eval_file."
         )
     chosen = [_CHOICES[choice] for choice in metrics["eval_rows_chose"]]
     if "epoch" not in metrics["eval_rows_chose"]:
-        sentences.append("These rows did not choose the epoch.")
+        sentences.append("The eval rows were not used to select a checkpoint.")
     if chosen:
         sentences.append(
-            f"These rows also chose {' and '.join(chosen)}, so expect a little less on new ones."
+            f"The eval rows were used to select {' and '.join(chosen)}, so expect a slightly "
+            "lower score on new data."
         )
     if shared := metrics.get("eval_rows_in_training"):
-        sentences.append(f"The training rows include {shared:,} of them, which flatters the score.")
+        sentences.append(
+            f"The training rows include {shared:,} of the eval rows, which inflates the score."
+        )
     unscored = [
         name for name, scores in metrics.get("per_label", {}).items() if not scores["examples"]
     ]
     if unscored:
         sentences.append(
-            f"The score says nothing of the labels that they lack: {listing(unscored)}."
+            "These labels have no eval rows, so the score does not cover them: "
+            f"{listing(unscored)}."
         )
     if never := metrics.get("never_predicted"):
-        sentences.append(
-            f"Of its labels, it gave {len(never):,} to none of these rows: {listing(never)}."
-        )
+        sentences.append(f"{len(never):,} labels were never predicted: {listing(never)}.")
     if baseline := metrics.get("baseline"):
         sentences.append(
             f"TF-IDF with a logistic regression, trained on {baseline['training_examples']:,} rows "
@@ -85,26 +87,27 @@ def findings(metrics: Mapping[str, Any]) -> list[str]:
 
 
 def complaint(metrics: Mapping[str, Any]) -> str | None:
-    """If the model is no better than guessing, or than the baseline."""
+    """Returns a warning if the model is no better than guessing, or than the baseline."""
     if not (metric := metrics.get("main_metric")):
         return None
     chance, baseline = metrics.get("chance", {}).get(metric), metrics.get("baseline")
     lowest = metrics.get(metric + intervals.SUFFIX, [metrics[metric]])[0]
     if chance is not None and lowest <= chance + _MARGIN * (1 - chance):
-        guessing = f"Guessing without reading the texts scores {chance:.3f}."
+        guessing = f"Guessing scores {chance:.3f}."
         if metrics[metric] >= (1 + chance) / 2 and metrics["examples"] < _FEW_ROWS:
             return (
                 f"These rows are too few to show that the model has learnt anything. {guessing} "
                 "Give a larger --eval_file."
             )
         return (
-            f"The model has learnt nothing that these rows can show. {guessing} Check that the "
+            f"The model is no better than chance on the eval rows. {guessing} Check that the "
             "columns named above are the right ones, and that the labels follow from the texts. "
             f"Then try {_REMEDIES}."
         )
     if baseline and metrics[metric] < baseline[metric]:
         return (
             f"The model loses to the TF-IDF baseline, with {metrics[metric]:.3f} against "
-            f"{baseline[metric]:.3f}. Try {_REMEDIES}. If texts are cut, try --long_text=windows."
+            f"{baseline[metric]:.3f}. Try {_REMEDIES}. If texts are truncated, try "
+            "--long_text=windows."
         )
     return None

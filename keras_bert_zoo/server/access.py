@@ -42,14 +42,14 @@ class Access(NamedTuple):
         return cls(_is_loopback(address), api_key)
 
     def check_origin(self, headers: Headers) -> None:
-        """Any web page can make a browser ask loopback: directly, or under its own host name."""
+        """Refuses foreign origins and hosts, since a web page can make a browser call loopback."""
         if not self.is_local:
             return
         host = headers.get("host", "localhost")
         if not _is_loopback(_hostname(host)):
             raise HTTPException(403, "This server answers only as localhost or 127.0.0.1.")
         if headers.get("origin", f"http://{host}") != f"http://{host}":
-            raise HTTPException(403, "This server answers no page but its own.")
+            raise HTTPException(403, "Cross-origin requests are not allowed.")
 
     def check_key(self, headers: Headers) -> None:
         if not self.api_key:

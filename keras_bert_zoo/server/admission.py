@@ -61,7 +61,7 @@ class Admission:
 
 
 async def unless_client_leaves(request: Request, work: Coroutine[Any, Any, Any]) -> Any:
-    """For a request whose body has been read, so that all that can still come is its end."""
+    """Awaits the work, or cancels it if the client disconnects. The body must have been read."""
     working = asyncio.ensure_future(work)
     leaving = asyncio.ensure_future(request.receive())
     leaving.add_done_callback(lambda _: working.cancel())

@@ -45,14 +45,18 @@ class Call:
     def version_for(
         self, name: str | None, purpose: str, suits: Callable[[Version], Any]
     ) -> Version:
-        """Of the model that is named, or else of the only one that suits."""
+        """Returns the version of the named model, or else of the only one that suits."""
         if name is None:
             suited = [model.name for model in self.models.values() if suits(model.version())]
             if len(suited) != 1:
-                raise InputError(f"Give model. For {purpose} there is {listing(suited) or 'none'}.")
+                raise InputError(
+                    f"Give model. The models for {purpose}: {listing(suited) or 'none'}."
+                )
             (name,) = suited
         if not suits(version := self.model(name).version()):
-            raise InputError(f"{name} is {version.export.task_name}, and no model for {purpose}.")
+            raise InputError(
+                f"{name} is {version.export.task_name}, and not a model for {purpose}."
+            )
         return version
 
 
@@ -68,7 +72,10 @@ def parsed(schema: type[_Body], content: Any) -> _Body:
 
 
 def texts_in(value: Any, name: str) -> list[str]:
-    """Of a text or a list of them. pydantic would make an error for each of a million numbers."""
+    """Checks a text or a list of them.
+
+    pydantic would make an error for each of a million numbers.
+    """
     texts = value if isinstance(value, list) else [value]
     if not texts or not all(isinstance(text, str) for text in texts):
         raise InputError(f"{name} must be a text, or a list of one or more texts.")

@@ -89,7 +89,10 @@ async def _choose(request: HubRequest) -> Any:
 
 
 def _fillings(text: str, row: Prediction, count: int | None) -> list[Any]:
-    """For each mask, or for the only one. An export of an earlier release gives no ids."""
+    """Returns the fillings of each mask, or of the only one.
+
+    An export of an earlier release gives no ids.
+    """
     all_ids = row.get("ids") or [[None] * len(tokens) for tokens in row["tokens"]]
     masks = zip(_MASK.finditer(text), row["tokens"], row["scores"], all_ids, strict=False)
     fillings = []

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 from pydantic import PositiveInt
 
 from keras_bert_zoo.backend import arrays
@@ -54,7 +55,7 @@ async def classify(request: HubRequest) -> Any:
         rows = await _explained(request.version, x, rows)
 
     def labels_of(row: Prediction) -> list[dict[str, Any]]:
-        """What is said of the text as a whole goes with its best label."""
+        """Ranks the labels. Outputs about the whole text go with the best one."""
         if export.task_name == "regression":
             best, *others = ranked(["LABEL_0"], [row["score"]])
         else:

@@ -16,7 +16,7 @@ class HubRequest(NamedTuple):
     parameters: Any
 
     def columns(self, *names: str) -> Columns:
-        """Of one example or a list: texts, or objects with these names."""
+        """Returns the columns of one example or a list: texts, or objects with these names."""
         rows = self.inputs if isinstance(self.inputs, list) else [self.inputs]
         self.version.batcher.check_rows(len(rows))
         if names[0] == "text" and not (rows and isinstance(rows[0], dict)):

@@ -22,7 +22,7 @@ def resolve(host: str, port: int) -> tuple[socket.AddressFamily, Any]:
     try:
         found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
     except (socket.gaierror, UnicodeError):
-        raise InputError(f'--host is "{host}", which is no address of this machine.') from None
+        raise InputError(f'--host is "{host}", which is not an address of this machine.') from None
     family, *_, address = min(found, key=lambda entry: entry[0])  # IPv4, if the name has both
     return family, address
 
@@ -67,7 +67,7 @@ def config_for(app: ASGIApp) -> uvicorn.Config:
 
 
 def run(app: ASGIApp, listener: socket.socket, models: Mapping[str, ServedModel]) -> None:
-    """Until SIGTERM or Ctrl-C, after which the requests that have begun are answered."""
+    """Serves until SIGTERM or Ctrl-C, and then finishes the requests that have begun."""
     server, has_stopped, failures = uvicorn.Server(config_for(app)), threading.Event(), []
 
     def keep_current() -> None:

@@ -25,7 +25,7 @@ _decoded = np.frompyfunc(lambda text: text.decode(errors="replace"), 1, 1)
 
 
 async def list_models(call: Call) -> dict[str, Any]:
-    """As KServe's clients read it, and as OpenAI's do."""
+    """Lists the models in both KServe's and OpenAI's form."""
     entries = [{"id": name, "object": "model"} for name in call.models]
     return {"models": list(call.models), "object": "list", "data": entries}
 

@@ -21,7 +21,7 @@ from keras_bert_zoo.specs.vocabulary import BYTE_BPE, WORDPIECE
 class _Writing(Options):
     overwrite_output_dir: bool = setting(
         False,
-        "Replaces files in the output folder that have the names of this command's own.",
+        "Overwrites files in the output folder that have the names of this command's outputs.",
         once=True,
     )
 
@@ -29,13 +29,13 @@ class _Writing(Options):
 @dataclass(frozen=True, kw_only=True)
 class _Batched(Options):
     eval_batch_size: int = setting(
-        64, "The examples in one batch when predicting or scoring.", checks.COUNT
+        64, "The batch size for prediction and evaluation.", checks.COUNT
     )
 
 
 @dataclass(frozen=True, kw_only=True)
 class RunOptions(_Writing, _Batched):
-    """Of the commands that write a run folder."""
+    """The options of the commands that write a run folder."""
 
     needed = ("output_dir",)
     output_dir: str = setting(
@@ -43,7 +43,7 @@ class RunOptions(_Writing, _Batched):
     )
     recipe_name: str | None = setting(
         None,
-        "The name of a paper's recipe in configs/, such as bert-glue. Other flags win over it.",
+        "The name of a paper's recipe in configs/, such as bert-glue. Other flags override it.",
         flag="recipe",
         once=True,
     )
@@ -124,7 +124,9 @@ class EvaluateOptions(_Writing, _Batched):
     common_flags = "model task eval_file text_column label_column output_dir mistakes_file"
     only_answers = True
     output_dir: Path | None = setting(
-        None, "A folder for metrics.json, and for a span model's predictions files."
+        None,
+        "A folder for metrics.json, and for the SQuAD-style predictions files of question "
+        "answering.",
     )
     predictions_file: str | None = setting(
         None,
@@ -134,7 +136,7 @@ class EvaluateOptions(_Writing, _Batched):
     mistakes_file: Path | None = setting(
         None, "A .csv or .jsonl file for the mistakes that the model is most confident of."
     )
-    max_mistakes: int = setting(100, "The most rows in --mistakes_file.", checks.COUNT)
+    max_mistakes: int = setting(100, "The maximum number of rows in --mistakes_file.", checks.COUNT)
     model: ModelOptions = ModelOptions()
     data: DataOptions = DataOptions()
 
@@ -168,7 +170,7 @@ class CompareOptions(_Writing, _Batched):
 
 @dataclass(frozen=True, kw_only=True)
 class PredictOptions(_Writing, _Batched):
-    """Answers each row of a file, and writes the answer beside the row's own columns.
+    """Predicts for each row of a file, and writes the prediction beside the row's own columns.
 
     bert-zoo predict --model=runs/reviews --input_file=new.csv --output_file=labels.jsonl
     bert-zoo predict --model=runs/reviews --input_file='day/*.parquet' --output_dir=scored
@@ -189,7 +191,7 @@ class PredictOptions(_Writing, _Batched):
     output_dir: str | None = setting(
         None,
         "A folder for Parquet parts. If the job is stopped, the same command resumes it. With "
-        "--dataset, or for a span model without --num_shards, it gets the files that the "
+        "--dataset, or for question answering without --num_shards, it gets the files that the "
         "benchmark's scorer expects.",
     )
     model: ModelOptions = ModelOptions()
@@ -207,7 +209,10 @@ class PredictOptions(_Writing, _Batched):
 
     @property
     def kept_columns(self) -> tuple[str, ...] | None:
-        """None for all. Any column may hold a name, so redaction keeps only those asked for."""
+        """The columns to write, or None for all.
+
+        Any column may hold a name, so redaction keeps only those asked for.
+        """
         return self.output.keep_columns or (() if self.model.redact else None)
 
     @property
@@ -246,8 +251,8 @@ class FeaturesOptions(_Batched):
     needed = ("layers",)
     layers: tuple[int, ...] = setting(
         (-1,),
-        "The layers whose vectors are written, joined by commas. 0 is the first block, and -1 the "
-        "last.",
+        "The layers whose vectors are written, separated by commas. 0 is the first block, and -1 "
+        "the last.",
     )
     output_file: Path | None = setting(
         None, "The file to write: JSON Lines, .csv or .tsv. By default standard output."
@@ -308,10 +313,12 @@ class ServeOptions(Options):
     api_key_file: Path | None = setting(
         None, "A file with the key that clients must send as `Authorization: Bearer KEY`."
     )
-    open_to_all: bool = setting(False, "Answers anyone who can reach --host, without a key.")
+    open_to_all: bool = setting(
+        False, "Accepts requests from anyone who can reach --host, without a key."
+    )
     max_queue: int = setting(
         512,
-        "The most requests that wait or run at once. Further ones get status 429.",
+        "The maximum number of requests that are queued or running. Further ones get status 429.",
         checks.COUNT,
     )
     max_body_bytes: int = setting(
@@ -427,7 +434,7 @@ class PretrainOptions(RunOptions):
     num_train_epochs: float | None = like(
         TrainingOptions,
         "num_train_epochs",
-        help="Passes over the records, in place of --num_train_steps. By default 1.",
+        help="The number of epochs over the records, instead of --num_train_steps. By default 1.",
     )
     train_batch_size: int = like(TrainingOptions, "train_batch_size", 32)
     seed: int = like(TrainingOptions, "seed", 42)
@@ -455,11 +462,11 @@ class PretrainOptions(RunOptions):
     )
     eval_steps: int | None = setting(
         None,
-        "The training steps between two scorings. By default --save_checkpoints_steps.",
+        "The number of training steps between evaluations. By default --save_checkpoints_steps.",
         checks.COUNT,
     )
     max_eval_steps: int = setting(
-        100, "The most batches that one scoring reads during the run.", checks.COUNT
+        100, "The maximum number of batches in each evaluation during the run.", checks.COUNT
     )
     corpus: CorpusOptions
     preparation: Preparation = Preparation()

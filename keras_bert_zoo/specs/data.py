@@ -21,7 +21,7 @@ from keras_bert_zoo.specs.tasks import TASKS
 
 @dataclass(frozen=True, kw_only=True)
 class ColumnMapping:
-    """How to read a file. A role is an input's name, or "label"."""
+    """The choice of columns for reading a file. A role is an input's name, or "label"."""
 
     chosen: Mapping[str, str] = field(default_factory=dict)  # by role, columns that must be there
     remembered: Mapping[str, str] = field(default_factory=dict)  # by role, those to try first
@@ -61,7 +61,7 @@ class DataOptions(Declared):
         reads="data",
     )
     eval_file: str | None = _files(
-        "The examples to score. Several files, joined by commas, are scored apart.",
+        "The examples to score. Several files, separated by commas, are scored separately.",
         "finetune",
         "evaluate",
         "compare",
@@ -98,10 +98,10 @@ class DataOptions(Declared):
         "The column with a list of choices, or one column for each choice: a,b,c."
     )
     column_names: tuple[str, ...] = setting(
-        (), "Names for the columns of a file that has no header, joined by commas."
+        (), "Names for the columns of a file that has no header, separated by commas."
     )
     label_separator: str | None = _for_tasks(
-        "What stands between several labels in one cell, such as a semicolon."
+        "The separator between several labels in one cell, such as a semicolon."
     )
     encoding: str | None = setting(
         None,
@@ -128,7 +128,7 @@ class DataOptions(Declared):
 
     @property
     def chosen_columns(self) -> dict[str, str]:
-        """By role."""
+        """Returns the columns that the flags name, by role."""
         given = {name: getattr(self, name) for name in field_names(self) if name[-7:] == "_column"}
         return {name.removesuffix("_column"): column for name, column in given.items() if column}
 
@@ -160,7 +160,7 @@ class CorpusOptions(Declared):
     section = "Data"
 
     input_file: str | None = _files(
-        "The corpus: files, folders or quoted globs of text, joined by commas."
+        "The corpus: files, folders or quoted globs of text, separated by commas."
     )
     dataset: str | None = setting(
         None, "A text set of tensorflow-datasets in place of files, such as wikipedia/20230601.en."

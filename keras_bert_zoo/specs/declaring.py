@@ -61,7 +61,7 @@ class Declared:
                 require(check.holds(value), f"{name} must be {check.wording}, not {value!r}.")
 
     def walk(self) -> Iterator[tuple["Declared", str, Declaration]]:
-        """Each setting with its owner: this object's, and then those of the groups within it."""
+        """Yields each setting with its owner: this object's, and then its groups'."""
         groups = {n: v for n in field_names(self) if isinstance(v := getattr(self, n), Declared)}
         for name in field_names(self):
             if name not in groups:

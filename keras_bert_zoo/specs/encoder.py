@@ -20,13 +20,42 @@ class EncoderConfig(Declared):
 
     Args:
         family: The model type, as config.json has it, such as "bert" or "modernbert".
-        vocab_size: The rows of the token table.
-        hidden_size: The width of each token's vector.
-        num_layers: The number of blocks.
-        num_heads: The attention heads of each block.
-        intermediate_size: The width within a block's feed-forward part.
-        max_positions: The rows of the position table.
-        dropout_rate: Of the layers. The attention and the head have rates of their own.
+        vocab_size: The size of the vocabulary.
+        hidden_size: The size of each token's vector.
+        num_layers: The number of Transformer blocks.
+        num_heads: The number of attention heads in each block.
+        intermediate_size: The hidden size of a block's feed-forward network.
+        max_positions: The number of position embeddings, including any that are skipped.
+        first_position: The first token's position. RoBERTa's is 2.
+        num_segments: The number of segment (token type) embeddings: 1 in RoBERTa, 0 in DistilBERT.
+        activation: "gelu", "gelu_tanh", "relu", "silu" or "tanh".
+        layer_norm_epsilon: The constant that layer normalization adds to the variance.
+        dropout_rate: The dropout rate of the hidden states.
+        attention_dropout_rate: The dropout rate of the attention probabilities.
+        head_dropout_rate: The dropout rate before a head's last layer.
+        initializer_range: The standard deviation of new weights, before truncation.
+        causal: Whether each token attends only to itself and earlier ones.
+        embedding_size: The size of the embeddings, if they are projected to `hidden_size`.
+        embedding_dropout_rate: The dropout rate of the embeddings, by default `dropout_rate`.
+        distance_buckets: The number of buckets of a relative position bias, as in MPNet.
+        rotary_base: The base of rotary position embeddings, which replace the absolute ones.
+        local_rotary_base: The same for the layers with sliding-window attention.
+        window: The size of sliding-window attention. A token sees half of it to each side.
+        global_every: Every nth layer, from the first, has full attention. Others have the window.
+        norms_first: Whether blocks are pre-norm, with a last norm after them.
+        gated: Whether the feed-forward network is a gated linear unit.
+        attention_bias: Whether the attention's projections have biases.
+        mlp_bias: Whether the feed-forward network has biases.
+        norm_bias: Whether layer normalization has a bias.
+        pooler_bias: Whether the pooler has a bias.
+        pooler_activation: The pooler's activation, by default the family's.
+        summary: The pooler's input: "cls" or "mean".
+        absolute_positions: Whether there are absolute position embeddings, unless they are rotary.
+        relative_buckets: The number of DeBERTa's relative position buckets to each side.
+        farthest_distance: The largest distance that those tell apart. Below 1, `max_positions`.
+        convolution_size: The kernel size of DeBERTa-v2's convolution, or 0 for none.
+        convolution_activation: That convolution's activation.
+        pooler_dropout_rate: The dropout rate before a classifier's pooler.
 
     >>> config = zoo.EncoderConfig(hidden_size=64, num_layers=2, num_heads=2, intermediate_size=256)
     >>> len(zoo.Encoder(config).blocks)
@@ -46,15 +75,15 @@ class EncoderConfig(Declared):
     hidden_size: int = setting(768, check=checks.COUNT)
     num_layers: int = setting(
         12,
-        "Keeps only this many of the checkpoint's layers, from the lowest up.",
+        "Keeps only this many of the checkpoint's lowest layers.",
         checks.COUNT,
         ("finetune",),
     )
     num_heads: int = setting(12, check=checks.COUNT)
     intermediate_size: int = setting(3072, check=checks.COUNT)
-    max_positions: int = setting(512, check=checks.COUNT)  # the skipped ones included
-    first_position: int = 0  # RoBERTa skips two rows
-    num_segments: int = 2  # 1 in RoBERTa, 0 in DistilBERT
+    max_positions: int = setting(512, check=checks.COUNT)
+    first_position: int = 0
+    num_segments: int = 2
     activation: str = setting("gelu", check=_ACTIVATION)
     layer_norm_epsilon: float = 1e-12
     dropout_rate: float = setting(
@@ -67,27 +96,27 @@ class EncoderConfig(Declared):
     head_dropout_rate: float = setting(0.1, check=checks.RATE)
     initializer_range: float = 0.02
     causal: bool = False
-    embedding_size: int | None = setting(None, check=checks.COUNT)  # if narrower, it is projected
-    embedding_dropout_rate: float | None = setting(None, check=checks.RATE)  # else `dropout_rate`
-    distance_buckets: int | None = setting(None, check=checks.EVEN)  # of a bias by distance
-    rotary_base: float | None = setting(None, check=checks.POSITIVE)  # in place of the positions
+    embedding_size: int | None = setting(None, check=checks.COUNT)
+    embedding_dropout_rate: float | None = setting(None, check=checks.RATE)
+    distance_buckets: int | None = setting(None, check=checks.EVEN)
+    rotary_base: float | None = setting(None, check=checks.POSITIVE)
     local_rotary_base: float | None = setting(None, check=checks.POSITIVE)
-    window: int | None = setting(None, check=checks.COUNT)  # a local layer sees half to each side
-    global_every: int = setting(1, check=checks.COUNT)  # layers, from the first. Others are local
-    norms_first: bool = False  # before each part of a block, and once after the last
+    window: int | None = setting(None, check=checks.COUNT)
+    global_every: int = setting(1, check=checks.COUNT)
+    norms_first: bool = False
     gated: bool = False
     attention_bias: bool = True
     mlp_bias: bool = True
     norm_bias: bool = True
     pooler_bias: bool = True
-    pooler_activation: str | None = setting(None, check=_ACTIVATION)  # else the family's
-    summary: str = setting("cls", check=checks.one_of("cls", "mean"))  # what the pooler is given
-    absolute_positions: bool = True  # whether there is a table of them, unless they are rotary
-    relative_buckets: int | None = setting(None, check=checks.COUNT)  # DeBERTa's, to each side
-    farthest_distance: int = -1  # that those tell from others. Below 1, it is `max_positions`
-    convolution_size: int = setting(0, check=checks.NOT_NEGATIVE)  # beside the first block
+    pooler_activation: str | None = setting(None, check=_ACTIVATION)
+    summary: str = setting("cls", check=checks.one_of("cls", "mean"))
+    absolute_positions: bool = True
+    relative_buckets: int | None = setting(None, check=checks.COUNT)
+    farthest_distance: int = -1
+    convolution_size: int = setting(0, check=checks.NOT_NEGATIVE)
     convolution_activation: str = setting("tanh", check=_ACTIVATION)
-    pooler_dropout_rate: float = setting(0.0, check=checks.RATE)  # before a classifier's pooler
+    pooler_dropout_rate: float = setting(0.0, check=checks.RATE)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -97,7 +126,8 @@ class EncoderConfig(Declared):
         )
         require(
             not self.rotary_base or self.head_size % 2 == 0,
-            "rotary positions turn pairs of numbers, so each attention head needs an even size.",
+            "rotary embeddings rotate pairs of dimensions, so each attention head needs an even "
+            "size.",
         )
         require(
             not self.convolution_size or self.convolution_size % 2,
@@ -127,7 +157,7 @@ class EncoderConfig(Declared):
 
     @property
     def position_rows(self) -> int:
-        """Of the table of absolute positions, if there is one."""
+        """The size of the table of absolute positions, or 0 if there is none."""
         return self.max_positions if self.absolute_positions and not self.rotary_base else 0
 
     def is_local(self, layer: int) -> bool:
@@ -139,7 +169,7 @@ class EncoderConfig(Declared):
 
     @property
     def parameter_count(self) -> int:
-        """Of the encoder and, in the families that are released with one, the pooler."""
+        """The parameters of the encoder, and of the pooler if the family is released with one."""
         hidden, inner, width = self.hidden_size, self.intermediate_size, self.table_width
         norm, expanded = 1 + self.norm_bias, inner * (1 + self.gated)
         rows = self.vocab_size + self.num_segments + self.position_rows

@@ -46,7 +46,7 @@ class Entailment(NamedTuple):
 
     @property
     def places(self) -> tuple[int, int]:
-        """Of entailment and of contradiction, among the head's outputs."""
+        """The indices of entailment and of contradiction among the head's outputs."""
         (entailment,) = _places(self.nli_labels, "entail")
         unnamed = len(self.nli_labels) - 1 if entailment == 0 else 0
         return entailment, next(iter(_places(self.nli_labels, "contra")), unnamed)

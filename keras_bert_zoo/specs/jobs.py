@@ -34,18 +34,18 @@ class OutputOptions(Declared):
 
     keep_columns: tuple[str, ...] = setting(
         (),
-        "The input's columns that are written beside each prediction, joined by commas. By "
+        "The input's columns that are written beside each prediction, separated by commas. By "
         "default all, or none under --redact.",
     )
     max_error_share: float = setting(
         0.01,
-        "A row that cannot be read or answered gets an `error`. Past this share of such rows, the "
-        "command fails.",
+        "A row that cannot be read or answered gets an `error`. Above this fraction of such "
+        "rows, the command fails.",
         checks.between(0, 1.0),
     )
     num_shards: int | None = setting(
         None,
-        "The number of Parquet parts in --output_dir. By default one for each 50,000 rows, or up "
-        "to 8 for a smaller input.",
+        "The number of Parquet parts in --output_dir. By default one for each 50,000 rows. A "
+        "smaller input is still divided into up to 8.",
         checks.between(1, 99_999),
     )

@@ -23,7 +23,7 @@ def plain_label(value: Any) -> Label:
 
 
 def typed_labels(values: Iterable[Any]) -> tuple[Label, ...]:
-    """As numbers if all are."""
+    """Returns the labels as numbers if all of them are."""
     labels = tuple(map(plain_label, values))
     return labels if all(isinstance(label, int) for label in labels) else tuple(map(str, labels))
 
@@ -32,7 +32,7 @@ def check_encodable(labels: Iterable[Any]) -> None:
     for label in labels:
         if isinstance(label, str) and not label.isascii() and re.search("[\ud800-\udfff]", label):
             raise InputError(
-                f"the label {label!a:.40} holds half of a character (a lone surrogate). Mend it."
+                f"the label {label!a:.40} holds half of a character (a lone surrogate). Fix it."
             )
 
 
@@ -75,7 +75,7 @@ def are_nameless(labels: Iterable[Label]) -> bool:
 
 
 def places_in(old: Sequence[Label], new: Sequence[Label]) -> list[int]:
-    """Of each new label, its index among the old ones by its name, or UNKNOWN."""
+    """Returns each new label's index among the old ones, by its name, or UNKNOWN."""
     exact = {str(label): index for index, label in enumerate(old)}
     loose = {_key(label): index for index, label in enumerate(old)}
     return [exact.get(str(label), loose.get(_key(label), UNKNOWN)) for label in new]
@@ -109,7 +109,7 @@ class LabelIndex:
         return self._loose.get(_key(value), UNKNOWN) if index is None else index
 
     def find_all(self, values: Iterable[Any], strict: bool) -> list[int]:
-        """Unless `strict`, a label that the model lacks gives UNKNOWN."""
+        """Returns indices. Unless `strict`, a label that the model lacks gives UNKNOWN."""
         return list(map(self._find_known if strict else self.find, values))
 
     def _find_known(self, value: Any) -> int:
@@ -138,7 +138,7 @@ class LabelIndex:
         if unknown := sorted(value for value in distinct if self.find(value) == UNKNOWN):
             lacks = f"the model lacks the labels {listing(unknown)}. It has {listing(self.labels)}."
             require(len(unknown) < len(distinct), lacks)
-            log.warning("Some answers can only count as mistakes, since %s", lacks)
+            log.warning("Some eval rows can only count as mistakes, since %s", lacks)
 
 
 index_of = functools.lru_cache(maxsize=16)(LabelIndex)

@@ -41,7 +41,7 @@ class ModelOptions(Declared):
     revision: str | None = setting(None, "The branch, tag or commit of a model that is downloaded.")
     precision: str | None = setting(
         None,
-        "Computes as an export in this precision would, on the CPU. int8 is about twice as fast.",
+        "Computes as an export in this precision would, on the CPU. int8 is the fastest.",
         checks.one_of(*PRECISIONS),
         ("evaluate", "predict"),
     )
@@ -59,8 +59,8 @@ class ModelOptions(Declared):
     )
     explain: bool = setting(
         False,
-        "Adds `words` to a classifier's or a regression's rows, each with what the log-odds, or "
-        "the score, lose without it.",
+        "Adds `words` to a classifier's or a regression's rows, each with its occlusion weight: "
+        "the drop in log-odds, or in the score, when the word is removed.",
         commands=("predict",),
     )
     teacher: str | None = setting(
@@ -76,7 +76,7 @@ class ModelOptions(Declared):
 
     @property
     def source(self) -> str:
-        """Where there can be no ensemble, the last --model wins, as with any other flag."""
+        """The one model of a command without ensembles. The last --model wins."""
         if not self.sources and self.teacher and "num_layers" in self.overrides:
             return self.teacher
         require(self.sources, "give --model. See --help.")
@@ -85,14 +85,14 @@ class ModelOptions(Declared):
 
 @dataclass(frozen=True, kw_only=True)
 class Options(Declared):
-    """What every command has. A subclass's docstring is the command's help."""
+    """The options that every command has. A subclass's docstring is the command's help."""
 
     needed: ClassVar[tuple[str, ...]] = ()  # the options that must be given
     common_flags: ClassVar[str] = ""  # those that --help shows, if not all, parted by spaces
     needs_tensorflow: ClassVar[bool] = True
     only_answers: ClassVar[bool] = False  # and so changes no weights, which lets oneDNN pack them
     flagfile: Repeated = setting(
-        (), "A file with a flag on each line. Later flags win over earlier ones.", once=True
+        (), "A file with a flag on each line. Later flags override earlier ones.", once=True
     )
 
     def __post_init__(self) -> None:
@@ -104,7 +104,7 @@ class Options(Declared):
         return getattr(self, "model", ModelOptions()).overrides
 
     def later_settings(self) -> dict[str, Any]:
-        """Those that tell runs apart beside the first ones. At its default, none does."""
+        """Returns the newer settings that tell runs apart, which none does at its default."""
         settings = [(type(group), name, getattr(group, name)) for group, name, _ in self.walk()]
         for name, value in self.overrides().items():
             settings.append(

@@ -43,14 +43,14 @@ class LabelChanges(Declared):
 
     keep_labels: bool = setting(
         False,
-        "Whether a trained model keeps the labels that the file lacks, and is kept from "
+        "Whether a trained model keeps the labels that the file lacks, and is protected from "
         "forgetting them. By default it does where the file adds no label. With --nokeep_labels, "
         "the labels are the file's.",
         commands=("finetune",),
     )
     rename_labels: tuple[Label, ...] = setting(
         (),
-        "New names for a trained model's labels, in their order, joined by commas.",
+        "New names for a trained model's labels, in their order, separated by commas.",
         commands=("convert", "finetune"),
     )
 
@@ -74,12 +74,13 @@ class ZeroShot(Declared):
 
     labels: tuple[Label, ...] = setting(
         (),
-        "The labels that an NLI model chooses among, joined by commas.",
+        "The labels that an NLI model chooses among, separated by commas.",
         commands=ANSWERING,
     )
     hypothesis_template: str = setting(
         "This example is {}.",
-        "The sentence that an NLI model is asked about, with {} in the place of a label.",
+        "The hypothesis for an NLI model, with {} for the label. By default it is the model's "
+        'own, or else "This example is {}."',
         checks.Check(lambda text: isinstance(text, str) and "{}" in text, "a text with {} in it"),
         USING_A_TASK,
     )
@@ -91,7 +92,7 @@ class ZeroShot(Declared):
 
 
 def override_classes() -> list[type[Declared]]:
-    """Those whose fields `from_pretrained` takes."""
+    """Returns the classes whose fields `from_pretrained` takes."""
     return [
         *(spec.settings for spec in TASKS.values()),
         EncoderConfig,
@@ -103,7 +104,7 @@ def override_classes() -> list[type[Declared]]:
 
 
 def override_flags(command: str) -> dict[str, type[Declared]]:
-    """Those of a command that has a model, each with the first class that declares it."""
+    """Returns a command's override flags, each with the first class that declares it."""
     flags: dict[str, type[Declared]] = {}
     for cls in override_classes():
         for name in field_names(cls):

@@ -20,11 +20,14 @@ class TrainingOptions(Declared):
     recipe: Recipe = Recipe()
     num_train_epochs: float | None = setting(
         None,
-        "Passes over the training examples. By default 3, or up to 20 for a small file.",
+        "The number of epochs. By default 3, or up to 20 for a small file.",
         checks.EPOCHS,
     )
     train_batch_size: int = setting(
-        32, "The windows in one training batch, over all replicas.", checks.COUNT
+        32,
+        "The global batch size, in examples. In token classification and question answering, "
+        "each window of a long text counts as one.",
+        checks.COUNT,
     )
     seed: int = setting(
         42, "The seed for new weights, the order of examples, masks and dropout.", checks.SEED
@@ -50,18 +53,19 @@ class TrainingOptions(Declared):
     )
     eval_epochs: int | None = setting(
         None,
-        "The epochs between two scorings, each with its checkpoint. By default 1, or where the "
-        "epochs were chosen for you a fifth of them, and under mean pooling a third.",
+        "The number of epochs between evaluations, each of which saves a checkpoint. By default "
+        "1. Without --num_train_epochs it is a fifth of the epochs, or a third with mean pooling.",
         checks.COUNT,
     )
     class_weight: str | None = setting(
         None, "Weights for each label's loss: balanced, or a list such as spam:5,ham:1."
     )
-    freeze_encoder: bool = setting(False, "Trains the head alone, and leaves the encoder as it is.")
+    freeze_encoder: bool = setting(False, "Freezes the encoder, and trains only the head.")
     calibrate: bool | None = setting(
         None,
-        "Fits a temperature on the eval rows, so that a score of 0.9 is right nine times in ten. "
-        "By default a classifier gets one, given 50 such rows.",
+        "Calibrates the scores by temperature scaling on the eval rows, so that a score of 0.9 "
+        "is right nine times in ten. By default a classifier is calibrated if there are 50 eval "
+        "rows.",
     )
 
     def __post_init__(self) -> None:
@@ -78,7 +82,7 @@ class TrainingOptions(Declared):
 
 @dataclass(frozen=True, kw_only=True)
 class RunningOptions(Declared):
-    """Where and how a training runs."""
+    """The devices, precision and checkpoints of a training."""
 
     section = "Devices and checkpoints"
 
@@ -96,11 +100,11 @@ class RunningOptions(Declared):
     )
     steps_per_execution: int | None = setting(
         None,
-        "The training steps in one call to the devices. By default 1, or 100 with --tpu.",
+        "The number of training steps in one call to the devices. By default 1, or 100 with --tpu.",
         checks.COUNT,
     )
     execution: Execution = Execution()
     save_checkpoints_steps: int = setting(
-        1000, "The training steps between two checkpoints.", checks.COUNT
+        1000, "The number of training steps between checkpoints.", checks.COUNT
     )
     keep_checkpoint_max: int = setting(3, "The number of checkpoints that are kept.", checks.COUNT)

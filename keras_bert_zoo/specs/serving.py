@@ -16,7 +16,7 @@ AUXILIARY_SIGNATURES = ("tokenize", "token_ids", DESCRIPTION_SIGNATURE)
 
 @dataclass(frozen=True, kw_only=True)
 class ServingOptions(Declared):
-    """How an export computes, and what a request may cost."""
+    """An export's precision, and its limits on a request."""
 
     section = "Serving"
 
@@ -27,33 +27,35 @@ class ServingOptions(Declared):
     )
     max_characters: int = setting(
         100_000,
-        "The most characters that are read of one string. A tagger or a span model refuses a "
-        "longer text, and other tasks cut it.",
+        "The maximum number of characters read from one string. Token classification and "
+        "question answering refuse a longer text, and other tasks truncate it.",
         checks.COUNT,
     )
-    max_rows: int = setting(4096, "The most rows in one request.", checks.COUNT)
+    max_rows: int = setting(4096, "The maximum number of rows in one request.", checks.COUNT)
     max_request_characters: int | None = setting(
         None,
-        "The most characters that are read in one request. By default 4,000,000, or what one row "
-        "needs.",
+        "The maximum number of characters read in one request. By default 4,000,000, or what one "
+        "row needs.",
         checks.COUNT,
     )
     max_request_windows: int | None = setting(
         None,
-        "The most windows or choices in one request. By default 8,192, or what one row needs.",
+        "The maximum number of windows or choices in one request. By default 8,192, or what one "
+        "row needs.",
         checks.COUNT,
     )
     max_reply_values: int | None = setting(
-        None, "The most numbers and strings in one reply. By default 5,000,000.", checks.COUNT
+        None, "The maximum number of values in one response. By default 5,000,000.", checks.COUNT
     )
     slice_tokens: int = setting(
         1024,
-        "The most tokens that go through the encoder at once, in each of two slices. Raise it for "
-        "a GPU.",
+        "The maximum number of tokens that go through the encoder at once, in each of two "
+        "slices. Raise it for a GPU.",
         checks.COUNT,
     )
     warm_up: tuple[str, ...] = setting(
         (),
-        "The signatures that the server warms up, each of which keeps a copy of the kernels. By "
-        "default all that answer, but for a token classifier's tokens and entity_threshold.",
+        "The signatures that get warm-up requests. Each keeps its own packed copy of the "
+        "weights. By default all but description, and a token classifier's tokens and "
+        "entity_threshold.",
     )

@@ -31,9 +31,9 @@ class Settings(Declared):
 
     max_seq_length: int = setting(
         128,
-        "The most tokens that the encoder reads at once. By default it is the model's own; or "
-        "else all that the encoder takes for a classifier or a regression, 384 for "
-        "question-answering, 512 for embedding, and 128 for the rest.",
+        "The maximum number of tokens that the encoder reads at once. By default it is the "
+        "model's own; or else all that the encoder takes for a classifier or a regression, 384 "
+        "for question-answering, 512 for embedding, and 128 for the rest.",
         checks.COUNT,
         commands=(*USING_A_TASK, "features"),
     )
@@ -76,7 +76,7 @@ class Settings(Declared):
 @dataclass(frozen=True)
 class Labelled(Settings):
     labels: tuple[Label, ...] = _shaping(
-        (), "All the labels, in order, joined by commas. By default those of the training file."
+        (), "All the labels, in order, separated by commas. By default those of the training file."
     )
 
     def __post_init__(self) -> None:
@@ -95,8 +95,8 @@ class SentenceSettings(Settings):
     )
     pooling: str = _shaping(
         "cls",
-        "Whether a head reads the mean of the tokens' vectors, or that of [CLS], as transformers' "
-        "classifiers do. By default it is the model's own, or else the mean for single texts.",
+        "The pooling under the head: mean, or cls as in transformers' classifiers. By default it "
+        "is the model's own, or else mean for single texts.",
         checks.one_of("mean", "cls"),
         USING_A_TASK,
         is_later=True,
@@ -110,14 +110,14 @@ class SentenceSettings(Settings):
     )
     max_windows: int | None = _for_windows(
         None,
-        "The most windows or choices that one row may have. By default "
+        "The maximum number of windows or choices that one row may have. By default "
         f"{DOCUMENT_WINDOWS} under --long_text=windows, and 128 choices in an export.",
         checks.COUNT,
     )
     doc_stride: int | None = _for_windows(
         None,
-        "The tokens by which a sliding window moves on. Under --long_text=windows it is by "
-        "default three quarters of a window.",
+        "The stride of the sliding window: the number of tokens from one window's start to the "
+        "next. Under --long_text=windows it is by default three quarters of a window.",
         checks.COUNT,
     )
 
@@ -144,8 +144,8 @@ class RegressorSettings(SentenceSettings):
 class LabelledSentenceSettings(SentenceSettings, Labelled):
     few_shot: bool = _shaping(
         False,
-        "Lets the labels' names stand in for rows: a classifier needs few rows for each label, or "
-        "only the names in --labels. The model should be an embedder.",
+        "Uses the label names as training examples, so that a classifier needs few rows for each "
+        "label, or only the names in --labels. The model should be an embedder.",
     )
     top_k: int | None = _for_answering(
         None,
@@ -163,7 +163,7 @@ class LabelledSentenceSettings(SentenceSettings, Labelled):
         require((self.top_k or 0) <= count, f"top_k is {self.top_k}, but there are {count} labels.")
         require(
             not (self.few_shot and self.long_text == "windows"),
-            "few_shot solves its head for one window a text. Give long_text=head_tail.",
+            "few_shot fits its head on one window for each text. Give long_text=head_tail.",
         )
 
 
@@ -189,8 +189,8 @@ class ClassifierSettings(LabelledSentenceSettings):
 class MultiLabelSettings(LabelledSentenceSettings):
     threshold: float = setting(
         0.5,
-        "The least probability at which a multi-label classifier gives any label. By default the "
-        "model's own thresholds hold, which a training tunes for each label, or else 0.5.",
+        "The decision threshold of a multi-label classifier, for all labels. By default each "
+        "label has the model's own, which fine-tuning tunes, or else 0.5.",
         checks.SHARE,
     )
     thresholds: Mapping[str, float] | None = None  # by label, in place of `threshold`
@@ -203,7 +203,7 @@ class MultiLabelSettings(LabelledSentenceSettings):
 
     @property
     def label_thresholds(self) -> list[float]:
-        """In the order of the labels."""
+        """Each label's threshold, in the order of the labels."""
         by_place = {index_of(self.labels).find(n): t for n, t in (self.thresholds or {}).items()}
         return [by_place.get(place, self.threshold) for place in range(len(self.labels))]
 
@@ -220,12 +220,13 @@ class SlidingSettings(WindowedSettings):
     doc_stride: int = setting(128, check=checks.COUNT)
     feature_layers: str = _shaping(
         "last",
-        "The encoder's layers that a tagger's or a span model's head reads.",
+        "The encoder's layers that the head reads, in token classification and question answering.",
         checks.one_of(*FEATURE_LAYERS),
     )
     bilstm_layers: int = _shaping(
         0,
-        "The number of BiLSTM layers under a tagger's or a span model's head.",
+        "The number of BiLSTM layers under the head, in token classification and question "
+        "answering.",
         checks.NOT_NEGATIVE,
     )
     bilstm_size: int = _shaping(
@@ -237,12 +238,12 @@ class SlidingSettings(WindowedSettings):
 class TaggerSettings(SlidingSettings, Labelled):
     doc_stride: int = 64
     document_context: bool = setting(
-        False, "Shows a tagger as much of each sentence's document as fits in the window."
+        False, "Shows a token classifier as much of each sentence's document as fits in the window."
     )
     tag_unit: str = setting(
         "auto",
-        "Whether a tagger tags words or pieces. auto tags words, unless over 1% of the training "
-        "spans begin or end inside one.",
+        "Whether a token classifier tags words or subword pieces. auto tags words, unless over "
+        "1% of the training spans begin or end inside one.",
         checks.one_of("auto", "word", "piece"),
     )
 
@@ -251,17 +252,17 @@ class TaggerSettings(SlidingSettings, Labelled):
 class AnswerSettings(SlidingSettings):
     max_seq_length: int = 384
     max_query_length: int = setting(
-        64, "The most tokens that are read of a question.", checks.COUNT
+        64, "The maximum number of tokens read from a question.", checks.COUNT
     )
-    max_answer_length: int = setting(30, "The most tokens in an answer.", checks.COUNT)
+    max_answer_length: int = setting(30, "The maximum number of tokens in an answer.", checks.COUNT)
     n_best_size: int = setting(
-        20, "The spans for each question in nbest_predictions.json.", checks.COUNT
+        20, "The number of spans for each question in nbest_predictions.json.", checks.COUNT
     )
     version_2_with_negative: bool = setting(
         False, "Whether a question may get no answer, as in SQuAD 2.0."
     )
     null_score_diff_threshold: float = _for_answering(
-        0.0, "The margin by which having no answer must beat the best span."
+        0.0, "The margin by which the no-answer score must beat the best span's."
     )
 
 
@@ -269,7 +270,7 @@ class AnswerSettings(SlidingSettings):
 class MaskSettings(Masking, Settings):
     top_k: int = setting(5, check=checks.COUNT)
     max_masks: int = _for_answering(
-        64, "The most [MASK] tokens that are filled in one text.", checks.COUNT
+        64, "The maximum number of [MASK] tokens that are filled in one text.", checks.COUNT
     )
 
 
@@ -282,7 +283,7 @@ class PretrainerSettings(MaskSettings):
 class EmbedderSettings(Settings):
     max_seq_length: int = 512
     pooling: str = setting("mean", check=checks.one_of("mean", "cls"))
-    normalize: bool = setting(False, "Whether embeddings are scaled to a length of 1.")
+    normalize: bool = setting(False, "Whether embeddings are L2-normalized.")
     prompt: str = setting(
         "", 'A text that an embedder puts before each input, such as "query: ".', checks.TEXT
     )
@@ -294,12 +295,12 @@ class EmbedderSettings(Settings):
     )
     matryoshka_dims: tuple[int, ...] = setting(
         (),
-        "Also trains the first so many values of an embedding to work alone, as in 64,128.",
+        "Trains Matryoshka embeddings, whose first dimensions also work alone, as in 64,128.",
         checks.COUNTS,
         ("finetune",),
     )
     dimensions: int | None = _for_answering(
-        None, "Cuts embeddings to this many values.", checks.COUNT
+        None, "Truncates embeddings to this many dimensions.", checks.COUNT
     )
     # The rest comes from a sentence-transformers folder.
     prompts: Mapping[str, str] | None = None  # that it offers, by name
@@ -309,7 +310,7 @@ class EmbedderSettings(Settings):
 
     @property
     def all_prompts(self) -> dict[str, str]:
-        """By the names that sentence-transformers has for them."""
+        """The prompts, by the names that sentence-transformers has for them."""
         role_prompts = {"query": self.query_prompt, "document": self.passage_prompt}
         return {
             **(self.prompts or {}),
@@ -317,7 +318,7 @@ class EmbedderSettings(Settings):
         }
 
     def prompt_for(self, kind: str) -> str:
-        """Of a text, a query or a passage."""
+        """Returns the prompt for a text, a query or a passage."""
         offered = (self.all_prompts.get(name) for name in _PROMPT_NAMES.get(kind, ()))
         return next(filter(None, offered), self.prompt)
 

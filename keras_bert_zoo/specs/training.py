@@ -20,18 +20,19 @@ class Recipe(Declared):
     # None leaves it to the defaults.
     learning_rate: float | None = setting(None, "The peak learning rate.", checks.POSITIVE)
     warmup_proportion: float = setting(
-        0.1, "The share of steps over which the learning rate rises.", checks.RATE
+        0.1, "The fraction of steps for the learning rate's linear warm-up.", checks.RATE
     )
     weight_decay: float = setting(
         0.01, "AdamW's decoupled weight decay. Biases and norms have none.", checks.NOT_NEGATIVE
     )
-    adam_beta1: float = setting(0.9, "The decay of Adam's running mean.", checks.RATE)
-    adam_beta2: float = setting(0.999, "The decay of Adam's running variance.", checks.RATE)
-    adam_epsilon: float = setting(1e-6, "The small number in Adam's denominator.", checks.POSITIVE)
+    adam_beta1: float = setting(0.9, "The decay rate of Adam's first moment.", checks.RATE)
+    adam_beta2: float = setting(0.999, "The decay rate of Adam's second moment.", checks.RATE)
+    adam_epsilon: float = setting(
+        1e-6, "The constant in Adam's denominator, for numerical stability.", checks.POSITIVE
+    )
     bias_correction: bool = setting(
         True,
-        "Whether Adam corrects its early estimates. The original BERT does not, but it steadies "
-        "small runs.",
+        "Whether Adam has bias correction. The original BERT has none, but it steadies small runs.",
     )
     max_grad_norm: float = setting(
         1.0,
@@ -40,23 +41,23 @@ class Recipe(Declared):
     )
     num_warmup_steps: int | None = setting(
         None,
-        "The steps over which the learning rate rises, in place of --warmup_proportion.",
+        "The number of warm-up steps, instead of --warmup_proportion.",
         checks.NOT_NEGATIVE,
     )
     decay_share: float | None = setting(
         None,
-        "Keeps the learning rate flat, and lets it fall only over this last share of the steps.",
+        "Keeps the learning rate constant, and decays it only over this last fraction of the "
+        "steps.",
         checks.between(0, 1.0),
     )
     layer_decay: float = setting(
         1.0,
-        "Multiplies the learning rate by this for each layer down from the head.",
+        "Layer-wise learning rate decay: the factor for each layer down from the head.",
         checks.between(1e-3, 1.0),
     )
     solve_head: bool = setting(
         True,
-        "Whether to fit a new head to the data before the first step. The papers start it at "
-        "random.",
+        "Whether a new head is initialized by a linear probe. The papers initialize it at random.",
         commands=("finetune",),
         identifies=False,  # `finetune` adds it, since earlier runs went without
     )
@@ -64,23 +65,25 @@ class Recipe(Declared):
 
 @dataclass(frozen=True, kw_only=True)
 class Execution(Declared):
-    """How the training step is carried out."""
+    """The options for carrying out a training step."""
 
     section = "Devices and checkpoints"
 
     gradient_accumulation_steps: int = setting(
-        1, "The batches whose gradients are summed for one update.", checks.COUNT
+        1, "The number of batches whose gradients are accumulated for one update.", checks.COUNT
     )
     steps_per_execution: int = setting(1, check=checks.COUNT)  # updates per call into TensorFlow
     recompute_activations: bool = setting(
-        False, "Saves memory by repeating the forward pass during the backward one."
+        False,
+        "Gradient checkpointing: saves memory by repeating the forward pass during the "
+        "backward one.",
     )
     static_shapes: bool = False  # pad every batch to one shape, as a TPU needs
 
 
 @dataclass(frozen=True, kw_only=True)
 class Masking(Declared):
-    """How many positions of a window a masked language model predicts, and which."""
+    """The number and kind of positions that a masked language model predicts."""
 
     section = "Masking"
 
@@ -90,7 +93,9 @@ class Masking(Declared):
         checks.SHARE,
     )
     max_predictions_per_seq: int | None = _for_masking(
-        None, "The most tokens of one window that masked language modelling predicts.", checks.COUNT
+        None,
+        "The maximum number of tokens of one window that masked language modelling predicts.",
+        checks.COUNT,
     )
     do_whole_word_mask: bool = _for_masking(False, "Masks all the pieces of a word together.")
 
@@ -101,7 +106,7 @@ class Masking(Declared):
 
 @dataclass(frozen=True, kw_only=True)
 class Preparation(Declared):
-    """All that decides the records of a corpus, apart from the vocabulary."""
+    """The settings that determine a corpus's records, apart from the vocabulary."""
 
     section = "Records"
 
@@ -118,10 +123,12 @@ class Preparation(Declared):
         checks.one_of("static", "dynamic"),
     )
     rule: Masking = Masking()
-    max_seq_length: int = setting(128, "The most tokens in a record.", checks.between(8, 65_536))
+    max_seq_length: int = setting(
+        128, "The maximum number of tokens in a record.", checks.between(8, 65_536)
+    )
     dupe_factor: int | None = setting(
         None,
-        "The copies of the corpus in the records. By default 1, or 10 with static masks.",
+        "The number of copies of the corpus in the records. By default 1, or 10 with static masks.",
         checks.COUNT,
     )
     short_seq_prob: float = setting(

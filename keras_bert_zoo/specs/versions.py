@@ -70,7 +70,10 @@ def without_version(config: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def stored(settings: Any, later: bool = True) -> dict[str, Any]:
-    """As a dict. A setting that came after the first ones is left out at its default, or always."""
+    """Returns a dict.
+
+    A setting that came after the first ones is left out at its default, or always.
+    """
     cls, values = type(settings), {name: getattr(settings, name) for name in field_names(settings)}
     return {
         name: stored(value, later) if isinstance(value, Declared) else value

@@ -17,7 +17,7 @@ Parts = tuple[tuple[str, int], ...]  # special tokens and texts, each with its s
 
 
 class Template(NamedTuple):
-    """How special tokens frame one text, and a pair."""
+    """The special tokens around one text, and around a pair."""
 
     single: Parts
     pair: Parts
@@ -110,7 +110,7 @@ class Vocabulary:
 
     @property
     def special_ids(self) -> list[int]:
-        """Of the tokens that have a role, or a place in the template."""
+        """The ids of the tokens that have a role, or a place in the template."""
         framing = (token for parts in self.template for token, _ in parts)
         tokens = {*self.special_tokens.values(), *framing} - {FIRST, SECOND}
         return sorted(self.ids[token] for token in tokens)

@@ -26,7 +26,7 @@ def of(model: PretrainedModel) -> dict[str, Any]:
 
 
 def take_over(model: PretrainedModel, chosen: Mapping[str, Any]) -> None:
-    """What the user gave the model stays."""
+    """Applies the settings that came with some weights, except those that the user gave."""
     settings, given = model.settings, model.given_settings
     if not isinstance(settings, SentenceSettings):
         return

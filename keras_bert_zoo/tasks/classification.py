@@ -70,7 +70,7 @@ class ClassificationEvaluator(Evaluator):
         return scores | ranking.reranking(*self.queries_and_gains(examples), chances)
 
     def chance_scores(self, examples: arrays.ExampleColumns) -> dict[str, float]:
-        """Of always giving the commonest label."""
+        """Returns the scores of always predicting the commonest label."""
         commonest = max(self.count_labels(examples.y or []).values(), default=0)
         return {"accuracy": commonest / examples.size, "matthews": 0.0}
 

@@ -74,7 +74,7 @@ class MaskedLM(Task[list[list[list[dict[str, Any]]]]]):
         return heads.MaskedLmHead(self.encoder.config)
 
     def windows(self, features: Features) -> Windows:
-        """Its `task_data` is the number of masks in each."""
+        """Returns windows whose `task_data` is the number of masks in each."""
         vocabulary = self.tokenizer.vocabulary
         texts = tf.strings.regex_replace(features["text"], r"\[MASK\]", vocabulary.mask_token)
         cut = self.tokenizer.windows({"text": texts}, self.settings.max_seq_length)

@@ -73,7 +73,7 @@ class KerasModel(PretrainedModel, Generic[Predicted]):
 
     @property
     def execution(self) -> Execution:
-        """How a step is carried out. A TPU always needs static shapes."""
+        """The options for carrying out a step. A TPU always needs static shapes."""
         if strategies.is_tpu(self.distribute_strategy):
             return dataclasses.replace(self._execution, static_shapes=True)
         return self._execution
@@ -160,7 +160,8 @@ class KerasModel(PretrainedModel, Generic[Predicted]):
         Args:
             x: The task's inputs: texts, a dict of columns, a data frame or a `tf.data.Dataset`.
             y: Their labels, in the task's form. A dataset holds its own.
-            batch_size: The windows of one batch, over all replicas. By default 32.
+            batch_size: The global batch size, by default 32. In token classification and question
+                answering, each window of a long text counts as one example.
             epochs: By default chosen from the model and the data. With an optimizer of your own,
                 or with `steps_per_epoch`, there is one, as in Keras.
             class_weight: A weight for the loss of each label, by the label's value.
@@ -168,9 +169,9 @@ class KerasModel(PretrainedModel, Generic[Predicted]):
             teacher: A trained model or its folder, whose predictions are learnt too; or an NLI
                 model, which is asked about this one's labels. `y` may then be left out.
             unlabelled: More inputs, for the teacher alone to label.
-            calibrate: Whether to fit a temperature on the validation examples at the end. By
-                default a classifier gets one. Without such examples and without `epochs`, a tenth
-                of 500 rows or more is set aside for that, and learnt by the head alone.
+            calibrate: Whether to calibrate by temperature scaling on the validation examples. By
+                default a classifier is. Without such examples and without `epochs`, a tenth of 500
+                rows or more is set aside for that, and then used only to refit the head.
 
         Returns:
             The history. Its `params` have the `learning_rate` and the `epochs`.
@@ -386,7 +387,7 @@ class KerasModel(PretrainedModel, Generic[Predicted]):
         return self._reported(self.get_metrics_result() | logs, return_dict)
 
     def _batch_step_for(self, class_weight: Mapping[Any, float] | None) -> TrainingStep:
-        """It is traced once, and again when what it was made from has changed."""
+        """Returns the step, which is traced again only when what it was made from has changed."""
         if not self.compiled:
             self.compile()
         inner = getattr(self.optimizer, "inner_optimizer", self.optimizer)
@@ -412,12 +413,12 @@ class KerasModel(PretrainedModel, Generic[Predicted]):
         return self.predict(x, verbose=0)
 
     def _reported(self, logs: dict[str, Any], as_dict: bool) -> Any:
-        """As in Keras: the loss, or a list of it and the compiled metrics."""
+        """Returns what Keras does: the loss, or a list of it and the compiled metrics."""
         values = [logs[name] for name in ("loss", *self.get_metrics_result())]
         return logs if as_dict else values if values[1:] else values[0]
 
     def load_weights(self, *arguments: Any, **options: Any) -> None:
-        """As in Keras. `off_topic` was fitted to the weights that these replace, and goes."""
+        """Loads them, and drops `off_topic`, which was fitted to the weights that they replace."""
         super().load_weights(*arguments, **options)
         self.off_topic = None
 
@@ -474,7 +475,7 @@ class KerasModel(PretrainedModel, Generic[Predicted]):
         """Writes one SavedModel that takes raw strings, in the place of an earlier one.
 
         Args:
-            filepath: Its folder. For numbered versions and the server's files, call `zoo.export`.
+            filepath: Its folder. For numbered versions and TF-Serving's files, call `zoo.export`.
             **settings: Those of `zoo.export`.
         """
         require(

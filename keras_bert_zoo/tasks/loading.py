@@ -34,7 +34,8 @@ def _load_keras_file(source: sources.Source) -> Any:
     require(Path(source).is_file(), f"{source}: no such file. Check the path.")
     require(
         zipfile.is_zipfile(source),
-        f"{source}: is cut off, or is no .keras file, since it is not a whole zip. Copy it again.",
+        f"{source}: is truncated, or is not a .keras file, since it is not a whole zip. Copy it "
+        "again.",
     )
     try:
         return keras.saving.load_model(source)
@@ -46,7 +47,7 @@ def _load_keras_file(source: sources.Source) -> Any:
 
 
 def read_checkpoint(source: sources.Source, revision: str | None = None) -> Checkpoint:
-    """Of a name, a folder or a `.keras` file."""
+    """Reads a named model, a folder or a `.keras` file."""
     if not is_keras_file(source):
         return sources.read_checkpoint(source, revision)
     model = _load_keras_file(source)
@@ -88,7 +89,7 @@ def _chosen(checkpoint: Checkpoint, task: str | None, overrides: Mapping[str, An
 def load_trained(
     source: sources.Source, task: str | None, revision: str | None, **overrides: Any
 ) -> Task:
-    """As `load`, for predicting: a weight that would be random is refused."""
+    """Does what `load` does, but refuses a model with any weight that would be random."""
     return trained(source, read_checkpoint(source, revision), task, **overrides)
 
 

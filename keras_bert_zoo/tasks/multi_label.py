@@ -76,7 +76,7 @@ class MultiLabelEvaluator(Evaluator):
         }
 
     def chance_scores(self, examples: arrays.ExampleColumns) -> dict[str, float]:
-        """Of always giving the few commonest labels."""
+        """Returns the scores of always predicting the few commonest labels."""
         counts = np.sort([*self.count_labels(examples.y or []).values()])[::-1]
         given = examples.size * np.arange(1, len(counts) + 1)
         return {"f1": float(np.max(2 * counts.cumsum() / (given + counts.sum()), initial=0))}

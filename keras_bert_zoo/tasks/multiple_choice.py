@@ -37,7 +37,7 @@ def _counts(features: Features, settings: Settings) -> tuple[tf.Tensor, tf.Tenso
 
 
 class _ChoiceExamples(ExampleSpec):
-    """In a request, `choices` is padded, and `choice_count` says how many are real."""
+    """The task's inputs. A request pads `choices`, and gives their `choice_count`."""
 
     def tensors(self, x: Mapping[str, Any], cut: Any) -> Features:
         if tf.is_tensor(x.get("choice_count")):
@@ -155,7 +155,7 @@ class MultipleChoice(Task[np.ndarray]):
         for index, options in zip(rows.y or [], rows.x["choices"], strict=True):
             if index not in range(len(options)):
                 raise InputError(
-                    f"y holds {index!r}, which is no index into {len(options)} choices."
+                    f"y holds {index!r}, which is not an index into {len(options)} choices."
                 )
             is_read = index < (self.settings.max_windows or len(options))
             require(is_read, f"y holds {index!r}, a choice that max_windows leaves out.")

@@ -102,7 +102,7 @@ class PretrainedModel(keras.Model):
 
     @property
     def used_weights(self) -> dict[str, keras.Variable]:
-        """Under mean pooling, without any pooler."""
+        """The named weights, without a pooler that mean pooling leaves unused."""
         unused = ("encoder/pooler",) if pools_mean(self.settings) else ()
         return {path: v for path, v in self.named_weights.items() if not path.startswith(unused)}
 
@@ -202,7 +202,7 @@ class PretrainedModel(keras.Model):
     def _from_adapted(
         cls, checkpoint: Checkpoint, keeps_pooler: bool = False, lora_rank: int | None = None
     ) -> Self:
-        """From a checkpoint that has been adapted to the task."""
+        """Makes the model from a checkpoint that has been adapted to the task."""
         settings = checkpoint.settings
         if settings.get("pooling") == "mean" and cls.has_pooler and not settings.get("few_shot"):
             # With a new head, as if `fit` had chosen the mean, so that run.flags repeats a run.
@@ -224,7 +224,7 @@ class PretrainedModel(keras.Model):
         self.drawn_weights = frozenset(weights.fill(self.named_weights, checkpoint))
 
     def warn_if_untrained(self) -> None:
-        """Any training moves a bias from zero, so the weights tell, however they were trained."""
+        """Warns of weights that were never trained. Any training moves a bias from zero."""
         if not self.drawn_weights:
             return
         variables = self.named_weights
@@ -238,7 +238,7 @@ class PretrainedModel(keras.Model):
         self.drawn_weights = frozenset()
 
     def to_checkpoint(self) -> Checkpoint:
-        """With any adapters merged into their kernels."""
+        """Returns the model, with any adapters merged into their kernels."""
         stored = {
             path: Weight(functools.partial(keras.ops.convert_to_numpy, variable), (path,))
             for path, variable in self.named_weights.items()

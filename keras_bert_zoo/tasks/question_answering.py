@@ -60,7 +60,7 @@ class SquadEvaluator(Evaluator):
         )
 
     def chance_scores(self, examples: arrays.ExampleColumns) -> dict[str, float]:
-        """Of never answering, or of a random span."""
+        """Returns the scores of never answering, or of a random span."""
         unanswerable = sum(not texts for texts in _texts(examples.y or [])) / examples.size
         return {"f1": max(unanswerable, _RANDOM_SPAN_F1)}
 
@@ -293,7 +293,7 @@ def _texts(y: Sequence[Any]) -> Sequence[list[str]]:
 
 
 def _n_best(row: Prediction) -> list[dict[str, Any]]:
-    """Each distinct text once. As in the original, the probabilities sum to 1."""
+    """Lists each distinct text once. As in the original, the probabilities sum to 1."""
     entries: dict[str, dict[str, Any]] = {}
     columns = (row[f"n_best_{name}"] for name in ("text", "start_logit", "end_logit"))
     for text, start, end in zip(*columns, strict=True):

@@ -14,5 +14,5 @@ def task_class(name: str) -> Any:
 
 
 def own_class(checkpoint: Checkpoint) -> Any:
-    """Of a checkpoint that has a head."""
+    """Returns the task's class for a checkpoint that has a head."""
     return task_class(ZERO_SHOT if checkpoint.entailment else str(checkpoint.task))

@@ -70,8 +70,8 @@ class TextRegressor(Task[np.ndarray]):
 
     Inputs:
         x: Texts; or pairs, as `{"text": ..., "text_pair": ...}`.
-        y: A number for each example. The loss is the squared error, or under a sigmoid the cross-
-            entropy.
+        y: A number for each example. The loss is the squared error, or the binary log loss under a
+            sigmoid.
 
     Returns:
         From `predict`, an array with one number for each example.

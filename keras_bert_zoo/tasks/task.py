@@ -64,7 +64,7 @@ class Task(KerasModel[Predicted]):
 
     @property
     def entailment(self) -> Entailment | None:
-        """How to ask the head about any hypothesis, if it is an NLI model's."""
+        """The way to ask the head about any hypothesis, if it is an NLI model's."""
         return None
 
     @property
@@ -73,7 +73,7 @@ class Task(KerasModel[Predicted]):
         return int(long_texts.has_windows(self.settings))
 
     def teacher_from(self, checkpoint: Checkpoint) -> "Task[Any]":
-        """With its outputs in the order of this model's."""
+        """Loads a teacher, with its outputs in the order of this model's."""
         order = {"labels": self.labels} if self.labels else {}
         return registry.own_class(checkpoint).from_checkpoint(checkpoint, **order)
 
@@ -119,7 +119,7 @@ class Task(KerasModel[Predicted]):
         return examples._replace(x=read)
 
     def training_spec(self, x: Mapping[str, Any]) -> ExampleSpec:
-        """What is read of examples to learn from, where that is more than a request has."""
+        """Returns the inputs that training reads, which may be more than a request has."""
         return self.example_spec
 
     @on_host
@@ -158,7 +158,7 @@ class Task(KerasModel[Predicted]):
         return in_slices(lambda part: [self.logits(part)], batch, slice_tokens)[0]
 
     def reduce_logits(self, logits: tf.Tensor) -> Any:
-        """Where `window_logits` keeps less than all the logits, that part of these."""
+        """Returns the part of these logits that `window_logits` keeps."""
         return logits
 
     def decode(self, features: Features, windows: Windows, logits: Any) -> Outputs:
@@ -177,7 +177,7 @@ class Task(KerasModel[Predicted]):
         return public(prediction, cls.private_outputs)
 
     def format_predictions(self, predictions: Sequence[Prediction]) -> Any:
-        """What `predict` returns."""
+        """Returns what `predict` returns."""
         return [self.public(prediction) for prediction in predictions]
 
     # From labels to the loss.
@@ -207,7 +207,7 @@ class Task(KerasModel[Predicted]):
         return ItemLoss(self.link, getattr(self, "loss", None), self.item_accuracy, by_class)
 
     def objective(self, class_weights: Mapping[Any, float] | None = None) -> Objective:
-        """What a training step minimizes."""
+        """Returns what a training step minimizes."""
         loss = self.item_loss(class_weights)
 
         def measure(element: Element, seed: Any, global_counts: Any) -> LossSums:
@@ -259,7 +259,7 @@ class Task(KerasModel[Predicted]):
         return Element.of(*keras.utils.unpack_x_y_sample_weight(self.preprocess(*examples)))
 
     def input_names(self, dataset: tf.data.Dataset) -> list[str]:
-        """None, if it holds token ids."""
+        """Returns the dataset's input names, or none if it holds token ids."""
         inputs = keras.utils.unpack_x_y_sample_weight(dataset.element_spec)[0]
         if elements.is_preprocessed(inputs):
             return []

@@ -341,7 +341,7 @@ class TokenClassifier(Task[list[list[Any]]]):
         return Items(flat, tf.reshape(logits, [-1, keras.ops.shape(logits)[-1]]))
 
     def soft_targets(self, windows: Windows, logits: tf.Tensor) -> tf.Tensor:
-        """Where `targets` has a tag."""
+        """Returns the teacher's probabilities wherever `targets` has a tag."""
         places = windows.task_data.places
         is_tagged = tf.scatter_nd(places, places[:, 1], tf.shape(logits)[:2]) > 0
         return tf.where(is_tagged[:, :, None], tf.nn.softmax(logits), 0.0)

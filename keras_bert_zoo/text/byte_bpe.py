@@ -17,7 +17,7 @@ _BLANK = ord(" ")
 
 
 def _stand_ins() -> list[str]:
-    """How a vocabulary spells each byte: itself if visible, else one from Ā on."""
+    """Returns the character for each byte: itself if visible, else one from Ā on."""
     spare = iter(range(0x100, 0x200))
     visible = [chr(byte).isprintable() and byte != _BLANK for byte in range(256)]
     return [chr(byte if visible[byte] else next(spare)) for byte in range(256)]
@@ -88,7 +88,10 @@ class ByteBpe(Splitter):
         return Pieces(tf.gather(self._ids, merged), starts, ends, opens, by_text)
 
     def _find_words(self, points: tf.Tensor, opens_text: tf.Tensor) -> tf.Tensor:
-        """Where GPT-2's pattern begins a match. RE2 lacks its look-ahead and newer Unicode."""
+        """Finds where GPT-2's pattern begins a match.
+
+        RE2 lacks its look-ahead and newer Unicode.
+        """
 
         def ahead(values: tf.Tensor, fill: object) -> tf.Tensor:
             return ragged.following(tf.where(opens_text, fill, values), fill)

@@ -63,7 +63,7 @@ def _cached(name: str, derive: Callable[[], Tables]) -> Tables:
 
 
 def _each(normalizer: Any, points: np.ndarray, before: str = "", after: str = "") -> list[str]:
-    """What a normalizer makes of each code point on its own, or between those two."""
+    """Returns what a normalizer makes of each code point on its own, or between those two."""
     fence = "\n|\n" if before or after else "|\u2502\u2503|"  # which stays, and joins nothing
     joined = (after + fence + before).join(_text(points))
     return normalizer.normalize_str(before + joined + after).split(fence)

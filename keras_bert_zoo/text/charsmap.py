@@ -20,7 +20,10 @@ _MOST_KEYS = 2_000_000
 
 
 def _rules(charsmap: bytes) -> Iterator[tuple[str, str]]:
-    """Those with short keys. The table is a double-array trie, and then its replacements."""
+    """Yields the rules with short keys.
+
+    The table is a double-array trie, and then its replacements.
+    """
     size = int.from_bytes(charsmap[:4], "little")
     units, texts = np.frombuffer(charsmap, "<u4", size // 4, 4), charsmap[4 + size :]
     offsets = (units >> 10) << ((units & 0x200) >> 6)

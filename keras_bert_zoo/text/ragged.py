@@ -79,7 +79,10 @@ def key(*points: tf.Tensor) -> tf.Tensor:
 
 
 class Lookup:
-    """From keys to values, or to -1. Unlike a hash table, it needs no initializing in a server."""
+    """A map from keys to values, or to -1.
+
+    Unlike a hash table, it needs no initializing in a server.
+    """
 
     def __init__(self, keys: np.ndarray, values: np.ndarray) -> None:
         order = np.argsort(keys)
@@ -92,7 +95,7 @@ class Lookup:
 
 
 def byte_counts(points: tf.Tensor) -> tf.Tensor:
-    """In UTF-8."""
+    """Returns each code point's length in UTF-8."""
     return 1 + sum(tf.cast(points >= step, tf.int32) for step in (0x80, 0x800, 0x10000))
 
 

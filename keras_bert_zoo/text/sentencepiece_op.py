@@ -12,7 +12,7 @@ from keras_bert_zoo.backend.startup import silenced_stderr
 
 
 def tokenizer(model_type: str, scored_pieces: Iterable[tuple[str, float]]) -> Any:
-    """Its id 0 is the unknown piece, which it demands, and the given ones follow."""
+    """Makes a SentencePiece op. Id 0 is the unknown piece that it demands, and ours follow."""
     model = sentencepiece_model_pb2.ModelProto()  # type: ignore[attr-defined]
     model.trainer_spec.model_type = model_type
     model.normalizer_spec.name = "identity"

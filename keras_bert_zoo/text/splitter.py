@@ -51,11 +51,11 @@ class Splitter(abc.ABC):
 
     @abc.abstractmethod
     def _split_plain(self, points: tf.Tensor, splits: tf.Tensor) -> Pieces:
-        """Of normalized texts with no whole token. Offsets are indices into `points`."""
+        """Splits normalized texts that have no whole token. Offsets are indices into `points`."""
 
     @abc.abstractmethod
     def readable_tokens(self) -> list[str]:
-        """Each token as the text that it stands for."""
+        """Returns each token as the text that it stands for."""
 
     @on_host
     def __call__(self, texts: tf.Tensor) -> Pieces:

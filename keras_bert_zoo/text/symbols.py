@@ -70,6 +70,6 @@ class SymbolBreaks:
 @functools.lru_cache(maxsize=4)
 @on_host
 def breaks_for(vocabulary: Vocabulary, keeps_emoji: bool) -> SymbolBreaks:
-    """All of an export's signatures share one, so that its table is stored once."""
+    """Returns the one that all of an export's signatures share, so its table is stored once."""
     with tf.init_scope():
         return SymbolBreaks(vocabulary, keeps_emoji)

@@ -57,7 +57,7 @@ class Tokenizer(keras.layers.Layer):
 
     Args:
         vocabulary: The tokens and the rules. `from_pretrained` reads them from a model's files.
-        max_seq_length: The most tokens in a row, special ones included.
+        max_seq_length: The maximum number of tokens in a row, special ones included.
         **kwargs: Those of any Keras layer.
 
     Returns:
@@ -103,7 +103,7 @@ class Tokenizer(keras.layers.Layer):
         return cls(vocabularies.with_case(vocabulary, do_lower_case), **kwargs)
 
     def span_splitter(self) -> Splitter:
-        """For tasks that cut spans out of a text. Offsets leave out the space before a piece."""
+        """The splitter for tasks that extract spans. Offsets leave out the space before a piece."""
         if self.vocabulary.trims_offsets or not self.vocabulary.is_byte_bpe:
             return self.splitter
         if self._span_splitter is None:
@@ -112,7 +112,7 @@ class Tokenizer(keras.layers.Layer):
         return self._span_splitter
 
     def resources(self) -> list[object]:
-        """What a SavedModel has to track."""
+        """Returns what a SavedModel has to track."""
         return [
             r
             for splitter in (self.splitter, self._span_splitter)
@@ -136,11 +136,11 @@ class Tokenizer(keras.layers.Layer):
 
     @on_host
     def windows(self, texts: Mapping[str, tf.Tensor], max_length: int | None = None) -> Windows:
-        """For `text` and perhaps `text_pair`."""
+        """Makes windows for `text` and perhaps `text_pair`."""
         return fit(self.vocabulary, max_length or self.max_seq_length, *self.runs(texts))
 
     def runs(self, texts: Mapping[str, tf.Tensor]) -> tuple[Runs, Runs | None]:
-        """All the pieces of `text` and of `text_pair`."""
+        """Returns all the pieces of `text` and of `text_pair`."""
 
         def whole(name: str) -> Runs:
             return Runs.whole(self.splitter(tf.reshape(texts[name], [-1])))
@@ -149,7 +149,7 @@ class Tokenizer(keras.layers.Layer):
 
     @on_host
     def starts(self, texts: Sequence[str], max_length: int | None = None) -> tf.Tensor:
-        """Of each text, a start that `windows` gives the same row for. The rest would be cut."""
+        """Returns a prefix of each text that gives the same window as the whole."""
         if self.vocabulary.cuts_start:  # so it is the end that is read
             require(
                 max(map(len, texts), default=0) <= 4 * _MOST_CHARACTERS,
@@ -166,7 +166,8 @@ class Tokenizer(keras.layers.Layer):
             for index, count in zip(pending, counts, strict=True):
                 if count < pieces and size >= _MOST_CHARACTERS:
                     log.warning(
-                        f"A text has only {count} tokens in {size:,} characters, and is cut there."
+                        f"A text has only {count} tokens in {size:,} characters, and is truncated "
+                        "there."
                     )
                 if count >= pieces or size >= _MOST_CHARACTERS:
                     kept[index] = texts[index][:size]
@@ -174,12 +175,12 @@ class Tokenizer(keras.layers.Layer):
         return arrays.strings(kept)
 
     def tokenize(self, texts: Any) -> tf.RaggedTensor:
-        """Each text's ids, whole and without special tokens."""
+        """Returns each text's ids, untruncated and without special tokens."""
         return self.tokenize_with_offsets(texts)[0]
 
     @on_host
     def tokenize_with_offsets(self, texts: Any) -> tuple[tf.RaggedTensor, ...]:
-        """Ids, starts and ends. A piece came from `text[start:end]`."""
+        """Returns ids, starts and ends. Each token came from `text[start:end]`."""
         texts = _as_tensor(texts)
         if tf.executing_eagerly() and tf.reduce_sum(tf.strings.length(texts)) > _CHUNK_BYTES:
             ids, starts, ends, counts = self._split_on_all_cores(texts)
@@ -191,7 +192,7 @@ class Tokenizer(keras.layers.Layer):
         )
 
     def _split_on_all_cores(self, texts: tf.Tensor) -> tuple[tf.Tensor, ...]:
-        """In chunks that stay in a core's cache."""
+        """Tokenizes in chunks that stay in a core's cache."""
         numbers = tf.cumsum(tf.cast(tf.strings.length(texts), tf.int64)) // _CHUNK_BYTES
         chunks = tf.split(texts, tf.unique_with_counts(numbers).count)
         self.splitter.traced(texts[:0])  # so that the threads find it traced

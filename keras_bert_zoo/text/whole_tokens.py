@@ -81,7 +81,7 @@ class WholeTokens:
         return split.tokens, tf.cast(split.row_splits, tf.int32)
 
     def _look_up(self, matches: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
-        """Which token each match is, and its offsets within the match."""
+        """Returns which token each match is, and its offsets within the match."""
         unindented = tf.strings.regex_replace(matches, f"^{_SPACES}", "")
         bare = tf.strings.regex_replace(unindented, f"{_SPACES}$", "")
         count, lengths = tf.size(self._texts), ragged.length(matches)

@@ -28,7 +28,7 @@ class Runs(NamedTuple):
         return Runs(self.pieces, begins, counts)
 
     def ends_only(self, counts: tf.Tensor) -> "Runs":
-        """At most so many: a quarter from the start and the rest from the end (Sun et al. 2019)."""
+        """Keeps `counts` tokens: a quarter at the start, the rest at the end (Sun et al. 2019)."""
         counts = tf.minimum(self.counts, counts)
         head, splits = counts // 4, ragged.splits_of(counts)
         begins = ragged.interleave(self.begins, self.begins + self.counts - (counts - head))
@@ -52,7 +52,7 @@ class Windows(NamedTuple):
     task_data: Any = ABSENT  # what one task alone needs
 
     def by_window(self, values: tf.Tensor) -> tf.Tensor:
-        """Of one value for each example."""
+        """Repeats each example's value for each of its windows."""
         return tf.gather(values, self.slides.example) if is_given(self.slides) else values
 
 
@@ -107,7 +107,9 @@ def fit(
 
 
 def in_slots(flat: Windows, splits: tf.Tensor, slots: tf.Tensor) -> Windows:
-    """Each example's windows as [examples, slots, width]. A slot that is left has no tokens.
+    """Arranges each example's windows as [examples, slots, width].
+
+    A slot that is left has no tokens.
 
     Its `task_data` is the batch of the real ones alone, of which there may be far fewer.
     """

@@ -86,7 +86,7 @@ def _ranking(vectors: tf.Tensor, bias: tf.Tensor, pairs: Pairs) -> tf.Tensor:
 
 
 def _cosent(vectors: tf.Tensor, pairs: Pairs) -> tf.Tensor:
-    """Each couple of rows counts with the product of their weights."""
+    """Returns the CoSENT loss. Each pair of rows counts with the product of their weights."""
     cosines = SCALE * tf.reduce_sum(vectors[:, 0] * vectors[:, 1], axis=1)
     weights, scores = pairs.weights * pairs.present[:, 0], pairs.targets[:, 0]
     couples = tf.where(scores[:, None] < scores, weights[:, None] * weights, 0.0)

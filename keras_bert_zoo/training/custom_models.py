@@ -36,11 +36,12 @@ def fit(
     Args:
         model: Maps a `Tokenizer`'s batch to one output, with a row for each example.
         dataset: Global batches, `(batch, y)` or `(batch, y, weights)`, alike on every worker.
-        epochs: Passes over the dataset.
+        epochs: The number of passes over the dataset.
         steps_per_epoch: The steps of an epoch, which an endless dataset needs.
         callbacks: Keras's.
         verbose: As in Keras.
-        gradient_accumulation_steps: The batches whose gradients are summed for one update.
+        gradient_accumulation_steps: The number of batches whose gradients are accumulated for one
+            update.
 
     Returns:
         The history of the loss and the compiled metrics.

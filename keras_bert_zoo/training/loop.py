@@ -22,7 +22,7 @@ _SKIPS_IN_A_ROW = 50  # each halves the loss scale, so by then no scale is to bl
 
 @dataclass
 class TrainerState:
-    """How far a training has come. Its order, dropout and masks follow from this and the seed."""
+    """The progress of a training. Its order, dropout and masks follow from this and the seed."""
 
     step: int = 0
     totals: dict[str, float] = field(default_factory=dict)  # the sums of the epoch so far

@@ -40,7 +40,7 @@ def _odds_of_mean(logits: Sequence[tf.Tensor]) -> tf.Tensor:
 
 
 class Link(NamedTuple):
-    """What logits mean."""
+    """The link function between logits and predictions."""
 
     activate: Callable[[tf.Tensor], tf.Tensor]  # Keras's own keep the logits for its losses
     losses: Callable[[tf.Tensor, tf.Tensor], tf.Tensor]  # of targets and logits

@@ -61,7 +61,7 @@ def build_metrics(model: keras.Model, measure: Callable[[], LossSums]) -> None:
 
 
 def build_metrics_for(model: keras.Model, objective: Objective, element_spec: Any) -> None:
-    """From the shapes of what it measures. Nothing is computed."""
+    """Builds the metrics from the shapes that the objective measures. Nothing is computed."""
     trace = tf.function(objective.measure, autograph=False).get_concrete_function
     build_metrics(model, lambda: trace(element_spec, None, None).structured_outputs)
 

@@ -18,15 +18,16 @@ class AdamW(private.SharedStep, keras.optimizers.Optimizer):
     Args:
         learning_rate: The peak rate. The schedule multiplies it, so callbacks can still set it.
         total_steps: The step at which the rate has fallen to 0. Without it, the rate does not fall.
-        warmup_steps: The steps over which the rate rises.
+        warmup_steps: The number of warm-up steps.
         weight_decay: It is decoupled from the gradient, and skips biases and norms.
-        beta_1: The decay of Adam's running mean.
-        beta_2: The decay of Adam's running variance.
-        epsilon: The small number in Adam's denominator.
-        bias_correction: Whether Adam corrects its early estimates. The original BERT does not.
+        beta_1: The decay rate of Adam's first moment.
+        beta_2: The decay rate of Adam's second moment.
+        epsilon: The constant in Adam's denominator, for numerical stability.
+        bias_correction: Whether Adam has bias correction. The original BERT has none.
         name: The optimizer's name.
-        layer_decay: Each of an encoder's blocks has this times the rate of what is above it.
-        decay_steps: Keeps the rate flat after the warm-up, but for so many last steps.
+        layer_decay: Layer-wise decay: the factor on the rate for each block down from the head.
+        decay_steps: Keeps the rate constant after the warm-up, and decays it over this many last
+            steps.
         **kwargs: Those of any Keras optimizer, such as `global_clipnorm`.
 
     >>> optimizer = zoo.AdamW(2e-5, total_steps=1000, warmup_steps=100)
@@ -58,7 +59,7 @@ class AdamW(private.SharedStep, keras.optimizers.Optimizer):
 
     @classmethod
     def from_recipe(cls, recipe: Recipe, total_steps: int | None) -> "AdamW":
-        """Without `total_steps`, the rate does not fall."""
+        """Makes the optimizer. Without `total_steps`, the learning rate does not decay."""
         warmup, share = recipe.num_warmup_steps, recipe.decay_share
         return cls(
             float(recipe.learning_rate or PAPER_RATE),

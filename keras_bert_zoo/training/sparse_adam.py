@@ -16,7 +16,7 @@ LARGE = 2**24
 
 
 class RowGradient(tf.IndexedSlices):
-    """Each row comes once, so that the norm of the values is the gradient's."""
+    """A sparse gradient. Each row comes once, so that the values' norm is the gradient's."""
 
     @classmethod
     def of(cls, gradient: tf.IndexedSlices) -> "RowGradient":

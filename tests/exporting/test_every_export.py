@@ -23,6 +23,8 @@ from tests import real_data, reference
 from tests.fresh_session import ask_exports
 from tests.samples import FAMILY_OF, SAMPLES, TEXTS, assert_same, model_for
 
+pytestmark = pytest.mark.integration
+
 HOSTILE = ["", " \n\t", b"caf\xe9 \xff\xf0\x9f ok", "a\0b", "[MASK] " * 99, "wörd " * 200_000]
 OUTPUTS = {
     "text-classification": "label score probabilities",

@@ -32,6 +32,8 @@ from tests import real_data
 from tests.fresh_session import ask_export
 from tests.samples import TEXTS, assert_same, model_for
 
+pytestmark = pytest.mark.integration
+
 
 def extra(version, name):
     return json.loads((version / f"assets.extra/{name}.json").read_text())

@@ -25,7 +25,10 @@ HERE = Path(__file__).parent
 # oneDNN can be held to each older set than the best that this processor has.
 _BETTER = {"AVX512_CORE": {"avx512_vnni"}, "AVX2": {"avx512f", "avx_vnni"}, "SSE41": {"avx2"}}
 INSTRUCTIONS = ["ALL", *(name for name, flags in _BETTER.items() if flags & cpu_features.flags())]
-pytestmark = pytest.mark.skipif(not onednn.has_quantized_matmul(), reason="needs x86")
+pytestmark = [
+    pytest.mark.skipif(not onednn.has_quantized_matmul(), reason="needs x86"),
+    pytest.mark.integration,
+]
 
 
 @pytest.mark.parametrize("instructions", INSTRUCTIONS)
@@ -149,7 +152,7 @@ def test_an_int8_export_is_compared_before_it_is_published_and_can_be_scored(
                 np.testing.assert_allclose(a["scores"], b["scores"], rtol=0.02)
             are_equal = [[m[0] for m in a["ids"]] == [m[0] for m in b["ids"]] for a, b in pairs]
             assert table["equal answers"][1] == pytest.approx(np.mean(are_equal))
-            assert table["equal answers"][1] >= 0.6 and "no right answers to be scored" in refusal
+            assert table["equal answers"][1] >= 0.6 and "no labels to be scored" in refusal
         return
     metric, flags = (
         model.evaluator.metric_names[0],

@@ -19,6 +19,8 @@ from tests import real_data, toy
 from tests.samples import model_for, write_rows
 from tests.training.trials import flat_weights
 
+pytestmark = pytest.mark.integration
+
 TEXTS = toy.text(12).replace("\n", " ").split(".")[:-1]
 LABELS = ["good" if "good" in text else "bad" if "bad" in text else "so-so" for text in TEXTS]
 

@@ -10,6 +10,8 @@ import keras_bert_zoo as zoo
 from tests import real_data, toy
 from tests.samples import TEXTS, model_for, write_rows
 
+pytestmark = pytest.mark.integration
+
 
 @pytest.fixture(scope="module")
 def intents():
@@ -43,7 +45,7 @@ def test_corrections_in_two_labels_leave_the_other_three(command, intents, train
     printed = command("finetune", model=trained, train_file=file, output_dir=tmp_path / "run")
     later = zoo.load(tmp_path / "run")
     assert later.labels == first.labels and accuracy(later, test) > before - 0.03 > 0.9
-    assert all(label in printed.err.split("says nothing of")[1] for label in first.labels[2:])
+    assert all(label in printed.err.split("does not cover them")[1] for label in first.labels[2:])
 
     first.fit(*zip(*corrections, strict=True), verbose=0)
     assert accuracy(first, test) > before - 0.03 and accuracy(first, corrections) > 0.97
@@ -55,7 +57,7 @@ def test_corrections_in_two_labels_leave_the_other_three(command, intents, train
         (["good"], {}, "3 kept (bad, good, so-so); 0 added; 0 dropped. Those with few rows"),
         (["good", "bad"], {"keep_labels": False}, "2 kept (bad, good); 0 added; 1 dropped (so-so)"),
         (["good", "bad", "so-so", "new"], {}, "3 kept (bad, good, so-so); 1 added (new)"),
-        (["good", "bad", "so-so"], {}, "has the same labels, and goes on"),
+        (["good", "bad", "so-so"], {}, "has the same labels, and training continues"),
         (["up", "down"], {}, "0 kept; 0 added; 3 dropped (bad, good, so-so). --keep_labels"),
     ],
 )

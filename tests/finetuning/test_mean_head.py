@@ -14,6 +14,8 @@ import keras_bert_zoo as zoo
 from tests import real_data, reference, toy
 from tests.samples import SAMPLES, TEXTS, assert_same, model_for, write_rows
 
+pytestmark = pytest.mark.integration
+
 SENTENCES = ["text-classification", "multi-label-classification", "regression"]
 
 
@@ -67,7 +69,7 @@ def test_transformers_own_head_stays_wherever_the_mean_gains_nothing(nano):
     streamed = model_for(task, nano.model)
     streamed.fit(tf.data.Dataset.from_tensor_slices((TEXTS, y)), epochs=1, verbose=0)
     assert streamed.settings.pooling == "mean"
-    with pytest.raises(zoo.InputError, match="few_shot reads the mean"):
+    with pytest.raises(zoo.InputError, match="few_shot uses mean pooling"):
         model_for(task, nano.model, few_shot=True, pooling="cls")
 
 

@@ -13,7 +13,7 @@ from keras_bert_zoo.text.batch import Batch
 from tests import processes, reference, toy
 from tests.samples import SAMPLES, assert_same, model_for, write_rows
 
-pytestmark = pytest.mark.eager
+pytestmark = [pytest.mark.eager, pytest.mark.integration]
 TEXTS = toy.text(40).replace("\n", " ").split(".")[:-1]
 LABELS = ["good" if "good" in text else "bad" if "bad" in text else "so-so" for text in TEXTS]
 SOLVED = ["text-classification", "multi-label-classification", "regression", "token-classification"]

@@ -15,6 +15,8 @@ from keras_bert_zoo.finetuning import thresholds
 from tests import real_data
 from tests.samples import TEXTS, model_for
 
+pytestmark = pytest.mark.integration
+
 TASK = "multi-label-classification"
 
 
@@ -82,7 +84,7 @@ def test_a_run_on_rare_tags_tunes_them_without_its_eval_rows_and_exports_them(co
     assert metrics["thresholds"] == model.settings.thresholds
     assert list(metrics["thresholds"]) == model.labels and "rows are set aside" in printed.err
     assert "threshold" not in metrics["eval_rows_chose"]
-    assert metrics["never_predicted"][0] in printed.err.partition("none of these rows")[2]
+    assert metrics["never_predicted"][0] in printed.err.partition("were never predicted")[2]
 
     def f1(source, **more):
         return json.loads(command("evaluate", model=source, eval_file=test, **more).out)["f1"]

@@ -23,6 +23,7 @@ PARTS += [" ", " ", "  ", "s", "sing", ".", "[MASK]", "<mask>", "東"]
 TEXTS = ["".join(random.Random(seed).choices(PARTS, k=1 + seed % 6)) for seed in range(300)]
 
 
+@pytest.mark.integration
 @pytest.mark.parametrize(
     "family", quick_only(["bert", "xlm-roberta", "roberta", "modernbert"], "bert", "xlm-roberta")
 )
@@ -46,6 +47,7 @@ def test_tokens_that_transformers_added_are_found_as_it_finds_them(micro, tmp_pa
     assert reference.ask("token_ids", texts=TEXTS, ours=ours)["ours"] == ids
 
 
+@pytest.mark.integration
 def test_a_new_row_starts_at_the_mean_of_the_pieces_that_it_replaces(micro, tmp_path, caplog):
     old = zoo.load(micro())
     new = zoo.load(micro(), add_tokens=["Tokenwright", "the", "covid-19", "COVID-19"])

@@ -154,7 +154,7 @@ def test_loading_draws_only_what_the_checkpoint_lacks(micro, monkeypatch):
 
 KEY = "bert.encoder.layer.1.attention.self.key.weight"
 DAMAGE = {
-    "cut off": lambda f: (f / "model.safetensors").write_bytes(
+    "truncated": lambda f: (f / "model.safetensors").write_bytes(
         (f / "model.safetensors").read_bytes()[:-9]
     ),
     f"lacks weights.*{KEY}": lambda f: edit_weights(f, lambda a: {n: a[n] for n in a if n != KEY}),

@@ -62,6 +62,7 @@ def compare(model, reply, inputs=PAIRS, thinned=1):
     )
 
 
+@pytest.mark.integration
 @pytest.mark.parametrize(
     "checkpoints", [SMALL, pytest.param(LARGE, marks=pytest.mark.slow)], ids=["small", "large"]
 )
@@ -82,6 +83,7 @@ def test_released_checkpoints_give_transformers_outputs(checkpoints):
         assert hidden < 1e-4 and logits < (1e-5 if task == "embedding" else 1e-4)
 
 
+@pytest.mark.integration
 @pytest.mark.parametrize(
     "family",
     quick_only(
@@ -111,6 +113,7 @@ def test_every_head_loads_in_transformers_with_the_same_logits(micro, tmp_path, 
         assert max(compare(model, reply)) < 1e-4, name
 
 
+@pytest.mark.integration
 @pytest.mark.parametrize("family", ["bert", "mpnet", "modernbert", "deberta-v2"])
 def test_hidden_states_and_attentions_are_transformers(micro, family):
     job = {"model": str(micro(family)), "head": "", "inputs": {"text": TEXTS}, "attends": True}
@@ -147,6 +150,7 @@ def test_where_float32_is_too_coarse_we_are_about_as_exact_as_transformers(name,
     assert all(own < max(2 * other, 1e-4) for own, other in zip(ours, theirs, strict=True))
 
 
+@pytest.mark.integration
 @pytest.mark.eager
 @pytest.mark.parametrize(
     "family", ["bert-tiny", "xlm-roberta", "mpnet", "electra", "modernbert", "deberta-v2"]

@@ -29,6 +29,7 @@ def foreign(micro, tmp_path):
     return saved
 
 
+@pytest.mark.integration
 @pytest.mark.parametrize(
     "options",
     [

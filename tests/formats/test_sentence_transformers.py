@@ -43,6 +43,7 @@ def assert_close(ours, theirs):
     np.testing.assert_allclose(ours, theirs, atol=1e-5)
 
 
+@pytest.mark.integration
 @pytest.mark.parametrize("name", FOLDERS)
 def test_an_embedder_gives_the_same_vectors_on_its_way_in_and_out(micro, tmp_path, name):
     family, how = FOLDERS[name]
@@ -88,6 +89,7 @@ def test_offsets_count_from_the_end_of_the_prompt(micro):
     assert windows.ends.numpy().tolist() == [[0, 0, 0, 1, 3, 0]]
 
 
+@pytest.mark.integration
 @pytest.mark.parametrize(
     ("task", "activation"),
     [("regression", "Sigmoid"), ("regression", "Identity"), ("text-classification", "Sigmoid")],

@@ -80,6 +80,7 @@ def test_any_card_with_its_check_digit_and_any_ip_address_go(digits, separator, 
     )
 
 
+@pytest.mark.integration
 def test_an_encyclopedia_has_none():
     paragraphs = {row["context"] for row in real_data.squad("dev-v1.1")}
     assert [text for text in paragraphs if redacted(text) != text] == []

@@ -49,6 +49,7 @@ def assert_same_examples(name, folder):
         assert local and [(x, getattr(y, "expected", y)) for x, y in prepared] == local
 
 
+@pytest.mark.integration
 @pytest.mark.parametrize("name", SIZES)
 def test_glues_files_give_their_published_row_counts(name):
     benchmark = benchmarks.find(f"glue/{name}")
@@ -57,6 +58,7 @@ def test_glues_files_give_their_published_row_counts(name):
     assert not any(example.flaw for split in splits for example in split)
 
 
+@pytest.mark.integration
 def test_mrpc_through_tensorflow_datasets_is_mrpc_from_its_files(tfds_from, tmp_path):
     folder = real_data.path("glue/MRPC")
     train, dev = (
@@ -68,6 +70,7 @@ def test_mrpc_through_tensorflow_datasets_is_mrpc_from_its_files(tfds_from, tmp_
     assert_same_examples("glue/mrpc", folder)
 
 
+@pytest.mark.integration
 @pytest.mark.parametrize("name", [name for name in SIZES if name != "mrpc"])
 def test_the_other_glue_tasks_are_the_same_both_ways(tfds_from, tmp_path, name):
     folder = benchmarks.find(f"glue/{name}").folder
@@ -80,6 +83,7 @@ def test_the_other_glue_tasks_are_the_same_both_ways(tfds_from, tmp_path, name):
     assert_same_examples(f"glue/{name}", tmp_path)
 
 
+@pytest.mark.integration
 @pytest.mark.parametrize("version", ["v1.1", "v2.0"])
 def test_squad_is_the_same_both_ways(tfds_from, tmp_path, version):
     article = json.loads(real_data.path(f"squad/dev-{version}.json").read_text())["data"][0]

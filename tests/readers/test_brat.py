@@ -79,7 +79,7 @@ def test_a_text_without_entities_to_trust_is_left_out(tmp_path):
     ("files", "message"),
     [
         ({"a.ann": "T1\tLOC 0 4\tLima"}, r"a\.ann: its text, a\.txt, is not beside it"),
-        ({"a.txt": "Lima", "a.ann": "\nT1\tLOC 0\tLima"}, r"a\.ann:2: is no line of brat's"),
+        ({"a.txt": "Lima", "a.ann": "\nT1\tLOC 0\tLima"}, r"a\.ann:2: is not a line of brat's"),
     ],
 )
 def test_a_bad_folder_is_refused(tmp_path, files, message):

@@ -212,7 +212,7 @@ def test_of_two_columns_of_spans_the_one_that_has_any_is_read(read, row):
 def test_a_sentence_whose_rows_are_apart_is_refused_unless_it_is_in_another_document(read):
     rows = ["a,0,Acme,B-ORG", "a,1,Go,O", "b,0,won,O", "c,0,No,O"]
     content = "\n".join(["source,sentence_id,word,tag", *rows])
-    with pytest.raises(InputError, match=r"a\.csv:4: sentence 0 goes on here"):
+    with pytest.raises(InputError, match=r"a\.csv:4: sentence 0 continues here"):
         read(tagged.read_tagged, "a.csv", content)
     assert len(read(tagged.read_tagged, "a.csv", content.replace("source", "doc_id"))) == 4
 

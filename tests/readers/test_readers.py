@@ -141,6 +141,7 @@ def test_a_bad_row_is_refused_with_its_line_and_cause(read, reader, name, conten
         read(reader, name, content)
 
 
+@pytest.mark.integration
 @pytest.mark.parametrize(
     ("reader", "name", "chosen", "count"),
     [

@@ -202,6 +202,7 @@ def test_a_file_with_stray_quotes_gives_all_its_rows_or_an_error(
     assert read(path, content, quoting="none") == [[row["text"], row["label"]] for row in rows]
 
 
+@pytest.mark.integration
 def test_real_cells_of_several_lines_are_never_taken_for_rows(tmp_path):
     lines = real_data.path("corpus/wikiextractor.jsonl").read_text().splitlines()
     texts = [json.loads(line)["text"] for line in lines] + real_data.banking_texts("train")
@@ -269,7 +270,7 @@ def test_columns_can_be_named_for_a_file_without_a_header(tmp_path):
         ("a.csv", "text,label,\na,1,\nb, c,1\n", "a.csv:3: more cells than the 2 named"),
         ("a.csv", "text,label,\nb, c,1,\na,1,\n", "a.csv:2: more cells than the 2 named"),
         ("a.csv", b"PK\x03\x04", "xlsx"),
-        ("a.csv.gz", gzip.compress(b"text,label\n" * 99)[:-9], "damaged or cut off"),
+        ("a.csv.gz", gzip.compress(b"text,label\n" * 99)[:-9], "damaged or truncated"),
         ("a.jsonl", '{"text": "a"}\n{"text": \n', "a.jsonl:2: not valid JSON"),
         ("a.jsonl", '{"text": "a"}\n3\n', "a.jsonl:2: expected an object"),
         ("a.json", "[" * 9999, "too deeply nested"),

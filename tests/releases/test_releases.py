@@ -15,6 +15,8 @@ from keras_bert_zoo.exporting import signatures
 from keras_bert_zoo.specs.serving import ServingOptions
 from tests.samples import assert_same
 
+pytestmark = pytest.mark.integration
+
 HERE = Path(__file__).parent
 RELEASES = {
     path.parent.name: json.loads(path.read_text()) for path in sorted(HERE.glob("*/outputs.json"))
@@ -100,7 +102,7 @@ def test_a_finished_job_stays_so_and_a_stopped_one_gets_only_its_last_part(relea
 
 
 @pytest.mark.eager
-@pytest.mark.parametrize("release", ["e31be9c"], indirect=True)
+@pytest.mark.parametrize("release", ["0.3"], indirect=True)
 def test_parts_that_were_redacted_less_are_not_mixed_with_new_ones(release, command):
     flags = {"model": "token-classification", "input_file": "rows.csv", "keep_columns": "stars"}
     arguments = ("predict", "--redact", "--output_dir=job-redacted")

@@ -1,8 +1,12 @@
 import csv
 import random
 
+import pytest
+
 from tests import real_data
 from tests.samples import write_rows
+
+pytestmark = pytest.mark.integration
 
 
 def suspects(command, folder, rows, model):

@@ -7,6 +7,8 @@ from keras_bert_zoo.pretraining import beam_shards, chunks
 from tests import toy
 from tests.runs.test_prepare import contents
 
+pytestmark = pytest.mark.integration
+
 HERE = {"beam_runner": "FnApiRunner"}
 
 

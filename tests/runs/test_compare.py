@@ -13,6 +13,8 @@ from keras_bert_zoo.backend import arrays
 from tests import toy
 from tests.samples import TO_LEARN, model_for, write_rows
 
+pytestmark = pytest.mark.integration
+
 TEXTS = list(dict.fromkeys(text.strip() for text in toy.text(40).split(".")[:-1]))
 
 
@@ -71,7 +73,7 @@ def test_each_task_is_compared_by_the_score_that_evaluate_gives(command, nano, t
         )
 
     if task == "fill-mask":
-        assert "no right answers" in compare("a", "b", status=1).err
+        assert "no labels to compare" in compare("a", "b", status=1).err
         return
     result, same = (json.loads(compare(*names).out) for names in ("ab", "aa"))
     scores = [

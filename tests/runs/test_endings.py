@@ -16,6 +16,8 @@ import tensorflow as tf
 import keras_bert_zoo as zoo
 from tests import processes, toy
 
+pytestmark = pytest.mark.integration
+
 
 @contextlib.contextmanager
 def files_of_at_most(size):

@@ -10,6 +10,8 @@ from keras_bert_zoo.cli.parsing import RECIPES
 from tests import real_data
 from tests.samples import TEXTS, TO_LEARN, assert_same, quick_only
 
+pytestmark = pytest.mark.integration
+
 WORDS = {"good": 10, "bad": 2, "fine": 10, "awful": 2}
 
 
@@ -68,7 +70,7 @@ def test_a_run_folder_holds_the_model_its_scores_and_the_way_to_repeat_it(
 
 
 @pytest.mark.eager
-def test_a_finished_run_is_not_repeated_and_another_needs_leave_to_replace_it(command, flags):
+def test_a_finished_run_is_not_repeated_and_another_needs_the_overwrite_flag(command, flags):
     run = flags["output_dir"]
     first = command("finetune", **flags)
     (run / "notes.txt").write_text("mine")

@@ -13,6 +13,8 @@ from tests import toy
 from tests.fresh_session import ask_export
 from tests.samples import assert_same, model_for, quick_only
 
+pytestmark = pytest.mark.integration
+
 TEXTS = toy.text(24).strip().split("\n\n")
 
 
@@ -73,7 +75,7 @@ def test_a_stopped_run_ends_as_a_whole_one_without_its_teacher_and_is_served(
     assert not os.listdir(run / "checkpoints")
 
     metrics, card = json.loads(whole), (run / "README.md").read_text()
-    assert metrics["temperature"] == 1 and "No temperature is fitted" in resumed.err
+    assert metrics["temperature"] == 1 and "are not calibrated" in resumed.err
     assert "| 95% |" in card and (run / "reliability.png").exists()
     if way == "student":
         assert (

@@ -9,6 +9,8 @@ from keras_bert_zoo.pretraining import chunks, shards
 from tests import real_data, toy
 from tests.pretraining import original_records
 
+pytestmark = pytest.mark.integration
+
 PAD, CLS, SEP, MASK = 0, 101, 102, 103
 
 

@@ -12,6 +12,8 @@ from tests import toy
 from tests.pretraining import original_records
 from tests.samples import assert_same
 
+pytestmark = pytest.mark.integration
+
 
 @pytest.fixture
 def flags(nano, tmp_path):
@@ -115,8 +117,8 @@ def cut_off(path):
 @pytest.mark.parametrize(
     ("fault", "message"),
     [
-        ("cut", "train-00000.tfrecord: the file is cut off"),
-        ("cut, no index", "train-00000.tfrecord: the file is cut off"),
+        ("cut", "train-00000.tfrecord: the file is truncated"),
+        ("cut, no index", "train-00000.tfrecord: the file is truncated"),
         ("unfinished", "`prepare` did not finish"),
         ("vocabulary", "records: the records were made with another vocabulary"),
         ("vocabulary, no index", "records: the records were made with another vocabulary"),

@@ -19,6 +19,8 @@ from tests import toy
 from tests.micro_models import FAMILIES
 from tests.samples import quick_only
 
+pytestmark = pytest.mark.integration
+
 SHORT = {"num_train_steps": 40, "learning_rate": 2e-2, "max_seq_length": 32, "train_batch_size": 8}
 
 

@@ -8,6 +8,8 @@ import pytest
 import keras_bert_zoo as zoo
 from keras_bert_zoo.cli import main
 
+pytestmark = pytest.mark.integration
+
 LABELS = {"good": "<b>$x^{$</b> | [a](b)", "bad": "=1+1"}
 
 

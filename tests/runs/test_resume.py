@@ -17,6 +17,8 @@ from keras_bert_zoo.runs import callbacks
 from tests import processes
 from tests.samples import quick_only
 
+pytestmark = [pytest.mark.integration, pytest.mark.unpatched]
+
 
 def arguments(nano, folder, **changes):
     flags = {

@@ -17,6 +17,8 @@ from keras_bert_zoo.runs import verdict
 from tests import real_data, toy
 from tests.samples import SAMPLES, TEXTS, model_for, write_rows
 
+pytestmark = pytest.mark.integration
+
 
 def test_copies_of_rows_with_random_labels_score_at_chance_and_the_run_says_so(command, tmp_path):
     draws = random.Random(0)
@@ -29,12 +31,14 @@ def test_copies_of_rows_with_random_labels_score_at_chance_and_the_run_says_so(c
     assert metrics["examples"] == 90 and low < 0.5 < high and high - low > 0.3  # of 30 rows
     assert "eval_rows_in_training" not in metrics and metrics["eval_rows_chose"] == []
     assert all(row["threshold"] is None for row in metrics["unattended"].values())
-    assert printed.err.splitlines()[-1].startswith("Warning: The model has learnt nothing")
+    assert printed.err.splitlines()[-1].startswith("Warning: The model is no better than chance")
 
     interval = f"(95% interval {low:.3f} to {high:.3f})"
     for text in (printed.err, card):
-        assert interval in text and "did not choose the epoch" in text and "TF-IDF" in text
-    assert card.index("learnt nothing") < card.index("| accuracy |") < card.index("| label |")
+        assert interval in text and "not used to select a checkpoint" in text and "TF-IDF" in text
+    assert (
+        card.index("no better than chance") < card.index("| accuracy |") < card.index("| label |")
+    )
     assert list(json.loads((tmp_path / "run/metrics.json").read_text()))[-1] == "per_label"
 
 
@@ -50,7 +54,9 @@ def test_a_loss_to_the_baseline_and_a_chosen_epoch_are_told():
     metrics |= {"eval_rows_chose": ["epoch", "trial"], "chance": {"f1": 0.3}}
     assert verdict.complaint(metrics | {"baseline": {"f1": 0.69}}) is None
     assert "0.700 against 0.710. Try" in verdict.complaint(metrics | {"baseline": {"f1": 0.71}})
-    assert "also chose the epoch and the sweep's best trial" in " ".join(verdict.findings(metrics))
+    assert "used to select the epoch and the sweep's best trial" in " ".join(
+        verdict.findings(metrics)
+    )
 
 
 @pytest.mark.eager
@@ -152,7 +158,7 @@ def test_no_temperature_is_fitted_on_a_few_rows(nano, caplog):
     model.compile(solve_head=False)  # so that nothing else changes the head after the last step
     history = model.fit(x, y, epochs=1, validation_data=(x, y), calibrate=True, verbose=0).history
     np.testing.assert_allclose(model.evaluate(x, y, verbose=0)[0], history["val_loss"][-1])
-    assert "No temperature is fitted" in caplog.text
+    assert "are not calibrated" in caplog.text
 
 
 def test_a_perfect_score_on_a_few_rows_is_called_unproven():

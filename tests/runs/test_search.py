@@ -11,6 +11,8 @@ from tests import reference, toy
 from tests.fresh_session import ask_export
 from tests.samples import TEXTS, assert_same, model_for
 
+pytestmark = pytest.mark.integration
+
 
 @pytest.fixture
 def pairs(tmp_path):

@@ -13,6 +13,8 @@ from keras_bert_zoo.backend import arrays
 from keras_bert_zoo.files import spill
 from tests.samples import TO_LEARN, quick_only
 
+pytestmark = pytest.mark.integration
+
 LABEL_COLUMNS = {"question-answering": "answers", "token-classification": "entities"}
 
 

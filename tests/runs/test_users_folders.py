@@ -7,6 +7,8 @@ import pytest
 
 from keras_bert_zoo.files import flagfiles
 
+pytestmark = pytest.mark.integration
+
 MINE = '{"mine": true}'
 
 
@@ -41,7 +43,7 @@ def test_a_file_of_the_users_with_one_of_our_names_stops_a_run_before_it_trains(
 
 
 @pytest.mark.eager
-def test_with_leave_a_run_replaces_our_names_and_removes_nothing_else(command, flags):
+def test_with_the_overwrite_flag_a_run_replaces_our_names_and_removes_nothing_else(command, flags):
     run = flags["output_dir"]
     kept = put(run, "thesis.txt", "notes/a.txt", "checkpoints/step-final/weights", ".partial-mine")
     kept += put(run, "tensorboard/train/events.out.tfevents.1.host.2.0.v2", "predictions.json")

@@ -66,7 +66,7 @@ def test_openai(every_task, exports):
     assert [entry.id for entry in client.models.list()] == list(SAMPLES)
     for how, message in [
         ({"model": "text-embedding-3-small"}, "There is no model"),
-        ({"model": "regression"}, "no model for embeddings"),
+        ({"model": "regression"}, "not a model for embeddings"),
         ({"model": "embedding", "dimensions": 99}, "the vectors have 32"),
         (
             {"model": "embedding", "extra_body": {"late_chunking": True}},

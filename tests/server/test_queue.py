@@ -13,6 +13,8 @@ from tests.samples import TEXTS, assert_same
 from tests.server import servers
 from tests.server.servers import until
 
+pytestmark = pytest.mark.integration
+
 MAX_QUEUE, MAX_BODY = 8, 200_000
 
 

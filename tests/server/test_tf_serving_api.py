@@ -19,6 +19,8 @@ from tests.fresh_session import ask_export
 from tests.samples import TEXTS, assert_same
 from tests.server import servers
 
+pytestmark = pytest.mark.integration
+
 
 @pytest.fixture(scope="module")
 def versions(exports):

@@ -20,6 +20,8 @@ from tests.samples import TEXTS, assert_same, model_for
 from tests.server import servers
 from tests.server.servers import until
 
+pytestmark = pytest.mark.integration
+
 
 def publish(version, place):
     shutil.copytree(version, place.with_name(".partial")).rename(place)

@@ -8,7 +8,7 @@ from keras_bert_zoo.finetuning import temperature_scaling
 from tests import toy
 from tests.samples import TEXTS, model_for
 
-pytestmark = pytest.mark.eager
+pytestmark = [pytest.mark.eager, pytest.mark.integration]
 SENTENCES = ["text-classification", "multi-label-classification"]
 
 

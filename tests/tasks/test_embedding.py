@@ -12,7 +12,7 @@ from keras_bert_zoo.formats import weight_names
 from tests import reference, toy
 from tests.samples import PAIRS, TEXTS, assert_same
 
-pytestmark = pytest.mark.eager
+pytestmark = [pytest.mark.eager, pytest.mark.integration]
 TRIPLES = PAIRS | {"negative": ["No", "Never again", "A grey day", "Oslo", "Tea, please"]}
 SCORES = [0.1, 4.0, 2.5, 2.5, 1.0]
 PROMPTS = {"query_prompt": "Find: ", "passage_prompt": "A text on it: "}

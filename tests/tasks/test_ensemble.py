@@ -5,6 +5,8 @@ import keras_bert_zoo as zoo
 from tests import toy
 from tests.samples import SAMPLES, TEXTS, assert_same, model_for
 
+pytestmark = pytest.mark.integration
+
 
 @pytest.mark.parametrize(
     "task", ["text-classification", "multi-label-classification", "regression", "multiple-choice"]

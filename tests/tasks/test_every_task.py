@@ -10,6 +10,7 @@ import tensorflow as tf
 
 import keras_bert_zoo as zoo
 from keras_bert_zoo.backend import arrays
+from keras_bert_zoo.specs.tasks import TASKS
 from tests.samples import SAMPLES, TO_LEARN, assert_same, model_for, quick_only
 
 
@@ -29,10 +30,11 @@ def as_dataset(*columns):
     return tf.data.Dataset.from_tensor_slices(given if len(given) > 1 else given[0])
 
 
-@pytest.mark.traced  # so that each task's step and its scoring are run as graphs here
 @pytest.mark.parametrize("family", quick_only(["bert", "roberta"], "bert"))
 @pytest.mark.parametrize("task", TO_LEARN)
-def test_it_learns_its_examples_by_heart(micro, task, family):
+def test_it_learns_its_examples_by_heart_and_predicts_alike_after_saving(
+    micro, tmp_path, task, family
+):
     _, x, y = TO_LEARN[task]
     model = model_for(task, micro(family), dropout_rate=0.0)
     before = model.evaluate(x, y, return_dict=True)
@@ -44,8 +46,11 @@ def test_it_learns_its_examples_by_heart(micro, task, family):
     ) <= set(after)
     assert after["loss"] < before["loss"] / 2
     assert y is None or after[model.evaluator.metric_names[0]] > 0.99
+    model.save_pretrained(tmp_path)
+    assert_same(zoo.load(tmp_path).predict(x), model.predict(x), tolerance=0)
 
 
+@pytest.mark.integration
 @pytest.mark.parametrize("task", quick_only(TO_LEARN, "token-classification"))
 def test_lists_and_datasets_train_and_score_alike(nano, task):
     _, x, y = TO_LEARN[task]
@@ -60,6 +65,7 @@ def test_lists_and_datasets_train_and_score_alike(nano, task):
     assert_same(from_lists.predict(as_dataset(x)), from_lists.predict(x))
 
 
+@pytest.mark.integration
 @pytest.mark.parametrize("task", SAMPLES)
 def test_it_answers_the_same_alone_in_a_batch_and_after_saving(micro, tmp_path, task):
     x = SAMPLES[task].x
@@ -78,6 +84,7 @@ def test_it_answers_the_same_alone_in_a_batch_and_after_saving(micro, tmp_path, 
         assert_same(loaded.predict(x), expected, tolerance=0)
 
 
+@pytest.mark.integration
 @pytest.mark.parametrize(
     "imports",
     quick_only(["keras, keras_bert_zoo", "keras_bert_zoo, keras"], "keras, keras_bert_zoo"),
@@ -97,3 +104,14 @@ def test_keras_opens_a_saved_model_in_a_fresh_offline_process(nano, tmp_path, im
         [sys.executable, "-c", program], cwd=tmp_path, env=environment
     )
     assert_same(list(map(float, printed.split())), [1.0, *model.predict(["Good"])[0].tolist()])
+
+
+@pytest.mark.parametrize("task", SAMPLES)
+@pytest.mark.eager
+def test_its_outputs_are_those_that_the_table_of_tasks_declares(nano, task):
+    model, declared = model_for(task, nano.model), TASKS[task].outputs
+    outputs = model.inference.respond(model.features(SAMPLES[task].x))[0]
+    assert outputs.pop("truncated").dtype == tf.bool and next(iter(declared)) in outputs
+    for name in outputs.keys() - {*model.private_outputs}:
+        shown = outputs[name].dtype.name, outputs[name].shape.rank - 1
+        assert shown == (declared[name].dtype, declared[name].rank), name

@@ -11,6 +11,8 @@ from keras_bert_zoo.prediction import explanation
 from keras_bert_zoo.specs.settings import RegressorSettings
 from tests.samples import model_for
 
+pytestmark = pytest.mark.integration
+
 WORTH = {"good": 2.0, "don't": -1.0, "東": 0.5, "हिन्दी": 0.25, "🙂": 3.0, "well-made": 1.0}
 
 

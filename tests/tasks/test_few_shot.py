@@ -15,7 +15,7 @@ from tests import toy
 from tests.fresh_session import ask_export
 from tests.samples import assert_same, write_rows
 
-pytestmark = pytest.mark.eager
+pytestmark = [pytest.mark.eager, pytest.mark.integration]
 LABELS = toy.WORDS[:3]
 TEXTS = [f"{label} {other}" for other in toy.WORDS[3:7] for label in LABELS]
 Y = LABELS * 4
@@ -75,7 +75,7 @@ def test_mean_pooling_survives_saving_or_is_refused(command, nano, tmp_path):
     for loaded in (zoo.load(tmp_path / "model"), keras.saving.load_model(tmp_path / "model.keras")):
         assert_same(loaded.predict(TEXTS), model.predict(TEXTS))
     flags = {"model": tmp_path / "model", "format": "keras_nlp", "output_dir": tmp_path / "preset"}
-    assert "cannot hold a head on the mean" in command("convert", **flags, status=1).err
+    assert "cannot hold a head with mean pooling" in command("convert", **flags, status=1).err
     with pytest.raises(InputError, match="not a dataset"):
         model.fit(tf.data.Dataset.from_tensor_slices((TEXTS, Y)))
     with pytest.raises(InputError, match="not for pairs"):

@@ -9,6 +9,8 @@ import tensorflow as tf
 import keras_bert_zoo as zoo
 from tests.samples import SAMPLES, TEXTS, assert_same, model_for
 
+pytestmark = pytest.mark.integration
+
 LABELS = SAMPLES["text-classification"].y
 
 

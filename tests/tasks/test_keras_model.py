@@ -17,6 +17,8 @@ from tests.fresh_session import ask_export
 from tests.samples import SAMPLES, TEXTS, TO_LEARN, assert_same, model_for
 from tests.training.trials import flat_weights
 
+pytestmark = pytest.mark.integration
+
 Y = ["good", "bad", "bad", "bad", "good"]
 eager = pytest.mark.eager
 

@@ -11,6 +11,8 @@ from keras_bert_zoo.backend import arrays
 from keras_bert_zoo.finetuning import replay
 from tests.samples import TEXTS, model_for
 
+pytestmark = pytest.mark.integration
+
 TOPICS = ["good", "bad", "food", "people"]  # each is the label of the texts that have it
 
 

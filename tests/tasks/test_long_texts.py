@@ -11,6 +11,8 @@ from keras_bert_zoo.backend.traced import Traced
 from tests import toy
 from tests.samples import SAMPLES, assert_same, model_for
 
+pytestmark = pytest.mark.integration
+
 WORDS = st.lists(st.sampled_from(toy.WORDS), max_size=40)
 WINDOWS = {"long_text": "windows", "max_seq_length": 10, "doc_stride": 5, "max_windows": 4}
 

@@ -14,6 +14,8 @@ from tests import toy
 from tests.fresh_session import ask_export
 from tests.samples import assert_same
 
+pytestmark = pytest.mark.integration
+
 _RANDOM = random.Random(0)
 TOPICS = toy.WORDS[:5]
 TEXTS = [f"{label} {' '.join(_RANDOM.choices(toy.WORDS[5:], k=3))}" for label in TOPICS * 40]

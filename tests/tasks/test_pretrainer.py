@@ -12,6 +12,8 @@ from tests import reference
 from tests.pretraining.original_records import for_transformers
 from tests.samples import assert_same
 
+pytestmark = pytest.mark.integration
+
 
 def test_the_loss_and_each_gradient_are_those_of_transformers(command, nano, tmp_path):
     """On vocabularies that `vocab` has learnt, which transformers must read alike."""

@@ -15,6 +15,8 @@ from keras_bert_zoo.inference.predictions import unpadded
 from keras_bert_zoo.prediction import redaction
 from tests.samples import TEXTS, assert_same, model_for
 
+pytestmark = pytest.mark.integration
+
 EMOJI = ["😍", "❤️", "🙏🏽", "👩‍👩‍👧", "🇳🇴", "★", "✓", "™", "🫩", "\ue056"]
 LABELS = ["O", "B-PER", "I-PER", "B-LOC", "I-LOC"]
 

@@ -8,6 +8,8 @@ import tensorflow as tf
 import keras_bert_zoo as zoo
 from tests.samples import TEXTS, assert_same, model_for
 
+pytestmark = pytest.mark.integration
+
 
 @pytest.mark.slow
 def test_the_pooling_follows_configure_and_export(nano, tmp_path):

@@ -7,6 +7,8 @@ import pytest
 import keras_bert_zoo as zoo
 from keras_bert_zoo.backend import arrays
 
+pytestmark = pytest.mark.integration
+
 NAMES, PLACES = ["ケン", "ミカ", "ナオミ"], ["ナラ", "マニラ"]
 ROWS = [
     {

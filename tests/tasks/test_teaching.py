@@ -8,7 +8,7 @@ import keras_bert_zoo as zoo
 from tests.samples import SAMPLES, TEXTS, model_for
 from tests.training.trials import flat_weights
 
-pytestmark = pytest.mark.eager
+pytestmark = [pytest.mark.eager, pytest.mark.integration]
 TAUGHT = [*SAMPLES][:5]
 
 

@@ -14,6 +14,8 @@ from keras_bert_zoo.specs.settings import FEATURE_LAYERS
 from tests import real_data
 from tests.samples import SAMPLES, TEXTS, assert_same, model_for
 
+pytestmark = pytest.mark.integration
+
 FAMILIES = pytest.mark.parametrize("family", ["bert", "roberta"])
 LONG = " ".join(TEXTS * 4)
 

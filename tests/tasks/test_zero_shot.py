@@ -13,6 +13,8 @@ from tests import reference, toy
 from tests.samples import TEXTS, assert_same, write_rows
 from tests.server import servers
 
+pytestmark = pytest.mark.integration
+
 LABELS, NLI_LABELS = ["food", "far", "bad people"], ["contradiction", "entailment", "neutral"]
 TEMPLATE = "we go {} ."
 

@@ -89,6 +89,7 @@ def test_a_dropped_control_character_shifts_hugging_faces_offsets_and_not_ours()
     assert theirs.encode("\x080", add_special_tokens=False).offsets == [(0, 1)]
 
 
+@pytest.mark.integration
 @pytest.mark.parametrize("name", NAMES)
 def test_real_text_gets_hugging_faces_ids_and_offsets(name):
     assert_agree(*both(name), real_data.all_texts()[::100])
@@ -106,6 +107,7 @@ def test_all_real_text_and_every_code_point_get_hugging_faces_ids_and_offsets(na
         assert_agree(*both(name), texts[start : start + 20_000], unshifted(name))
 
 
+@pytest.mark.integration
 def test_transformers_agrees_on_hub_folders_and_on_those_that_we_write(tmp_path):
     ids = {"tiny": MODELS["bert-tiny"].repository, "squad": "deepset/roberta-base-squad2"}
     ids |= {"ner": "dslim/bert-base-NER", "roberta": MODELS["roberta-base"].repository}
@@ -118,6 +120,7 @@ def test_transformers_agrees_on_hub_folders_and_on_those_that_we_write(tmp_path)
         assert ours[name].tokenize(AWKWARD).to_list() == expected, name
 
 
+@pytest.mark.integration
 @pytest.mark.parametrize("step", [100, pytest.param(1, marks=pytest.mark.slow)])
 def test_debertas_ids_are_transformers_also_in_a_folder_that_we_write(tmp_path, step):
     name, real = MODELS["nli-deberta-v3-xsmall"].repository, real_data.is_there()

@@ -9,6 +9,8 @@ import keras_bert_zoo as zoo
 from tests.fresh_session import ask_export
 from tests.samples import SAMPLES, TEXTS, assert_same, model_for, quick_only
 
+pytestmark = pytest.mark.integration
+
 _, X, Y = SAMPLES["text-classification"]
 
 

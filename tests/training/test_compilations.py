@@ -9,7 +9,7 @@ import keras_bert_zoo as zoo
 from keras_bert_zoo.batches import shapes
 from keras_bert_zoo.text.batch import Batch
 
-pytestmark = pytest.mark.traced
+pytestmark = [pytest.mark.traced, pytest.mark.integration]
 
 
 def test_many_lengths_and_batch_sizes_take_no_more_traces_than_one(nano, monkeypatch):

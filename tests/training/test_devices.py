@@ -19,7 +19,7 @@ from keras_bert_zoo.training.objective import LossSums, Objective
 from keras_bert_zoo.training.step import TrainingStep
 from tests.samples import SAMPLES, TEXTS, assert_same, model_for, quick_only
 
-pytestmark = pytest.mark.traced
+pytestmark = [pytest.mark.traced, pytest.mark.integration]
 
 OTHER = "/device:CPU:1"  # which stands in for a GPU
 

@@ -14,6 +14,8 @@ from keras_bert_zoo.training import slices, sparse_adam
 from tests.samples import SAMPLES, model_for
 from tests.training import trials
 
+pytestmark = pytest.mark.integration
+
 
 @settings(max_examples=25)
 @given(st.lists(st.integers(0, 40), max_size=12), st.integers(1, 3))

@@ -4,6 +4,8 @@ import pytest
 import keras_bert_zoo as zoo
 from keras_bert_zoo.training import sparse_adam
 
+pytestmark = pytest.mark.integration
+
 FEW, MANY = ["good food", "bad bad", "fine"], [" ".join("abcdefghijklmnopqrstuvwxyz0123456789")]
 TABLE = 90 * 16  # weights
 

@@ -12,7 +12,7 @@ from tests import processes
 from tests.samples import SAMPLES, assert_same, model_for, quick_only
 from tests.training.trials import IN_SERVICE, TASKS, flat_weights, train, train_all, train_own_model
 
-pytestmark = pytest.mark.traced
+pytestmark = [pytest.mark.traced, pytest.mark.integration]
 
 METRICS = ["sparse_categorical_accuracy"]
 plainly = functools.cache(lambda *arguments: train(*arguments, metrics=METRICS))

@@ -15,7 +15,7 @@ from keras_bert_zoo.training.step import TrainingStep
 from keras_bert_zoo.training.train import corrupted
 from tests.samples import TO_LEARN, model_for, quick_only
 
-pytestmark = pytest.mark.traced
+pytestmark = [pytest.mark.traced, pytest.mark.integration]
 
 
 def assert_static_hlo(function, *arguments):

@@ -63,7 +63,7 @@ def in_turns(
             side.work(turns_at_once)
     for side in (*sides, *unlisted):
         side.process.communicate()
-    print("\n| side | seconds: median (quartiles) | first turn | peak memory | against ours |")
+    print("\n| side | seconds: median (quartiles) | first call | peak memory | against ours |")
     print("| --- | --- | --- | --- | --- |")
     for side in sides:
         print(

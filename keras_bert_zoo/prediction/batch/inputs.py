@@ -49,7 +49,7 @@ class Survey(NamedTuple):
 
 
 class Inputs:
-    """It holds the file that was read last, so that one piece after another costs no more."""
+    """Reads a job's files. It keeps the last one open, so that consecutive pieces are cheap."""
 
     def __init__(self, reader: Reader, columns: ColumnMapping) -> None:
         self._reader, self._columns = reader, columns
@@ -139,7 +139,7 @@ def digest(file: InputFile) -> str:
 
 
 class Layout(NamedTuple):
-    """What all the files of a job have together."""
+    """The columns and the row count of all of a job's files together."""
 
     records: int
     input_names: tuple[str, ...]  # of the model's inputs
@@ -169,7 +169,7 @@ def _column_named(name: str, schema: pa.Schema) -> str:
 
 
 def divided(surveys: Sequence[Survey], count: int) -> list[list[Piece]]:
-    """All records, in order, in so many runs of equal length."""
+    """Divides all records, in order, into `count` runs of equal length."""
     total, begin = sum(survey.records for survey in surveys), 0
     bounds = [total * number // count for number in range(count + 1)]
     runs: list[list[Piece]] = [[] for _ in range(count)]

@@ -74,7 +74,7 @@ def run(
 
 @contextlib.contextmanager
 def _progress_shown(parts: PartsFolder) -> Iterator[None]:
-    """By the parts that appear in the folder."""
+    """Shows progress by the parts that appear in the folder."""
     has_ended, earlier = threading.Event(), parts.all_finished()
 
     def watch() -> None:

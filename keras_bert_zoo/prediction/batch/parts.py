@@ -49,7 +49,7 @@ class Finished(NamedTuple):
 
 
 def _finished(folder: Folder, name: str) -> Finished | None:
-    """None for a file that is not ours, or is damaged."""
+    """Reads a part's footer, or returns None for a file that is not ours or is damaged."""
     try:
         with urls.opened(str(folder / name)) as stream:
             noted = json.loads(parquet.read_metadata(stream).metadata[_FOOTER_KEY.encode()])
@@ -176,7 +176,7 @@ class PartsFolder:
 
 
 def _given(options: Any) -> dict[str, Any]:
-    """Without the defaults, so that a later release's new flags leave a job resumable."""
+    """Returns the options that differ from their defaults, so new flags leave a job resumable."""
     return {
         name: value
         for name, value in vars(options).items()

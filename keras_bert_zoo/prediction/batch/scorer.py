@@ -43,20 +43,22 @@ class Tally:
         require(
             self.errors <= max_error_share * total,
             f"{self.first_error} Of {total:,} rows, at least {self.errors:,} cannot be answered, "
-            f"which is past --max_error_share={max_error_share:g}. Raise that to go on "
-            "without them.",
+            f"which is past --max_error_share={max_error_share:g}. Raise that to continue without "
+            "them.",
         )
 
     def report(self, output: object) -> None:
         rows, errors, cut = (f"{count:,}" for count in (self.rows, self.errors, self.truncated))
         if self.truncated:
-            log.warning("%s of %s rows were cut at the length limit.", cut, rows)
+            log.warning("%s of %s rows were truncated at the length limit.", cut, rows)
         if self.errors:
             log.warning(
                 "%s of %s rows have an error. The first: %s", errors, rows, self.first_error
             )
         if output:
-            log.info("Wrote %s rows to %s. Errors: %s. Cut texts: %s.", rows, output, errors, cut)
+            log.info(
+                "Wrote %s rows to %s. Errors: %s. Truncated texts: %s.", rows, output, errors, cut
+            )
 
 
 def columns_for(predictor: Predictor, options: PredictOptions) -> ColumnMapping:
@@ -65,7 +67,7 @@ def columns_for(predictor: Predictor, options: PredictOptions) -> ColumnMapping:
 
 
 def _unless_short(example: Example) -> Example:
-    """After a line break in an unquoted text, the text's end lies in the next row's first cells."""
+    """Marks a short row as bad: after an unquoted line break, its cells may hold the text's end."""
     if not (example.row and example.row.is_short):
         return example
     return example._replace(

@@ -34,7 +34,7 @@ def _folder_of(options: PredictOptions) -> Folder:
 
 
 def pinned(model: ModelOptions, options: PredictOptions) -> ModelOptions:
-    """With sources that mean the same to every process, even if a new version appears.
+    """Returns sources that mean the same to every process, even if a new version appears.
 
     A stopped job stays with the version that it began with, as long as that is there.
     """
@@ -57,7 +57,7 @@ def pinned(model: ModelOptions, options: PredictOptions) -> ModelOptions:
 
 
 def _identity(predictor: Predictor, model: ModelOptions) -> str:
-    """By content, so that a model may move, but not change."""
+    """Fingerprints the model by its content, so that it may move, but not change."""
     runtime, contents = predictor.runtime, list[Any](model.sources)
     if runtime.fingerprint:
         contents = [runtime.fingerprint]

@@ -19,7 +19,7 @@ _BINARY = (".parquet", ".npy")
 
 
 def check_name(output_file: str) -> None:
-    """Before the model is loaded."""
+    """Checks the output's name, before the model is loaded."""
     require(not urls.is_folder(output_file), f"{output_file}: is a folder. Name a file to write.")
     if not output_file.lower().endswith(_BINARY):
         row_files.check_name(output_file)

@@ -34,9 +34,9 @@ _RETRIES = Retry(
 )
 _FIRST_RETRIES = _RETRIES.new(connect=3)  # a server that has never answered is likely a wrong URL
 _HOW_TO_GO_ON = (
-    "Answers from two models are never mixed. To go on with the earlier one, give its folder as "
-    "--model. To start anew with the server's, run the command again, with --overwrite_output_dir "
-    "if it writes parts."
+    "Answers from two models are never mixed. To continue with the earlier one, give its folder "
+    "as --model. To start anew with the server's, run the command again, with "
+    "--overwrite_output_dir if it writes parts."
 )
 
 

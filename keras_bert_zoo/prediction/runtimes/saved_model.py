@@ -36,7 +36,7 @@ class SavedModelRuntime(SignatureRuntime):
         try:
             self._loaded = LoadedExport(str(version), startup.are_weights_frozen(), lanes)
         except (OSError, RuntimeError, ValueError, tf.errors.OpError) as error:
-            cause = f"the SavedModel is damaged or cut off ({type(error).__name__})"
+            cause = f"the SavedModel is damaged or truncated ({type(error).__name__})"
             raise InputError(f"{version}: {cause}. Copy or export it again.") from error
         if "_QuantizedMatMul" in self._loaded.ops:
             log.warning(

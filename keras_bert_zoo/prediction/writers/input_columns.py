@@ -21,7 +21,7 @@ def cells_of(example: Example) -> Cells:
 
 
 def cells_as_text(example: Example) -> Cells:
-    """For a file of text, in which a binary key is written in hexadecimal."""
+    """Returns the cells for a text format, with a binary key in hexadecimal."""
     if not (example.row and example.row.stored):
         return cells_of(example)
     (batch, place), cells = example.row.stored, list(example.row.written)
@@ -51,7 +51,7 @@ def _storable(kind: pa.DataType) -> pa.DataType:
 
 
 def united(schemas: Iterable[pa.Schema]) -> pa.Schema:
-    """All their columns, each with a type that holds all its values."""
+    """Returns all their columns, each with a type that holds all its values."""
     kinds: dict[str, pa.DataType] = {}
     for field in (field for schema in schemas for field in schema):
         if (known := kinds.setdefault(field.name, field.type)) != field.type:
@@ -66,7 +66,7 @@ def united(schemas: Iterable[pa.Schema]) -> pa.Schema:
 
 
 def array_of(values: list[Any], kind: pa.DataType) -> pa.Array:
-    """In a column of text, any other value is written as JSON."""
+    """Makes an Arrow array. In a string column, any other value is written as JSON."""
     try:
         return pa.array(values, kind)
     except _NOT_OF_ONE_TYPE:

@@ -27,7 +27,7 @@ def _arrow_type(output: Output) -> pa.DataType:
 
 
 def _output_types() -> dict[str, pa.DataType]:
-    """They are declared, since a few rows may not show them, and all parts of a job must agree."""
+    """Returns the declared types. A few rows may not show them, and a job's parts must agree."""
     types = {name: _arrow_type(output) for name, output in OUTPUTS}
     for list_name, fields in RECORDS.items():
         record = {field: types[name].value_type for field, name in fields.items()}
@@ -81,7 +81,7 @@ class PredictionWriter:
             self._flush()
 
     def note(self, metadata: Mapping[str, str]) -> None:
-        """For the file's footer."""
+        """Adds metadata to the file's footer."""
         self._writer.add_key_value_metadata(dict(metadata))
 
     def _flush(self) -> None:

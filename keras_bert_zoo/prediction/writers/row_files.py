@@ -65,7 +65,7 @@ def _json_line(prediction: Mapping[str, Any], given: Cells) -> str:
 
 @contextlib.contextmanager
 def row_writer(path: Path | None, sheet_columns: Sequence[str] = ()) -> Iterator[Write]:
-    """To a file that appears only once it is whole, or else to standard output.
+    """Writes rows to a file that appears only once it is whole, or else to standard output.
 
     A table with `sheet_columns` is for a spreadsheet. It has them even if it has no row, and begins
     with the byte order mark by which Excel tells UTF-8.

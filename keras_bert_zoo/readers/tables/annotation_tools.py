@@ -29,7 +29,7 @@ def taxonomy_labels(paths: list[Any]) -> list[str]:
 
 
 def _label_studio(task: dict[str, Any], data: dict[str, Any]) -> tuple[Any, str | None]:
-    """Of several annotations, the one that is marked as the truth, or else the first."""
+    """Returns the annotation that is marked as ground truth, or else the first."""
     row = {"id": task["id"]} if "id" in task else {}
     every = _objects_in(task.get("annotations") or task.get("completions"))
     done = [annotation for annotation in every if not annotation.get("was_cancelled")]

@@ -173,7 +173,7 @@ def _plain(value: Any) -> Any:
 
 
 def class_names(file: InputFile) -> dict[str, tuple[str, ...]]:
-    """By column, what its numbers stand for, as Hugging Face's `datasets` notes it."""
+    """Returns each column's class names, as Hugging Face's `datasets` notes them."""
     with _opened(file) as table:
         noted = (table.schema.metadata or {}).get(b"huggingface", "{}")
         features = json.loads(noted).get("info", {}).get("features") or {}
@@ -182,7 +182,7 @@ def class_names(file: InputFile) -> dict[str, tuple[str, ...]]:
 
 
 def _class_labels(feature: Any) -> Iterator[tuple[str, ...]]:
-    """At any depth, since tags are in a list, and a span's label in a list of objects."""
+    """Yields class names at any depth, since tags and spans are in lists."""
     match feature:
         case {"_type": "ClassLabel", "names": list(names)}:
             yield tuple(map(str, names))

@@ -166,7 +166,7 @@ class Table:
         return self._checked_for_overflow(self.quiet_rows())
 
     def first_rows(self, count: int = _SAMPLE_ROWS) -> list[Row]:
-        """To choose columns by. It reports nothing."""
+        """Returns rows to choose columns by. It reports nothing."""
         return list(itertools.islice(self.quiet_rows(), count))
 
     def quiet_rows(self) -> Iterator[Row]:
@@ -191,7 +191,7 @@ class Table:
 
     @property
     def has_only_texts(self) -> bool:
-        """In its cells, and the same columns in each row."""
+        """Whether all cells are strings, and each row has the same columns."""
         return isinstance(self._records, DelimitedFile) or self._read is record_formats.text_lines
 
     def marks(self) -> tuple[int, list[Mark]] | None:

@@ -93,7 +93,7 @@ class Workbook:
             yield reader.wb
 
     def _records(self, sheet: Any) -> Iterator[NumberedCells]:
-        """From the first that is not blank."""
+        """Yields the rows, from the first that is not blank."""
         sheet.reset_dimensions()  # which some programs state wrongly
         has_begun = False
         for line, values in enumerate(sheet.iter_rows(values_only=True), 1):
