@@ -23,7 +23,7 @@ from keras_bert_zoo.specs.settings import (
     pools_mean,
 )
 from keras_bert_zoo.training import linear_probe
-from keras_bert_zoo.training.losses import IDENTITY
+from keras_bert_zoo.training.losses import IDENTITY, SIGMOID
 
 MANY_LABELS = 10
 MOST_LABELS = 1024  # the solver's time and memory grow with labels times rows
@@ -35,6 +35,7 @@ _STEPS_TO_GROW = 32  # in an epoch, so about a hundred or more in all
 _PENALTY = 0.002
 # A head on the mean would fit the rows at once, and leave the encoder nothing to learn.
 _PENALTY_BEFORE_TRAINING = 0.008
+_PENALTY_PER_LABEL = 2  # a factor on those two for each label of an average multi-label row
 # Dropout adds noise in proportion to a vector's whole length, its constant part included.
 _DROPOUT_NOISE = 0.1
 _LEAST_LENGTH = 0.01  # under which the vectors differ by little more than int8's rounding
@@ -117,6 +118,8 @@ def solve(
     length = max(np.sqrt(vectors.var(axis=0).sum() + noise * centre @ centre), _LEAST_LENGTH)
     scaled = (vectors - centre) / length
     penalty = (_PENALTY_BEFORE_TRAINING if leaves_room else _PENALTY) * len(vectors) / outputs
+    if task.link is SIGMOID:  # the loss grows with a row's labels, and so must the penalty
+        penalty *= max(_PENALTY_PER_LABEL * targets.sum(axis=1).mean(), 1)
 
     if link is IDENTITY:
         kernel, bias = linear_probe.solve_least_squares(

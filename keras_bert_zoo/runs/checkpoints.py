@@ -78,7 +78,8 @@ class CheckpointManager(loop.CheckpointCallback):
         stored, variables = huggingface.read(local, str(local)), self.model.used_weights
         # The folder's kernels have their adapters merged in, and the model's own are frozen.
         frozen = {f"{path}/kernel" for path in weights.adapted(self.model.parts())}
-        read = {name: weight for name, weight in stored.weights.items() if name not in frozen}
+        wanted = variables.keys() - frozen
+        read = {name: weight for name, weight in stored.weights.items() if name in wanted}
         with safetensors.safe_open(local / OPTIMIZER, framework="np") as opened:
             for name in self._adapters():
                 read[name] = Weight(functools.partial(opened.get_tensor, name), (name,))
