@@ -100,7 +100,7 @@ def test_an_earlier_batching_config_is_warned_of_and_left_alone(tmp_path, caplog
     assert not caplog.text
     (tmp_path / "batching.config").write_text("num_batch_threads { value: 2 }\n")
     tf_serving.write_configs(tmp_path)
-    assert "hang the server" in caplog.text and (tmp_path / "batching.config").exists()
+    assert "hang TF-Serving" in caplog.text and (tmp_path / "batching.config").exists()
 
 
 def test_the_printed_lines_of_a_copied_folder_follow_its_config(served, tmp_path):

@@ -106,7 +106,7 @@ def test_a_training_that_does_harm_ends_at_scikit_learns_probe(command, tmp_path
     probe = LogisticRegression(C=100, max_iter=1000).fit(embedder.predict(x), y)
     metrics = json.loads(printed.out)
     assert metrics["accuracy"] > probe.score(embedder.predict(x_test), y_test) - 0.02
-    assert "probe" in metrics["eval_rows_chose"] and "kept as it was" in printed.err
+    assert "probe" in metrics["eval_rows_chose"] and "on the frozen encoder" in printed.err
 
 
 def test_fit_alone_is_calibrated_and_a_small_one_is_never_certain():

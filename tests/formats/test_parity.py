@@ -9,6 +9,7 @@ import keras_bert_zoo as zoo
 from keras_bert_zoo.families import FAMILIES
 from keras_bert_zoo.formats import weight_names
 from keras_bert_zoo.formats.catalog import MODELS
+from keras_bert_zoo.specs.settings import Labelled
 from keras_bert_zoo.specs.tasks import TASKS
 from tests import micro_models, real_data, reference
 from tests.samples import SAMPLES, TEXTS, model_for, quick_only
@@ -77,7 +78,7 @@ def test_released_checkpoints_give_transformers_outputs(checkpoints):
         model = zoo.load(name)
         assert model.task_name == task
         assert model.encoder.config == named.get(name, model.encoder.config)
-        assert getattr(model, "labels", reply["labels"]) == reply["labels"]
+        assert model.labels == (reply["labels"] if isinstance(model.settings, Labelled) else [])
         hidden, logits = compare(model, reply)
         print(f"{name}: hidden states {hidden:.1e}, head {logits:.1e}")
         assert hidden < 1e-4 and logits < (1e-5 if task == "embedding" else 1e-4)

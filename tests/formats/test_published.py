@@ -151,7 +151,7 @@ def test_a_list_of_tokens_that_is_cut_off_is_refused(foreign, size, end):
     (folder / "tokenizer.json").unlink()
     tokens = model.tokenizer.vocabulary.tokens
     (folder / "vocab.txt").write_text("\n".join(tokens[:size]) + end)
-    with pytest.raises(zoo.InputError, match=rf"vocab\.txt: has {size:,} tokens, .* cut off"):
+    with pytest.raises(zoo.InputError, match=rf"vocab\.txt: has {size:,} tokens, .* truncated"):
         zoo.load(folder)
     (folder / "vocab.txt").write_text("\n".join(tokens[:-100]))  # as under a rounded table
     assert len(zoo.load(folder).tokenizer.vocabulary.tokens) == len(tokens) - 100
@@ -179,5 +179,5 @@ def test_a_module_with_no_path_and_a_cut_keras_file_are_refused_with_their_cause
     assert zoo.load(tmp_path / "whole.keras").predict(TEXTS).shape == (len(TEXTS), 32)
     with shutil.copy(tmp_path / "whole.keras", tmp_path / "cut.keras").open("r+b") as cut:
         cut.truncate(100_000)
-    with pytest.raises(zoo.InputError, match=r"cut\.keras: is cut off"):
+    with pytest.raises(zoo.InputError, match=r"cut\.keras: is truncated"):
         zoo.load(tmp_path / "cut.keras")

@@ -205,7 +205,7 @@ def test_a_file_that_is_cut_anywhere_is_refused(saved, tmp_path, form):
     data = (saved[0] / f"{form}.bin").read_bytes()
     for size in range(len(data) - 1, -1, -13):
         (tmp_path / "a.bin").write_bytes(data[:size])
-        with pytest.raises(InputError, match=r"damaged or cut off|was not run"):
+        with pytest.raises(InputError, match=r"damaged or truncated|was not run"):
             TorchFile(tmp_path / "a.bin")
 
 

@@ -102,7 +102,7 @@ def test_a_failed_pipeline_leaves_the_earlier_records(prepare, expected, tmp_pat
     [
         ({"beam_runner": "Nobody"}, "FlinkRunner"),
         ({"beam_pipeline_options": "--a=b"}, "goes with --beam_runner"),
-        (HERE | {"num_workers": 2}, "--num_workers is for"),
+        (HERE | {"num_workers": 2}, "--num_workers counts local"),
         (HERE | {"beam_pipeline_options": "--direct_workers=2"}, "no option direct_workers"),
         (HERE | {"beam_pipeline_options": "--direct_num_workers=two"}, "refuses a value"),
         (HERE | {"beam_pipeline_options": "--runner=FlinkRunner"}, "--beam_runner alone"),

@@ -131,11 +131,11 @@ def test_a_text_is_tokenized_only_as_far_as_it_is_read(nano, caplog):
             assert kept.numpy().tolist() == expected.numpy().tolist()
         assert cut.truncated.numpy().tolist() == whole.truncated.numpy().tolist()
     assert len(tokenizer.starts([" " * 3_000_000 + "good"])[0].numpy()) == 2**20
-    assert "is cut there" in caplog.text
+    assert "is truncated there" in caplog.text
 
 
 def test_the_share_of_cut_rows_is_a_plain_number(command, nano, tmp_path):
     (tmp_path / "a.csv").write_text("text,label\n" + f"{'go ' * 9},1\n{'we ' * 9},2\n" * 5)
     flags = {"task": "regression", "model": nano.model, "train_file": tmp_path / "a.csv"}
     printed = command("finetune", "--dry_run", **flags, max_seq_length=6, output_dir=tmp_path / "o")
-    assert "100% of the training rows are cut" in printed.err
+    assert "100% of the training rows are truncated" in printed.err

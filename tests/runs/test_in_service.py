@@ -81,7 +81,7 @@ def test_a_stopped_run_ends_as_a_whole_one_without_its_teacher_and_is_served(
         assert (
             f"| accuracy | {metrics['teacher']['accuracy']:.4f} | {metrics['accuracy']:.4f}" in card
         )
-        assert "| rows per second |" in card and "24 rows for training, answered by" in card
+        assert "| rows per second |" in card and "24 rows for training, labelled by" in card
 
     texts, model = ["", "good", *TEXTS[:3], TEXTS[0] * 99], zoo.load(run, top_k=2)
     command("export", model=run, export_dir=tmp_path / "export", top_k=2)
@@ -100,7 +100,7 @@ def test_the_summary_tells_of_changed_labels_and_cut_texts(command, tmp_path, fl
     flags |= {"model": tmp_path / "old", "dry_run": True}
     printed = command("finetune", **flags, max_seq_length=12, keep_labels=False).err
     assert "1 kept (good); 1 added (new); 2 dropped (bad, so-so).\n" in printed
-    assert "100% of the training rows are cut" in printed and "--long_text=windows" in printed
+    assert "100% of the training rows are truncated" in printed and "--long_text=windows" in printed
     printed = command("finetune", **flags, keep_labels=True).err
     assert "3 kept (bad, good, so-so); 1 added (new); 0 dropped.\n" in printed
     assert "--long_text" not in printed

@@ -74,9 +74,9 @@ def test_requests_that_wait_share_a_batch_and_get_what_they_would_alone(server, 
 
 
 def test_a_request_that_fails_in_a_batch_fails_alone(server, gate, send, monkeypatch):
-    def call(signature, inputs, pool, real=gate._call):
-        assert "poison" not in inputs["text"]
-        return real(signature, inputs, pool)
+    def call(request, lane, real=gate._call):
+        assert "poison" not in request.inputs["text"]
+        return real(request, lane)
 
     monkeypatch.setattr(gate, "_call", call)
     send(["hold"])

@@ -152,7 +152,7 @@ def test_export_writes_one_saved_model_at_the_path(model, tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["spam"]
     (served,) = ask_export(tmp_path / "spam", [("serving_default", {"text": TEXTS})])
     assert_same(served["probabilities"], model.predict(TEXTS))
-    with pytest.raises(zoo.InputError, match="is taken"):
+    with pytest.raises(zoo.InputError, match="is not an export"):
         model.export(tmp_path)
     with pytest.raises(zoo.InputError, match="not onnx"):
         model.export(tmp_path / "other", format="onnx")

@@ -93,7 +93,7 @@ def test_without_its_old_labels_rows_a_model_gives_none_and_not_a_wrong_one(mode
     )
     later.fit(STRANGERS, ["code"] * 30, epochs=1, seed=0)
     assert (
-        "off_topic" not in zoo.Predictor(later)(["good"])[0] and "no longer answers" in caplog.text
+        "off_topic" not in zoo.Predictor(later)(["good"])[0] and "no longer has the" in caplog.text
     )
 
 

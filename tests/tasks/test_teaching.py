@@ -71,7 +71,7 @@ def test_a_teacher_that_does_not_fit_is_refused(nano, micro):
     for task, teacher, message in [
         ("token-classification", model_for("token-classification", micro()), "another tokenizer"),
         ("regression", model_for("text-classification", nano.model), "not for regression"),
-        ("regression", nano.model, "a teacher must be a trained"),
+        ("regression", nano.model, "a teacher must be trained for"),
         (TAUGHT[0], model_for(TAUGHT[0], nano.model, labels=["a", "b"]), "has the labels a, b"),
     ]:
         with pytest.raises(zoo.InputError, match=message):

@@ -102,7 +102,7 @@ def test_names_and_unlabelled_texts_give_a_student(command, nli, nano, tmp_path)
     flags |= {"unlabelled_file": tmp_path / "texts.txt", "output_dir": tmp_path / "run"}
     printed = command("finetune", teacher=nli, **flags, num_train_epochs=2)
     metrics = json.loads(printed.out)
-    assert metrics["labelled_by_teacher"] and "how often the two agree" in printed.err
+    assert metrics["labelled_by_teacher"] and "the student's agreement" in printed.err
     assert metrics["teacher"]["accuracy"] == 1
 
     student, teacher = (
