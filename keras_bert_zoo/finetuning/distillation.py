@@ -40,7 +40,7 @@ def check_task(teacher: Checkpoint, task: str | None) -> None:
     require(
         has_head,
         f"{teacher.source}: a teacher must be trained for classification, regression, token "
-        f"classification or question answering, and this one is "
+        "classification or question answering, and this one is "
         f"{teacher.task or 'an encoder with no head'}.",
     )
     require(task in (None, teacher.task), f"the teacher is for {teacher.task}, not for {task}.")

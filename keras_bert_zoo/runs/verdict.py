@@ -77,7 +77,7 @@ def findings(metrics: Mapping[str, Any]) -> list[str]:
             f"{listing(unscored)}."
         )
     if never := metrics.get("never_predicted"):
-        sentences.append(f"{len(never):,} labels were never predicted: {listing(never)}.")
+        sentences.append(f"Labels that were never predicted ({len(never):,}): {listing(never)}.")
     if baseline := metrics.get("baseline"):
         sentences.append(
             f"TF-IDF with a logistic regression, trained on {baseline['training_examples']:,} rows "
@@ -100,9 +100,9 @@ def complaint(metrics: Mapping[str, Any]) -> str | None:
                 "Give a larger --eval_file."
             )
         return (
-            f"The model is no better than chance on the eval rows. {guessing} Check that the "
-            "columns named above are the right ones, and that the labels follow from the texts. "
-            f"Then try {_REMEDIES}."
+            f"The model is not clearly better than chance on the eval rows. {guessing} Check that "
+            "the columns named above are the right ones, and that the labels follow from the "
+            f"texts. Then try {_REMEDIES}."
         )
     if baseline and metrics[metric] < baseline[metric]:
         return (

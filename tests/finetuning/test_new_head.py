@@ -136,3 +136,15 @@ def test_a_classifier_of_pairs_starts_at_random_if_it_has_steps_enough(
     was_untrained = tuning.run(1, lambda *_: new_head.is_untrained(model)).record
     assert was_untrained != is_solved and not new_head.is_untrained(model)
     assert model.settings.pooling == ("cls" if is_pair else "mean")
+
+
+def test_a_label_is_penalized_alike_however_many_others_a_row_has(nano):
+    rng = np.random.default_rng(0)
+    size, present = zoo.load(nano.model).encoder.config.hidden_size, rng.random((200, 2)) < 0.5
+    vectors, kernels = rng.normal(size=(200, size)) + present[:, :1], []
+    for copies in (1, 5):
+        model = model_for("multi-label-classification", nano.model, labels=[*range(2 * copies)])
+        targets = np.tile(present, copies).astype(np.float32)
+        new_head.solve(model, head_inputs.HeadInputs(vectors, targets, np.ones((200, 1))), None)
+        kernels.append(model.head.logits.kernel.numpy()[:, :2])
+    np.testing.assert_allclose(*kernels, atol=1e-3)

@@ -1,5 +1,6 @@
 import csv
 import json
+import types
 
 import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
@@ -7,6 +8,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import keras_bert_zoo as zoo
 from keras_bert_zoo.backend import arrays, cpu_features
 from keras_bert_zoo.cli.parsing import RECIPES
+from keras_bert_zoo.runs import earlier_runs
 from tests import real_data
 from tests.samples import TEXTS, TO_LEARN, assert_same, quick_only
 
@@ -78,6 +80,7 @@ def test_a_finished_run_is_not_repeated_and_another_needs_the_overwrite_flag(com
     again = command("finetune", **flags, eval_batch_size=2)
     assert again.out == first.out and "finished already" in again.err
     assert "--overwrite_output_dir" in command("finetune", **flags, seed=1, status=1).err
+    assert not earlier_runs.candidates(types.SimpleNamespace(output_dir=str(run)))
     with flags["train_file"].open("a") as stream:
         stream.write("one more,2\n")
     assert "other flags or data" in command("finetune", **flags, status=1).err

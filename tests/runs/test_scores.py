@@ -31,14 +31,12 @@ def test_copies_of_rows_with_random_labels_score_at_chance_and_the_run_says_so(c
     assert metrics["examples"] == 90 and low < 0.5 < high and high - low > 0.3  # of 30 rows
     assert "eval_rows_in_training" not in metrics and metrics["eval_rows_chose"] == []
     assert all(row["threshold"] is None for row in metrics["unattended"].values())
-    assert printed.err.splitlines()[-1].startswith("Warning: The model is no better than chance")
+    assert printed.err.splitlines()[-1].startswith("Warning: The model is not clearly better")
 
     interval = f"(95% interval {low:.3f} to {high:.3f})"
     for text in (printed.err, card):
         assert interval in text and "not used to select a checkpoint" in text and "TF-IDF" in text
-    assert (
-        card.index("no better than chance") < card.index("| accuracy |") < card.index("| label |")
-    )
+    assert card.index("better than chance") < card.index("| accuracy |") < card.index("| label |")
     assert list(json.loads((tmp_path / "run/metrics.json").read_text()))[-1] == "per_label"
 
 
