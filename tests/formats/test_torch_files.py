@@ -43,6 +43,7 @@ def with_pickle(source, change, path):
     return path
 
 
+@pytest.mark.integration
 @pytest.mark.parametrize("form", FORMS)
 def test_shared_strided_and_16_bit_tensors_are_pytorchs(saved, form):
     folder, expected = saved
@@ -68,6 +69,7 @@ def models(micro, tmp_path_factory):
     return {form: (model, root / form) for form, model in made.items()}
 
 
+@pytest.mark.integration
 @pytest.mark.parametrize("form", FORMS[:2])
 def test_a_model_with_only_pytorch_files_answers_the_same(models, form):
     model, folder = models[form]
@@ -75,6 +77,7 @@ def test_a_model_with_only_pytorch_files_answers_the_same(models, form):
     np.testing.assert_array_equal(zoo.load(folder).predict(TEXTS), model.predict(TEXTS))
 
 
+@pytest.mark.integration
 def test_shards_load_and_a_file_in_the_original_layout_beside_them_is_passed_over(models, tmp_path):
     model, source = models["older"]
     folder = shutil.copytree(source, tmp_path / "model")
@@ -85,6 +88,7 @@ def test_shards_load_and_a_file_in_the_original_layout_beside_them_is_passed_ove
     np.testing.assert_array_equal(zoo.load(folder).predict(TEXTS), model.predict(TEXTS))
 
 
+@pytest.mark.integration
 @pytest.mark.parametrize("has_both", [False, True])
 def test_pytorch_files_are_downloaded_only_where_there_are_no_safetensors(
     models, monkeypatch, tmp_path, has_both
@@ -115,6 +119,7 @@ class Trap:
         return os.mkdir, (str(self.path),)
 
 
+@pytest.mark.integration
 @pytest.mark.parametrize("protocol", range(6))
 def test_a_pickle_that_names_another_callable_is_refused_unrun(saved, tmp_path, protocol):
     trap = pickle.dumps({"weight": Trap(tmp_path / "ran")}, protocol)
@@ -128,6 +133,7 @@ def test_a_pickle_that_names_another_callable_is_refused_unrun(saved, tmp_path, 
     assert (tmp_path / "ran").exists()  # so the trap was a real one
 
 
+@pytest.mark.integration
 @pytest.mark.parametrize(
     ("name", "message"),
     [
@@ -141,6 +147,7 @@ def test_what_is_no_plain_weights_is_refused(saved, name, message):
         read_all(saved[0] / f"{name}.bin")
 
 
+@pytest.mark.integration
 def test_a_tar_file_a_pointer_and_a_changed_value_are_named(saved, tmp_path):
     with tarfile.open(tmp_path / "tar file", "w") as archive:
         archive.addfile(tarfile.TarInfo("pickle"))
@@ -161,6 +168,7 @@ BOMBS = {
 }
 
 
+@pytest.mark.integration
 @pytest.mark.parametrize("name", BOMBS)
 def test_a_pickle_that_asks_for_much_is_refused_in_little_memory(saved, tmp_path, name):
     path = with_pickle(saved[0] / "zip.bin", lambda _: BOMBS[name], tmp_path / "a.bin")
@@ -181,6 +189,7 @@ def mutated(data, chance):
     return bytes(data)
 
 
+@pytest.mark.integration
 @pytest.mark.parametrize("form", [*FORMS, "its pickle"])
 def test_a_damaged_file_is_read_or_refused_in_little_memory(saved, tmp_path, form):
     """A change to a value or a name can leave a good file."""
@@ -200,6 +209,7 @@ def test_a_damaged_file_is_read_or_refused_in_little_memory(saved, tmp_path, for
     tracemalloc.stop()
 
 
+@pytest.mark.integration
 @pytest.mark.parametrize("form", FORMS[:2])
 def test_a_file_that_is_cut_anywhere_is_refused(saved, tmp_path, form):
     data = (saved[0] / f"{form}.bin").read_bytes()
