@@ -11,6 +11,8 @@ from keras_bert_zoo.errors import listing, require
 from keras_bert_zoo.formats.checkpoint import Checkpoint, Weight
 from keras_bert_zoo.specs.labels import UNKNOWN, Label, index_of, lacking, places_in
 
+_STORED_KEYS = ("kept", "added", "dropped", "is_guarded")  # as `.keras` files have the fields
+
 
 class LabelHistory(NamedTuple):
     """The labels of a trained head that were kept, added and dropped."""
@@ -18,7 +20,7 @@ class LabelHistory(NamedTuple):
     kept: Sequence[Label] = ()
     added: Sequence[Label] = ()  # until `fit` has given them their start
     dropped: Sequence[Label] = ()
-    keep_labels: bool | None = None  # `keep_labels`, if it was given
+    keep_labels: bool | None = None  # the override, if it was given
 
     @classmethod
     def of(
@@ -33,6 +35,13 @@ class LabelHistory(NamedTuple):
         added = lacking(new, old)
         kept = lacking(new, added)
         return cls(kept, added, lacking(old, new), overrides.get("keep_labels"))
+
+    def to_json(self) -> dict[str, Any]:
+        return dict(zip(_STORED_KEYS, self, strict=True))
+
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any]) -> "LabelHistory":
+        return cls(*(stored[key] for key in _STORED_KEYS)) if stored else cls()
 
 
 def trained_labels(checkpoint: Checkpoint, task: str) -> Sequence[Label]:

@@ -278,7 +278,7 @@ class PretrainedModel(keras.Model):
             **weights.adapters_config(self.parts()),
         }
         if self.label_history.added or self.label_history.keep_labels:
-            config["label_history"] = self.label_history._asdict()
+            config["inherited"] = self.label_history.to_json()
         if self.off_topic:
             config["off_topic"] = self.off_topic.encoded()
         return config
@@ -292,7 +292,7 @@ class PretrainedModel(keras.Model):
         model = cls(tokenizer, encoder, name=config["name"], **config["settings"])
         weights.add_adapters(model.parts(), config.get("adapters", {}))
         model.trainable, encoder.trainable = config["trainable"], config["encoder_trainable"]
-        model.label_history = LabelHistory(**config.get("label_history", {}))
+        model.label_history = LabelHistory.from_json(config.get("inherited", {}))
         model.off_topic = OffTopicDetector.decoded(config.get("off_topic"), "the .keras file")
         weights.set_trainable(model.parts(), config.get("trainable_parts", {}))
         return model

@@ -103,3 +103,11 @@ def test_convert_renames_labels_and_keeps_their_weights(command, trained, tmp_pa
         "convert", model=trained, rename_labels="a,b", output_dir=tmp_path / "x", status=1
     )
     assert "has 2 names" in printed.err and "3 labels: good, bad, food" in printed.err
+
+
+def test_a_keras_file_has_the_label_history_under_the_keys_of_earlier_releases(nano):
+    model = model_for("text-classification", nano.model)
+    stored = {"kept": ["bad", "good"], "added": ["so-so"], "dropped": ["odd"], "is_guarded": True}
+    loaded = type(model).from_config(model.get_config() | {"inherited": stored})
+    assert [*loaded.label_history.added] == ["so-so"] and loaded.label_history.keep_labels
+    assert loaded.get_config()["inherited"] == stored
