@@ -51,3 +51,12 @@ def input_key(x: Mapping[str, Any]) -> tuple[str, ...]:
     joined = (" ".join(text) if isinstance(text, list) else str(text) for text in texts)
     size = _NORMALIZED_CHARACTERS
     return tuple(" ".join(text[:size].casefold().split()) + text[size:] for text in joined)
+
+
+def encodable(value: Any) -> Any:
+    """Replaces each lone surrogate by "?", as the model does. Arrow and servers refuse one."""
+    if isinstance(value, dict):
+        return {name: encodable(inner) for name, inner in value.items()}
+    if isinstance(value, list):
+        return list(map(encodable, value))
+    return value.encode(errors="replace").decode() if isinstance(value, str) else value

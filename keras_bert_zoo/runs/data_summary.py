@@ -45,7 +45,7 @@ def describe(
         _describe_labels(model, training)
     if inputs.are_labels_given:
         _check_labels(model, spill.joined(training, inputs.held_out))
-    _describe_inheritance(model.label_history, tuning.replays)
+    _describe_label_history(model.label_history, tuning.replays)
     if rows := inputs.learnt_from:
         _describe_lengths(model, tuning.workload)
         _describe_choices(tuning)
@@ -72,8 +72,8 @@ def _describe_labels(model: Task, training: Sequence[Example]) -> None:
         log.info("%d labels: %s.", len(counts), listing(f"{k} ({n:,})" for k, n in counts.items()))
 
 
-def _describe_inheritance(labels: LabelHistory, keep_labels: bool) -> None:
-    if not (labels.added or labels.dropped or keep_labels):
+def _describe_label_history(labels: LabelHistory, replays: bool) -> None:
+    if not (labels.added or labels.dropped or replays):
         if labels.kept:
             log.info("The trained head has the same labels, and training continues from it.")
         return
@@ -83,7 +83,7 @@ def _describe_inheritance(labels: LabelHistory, keep_labels: bool) -> None:
         for name, members in parts.items()
     )
     offer = " --keep_labels keeps the old ones that have few rows here, or none."
-    if keep_labels and labels.keep_labels is None:
+    if replays and labels.keep_labels is None:
         offer = (
             " Those with few rows here are protected from forgetting. --nokeep_labels drops "
             "absent ones."

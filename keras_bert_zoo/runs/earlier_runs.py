@@ -8,12 +8,12 @@ import dataclasses
 
 from keras_bert_zoo.files.storage import Folder
 from keras_bert_zoo.runs.folder import MANIFEST, MARKER
-from keras_bert_zoo.specs.commands import FinetuneOptions, RunOptions
+from keras_bert_zoo.specs.commands import FinetuneOptions
 from keras_bert_zoo.specs.training import PAPER_EPOCHS, PAPER_RATE
 from keras_bert_zoo.specs.versions import DefaultsOf
 
 
-def candidates(options: RunOptions) -> list[DefaultsOf]:
+def candidates(options: FinetuneOptions) -> list[DefaultsOf]:
     """Returns the defaults that the output folder's run may have begun under, newest first.
 
     There are none if it can only be today's. Each costs a pass over the rows.
@@ -41,7 +41,7 @@ def as_begun(options: FinetuneOptions, defaults_of: DefaultsOf) -> FinetuneOptio
     )
 
 
-def is_held(options: RunOptions, fingerprint: str) -> bool:
+def is_held(options: FinetuneOptions, fingerprint: str) -> bool:
     """Whether the output folder holds that run: stopped, or finished and not to be replaced."""
     folder = Folder.at(options.output_dir)
     manifest, checkpoints = folder.peek_json(MANIFEST), folder / "checkpoints"

@@ -83,8 +83,9 @@ class PretrainedModel(keras.Model):
 
     def set_pooling(self, pooling: str) -> None:
         """A pooler stays, even unused, so that the list of weights is the same before and after."""
-        assert isinstance(self.settings, SentenceSettings)
-        self.settings = dataclasses.replace(self.settings, pooling=pooling)
+        self.settings = dataclasses.replace(
+            self.settings.narrowed(SentenceSettings), pooling=pooling
+        )
         self.head.pooling = pooling
         for layer in (self.encoder.pooler, self.encoder.pooler_norm):
             if layer is not None:

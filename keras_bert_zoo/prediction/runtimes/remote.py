@@ -9,6 +9,7 @@ import numpy as np
 import requests
 from urllib3.util import Retry
 
+from keras_bert_zoo.backend.values import encodable
 from keras_bert_zoo.errors import InputError, RefusedRows, listing, require
 from keras_bert_zoo.inference.predictions import Outputs
 from keras_bert_zoo.prediction.runtimes.base import ArraySpec, Request, SignatureRuntime
@@ -136,7 +137,7 @@ class RemoteRuntime(SignatureRuntime):
             )
 
     def call(self, request: Request, lane: int = 0) -> Outputs:
-        body = {"signature_name": request.signature, "inputs": _as_utf8(request.inputs)}
+        body = {"signature_name": request.signature, "inputs": encodable(request.inputs)}
         outputs = self._ask(f"{self._url}:predict", body)["outputs"]
         specs = self._signatures[request.signature]["outputs"]
         return {n: np.array(outputs[n], ArraySpec.of(specs[n]).dtype) for n in sorted(outputs)}
@@ -147,12 +148,3 @@ def _error_in(reply: requests.Response) -> str:
         return f"status {reply.status_code}: {reply.json()['error']:.500}"
     except (ValueError, KeyError, TypeError):
         return f"status {reply.status_code}, and no reply of a model server. Check the URL."
-
-
-def _as_utf8(value: Any) -> Any:
-    """A lone surrogate becomes one "?", as for a model here. The servers refuse its escape."""
-    if isinstance(value, dict):
-        return {name: _as_utf8(column) for name, column in value.items()}
-    if isinstance(value, list):
-        return list(map(_as_utf8, value))
-    return value.encode(errors="replace").decode() if isinstance(value, str) else value

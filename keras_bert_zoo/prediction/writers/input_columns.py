@@ -6,6 +6,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from keras_bert_zoo.backend.values import encodable
 from keras_bert_zoo.prediction.writers.row_files import Cells, by_distinct_names
 from keras_bert_zoo.readers.examples import Example
 
@@ -70,18 +71,9 @@ def array_of(values: list[Any], kind: pa.DataType) -> pa.Array:
     try:
         return pa.array(values, kind)
     except _NOT_OF_ONE_TYPE:
-        return pa.array(list(map(_as_text if kind == pa.string() else _encodable, values)), kind)
+        return pa.array(list(map(_as_text if kind == pa.string() else encodable, values)), kind)
 
 
 def _as_text(value: Any) -> str | None:
     is_text = isinstance(value, str | None)
-    return _encodable(value if is_text else json.dumps(value, ensure_ascii=False, default=str))
-
-
-def _encodable(value: Any) -> Any:
-    """A lone surrogate becomes one "?", as the model reads it."""
-    if isinstance(value, dict):
-        return {name: _encodable(inner) for name, inner in value.items()}
-    if isinstance(value, list):
-        return list(map(_encodable, value))
-    return value.encode(errors="replace").decode() if isinstance(value, str) else value
+    return encodable(value if is_text else json.dumps(value, ensure_ascii=False, default=str))
