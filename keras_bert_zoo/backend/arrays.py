@@ -44,8 +44,8 @@ class ExampleColumns(NamedTuple):
             "x must be a list of texts, or a dict of lists. Put a single text in a list.",
         )
         y = transpose(y) if isinstance(y, dict) else y
-        given = {**x, "y": y, "sample_weight": weights}
-        sizes = {name: len(column) for name, column in given.items() if column is not None}
+        arguments = {**x, "y": y, "sample_weight": weights}
+        sizes = {name: len(column) for name, column in arguments.items() if column is not None}
         require(len(set(sizes.values())) == 1, f"the inputs differ in length: {sizes}.")
         return cls(x, y, weights)
 

@@ -45,12 +45,12 @@ def quantized_matmul(
     images = _as_images(rows, inputs)
     filters = tf.bitcast(tf.reshape(kernel, [1, 1, inputs, units]), tf.qint8)
     # Of a range's two ends, the op takes the greater magnitude, so one tensor serves as both.
-    given = [images, filters, offsets, *limits, ranges, ranges]
+    op_inputs = [images, filters, offsets, *limits, ranges, ranges]
     gives = [tf.qint32, tf.float32, tf.float32]
     value, values = tf.compat.v1.AttrValue, tf.compat.v1.AttrValue.ListValue
     types = {"Tinput": tf.quint8, "Tfilter": tf.qint8, "Tbias": tf.float32, "Tsummand": tf.qint32}
     lists = {
-        "Thost_inputs": [tensor.dtype for tensor in given],
+        "Thost_inputs": [tensor.dtype for tensor in op_inputs],
         "Thost_outputs": gives,
         "Tdevice_inputs": [],
         "Tdevice_outputs": [],
@@ -66,7 +66,7 @@ def quantized_matmul(
         "fused_ops": value(list=values(s=[b"BiasAdd"])),
     }
     graph = tf.compat.v1.get_default_graph()
-    op = graph.create_op(QUANTIZED_CONVOLUTION, given, gives, name="int8", attrs=attributes)
+    op = graph.create_op(QUANTIZED_CONVOLUTION, op_inputs, gives, name="int8", attrs=attributes)
     return tf.cast(tf.reshape(tf.bitcast(op.outputs[0], tf.int32), [-1, units]), tf.float32)
 
 

@@ -143,21 +143,23 @@ def options(command: str, flags: FlagValues) -> Any:
     values = {name: flags[name].value for name in flags if flags[name].value is not None}
 
     def build(cls: type, defaults: Any = None) -> Any:
-        given = {}
+        values_by_field = {}
         for field in _fields(cls, defaults):
             if field.is_group:
-                given[field.name] = build(field.kind, field.default)
+                values_by_field[field.name] = build(field.kind, field.default)
             elif field.declared.is_flag_of(command) and field.flag in values:
-                given[field.name] = _converted(field, values[field.flag])
+                values_by_field[field.name] = _converted(field, values[field.flag])
             elif field.name == "overrides":
-                asked = (
+                explicit = (
                     (n, override)
                     for n, override in _override_fields(command).items()
                     if n in values
                 )
-                given[field.name] = {
-                    name: _overriding(override, values[name]) for name, override in asked
+                values_by_field[field.name] = {
+                    name: _overriding(override, values[name]) for name, override in explicit
                 }
-        return dataclasses.replace(defaults, **given) if defaults else cls(**given)
+        return (
+            dataclasses.replace(defaults, **values_by_field) if defaults else cls(**values_by_field)
+        )
 
     return build(COMMANDS[command])

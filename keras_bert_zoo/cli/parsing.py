@@ -38,8 +38,8 @@ def _apply(flags: FlagValues, arguments: Sequence[tuple[str, str]]) -> None:
 
 
 def parse(flags: FlagValues, arguments: Sequence[str]) -> None:
-    given = list(flagfiles.expanded(arguments))
-    _apply(flags, given)
+    expanded = list(flagfiles.expanded(arguments))
+    _apply(flags, expanded)
     if recipe := "recipe" in flags and flags.recipe:  # read first, so that other flags win
         names = sorted(path.stem for path in RECIPES.glob("*.flags"))
         require(
@@ -50,4 +50,4 @@ def parse(flags: FlagValues, arguments: Sequence[str]) -> None:
         beaten = tuple(f"--{b}=" for a, b in pairs if a in flags and flags[a].present)
         lines = flagfiles.expanded([f"--flagfile={RECIPES / recipe}.flags"])
         flags.unparse_flags()
-        _apply(flags, [*(line for line in lines if not line[1].startswith(beaten)), *given])
+        _apply(flags, [*(line for line in lines if not line[1].startswith(beaten)), *expanded])

@@ -26,13 +26,13 @@ from keras_bert_zoo.tasks.task import Task
 _QUERY, _PASSAGE = "Where is Oslo?", "Oslo is the capital of Norway."
 
 
-def _load(asked: ModelOptions, task: str | None) -> tuple[keras.Model, bool]:
+def _load(options: ModelOptions, task: str | None) -> tuple[keras.Model, bool]:
     """The model, and whether it is known if that takes pairs."""
-    if loading.is_keras_file(asked.source) and not (task or asked.overrides):
-        return loading.load(asked.source), True  # which may be a user's own model
-    checkpoint = loading.read_checkpoint(asked.source, asked.revision)
-    model = loading.trained(asked.source, checkpoint, task, **asked.overrides)
-    return model, "pairs" in {*checkpoint.settings, *asked.overrides}
+    if loading.is_keras_file(options.source) and not (task or options.overrides):
+        return loading.load(options.source), True  # which may be a user's own model
+    checkpoint = loading.read_checkpoint(options.source, options.revision)
+    model = loading.trained(options.source, checkpoint, task, **options.overrides)
+    return model, "pairs" in {*checkpoint.settings, *options.overrides}
 
 
 def _other_requests(settings: Any, version: Path, is_known: bool) -> list[str]:
@@ -44,8 +44,8 @@ def _other_requests(settings: Any, version: Path, is_known: bool) -> list[str]:
             f"  {pair}",
         ]
     if isinstance(settings, EmbedderSettings) and settings.has_role_prompts:
-        asked = (("query", _QUERY), ("passage", _PASSAGE))
-        lines = (f"  {tf_serving.curl(version, {kind: text}, kind)}" for kind, text in asked)
+        roles = (("query", _QUERY), ("passage", _PASSAGE))
+        lines = (f"  {tf_serving.curl(version, {kind: text}, kind)}" for kind, text in roles)
         return ["For search, with the model's prompts:", *lines]
     return []
 

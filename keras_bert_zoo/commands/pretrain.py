@@ -5,7 +5,7 @@ import dataclasses
 import functools
 import math
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from keras_bert_zoo.batches import feeds
@@ -19,13 +19,14 @@ from keras_bert_zoo.pretraining import record_sets
 from keras_bert_zoo.pretraining.corpus import Corpus
 from keras_bert_zoo.pretraining.record_sets import RecordSet
 from keras_bert_zoo.pretraining.record_writing import write_records
-from keras_bert_zoo.runs import model_card
+from keras_bert_zoo.runs import earlier_runs, model_card
 from keras_bert_zoo.runs.devices import Devices
 from keras_bert_zoo.runs.evaluation import Evaluation
-from keras_bert_zoo.runs.folder import RunFolder
+from keras_bert_zoo.runs.folder import RunFolder, run_fingerprint
 from keras_bert_zoo.runs.resumable import train_in
 from keras_bert_zoo.runs.sharing import Provenance
 from keras_bert_zoo.specs.commands import PretrainOptions
+from keras_bert_zoo.specs.training import Masking
 from keras_bert_zoo.specs.versions import FIRST_SETTINGS, stored
 from keras_bert_zoo.specs.vocabulary import Vocabulary
 from keras_bert_zoo.tasks import loading
@@ -70,10 +71,10 @@ class _Pretraining:
         self.start = None if is_new else loading.read_checkpoint(model.source, model.revision)
         if self.start:
             family = self.start.config.family
-            given = model.overrides.get("family", family)
+            family_flag = model.overrides.get("family", family)
             require(
-                given == family,
-                f"--family is {given}, but {model.source} is of the family {family}.",
+                family_flag == family,
+                f"--family is {family_flag}, but {model.source} is of the family {family}.",
             )
             self.start = adaptation.with_tokenizer_changes(self.start, model.overrides)
             self.vocabulary = self.start.vocabulary
@@ -95,7 +96,9 @@ class _Pretraining:
             for records in corpus_records.every():
                 records.check_vocabulary(self.vocabulary)
             objective = self.options.objective or self._usual_objective(corpus_records)
-            identity = self._identity(corpus_records, objective)
+            identity = self._identity(corpus_records, objective, earlier_runs.masking_as_text)
+            if not earlier_runs.is_held(self.options, run_fingerprint(self.options, identity)):
+                identity = self._identity(corpus_records, objective, stored)
             run = RunFolder.of(self.options, identity, self.devices.is_chief)
             if run.is_finished:
                 log.info("%s: this run has finished already.", run)
@@ -117,8 +120,8 @@ class _Pretraining:
     def _usual_objective(self, corpus_records: _Records) -> str:
         if self.start and self.start.config.causal:
             return "ltr"
-        given = self.options.model.overrides.get("family", "bert")
-        style = FAMILIES[self.start.config.family if self.start else given].head_style
+        family_flag = self.options.model.overrides.get("family", "bert")
+        style = FAMILIES[self.start.config.family if self.start else family_flag].head_style
         has_pairs = all(records.shape.has_pairs for records in corpus_records.phases)
         return "mlm_nsp" if has_pairs and style.takes_next_sentence else "mlm"
 
@@ -163,17 +166,15 @@ class _Pretraining:
             held_out = opened(options.eval_file, **whole) if options.eval_file else None
             yield _Records(phases, held_out or phases[0].held_out())
 
-    def _identity(self, corpus_records: _Records, objective: str) -> list[Any]:
-        def described(records: RecordSet) -> tuple[Any, ...]:
-            rule = records.rule and stored(records.rule).items()
-            return records.digests, rule and f"Masking({', '.join(f'{n}={v}' for n, v in rule)})"
-
+    def _identity(
+        self, corpus_records: _Records, objective: str, described: Callable[[Masking], Any]
+    ) -> list[Any]:
         options, model = self.options, self.options.model
         return [
             [model_identity(model.source), model.revision] if self.start else options.architecture,
             {name: value for name, value in model.overrides.items() if name in FIRST_SETTINGS},
             [
-                records and described(records)
+                records and (records.digests, records.rule and described(records.rule))
                 for records in (*corpus_records.phases, corpus_records.held_out)
             ],
             objective,

@@ -77,9 +77,9 @@ def export_at(model: keras.Model, path: Path, **settings: Any) -> None:
             entry.rename(path / entry.name)
 
 
-def _take_options(settings: dict[str, Any], **given: Any) -> ServingOptions:
+def _take_options(settings: dict[str, Any], **explicit: Any) -> ServingOptions:
     limits = {name: settings.pop(name) for name in field_names(ServingOptions) if name in settings}
-    return ServingOptions(**given, **limits)
+    return ServingOptions(**explicit, **limits)
 
 
 @on_host

@@ -171,8 +171,10 @@ def of_functional(model: keras.Model, options: ServingOptions) -> dict[str, Sign
     def windows(inputs: Tensors) -> list[Windows]:
         texts = (function(packed(inputs)) for function in texts_reaching)
         return [
-            node.operation.windows(given if isinstance(given, Mapping) else {"text": given})
-            for node, given in zip(calls, texts, strict=True)
+            node.operation.windows(
+                input_texts if isinstance(input_texts, Mapping) else {"text": input_texts}
+            )
+            for node, input_texts in zip(calls, texts, strict=True)
         ]
 
     def predict(inputs: Tensors) -> Outputs:

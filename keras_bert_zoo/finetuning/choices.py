@@ -92,8 +92,8 @@ class Choices(Generic[Model]):
             distillation.prepare_student(model, self.teacher)
             if self.defaults_of is not DefaultsOf.THE_PAPER:
                 distillation.copy_teacher_windowing(model, self.teacher)
-            given = (rows for rows in (self._all_rows, self.unlabelled) if rows and rows.size)
-            inputs = {frozenset(model.example_spec.names_in(rows.x)) for rows in given}
+            row_sets = (rows for rows in (self._all_rows, self.unlabelled) if rows and rows.size)
+            inputs = {frozenset(model.example_spec.names_in(rows.x)) for rows in row_sets}
             require(len(inputs) < 2, "the unlabelled examples must have the same inputs as x.")
         if self.calibrate:
             temperature_scaling.check(model)
@@ -114,10 +114,10 @@ class Choices(Generic[Model]):
         return self._is_todays and bool(self.model.recipe) and not self.ends_as_trained
 
     def _choose_settings(self) -> None:
-        model, given = self.model, self.model.given_settings
-        if "pooling" not in given and defaults.takes_mean(model, self._input_names):
+        model, explicit = self.model, self.model.given_settings
+        if "pooling" not in explicit and defaults.takes_mean(model, self._input_names):
             model.set_pooling("mean")
-        is_chosen = self.teacher or given & {"long_text", "max_seq_length"}
+        is_chosen = self.teacher or explicit & {"long_text", "max_seq_length"}
         if not (is_chosen or few_shot.is_on(model)) and defaults.takes_windows(self.workload):
             model.derive_settings(long_text="windows")
             del vars(self)["workload"]
@@ -133,9 +133,9 @@ class Choices(Generic[Model]):
     @functools.cached_property
     def replays(self) -> bool:
         """Whether a trained head's labels are guarded. Unless the user says, where they need it."""
-        model, asked = self.model, self.model.label_history.keep_labels
-        if asked is not None:
-            return asked
+        model, keep_labels = self.model, self.model.label_history.keep_labels
+        if keep_labels is not None:
+            return keep_labels
         is_ours_to_decide = model.recipe and not self.teacher and self._all_rows.y
         return bool(is_ours_to_decide) and replay.is_needed(model, self._all_rows)
 

@@ -80,9 +80,9 @@ def copy_teacher_windowing(student: TrainableModel, teacher: Checkpoint) -> None
     """A student that saw less of a text could not learn why the teacher predicts as it does."""
     if not isinstance(student.settings, SentenceSettings):
         return
-    theirs, given = teacher.settings, student.given_settings
+    theirs, explicit = teacher.settings, student.given_settings
     mode = theirs.get("long_text", "cut")
-    if "long_text" in given and student.settings.long_text != mode:
+    if "long_text" in explicit and student.settings.long_text != mode:
         return  # the teacher's lengths were chosen for its own way
     length = theirs.get("max_seq_length", teacher.config.max_length)
     reading = {
@@ -91,7 +91,7 @@ def copy_teacher_windowing(student: TrainableModel, teacher: Checkpoint) -> None
         "max_windows": theirs.get("max_windows") if mode == "windows" else None,
         "doc_stride": theirs.get("doc_stride") if mode == "windows" else None,
     }
-    student.derive_settings(**{name: reading[name] for name in reading if name not in given})
+    student.derive_settings(**{name: reading[name] for name in reading if name not in explicit})
 
 
 def _check_windows(student: TrainableModel, teacher: Checkpoint, theirs: Mapping[str, Any]) -> None:
@@ -130,12 +130,12 @@ def feed(
     order: feeds.Order,
 ) -> feeds.Feed:
     """Returns a feed of labelled and unlabelled rows, each of which the teacher predicts once."""
-    given = [rows for rows in sets if rows.size]
-    require(given, "there is no example to train on.")
-    student.adapt(next(given[0].chunks(_ROWS_AT_ONCE)))
+    non_empty = [rows for rows in sets if rows.size]
+    require(non_empty, "there is no example to train on.")
+    student.adapt(next(non_empty[0].chunks(_ROWS_AT_ONCE)))
     elements = (
         _element(student, *pair)
-        for pair in targets_by_chunk(teacher_predicts, given, "Asking the teacher")
+        for pair in targets_by_chunk(teacher_predicts, non_empty, "Asking the teacher")
     )
     return feeds.from_windows(elements, student.settings.max_seq_length, order)
 

@@ -88,12 +88,14 @@ class Reader:
         one_pass = feed.from_step(0, feeds.Share()).take(feed.steps_per_epoch)
         for _, element in feeds.without_autotuning(one_pass):
             batch = element.batch
-            given, vectors = task.items(batch, element.targets, self._vectors(batch))[:2]
-            if task.link.is_exclusive and (given.dtype.is_integer or given.shape.rank == 1):
-                given = tf.cast(tf.reshape(given, [-1]), tf.int32)
-                targets = soft_labels.dense(given, outputs)
+            item_targets, vectors = task.items(batch, element.targets, self._vectors(batch))[:2]
+            if task.link.is_exclusive and (
+                item_targets.dtype.is_integer or item_targets.shape.rank == 1
+            ):
+                item_targets = tf.cast(tf.reshape(item_targets, [-1]), tf.int32)
+                targets = soft_labels.dense(item_targets, outputs)
             else:
-                targets = given.numpy().astype(np.float32).reshape(-1, outputs)
+                targets = item_targets.numpy().astype(np.float32).reshape(-1, outputs)
             items_per_row = len(targets) // len(element.weights)
             weights = np.repeat(element.weights * batch.real_rows(), items_per_row)
             counts = weights > 0

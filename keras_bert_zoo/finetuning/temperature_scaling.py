@@ -83,8 +83,12 @@ def _best_temperature(targets: np.ndarray, logits: np.ndarray, is_exclusive: boo
 
     logits = logits.astype(np.float64)
     if is_exclusive:
-        given = logits.argmax(axis=1)
-        targets = targets == given if targets.ndim == 1 else targets[np.arange(len(given)), given]
+        predicted = logits.argmax(axis=1)
+        targets = (
+            targets == predicted
+            if targets.ndim == 1
+            else targets[np.arange(len(predicted)), predicted]
+        )
     # As in Platt scaling, n right predictions do not make the next one certain.
     wanted = targets + (1 - 2 * targets) / (len(logits) + 2)
 

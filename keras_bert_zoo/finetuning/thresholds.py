@@ -19,17 +19,17 @@ def best_logits(present: np.ndarray, logits: np.ndarray) -> tuple[float, np.ndar
     """The threshold that is best for all labels, and each label's own, shrunk towards that."""
     from scipy import special  # slow to import
 
-    positives, hits, given = present.sum(axis=0), [], []
+    positives, hits, predicted = present.sum(axis=0), [], []
     if not positives.any():
         return 0.0, np.zeros(len(positives))
     for threshold in _TRIED:
         passes = special.expit((logits - threshold) / _SOFTNESS)
         hits.append((passes * present).sum(axis=0))
-        given.append(passes.sum(axis=0))
-    f1 = 2 * np.sum(hits, axis=1) / (np.sum(given, axis=1) + positives.sum())
+        predicted.append(passes.sum(axis=0))
+    f1 = 2 * np.sum(hits, axis=1) / (np.sum(predicted, axis=1) + positives.sum())
     shared = float(_TRIED[f1.argmax()])
     # A prediction raises micro F1 if it is right more often than half of it (Lipton et al. 2014).
-    own = _TRIED[(np.array(hits) - f1.max() / 2 * np.array(given)).argmax(axis=0)]
+    own = _TRIED[(np.array(hits) - f1.max() / 2 * np.array(predicted)).argmax(axis=0)]
     return shared, shared + (own - shared) * positives / (positives + _ROWS_TO_HALF)
 
 

@@ -25,19 +25,19 @@ def is_meant(checkpoint: Checkpoint, task: str | None, overrides: Mapping[str, A
     """Whether zero-shot is asked for: by the task, or by giving an NLI model other labels."""
     if task or checkpoint.entailment:
         return task in (None, ZERO_SHOT)
-    asked = to_python(overrides.get("labels")) or ()
-    return bool(asked) and _has_nli_head(checkpoint) and not is_nli(asked)
+    new_labels = to_python(overrides.get("labels")) or ()
+    return bool(new_labels) and _has_nli_head(checkpoint) and not is_nli(new_labels)
 
 
 def of(checkpoint: Checkpoint, overrides: Mapping[str, Any]) -> tuple[Checkpoint, dict[str, Any]]:
     """Returns the zero-shot classifier's checkpoint, and the overrides that are left."""
-    given = {
+    changes = {
         name: to_python(overrides[name]) for name in field_names(ZeroShot) if name in overrides
     }
     settings, entailment = dict(checkpoint.settings), checkpoint.entailment
     if entailment:
         was = {"labels": settings["labels"], "multi_label": checkpoint.task == _MANY_LABELS}
-        given = was | {"hypothesis_template": entailment.hypothesis_template} | given
+        changes = was | {"hypothesis_template": entailment.hypothesis_template} | changes
     else:
         require(
             _has_nli_head(checkpoint),
@@ -45,7 +45,7 @@ def of(checkpoint: Checkpoint, overrides: Mapping[str, Any]) -> tuple[Checkpoint
             f"entailment. This one has {listing(settings.get('labels', ())) or 'none'}. Try "
             "nli-deberta-v3-xsmall, or name the labels with `convert --rename_labels`.",
         )
-    options = ZeroShot(**given)
+    options = ZeroShot(**changes)
     require(options.labels, f"{ZERO_SHOT} needs labels, as in --labels=billing,delivery.")
     task = (
         _ONE_LABEL
@@ -66,7 +66,7 @@ def of(checkpoint: Checkpoint, overrides: Mapping[str, Any]) -> tuple[Checkpoint
         entailment=Entailment(tuple(nli_labels), options.hypothesis_template),
         off_topic=None,
     )
-    return made, {name: value for name, value in overrides.items() if name not in given}
+    return made, {name: value for name, value in overrides.items() if name not in changes}
 
 
 def as_teacher(

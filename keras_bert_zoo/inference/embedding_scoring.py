@@ -61,26 +61,33 @@ def _distinct_vectors(
 
 def decisions(examples: arrays.ExampleColumns, rows: Sequence[Prediction]) -> list[Any]:
     """Returns each scored pair's cosine, or else the passage that each query finds first."""
-    (asked, queries), (given, passages) = (
+    (query_of_row, queries), (passage_of_row, passages) = (
         _distinct_vectors(examples, rows, name) for name in ("text", "text_pair")
     )
     if examples.y is not None:
-        return [float(queries[q] @ passages[p]) for q, p in zip(asked, given, strict=True)]
+        return [
+            float(queries[q] @ passages[p])
+            for q, p in zip(query_of_row, passage_of_row, strict=True)
+        ]
     texts = list(dict.fromkeys(examples.x["text_pair"]))
     found = [texts[(passages @ query).argmax()] for query in queries]
-    return [found[q] if text else None for q, text in zip(asked, examples.x["text"], strict=True)]
+    return [
+        found[q] if text else None for q, text in zip(query_of_row, examples.x["text"], strict=True)
+    ]
 
 
 def scores(examples: arrays.ExampleColumns, rows: Sequence[Prediction]) -> dict[str, Any]:
     if examples.y is not None:
         gold = np.ravel(examples.y).astype(float).tolist()
         return scorers.correlations(gold, decisions(examples, rows), examples.groups())
-    (asked, queries), (given, passages) = (
+    (query_of_row, queries), (passage_of_row, passages) = (
         _distinct_vectors(examples, rows, name) for name in ("text", "text_pair")
     )
     grades = _grades(examples)
     require((grades > 0).any(), "no pair has a relevance above 0.")
-    metrics = ranking.retrieval(queries, passages, zip(asked, given, grades, strict=True))
+    metrics = ranking.retrieval(
+        queries, passages, zip(query_of_row, passage_of_row, grades, strict=True)
+    )
     return metrics | {"examples": int((grades > 0).sum())}
 
 

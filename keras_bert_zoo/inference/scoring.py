@@ -36,7 +36,7 @@ class ScoringInference(Inference):
         self._update_metrics = tf.function(
             self._update_metrics_on_replicas, reduce_retracing=True, autograph=False
         )
-        self._corrupt = Traced(lambda *given: self.lead.objective().corrupt(*given))
+        self._corrupt = Traced(lambda *arguments: self.lead.objective().corrupt(*arguments))
         self.distributed_sums = DistributedRunner(
             self.lead.distribute_strategy, self._sums_of, self.width
         )

@@ -148,15 +148,15 @@ class Encoder(keras.layers.Layer):
                 named["attentions"] = self._attentions(states, layout)
             return named
 
-        given = Batch.of(batch)
-        if private.is_in_xla() and not is_given(given.capacity):
-            given = given._replace(capacity=tf.size(given.input_ids))  # one compilation a shape
+        inputs = Batch.of(batch)
+        if private.is_in_xla() and not is_given(inputs.capacity):
+            inputs = inputs._replace(capacity=tf.size(inputs.input_ids))  # one compilation a shape
         if not self.export_override or output_hidden_states or output_attentions:
-            return outputs(given)
+            return outputs(inputs)
         names = ["sequence_output", "pooled_output"][: 1 + (self.pooler is not None)]
         dtypes = [self.compute_dtype] * len(names)
         sliced = in_slices(
-            lambda part: [*outputs(part).values()], given, self.export_override, dtypes
+            lambda part: [*outputs(part).values()], inputs, self.export_override, dtypes
         )
         return dict(zip(names, sliced, strict=True))
 

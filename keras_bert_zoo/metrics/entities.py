@@ -101,11 +101,11 @@ def score(
     """An entity is right if its span and type both are."""
     right, guessed, wanted = (collections.Counter[str]() for _ in range(3))
     hits, sizes = array.array("i"), array.array("i")
-    for expected, given in zip(map(set, gold), map(set, predicted), strict=True):
-        hits.append(2 * len(expected & given))
-        sizes.append(len(expected) + len(given))
-        right.update(entity.type for entity in expected & given)
-        guessed.update(entity.type for entity in given)
+    for expected, found in zip(map(set, gold), map(set, predicted), strict=True):
+        hits.append(2 * len(expected & found))
+        sizes.append(len(expected) + len(found))
+        right.update(entity.type for entity in expected & found)
+        guessed.update(entity.type for entity in found)
         wanted.update(entity.type for entity in expected)
     per_label = {
         kind: rates(right[kind], guessed[kind], wanted[kind]) | {"examples": wanted[kind]}
@@ -128,9 +128,9 @@ def score_tags(
     """Entity scores, and the share of words with the right tag. The schemes may differ."""
     gold, predicted = (spill.mapped(_scheme_of(side).to_iob2, side) for side in (gold, predicted))
     same = collections.Counter(
-        expected == given
+        expected == guess
         for tags, guesses in zip(gold, predicted, strict=True)
-        for expected, given in zip(tags, guesses, strict=True)
+        for expected, guess in zip(tags, guesses, strict=True)
     )
     entities_in = _scheme_of(spill.joined(gold, predicted)).entities
     accuracy = {"accuracy": same[True] / max(same.total(), 1)}

@@ -56,12 +56,14 @@ def retrieval(
     for query, passage, gain in judged:
         if gain:
             gains[query][passage] = max(gain, gains[query].get(passage, gain))
-    asked = sorted(query for query, by_passage in gains.items() if max(by_passage.values()) > 0)
+    judged_queries = sorted(
+        query for query, by_passage in gains.items() if max(by_passage.values()) > 0
+    )
 
     def rankings() -> Iterator[Ranking]:
         size = max(_SCORES_AT_ONCE // len(passages), 16)
-        for start in range(0, len(asked), size):
-            block = asked[start : start + size]
+        for start in range(0, len(judged_queries), size):
+            block = judged_queries[start : start + size]
             for query, scores in zip(block, queries[block] @ passages.T, strict=True):
                 places = np.array([*gains[query]])
                 query_gains = np.array([*gains[query].values()], float)

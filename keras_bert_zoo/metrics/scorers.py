@@ -36,16 +36,16 @@ def classification(
     groups: np.ndarray | None = None,
 ) -> Scores:
     """A gold index of -1 is a label that the model lacks, and counts as a mistake."""
-    expected, given = np.array(gold) + 1, np.array(predicted) + 1
-    sides = (given[given == expected], given, expected)
+    expected, guesses = np.array(gold) + 1, np.array(predicted) + 1
+    sides = (guesses[guesses == expected], guesses, expected)
     right, guessed, wanted = (np.bincount(side, minlength=len(names) + 1) for side in sides)
     accuracy, seen = right.sum() / len(gold), guessed + wanted > 0
     scores: Scores = {"accuracy": float(accuracy)}
-    scores["accuracy_interval"] = intervals.of_ratio(given == expected, 1, groups)
+    scores["accuracy_interval"] = intervals.of_ratio(guesses == expected, 1, groups)
     if positive is not None:
         scores["positive_label"] = str(names[positive])
         scores |= rates(*(counts[positive + 1] for counts in (right, guessed, wanted)))
-        is_found, is_wanted = (1.0 * (side == positive + 1) for side in (given, expected))
+        is_found, is_wanted = (1.0 * (side == positive + 1) for side in (guesses, expected))
         hits = 2 * is_found * is_wanted
         scores["f1_interval"] = intervals.of_ratio(hits, is_found + is_wanted, groups)
     shares = np.stack([guessed, wanted]) / len(gold)
@@ -54,7 +54,7 @@ def classification(
     scores["macro_f1"] = float(np.mean(2 * right[seen] / (guessed + wanted)[seen]))
     scores["matthews"] = float((accuracy - chance[0, 1]) / spread**0.5) if spread else 0.0
     if len(names) == 2 and not wanted[0]:  # where it is the correlation of the two sides
-        scores["matthews_interval"] = intervals.of_correlation(expected, given, groups)
+        scores["matthews_interval"] = intervals.of_correlation(expected, guesses, groups)
     return scores | {"per_label": _by_label(names, right[1:], guessed[1:], wanted[1:])}
 
 

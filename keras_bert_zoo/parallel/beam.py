@@ -14,8 +14,8 @@ from keras_bert_zoo.specs.jobs import BeamOptions
 class BeamRunner:
     """Making one checks the flags, and starts nothing."""
 
-    def __init__(self, asked: BeamOptions, output_dir: str) -> None:
-        runner, options = asked.beam_runner, asked.beam_pipeline_options
+    def __init__(self, flags: BeamOptions, output_dir: str) -> None:
+        runner, options = flags.beam_runner, flags.beam_pipeline_options
         try:
             from apache_beam.options.pipeline_options import PipelineOptions
             from apache_beam.options.pipeline_options_validator import PipelineOptionsValidator
@@ -35,14 +35,14 @@ class BeamRunner:
         )
         self.options = PipelineOptions(_arguments(options))
         try:
-            given = self.options.get_all_options(drop_default=True, retain_unknown_options=True)
+            explicit = self.options.get_all_options(drop_default=True, retain_unknown_options=True)
         except SystemExit:  # argparse has said why
             raise InputError("--beam_pipeline_options: Beam refuses a value.") from None
         require(
-            "runner" not in given,
+            "runner" not in explicit,
             "name the runner with --beam_runner alone, and not in --beam_pipeline_options.",
         )
-        unknown = sorted(given.keys() - PipelineOptions([]).get_all_options().keys())
+        unknown = sorted(explicit.keys() - PipelineOptions([]).get_all_options().keys())
         require(  # a job server, such as Flink's, has further options of its own
             not unknown or isinstance(self.runner, PortableRunner),
             f"--beam_pipeline_options: Beam has no option {listing(unknown)}.",

@@ -36,9 +36,9 @@ class _File(NamedTuple):
 
 def paths_of(sources: Sources) -> list[str]:
     """A folder stands for the record files in it."""
-    given = [sources] if isinstance(sources, str | os.PathLike) else sources
+    patterns = [sources] if isinstance(sources, str | os.PathLike) else sources
     paths = []
-    for pattern in (p for source in given for p in split_patterns(os.fspath(source))):
+    for pattern in (p for source in patterns for p in split_patterns(os.fspath(source))):
         if urls.is_folder(pattern):
             folder = storage.Folder.at(pattern)
             paths += [str(folder / n) for n in folder.names() if n.endswith(manifest.RECORDS)]

@@ -118,9 +118,9 @@ def read(file: InputFile, columns: ColumnMapping, labelled: bool) -> Iterator[Ex
     split = _split(file, columns.is_scored) if file.path.is_dir() else file
     log.info("%s: BEIR's layout; the pairs of %s.", file, split.path.name)
     relevant = [judgement for judgement in _judgements(split) if judgement.grade > 0]
-    asked = {judgement.query for judgement in relevant}
+    judged_queries = {judgement.query for judgement in relevant}
     wanted = {judgement.passage for judgement in relevant}
-    queries = {name: text for name, text, _ in _texts(split, "queries") if name in asked}
+    queries = {name: text for name, text, _ in _texts(split, "queries") if name in judged_queries}
 
     def example(query: str, text: str, grade: float, where: str) -> Example:
         x: dict[str, Any] = {"text": query, "text_pair": text}

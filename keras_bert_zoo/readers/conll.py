@@ -51,9 +51,11 @@ class ConllFile:
 
     def _is_header(self, fields: Sequence[str]) -> bool:
         keys = {column_key(field) for field in fields if not field.isdigit()}
-        asked = {**self.columns.remembered, **self.columns.chosen}
+        named_columns = {**self.columns.remembered, **self.columns.chosen}
         roles = (("text", WORD_NAMES), ("label", TAG_NAMES))
-        return all(keys & {*usual, column_key(asked.get(role, ""))} for role, usual in roles)
+        return all(
+            keys & {*usual, column_key(named_columns.get(role, ""))} for role, usual in roles
+        )
 
     def _tag_columns(self) -> dict[int, Scheme]:
         """Returns the columns after the first that hold only `O` and tags such as `B-PER`."""

@@ -44,9 +44,9 @@ Reader = Callable[[InputFile, ColumnMapping, bool], Iterator[Example]]
 
 def files_to_read(patterns: str, encoding: str | None, copies_urls: bool = True) -> list[InputFile]:
     files = input_files(patterns, encoding, copies_urls)
-    given = {file.path for file in files}
+    paths = {file.path for file in files}
     # brat's reader reads an .ann with its text, so a glob for both would give each twice.
-    return [f for f in files if f.suffix != ".ann" or f.path.with_suffix(".txt") not in given]
+    return [f for f in files if f.suffix != ".ann" or f.path.with_suffix(".txt") not in paths]
 
 
 def _examples_in(

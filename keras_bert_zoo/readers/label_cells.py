@@ -44,8 +44,8 @@ class LabelColumn:
         """Tags are listed in too many orders for a model's own to tell what a number means."""
         if written in _NULLS or (self._noted and written == str(_NO_CLASS)):
             return written if written in self._known else ""
-        given = self._columns.known_labels if self._columns.are_labels_given else ()
-        return self._looked_up(written, self._noted or given, row)
+        stated_labels = self._columns.known_labels if self._columns.are_labels_given else ()
+        return self._looked_up(written, self._noted or stated_labels, row)
 
     @staticmethod
     def _looked_up(written: str, names: Sequence[Label], row: Row) -> str:

@@ -39,9 +39,9 @@ def read(file: InputFile, columns: ColumnMapping, labelled: bool) -> Iterator[Ex
     return _texts(table, columns)
 
 
-def _as_pair(asked: Example) -> Example:
-    x = {"text": asked.x["question"], "text_pair": asked.x["context"]}
-    return asked._replace(x=x, group=x["text"])
+def _as_pair(example: Example) -> Example:
+    x = {"text": example.x["question"], "text_pair": example.x["context"]}
+    return example._replace(x=x, group=x["text"])
 
 
 def _kind_named(column: str, columns: ColumnMapping) -> str:

@@ -35,11 +35,13 @@ def one_label_reader(table: Table) -> tuple[ReadLabel, tuple[str, ...]]:
 
     Where the file asks about several labels, a reject does not say which of the others is right.
     """
-    asked = collections.Counter(cells.text(row, "label").strip() for row in table.quiet_rows())
-    if len(set(map(str.casefold, asked))) > 1:
+    label_counts = collections.Counter(
+        cells.text(row, "label").strip() for row in table.quiet_rows()
+    )
+    if len(set(map(str.casefold, label_counts))) > 1:
         return _accepted_label, ()
     table.keeps_rejects = True
-    ((label, _),) = asked.most_common(1)
+    ((label, _),) = label_counts.most_common(1)
     classes = (f"not {label}", label)
     return (lambda row: classes[bool(_accepted_label(row))]), classes
 

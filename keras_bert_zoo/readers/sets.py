@@ -27,17 +27,17 @@ class DataSource:
         self.data = data
         self.benchmark = benchmarks.find(data.dataset) if data.dataset else None
 
-    def task_name(self, asked: str | None) -> str | None:
+    def task_name(self, task_flag: str | None) -> str | None:
         """The task that the user or the benchmark asks for."""
-        task = self.benchmark.task if self.benchmark else asked
+        task = self.benchmark.task if self.benchmark else task_flag
         fitting: tuple[str | None, ...] = (
             None,
             task,
             "embedding" if task == "regression" else None,
         )  # of scored pairs
         fitting += (ZERO_SHOT,) if task == "text-classification" else ()
-        require(asked in fitting, f"{self.data.dataset} is {task}, not {asked}.")
-        return asked or task
+        require(task_flag in fitting, f"{self.data.dataset} is {task}, not {task_flag}.")
+        return task_flag or task
 
     def chosen_columns(self) -> dict[str, str]:
         named = None if self.data.train_file else self.benchmark

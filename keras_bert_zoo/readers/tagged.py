@@ -68,8 +68,8 @@ def _conll_file(file: InputFile, columns: ColumnMapping, labelled: bool) -> Conl
         return conll
     if conll.is_convincing() and not conll.names:
         return conll
-    asked = {**columns.remembered, **columns.chosen}.values()
-    known = {"text", "tokens", *(column_key(name) for name in asked if not name.isdigit())}
+    named_columns = {**columns.remembered, **columns.chosen}.values()
+    known = {"text", "tokens", *(column_key(name) for name in named_columns if not name.isdigit())}
     for number, line in enumerate([",".join(columns.names)] if columns.names else head[:3]):
         keys = {column_key(name.strip('"\n')[:99]) for name in re.split(r"[\t,;|]", line)}
         has_sentences = any(map(_SENTENCE_NUMBER.fullmatch, keys)) and keys & set(WORD_NAMES)

@@ -5,12 +5,17 @@ settings that came after.
 """
 
 import dataclasses
+from collections.abc import Hashable, Iterable, Sequence
+from typing import Any
 
 from keras_bert_zoo.files.storage import Folder
+from keras_bert_zoo.formats import relabelling
+from keras_bert_zoo.formats.checkpoint import Checkpoint
+from keras_bert_zoo.readers.examples import Example, group_of
 from keras_bert_zoo.runs.folder import MANIFEST, MARKER
-from keras_bert_zoo.specs.commands import FinetuneOptions
-from keras_bert_zoo.specs.training import PAPER_EPOCHS, PAPER_RATE
-from keras_bert_zoo.specs.versions import DefaultsOf
+from keras_bert_zoo.specs.commands import FinetuneOptions, RunOptions
+from keras_bert_zoo.specs.training import PAPER_EPOCHS, PAPER_RATE, Masking
+from keras_bert_zoo.specs.versions import DefaultsOf, stored
 
 
 def candidates(options: FinetuneOptions) -> list[DefaultsOf]:
@@ -41,7 +46,39 @@ def as_begun(options: FinetuneOptions, defaults_of: DefaultsOf) -> FinetuneOptio
     )
 
 
-def is_held(options: FinetuneOptions, fingerprint: str) -> bool:
+def implied_overrides(defaults_of: DefaultsOf, checkpoint: Checkpoint, task: str) -> dict[str, Any]:
+    """Returns the model's settings that were no choice under those defaults."""
+    is_trained = relabelling.trained_labels(checkpoint, task)
+    return {"keep_labels": False} if is_trained and defaults_of is DefaultsOf.THE_PAPER else {}
+
+
+def splits_copies(defaults_of: DefaultsOf) -> bool:
+    """Whether a held-out row may have a copy among the training rows."""
+    return defaults_of is DefaultsOf.THE_PAPER
+
+
+def split_keys(defaults_of: DefaultsOf, rows: Sequence[Example]) -> Iterable[Hashable]:
+    """Returns a key for each row. Rows with one key are held out together, or not at all."""
+    if not splits_copies(defaults_of):
+        return map(group_of, rows)
+    return (number if row.group is None else row.group for number, row in enumerate(rows))
+
+
+def fingerprinted(defaults_of: DefaultsOf, of_heads: list[Any], chosen: list[Any]) -> list[Any]:
+    """Returns those of the later settings that a fingerprint has under these defaults."""
+    return {
+        DefaultsOf.THE_PAPER: [],
+        DefaultsOf.THE_CLS_HEAD: of_heads,
+        DefaultsOf.TODAY: of_heads + chosen,
+    }[defaults_of]
+
+
+def masking_as_text(rule: Masking) -> str:
+    """Returns the rule as it is in the fingerprint of a pre-training from 0.3 or before."""
+    return f"Masking({', '.join(f'{name}={value}' for name, value in stored(rule).items())})"
+
+
+def is_held(options: RunOptions, fingerprint: str) -> bool:
     """Whether the output folder holds that run: stopped, or finished and not to be replaced."""
     folder = Folder.at(options.output_dir)
     manifest, checkpoints = folder.peek_json(MANIFEST), folder / "checkpoints"

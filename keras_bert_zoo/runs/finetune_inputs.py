@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import itertools
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,13 +14,14 @@ from keras_bert_zoo.backend.values import input_key
 from keras_bert_zoo.errors import InputError, listing, log, require
 from keras_bert_zoo.files import spill
 from keras_bert_zoo.finetuning import distillation, few_shot, label_policy
-from keras_bert_zoo.formats import adaptation, relabelling, zero_shot
+from keras_bert_zoo.formats import adaptation, zero_shot
 from keras_bert_zoo.formats.checkpoint import Checkpoint
 from keras_bert_zoo.formats.sources import model_identity
 from keras_bert_zoo.prediction.predictor import Predictor
 from keras_bert_zoo.readers import examples
 from keras_bert_zoo.readers.examples import Example
 from keras_bert_zoo.readers.sets import DataSource, columns_in, reader_for
+from keras_bert_zoo.runs import earlier_runs
 from keras_bert_zoo.specs import labels
 from keras_bert_zoo.specs.options import ModelOptions
 from keras_bert_zoo.specs.settings import SentenceSettings
@@ -85,8 +86,8 @@ class FinetuneInputs(NamedTuple):
 
     def count_in_training(self, scored: Sequence[Example]) -> int:
         """Counts how many of these rows have the inputs of one that is trained on."""
-        is_by_row = self.defaults_of is DefaultsOf.THE_PAPER
-        if scored is self.held_out and not (self.unlabelled or is_by_row):
+        may_overlap = self.unlabelled or earlier_runs.splits_copies(self.defaults_of)
+        if scored is self.held_out and not may_overlap:
             return 0  # by the way they were split, which saves a pass
         scored_keys, trained = (
             spill.hashes(input_key(example.x) for example in rows)
@@ -186,21 +187,14 @@ def gather(
     defaults_of: DefaultsOf,
 ) -> FinetuneInputs:
     """Splits the rows, and decides on the labels."""
-    name, is_first_release = inputs.task.task_name, defaults_of is DefaultsOf.THE_PAPER
-    training = inputs.train_examples
-    evals = inputs.evals
+    name, training, evals = inputs.task.task_name, inputs.train_examples, inputs.evals
     overrides = {n: v for n, v in model.overrides.items() if n not in _OF_THE_TEACHER}
-    if is_first_release and relabelling.trained_labels(inputs.checkpoint, name):
-        overrides.setdefault("keep_labels", False)
+    overrides = earlier_runs.implied_overrides(defaults_of, inputs.checkpoint, name) | overrides
     settings = (
         _settings(inputs, overrides) | {"columns": inputs.source.chosen_columns()} | overrides
     )
     if training and not evals:
-        keys: Iterable[Hashable] = map(examples.group_of, training)
-        if is_first_release:
-            keys = (
-                n if example.group is None else example.group for n, example in enumerate(training)
-            )
+        keys = earlier_runs.split_keys(defaults_of, training)
         training, held_out = examples.hold_out(training, held_out_share, split_seed, keys)
         evals = {_HELD_OUT: held_out}
     elif inputs.teacher and not evals:
@@ -256,10 +250,12 @@ def _teacher(model: ModelOptions, source: DataSource) -> Checkpoint | None:
     revision = model.revision if model.source == model.teacher else None
     teacher = loading.read_checkpoint(model.teacher, revision)
     task = source.task_name(model.task)
-    asked = {n: v for n, v in model.overrides.items() if n in ("labels", *_OF_THE_TEACHER)}
-    teacher = zero_shot.as_teacher(teacher, task, asked)
+    teacher_overrides = {
+        n: v for n, v in model.overrides.items() if n in ("labels", *_OF_THE_TEACHER)
+    }
+    teacher = zero_shot.as_teacher(teacher, task, teacher_overrides)
     require(
-        teacher.entailment or not asked.keys() & _OF_THE_TEACHER,
+        teacher.entailment or not teacher_overrides.keys() & _OF_THE_TEACHER,
         f"{teacher.source}: is not an NLI model with --labels, so it takes no hypothesis.",
     )
     distillation.check_task(teacher, None if task == ZERO_SHOT else task)

@@ -118,12 +118,10 @@ class FinetuneRun:
             for training in _trials(options).values()
         ]
         identity = [self.inputs.identity, trials, options.do_predict, self.devices.identity]
-        defaults_of, overrides = self.inputs.defaults_of, options.model.overrides
-        if defaults_of is not DefaultsOf.THE_PAPER:
-            identity += [options.training.recipe.solve_head, overrides.get("keep_labels")]
-        if defaults_of is DefaultsOf.TODAY:
-            identity += [overrides[name] for name in chosen_settings(self.inputs.task)]
-        return identity
+        overrides = options.model.overrides
+        of_heads = [options.training.recipe.solve_head, overrides.get("keep_labels")]
+        chosen = list(map(overrides.get, chosen_settings(self.inputs.task)))
+        return identity + earlier_runs.fingerprinted(self.inputs.defaults_of, of_heads, chosen)
 
     @functools.cached_property
     def folder(self) -> RunFolder:

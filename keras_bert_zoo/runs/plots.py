@@ -46,19 +46,21 @@ def draw_losses(history: TrainingHistory, path: Path) -> None:
 
 def draw_confusion(confusions: collections.Counter[tuple[str, str]], path: Path) -> None:
     """Draws the confusion matrix. With many labels, all but the most confused are merged."""
-    totals, given, mistakes = (collections.Counter[str]() for _ in range(3))
+    totals, predicted_totals, mistakes = (collections.Counter[str]() for _ in range(3))
     for pair, count in confusions.items():
         totals[pair[0]] += count
-        given[pair[1]] += count
+        predicted_totals[pair[1]] += count
         mistakes.update(dict.fromkeys(pair, count * (pair[0] != pair[1])))
-    every = sorted(totals | given, key=lambda name: name.zfill(9) if name.isdigit() else name)
+    every = sorted(
+        totals | predicted_totals, key=lambda name: name.zfill(9) if name.isdigit() else name
+    )
     shown = sorted(
         sorted(every, key=lambda label: -mistakes[label])[:_MOST_LABELS], key=every.index
     )
     counts = np.array([[confusions[right, other] for other in shown] for right in shown])
     if shown != every:
         to_other = [totals[right] for right in shown] - counts.sum(axis=1)
-        from_other = [given[label] for label in shown] - counts.sum(axis=0)
+        from_other = [predicted_totals[label] for label in shown] - counts.sum(axis=0)
         counts = np.vstack([np.column_stack([counts, to_other]), [*from_other, 0]])
     shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
     names = [n if len(n) <= _LONGEST_NAME else n[: _LONGEST_NAME - 1] + "…" for n in shown]

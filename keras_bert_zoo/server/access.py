@@ -54,8 +54,8 @@ class Access(NamedTuple):
     def check_key(self, headers: Headers) -> None:
         if not self.api_key:
             return
-        scheme, _, given = headers.get("authorization", "").partition(" ")
-        is_right = hmac.compare_digest(given.strip().encode(), self.api_key.encode())
+        scheme, _, key = headers.get("authorization", "").partition(" ")
+        is_right = hmac.compare_digest(key.strip().encode(), self.api_key.encode())
         if scheme.lower() != "bearer" or not is_right:
             message = "This server needs its key, as `Authorization: Bearer KEY`."
             raise HTTPException(401, message, {"WWW-Authenticate": "Bearer"})

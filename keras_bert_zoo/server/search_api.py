@@ -58,10 +58,11 @@ async def embed(
     outputs = await version.call(version.export.request_for({role: list(texts)}))
     if not dimensions:
         return outputs
-    width, vectors = outputs["embedding"].shape[1], outputs["embedding"][:, :dimensions]
+    width, settings = outputs["embedding"].shape[1], version.settings(EmbedderSettings)
     require(dimensions <= width, f"dimensions is {dimensions}, but the vectors have {width}.")
-    is_normalized = version.settings(EmbedderSettings).normalize
-    return outputs | {"embedding": unit_length(vectors) if is_normalized else vectors}
+    return outputs | {
+        "embedding": settings.shortened(outputs["embedding"], unit_length, dimensions)
+    }
 
 
 async def embeddings(call: Call) -> dict[str, Any]:
@@ -113,8 +114,8 @@ async def _relevance(version: Version, query: str, passages: list[str]) -> list[
 async def rerank(call: Call) -> dict[str, Any]:
     request = parsed(_Reranking, call.json())
     version = call.version_for(request.model, "reranking", _ranks)
-    given = [item.get("text") if isinstance(item, dict) else item for item in request.documents]
-    passages = texts_in(given, "documents")
+    documents = [item.get("text") if isinstance(item, dict) else item for item in request.documents]
+    passages = texts_in(documents, "documents")
     call.rows = len(passages)
     scores = await _relevance(version, request.query, passages)
     results = [

@@ -129,8 +129,12 @@ class DataOptions(Declared):
     @property
     def chosen_columns(self) -> dict[str, str]:
         """Returns the columns that the flags name, by role."""
-        given = {name: getattr(self, name) for name in field_names(self) if name[-7:] == "_column"}
-        return {name.removesuffix("_column"): column for name, column in given.items() if column}
+        column_flags = {
+            name: getattr(self, name) for name in field_names(self) if name[-7:] == "_column"
+        }
+        return {
+            name.removesuffix("_column"): column for name, column in column_flags.items() if column
+        }
 
     @property
     def _reading_flags(self) -> list[str]:

@@ -130,8 +130,10 @@ class LabelIndex:
 
     def weights(self, by_label: Mapping[Any, float]) -> list[float]:
         """One for each label, which is 1 unless it is given."""
-        given = dict(zip(self.find_all([*by_label], strict=True), by_label.values(), strict=True))
-        return [float(given.get(index, 1)) for index in range(len(self.labels))]
+        by_index = dict(
+            zip(self.find_all([*by_label], strict=True), by_label.values(), strict=True)
+        )
+        return [float(by_index.get(index, 1)) for index in range(len(self.labels))]
 
     def report_unknown(self, values: Iterable[Any]) -> None:
         distinct = set(map(str, values))

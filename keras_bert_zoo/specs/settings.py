@@ -1,7 +1,7 @@
 """What each task stores with its weights. Its flags are overrides: they count only if given."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, TypeVar
 
@@ -316,6 +316,14 @@ class EmbedderSettings(Settings):
             **(self.prompts or {}),
             **{n: text for n, text in role_prompts.items() if text is not None},
         }
+
+    def shortened(
+        self, vectors: Any, unit_length: Callable[[Any], Any], dimensions: int | None = None
+    ) -> Any:
+        """Cuts tensors or arrays: to `dimensions` before normalizing, or `truncate_dim` after."""
+        dimensions = dimensions or self.dimensions
+        vectors = unit_length(vectors[:, :dimensions]) if self.normalize else vectors
+        return vectors[:, : dimensions or self.truncate_dim]
 
     def prompt_for(self, kind: str) -> str:
         """Returns the prompt for a text, a query or a passage."""

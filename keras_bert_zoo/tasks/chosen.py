@@ -27,15 +27,15 @@ def of(model: PretrainedModel) -> dict[str, Any]:
 
 def take_over(model: PretrainedModel, chosen: Mapping[str, Any]) -> None:
     """Applies the settings that came with some weights, except those that the user gave."""
-    settings, given = model.settings, model.given_settings
+    settings, explicit = model.settings, model.given_settings
     if not isinstance(settings, SentenceSettings):
         return
     pooling = chosen.get("pooling", "cls")
     if pooling != settings.pooling and not settings.few_shot:
-        is_open = "pooling" not in given and model.encoder.pooler
+        is_open = "pooling" not in explicit and model.encoder.pooler
         require(is_open, f"these weights are of a model with pooling={pooling}.")
         model.set_pooling(pooling)
-    if "long_text" in chosen and "long_text" not in given:
+    if "long_text" in chosen and "long_text" not in explicit:
         model.derive_settings(long_text=chosen["long_text"])
-    if "thresholds" in chosen and "threshold" not in given:
+    if "thresholds" in chosen and "threshold" not in explicit:
         model.derive_settings(threshold=chosen["threshold"], thresholds=chosen["thresholds"])

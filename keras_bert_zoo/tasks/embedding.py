@@ -1,5 +1,6 @@
 """One vector for a text."""
 
+import functools
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Self
 
@@ -186,9 +187,8 @@ class TextEmbedder(Task[np.ndarray]):
         if skipped is None and not settings.pools_prompt:
             skipped = tf.fill(tf.shape(batch.lengths), self._skipped("text"))
         options = {"seed": seed, "settings": settings, "skipped": skipped}
-        vectors = self.head(batch, encoder=self.encoder, **options)[:, : settings.dimensions]
-        vectors = tf.math.l2_normalize(vectors, axis=1) if settings.normalize else vectors
-        return vectors[:, : settings.dimensions or settings.truncate_dim]
+        vectors = self.head(batch, encoder=self.encoder, **options)
+        return settings.shortened(vectors, functools.partial(tf.math.l2_normalize, axis=1))
 
     def decode(self, features: Features, windows: Windows, logits: tf.Tensor) -> Outputs:
         return {"embedding": logits, "token_count": windows.batch.lengths}
@@ -208,12 +208,12 @@ class TextEmbedder(Task[np.ndarray]):
         )
 
     def checked_examples(self, x: Any, y: Any = None, weights: Any = None) -> arrays.ExampleColumns:
-        given = arrays.ExampleColumns.of(x, y, weights)
-        rows = super().checked_examples(*given)
-        if embedding_scoring.RELEVANCE not in given.x or "text_pair" not in rows.x:
+        columns = arrays.ExampleColumns.of(x, y, weights)
+        rows = super().checked_examples(*columns)
+        if embedding_scoring.RELEVANCE not in columns.x or "text_pair" not in rows.x:
             return rows
         return rows._replace(
-            x=rows.x | {embedding_scoring.RELEVANCE: given.x[embedding_scoring.RELEVANCE]}
+            x=rows.x | {embedding_scoring.RELEVANCE: columns.x[embedding_scoring.RELEVANCE]}
         )
 
     def feed(self, x: Any, y: Any, sample_weight: Any, order: feeds.Order) -> feeds.Feed:
@@ -267,7 +267,7 @@ class TextEmbedder(Task[np.ndarray]):
 
     def objective(self, class_weights: Mapping[Any, float] | None = None) -> Objective:
         require(
-            not self.item_loss(class_weights).given and private.compiled_metrics(self) is None,
+            not self.item_loss(class_weights).custom and private.compiled_metrics(self) is None,
             "an embedder's loss and scores compare the rows of a batch, so compile takes neither.",
         )
 

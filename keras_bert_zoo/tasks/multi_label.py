@@ -63,23 +63,27 @@ class MultiLabelEvaluator(Evaluator):
         def sides(part: slice) -> tuple[np.ndarray, np.ndarray]:
             missed = [[name in map(str, row) for name in unknown] for row in lists[part]]
             extra = np.array(missed, bool).reshape(len(missed), len(unknown))
-            gold, given = (
+            gold, predicted_matrix = (
                 self.indicators(lists[part], False),
                 self.indicators(predicted[part], True),
             )
-            return np.hstack([gold, extra]), np.hstack([given, np.zeros_like(extra)])
+            return np.hstack([gold, extra]), np.hstack([predicted_matrix, np.zeros_like(extra)])
 
         parts = (slice(n, n + _SCORED_AT_ONCE) for n in range(0, len(predictions), _SCORED_AT_ONCE))
-        given = set(itertools.chain.from_iterable(predicted))
+        predicted_labels = set(itertools.chain.from_iterable(predicted))
         return scorers.multi_label(map(sides, parts), names, examples.groups()) | {
-            "never_predicted": [name for name in self.label_index.names if name not in given]
+            "never_predicted": [
+                name for name in self.label_index.names if name not in predicted_labels
+            ]
         }
 
     def chance_scores(self, examples: arrays.ExampleColumns) -> dict[str, float]:
         """Returns the scores of always predicting the few commonest labels."""
         counts = np.sort([*self.count_labels(examples.y or []).values()])[::-1]
-        given = examples.size * np.arange(1, len(counts) + 1)
-        return {"f1": float(np.max(2 * counts.cumsum() / (given + counts.sum()), initial=0))}
+        predicted_counts = examples.size * np.arange(1, len(counts) + 1)
+        return {
+            "f1": float(np.max(2 * counts.cumsum() / (predicted_counts + counts.sum()), initial=0))
+        }
 
     def decision(self, prediction: Prediction) -> list[str]:
         return sorted(prediction["labels"])
@@ -165,10 +169,10 @@ class MultiLabelClassifier(Task[np.ndarray]):
         probabilities = tf.sigmoid(logits)
         passes = probabilities >= self.settings.label_thresholds
         ranked, order = tf.math.top_k(tf.where(passes, probabilities, -1.0), len(self.labels))
-        given = ranked >= 0
+        is_predicted = ranked >= 0
         return {
-            "labels": tf.where(given, tf.gather(self.label_index.names, order), ""),
-            "label_count": tf.math.count_nonzero(given, axis=1, dtype=tf.int32),
+            "labels": tf.where(is_predicted, tf.gather(self.label_index.names, order), ""),
+            "label_count": tf.math.count_nonzero(is_predicted, axis=1, dtype=tf.int32),
             "probabilities": probabilities,
         } | top_labels(self.label_index.names, probabilities, self.settings.top_k)
 

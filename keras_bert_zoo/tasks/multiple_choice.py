@@ -31,9 +31,9 @@ from keras_bert_zoo.text.windows import Runs, Windows, fit, in_slots
 def _counts(features: Features, settings: Settings) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
     """The choices that each example has, those of them that are read, and the slots for those."""
     width = tf.shape(features["choices"])[1]
-    given = tf.clip_by_value(features["choice_count"], 0, width)
+    stated_counts = tf.clip_by_value(features["choice_count"], 0, width)
     slots = tf.maximum(tf.minimum(width, settings.max_windows or width), 1)
-    return given, tf.minimum(given, slots), slots
+    return stated_counts, tf.minimum(stated_counts, slots), slots
 
 
 class _ChoiceExamples(ExampleSpec):
@@ -126,7 +126,7 @@ class MultipleChoice(Task[np.ndarray]):
 
     def windows(self, features: Features) -> Windows:
         """A batch of [examples, choices, width]."""
-        given, counts, slots = _counts(features, self.settings)
+        stated_counts, counts, slots = _counts(features, self.settings)
         splits = ragged.splits_of(counts)
         example = ragged.rows_of(splits)
         places = tf.stack([example, ragged.places_of(splits, example)], axis=1)
@@ -134,7 +134,7 @@ class MultipleChoice(Task[np.ndarray]):
         endings = Runs.whole(self.tokenizer.splitter(tf.gather_nd(features["choices"], places)))
         flat = fit(self.tokenizer.vocabulary, self.settings.max_seq_length, contexts, endings)
         slotted = in_slots(flat, splits, slots)
-        return slotted._replace(truncated=slotted.truncated | (counts < given))
+        return slotted._replace(truncated=slotted.truncated | (counts < stated_counts))
 
     def window_logits(self, windows: Windows, slice_tokens: int) -> tf.Tensor:
         return self._scores_of(windows.task_data, windows.batch.lengths > 0, slice_tokens)

@@ -183,8 +183,8 @@ class Pretrainer(MaskedLM):
         if isinstance(x, tf.data.Dataset) or y is not None or sample_weight is not None:
             return super().feed(*self.held_out(x, y, sample_weight, order.batch_size), order=order)
         self.accept(record_set := x if isinstance(x, RecordSet) else RecordSet(x))
-        asked = dataclasses.asdict(record_set.rule or Masking()).items()  # of `prepare`
-        unusual = {name: value for name, value in asked if value != getattr(Masking, name)}
+        prepared_with = dataclasses.asdict(record_set.rule or Masking()).items()  # of `prepare`
+        unusual = {name: value for name, value in prepared_with if value != getattr(Masking, name)}
         chosen = self.given_settings  # which win over the records'
         self.derive_settings(**{name: unusual[name] for name in unusual.keys() - chosen})
         return record_set.feed(self.tokenizer.vocabulary, order)

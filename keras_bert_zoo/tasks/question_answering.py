@@ -91,14 +91,15 @@ class SquadEvaluator(Evaluator):
         columns: ColumnMapping,
     ) -> dict[str, Any]:
         answers = file.json_object()
-        given = [answers.get(example.id or str(i)) for i, example in enumerate(examples)]
+        predicted = [answers.get(example.id or str(i)) for i, example in enumerate(examples)]
         require(
-            all(isinstance(text, str | None) for text in given) and given.count(None) < len(given),
+            all(isinstance(text, str | None) for text in predicted)
+            and predicted.count(None) < len(predicted),
             f"{file}: expected an object from the eval file's question ids to answer texts.",
         )
-        if None in given:
-            log.warning("%s: %d questions have no answer and score 0.", file, given.count(None))
-        return squad.score([example.y["text"] for example in examples], given)
+        if None in predicted:
+            log.warning("%s: %d questions have no answer and score 0.", file, predicted.count(None))
+        return squad.score([example.y["text"] for example in examples], predicted)
 
 
 @keras.saving.register_keras_serializable("keras_bert_zoo")
@@ -153,11 +154,13 @@ class QuestionAnswerer(Task[list[Prediction]]):
         room = settings.max_seq_length - vocabulary.template.special_count(pair=True)
         stripped = tf.strings.strip(features["question"])
         whole_questions = Runs.whole(self.tokenizer.span_splitter()(stripped))
-        asked = whole_questions.at_most(min(settings.max_query_length, room // 2))
+        cut_questions = whole_questions.at_most(min(settings.max_query_length, room // 2))
         contexts = Runs.whole(self.tokenizer.span_splitter()(features["context"]))
-        slides = slide(contexts, room - asked.counts, settings.doc_stride, settings.max_windows)
-        truncated = slides.truncated | (asked.counts < whole_questions.counts)
-        joined = join(vocabulary, truncated, asked.select(slides.example), slides.runs)
+        slides = slide(
+            contexts, room - cut_questions.counts, settings.doc_stride, settings.max_windows
+        )
+        truncated = slides.truncated | (cut_questions.counts < whole_questions.counts)
+        joined = join(vocabulary, truncated, cut_questions.select(slides.example), slides.runs)
         return joined._replace(slides=slides)
 
     def encode_labels(self, rows: arrays.ExampleColumns, strict: bool) -> dict[str, tf.Tensor]:

@@ -35,9 +35,9 @@ class RegressionEvaluator(Evaluator):
         self, examples: arrays.ExampleColumns, predictions: Sequence[Prediction]
     ) -> dict[str, Any]:
         gold = np.array(examples.y, float).ravel()
-        given = np.fromiter(column(predictions, "score"), float)
-        correlations = scorers.correlations(gold, given, examples.groups())
-        return correlations | ranking.reranking(*self.queries_and_gains(examples), given)
+        predicted = np.fromiter(column(predictions, "score"), float)
+        correlations = scorers.correlations(gold, predicted, examples.groups())
+        return correlations | ranking.reranking(*self.queries_and_gains(examples), predicted)
 
     def chance_scores(self, examples: arrays.ExampleColumns) -> dict[str, float]:
         return dict.fromkeys(self.metric_names, 0.0)

@@ -84,8 +84,8 @@ class EntityEvaluator(Evaluator):
         if "tokens" in examples.x:
             gold = spill.mapped(self._written, examples.y or [])
             return entities.score_tags(gold, column(predictions, "tags"), examples.groups())
-        given = (map(_entity, row["entities"]) for row in predictions)
-        return entities.score(_gold_entities(examples), given, examples.groups())
+        predicted = (map(_entity, row["entities"]) for row in predictions)
+        return entities.score(_gold_entities(examples), predicted, examples.groups())
 
     def chance_scores(self, examples: arrays.ExampleColumns) -> dict[str, float]:
         return {"f1": 0.0}
@@ -113,13 +113,16 @@ class EntityEvaluator(Evaluator):
             words = zip(
                 self.in_own_scheme(y), prediction["tags"], prediction["tag_scores"], strict=True
             )
-            sure, given = [score for right, tag, score in words if right != tag], prediction["tags"]
+            sure, predicted = (
+                [score for right, tag, score in words if right != tag],
+                prediction["tags"],
+            )
         else:  # a missed entity has no score of its own
             right = set(next(_gold_entities(arrays.ExampleColumns({"text": [x["text"]]}, [y]))))
             scores = {_entity(e): e["score"] for e in prediction["entities"]}
-            given = prediction["entities"]
+            predicted = prediction["entities"]
             sure = [scores.get(entity, 0.0) for entity in right ^ set(scores)]
-        return Mistake(y, given, max(sure)) if sure else None
+        return Mistake(y, predicted, max(sure)) if sure else None
 
     def each_label_pair(
         self, examples: arrays.ExampleColumns, predictions: Sequence[Prediction]
@@ -136,15 +139,15 @@ class EntityEvaluator(Evaluator):
         gold: InputFile | None,
         columns: ColumnMapping,
     ) -> dict[str, Any]:
-        given = list(tagged.read_predicted(file, gold, columns))
-        for example, guess in zip(examples, given, strict=False):
+        predicted = list(tagged.read_predicted(file, gold, columns))
+        for example, guess in zip(examples, predicted, strict=False):
             are_words = "tokens" in example.x and "tokens" in guess.x and not guess.flaw
             require(are_words, f"{guess.where}: expected tagged words, as in a CoNLL file.")
             sizes = f"{len(guess.y)} words, but {example.where} has {len(example.y)}"
             require(len(example.y) == len(guess.y), f"{guess.where}: {sizes}.")
-        sizes = f"{len(given):,} sentences, but the eval file has {len(examples):,}"
-        require(len(given) == len(examples), f"{file}: {sizes}.")
-        return entities.score_tags([e.y for e in examples], [guess.y for guess in given])
+        sizes = f"{len(predicted):,} sentences, but the eval file has {len(examples):,}"
+        require(len(predicted) == len(examples), f"{file}: {sizes}.")
+        return entities.score_tags([e.y for e in examples], [guess.y for guess in predicted])
 
 
 @keras.saving.register_keras_serializable("keras_bert_zoo")

@@ -21,11 +21,11 @@ class Batch(NamedTuple):
     capacity: tf.Tensor = ABSENT  # a fixed number of flat tokens, as XLA needs
 
     @classmethod
-    def of(cls, given: "Batch | Mapping[str, Any]") -> "Batch":
+    def of(cls, batch: "Batch | Mapping[str, Any]") -> "Batch":
         """Users and Keras see a batch as a dict."""
-        if isinstance(given, Batch):
-            return given
-        return cls(**{name: given[name] for name in cls._fields if name in given})
+        if isinstance(batch, Batch):
+            return batch
+        return cls(**{name: batch[name] for name in cls._fields if name in batch})
 
     def as_dict(self) -> dict[str, tf.Tensor]:
         return {name: value for name, value in self._asdict().items() if is_given(value)}

@@ -73,7 +73,7 @@ IDENTITY = Link(
 
 class ItemLoss(NamedTuple):
     link: Link
-    given: Any = None  # a user's loss, in place of the link's
+    custom: Any = None  # a user's loss, in place of the link's
     accuracy: str | None = None  # what to call the share of right items in the logs
     class_weights: Sequence[float] | None = None
 
@@ -125,9 +125,9 @@ class ItemLoss(NamedTuple):
         return tf.cast(targets if targets.shape.rank == 1 else tf.squeeze(targets, 1), tf.int32)
 
     def losses(self, targets: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
-        if not self.given:
+        if not self.custom:
             return self.link.losses(targets, logits)
-        loss: Any = keras.losses.get(self.given)
+        loss: Any = keras.losses.get(self.custom)
         is_object = isinstance(loss, keras.losses.Loss)
         name = loss.name if is_object else getattr(loss, "__name__", "")
         if targets.dtype.is_floating and name.startswith("sparse_categorical_cross"):

@@ -72,8 +72,8 @@ def update_metrics(model: keras.Model, loss_sums: LossSums) -> None:
         *inputs, real = loss_sums.metric_inputs
         targets, predictions, weights = (tf.boolean_mask(t, real > 0) for t in inputs)
         for metric, is_weighted in private.metrics_of_output(metrics):
-            given = _as_expected_by(metric, targets, predictions)
-            metric.update_state(*given, sample_weight=weights if is_weighted else None)
+            metric_inputs = _as_expected_by(metric, targets, predictions)
+            metric.update_state(*metric_inputs, sample_weight=weights if is_weighted else None)
 
 
 def _as_expected_by(metric: Any, targets: tf.Tensor, predictions: tf.Tensor) -> tuple[Any, Any]:

@@ -125,6 +125,9 @@ def write_models() -> dict[str, Any]:
     inputs |= {name: {"text": TEXTS} for name in ("bilstm", *classifiers)}
     models["text-classification"].compile(zoo.AdamW(1e-2), metrics=["accuracy"])
     models["text-classification"].fit(TEXTS, [1, 2, 5], epochs=3, verbose=0)
+    models["text-classification"].save_pretrained("text-classification")
+    models["new-labels"] = zoo.load("text-classification", labels=[1, 2, 7])  # so with a history
+    inputs["new-labels"] = {"text": TEXTS}
     for name, model in models.items():
         model.save_pretrained(name)
         model.save(f"{name}.keras")

@@ -70,8 +70,8 @@ def _identity(predictor: Predictor, model: ModelOptions) -> str:
         contents = [sources.model_identity(source, _OF_A_MODEL) for source in located]
     # Parts that were redacted with no threshold have more left in, and are another job's.
     redacts = model.redact and redaction.THRESHOLD
-    asked = (runtime.task_name, runtime.precision, model.overrides, redacts, model.explain)
-    return fingerprint([*contents, *asked])
+    choices = (runtime.task_name, runtime.precision, model.overrides, redacts, model.explain)
+    return fingerprint([*contents, *choices])
 
 
 def write(

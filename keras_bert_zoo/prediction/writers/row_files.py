@@ -24,8 +24,8 @@ Cells = Sequence[tuple[str, Any]]
 
 
 class Write(Protocol):
-    def __call__(self, prediction: Mapping[str, Any], given: Cells = (), /) -> Any:
-        """`given` are the cells of the input row, which come first."""
+    def __call__(self, prediction: Mapping[str, Any], input_cells: Cells = (), /) -> Any:
+        """`input_cells` are the cells of the input row, which come first."""
 
 
 def by_distinct_names(cells: Cells) -> dict[str, Any]:
@@ -50,9 +50,9 @@ def check_name(path: object) -> None:
     require(is_known, f"{path}: this format is not written. End the name in .jsonl, .csv or .tsv.")
 
 
-def _json_line(prediction: Mapping[str, Any], given: Cells) -> str:
+def _json_line(prediction: Mapping[str, Any], input_cells: Cells) -> str:
     """Programs read an output by its name, so here it is the input that makes way."""
-    inputs = by_distinct_names(given)
+    inputs = by_distinct_names(input_cells)
     for name in inputs.keys() & {*prediction, "error"}:
         (free,) = apart_from([*inputs, *prediction], [name], "input_")
         inputs = {free if key == name else key: value for key, value in inputs.items()}
@@ -82,7 +82,7 @@ def row_writer(path: Path | None, sheet_columns: Sequence[str] = ()) -> Iterator
 def rows_to(stream: IO[str], suffix: str, sheet_columns: Sequence[str] = ()) -> Iterator[Write]:
     """Writes to an open file, in the format that the suffix stands for."""
     if suffix not in _SEPARATORS:
-        yield lambda prediction, given=(): stream.write(_json_line(prediction, given))
+        yield lambda prediction, cells=(): stream.write(_json_line(prediction, cells))
         return
     with tempfile.TemporaryFile("w+") as spool:
         table = _Table(spool)
@@ -100,9 +100,9 @@ class _Table:
         self.inputs: dict[tuple[str, int], int] = {}  # a name and its repetition -> its place
         self.outputs: dict[str, None] = {}
 
-    def add(self, prediction: Mapping[str, Any], given: Cells = ()) -> None:
+    def add(self, prediction: Mapping[str, Any], input_cells: Cells = ()) -> None:
         seen, cells = collections.Counter[str](), []
-        for name, value in given:
+        for name, value in input_cells:
             seen[name] += 1
             place = self.inputs.setdefault((name, seen[name]), len(self.inputs))
             cells.append((place, _cell(value)))
