@@ -20,6 +20,7 @@ from keras_bert_zoo.backend import startup
 from keras_bert_zoo.commands.quickstart import SAMPLE
 from tests import real_data
 from tests.fresh_session import ask_export
+from tests.manual import blocks
 from tests.samples import assert_same, model_for
 from tests.server import servers
 
@@ -27,12 +28,6 @@ ROOT = Path(__file__).parents[1]
 pytestmark = pytest.mark.thorough
 SHOWN_URL = "http://localhost:8501"
 NEW_TEXTS = ["good food", "bad food", "good people"]
-
-
-def blocks(page, languages):
-    """Pairs of a language and a block of code."""
-    path = ROOT / ("README.md" if page == "README" else f"docs/{page}.md")
-    return re.findall(rf"(?sm)^```({languages})\n(.*?)^```", path.read_text())
 
 
 def command_lines(code, replacements=()):
@@ -175,8 +170,11 @@ def test_the_endpoint_and_production_pages(reviews, follow, command):
     compared, exported = follow("production")
     assert json.loads(compared)["scores"] == [1, 1] and "reviews/2" in exported
 
-    pod = yaml.safe_load(blocks("production", "yaml")[0][1])["spec"]["template"]
-    (container,) = pod["spec"]["containers"]
+    deployment, service = yaml.safe_load_all(blocks("production", "yaml")[0][1])
+    pod = deployment["spec"]["template"]
+    (container,), (port,) = pod["spec"]["containers"], service["spec"]["ports"]
+    assert service["spec"]["selector"] == pod["metadata"]["labels"] and " --init " in printed
+    assert container["ports"] == [{"containerPort": port["targetPort"]}]
     variables = {entry["name"]: entry["value"] for entry in container["env"]}
     assert variables.items() >= startup.SERVER_ENVIRONMENT.items()
     files = [argument for argument in container["args"] if argument.endswith(".config")]

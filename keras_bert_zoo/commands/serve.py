@@ -22,7 +22,9 @@ from keras_bert_zoo.specs.commands import ServeOptions
 def _name_of(source: str) -> str:
     """A link keeps its own name, so that it can be pointed elsewhere."""
     path = Path(os.path.abspath(os.path.expanduser(source)))
-    is_version = path.name.isdecimal() and export_folder.find_version(path) == path
+    is_version = path.name.isdecimal() and (
+        urls.is_url(source) or export_folder.find_version(path) == path
+    )
     return export_folder.fit_for_urls(
         (path.parent if is_version else path).name.removesuffix(".keras")
     )
@@ -31,8 +33,7 @@ def _name_of(source: str) -> str:
 def _exported(source: str, scratch: Path) -> Path:
     """Returns an export of the source. A subprocess makes it, to keep Keras out of the server."""
     if export_folder.is_exported(source):
-        require(not urls.is_url(source), f"{source}: copy or mount the export on this machine.")
-        return Path(source).expanduser()
+        return export_folder.on_this_machine(source)
     log.info("Exporting %s first. A folder from `bert-zoo export` would start sooner.", source)
     flags = [f"--model={source}", f"--export_dir={scratch}"]
     finished = subprocess.run(
@@ -67,5 +68,6 @@ def serve(options: ServeOptions) -> None:
         folders = {name: _exported(source, Path(scratch, name)) for name, source in sources.items()}
         if all(map(_is_int8, folders.values())):
             startup.suit_threads_to_int8()
-        models = {name: ServedModel(name, folder, monitoring) for name, folder in folders.items()}
-        running.run(make_app(models, access, monitoring, options), listener, models)
+        models = {n: ServedModel(n, folders[n], monitoring, sources[n]) for n in sources}
+        server = running.Server(make_app(models, access, monitoring, options), options)
+        running.run(server, listener, models)

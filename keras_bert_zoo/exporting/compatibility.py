@@ -1,6 +1,6 @@
-"""Whether the clients of one version of an export could go on with another."""
+"""Checks a new export against the version that a server has, before it is published."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -8,13 +8,12 @@ import tensorflow as tf
 from google.protobuf.message import DecodeError
 from tensorflow.core.protobuf import saved_model_pb2
 
-from keras_bert_zoo.errors import listing, log, require
+from keras_bert_zoo.errors import log, require
 from keras_bert_zoo.files import text_file
 from keras_bert_zoo.files.storage import Folder
+from keras_bert_zoo.formats import interfaces
 from keras_bert_zoo.formats.export_folder import DESCRIPTION, version_numbers
 from keras_bert_zoo.formats.warm_up import read_warm_up
-
-_MOST_SHOWN = 3
 
 
 def served_version(folder: Path) -> Path | None:
@@ -42,62 +41,20 @@ def _is_sound(version: Path) -> bool:
 
 def check_successor(newest: Path, version: Path) -> None:
     """A server moves all clients to a higher version as soon as that appears."""
-    breaks = list(_breaks(newest, version))
+    breaks = interfaces.breaks(_interface(newest), _interface(version))
     require(
         not breaks,
-        f"nothing was exported, because clients of {newest} would break: "
-        f"{'; '.join(breaks[:_MOST_SHOWN])}. Choose another --export_dir, or give --force.",
+        f"nothing was exported, because clients of {newest} would break: {breaks}. Choose another "
+        "--export_dir, or give --force.",
     )
 
 
-def _breaks(newest: Path, version: Path) -> Iterator[str]:
-    old, new = (Folder.at(folder).peek_json(DESCRIPTION) for folder in (newest, version))
-    if old and old.get("task") != new["task"]:
-        was, becomes = (
-            description.get("task") or "a model of your own" for description in (old, new)
-        )
-        yield f"it is {was}, and this is {becomes}"
-        return
-    offered = _signatures(version)
-    for name, signature in sorted(_signatures(newest).items()):
-        if name in offered:
-            yield from _signature_breaks(name, signature, offered[name])
-        else:
-            yield f"the signature {name} is gone"
-    old_labels, labels = (
-        list(map(str, d.get("settings", {}).get("labels", ()))) for d in (old, new)
-    )
-    if lost := sorted({*old_labels} - {*labels}):
-        yield f"the labels {listing(lost, 5)} are gone"
-    elif (
-        "probabilities" in offered["serving_default"].outputs
-        and old_labels != labels[: len(old_labels)]
-    ):
-        yield f"the order of probabilities becomes {listing(labels, 5)}"
+def _interface(version: Path) -> interfaces.Interface:
+    signatures = interfaces.as_json(_signatures(version))
+    return interfaces.Interface(Folder.at(version).peek_json(DESCRIPTION), signatures)
 
 
 def _signatures(version: Path) -> Mapping[str, Any]:
     saved = saved_model_pb2.SavedModel.FromString((version / "saved_model.pb").read_bytes())
     named = (pair for graph in saved.meta_graphs for pair in graph.signature_def.items())
     return {name: signature for name, signature in named if not name.startswith("__")}
-
-
-def _sizes(tensor: Any) -> list[int]:
-    return [axis.size for axis in tensor.tensor_shape.dim]
-
-
-def _signature_breaks(name: str, old: Any, new: Any) -> Iterator[str]:
-    """Every input is required, so a new one breaks clients. A new output does not."""
-    if set(old.inputs) != set(new.inputs):
-        yield f"{name} takes {listing(sorted(new.inputs))}, not {listing(sorted(old.inputs))}"
-        return
-    if lost := sorted(set(old.outputs) - set(new.outputs)):
-        yield f"{name} no longer gives {listing(lost)}"
-        return
-    for before, after in ((old.inputs, new.inputs), (old.outputs, new.outputs)):
-        for key in sorted(before):
-            was, becomes = _sizes(before[key]), _sizes(after[key])
-            if before[key].dtype != after[key].dtype or len(was) != len(becomes):
-                yield f"{key} of {name} has another type or rank"
-            elif key == "embedding" and was != becomes and -1 not in (was[-1], becomes[-1]):
-                yield f"{key} of {name} has {becomes[-1]} values, not {was[-1]}"

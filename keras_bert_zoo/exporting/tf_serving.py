@@ -98,7 +98,7 @@ def instructions(version: Path) -> str:
     description = text_file.read_json_object(version / DESCRIPTION)
     seconds = _USUAL_TIMEOUT_SECONDS + description.get("slowest_seconds", 0)
     docker = [
-        *("docker", "run", "--rm"),
+        *("docker", "run", "--rm", "--init"),  # the image's own script forwards no signal
         # The server asks nobody who they are, and its gRPC port can reload its models.
         *(word for port in (8500, 8501) for word in ("-p", f"127.0.0.1:{port}:{port}")),
         *(word for name, value in SERVER_ENVIRONMENT.items() for word in ("-e", f"{name}={value}")),

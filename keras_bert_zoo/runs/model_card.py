@@ -16,12 +16,13 @@ from keras_bert_zoo.runs import plots, verdict
 from keras_bert_zoo.runs.checkpoints import TrainingHistory
 from keras_bert_zoo.runs.folder import CARD, CARD_MARK
 from keras_bert_zoo.runs.sharing import Provenance
+from keras_bert_zoo.specs.outputs import OFF_TOPIC_THRESHOLD
 from keras_bert_zoo.tasks.task import Task
 
 _USE = "## Use"
 _OFF_TOPIC_ADVICE = (
-    " So also send each text whose `off_topic` is above 0.95 to a person. That rejects about one "
-    "in twenty of the texts that do belong here."
+    f" So also send each text whose `off_topic` is above {OFF_TOPIC_THRESHOLD} to a person. That "
+    "rejects about one in twenty of the texts that do belong here."
 )
 
 

@@ -1,36 +1,31 @@
-"""The routes, and what every request goes through on the way to its handler and back."""
+"""What every request goes through on the way to its handler and back."""
 
+import asyncio
+import functools
 import time
 import traceback
-from collections.abc import Callable, Coroutine, Mapping
-from importlib import resources
+from collections.abc import Mapping
 from typing import Any
 
-import prometheus_client
 import pydantic_core
+from starlette import routing
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
-from starlette.routing import Route, Router
 
+from keras_bert_zoo.backend.values import encodable
 from keras_bert_zoo.errors import InputError, log
-from keras_bert_zoo.server import hub_api, redaction_api, search_api, tf_serving_api
+from keras_bert_zoo.server import json_bodies
 from keras_bert_zoo.server.access import Access
 from keras_bert_zoo.server.admission import Admission, unless_client_leaves
 from keras_bert_zoo.server.calls import Call
 from keras_bert_zoo.server.models import ServedModel
 from keras_bert_zoo.server.monitoring import Monitoring
+from keras_bert_zoo.server.routes import Route, all_routes
 from keras_bert_zoo.specs.commands import ServeOptions
 
-Handler = Callable[[Call], Coroutine[Any, Any, Any]]  # gives a response, or the content of one
-_ANY_METHOD = "GET POST PUT PATCH DELETE OPTIONS"
 _CLIENT_LEFT = 499  # as nginx logs it
-_WITHOUT_KEY = ("page", "health")
-_PAGE_HEADERS = {
-    "Content-Security-Policy": "default-src 'self'; img-src data:; frame-ancestors 'none'",
-    "X-Content-Type-Options": "nosniff",
-    "Cache-Control": "no-cache",
-}
+_TRUNCATED_ROWS = "X-Truncated-Rows"  # since some protocols' replies have no place to say it
 
 
 def _json(content: Any, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
@@ -38,92 +33,77 @@ def _json(content: Any, status: int = 200, headers: Mapping[str, str] | None = N
     return Response(body, status, headers, "application/json")
 
 
-def _page_file(name: str, media_type: str) -> Handler:
-    content = resources.files(__package__).joinpath("page", name).read_bytes()
-
-    async def send(call: Call) -> Response:
-        return Response(content, headers=_PAGE_HEADERS, media_type=media_type)
-
-    return send
-
-
-async def _health(call: Call) -> dict[str, str]:
-    if not all(model.current for model in call.models.values()):
-        raise HTTPException(503, "The models are still loading.")
-    return {"status": "ok"}
-
-
-async def _unknown(call: Call) -> None:
-    raise HTTPException(404, "There is no such route for this method. See the page at /.")
-
-
 def make_app(
     models: Mapping[str, ServedModel], access: Access, monitoring: Monitoring, options: ServeOptions
-) -> Router:
-    admission = Admission(options.max_queue, options.max_body_bytes)
+) -> routing.Router:
+    admission, routes = Admission(options.max_queue, options.max_body_bytes), all_routes(monitoring)
     monitoring.queue.set_function(lambda: admission.requests)
+    monitoring.declare_routes(
+        {r.name for r in routes if r.has_body and "POST" in r.methods}, models
+    )
 
-    async def metrics(call: Call) -> Response:
-        text = prometheus_client.generate_latest(monitoring.registry)
-        return Response(text, media_type=prometheus_client.CONTENT_TYPE_LATEST)
-
-    async def respond(name: str, handler: Handler, call: Call) -> Response:
+    async def respond(route: Route, call: Call) -> Response:
         request = call.request
-        access.check_origin(request.headers)
-        if name not in _WITHOUT_KEY:
+        if route.checks_host:
+            access.check_origin(request.headers)
+        if route.needs_key:
             access.check_key(request.headers)
-        if request.method == "POST":
-            async with admission.body_of(request) as call.body:
-                reply = await unless_client_leaves(request, handler(call))
+        if request.method == "POST" and route.has_body:
+            async with admission.body_of(request) as body, unless_client_leaves(request):
+                call.fields = await json_bodies.fields_in(body, options.max_body_bytes)
+                reply = await route.handler(call)
         else:
-            reply = await handler(call)
-        return reply if isinstance(reply, Response) else _json(reply)
+            reply = await route.handler(call)
+        if isinstance(reply, Response):
+            return reply
+        count = call.truncated_rows
+        return _json(reply, headers=None if count is None else {_TRUNCATED_ROWS: str(count)})
 
-    def route(methods: str, path: str, name: str, handler: Handler) -> Route:
-        async def endpoint(request: Request) -> Response:
-            began, call = time.perf_counter(), Call(request, models)
-            try:
-                response = await respond(name, handler, call)
-            except Exception as error:
-                response = _response_to(error, name)
-            seconds = time.perf_counter() - began
-            monitoring.record(name, call.model_name, call.rows, response.status_code, seconds)
-            return response
+    async def endpoint(route: Route, request: Request) -> Response:
+        began, call = time.perf_counter(), Call(request, models)
+        try:
+            response = await respond(route, call)
+            if call.answer:
+                models[call.model_name].drift.record(call.answer)
+        except (Exception, asyncio.CancelledError) as error:
+            response = _response_to(error, route.name)
+            _clear_frames(error)
+        seconds = time.perf_counter() - began
+        monitoring.record(route.name, call.model_name, call.rows, response.status_code, seconds)
+        return response
 
-        return Route(path, endpoint, methods=methods.split())
-
-    routes = [
-        route(_ANY_METHOD, "/v1/models/{path:path}", "tf-serving", tf_serving_api.answer),
-        route("POST", "/v1/embeddings", "embeddings", search_api.embeddings),
-        route("POST", "/v1/rerank", "rerank", search_api.rerank),
-        route("POST", "/v2/rerank", "rerank", search_api.rerank),
-        route("POST", "/v1/redact", "redact", redaction_api.redact),
-        route("POST", "/models/{name}", "hub", hub_api.answer),
-        route("GET", "/models/{name}", "models", hub_api.describe),
-        route("GET", "/models", "models", hub_api.describe_all),
-        route("GET", "/v1/models", "models", tf_serving_api.list_models),
-        route("GET", "/health", "health", _health),
-        route("GET", "/metrics", "metrics", metrics),
-        route("GET", "/monitoring/prometheus/metrics", "metrics", metrics),
-        route("GET", "/", "page", _page_file("index.html", "text/html")),
-        route("GET", "/page.css", "page", _page_file("page.css", "text/css")),
-        route("GET", "/page.js", "page", _page_file("page.js", "text/javascript")),
-        route(_ANY_METHOD, "/{path:path}", "unknown", _unknown),
-    ]
-    return Router(routes, redirect_slashes=False)
+    return routing.Router(
+        [
+            routing.Route(r.path, functools.partial(endpoint, r), methods=r.methods.split())
+            for r in routes
+        ],
+        redirect_slashes=False,
+    )
 
 
-def _response_to(error: Exception, route: str) -> Response:
+def _clear_frames(error: BaseException | None) -> None:
+    """An error that went through a future is in a cycle, which would keep the request's data."""
+    while error:
+        traceback.clear_frames(error.__traceback__)
+        error.__traceback__, error = None, error.__context__
+
+
+def _response_to(error: BaseException, route: str) -> Response:
     headers = None
     if isinstance(error, HTTPException):
         status, message, headers = error.status_code, error.detail, error.headers
     elif isinstance(error, InputError):
-        status, message = 400, str(error)
+        status, message = 400, encodable(str(error))
     elif isinstance(error, ClientDisconnect):
         status, message = _CLIENT_LEFT, "The client has left."
+    elif isinstance(error, asyncio.CancelledError):  # by uvicorn, at --shutdown_timeout
+        status, message = 503, "The server is stopping."
     else:  # without the error's own message, which may quote the request
         status, message = 500, f"The server failed with {type(error).__name__}."
         log.error("%s\n%s", message, "".join(traceback.format_tb(error.__traceback__)))
-    # OpenAI's client shows only an error of its own form.
-    content = {"message": message, "code": status} if route == "embeddings" else message
-    return _json({"error": content}, status, headers)
+    # OpenAI's clients and Jina's show only an error of their own form.
+    by_route = {
+        "embeddings": {"error": {"message": message, "code": status}},
+        "rerank": {"error": message, "detail": message},
+    }
+    return _json(by_route.get(route, {"error": message}), status, headers)

@@ -7,7 +7,7 @@ large request takes turns with the others, and the rest of it is dropped if its 
 import asyncio
 import itertools
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, NamedTuple
 
@@ -147,7 +147,7 @@ class Batcher:
             if end - start == _rows_in(inputs):
                 return answered[0]
             row_size = max(row_size, sum(output[:1].size for output in answered[-1].values()))
-            self._check_reply(row_size * _rows_in(inputs))
+            self.check_reply(row_size * _rows_in(inputs))
         return {name: _joined([outputs[name] for outputs in answered]) for name in answered[0]}
 
     # The export sees only parts, so its limits on a whole request are checked here.
@@ -156,18 +156,22 @@ class Batcher:
         if count > (most := self._export.options.max_rows):
             raise InputError(too_much(most, "rows", "max_rows"))
 
+    def check_lengths(self, lengths: Iterable[int]) -> None:
+        """Checks a request by the lengths of its texts, which need not have been made yet."""
+        read, most = self._export.options.max_characters, self._limits.characters
+        if sum(min(length, read) for length in lengths) > most:
+            raise InputError(too_much(most, "characters", "max_request_characters"))
+
     def _check_size(self, inputs: Arrays) -> None:
-        options, most = self._export.options, self._limits.characters
         require(
             len(set(map(len, inputs.values()))) == 1,
             f"{MALFORMED} {', '.join(inputs)} must have equal numbers of rows.",
         )
         self.check_rows(_rows_in(inputs))
         texts = (text for array in inputs.values() if array.dtype == object for text in array.flat)
-        if sum(min(len(text), options.max_characters) for text in texts) > most:
-            raise InputError(too_much(most, "characters", "max_request_characters"))
+        self.check_lengths(map(len, texts))
 
-    def _check_reply(self, values: int) -> None:
+    def check_reply(self, values: int) -> None:
         if values > (most := self._limits.reply_values):
             what = "values in its reply, in which each row is padded to the longest"
             raise InputError(too_much(most, what, "max_reply_values"))

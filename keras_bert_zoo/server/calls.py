@@ -1,46 +1,34 @@
 """A request, as each protocol's handlers are given it."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
+from typing import Any
 
-import pydantic
-import pydantic_core
 from starlette.exceptions import HTTPException
-from starlette.requests import Request
+from starlette.requests import Request as HttpRequest
 
 from keras_bert_zoo.errors import InputError, listing
+from keras_bert_zoo.inference.predictions import Prediction
+from keras_bert_zoo.prediction.runtimes.base import Columns
+from keras_bert_zoo.server.batching import Arrays
 from keras_bert_zoo.server.models import ServedModel, Version
-
-_Body = TypeVar("_Body", bound=pydantic.BaseModel)
-
-
-class Schema(pydantic.BaseModel):
-    """A field that is not listed could not be obeyed, and so is refused."""
-
-    model_config = pydantic.ConfigDict(extra="forbid", strict=True)
 
 
 class Call:
-    def __init__(self, request: Request, models: Mapping[str, ServedModel]) -> None:
+    def __init__(self, request: HttpRequest, models: Mapping[str, ServedModel]) -> None:
         self.request, self.models = request, models
-        self.body = bytearray()
-        self.model_name, self.rows = "", 0  # for the log and the metrics
-
-    def json(self) -> dict[str, Any]:
-        try:
-            content = pydantic_core.from_json(self.body, cache_strings="keys")
-        except ValueError as error:
-            raise InputError(f"The request is not valid JSON: {error}.") from None
-        if not isinstance(content, dict):
-            raise InputError("The request must be a JSON object.")
-        return content
+        self.fields: dict[str, Any] = {}  # of the body
+        # For the log, the metrics and the reply's headers.
+        self.model_name, self.rows = "", 0
+        self.answer: Arrays = {}  # the outputs that the client asked for, and no others
 
     def model(self, name: str) -> ServedModel:
-        if name not in self.models:
+        """Finds a model by its name, or by what --model was given."""
+        by_source = (model for model in self.models.values() if model.source == name)
+        if not (model := self.models.get(name) or next(by_source, None)):
             message = f"There is no model {name!r:.80}. This server has {listing(self.models)}."
             raise HTTPException(404, message)
-        self.model_name = name
-        return self.models[name]
+        self.model_name = model.name
+        return model
 
     def version_for(
         self, name: str | None, purpose: str, suits: Callable[[Version], Any]
@@ -59,24 +47,12 @@ class Call:
             )
         return version
 
+    async def predict(self, version: Version, x: Columns) -> list[Prediction]:
+        """Returns the rows of `Version.predict`, and notes them as this call's answer."""
+        request = version.export.request_for(x)
+        self.answer = await version.call(request)
+        return version.export.predictions_in(request, self.answer)
 
-def parsed(schema: type[_Body], content: Any) -> _Body:
-    try:
-        return schema.model_validate(content)
-    except pydantic.ValidationError as error:
-        first = error.errors(include_input=False)[0]
-        field = str(first["loc"][0])[:80] if first["loc"] else "parameters"
-        if first["type"] == "extra_forbidden":
-            raise InputError(f"{field} is not supported.") from None
-        raise InputError(f"{field}: {first['msg']}.") from None
-
-
-def texts_in(value: Any, name: str) -> list[str]:
-    """Checks a text or a list of them.
-
-    pydantic would make an error for each of a million numbers.
-    """
-    texts = value if isinstance(value, list) else [value]
-    if not texts or not all(isinstance(text, str) for text in texts):
-        raise InputError(f"{name} must be a text, or a list of one or more texts.")
-    return texts
+    @property
+    def truncated_rows(self) -> int | None:
+        return int(self.answer["truncated"].sum()) if "truncated" in self.answer else None

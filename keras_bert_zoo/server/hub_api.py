@@ -8,13 +8,15 @@ from pydantic import PositiveInt
 
 from keras_bert_zoo.errors import InputError, require
 from keras_bert_zoo.inference.predictions import Prediction
-from keras_bert_zoo.server import search_api
-from keras_bert_zoo.server.calls import Call, Schema, parsed, texts_in
+from keras_bert_zoo.server import embeddings_api
+from keras_bert_zoo.server.calls import Call
 from keras_bert_zoo.server.hub_classification import classify
 from keras_bert_zoo.server.hub_requests import HubRequest, ranked
+from keras_bert_zoo.server.json_bodies import Schema, parsed, texts_in, without_nulls
 from keras_bert_zoo.server.models import ServedModel
 from keras_bert_zoo.specs.entailment import SIGNATURE
-from keras_bert_zoo.specs.settings import EmbedderSettings, MaskSettings, Settings
+from keras_bert_zoo.specs.outputs import OFF_TOPIC_THRESHOLD
+from keras_bert_zoo.specs.settings import AnswerSettings, EmbedderSettings, MaskSettings, Settings
 
 _MASK = re.compile(r"\[MASK\]|<mask>")
 _MOST_FILLED = 50_000_000  # characters
@@ -27,6 +29,9 @@ class _Tagging(Schema):
 
 class _Answering(Schema):
     top_k: Literal[1] | None = None
+    max_answer_len: PositiveInt | None = None
+    max_question_len: PositiveInt | None = None
+    max_seq_len: PositiveInt | None = None
 
 
 class _Choosing(Schema):
@@ -40,7 +45,7 @@ class _Filling(Schema):
 
 class _Embedding(Schema):
     normalize: bool | None = None
-    prompt_name: search_api.Role | None = None
+    prompt_name: embeddings_api.Role | None = None
     truncate: bool | None = None
     dimensions: PositiveInt | None = None
     encoding_format: Literal["float"] | None = None
@@ -68,7 +73,16 @@ async def _tag(request: HubRequest) -> Any:
 
 
 async def _answer(request: HubRequest) -> Any:
-    parsed(_Answering, request.parameters)
+    limits, settings = (
+        parsed(_Answering, request.parameters),
+        request.version.settings(AnswerSettings),
+    )
+    for name, limit, own in (
+        ("max_answer_len", limits.max_answer_len, settings.max_answer_length),
+        ("max_question_len", limits.max_question_len, settings.max_query_length),
+        ("max_seq_len", limits.max_seq_len, settings.max_seq_length),
+    ):
+        require((limit or own) >= own, f"{name} cannot be below the export's own, which is {own}.")
     rows = await request.predictions("question", "context")
     return request.one_or_all(
         [{n: r[n] for n in ("answer", "start", "end", "score")} for r in rows]
@@ -80,11 +94,10 @@ async def _choose(request: HubRequest) -> Any:
         require(isinstance(request.inputs, str), "With candidate_labels, inputs must be one text.")
         request = request._replace(inputs={"context": request.inputs, "choices": choices})
     x, most = request.columns("context", "choices"), request.version.settings(Settings).max_windows
-    require(
-        most is None or max(map(len, x["choices"])) <= most,
-        f"A row may have {most} choices. See --max_windows.",
-    )
-    pairs = zip(x["choices"], await request.version.predict(x), strict=True)
+    widest = max(map(len, x["choices"]))
+    require(most is None or widest <= most, f"A row may have {most} choices. See --max_windows.")
+    request.version.batcher.check_reply(widest * len(x["choices"]))  # before they are padded
+    pairs = zip(x["choices"], await request.call.predict(request.version, x), strict=True)
     return request.one_or_all([ranked(choices, row["probabilities"]) for choices, row in pairs])
 
 
@@ -136,19 +149,22 @@ async def _embed(request: HubRequest) -> Any:
     if is_compared:
         source = texts_in([inputs["source_sentence"]], "source_sentence")
         inputs = source + texts_in(inputs["sentences"], "sentences")
-    texts, role = texts_in(inputs, "inputs"), search_api.ROLES[parameters.prompt_name]
+    texts, role = texts_in(inputs, "inputs"), embeddings_api.ROLES[parameters.prompt_name]
     require(
         parameters.normalize is not False
         or not request.version.settings(EmbedderSettings).normalize,
         "This model always normalizes its vectors.",
     )
-    outputs = await search_api.embed(request.version, texts, role, parameters.dimensions)
+    outputs = await embeddings_api.embed(request.version, texts, role, parameters.dimensions)
+    request.call.answer = outputs
     vectors, are_cut = outputs["embedding"], outputs["truncated"]
     require(
         parameters.truncate is not False or not are_cut.any(),
         "A text is longer than the model reads.",
     )
-    vectors = search_api.unit_length(vectors) if parameters.normalize or is_compared else vectors
+    vectors = (
+        embeddings_api.unit_length(vectors) if parameters.normalize or is_compared else vectors
+    )
     return (
         (vectors[1:] @ vectors[0]).tolist() if is_compared else request.one_or_all(vectors.tolist())
     )
@@ -167,15 +183,16 @@ _BY_TASK: dict[str | None, Callable[[HubRequest], Awaitable[Any]]] = {
 
 
 async def answer(call: Call) -> Any:
-    name, body = call.request.path_params["name"], call.json()
+    name, body = call.request.path_params["name"], call.fields
     version = call.model(name).version()
     if version.export.task_name not in _BY_TASK:
         raise InputError(f"{name} is not one of the tasks. Ask /v1/models/{name}:predict.")
-    inputs, nested = body.pop("inputs", None), body.pop("parameters", None) or {}
+    inputs, nested = body.pop("inputs", None), body.pop("parameters", {})
     require(isinstance(nested, dict), "parameters must be an object.")
     call.rows = len(inputs) if isinstance(inputs, list) else 1
     # The client puts an embedder's parameters beside the inputs.
-    return await _BY_TASK[version.export.task_name](HubRequest(version, inputs, body | nested))
+    request = HubRequest(call, version, inputs, body | without_nulls(nested))
+    return await _BY_TASK[version.export.task_name](request)
 
 
 def _description(model: ServedModel) -> dict[str, Any]:
@@ -188,6 +205,7 @@ def _description(model: ServedModel) -> dict[str, Any]:
         "settings": version.export.description.get("settings"),
         "sample": version.sample,
         "takes_labels": SIGNATURE in version.export.signatures,
+        "off_topic_threshold": OFF_TOPIC_THRESHOLD,
     }
 
 

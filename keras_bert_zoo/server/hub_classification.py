@@ -11,8 +11,8 @@ from keras_bert_zoo.errors import require
 from keras_bert_zoo.inference.predictions import Prediction
 from keras_bert_zoo.prediction import explanation
 from keras_bert_zoo.prediction.runtimes.base import Columns, Request
-from keras_bert_zoo.server.calls import Schema, parsed, texts_in
 from keras_bert_zoo.server.hub_requests import HubRequest, ranked
+from keras_bert_zoo.server.json_bodies import Schema, parsed, texts_in
 from keras_bert_zoo.server.models import Version
 from keras_bert_zoo.specs.entailment import (
     SIGNATURE,
@@ -21,9 +21,9 @@ from keras_bert_zoo.specs.entailment import (
     label_logits,
     labels_are_exclusive,
 )
-from keras_bert_zoo.specs.settings import RegressorSettings, SentenceSettings
+from keras_bert_zoo.specs.settings import RegressorSettings, SentenceSettings, Settings
 
-_OF_THE_TEXT = ("off_topic", "words", "pair_words")
+_OF_THE_TEXT = ("labels", "off_topic", "words", "pair_words")
 
 _FUNCTIONS = {"text-classification": "softmax", "multi-label-classification": "sigmoid"}
 
@@ -50,7 +50,9 @@ async def classify(request: HubRequest) -> Any:
         f"This model's function_to_apply is {function}.",
     )
     check_pairs(settings, x := request.columns("text", "text_pair"))
-    rows = await request.version.predict(x)
+    if parameters.explain:
+        request.version.batcher.check_rows(len(x["text"]) * explanation.MOST_VARIANTS)
+    rows = await request.call.predict(request.version, x)
     if parameters.explain:
         rows = await _explained(request.version, x, rows)
 
@@ -62,7 +64,7 @@ async def classify(request: HubRequest) -> Any:
             best, *others = ranked(settings.labels, row["probabilities"])[: parameters.top_k]
         return [best | {name: row[name] for name in _OF_THE_TEXT if name in row}, *others]
 
-    return list(map(labels_of, rows))
+    return request.marked(list(map(labels_of, rows)))
 
 
 def _function_of(version: Version) -> str:
@@ -75,7 +77,6 @@ def _function_of(version: Version) -> str:
 
 async def _explained(version: Version, x: Columns, rows: Sequence[Prediction]) -> list[Prediction]:
     explained = []
-    version.batcher.check_rows(len(rows) * explanation.MOST_VARIANTS)
     for example, row in zip(arrays.transpose(x), rows, strict=True):
         occlusion = explanation.Occlusion(example, version.export.settings)
         predictions = list[Prediction]()
@@ -83,6 +84,25 @@ async def _explained(version: Version, x: Columns, rows: Sequence[Prediction]) -
             predictions += await version.predict(variants)
         explained.append(row | occlusion.outputs(row, predictions))
     return explained
+
+
+async def _hypotheses(
+    version: Version, texts: Sequence[str], labels: Sequence[str], template: str
+) -> list[str]:
+    """Returns each label's hypothesis, once the pairs are known to be within the limits."""
+    version.batcher.check_rows(len(texts) * len(labels))
+    lengths = [len(template) + len(label) for label in labels]
+    version.batcher.check_lengths([*map(len, texts)] * len(labels) + lengths * len(texts))
+    hypotheses = Entailment((), template).hypotheses(labels)
+    longest = max(hypotheses, key=lambda hypothesis: len(hypothesis.encode()))
+    # A token has a byte or more, so a short one needs no trial.
+    if len(longest.encode()) > version.settings(Settings).max_seq_length // 2:
+        probe = Request(SIGNATURE, {"text": ["a"], "hypothesis": [longest]})
+        require(
+            not (await version.call(probe))["truncated"].any(),
+            "A label's hypothesis leaves no room for the text. Shorten it or hypothesis_template.",
+        )
+    return hypotheses
 
 
 async def _classify_zero_shot(request: HubRequest) -> Any:
@@ -95,18 +115,17 @@ async def _classify_zero_shot(request: HubRequest) -> Any:
         texts_in(parameters.candidate_labels, "candidate_labels"),
         texts_in(request.inputs, "inputs"),
     )
-    request.version.batcher.check_rows(len(texts) * len(labels))
     template = parameters.hypothesis_template or export.description["hypothesis_template"]
     require(template.count("{}") == 1, "hypothesis_template must have one {} for the label.")
     require(len(template) <= export.options.max_characters, "hypothesis_template is too long.")
-    hypotheses = Entailment((), template).hypotheses(labels)
+    hypotheses = await _hypotheses(request.version, texts, labels, template)
     pairs = {
         "text": [text for text in texts for _ in labels],
         "hypothesis": hypotheses * len(texts),
     }
     outputs = await request.version.call(Request(SIGNATURE, pairs))
-    entailed, contradicted = (
-        outputs[n].reshape(len(texts), -1) for n in ("entailment", "contradiction")
+    entailed, contradicted, are_cut = (
+        outputs[n].reshape(len(texts), -1) for n in ("entailment", "contradiction", "truncated")
     )
     is_multi_label = (
         export.task_name == "multi-label-classification"
@@ -119,4 +138,6 @@ async def _classify_zero_shot(request: HubRequest) -> Any:
         scores = np.exp(logits - np.logaddexp.reduce(logits, axis=1, keepdims=True))  # softmax
     else:
         scores = np.exp(-np.logaddexp(0, -logits))  # sigmoid
+    # Without the labels, which are the client's text.
+    request.call.answer = {"score": scores.max(axis=1), "truncated": are_cut.max(axis=1)}
     return request.one_or_all([ranked(labels, row) for row in scores])

@@ -6,11 +6,13 @@ from typing import Any, NamedTuple
 from keras_bert_zoo.errors import require
 from keras_bert_zoo.inference.predictions import Prediction
 from keras_bert_zoo.prediction.runtimes.base import Columns
-from keras_bert_zoo.server.calls import texts_in
+from keras_bert_zoo.server.calls import Call
+from keras_bert_zoo.server.json_bodies import texts_in
 from keras_bert_zoo.server.models import Version
 
 
 class HubRequest(NamedTuple):
+    call: Call
     version: Version
     inputs: Any
     parameters: Any
@@ -28,10 +30,22 @@ class HubRequest(NamedTuple):
         return self.version.export.checked(rows)
 
     async def predictions(self, *names: str) -> list[Prediction]:
-        return await self.version.predict(self.columns(*names))
+        return await self.call.predict(self.version, self.columns(*names))
+
+    def marked(self, answers: Sequence[Any]) -> Sequence[Any]:
+        """Adds `truncated` to each object in the answer of a row that was cut."""
+        rows = zip(answers, self.call.answer["truncated"], strict=True)
+        return [_marked(answer) if is_cut else answer for answer, is_cut in rows]
 
     def one_or_all(self, answers: Sequence[Any]) -> Any:
+        answers = self.marked(answers)
         return answers if isinstance(self.inputs, list) else answers[0]
+
+
+def _marked(answer: Any) -> Any:
+    if isinstance(answer, dict):
+        return answer | {"truncated": True}
+    return list(map(_marked, answer)) if isinstance(answer, list) else answer
 
 
 def ranked(labels: Sequence[Any], scores: Sequence[float]) -> list[dict[str, Any]]:

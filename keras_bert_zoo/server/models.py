@@ -1,6 +1,7 @@
 """A model's newest sound version, which is swapped for another only once that is warm."""
 
 import threading
+import time
 import weakref
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
@@ -10,12 +11,14 @@ from starlette.exceptions import HTTPException
 from keras_bert_zoo.backend import memory
 from keras_bert_zoo.errors import InputError, log
 from keras_bert_zoo.formats import export_folder
+from keras_bert_zoo.formats.interfaces import Interface, breaks
 from keras_bert_zoo.inference.example_spec import ENTITY_THRESHOLD
 from keras_bert_zoo.inference.predictions import Prediction
 from keras_bert_zoo.prediction import redaction
 from keras_bert_zoo.prediction.runtimes.base import Columns, Request, SignatureRuntime
 from keras_bert_zoo.prediction.runtimes.opening import open_export
 from keras_bert_zoo.server.batching import LANES, Arrays, Batcher
+from keras_bert_zoo.server.drift import Drift
 from keras_bert_zoo.server.monitoring import Monitoring
 
 # Each signature that is warmed keeps a copy of the kernels. So others are once a client uses them.
@@ -32,6 +35,7 @@ class Version(NamedTuple):
     sample: dict[str, Any]  # a row to show a request with
     batcher: Batcher
     signatures_in_use: set[str]  # shared with the model's other versions
+    loaded_at: int  # in seconds since 1970
 
     def settings(self, kind: type[_Settings]) -> _Settings:
         """Returns the export's settings, for a route that has checked its task."""
@@ -59,8 +63,13 @@ def _files_in(folder: Path) -> list[tuple[Path, int, int]]:
 
 
 class ServedModel:
-    def __init__(self, name: str, folder: Path, monitoring: Monitoring) -> None:
+    def __init__(
+        self, name: str, folder: Path, monitoring: Monitoring, source: str | None = None
+    ) -> None:
         self.name, self._folder, self._monitoring = name, folder, monitoring
+        self.source = source  # as --model had it
+        self.drift = Drift(name, monitoring)
+        self._failed_loads = monitoring.failed_loads.labels(name)
         self._is_pinned = export_folder.find_version(folder) == folder
         self.current: Version | None = None
         self.failures: dict[int, Failure] = {}
@@ -100,25 +109,41 @@ class ServedModel:
         if not self.current:
             raise InputError(f"{self._folder}: has no version that loads, so nothing is served.")
 
+    def _check_successor(self, number: int, export: SignatureRuntime) -> None:
+        """A rollback is meant to give up what a later version added, but not its task."""
+        if not (current := self.current):
+            return
+        if number < current.number and export.task_name == current.export.task_name:
+            return
+        old, new = (Interface(e.description, e.metadata()) for e in (current.export, export))
+        if changes := breaks(old, new):
+            raise InputError(
+                f"{export.name}: clients of version {current.number} would break: {changes}. "
+                "Restart the server to serve it all the same."
+            )
+
     def _swap_to(self, number: int, path: Path, files: Any) -> bool:
         try:
             export = open_export(str(path), lanes=self._lanes)
+            self._check_successor(number, export)
             sample = export_folder.sample_instance(path)
             if export.task_name == "regression":  # which may be a reranker
-                self._signatures_in_use.add("text_pair")
+                self._signatures_in_use |= {"text_pair", "tokenize"}
             export.warm(self._signatures_in_use)
             if ENTITY_THRESHOLD in self._signatures_in_use & export.signatures.keys():
                 export.predict_batch(redaction.inputs([sample["text"]]))  # it has no warm-up file
         except Exception as error:  # a damaged file can fail in any way
             cause = str(error) if isinstance(error, InputError) else f"{path}: {error!r:.200}"
             self.failures = self.failures | {number: Failure(files, cause)}
-            self._monitoring.failed_loads.labels(self.name).inc()
+            self._failed_loads.inc()
             log.error("Version %d of %s is not served. %s", number, self.name, cause)
             return False
         batcher = Batcher(export, self._monitoring.batch_rows.labels(self.name).observe)
+        self.drift.declare(export)
         if self.current:
             weakref.finalize(self.current.export, self._has_let_go.set)
-        self.current = Version(number, files, export, sample, batcher, self._signatures_in_use)
+        in_use, now = self._signatures_in_use, int(time.time())
+        self.current = Version(number, files, export, sample, batcher, in_use, now)
         self.failures = {n: failure for n, failure in self.failures.items() if n != number}
         self._monitoring.version.labels(self.name).set(number)
         log.info("Version %d of %s is warm, and is served.", number, self.name)

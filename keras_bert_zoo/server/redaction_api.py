@@ -4,7 +4,8 @@ import asyncio
 from typing import Any
 
 from keras_bert_zoo.prediction import redaction
-from keras_bert_zoo.server.calls import Call, Schema, parsed, texts_in
+from keras_bert_zoo.server.calls import Call
+from keras_bert_zoo.server.json_bodies import Schema, parsed, texts_in
 from keras_bert_zoo.server.models import Version
 
 
@@ -18,11 +19,11 @@ def _tags(version: Version) -> bool:
 
 
 async def redact(call: Call) -> dict[str, Any]:
-    body = parsed(_Redaction, call.json())
+    body = parsed(_Redaction, call.fields)
     version, texts = call.version_for(body.model, "redaction", _tags), texts_in(body.input, "input")
     version.batcher.check_rows(len(texts))
     call.rows = len(texts)
-    entities = [row["entities"] for row in await version.predict(redaction.inputs(texts))]
+    entities = [row["entities"] for row in await call.predict(version, redaction.inputs(texts))]
     # In a thread, since checking a text full of numbers would stall every other request.
     results = await asyncio.to_thread(list, map(redaction.redacted, texts, entities))
     return {"model": call.model_name, "results": results}

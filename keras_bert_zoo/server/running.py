@@ -1,9 +1,11 @@
 """Runs the server: its socket, the thread that loads versions, and its stop."""
 
 import contextlib
+import os
 import socket
 import threading
 from collections.abc import Iterator, Mapping
+from types import FrameType
 from typing import Any
 
 import uvicorn
@@ -11,11 +13,12 @@ from starlette.types import ASGIApp
 
 from keras_bert_zoo.errors import InputError, listing, log
 from keras_bert_zoo.formats import export_folder
+from keras_bert_zoo.server import connections
 from keras_bert_zoo.server.models import ServedModel
+from keras_bert_zoo.specs.commands import ServeOptions
 
 _SECONDS_BETWEEN_LOOKS = 1
-# Longer than a proxy keeps an idle connection, or it would send into one that is being closed.
-_KEEP_ALIVE_SECONDS = 75
+_SECONDS_TO_EXIT = 5
 
 
 def resolve(host: str, port: int) -> tuple[socket.AddressFamily, Any]:
@@ -52,23 +55,43 @@ def _announce(listener: socket.socket, models: Mapping[str, ServedModel]) -> Non
     print(f"  {export_folder.curl_line(route, version.sample)}", flush=True)
 
 
-def config_for(app: ASGIApp) -> uvicorn.Config:
-    return uvicorn.Config(
-        app,
-        http="h11",  # unlike httptools, it bounds a request's headers
-        ws="none",
-        lifespan="off",
-        log_config=None,  # or it would close the process's other log handlers
-        log_level="error",
-        access_log=False,
-        proxy_headers=False,
-        timeout_keep_alive=_KEEP_ALIVE_SECONDS,
-    )
+class Server(uvicorn.Server):
+    def __init__(self, app: ASGIApp, options: ServeOptions) -> None:
+        protocol: Any = connections.Connections(connections.capacity_for(options.max_queue))
+        config = uvicorn.Config(
+            app,
+            http=protocol,
+            ws="none",
+            lifespan="off",
+            log_config=None,  # or it would close the process's other log handlers
+            log_level="error",
+            access_log=False,
+            proxy_headers=False,
+            backlog=connections.ACCEPTED_AT_ONCE,
+            timeout_keep_alive=connections.CLIENT_SECONDS,
+            timeout_graceful_shutdown=options.shutdown_timeout,
+        )
+        super().__init__(config)
+        # A thread cannot be cancelled, and may be in a long text or be loading a version.
+        self._last_resort = threading.Timer(
+            options.shutdown_timeout + _SECONDS_TO_EXIT, os._exit, [0]
+        )
+        self._last_resort.daemon = True
+
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        await super().startup(sockets)
+        for listener in sockets or ():  # asyncio has one number for this and for a turn's accepts
+            listener.listen(socket.SOMAXCONN)
+
+    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+        if not self.should_exit:
+            self._last_resort.start()
+        super().handle_exit(sig, frame)
 
 
-def run(app: ASGIApp, listener: socket.socket, models: Mapping[str, ServedModel]) -> None:
+def run(server: Server, listener: socket.socket, models: Mapping[str, ServedModel]) -> None:
     """Serves until SIGTERM or Ctrl-C, and then finishes the requests that have begun."""
-    server, has_stopped, failures = uvicorn.Server(config_for(app)), threading.Event(), []
+    has_stopped, failures = threading.Event(), []
 
     def keep_current() -> None:
         try:

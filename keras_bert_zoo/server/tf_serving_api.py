@@ -1,4 +1,7 @@
-"""TF-Serving's REST API: predict in both forms, status and metadata."""
+"""TF-Serving's REST API: predict in both forms, status and metadata.
+
+Vertex AI and SageMaker send its predict requests to routes of their own.
+"""
 
 import base64
 import re
@@ -12,11 +15,13 @@ from keras_bert_zoo.backend import arrays
 from keras_bert_zoo.errors import InputError, listing, require
 from keras_bert_zoo.prediction.runtimes.base import ArraySpec, Request
 from keras_bert_zoo.server.calls import Call
+from keras_bert_zoo.server.json_bodies import Schema, parsed, without_nulls
 from keras_bert_zoo.server.models import ServedModel, Version
 from keras_bert_zoo.specs.request_bounds import MALFORMED
+from keras_bert_zoo.specs.serving import DESCRIPTION_SIGNATURE
 
 _PATH = re.compile(
-    r"(?P<name>[^/:]+)(?:/versions/(?P<number>[0-9]{1,18})|/labels/(?P<label>\w+))?"
+    r"(?P<name>[^:]+?)(?:/versions/(?P<number>[0-9]{1,18})|/labels/(?P<label>\w+))?"
     r"(?P<action>:predict|/metadata|)"
 )
 # By the kind of a NumPy dtype.
@@ -24,9 +29,19 @@ _JSON_TYPES: dict[str, set[type]] = {"O": {str, bytes}, "b": {bool}, "f": {int, 
 _decoded = np.frompyfunc(lambda text: text.decode(errors="replace"), 1, 1)
 
 
+class _Invocation(Schema):
+    model: str | None = None
+    signature_name: str | None = None
+
+
+def _as_openai_lists(model: ServedModel) -> dict[str, Any]:
+    created = model.current.loaded_at if model.current else 0
+    return {"id": model.name, "object": "model", "created": created, "owned_by": "bert-zoo"}
+
+
 async def list_models(call: Call) -> dict[str, Any]:
     """Lists the models in both KServe's and OpenAI's form."""
-    entries = [{"id": name, "object": "model"} for name in call.models]
+    entries = list(map(_as_openai_lists, call.models.values()))
     return {"models": list(call.models), "object": "list", "data": entries}
 
 
@@ -51,6 +66,15 @@ async def answer(call: Call) -> dict[str, Any]:
     return await _predict(call, version)
 
 
+async def invoke(call: Call) -> dict[str, Any]:
+    """Predicts on a route that names no model. Vertex AI passes on only `parameters` for that."""
+    parameters = call.fields.pop("parameters", {})
+    require(isinstance(parameters, dict), "parameters must be an object.")
+    chosen = parsed(_Invocation, without_nulls(parameters))
+    call.fields.setdefault("signature_name", chosen.signature_name or "")
+    return await _predict(call, call.version_for(chosen.model, "parameters.model", bool))
+
+
 def _status(model: ServedModel, wanted: int | None) -> dict[str, Any]:
     states = {n: ("END", "UNKNOWN", failure.cause) for n, failure in model.failures.items()}
     version = model.version()
@@ -62,7 +86,9 @@ def _status(model: ServedModel, wanted: int | None) -> dict[str, Any]:
     ]
     if not listed:
         raise HTTPException(404, f"There is no version {wanted} of {model.name}.")
-    return {"model_version_status": listed}
+    # KServe's and OpenAI's clients ask the same route.
+    for_kserve = {"name": model.name, "ready": wanted in (None, version.number)}
+    return {"model_version_status": listed} | for_kserve | _as_openai_lists(model)
 
 
 def _metadata(name: str, version: Version) -> dict[str, Any]:
@@ -73,20 +99,21 @@ def _metadata(name: str, version: Version) -> dict[str, Any]:
 
 
 async def _predict(call: Call, version: Version) -> dict[str, Any]:
-    body, offered = call.json(), version.export.signatures
+    body, offered = call.fields, version.export.signatures
     signature = body.get("signature_name", "")
     signature = "serving_default" if signature == "" else signature
     if not isinstance(signature, str) or signature not in offered:
         raise InputError(f"signature_name must be one of {listing(sorted(offered))}.")
     require(("instances" in body) != ("inputs" in body), "Give either instances or inputs.")
     specs, is_by_row = offered[signature], "instances" in body
-    names = sorted(specs)
-    columns = (
-        _of_rows(body["instances"], names) if is_by_row else _of_columns(body["inputs"], names)
-    )
-    inputs = {name: _array(name, columns[name], specs[name]) for name in names}
+    names, rows = sorted(specs), body["instances" if is_by_row else "inputs"]
+    columns = rows.values() if isinstance(rows, dict) else [rows]
+    version.batcher.check_rows(max((len(c) for c in columns if isinstance(c, list)), default=0))
+    by_name = _of_rows(rows, names) if is_by_row else _of_columns(rows, names)
+    inputs = {name: _array(name, by_name[name], specs[name]) for name in names}
     call.rows = len(inputs[names[0]])
     outputs = await version.call(Request(signature, inputs))
+    call.answer = {} if signature in ("tokenize", DESCRIPTION_SIGNATURE) else outputs
     lists = {n: (_decoded(v) if v.dtype == object else v).tolist() for n, v in outputs.items()}
     return {"predictions": arrays.transpose(lists)} if is_by_row else {"outputs": lists}
 

@@ -298,8 +298,9 @@ class ServeOptions(Options):
     only_answers = True
     sources: Repeated = setting(
         (),
-        "An export's folder, or one version in it. Any other model is exported first. Give the "
-        "flag once for each model, whose name is its folder's.",
+        "An export's folder, or one version in it. One in a bucket is downloaded once, and any "
+        "other model is exported first. Give the flag once for each model, whose name is its "
+        "folder's.",
         flag="model",
     )
     host: str = setting(
@@ -316,6 +317,12 @@ class ServeOptions(Options):
     open_to_all: bool = setting(
         False, "Accepts requests from anyone who can reach --host, without a key."
     )
+    allowed_hosts: Repeated = setting(
+        (),
+        "A host name that a reverse proxy passes on, beside localhost. Give the flag once for "
+        "each. Other names are then refused.",
+        flag="allowed_host",
+    )
     max_queue: int = setting(
         512,
         "The maximum number of requests that are queued or running. Further ones get status 429.",
@@ -323,6 +330,12 @@ class ServeOptions(Options):
     )
     max_body_bytes: int = setting(
         16 * 2**20, "The largest request body. A larger one gets status 413.", checks.COUNT
+    )
+    shutdown_timeout: int = setting(
+        20,
+        "The seconds that requests get to finish after SIGTERM. The process ends at most 5 seconds "
+        "later.",
+        checks.COUNT,
     )
 
     def __post_init__(self) -> None:

@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
+OFF_TOPIC_THRESHOLD = 0.95  # above which a text counts as out of distribution
+
 
 class Output(NamedTuple):
     """One output of `decode` and of an export, as a single example has it."""

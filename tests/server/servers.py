@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+import socket
 import subprocess
 import sys
 import tempfile
@@ -9,9 +10,9 @@ import threading
 import time
 from pathlib import Path
 from typing import NamedTuple
+from urllib.parse import urlsplit
 
 import requests
-import uvicorn
 
 from keras_bert_zoo.server import running
 from keras_bert_zoo.server.access import Access
@@ -20,15 +21,32 @@ from keras_bert_zoo.server.models import ServedModel
 from keras_bert_zoo.server.monitoring import Monitoring
 from keras_bert_zoo.specs.commands import ServeOptions
 
-_PATIENCE = 120  # seconds. Nothing is timed, but a fault must not hang the tests
+PATIENCE = 120  # seconds. Nothing is timed, but a fault must not hang the tests
 
 
 def until(condition):
-    deadline = time.monotonic() + _PATIENCE
+    deadline = time.monotonic() + PATIENCE
     while not (result := condition()):
         assert time.monotonic() < deadline
         time.sleep(0.01)
     return result
+
+
+def connect(url):
+    address = urlsplit(url)
+    return socket.create_connection((address.hostname, address.port), PATIENCE)
+
+
+def raw_request(url, body, length):
+    connection = connect(url)
+    head = f"POST /v1/models/m:predict HTTP/1.1\r\nHost: localhost\r\n{length}\r\n\r\n"
+    connection.sendall(head.encode() + body)
+    return connection
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
 
 
 class Running(NamedTuple):
@@ -38,9 +56,8 @@ class Running(NamedTuple):
 
 
 @contextlib.contextmanager
-def command(*flags, **options):
+def started(arguments, **options):
     with tempfile.NamedTemporaryFile("w") as log:
-        arguments = [sys.executable, "-m", "keras_bert_zoo", "serve", "--port=0", *flags]
         process = subprocess.Popen(
             arguments, stdout=subprocess.PIPE, stderr=log, text=True, **options
         )
@@ -51,6 +68,10 @@ def command(*flags, **options):
         finally:
             process.kill()
             process.wait()
+
+
+def command(*flags, **options):
+    return started([sys.executable, "-m", "keras_bert_zoo", "serve", "--port=0", *flags], **options)
 
 
 def linked(folder, **versions):
@@ -71,7 +92,7 @@ class Gate:
         texts = list(request.inputs.get("text", ()))
         self.batches.append(texts)
         if any(text.startswith("hold") for text in texts):
-            assert self._is_open.acquire(timeout=_PATIENCE)
+            assert self._is_open.acquire(timeout=PATIENCE)
         return self._call(request, lane)
 
     def release(self):
@@ -85,21 +106,21 @@ class InProcess(NamedTuple):
 
     def post(self, texts, name="m", **options):
         url = f"{self.url}/v1/models/{name}:predict"
-        return requests.post(url, json={"instances": texts}, timeout=_PATIENCE, **options)
+        return requests.post(url, json={"instances": texts}, timeout=PATIENCE, **options)
 
     def metric(self, name, **labels):
         return self.monitoring.registry.get_sample_value(f"bert_zoo_{name}", labels)
 
 
 @contextlib.contextmanager
-def in_process(folders, loads=True, **flags):
+def in_process(folders, loads=True, port=0, **flags):
     options, monitoring = ServeOptions(sources=list(folders), **flags), Monitoring()
     models = {name: ServedModel(name, folder, monitoring) for name, folder in folders.items()}
     for model in models.values() if loads else ():
         model.refresh()
     app = make_app(models, Access.of(options, options.host), monitoring, options)
-    server = uvicorn.Server(running.config_for(app))
-    with running.bound(*running.resolve("127.0.0.1", 0)) as listener:
+    server = running.Server(app, options)
+    with running.bound(*running.resolve("127.0.0.1", port)) as listener:
         listener.listen()
         thread = threading.Thread(target=server.run, args=([listener],))
         thread.start()

@@ -1,5 +1,7 @@
 """The stock clients themselves, against what the Keras models give."""
 
+from pathlib import Path
+
 import cohere
 import numpy as np
 import openai
@@ -7,14 +9,21 @@ import pytest
 import requests
 from huggingface_hub import InferenceClient
 from huggingface_hub.errors import HfHubHTTPError
-from langchain_openai import OpenAIEmbeddings
+from scipy.special import expit
 
 import keras_bert_zoo as zoo
 from keras_bert_zoo.prediction.runtimes import remote
+from tests import resident
 from tests.samples import SAMPLES, TEXTS, assert_same
 
 pytestmark = pytest.mark.thorough
 TEXT = TEXTS[2]
+_CLIENTS = Path(__file__).parents[2] / ".venvs/clients/bin/python"
+_NO_REPORTS = {
+    "HAYSTACK_TELEMETRY_ENABLED": "false",
+    "LANGSMITH_TRACING": "false",
+    "LITELLM_LOCAL_MODEL_COST_MAP": "true",
+}
 
 
 @pytest.fixture
@@ -64,6 +73,10 @@ def test_openai(every_task, exports):
     shorter = zoo.TextEmbedder.from_checkpoint(model.to_checkpoint(), dimensions=8)
     assert_same(cut.embedding, shorter.predict([TEXT])[0])
     assert [entry.id for entry in client.models.list()] == list(SAMPLES)
+    entry = client.models.retrieve("embedding")
+    assert entry.id == "embedding" and entry.created and entry.owned_by
+    with pytest.raises(openai.BadRequestError, match="check_embedding_ctx_length=False"):
+        client.embeddings.create(model="embedding", input=[[9906, 1917]])  # as LangChain would
     for how, message in [
         ({"model": "text-embedding-3-small"}, "There is no model"),
         ({"model": "regression"}, "not a model for embeddings"),
@@ -77,14 +90,18 @@ def test_openai(every_task, exports):
             client.embeddings.create(input=TEXT, **how)
 
 
-def test_langchain(every_task, exports):
-    how = {"base_url": f"{every_task}/v1", "api_key": "unused", "model": "embedding"}
-    embeddings = OpenAIEmbeddings(**how, check_embedding_ctx_length=False)
-    expected = exports("embedding")[0].predict(TEXTS)
-    assert_same(embeddings.embed_documents(TEXTS), expected)
-    assert_same(embeddings.embed_query(TEXT), expected[2])
-    with pytest.raises(openai.BadRequestError, match="check_embedding_ctx_length=False"):
-        embeddings.client.create(model="embedding", input=[[9906, 1917]])  # as it sends without
+@pytest.mark.skipif(not _CLIENTS.exists(), reason="run tools/environment clients")
+@pytest.mark.parametrize("library", ["langchain", "haystack", "llama_index", "litellm"])
+def test_a_librarys_own_wrappers_with_their_defaults(every_task, exports, library):
+    request = {"library": library, "url": every_task, "query": TEXT, "texts": TEXTS}
+    request |= {"embedder": "embedding", "reranker": "regression"}
+    script = Path(__file__).with_name("wrappers.py")
+    vectors, rankings = resident.call(_CLIENTS, script, request, _NO_REPORTS.items())
+    assert_same(vectors, exports("embedding")[0].predict(TEXTS))
+    scores = expit(exports("regression")[0].predict({"query": [TEXT] * 5, "passage": TEXTS}))
+    expected = [[TEXTS[index], float(scores[index])] for index in np.argsort(-scores)]
+    for ranking in rankings:
+        assert_same(list(map(list, ranking)), expected[: max(len(ranking), 2)])
 
 
 @pytest.mark.parametrize("client_class", [cohere.Client, cohere.ClientV2])
@@ -92,8 +109,10 @@ def test_cohere(every_task, exports, client_class):
     client = client_class("unused", base_url=every_task)
     vectors = exports("embedding")[0].predict([TEXT, *TEXTS])
     expected = {
-        "regression": exports("regression")[0].predict({"query": [TEXT] * 5, "passage": TEXTS}),
-        "embedding": vectors[1:] @ vectors[0],
+        "regression": expit(
+            exports("regression")[0].predict({"query": [TEXT] * 5, "passage": TEXTS})
+        ),
+        "embedding": (1 + vectors[1:] @ vectors[0]) / 2,
     }
     for name, scores in expected.items():
         results = client.rerank(model=name, query=TEXT, documents=TEXTS, top_n=3).results

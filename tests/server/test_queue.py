@@ -1,9 +1,7 @@
 """Batching, the queue's bounds, and who may ask. A gate holds the model, so nothing is timed."""
 
 import json
-import socket
 from concurrent.futures import ThreadPoolExecutor
-from urllib.parse import urlsplit
 
 import pytest
 import requests
@@ -11,7 +9,7 @@ import requests
 import keras_bert_zoo as zoo
 from tests.samples import TEXTS, assert_same
 from tests.server import servers
-from tests.server.servers import until
+from tests.server.servers import raw_request, until
 
 pytestmark = pytest.mark.integration
 
@@ -53,14 +51,6 @@ def send(server):
             return reply
 
         yield in_turn
-
-
-def raw_request(server, body, length):
-    address = urlsplit(server.url)
-    connection = socket.create_connection((address.hostname, address.port))
-    head = f"POST /v1/models/m:predict HTTP/1.1\r\nHost: localhost\r\n{length}\r\n\r\n"
-    connection.sendall(head.encode() + body)
-    return connection
 
 
 def test_requests_that_wait_share_a_batch_and_get_what_they_would_alone(server, gate, send):
@@ -132,7 +122,7 @@ def test_a_full_queue_gives_429_and_stays_healthy(server, gate, send):
     ids=["stated", "chunked"],
 )
 def test_an_oversized_body_gives_413_before_it_ends(server, length, start):
-    with raw_request(server, start, length) as connection:
+    with raw_request(server.url, start, length) as connection:
         assert connection.recv(12) == b"HTTP/1.1 413"
 
 
@@ -140,7 +130,7 @@ def test_work_for_a_client_that_has_left_is_dropped(server, gate, send):
     def leave(texts, once):
         body = json.dumps({"instances": texts}).encode()
         count = server.metric("queue")
-        with raw_request(server, body, f"Content-Length: {len(body)}"):
+        with raw_request(server.url, body, f"Content-Length: {len(body)}"):
             until(lambda: server.metric("queue") > count and once())
         until(lambda: server.metric("queue") == count)
 
@@ -168,6 +158,22 @@ def test_on_loopback_a_foreign_host_or_origin_is_refused(server, headers, status
     assert server.post(["Good"], headers=headers).status_code == status
 
 
+@pytest.mark.parametrize("api_key", [None, "sesame"])
+def test_an_allowed_host_is_answered_as_a_proxy_passes_it_on(folders, tmp_path, api_key):
+    (key_file := tmp_path / "key").write_text("sesame")
+    flags = {"allowed_hosts": ["Models.example.org"], "api_key_file": api_key and key_file}
+    with servers.in_process(folders, False, **flags) as server:
+
+        def status(path="/", **headers):
+            return requests.get(server.url + path, headers=headers).status_code
+
+        origin = "https://models.example.org:8443"
+        assert status(Host="models.example.org", Origin=origin) == status(Origin=origin) == 200
+        assert status(Host="example.org") == 403
+        assert status(Host="models.example.org", Origin="https://example.org") == 403
+        assert status("/health", Host="10.0.0.7:8501") == 503  # a probe, while it loads
+
+
 def test_a_key_is_needed_for_all_but_the_page_and_the_probe(folders, tmp_path):
     (key_file := tmp_path / "key").write_text("\ufeffsesame\r\n")
     # It takes itself to be reachable from elsewhere, though the test listens on loopback.
@@ -192,6 +198,7 @@ def test_a_key_is_needed_for_all_but_the_page_and_the_probe(folders, tmp_path):
     [
         (["--host=0.0.0.0"], "Give --api_key_file, or --open_to_all"),
         (["--api_key_file=/dev/null"], "must hold one key"),
+        (["--allowed_host=https://example.org"], "Give a bare name"),
         (["--model=elsewhere/m"], "would both be served as m"),
         (["--model=http://localhost:8501"], "is served already"),
     ],

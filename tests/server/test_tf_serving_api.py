@@ -63,6 +63,9 @@ def test_each_recorded_request_gets_the_real_servers_status_and_structure(server
         if case == "metadata":  # of which one signature was kept
             named = ours["metadata"]["signature_def"]
             named["signature_def"] = {"serving_default": named["signature_def"]["serving_default"]}
+        if "model_version_status" in theirs:  # beside which are KServe's and OpenAI's keys
+            assert ours.pop("ready") and ours.pop("name") == ours.pop("id") == "m"
+            del ours["object"], ours["created"], ours["owned_by"]
         assert structure(ours) == structure(theirs), case
 
 

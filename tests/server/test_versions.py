@@ -8,6 +8,7 @@ import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 import requests
 
@@ -43,10 +44,11 @@ DAMAGES = [
 ]
 
 
-def test_under_load_a_version_comes_in_a_damaged_one_stays_out_and_removing_rolls_back(
+def test_under_load_a_version_comes_in_a_bad_one_stays_out_and_removing_rolls_back(
     exports, tmp_path
 ):
-    first, second = (exports(task)[1] for task in ("text-classification", "token-classification"))
+    first, second = (exports("text-classification", precision=p)[1] for p in ("float32", "int8"))
+    scores = [zoo.Predictor(version)(["Good"])[0]["score"] for version in (first, second)]
     publish(first, tmp_path / "m/1")
     with servers.command(f"--model={tmp_path / 'm'}") as server, ThreadPoolExecutor(2) as pool:
         url, has_ended = f"{server.url}/v1/models/m", threading.Event()
@@ -55,30 +57,32 @@ def test_under_load_a_version_comes_in_a_damaged_one_stays_out_and_removing_roll
             listed = requests.get(url).json()["model_version_status"]
             return {entry["version"]: entry["state"] for entry in listed}
 
-        def keep_asking(tasks):
+        def keep_asking(numbers):
             while not has_ended.wait(0.05):
                 reply = requests.post(f"{url}:predict", json={"instances": ["Good"]}).json()
-                task = "classifier" if "label" in reply["predictions"][0] else "tagger"
-                tasks += [task] if tasks[-1:] != [task] else []
+                number = 1 + np.abs(np.subtract(scores, reply["predictions"][0]["score"])).argmin()
+                numbers += [number] if numbers[-1:] != [number] else []
 
         met = [[], []]  # by each client, in their order
-        clients = [pool.submit(keep_asking, tasks) for tasks in met]
+        clients = [pool.submit(keep_asking, numbers) for numbers in met]
         try:
             publish(second, tmp_path / "m/2")
             until(lambda: states() == {"2": "AVAILABLE"})
             flip_a_weight(shutil.copytree(first, tmp_path / "damaged"))
             publish(tmp_path / "damaged", tmp_path / "m/3")
-            until(lambda: states() == {"3": "END", "2": "AVAILABLE"})
+            publish(exports("token-classification")[1], tmp_path / "m/4")
+            until(lambda: states() == {"4": "END", "3": "END", "2": "AVAILABLE"})
             shutil.rmtree(tmp_path / "m/2")
-            until(lambda: states() == {"3": "END", "1": "AVAILABLE"})
+            until(lambda: states() == {"4": "END", "3": "END", "1": "AVAILABLE"})
             assert (
                 requests.post(f"{url}/versions/2:predict", json={"inputs": [""]}).status_code == 404
             )
-            until(lambda: met == [["classifier", "tagger", "classifier"]] * 2)
+            until(lambda: met == [[1, 2, 1]] * 2)
         finally:
             has_ended.set()
         assert [client.result() for client in clients] == [None, None]
         assert server.log.read_text().count("Error: Version 3 of m is not served") == 1
+        assert "would break: it is text-classification, and this is token" in server.log.read_text()
 
 
 def test_any_damage_is_reported_until_it_is_mended_and_an_old_version_is_freed(exports, tmp_path):

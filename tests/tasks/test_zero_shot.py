@@ -1,6 +1,7 @@
 """Labels that need no training, from an NLI model."""
 
 import json
+import tracemalloc
 
 import keras
 import numpy as np
@@ -127,3 +128,16 @@ def test_the_export_has_a_classifiers_signature_and_the_server_takes_labels(comm
                 reply = client.zero_shot_classification(TEXTS[0], ["a", "b"], **how)
                 assert_same([e.score for e in sorted(reply, key=lambda e: e.label)], expected)
         assert "judges pairs" in requests.post(url, json={"inputs": "One text."}).text
+
+        def asked(text, labels, template="It is {}."):
+            parameters = {"candidate_labels": labels, "hypothesis_template": template}
+            return requests.post(url, json={"inputs": text, "parameters": parameters})
+
+        assert all(label["truncated"] for label in asked("Good. " * 999, ["a", "b"]).json())
+        assert "no room for the text" in asked("Good.", ["a"], "It is " * 999 + "{}.").text
+        tracemalloc.start()
+        refused = asked("Good.", list(map(str, range(4096))), "a" * 99_000 + "{}")
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        assert "4,000,000 characters" in refused.text and peak < 10**7
+        assert server.metric("predictions_total", model="plain", label="a") is None

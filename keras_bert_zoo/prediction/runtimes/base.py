@@ -9,6 +9,7 @@ import numpy as np
 
 from keras_bert_zoo.backend import arrays
 from keras_bert_zoo.errors import InputError, RefusedRows, listing
+from keras_bert_zoo.formats.interfaces import sizes_of
 from keras_bert_zoo.inference.example_spec import (
     ENTITY_THRESHOLD,
     LIST_COUNTS,
@@ -71,9 +72,8 @@ class ArraySpec(NamedTuple):
 
     @classmethod
     def of(cls, tensor_info: Mapping[str, Any]) -> "ArraySpec":
-        axes = tensor_info["tensor_shape"]["dim"]
         dtype = np.dtype(_NUMPY_TYPES.get(tensor_info["dtype"], object))
-        return cls(dtype, tuple(int(axis["size"]) for axis in axes))
+        return cls(dtype, sizes_of(tensor_info))
 
 
 class SignatureRuntime(Runtime):

@@ -5,12 +5,12 @@ from pathlib import Path
 from typing import Any
 
 import tensorflow as tf
-from google.protobuf import json_format
 
 from keras_bert_zoo.backend import cpu_features, startup
 from keras_bert_zoo.backend.session import LoadedExport
 from keras_bert_zoo.errors import InputError, RefusedRows, located, log
 from keras_bert_zoo.files import text_file
+from keras_bert_zoo.formats import interfaces
 from keras_bert_zoo.formats.export_folder import DESCRIPTION, find_version
 from keras_bert_zoo.formats.warm_up import read_warm_up
 from keras_bert_zoo.inference.predictions import Outputs
@@ -46,14 +46,7 @@ class SavedModelRuntime(SignatureRuntime):
             )
 
     def metadata(self) -> Mapping[str, Any]:
-        return {
-            name: json_format.MessageToDict(
-                signature,
-                preserving_proto_field_name=True,
-                always_print_fields_with_no_presence=True,
-            )
-            for name, signature in self._loaded.signatures.items()
-        }
+        return interfaces.as_json(self._loaded.signatures)
 
     def call(self, request: Request, lane: int = 0) -> Outputs:
         try:

@@ -1,248 +1,135 @@
-// Texts and labels reach the page only as text nodes, and so are never read as markup.
+// The page's state: the menu of models, what was typed, the answer, and whether the server is there.
+
+import { caution, element } from "./answers.js";
+import { Failure, curlCommand, send, session } from "./client.js";
+import { formsFor, sampleFor } from "./forms.js";
 
 const byId = (id) => document.getElementById(id);
-const MOST_BARS = 20;
+const POLL_MILLISECONDS = 2000;
+const TRUNCATED = "The text is longer than the model reads, so it was cut, and a part had no say in this answer.";
+
+const drafts = new Map(); // what was typed, by its field's name, for any model with such a field
 let menu = [];
-let pending = new AbortController();
+let listing = ""; // the models that the menu was made of
+let question = new AbortController();
+let poll = new AbortController();
 
-function element(tag, properties, ...children) {
-  const made = Object.assign(document.createElement(tag), properties);
-  made.append(...children);
-  return made;
-}
-
-// What an answer looks like.
-
-function bars(entries) {
-  const scores = entries.map(({ score }) => score);
-  const [least, most] = [Math.min(0, ...scores), Math.max(1, ...scores)];
-  const items = entries.slice(0, MOST_BARS).map(({ label, score }) => {
-    const bar = element("span", { className: "bar" });
-    bar.style.width = `${(100 * (score - least)) / (most - least)}%`;
-    const value = element("data", { value: score }, score.toFixed(3));
-    const track = element("span", { className: "track" }, bar);
-    return element("li", {}, element("span", { dir: "auto" }, label), value, track);
-  });
-  const hidden = entries.length - items.length;
-  const rest = hidden ? [element("p", {}, `And ${hidden} more.`)] : [];
-  return [element("ol", { className: "bars" }, ...items), ...rest];
-}
-
-function marked(text, spans) {
-  const characters = Array.from(text); // the offsets count code points
-  const kinds = [...new Set(spans.map(({ kind }) => kind))];
-  const shown = element("p", { className: "text", dir: "auto" });
-  let position = 0;
-  for (const { start, end, kind, score } of spans) {
-    const caption = element("small", {}, `${kind} ${score.toFixed(2)}`);
-    const mark = element("mark", {}, characters.slice(start, end).join(""), caption);
-    mark.style.setProperty("--hue", 50 + 137 * kinds.indexOf(kind));
-    shown.append(characters.slice(position, start).join(""), mark);
-    position = end;
-  }
-  shown.append(characters.slice(position).join(""));
-  return shown;
-}
-
-function shaded(text, words) {
-  const characters = Array.from(text);
-  const heaviest = Math.max(1e-9, ...words.map(({ weight }) => Math.abs(weight)));
-  const shown = element("p", { className: "text", dir: "auto" });
-  let position = 0;
-  for (const { start, end, weight } of words) {
-    const className = weight < 0 ? "word against" : "word";
-    const word = element("span", { className, title: weight.toPrecision(2) }, characters.slice(start, end).join(""));
-    word.style.setProperty("--share", Math.abs(weight) / heaviest);
-    shown.append(characters.slice(position, start).join(""), word);
-    position = end;
-  }
-  shown.append(characters.slice(position).join(""));
-  return shown;
-}
-
-function aboutText({ off_topic, words, pair_words }, { text, text_pair }) {
-  const parts = [];
-  if (off_topic !== undefined) {
-    const verdict = off_topic > 0.95 ? " This text is unlike those that the model was trained on." : "";
-    parts.push(note(`Off topic: ${off_topic.toFixed(2)}.${verdict}`));
-  }
-  if (words) {
-    parts.push(element("h2", {}, "Why"), shaded(text, words));
-    if (pair_words) parts.push(shaded(text_pair, pair_words));
-    parts.push(element("small", {}, "Blue words raise the score. Orange, underlined ones lower it."));
-  }
-  return parts;
-}
-
-const note = (text) => element("p", {}, text);
-const lines = (text) => text.split("\n").filter((line) => line.trim());
-
-// For each kind of model: its fields with their captions, its request, and how it shows the reply.
-
-const hub = (model, inputs, parameters) => [`models/${model.name}`, { inputs, parameters }];
-
-const FORMS = {
-  labels: {
-    fields: (model) => (model.settings.pairs ? { text: "Text", text_pair: "Second text" } : { text: "Text" }),
-    explains: true,
-    request: (model, values) =>
-      hub(model, model.settings.pairs ? values : values.text, byId("explain").checked ? { explain: true } : undefined),
-    show: ([labels], values, model) => [
-      ...bars(model.task === "regression" ? [{ ...labels[0], label: "Score" }] : labels),
-      ...aboutText(labels[0], values),
-    ],
-  },
-  "zero-shot": {
-    fields: () => ({ text: "Text", labels: "Labels, one on each line" }),
-    request: (model, { text, labels }) => hub(model, text, { candidate_labels: lines(labels) }),
-    show: bars,
-  },
-  passages: {
-    fields: () => ({ query: "Query", passages: "Passages, one on each line" }),
-    request: (model, { query, passages }) => ["v1/rerank", { model: model.name, query, documents: lines(passages) }],
-    show: ({ results }, { passages }) =>
-      bars(results.map((result) => ({ label: lines(passages)[result.index], score: result.relevance_score }))),
-  },
-  "token-classification": {
-    fields: () => ({ text: "Text" }),
-    request: (model, { text }) => hub(model, text),
-    show: (entities, { text }) => [
-      marked(text, entities.map((entity) => ({ ...entity, kind: entity.entity_group }))),
-      ...(entities.length ? [] : [note("The model finds no entity.")]),
-    ],
-  },
-  "question-answering": {
-    fields: () => ({ question: "Question", context: "Context" }),
-    request: hub,
-    show: (answer, { context }) => [
-      answer.answer ? marked(context, [{ ...answer, kind: "answer" }]) : note("The model finds no answer."),
-    ],
-  },
-  "multiple-choice": {
-    fields: () => ({ context: "Context", choices: "Choices, one on each line" }),
-    request: (model, { context, choices }) => hub(model, { context, choices: lines(choices) }),
-    show: bars,
-  },
-  "fill-mask": {
-    fields: () => ({ text: "Text, with [MASK] for each gap" }),
-    request: (model, { text }) => hub(model, text),
-    show: (reply) => {
-      if (!reply.length) return [note("The text has no [MASK].")];
-      const masks = Array.isArray(reply[0]) ? reply : [reply];
-      return masks.flatMap((fillings, index) => [
-        element("h2", {}, `Mask ${index + 1}`),
-        ...bars(fillings.map(({ token_str, score }) => ({ label: token_str, score }))),
-      ]);
-    },
-  },
-  own: {
-    fields: () => ({ instance: "Inputs, as JSON" }),
-    request: (model, { instance }) => [`v1/models/${model.name}:predict`, { instances: [JSON.parse(instance)] }],
-    show: ({ predictions }) => [element("pre", {}, JSON.stringify(predictions[0], null, 2))],
-  },
-};
-
-// The entries of the menu for one model. A regression from elsewhere does not say if it reranks.
-function entriesFor(model) {
-  const entry = (form, kind = model.task) => ({ model, form, caption: kind ? `${model.name} (${kind})` : model.name });
-  if (!model.task) return [entry(FORMS.own)];
-  if (model.task === "embedding") return [entry(FORMS.passages)];
-  if (model.takes_labels) return [entry(FORMS.labels), entry(FORMS["zero-shot"], "with your labels")];
-  if (model.task !== "regression") return [entry(FORMS[model.task] ?? FORMS.labels)];
-  const both = [entry(FORMS.labels), entry(FORMS.passages, "reranker")];
-  return model.settings.pairs ? both.reverse() : both;
-}
-
-function sampleFor(model, name) {
-  const { sample } = model;
-  const made = { instance: JSON.stringify(sample), choices: sample.choices?.join("\n") };
-  return made[name] ?? sample[name] ?? "";
-}
-
-// The page itself.
+const chosen = () => menu[byId("model").selectedIndex];
 
 function tell(message, hasFailed = false) {
   Object.assign(byId("status"), { textContent: message, className: hasFailed ? "failed" : "" });
 }
 
-async function send(path, body, signal) {
-  const key = byId("key").value.trim();
-  const headers = key ? { Authorization: `Bearer ${key}` } : {};
-  const response = await fetch(path, { method: body ? "POST" : "GET", headers, body, signal });
-  const reply = await response.json();
-  if (!response.ok) throw Object.assign(new Error(reply.error), { status: response.status });
-  return reply;
-}
-
-function curlLine(path, body) {
-  const quoted = (text) => `'${text.replaceAll("'", `'\\''`)}'`;
-  const key = byId("key").value ? ' -H "Authorization: Bearer $API_KEY"' : "";
-  return `curl ${quoted(new URL(path, location.href).href)}${key} -d ${quoted(body)}`;
-}
-
-function clear() {
-  pending.abort();
-  pending = new AbortController();
+function clearAnswer() {
+  question.abort();
+  question = new AbortController();
   byId("result").replaceChildren();
   byId("request").hidden = true;
   tell("");
 }
 
+// Shows what keeps the server from answering, if anything does.
+function notify(failure) {
+  const message = failure?.message ?? "";
+  if (byId("notice").textContent !== message) byId("notice").textContent = message; // or it is read out again
+  byId("notice").hidden = !failure;
+  if (failure?.needsKey && byId("login").hidden) {
+    byId("login").hidden = false;
+    byId("key").focus();
+  }
+  if (!failure) byId("login").hidden = true;
+}
+
 function showFields() {
-  clear();
-  const { model, form } = menu[byId("model").selectedIndex];
-  const fields = Object.entries(form.fields(model)).map(([name, caption]) => {
+  clearAnswer();
+  const { model, form } = chosen();
+  const fields = Object.entries(form.fields).map(([name, caption]) => {
     const rows = name === "question" || name === "query" ? 1 : 3;
-    const area = element("textarea", { name, rows, required: true, dir: "auto", value: sampleFor(model, name) });
-    return element("label", {}, caption, area);
+    const value = drafts.get(name) ?? sampleFor(model, name);
+    return element("label", {}, caption, element("textarea", { name, rows, required: true, dir: "auto", value }));
   });
   byId("fields").replaceChildren(...fields);
   byId("explaining").hidden = !form.explains;
 }
 
+function showMenu(models) {
+  const before = chosen()?.caption;
+  menu = models.flatMap((model) =>
+    formsFor(model).map(([form, kind]) => ({ model, form, caption: `${model.name} (${kind})` })),
+  );
+  const options = menu.map(({ caption }) => element("option", { selected: caption === before }, caption));
+  byId("model").replaceChildren(...options);
+  byId("form").hidden = false;
+  if (chosen().caption !== before) showFields();
+  if (!before) byId("model").focus();
+}
+
+// Keeps the menu and the notice current. While the server wants a key, it waits for one.
+async function follow() {
+  poll.abort();
+  const { signal } = (poll = new AbortController());
+  while (!signal.aborted) {
+    try {
+      const { reply } = await send("models", undefined, signal);
+      notify();
+      if (listing !== (listing = JSON.stringify(reply))) showMenu(reply);
+    } catch (failure) {
+      if (signal.aborted) return;
+      notify(failure);
+      if (failure.needsKey) return;
+    }
+    await new Promise((resolve) => setTimeout(resolve, POLL_MILLISECONDS));
+  }
+}
+
+function showAnswer([headline, ...details], isTruncated) {
+  const result = byId("result");
+  result.replaceChildren(headline, ...(isTruncated ? [caution(TRUNCATED)] : []), ...details);
+  result.className = "";
+  const mark = result.querySelector("mark");
+  mark?.parentNode.scrollTo(0, mark.offsetTop - mark.parentNode.clientHeight / 2);
+  headline.scrollIntoView({ block: "nearest" });
+}
+
 async function ask(event) {
   event.preventDefault();
-  clear();
-  const { model, form } = menu[byId("model").selectedIndex];
-  const areas = byId("fields").querySelectorAll("textarea");
-  const values = Object.fromEntries(Array.from(areas, (area) => [area.name, area.value]));
+  clearAnswer();
+  const [{ model, form }, { signal }] = [chosen(), question];
+  const areas = Array.from(byId("fields").querySelectorAll("textarea"));
+  const values = Object.fromEntries(areas.map((area) => [area.name, area.value]));
+  const blank = areas.find((area) => !area.value.trim());
+  if (blank) return tell(`Fill in “${form.fields[blank.name]}”.`, true);
   try {
-    const [path, content] = form.request(model, values);
-    const body = JSON.stringify(content);
+    const [path, content] = form.request(model, values, byId("explain").checked);
+    const [body, began] = [JSON.stringify(content), performance.now()];
     tell("Asking…");
-    const began = performance.now();
-    const reply = await send(path, body, pending.signal);
+    const { reply, isTruncated } = await send(path, body, signal);
     tell(`Answered in ${Math.round(performance.now() - began)} ms.`);
-    byId("result").replaceChildren(...form.show(reply, values, model));
-    byId("curl").textContent = curlLine(path, body);
+    byId("curl").textContent = curlCommand(path, body);
     byId("request").hidden = false;
+    showAnswer(form.show(reply, values, model), isTruncated);
   } catch (error) {
-    if (error.name !== "AbortError") tell(error.message, true);
+    if (signal.aborted) return;
+    if (!(error instanceof Failure && error.isOfServer)) return tell(error.message, true);
+    tell("");
+    notify(error);
+    byId("notice").scrollIntoView({ block: "nearest" });
   }
 }
 
-async function start(event) {
-  event?.preventDefault();
-  try {
-    menu = (await send("models")).flatMap(entriesFor);
-  } catch (error) {
-    const needsKey = error.status === 401;
-    byId("login").hidden = !needsKey;
-    if (needsKey) byId("key").focus();
-    if (error.status === 503) setTimeout(start, 1000);
-    return tell(needsKey ? (event ? "That is not the key." : "") : error.message, error.status !== 503);
-  }
-  byId("model").replaceChildren(...menu.map(({ caption }) => element("option", {}, caption)));
-  byId("login").hidden = true;
-  byId("form").hidden = false;
-  showFields();
-  byId("model").focus();
-}
-
-byId("login").addEventListener("submit", start);
+byId("login").addEventListener("submit", (event) => {
+  event.preventDefault();
+  session.key = byId("key").value.trim();
+  follow();
+});
 byId("model").addEventListener("change", showFields);
+byId("fields").addEventListener("input", ({ target }) => {
+  drafts.set(target.name, target.value);
+  byId("result").className = "outdated";
+  if (!target.value.trim()) clearAnswer();
+});
 byId("form").addEventListener("submit", ask);
 byId("form").addEventListener("keydown", (event) => {
   if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) byId("form").requestSubmit();
 });
-start();
+follow();

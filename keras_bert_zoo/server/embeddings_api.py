@@ -1,4 +1,4 @@
-"""OpenAI's route for embeddings, and Cohere's and Jina's for reranking."""
+"""OpenAI's route for embeddings."""
 
 import base64
 from collections.abc import Sequence
@@ -10,9 +10,10 @@ from pydantic import PositiveInt
 from keras_bert_zoo.errors import InputError, require
 from keras_bert_zoo.prediction.runtimes.base import Request
 from keras_bert_zoo.server.batching import Arrays
-from keras_bert_zoo.server.calls import Call, Schema, parsed, texts_in
+from keras_bert_zoo.server.calls import Call
+from keras_bert_zoo.server.json_bodies import Schema, parsed, texts_in
 from keras_bert_zoo.server.models import Version
-from keras_bert_zoo.specs.settings import ClassifierSettings, EmbedderSettings
+from keras_bert_zoo.specs.settings import EmbedderSettings
 
 ROLES = {None: "text", "query": "query", "passage": "passage", "document": "passage"}
 Role = Literal["query", "passage", "document"]
@@ -27,24 +28,8 @@ class _Embeddings(Schema):
     user: str | None = None  # which asks for nothing
 
 
-class _Reranking(Schema):
-    query: str
-    documents: list[Any]
-    model: str | None = None
-    top_n: PositiveInt | None = None
-    return_documents: bool | None = None
-
-
-def _embeds(version: Version) -> bool:
+def embeds(version: Version) -> bool:
     return version.export.task_name == "embedding"
-
-
-def _ranks(version: Version) -> bool:
-    """Whether it gives a pair of texts one score."""
-    task = version.export.task_name
-    if task == "text-classification":
-        return version.settings(ClassifierSettings).positive_index() is not None
-    return task in ("regression", "embedding")
 
 
 def unit_length(vectors: np.ndarray) -> np.ndarray:
@@ -55,6 +40,7 @@ async def embed(
     version: Version, texts: Sequence[str], role: str = "text", dimensions: int | None = None
 ) -> Arrays:
     """The export's outputs, with the vectors cut as --dimensions would cut them."""
+    version.batcher.check_rows(len(texts))
     outputs = await version.call(version.export.request_for({role: list(texts)}))
     if not dimensions:
         return outputs
@@ -66,8 +52,8 @@ async def embed(
 
 
 async def embeddings(call: Call) -> dict[str, Any]:
-    request = parsed(_Embeddings, call.json())
-    version = call.version_for(request.model, "embeddings", _embeds)
+    request = parsed(_Embeddings, call.fields)
+    version = call.version_for(request.model, "embeddings", embeds)
     if (
         isinstance(request.input, list)
         and request.input
@@ -80,6 +66,7 @@ async def embeddings(call: Call) -> dict[str, Any]:
     texts = texts_in(request.input, "input")
     call.rows = len(texts)
     outputs = await embed(version, texts, ROLES[request.input_type], request.dimensions)
+    call.answer = outputs
     vectors, are_cut = outputs["embedding"], outputs["truncated"]
     lengths = outputs.get("token_count")
     if lengths is None:  # as in an export of an earlier release
@@ -97,30 +84,3 @@ async def embeddings(call: Call) -> dict[str, Any]:
         ],
         "usage": dict.fromkeys(("prompt_tokens", "total_tokens"), int(lengths.sum())),
     }
-
-
-async def _relevance(version: Version, query: str, passages: list[str]) -> list[float]:
-    if _embeds(version):
-        queries = (await embed(version, [query], "query"))["embedding"]
-        vectors = (await embed(version, passages, "passage"))["embedding"]
-        return (unit_length(vectors) @ unit_length(queries[0])).tolist()
-    rows = await version.predict({"text": [query] * len(passages), "text_pair": passages})
-    if version.export.task_name == "regression":
-        return [row["score"] for row in rows]
-    positive = version.settings(ClassifierSettings).positive_index()
-    return [float(row["probabilities"][positive]) for row in rows]
-
-
-async def rerank(call: Call) -> dict[str, Any]:
-    request = parsed(_Reranking, call.json())
-    version = call.version_for(request.model, "reranking", _ranks)
-    documents = [item.get("text") if isinstance(item, dict) else item for item in request.documents]
-    passages = texts_in(documents, "documents")
-    call.rows = len(passages)
-    scores = await _relevance(version, request.query, passages)
-    results = [
-        {"index": index, "relevance_score": scores[index]}
-        | ({"document": {"text": passages[index]}} if request.return_documents else {})
-        for index in sorted(range(len(scores)), key=lambda index: -scores[index])[: request.top_n]
-    ]
-    return {"model": call.model_name, "results": results}
