@@ -14,7 +14,7 @@ from keras_bert_zoo.errors import InputError, require
 from keras_bert_zoo.server.admission import SMALL_BODY
 
 _Body = TypeVar("_Body", bound=pydantic.BaseModel)
-BYTES_PER_VALUE = 8  # of the largest body. Text has far fewer values than that allows
+_BYTES_FOR_EACH = {"values": 8, "lists and objects": 128}  # of the largest body
 _PARSER = ThreadPoolExecutor(1, "parser")  # one, so that other requests get turns between bodies
 
 
@@ -29,20 +29,27 @@ def without_nulls(fields: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in fields.items() if value is not None}
 
 
-def _count_values(body: bytearray) -> int:
-    """Counts commas and opening brackets outside strings. NumPy lets other threads run."""
+def _count_values(body: bytearray) -> tuple[int, int]:
+    """Counts commas, and opening brackets, outside strings. NumPy lets other threads run."""
     unescaped = np.frombuffer(body.replace(b"\\\\", b"").replace(b'\\"', b""), np.uint8)
     outside = unescaped[~np.logical_xor.accumulate(unescaped == ord('"'))]
-    return sum(int(np.count_nonzero(outside == mark)) for mark in b",[{")
+    commas, lists, objects = (int(np.count_nonzero(outside == mark)) for mark in b",[{")
+    return commas, lists + objects
 
 
-def _parse(body: bytearray, most_values: int) -> dict[str, Any]:
-    # The parser holds Python's lock, and its time and memory go by values and not by bytes.
-    if len(body) > most_values and _count_values(body) > most_values:
-        raise InputError(
-            f"A request may have {most_values:,} JSON values. Send it in parts, or serve with a "
-            "higher --max_body_bytes."
+def _parse_large(body: bytearray, max_body_bytes: int) -> dict[str, Any]:
+    """The parser holds Python's lock, and its time and memory go by values and not by bytes."""
+    for count, (what, bytes_each) in zip(_count_values(body), _BYTES_FOR_EACH.items(), strict=True):
+        most = max(max_body_bytes // bytes_each, SMALL_BODY)
+        require(
+            count <= most,
+            f"A request may have {most:,} JSON {what}. Send it in parts, or serve with a higher "
+            "--max_body_bytes.",
         )
+    return _parse(body)
+
+
+def _parse(body: bytearray) -> dict[str, Any]:
     try:
         content = encodable(json.loads(body.decode("utf-8-sig")))
     except (ValueError, RecursionError) as error:
@@ -52,10 +59,10 @@ def _parse(body: bytearray, most_values: int) -> dict[str, Any]:
 
 
 async def fields_in(body: bytearray, max_body_bytes: int) -> dict[str, Any]:
-    most_values = max(max_body_bytes // BYTES_PER_VALUE, SMALL_BODY)
     if len(body) <= SMALL_BODY:
-        return _parse(body, most_values)
-    return await asyncio.get_running_loop().run_in_executor(_PARSER, _parse, body, most_values)
+        return _parse(body)
+    loop = asyncio.get_running_loop()
+    return await loop.run_in_executor(_PARSER, _parse_large, body, max_body_bytes)
 
 
 def parsed(schema: type[_Body], fields: Mapping[str, Any]) -> _Body:

@@ -11,6 +11,7 @@ from typing import Any
 import uvicorn
 from starlette.types import ASGIApp
 
+from keras_bert_zoo.backend import memory
 from keras_bert_zoo.errors import InputError, listing, log
 from keras_bert_zoo.formats import export_folder
 from keras_bert_zoo.server import connections
@@ -101,6 +102,7 @@ def run(server: Server, listener: socket.socket, models: Mapping[str, ServedMode
             while not has_stopped.wait(_SECONDS_BETWEEN_LOOKS):
                 for model in models.values():
                     model.refresh()
+                memory.trim()  # or the peak of large requests would stay
         except Exception as error:
             failures.append(error)
             server.should_exit = True

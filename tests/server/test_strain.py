@@ -12,6 +12,7 @@ import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import hypothesis.strategies as st
+import numpy as np
 import pytest
 import requests
 from hypothesis import given
@@ -69,7 +70,8 @@ def is_whole(reply):
     ("path", "fields", "message"),
     [
         ("/v1/models/m:predict", {"instances": ["Good food"] * 70_000}, "4,096 rows"),
-        ("/v1/models/m:predict", {"instances": [[[]]] * 100_000}, "131,072 JSON values"),
+        ("/v1/models/m:predict", {"instances": [[[]]] * 100_000}, "65,536 JSON lists and objects"),
+        ("/v1/models/m:predict", {"instances": [0] * 300_000}, "131,072 JSON values"),
         ("/v1/models/m:predict", {"instances": ["a" * 900_000, 7]}, "of string values"),
         ("/models/m", {"inputs": "a" * 900_000, "parameters": {"top_k": "a"}}, "top_k"),
         ("/models/m", {"inputs": ["a" * 9000] * 99, "parameters": {"explain": True}}, "rows"),
@@ -92,9 +94,12 @@ def test_a_refused_request_leaves_nothing_for_the_garbage_collector(server, path
 @given(st.recursive(st.text('a,[{"\\'), lambda inner: st.lists(inner, min_size=1), max_leaves=9))
 def test_values_are_counted_whatever_the_strings_hold(value):
     def count(inner):
-        return len(inner) + sum(map(count, inner)) if isinstance(inner, list) else 0
+        """The commas and the lists."""
+        if not isinstance(inner, list):
+            return np.array([0, 0])
+        return sum(map(count, inner), np.array([len(inner) - 1, 1]))
 
-    assert json_bodies._count_values(bytearray(json.dumps(value).encode())) == count(value)
+    assert json_bodies._count_values(bytearray(json.dumps(value).encode())) == tuple(count(value))
 
 
 def test_others_are_answered_while_a_large_body_is_parsed(server, monkeypatch):

@@ -58,8 +58,11 @@ class Connection(NamedTuple):
     reader: asyncio.StreamReader
     writer: asyncio.StreamWriter
 
-    def send(self, path: str, body: bytes, stated_length: int | None = None) -> None:
+    def send(
+        self, path: str, body: bytes, stated_length: int | None = None, encoding: str | None = None
+    ) -> None:
         headers = f"Content-Type: application/json\r\nContent-Length: {stated_length or len(body)}"
+        headers += f"\r\nContent-Encoding: {encoding}" if encoding else ""
         head = f"POST {path} HTTP/1.1\r\nHost: {_HOST}\r\n{headers}\r\n\r\n"
         self.writer.write(head.encode() + body)
 
@@ -79,8 +82,10 @@ class Connection(NamedTuple):
 @contextlib.asynccontextmanager
 async def connected(server: Server) -> AsyncIterator[Connection]:
     reader, writer = await asyncio.open_connection(_HOST, server.port)
-    with contextlib.closing(writer):
+    try:
         yield Connection(reader, writer)
+    finally:
+        writer.transport.abort()  # `close` would wait to send what a stalled body has left
 
 
 def latencies(

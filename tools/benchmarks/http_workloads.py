@@ -1,23 +1,21 @@
-"""`bert-zoo serve` over loopback: beside infinity and the export in process, and under abuse."""
+"""`bert-zoo serve` over loopback: beside infinity and the export in process, and under strain."""
 
 import asyncio
 import collections
-import contextlib
 import json
 import os
-import random
 import shutil
 import subprocess
 import sys
-import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import requests
-from http_load import Server, connected, latencies, serving
+from http_load import Server, latencies, serving
 from serving_workloads import ServingWorkloads
+from soak import Soak
 from workloads import BERT_ZOO
 
 from keras_bert_zoo.formats.sources import locate
@@ -26,8 +24,6 @@ _TOOLS = Path(__file__).parents[1]
 _CLIENTS, _BATCH = 16, 32
 _PEERS_BATCH_SIZES = (2, 4, 8, 16)
 _PREDICT, _EMBEDDINGS = "/v1/models/m:predict", "/v1/embeddings"
-_SOAK_MINUTES = 10
-_MALFORMED = [b'{"instances": [', b'{"instances": [7]}', b"\xff", b'{"inputs": [["a"], []]}']
 
 
 def _embedding_requests(texts: Sequence[str]) -> list[dict[str, str]]:
@@ -129,11 +125,11 @@ class HttpWorkloads(ServingWorkloads):
                 self._one_client(ours, job)
 
     def soak(self) -> None:
-        """ten minutes of good, malformed, oversized and abandoned requests, with three swaps"""
+        """ten minutes of good requests beside every kind of strain, with three swaps"""
         texts, file = self._sentences(), self._file_of(872, "dev")
         models = ("all-MiniLM-L6-v2", "bert-tiny")
         versions = [self._export(self._classifier_on(model), "float32") for model in models]
-        expected = []
+        nli, expected = self._export("cross-encoder/nli-deberta-v3-xsmall", "int8"), []
         for version in versions:
             asking = [*BERT_ZOO, "predict", f"--model={version}", f"--input_file={file}"]
             lines = subprocess.check_output(asking).splitlines()
@@ -148,9 +144,12 @@ class HttpWorkloads(ServingWorkloads):
             3: lambda: publish(versions[1], 2),
             4: lambda: shutil.rmtree(folder / "2"),
             6: lambda: publish(versions[0], 3),
+            7: lambda: publish(nli, 4),  # which would break clients, and so stays out
         }
-        with serving(*BERT_ZOO, "serve", f"--model={folder}") as server:
-            asyncio.run(_Soak(server, texts, np.array(expected)).run(swaps))
+        shutil.copytree(nli, self._scratch / "nli", dirs_exist_ok=True)
+        models_flags = [f"--model={folder}", f"--model={self._scratch / 'nli'}"]
+        with serving("prlimit", "--nofile=1024", *BERT_ZOO, "serve", *models_flags) as server:
+            asyncio.run(Soak(server, texts, np.array(expected)).run(swaps))
 
 
 def _check_cosine(servers: Sequence[Server], texts: Sequence[str]) -> None:
@@ -164,62 +163,3 @@ def _check_cosine(servers: Sequence[Server], texts: Sequence[str]) -> None:
     if cosine < 0.8:  # the peer's int8 is coarse on BERT-base
         sys.exit(f"The two servers' vectors have a mean cosine of only {cosine:.3f}.")
     print(f"The two servers' vectors have a mean cosine of {cosine:.3f}.")
-
-
-class _Soak:
-    def __init__(self, server: Server, texts: Sequence[str], expected: np.ndarray) -> None:
-        self._server, self._texts, self._expected = server, texts, expected
-        self._random, self._counts = random.Random(0), collections.Counter[str]()
-
-    async def _good(self) -> str:
-        rows = self._random.sample(
-            range(len(self._texts)), self._random.choice([1, 1, 1, 2, 8, 64])
-        )
-        async with connected(self._server) as connection:
-            reply = await connection.post(_PREDICT, {"inputs": [self._texts[row] for row in rows]})
-        gaps = np.abs(self._expected[:, rows] - json.loads(reply)["outputs"]["probabilities"])
-        if gaps.max(axis=(1, 2)).min() > 1e-4:
-            sys.exit("A good request got an answer that neither version gives.")
-        return f"good, from model {gaps.max(axis=(1, 2)).argmin()}"
-
-    async def _refused(self, wanted: int, body: bytes, stated_length: int | None = None) -> str:
-        async with connected(self._server) as connection:
-            connection.send(_PREDICT, body, stated_length)
-            status, _ = await connection.reply()
-        return str(status) if status == wanted else sys.exit(f"Got {status}, and not {wanted}.")
-
-    async def _abandoned(self) -> str:
-        async with connected(self._server) as connection:
-            connection.send(_PREDICT, json.dumps({"inputs": [*self._texts] * 4}).encode())
-            await asyncio.sleep(0.05)
-        return "abandoned"
-
-    async def _repeat(self, ask: Callable[[], Awaitable[str]], pause: float) -> None:
-        while True:
-            self._counts.update([await ask()])
-            await asyncio.sleep(self._random.expovariate(1 / pause))
-
-    async def run(self, swaps: dict[int, Callable[[], None]]) -> None:
-        too_many = json.dumps({"inputs": ["a"] * 10**6}).encode()
-        askers: list[tuple[Any, float]] = [
-            *[(self._good, 0.5)] * 8,
-            (lambda: self._refused(400, self._random.choice(_MALFORMED)), 0.2),
-            (lambda: self._refused(400, too_many), 10),
-            (lambda: self._refused(413, b" " * 2**20, 2**30), 1),
-            (self._abandoned, 3),
-        ]
-        clients = asyncio.gather(*(self._repeat(*asker) for asker in askers))
-        began = time.monotonic()
-        for minute in range(1, _SOAK_MINUTES + 1):
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(
-                    asyncio.shield(clients), began + 60 * minute - time.monotonic()
-                )
-            print(
-                f"Minute {minute}: {self._server.gigabytes:.2f} GB", "; a swap" * (minute in swaps)
-            )
-            await asyncio.to_thread(swaps.get(minute, lambda: None))
-        clients.cancel()
-        with contextlib.suppress(asyncio.CancelledError):
-            await clients
-        print(f"No good request failed or got a wrong answer: {dict(self._counts)}")
