@@ -29,9 +29,15 @@ def squad(name, sample=None):
     return random.Random(0).sample(rows, sample) if sample else rows
 
 
-def wnut_sentences(split):
+def wnut_rows(split):
+    """Each sentence's words and its tags."""
     blocks = path(f"wnut17/{split}.conll").read_text().replace("\n\t\n", "\n\n").strip()
-    return [[line.split("\t")[0] for line in block.split("\n")] for block in blocks.split("\n\n")]
+    sentences = ([line.split("\t") for line in block.split("\n")] for block in blocks.split("\n\n"))
+    return [[list(column) for column in zip(*lines, strict=True)] for lines in sentences]
+
+
+def wnut_sentences(split):
+    return [words for words, _ in wnut_rows(split)]
 
 
 def banking_texts(split):

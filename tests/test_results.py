@@ -8,7 +8,7 @@ import pytest
 
 import keras_bert_zoo as zoo
 from keras_bert_zoo.formats.catalog import MODELS
-from keras_bert_zoo.metrics import squad
+from keras_bert_zoo.metrics import entities, squad
 from tests import real_data, reference
 from tests.fresh_session import ask_export
 
@@ -88,14 +88,22 @@ def test_banking77_is_learnt_and_its_export_agrees_with_predict(scores, command,
 def test_one_epoch_of_a_newer_family_ends_where_transformers_does(
     scores, tmp_path, model, files, count, rate
 ):
-    (train, test), files = sampled(tmp_path, files, count)
-    how = {"num_train_epochs": 1, "learning_rate": rate, "output_dir": tmp_path / "run"}
-    how["solve_head"] = model != "ModernBERT-base"  # as in the table
-    ours = scores("finetune", task="text-classification", model=model, **files, **how)["accuracy"]
+    """Both begin with a random head from the paper's truncated normal."""
+    (train, test), flags = sampled(tmp_path, files, count)
+    flags |= {"task": "text-classification", "num_train_epochs": 1, "learning_rate": rate}
+    ours = scores("finetune", model=model, **flags, solve_head=False, output_dir=tmp_path / "run")
     same = {"model": MODELS[model].repository, "train": train, "test": test, "rate": rate}
-    theirs = reference.ask("finetuning", **same, seed=42)
-    print(f"{model}: accuracy {ours:.4f}, and in transformers {theirs:.4f}")
-    assert ours >= theirs - 0.02
+    (predicted,) = reference.ask("finetuning", **same, seed=42, truncates_head=True)
+    theirs = np.mean([label == guess for (_, label), guess in zip(test, predicted, strict=True)])
+    print(f"{model}: accuracy {ours['accuracy']:.4f}, and in transformers {theirs:.4f}")
+    assert ours["accuracy"] >= theirs - 0.02
+
+
+def test_with_the_default_head_one_epoch_learns_banking77(scores, tmp_path):
+    flags = sampled(tmp_path, ("banking77/train.csv", "banking77/test.csv"), 10_003)[1]
+    flags |= {"task": "text-classification", "num_train_epochs": 1, "learning_rate": 2e-4}
+    model = "paraphrase-multilingual-MiniLM-L12-v2"
+    assert scores("finetune", model=model, **flags, output_dir=tmp_path / "run")["accuracy"] >= 0.91
 
 
 @pytest.mark.parametrize(
@@ -189,7 +197,7 @@ def test_base_bert_on_mrpc_needs_no_flag(scores, tmp_path):
 
 @pytest.mark.parametrize(
     ("model", "seeds", "least"),
-    [("bert-tiny", (1, 2, 3), 0.82), (MINILM, (1, 2, 3), 0.9), ("bert-base-uncased", (42,), None)],
+    [("bert-tiny", (1, 2, 3), 0.845), (MINILM, (1, 2, 3), 0.9), ("bert-base-uncased", (42,), None)],
     ids=["tiny", "minilm", "base"],
 )
 def test_3000_rows_of_banking77_need_no_flag(scores, tmp_path, model, seeds, least):
@@ -199,18 +207,24 @@ def test_3000_rows_of_banking77_need_no_flag(scores, tmp_path, model, seeds, lea
     assert np.mean([run["accuracy"] for run in runs]) >= (least or runs[0]["baseline"]["accuracy"])
 
 
-def test_minilm_on_wnut(scores, tmp_path):
-    metrics = scores(
-        "finetune",
-        task="token-classification",
-        model=MINILM,
-        train_file=real_data.path("wnut17/train.conll"),
-        eval_file=real_data.path("wnut17/dev.conll"),
-        num_train_epochs=3,
-        learning_rate=1e-4,
-        output_dir=tmp_path,
+def test_minilm_on_wnut_is_level_with_transformers_and_better_with_the_default_head(
+    scores, tmp_path
+):
+    flags = {"task": "token-classification", "model": MINILM, "num_train_epochs": 3}
+    flags |= {"learning_rate": 1e-4, "train_file": real_data.path("wnut17/train.conll")}
+    flags |= {"eval_file": real_data.path("wnut17/dev.conll")}
+    random_head, default_head = (
+        scores("finetune", **flags, solve_head=solves, output_dir=tmp_path / str(solves))["f1"]
+        for solves in (False, True)
     )
-    assert metrics["f1"] >= 0.52  # as transformers
+    same = {"train": real_data.wnut_rows("train"), "test": real_data.wnut_rows("dev"), "rate": 1e-4}
+    by_epoch = reference.ask(
+        "finetuning", model=MINILM, **same, seed=42, epochs=3, truncates_head=True
+    )
+    gold = [tags for _, tags in same["test"]]
+    theirs = max(entities.score_tags(gold, predicted)["f1"] for predicted in by_epoch)
+    print(f"F1 {random_head:.4f}; default head {default_head:.4f}; transformers {theirs:.4f}")
+    assert random_head >= theirs - 0.02 and default_head >= 0.55
 
 
 def test_the_choice_head_fits_the_swag_sample(scores, tmp_path):

@@ -142,7 +142,7 @@ def test_targets_may_be_a_column_or_not(model, nano):
         losses += zoo.fit(own, dataset, verbose=0).history["loss"]
         assert losses == pytest.approx([expected] * 4, 1e-5)
     indices = np.array([1, 0, 0, 0, 1])
-    assert model.test_on_batch(batch, indices[:, None]) == model.test_on_batch(TEXTS, indices)
+    assert model.test_on_batch(batch, indices[:, None]) == model.test_on_batch(batch, indices)
 
 
 @pytest.mark.thorough
