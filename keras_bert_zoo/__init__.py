@@ -86,9 +86,7 @@ __all__ = [
 def _load(name: str) -> Any:
     if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    if name == "Predictor":
-        startup.import_tensorflow_alone()
-    elif name not in ("EncoderConfig", "InputError"):
+    if name not in ("EncoderConfig", "InputError", "Predictor"):
         startup.require_backend()
     return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)
 

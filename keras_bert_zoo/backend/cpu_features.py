@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
-from keras_bert_zoo.backend import onednn
 from keras_bert_zoo.errors import log, require
 
-NEEDS = {
-    "float32": "any processor",
+ANY = "any processor"
+_NEEDS = {
+    "float32": ANY,
     "bfloat16": "any processor, but is faster only on x86 with AVX-512 BF16 or AMX",
     "int8": "any x86 processor, and no GPU",
 }
@@ -24,16 +24,39 @@ def gains_from_bfloat16(hidden_size: int) -> bool:
     return bool(flags() & _BFLOAT16_FLAGS) and hidden_size >= _NARROWEST
 
 
-def require_ops(precision: str) -> None:
+def usable_cores() -> int:
+    import joblib  # slow to import. It knows a container's share of the cores
+
+    return joblib.cpu_count()
+
+
+def has_int8_ops() -> bool:
+    """Whether TensorFlow has them. LiteRT has its own, on every processor."""
+    from keras_bert_zoo.backend import onednn  # which imports TensorFlow
+
+    return onednn.has_quantized_matmul()
+
+
+def needs(precision: str) -> str:
+    """Returns what a SavedModel that is traced on this machine runs on."""
+    return _NEEDS[precision] if precision != "int8" or has_int8_ops() else ANY
+
+
+def require_int8_ops() -> None:
     require(
-        precision != "int8" or onednn.has_quantized_matmul(),
-        f"int8 needs oneDNN's {onednn.QUANTIZED_CONVOLUTION}, which this TensorFlow lacks. It "
-        "is in the builds for x86. Use one of those, or float32.",
+        has_int8_ops(),
+        "this SavedModel needs oneDNN's int8 ops, which only TensorFlow's builds for x86 have. "
+        "Export the model again, and leave --runtime at auto, so that LiteRT runs it.",
     )
 
 
 def check(precision: str, hidden_size: int) -> None:
-    require_ops(precision)
+    """Warns where TensorFlow would be slower in this precision than in float32."""
+    if precision == "int8" and not has_int8_ops():
+        log.warning(
+            "This TensorFlow has no int8 ops, so the SavedModel multiplies in float32, and is slow "
+            "in TF-Serving. `bert-zoo serve` and `predict` run it in int8, with LiteRT."
+        )
     if precision == "bfloat16" and not flags() & _BFLOAT16_FLAGS:
         log.warning(
             "This processor does not show AVX-512 BF16 or AMX. Without them, bfloat16 is slower "

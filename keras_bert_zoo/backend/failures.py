@@ -8,7 +8,8 @@ from collections.abc import Iterator
 
 import tensorflow as tf
 
-from keras_bert_zoo.errors import InputError
+from keras_bert_zoo.errors import InputError, RefusedRows
+from keras_bert_zoo.specs.request_bounds import refusal_in
 
 _LOST_PEER = (tf.errors.UnavailableError, tf.errors.AbortedError)
 
@@ -21,6 +22,16 @@ def explained_errors() -> Iterator[None]:
         if explanation := _explanation(error):
             raise InputError(explanation) from None
         raise
+
+
+@contextlib.contextmanager
+def refusing_rows() -> Iterator[None]:
+    """Raises `RefusedRows` where an export's graph refuses a request."""
+    try:
+        yield
+    except tf.errors.InvalidArgumentError as error:
+        cause = refusal_in(error.message) or error.message.splitlines()[0][:300]
+        raise RefusedRows(cause) from None
 
 
 @contextlib.contextmanager

@@ -40,7 +40,17 @@ def quantized_matmul(
     """Computes `rows @ kernel * ranges / STEPS + offsets` in a graph, rounded, as float32.
 
     `rows` are quint8. `kernel` is int8 and never changes. The largest of `ranges` must be STEPS.
+    Where TensorFlow lacks the op, as on ARM, the product is in float32.
     """
+    if not has_quantized_matmul():
+        levels = tf.cast(tf.bitcast(rows, tf.uint8), tf.float32)
+        return tf.matmul(levels, tf.cast(kernel, tf.float32)) * (ranges / STEPS) + offsets
+    return _convolved(rows, kernel, ranges, offsets)
+
+
+def _convolved(
+    rows: tf.Tensor, kernel: tf.Tensor, ranges: tf.Tensor, offsets: tf.Tensor
+) -> tf.Tensor:
     (inputs, units), limits = kernel.shape, [tf.constant(0.0), tf.constant(float(LEVELS))]
     images = _as_images(rows, inputs)
     filters = tf.bitcast(tf.reshape(kernel, [1, 1, inputs, units]), tf.qint8)
@@ -78,7 +88,7 @@ def has_quantized_matmul() -> bool:
                 tf.bitcast(tf.ones([1, 4], tf.uint8), tf.quint8),
                 tf.ones([4, 4], tf.int8),
             )
-            session.run(quantized_matmul(rows, kernel, tf.fill([4], float(STEPS)), tf.zeros([4])))
+            session.run(_convolved(rows, kernel, tf.fill([4], float(STEPS)), tf.zeros([4])))
     except (tf.errors.OpError, RuntimeError):  # no kernel, or not even its name
         return False
     return True

@@ -25,36 +25,22 @@ import tensorflow as tf
 _SLICES_AT_ONCE = 2
 
 
-class LoadedExport:
-    def __init__(
-        self, version: str, fuses_ops: bool = True, thread_pools: Sequence[str] = ()
-    ) -> None:
-        """With `thread_pools`, a call can choose one, and then waits for no call in another.
+class _Signatures:
+    """A session, and the signatures that can be called in it."""
 
-        Exports that name the same pool share its threads, and the code that those have compiled.
-        """
+    def __init__(self, config: Any) -> None:
         text_ops = Path(str(find_spec("tensorflow_text").origin)).parent  # type: ignore[union-attr]
         for library in text_ops.glob("python/ops/*.so"):  # the server has these built in
             tf.load_op_library(str(library))
-        config = tf.compat.v1.ConfigProto()
-        rewrites = config.graph_options.rewrite_options
-        rewrites.remapping = rewrites.DEFAULT if fuses_ops else rewrites.OFF
-        for pool in thread_pools:
-            config.session_inter_op_thread_pool.add(num_threads=_SLICES_AT_ONCE, global_name=pool)
         self.session = tf.compat.v1.Session(graph=tf.Graph(), config=config)
-        with self.session.graph.as_default():
-            load = inspect.unwrap(tf.compat.v1.saved_model.load)  # without its deprecation notice
-            meta_graph = load(self.session, ["serve"], version)
+        self.signatures: dict[str, Any] = {}
+
+    def _keep_signatures(self, meta_graph: Any) -> None:
         self.signatures = {  # copies, so that the graph's definition can be freed
             name: type(signature).FromString(signature.SerializeToString())
             for name, signature in meta_graph.signature_def.items()
             if not name.startswith("__")
         }
-        functions = meta_graph.graph_def.library.function
-        nodes = [*meta_graph.graph_def.node, *(node for f in functions for node in f.node_def)]
-        self.ops = {node.op for node in nodes} - {f.signature.name for f in functions}
-        if any("_XlaMustCompile" in f.attr and f.attr["_XlaMustCompile"].b for f in functions):
-            self.ops.add("XlaLaunch")
 
     def call(self, name: str, inputs: Mapping[str, Any], pool: int = 0) -> dict[str, np.ndarray]:
         signature = self.signatures[name]
@@ -66,6 +52,43 @@ class LoadedExport:
         fetches = {key: signature.outputs[key].name for key in sorted(signature.outputs)}
         options = tf.compat.v1.RunOptions(inter_op_thread_pool=pool) if pool else None
         return self.session.run(fetches, feed, options)
+
+
+class LoadedExport(_Signatures):
+    def __init__(
+        self, version: str, fuses_ops: bool = True, thread_pools: Sequence[str] = ()
+    ) -> None:
+        """With `thread_pools`, a call can choose one, and then waits for no call in another.
+
+        Exports that name the same pool share its threads, and the code that those have compiled.
+        """
+        config = tf.compat.v1.ConfigProto()
+        rewrites = config.graph_options.rewrite_options
+        rewrites.remapping = rewrites.DEFAULT if fuses_ops else rewrites.OFF
+        for pool in thread_pools:
+            config.session_inter_op_thread_pool.add(num_threads=_SLICES_AT_ONCE, global_name=pool)
+        super().__init__(config)
+        with self.session.graph.as_default():
+            load = inspect.unwrap(tf.compat.v1.saved_model.load)  # without its deprecation notice
+            meta_graph = load(self.session, ["serve"], version)
+        self._keep_signatures(meta_graph)
+        functions = meta_graph.graph_def.library.function
+        nodes = [*meta_graph.graph_def.node, *(node for f in functions for node in f.node_def)]
+        self.ops = {node.op for node in nodes} - {f.signature.name for f in functions}
+        if any("_XlaMustCompile" in f.attr and f.attr["_XlaMustCompile"].b for f in functions):
+            self.ops.add("XlaLaunch")
+
+
+class LoadedGraph(_Signatures):
+    """A `MetaGraphDef` with no variables. Its small ops run on the CPU, in the caller's thread."""
+
+    def __init__(self, serialized: bytes) -> None:
+        config = tf.compat.v1.ConfigProto(inter_op_parallelism_threads=-1, device_count={"GPU": 0})
+        super().__init__(config)
+        meta_graph = tf.compat.v1.MetaGraphDef.FromString(serialized)
+        with self.session.graph.as_default():
+            tf.import_graph_def(meta_graph.graph_def, name="")
+        self._keep_signatures(meta_graph)
 
 
 def _as_bytes(texts: Any) -> np.ndarray:

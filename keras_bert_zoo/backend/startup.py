@@ -7,7 +7,7 @@ import os
 import sys
 from collections.abc import Iterator
 
-from keras_bert_zoo.backend import private
+from keras_bert_zoo.backend import cpu_features, private
 from keras_bert_zoo.errors import require_tensorflow_backend
 
 FROZEN_WEIGHTS = "TF_ONEDNN_ASSUME_FROZEN_WEIGHTS"
@@ -16,6 +16,7 @@ SERVER_ENVIRONMENT = {
     FROZEN_WEIGHTS: "1",  # packs each kernel once, so it is never for training
     "TF_NUM_INTEROP_THREADS": "2",  # each keeps up to 0.6 GB of oneDNN's compiled code
 }
+_GPU_DRIVERS = ("/dev/nvidiactl", "/dev/dxg")  # on Linux, and under WSL
 # Keras imports these if it can, for features that no command uses. That takes a second.
 _EXTRAS = ("matplotlib", "pandas", "scipy", "sklearn")
 
@@ -51,8 +52,25 @@ def import_tensorflow_alone() -> None:
 
     `tf.keras` still loads it on first use.
     """
-    with _hidden(private.KERAS_IN_TENSORFLOW):
-        import tensorflow  # noqa: F401
+    if "tensorflow" not in sys.modules:
+        with _importing(), _hidden(private.KERAS_IN_TENSORFLOW):
+            _import_tensorflow()
+
+
+def import_keras() -> None:
+    require_backend()
+    if "keras" not in sys.modules:
+        with _importing():
+            _import_tensorflow()
+            import keras  # noqa: F401
+
+
+def has_gpu() -> bool:
+    """Imports TensorFlow to ask it, unless there is no NVIDIA driver."""
+    if not any(map(os.path.exists, _GPU_DRIVERS)):
+        return False
+    import_tensorflow_alone()
+    return bool(sys.modules["tensorflow"].config.list_physical_devices("GPU"))
 
 
 def are_weights_frozen() -> bool:
@@ -66,9 +84,7 @@ def suit_threads_to_int8() -> None:
     A request's two slices fill two cores, and int8's ops are so short that sharing one between
     threads there costs more than it saves. Only a lone long text is slower for it.
     """
-    import joblib  # slow to import. It knows a container's share of the cores
-
-    if are_weights_frozen() and joblib.cpu_count() <= 2:
+    if are_weights_frozen() and cpu_features.usable_cores() <= 2:
         os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")
 
 
@@ -78,25 +94,39 @@ def require_backend() -> None:
     require_tensorflow_backend(chosen or os.environ.setdefault("KERAS_BACKEND", "tensorflow"))
 
 
-def load_tensorflow(with_keras: bool = True, only_answers: bool = False) -> None:
-    """Imports it for a command. One that `only_answers` gets TF-Serving's settings."""
-    if with_keras:
-        require_tensorflow_backend(os.environ.setdefault("KERAS_BACKEND", "tensorflow"))
+def configure_command(only_answers: bool = False) -> None:
+    """Call it before TensorFlow is imported. One that `only_answers` gets TF-Serving's settings."""
     if "tensorflow" in sys.modules:
         return
     for name, value in SERVER_ENVIRONMENT.items() if only_answers else ():
         os.environ.setdefault(name, value)
-    is_quiet = os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") == "3"  # which workers inherit
-    # It writes some lines before it reads that setting.
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")  # which workers inherit
+    _Process.is_command = True
+
+
+class _Process:
+    is_command = False  # and not a user's program, whose imports and logging are left alone
+
+
+@contextlib.contextmanager
+def _importing() -> Iterator[None]:
+    if not _Process.is_command:
+        yield
+        return
+    is_quiet = os.environ["TF_CPP_MIN_LOG_LEVEL"] == "3"
+    # TensorFlow writes some lines before it reads that setting.
     quietly = silenced_stderr() if is_quiet else contextlib.nullcontext()
     with _gc_frozen(), quietly, _hidden(*_EXTRAS):
-        if not with_keras:
-            import_tensorflow_alone()
-        import tensorflow as tf
-
-        tf.config.list_physical_devices()
+        yield
     for name in ("tensorflow", "absl", "huggingface_hub") if is_quiet else ():
         logging.getLogger(name).setLevel(logging.ERROR)
+
+
+def _import_tensorflow() -> None:
+    import tensorflow as tf
+
+    if _Process.is_command:
+        tf.config.list_physical_devices()  # which writes lines too
 
 
 @contextlib.contextmanager

@@ -15,7 +15,6 @@ from keras_bert_zoo.backend import startup
 from keras_bert_zoo.cli import flags, notices, parsing, usage
 from keras_bert_zoo.errors import InputError, Interrupted, suggestion
 from keras_bert_zoo.files import urls
-from keras_bert_zoo.formats import export_folder
 from keras_bert_zoo.specs.commands import COMMANDS, PredictOptions, ServeOptions
 from keras_bert_zoo.specs.options import Options
 
@@ -35,12 +34,19 @@ def _a_line_for_each_key(scores: Mapping[str, Any]) -> str:
     return "{\n  " + ",\n  ".join(lines) + "\n}"
 
 
-def _needs_keras(options: Options) -> bool:
-    if isinstance(options, PredictOptions):
-        # Looking into a bucket would import TensorFlow before its settings are made.
-        in_bucket = (urls.is_url(s) and not urls.is_http(s) for s in options.model.sources)
-        return any(in_bucket) or not all(map(export_folder.is_exported, options.model.sources))
-    return not isinstance(options, ServeOptions)
+def _reads_a_bucket(options: Options) -> bool:
+    values = (getattr(owner, name) for owner, name, _ in options.walk())
+    texts = (text for v in values for text in (v if isinstance(v, list | tuple) else [v]))
+    return any(isinstance(t, str) and urls.is_url(t) and not urls.is_http(t) for t in texts)
+
+
+def _import_libraries(options: Options) -> None:
+    """`serve` and `predict` import them only once their model needs them."""
+    startup.configure_command(options.only_answers)
+    if not isinstance(options, PredictOptions | ServeOptions):
+        startup.import_keras()
+    elif _reads_a_bucket(options):  # which tf.io.gfile does
+        startup.import_tensorflow_alone()
 
 
 def _dispatch(arguments: Sequence[str]) -> None:
@@ -57,7 +63,7 @@ def _dispatch(arguments: Sequence[str]) -> None:
     parsing.parse(values, rest)
     options = flags.options(name, values)
     if options.needs_tensorflow:
-        startup.load_tensorflow(_needs_keras(options), options.only_answers)
+        _import_libraries(options)
     result = getattr(importlib.import_module(f"keras_bert_zoo.commands.{name}"), name)(options)
     if isinstance(result, str):
         print(result)

@@ -10,7 +10,8 @@ import keras
 from keras_bert_zoo.backend import arrays
 from keras_bert_zoo.errors import InputError, located, require
 from keras_bert_zoo.exporting import compatibility, tf_serving
-from keras_bert_zoo.exporting.export import serving_copy, write_version
+from keras_bert_zoo.exporting.export import check_format, serving_copy, write_litert, write_version
+from keras_bert_zoo.formats.litert_files import STANDALONE_MODEL
 from keras_bert_zoo.prediction.predictor import Predictor
 from keras_bert_zoo.readers.examples import Example, unzip
 from keras_bert_zoo.readers.sets import DataSource
@@ -114,10 +115,18 @@ def export(options: ExportOptions) -> str:
         "export reads no data unless you give --eval_file, so leave out the column "
         "and encoding flags.",
     )
+    is_litert = options.format == "litert"
+    require(
+        not (is_litert and is_compared),
+        "--format=litert takes no data. To score a precision, use `bert-zoo evaluate --precision`.",
+    )
     model, knows_inputs = _load(options.model, source.task_name(options.model.task))
     model = serving_copy(model, {})
     name = Path(options.model.source).resolve().name.removesuffix(".keras")
-    folder = options.export_dir or Path("saved_models") / name
+    folder = options.export_dir or Path("litert_models" if is_litert else "saved_models") / name
+    check_format(folder, options.format)
+    if is_litert:
+        return f"Exported to {write_litert(model, folder, options.serving) / STANDALONE_MODEL}"
     newest, inspect = None if options.force else compatibility.served_version(folder), None
     if is_compared:
         require(isinstance(model, Task), "only a task can be scored, and not a model of your own.")

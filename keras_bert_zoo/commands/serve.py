@@ -68,6 +68,8 @@ def serve(options: ServeOptions) -> None:
         folders = {name: _exported(source, Path(scratch, name)) for name, source in sources.items()}
         if all(map(_is_int8, folders.values())):
             startup.suit_threads_to_int8()
-        models = {n: ServedModel(n, folders[n], monitoring, sources[n]) for n in sources}
+        models = {
+            n: ServedModel(n, folders[n], monitoring, sources[n], options.runtime) for n in sources
+        }
         server = running.Server(make_app(models, access, monitoring, options), options)
         running.run(server, listener, models)

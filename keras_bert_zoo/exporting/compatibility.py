@@ -32,9 +32,9 @@ def _is_sound(version: Path) -> bool:
         for name in weights.get_variable_to_shape_map():
             weights.get_tensor(name)  # which checks its sum
         if not (version / DESCRIPTION).exists():  # so it is a SavedModel from elsewhere
-            return bool(_signatures(version))
+            return bool(signatures_in(version))
         is_described = "task" in text_file.read_json_object(version / DESCRIPTION)
-        return bool(is_described and list(read_warm_up(version)) and _signatures(version))
+        return bool(is_described and list(read_warm_up(version)) and signatures_in(version))
     except (OSError, ValueError, RuntimeError, IndexError, DecodeError, tf.errors.OpError):
         return False
 
@@ -50,11 +50,11 @@ def check_successor(newest: Path, version: Path) -> None:
 
 
 def _interface(version: Path) -> interfaces.Interface:
-    signatures = interfaces.as_json(_signatures(version))
+    signatures = interfaces.as_json(signatures_in(version))
     return interfaces.Interface(Folder.at(version).peek_json(DESCRIPTION), signatures)
 
 
-def _signatures(version: Path) -> Mapping[str, Any]:
+def signatures_in(version: Path) -> Mapping[str, Any]:
     saved = saved_model_pb2.SavedModel.FromString((version / "saved_model.pb").read_bytes())
     named = (pair for graph in saved.meta_graphs for pair in graph.signature_def.items())
     return {name: signature for name, signature in named if not name.startswith("__")}

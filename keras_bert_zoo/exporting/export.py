@@ -10,13 +10,15 @@ import keras
 
 from keras_bert_zoo.backend.placement import on_host
 from keras_bert_zoo.backend.values import with_plain_numbers
-from keras_bert_zoo.errors import require
+from keras_bert_zoo.errors import listing, require
 from keras_bert_zoo.exporting import compatibility, tf_serving
+from keras_bert_zoo.exporting.litert import standalone
 from keras_bert_zoo.exporting.writer import written_export
 from keras_bert_zoo.files.storage import Folder
 from keras_bert_zoo.formats.export_folder import version_numbers
+from keras_bert_zoo.formats.litert_files import STANDALONE_MODEL
 from keras_bert_zoo.specs.declaring import field_names
-from keras_bert_zoo.specs.serving import ServingOptions
+from keras_bert_zoo.specs.serving import EXPORT_FORMATS, ServingOptions
 from keras_bert_zoo.specs.settings import WindowedSettings
 
 MAX_CHOICES = 128
@@ -28,6 +30,7 @@ def export(
     export_dir: str | os.PathLike[str],
     *,
     precision: str = ServingOptions.precision,
+    format: str = "saved_model",
     force: bool = False,
     **settings: Any,
 ) -> Path:
@@ -37,6 +40,7 @@ def export(
         model: A task's model, or a functional model on `Tokenizer` and `Encoder`.
         export_dir: The folder of numbered versions.
         precision: "float32", "bfloat16" or "int8".
+        format: "litert" writes a .tflite file that takes token ids, in the place of a SavedModel.
         force: Whether to publish a version that would break the clients of the newest one.
         **settings: The other flags of `bert-zoo export`: limits such as `max_rows`, and a task's
             settings for this export alone, such as `max_seq_length` or `top_k`.
@@ -50,7 +54,11 @@ def export(
     """
     options = _take_options(settings, precision=precision)
     folder = Path(export_dir).expanduser()
+    require(format in EXPORT_FORMATS, f"format must be one of {listing(EXPORT_FORMATS)}.")
+    check_format(folder, format)
     model = serving_copy(model, settings)
+    if format == "litert":
+        return write_litert(model, folder, options)
     return write_version(
         model, folder, options, None if force else compatibility.served_version(folder)
     )
@@ -119,6 +127,20 @@ def write_version(
             inspect(scratch)
         tf_serving.write_configs(folder)
         return publish(scratch, folder)
+
+
+def write_litert(model: keras.Model, folder: Path, options: ServingOptions) -> Path:
+    with standalone.written_model(model, folder, options) as scratch:
+        return publish(scratch, folder)
+
+
+def check_format(folder: Path, format: str) -> None:
+    """A server would try to load a .tflite file's folder as the newest version."""
+    of_the_other = "saved_model.pb" if format == "litert" else STANDALONE_MODEL
+    require(
+        not any(folder.glob(f"[0-9]*/{of_the_other}")),
+        f"{folder}: has versions in another format than {format}. Choose another --export_dir.",
+    )
 
 
 def publish(scratch: Path, folder: Path) -> Path:

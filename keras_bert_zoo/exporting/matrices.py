@@ -1,5 +1,6 @@
 """A kernel or a token table in each precision: how it is stored, and how it is multiplied."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -17,14 +18,21 @@ class Matrix:
     def __init__(self, weight: Any, units: slice | None = None, transposed: bool = False) -> None:
         self._weight, self._units, self.transposed = weight, units, transposed
         self.name = weight.path
+
+    @functools.cached_property
+    def stored(self) -> list[tf.Variable]:
         with tf.init_scope():
-            self.stored = self._variables()
+            return self._variables()
 
     def exact(self) -> np.ndarray:
         return self._weight.value.numpy()[:, self._units or slice(None)]
 
     def _variables(self) -> list[tf.Variable]:
         return [tf.Variable(self.exact()) if self._units else self._weight.value]
+
+    def by_unit(self) -> tuple[np.ndarray, np.ndarray | None]:
+        """Returns the stored values, viewed with a row for each unit or token, and its scale."""
+        return self.exact() if self.transposed else np.ascontiguousarray(self.exact()).T, None
 
     def restored(self, values: Any, *_: Any) -> tf.Tensor:
         """Dequantizes what is `stored`, or the same columns of each of those, to float32."""
@@ -55,10 +63,13 @@ class Int8Table(Matrix):
 
     tolerance = 0.51 / onednn.STEPS
 
-    def _variables(self) -> list[tf.Variable]:
+    def by_unit(self) -> tuple[np.ndarray, np.ndarray]:
         exact = self.exact()
         steps = np.abs(exact).max(axis=1, keepdims=True) / onednn.STEPS
-        return [tf.Variable(_rounded(exact, steps)), tf.Variable(steps.ravel())]
+        return _rounded(exact, steps), steps.ravel()
+
+    def _variables(self) -> list[tf.Variable]:
+        return list(map(tf.Variable, self.by_unit()))
 
     def restored(self, values: Any, *steps: Any) -> tf.Tensor:
         return tf.cast(values, tf.float32) * steps[0][:, None]
@@ -76,13 +87,17 @@ class Int8Matrix(Matrix):
         self._zero = zero
         super().__init__(weight, units)
 
-    def _variables(self) -> list[tf.Variable]:
+    def by_unit(self) -> tuple[np.ndarray, np.ndarray]:
         exact = self.exact()
         # This keeps about 7.5 bits of a weight, where a bound on each alone would keep 7.
         pairs = np.pad(exact, [(0, len(exact) % 2), (0, 0)]).reshape(-1, 2, exact.shape[1])
         reach = np.maximum(np.abs(pairs.sum(axis=1)).max(axis=0), np.abs(exact).max(axis=0))
         steps = reach / (onednn.MOST_IN_A_PAIR - 1)  # each of the two may be rounded up
-        whole, self._largest_step = _rounded(exact, steps), float(steps.max()) or 1.0
+        return _rounded(exact, steps).T, steps
+
+    def _variables(self) -> list[tf.Variable]:
+        by_unit, steps = self.by_unit()
+        whole, self._largest_step = by_unit.T, float(steps.max()) or 1.0
         shares = np.where(steps > 0, steps / self._largest_step, 1).astype(np.float32)
         offsets = -self._zero * whole.sum(axis=0) * shares
         return list(map(tf.Variable, (whole, onednn.STEPS * shares, offsets.astype(np.float32))))

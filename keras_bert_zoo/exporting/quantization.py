@@ -5,7 +5,7 @@ Attention's softmax, the norms and the running sums stay float32 in all of them.
 
 import contextlib
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import keras
@@ -18,6 +18,7 @@ from keras_bert_zoo.exporting.matrices import (
     table_in,
 )
 from keras_bert_zoo.layers import parts
+from keras_bert_zoo.layers.attention import SelfAttention
 from keras_bert_zoo.layers.block import Block
 from keras_bert_zoo.layers.embeddings import Embeddings
 from keras_bert_zoo.layers.encoder import Encoder
@@ -27,7 +28,7 @@ from keras_bert_zoo.specs.encoder import EncoderConfig
 _ROOT_HALF = math.sqrt(0.5)
 
 
-def _merged_kernel(layer: parts.Linear) -> keras.Variable:
+def merged_kernel(layer: parts.Linear) -> keras.Variable:
     if layer.adapter is None:
         return layer.kernel
     return keras.Variable(layer.merged_kernel(), name=layer.kernel.name)
@@ -41,7 +42,7 @@ class _Dense:
     ) -> None:
         self._layer, self._make, self._stays_narrow = layer, make, stays_narrow
         self._by_units: dict[int | None, tuple[Matrix, Any]] = {}  # by the first unit; None is all
-        self._kernel = _merged_kernel(layer)
+        self._kernel = merged_kernel(layer)
 
     def __call__(self, x: tf.Tensor, units: slice | None = None) -> tf.Tensor:
         if units is None and self._by_units and None not in self._by_units:
@@ -73,8 +74,8 @@ class _Int8FeedForward:
 
     def __init__(self, block: Block, make: Callable[..., Any]) -> None:
         self._layers = [
-            (make(_merged_kernel(block.expand)), block.expand.bias),
-            (make(_merged_kernel(block.contract), zero=self._ZERO), block.contract.bias),
+            (make(merged_kernel(block.expand)), block.expand.bias),
+            (make(merged_kernel(block.contract), zero=self._ZERO), block.contract.bias),
         ]
 
     @staticmethod
@@ -92,11 +93,30 @@ class _Int8FeedForward:
         return tf.nn.bias_add(contract.product(active, _ROOT_HALF, peak), bias)
 
 
-def _held_positions(encoder: Encoder, block: Block) -> Callable[[tf.Tensor], tf.Tensor]:
+def projected_positions(layers: Sequence[Any]) -> Iterator[tuple[SelfAttention, tf.Tensor]]:
     """DeBERTa's projected positions do not depend on the input, so they are worked out once."""
-    table = encoder.distances_norm(tf.convert_to_tensor(encoder.distances))
-    projected = tf.Variable(tf.cast(block.attention.projected(table), tf.float32))
-    return lambda rows: tf.gather(tf.identity(projected), rows, axis=2)
+    for encoder in layers:
+        if isinstance(encoder, Encoder) and encoder.config.relative_buckets:
+            table = encoder.distances_norm(tf.convert_to_tensor(encoder.distances))
+            for block in encoder.blocks:
+                yield block.attention, tf.cast(block.attention.projected(table), tf.float32)
+
+
+def _held(projected: tf.Tensor) -> Callable[[tf.Tensor], tf.Tensor]:
+    variable = tf.Variable(projected)
+    return lambda rows: tf.gather(tf.identity(variable), rows, axis=2)
+
+
+@contextlib.contextmanager
+def standing_in(stand_ins: Mapping[Any, Any]) -> Iterator[None]:
+    """Gives each of these layers its `export_override`."""
+    for layer, stand_in in stand_ins.items():
+        layer.export_override = stand_in
+    try:
+        yield
+    finally:
+        for layer in stand_ins:
+            layer.export_override = None
 
 
 class QuantizedWeights:
@@ -124,12 +144,7 @@ class QuantizedWeights:
             for block in blocks
             if precision == "int8" and _Int8FeedForward.suits(block.config)
         }
-        self._stand_ins |= {
-            block.attention: _held_positions(encoder, block)
-            for encoder in layers
-            if isinstance(encoder, Encoder) and encoder.config.relative_buckets
-            for block in encoder.blocks
-        }
+        self._stand_ins |= {layer: _held(table) for layer, table in projected_positions(layers)}
         known = {id(layer.kernel) for layer in dense}
         self._other_kernels = [
             (variable, self._matrix(variable))
@@ -150,11 +165,6 @@ class QuantizedWeights:
         restored = [
             (variable, matrix.restored(*matrix.stored)) for variable, matrix in self._other_kernels
         ]
-        for layer, stand_in in self._stand_ins.items():
-            layer.export_override = stand_in
-        try:
-            with keras.StatelessScope(restored) if restored else contextlib.nullcontext():
-                yield
-        finally:
-            for layer in self._stand_ins:
-                layer.export_override = None
+        scope = keras.StatelessScope(restored) if restored else contextlib.nullcontext()
+        with standing_in(self._stand_ins), scope:
+            yield

@@ -12,9 +12,10 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from keras_bert_zoo.backend import onednn, session
+from keras_bert_zoo.backend import arrays, onednn, session
 from keras_bert_zoo.errors import InputError, listing
 from keras_bert_zoo.exporting.matrices import Matrix
+from keras_bert_zoo.inference.litert.signatures import LiteRtSignatures
 from keras_bert_zoo.layers.heads import NO_CHOICE
 
 # The tensorflow-text ops that servers from 2.14 to 2.20 have, less those that need ICU's data.
@@ -85,17 +86,37 @@ def check_in_fresh_process(
     ]:
         raise _refuse(f"TF-Serving cannot run {listing(lacking)}")
     for name, outputs in expected.items():
-        served = {key: np.array(value) for key, value in report["replies"][name].items()}
-        wrong = [key for key in outputs if not _agree(served[key], outputs[key], precision)]
-        # Rounding may tip a close decision. The logits behind it are checked in `token_ids`.
-        is_tipped = any(served[key].dtype.kind != "f" for key in wrong)
-        if is_tipped and precision != "float32" and name not in ("tokenize", "token_ids"):
-            wrong = [key for key in wrong if not _agree(served[key], served[key], precision)]
-        if wrong:
-            raise _refuse(
-                f'"{wrong[0]}" of the signature {name} is not finite, or not the model\'s'
-            )
+        check_reply(name, report["replies"][name], outputs, precision)
     return report["replies"]
+
+
+def check_litert(
+    loaded: LiteRtSignatures,
+    calls: Mapping[str, Any],
+    expected: Mapping[str, Mapping[str, Any]],
+    precision: str,
+) -> None:
+    for name in loaded.manifest.covered:
+        reply = arrays.to_python(loaded.call(name, calls[name]))
+        check_reply(name, reply, expected[name], precision, " in LiteRT")
+        if "probabilities" in reply:  # which a tipped label does not excuse
+            wanted = {"probabilities": expected[name]["probabilities"]}
+            check_reply(name, reply, wanted, precision, " in LiteRT")
+
+
+def check_reply(
+    name: str, reply: Mapping[str, Any], outputs: Mapping[str, Any], precision: str, where: str = ""
+) -> None:
+    """Compares a signature's reply with the Keras model's `outputs`."""
+    served = {key: np.array(value) for key, value in reply.items()}
+    wrong = [key for key in outputs if not _agree(served[key], outputs[key], precision)]
+    # Rounding may tip a close decision. The logits behind it are checked in `token_ids`.
+    is_tipped = any(served[key].dtype.kind != "f" for key in wrong)
+    if is_tipped and precision != "float32" and name not in ("tokenize", "token_ids"):
+        wrong = [key for key in wrong if not _agree(served[key], served[key], precision)]
+    if wrong:
+        cause = "is not finite, or not the model's"
+        raise _refuse(f'"{wrong[0]}" of the signature {name}{where} {cause}')
 
 
 def _report_of_session(version: Path, calls: Mapping[str, Any]) -> dict[str, Any]:

@@ -20,10 +20,12 @@ from keras_bert_zoo.exporting import (
     tf_serving,
     verify,
 )
+from keras_bert_zoo.exporting.litert import embedded, graph
 from keras_bert_zoo.exporting.quantization import QuantizedWeights
 from keras_bert_zoo.exporting.signatures import Signature
 from keras_bert_zoo.files import atomic
 from keras_bert_zoo.formats.warm_up import write_warm_up
+from keras_bert_zoo.inference.litert.signatures import LiteRtSignatures
 from keras_bert_zoo.inference.task_model import is_task
 from keras_bert_zoo.layers.encoder import Encoder
 from keras_bert_zoo.specs.serving import ServingOptions
@@ -71,12 +73,16 @@ def written_export(
             if request[0] in warmed
         )
         write_warm_up(scratch, name, requests)
+        if not graph.why_not(model, options.precision):
+            embedded.write_into(scratch, model, offered, options)
+            loaded = LiteRtSignatures(scratch, description, model.settings, bounds)
+            verify.check_litert(loaded, arrays.to_python(calls), expected, options.precision)
         yield scratch
 
 
 def _describe(model: keras.Model, options: ServingOptions) -> dict[str, Any]:
     common = {"format_version": FORMAT_VERSION, **vars(options)}
-    common["needs"] = cpu_features.NEEDS[options.precision]
+    common["needs"] = cpu_features.needs(options.precision)
     common["slowest_seconds"] = _slowest_seconds(model, options)
     if not is_task(model):
         return common | {"task": None}

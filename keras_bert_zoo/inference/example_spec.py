@@ -6,15 +6,13 @@ from typing import Any
 
 import tensorflow as tf
 
-from keras_bert_zoo.backend import arrays
+from keras_bert_zoo.backend import arrays, as_tensors
 from keras_bert_zoo.errors import listing, require
+from keras_bert_zoo.inference.input_columns import with_pair_names
 from keras_bert_zoo.inference.predictions import Features
 from keras_bert_zoo.specs.settings import Settings
 
 _TEXTS = ["Angela Merkel visited a café in São Paulo.", "That was a very good day."]
-
-ENTITY_THRESHOLD = "entity_threshold"  # a token classifier's optional input, and its signature
-LIST_COUNTS = {"tokens": "token_count", "choices": "choice_count"}  # for the inputs that are lists
 
 Specs = dict[str, tf.TensorSpec]
 
@@ -34,16 +32,7 @@ class ExampleSpec:
     seldom_used: tuple[str, ...] = ()  # signatures that are not warmed, since each keeps memory
 
     def by_own_names(self, x: Mapping[str, Any]) -> Mapping[str, Any]:
-        """A task of pairs also takes `query` and `passage`, or one list of pairs."""
-        if "text_pair" not in self.ranks or "text_pair" in x:
-            return x
-        if "text" not in x and {"query", "passage"} <= x.keys():
-            return {"text": x["query"], "text_pair": x["passage"]}
-        texts = x.get("text")
-        is_pair = (isinstance(row, list) and len(row) == 2 for row in texts or ())
-        if texts and all(is_pair):
-            return {"text": [row[0] for row in texts], "text_pair": [row[1] for row in texts]}
-        return x
+        return with_pair_names(x) if "text_pair" in self.ranks else x
 
     def names_in(self, x: Mapping[str, Any]) -> list[str]:
         wanted = " or ".join(" and ".join(names) for names in self.forms)
@@ -56,11 +45,13 @@ class ExampleSpec:
         features = {}
         for name in self.names_in(x):
             column, is_list = x[name], self.ranks[name] == 2
-            convert = arrays.strings if name in self.read_whole else cut
+            convert = as_tensors.strings if name in self.read_whole else cut
             if tf.is_tensor(column):
-                features[name] = arrays.as_ragged(column) if is_list else tf.reshape(column, [-1])
+                features[name] = (
+                    as_tensors.as_ragged(column) if is_list else tf.reshape(column, [-1])
+                )
             elif is_list:
-                features[name] = arrays.ragged(convert(arrays.flatten(column)), column)
+                features[name] = as_tensors.ragged(convert(arrays.flatten(column)), column)
             else:
                 features[name] = convert(column)
         return features
@@ -77,23 +68,6 @@ class ExampleSpec:
     def least_windows(self, features: Features, settings: Settings) -> tf.Tensor:
         """Returns a lower bound on the number of windows, before any text is tokenized."""
         return tf.constant(0)
-
-
-def as_request(x: Mapping[str, list[Any]]) -> dict[str, list[Any]]:
-    """Python columns in the form that a signature takes, which has no lists of unequal length."""
-    request = dict(x)
-    for name in LIST_COUNTS.keys() & x.keys():
-        request[LIST_COUNTS[name]] = counts = list(map(len, x[name]))
-        width = max(counts, default=0) or 1  # TF-Serving cannot tell an empty list's type
-        request[name] = [row + [""] * (width - len(row)) for row in x[name]]
-    if "tokens" in x:  # which need have no text around them
-        request = dict.fromkeys(("before", "after"), [""] * len(x["tokens"])) | request
-    return request
-
-
-def as_texts(x: Mapping[str, list[Any]]) -> list[str]:
-    """Returns a token classifier's inputs as texts. Words are joined by spaces."""
-    return [" ".join(words) for words in x["tokens"]] if "tokens" in x else x["text"]
 
 
 TEXT = ExampleSpec({"text": 1})

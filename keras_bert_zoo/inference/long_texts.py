@@ -9,7 +9,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from keras_bert_zoo.backend import arrays
+from keras_bert_zoo.backend import as_tensors
 from keras_bert_zoo.inference.predictions import Features
 from keras_bert_zoo.inference.task_model import TaskModel
 from keras_bert_zoo.specs.settings import DOCUMENT_WINDOWS, SentenceSettings, Settings
@@ -35,7 +35,7 @@ def readable(tokenizer: Tokenizer, settings: Settings, texts: Sequence[str]) -> 
     if settings.long_text != "head_tail":
         return tokenizer.starts(texts, settings.max_seq_length * most_windows(settings))
     size = _END_CHARACTERS
-    return arrays.strings(t if len(t) <= 2 * size else t[:size] + t[-size:] for t in texts)
+    return as_tensors.strings(t if len(t) <= 2 * size else t[:size] + t[-size:] for t in texts)
 
 
 def windows(tokenizer: Tokenizer, settings: Settings, features: Features) -> Windows:

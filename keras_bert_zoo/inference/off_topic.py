@@ -35,7 +35,7 @@ class OffTopicDetector:
         """The share of held-out rows that are nearer, smoothed so that rounding hardly shows."""
         least_gap = 1e-3 * np.ptp(self.held_out) + 1e-3
         gaps = np.maximum(np.diff(self.held_out, prepend=self.held_out[0]), least_gap)
-        past = (self.distances(vectors)[:, None] - (self.held_out - gaps)) * (1 / gaps)
+        past = (tf.expand_dims(self.distances(vectors), 1) - (self.held_out - gaps)) * (1 / gaps)
         return tf.reduce_mean(tf.clip_by_value(past, 0.0, 1.0), axis=1)
 
     def encoded(self) -> str:

@@ -5,7 +5,6 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-import tensorflow as tf
 
 from keras_bert_zoo.backend import arrays
 from keras_bert_zoo.files import spill
@@ -25,13 +24,6 @@ class Mistake(NamedTuple):
     expected: Any
     predicted: Any
     confidence: float  # the model's in its wrong label; of a regression, the size of the error
-
-
-def top_labels(names: Sequence[str], probabilities: tf.Tensor, count: int | None) -> Outputs:
-    if not count:
-        return {}
-    scores, order = tf.math.top_k(probabilities, count)
-    return {"top_labels": tf.gather(names, order), "top_scores": scores}
 
 
 def unpadded(outputs: Outputs) -> list[Prediction]:

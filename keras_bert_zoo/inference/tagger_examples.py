@@ -6,12 +6,12 @@ from typing import Any
 import tensorflow as tf
 
 from keras_bert_zoo.inference.example_spec import (
-    ENTITY_THRESHOLD,
     TEXT,
     ExampleSpec,
     Specs,
     string_specs,
 )
+from keras_bert_zoo.inference.input_columns import ENTITY_THRESHOLD
 from keras_bert_zoo.inference.predictions import Features
 from keras_bert_zoo.specs.settings import Settings, TaggerSettings
 

@@ -6,7 +6,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from keras_bert_zoo.layers import custom_gradients, parts
+from keras_bert_zoo.layers import custom_gradients, parts, targets
 from keras_bert_zoo.layers.attention_patterns import AttentionPattern, FullAttention
 from keras_bert_zoo.layers.positions import relative_scores
 from keras_bert_zoo.specs.encoder import EncoderConfig
@@ -45,7 +45,9 @@ class SelfAttention(keras.layers.Layer):
         bias = self._bias(query, key, pattern, distances, seed)
         is_long = isinstance(pattern, FullAttention) and self.config.max_length > _SHORT
         is_by_key = distances is None and not self.config.causal
-        if is_long and is_by_key and seed is None and not pattern.layout.is_static:
+        if is_long and is_by_key and targets.IS_LITERT.get():
+            attended = pattern.merge(self._attend_head_by_head(query, key, value, bias))
+        elif is_long and is_by_key and seed is None and not pattern.layout.is_static:
             attended = pattern.merge(_attend_in_slices(query * self._scale, key, value, bias))
         elif pattern.is_by_head and is_by_key and not self.config.attention_dropout_rate:
             attended = pattern.merge(self._attend_by_head(query, key, value, bias))
@@ -113,6 +115,14 @@ class SelfAttention(keras.layers.Layer):
         bias = pattern.layout.attention_bias(self.config.causal, positions)
         attended = self._attend(query, key, value, bias, seed)
         return tf.reshape(tf.transpose(attended, [0, 2, 1, 3]), [-1, size])
+
+    def _attend_head_by_head(
+        self, query: tf.Tensor, key: tf.Tensor, value: tf.Tensor, bias: tf.Tensor
+    ) -> tf.Tensor:
+        """Holds one head's scores at a time, with no loop in the graph."""
+        parts_by_head = (tf.split(part, self.config.num_heads, 1) for part in (query, key, value))
+        heads = zip(*parts_by_head, strict=True)
+        return tf.concat([self._attend(q, k, v, bias, None) for q, k, v in heads], 1)
 
     def _attend_by_head(
         self, query: tf.Tensor, key: tf.Tensor, value: tf.Tensor, bias: tf.Tensor

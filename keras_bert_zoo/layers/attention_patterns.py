@@ -32,7 +32,7 @@ class AttentionPattern:
 
     def _place(self, groups: tf.Tensor, places: tf.Tensor, size: tf.Tensor) -> None:
         heads = self.config.num_heads
-        self._merged = (groups * heads * size + places)[:, None] + tf.range(heads) * size
+        self._merged = tf.expand_dims(groups * heads * size + places, 1) + tf.range(heads) * size
 
     def group(self, query: tf.Tensor, key: tf.Tensor, value: tf.Tensor) -> list[tf.Tensor]:
         """Three of [tokens, hidden] -> three of [groups, heads, places, head_size]."""
@@ -59,9 +59,9 @@ class FullAttention(AttentionPattern):
         """The row that goes to each padded place, and the place that each row goes to."""
         heads, layout = self.config.num_heads, self.layout
         within_token = tf.reshape(tf.range(count * heads), [count, 1, heads, 1])
-        parts_begin = tf.range(count)[:, None] * (layout.rows * heads * layout.width)
-        places = tf.reshape(self._merged[:, None, :] + parts_begin, [-1])
-        return layout.slots[:, None, :] * (count * heads) + within_token, places
+        parts_begin = tf.expand_dims(tf.range(count), 1) * (layout.rows * heads * layout.width)
+        places = tf.reshape(tf.expand_dims(self._merged, 1) + parts_begin, [-1])
+        return tf.expand_dims(layout.slots, 1) * (count * heads) + within_token, places
 
     def split(self, projected: tf.Tensor, count: int) -> list[tf.Tensor]:
         """[tokens, count * hidden] -> `count` of [batch, heads, width, head_size]."""
@@ -86,18 +86,21 @@ class SlidingWindowAttention(AttentionPattern):
         count, reach = tf.size(layout.token_rows), (config.window or 0) // 2
         size, margin = tf.minimum(layout.width, _BAND_QUERIES), tf.minimum(layout.width - 1, reach)
         self._place(tf.range(count) // size, tf.range(count) % size, size)
-        begins = tf.range(-(-count // size))[:, None] * size
+        begins = tf.expand_dims(tf.range(-(-count // size)), 1) * size
         queries, keys = begins + tf.range(size), begins + tf.range(-margin, size + margin)
 
-        offsets = tf.range(-margin, size + margin) - tf.range(size)[:, None]
+        offsets = tf.range(-margin, size + margin) - tf.expand_dims(tf.range(size), 1)
         is_near = (offsets >= -reach) & (offsets <= (0 if config.causal else reach))
         is_real = (keys >= 0) & (keys < tf.reduce_sum(layout.lengths))
         queries, keys = (tf.clip_by_value(tokens, 0, count - 1) for tokens in (queries, keys))
         query_rows, key_rows = (tf.gather(layout.token_rows, tokens) for tokens in (queries, keys))
-        visible = (query_rows[:, :, None] == tf.where(is_real, key_rows, -1)[:, None]) & is_near
-        self.bias = tf.where(visible, 0.0, HIDDEN)[:, None]
-        heads = tf.range(config.num_heads)[:, None]
-        self._indices = [t[:, None] * config.num_heads + heads for t in (queries, keys, keys)]
+        key_rows = tf.where(is_real, key_rows, -1)
+        visible = (tf.expand_dims(query_rows, 2) == tf.expand_dims(key_rows, 1)) & is_near
+        self.bias = tf.expand_dims(tf.where(visible, 0.0, HIDDEN), 1)
+        heads = tf.expand_dims(tf.range(config.num_heads), 1)
+        self._indices = [
+            tf.expand_dims(tokens, 1) * config.num_heads + heads for tokens in (queries, keys, keys)
+        ]
 
     def group(self, query: tf.Tensor, key: tf.Tensor, value: tf.Tensor) -> list[tf.Tensor]:
         each = (tf.reshape(part, [-1, self.config.head_size]) for part in (query, key, value))

@@ -29,12 +29,11 @@ class Convolution(keras.layers.Layer):
     ) -> tf.Tensor:
         config, count = self.config, tf.shape(embedded)[0]
         offsets = tf.range(config.convolution_size) - config.convolution_size // 2
-        places = layout.token_positions[:, None] + offsets
-        is_in_row = (places >= 0) & (places < tf.gather(layout.lengths, layout.token_rows)[:, None])
-        neighbours = tf.gather(
-            embedded, tf.clip_by_value(tf.range(count)[:, None] + offsets, 0, count - 1)
-        )
-        neighbours = tf.where(is_in_row[..., None], neighbours, tf.zeros([], neighbours.dtype))
+        places = tf.expand_dims(layout.token_positions, 1) + offsets
+        lengths = tf.expand_dims(tf.gather(layout.lengths, layout.token_rows), 1)
+        is_in_row = tf.expand_dims((places >= 0) & (places < lengths), 2)
+        tokens = tf.clip_by_value(tf.expand_dims(tf.range(count), 1) + offsets, 0, count - 1)
+        neighbours = tf.where(is_in_row, tf.gather(embedded, tokens), tf.zeros([], embedded.dtype))
         side_by_side = tf.reshape(neighbours, [-1, config.convolution_size * config.hidden_size])
         added = parts.dropout(
             self.dense(layout.only(side_by_side, positions)), config.dropout_rate, seed

@@ -256,7 +256,7 @@ class Encoder(keras.layers.Layer):
     def summary_positions(self, lengths: tf.Tensor) -> tf.Tensor:
         """[batch, 1]: `[CLS]`, or the last token in a causal model, where `[CLS]` sees nothing."""
         last = tf.maximum(tf.cast(lengths, tf.int32) - 1, 0)
-        return (last if self.config.causal else tf.zeros_like(last))[:, None]
+        return tf.expand_dims(last if self.config.causal else tf.zeros_like(last), 1)
 
     def pool(self, summary: tf.Tensor) -> tf.Tensor:
         assert self.pooler is not None

@@ -197,7 +197,7 @@ class PoolingHead(Head):
         if settings.pooling == "cls":
             positions = encoder.summary_positions(batch.lengths)
             if skipped is not None:
-                positions = tf.where(batch.lengths > skipped, skipped, 0)[:, None]
+                positions = tf.expand_dims(tf.where(batch.lengths > skipped, skipped, 0), 1)
             vectors = tf.cast(encoder.encode(batch, seed, positions).states[-1], tf.float32)
         else:
             states, layout = encoder.encode(batch, seed)

@@ -1,4 +1,7 @@
-"""The map between a padded batch and its real tokens laid end to end."""
+"""The map between a padded batch and its real tokens laid end to end.
+
+Here and in the other layers, an axis is added by `tf.expand_dims`: LiteRT has no op for `[None]`.
+"""
 
 import copy
 
@@ -36,14 +39,16 @@ class Layout:
             step = tf.reduce_max(tf.where(capacity >= 8 * _STEPS, _STEPS, 1))
             capacity = -(-capacity // step) * step
         tokens = tf.range(capacity)
-        row = tf.searchsorted(ends[None], tokens[None], side="right")[0]
+        # The number of rows that end at or before each token. LiteRT has no `searchsorted`.
+        end_marks = tf.scatter_nd(tf.expand_dims(ends, 1), tf.ones_like(ends), [capacity + 1])
+        row = tf.cumsum(end_marks)[:-1]
         self.token_rows = tf.minimum(row, self.rows - 1)
         self.token_positions = tf.minimum(tokens - tf.gather(begins, self.token_rows), width - 1)
         self._pad_to(width)
 
     def _pad_to(self, width: tf.Tensor) -> None:
-        self.width, self.mask = width, tf.range(width) < self.lengths[:, None]
-        self.slots = tf.where(self.mask, self._begins[:, None] + tf.range(width), 0)
+        self.width, self.mask = width, tf.range(width) < tf.expand_dims(self.lengths, 1)
+        self.slots = tf.where(self.mask, tf.expand_dims(self._begins, 1) + tf.range(width), 0)
 
     def widened(self) -> "Layout":
         """The same tokens in rows of a round width, so that attention meets few shapes."""
@@ -60,7 +65,7 @@ class Layout:
     def pad(self, flat: tf.Tensor) -> tf.Tensor:
         """[tokens, size] -> [batch, width, size], with zeros for padding."""
         return tf.where(
-            self.mask[:, :, None], tf.gather(flat, self.slots), tf.zeros([], flat.dtype)
+            tf.expand_dims(self.mask, 2), tf.gather(flat, self.slots), tf.zeros([], flat.dtype)
         )
 
     def only(self, flat: tf.Tensor, positions: tf.Tensor | None) -> tf.Tensor:
@@ -73,15 +78,16 @@ class Layout:
         """[tokens, size] -> [batch, size] in float32, leaving out each row's first tokens."""
         is_read = self.mask
         if skipped is not None:
-            is_read &= tf.range(self.width) >= skipped[:, None]
+            is_read &= tf.range(self.width) >= tf.expand_dims(skipped, 1)
         shares = tf.cast(is_read, tf.float32)
         shares /= tf.maximum(tf.reduce_sum(shares, axis=1, keepdims=True), 1)
-        return tf.matmul(shares[:, None], tf.gather(tf.cast(flat, tf.float32), self.slots))[:, 0]
+        padded = tf.gather(tf.cast(flat, tf.float32), self.slots)
+        return tf.squeeze(tf.matmul(tf.expand_dims(shares, 1), padded), 1)
 
     def attention_bias(self, causal: bool, positions: tf.Tensor | None = None) -> tf.Tensor:
         """[batch, 1, queries or 1, width], for queries at `positions`, or at all of them."""
-        visible = self.mask[:, None, :]
+        visible = tf.expand_dims(self.mask, 1)
         if causal:
-            queries = tf.range(self.width)[None] if positions is None else positions
-            visible &= tf.range(self.width) <= queries[:, :, None]
-        return tf.where(visible, 0.0, HIDDEN)[:, None]
+            queries = tf.expand_dims(tf.range(self.width), 0) if positions is None else positions
+            visible &= tf.range(self.width) <= tf.expand_dims(queries, 2)
+        return tf.expand_dims(tf.where(visible, 0.0, HIDDEN), 1)

@@ -5,6 +5,7 @@ Two slices run at once, so that one computes while the other's threads wait betw
 """
 
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from typing import Any
 
 import tensorflow as tf
@@ -14,9 +15,15 @@ from keras_bert_zoo.text.batch import Batch, is_given
 
 _LEAST_SHARE = 64  # tokens, under which reading the weights again costs more than sharing saves
 
+SliceFunction = Callable[[Batch], Sequence[tf.Tensor]]
+# Takes the place of `in_slices`, while the graph around another runtime's is traced.
+SLICE_RUNNER = ContextVar[Callable[[SliceFunction, Batch], list[tf.Tensor]] | None](
+    "SLICE_RUNNER", default=None
+)
+
 
 def in_slices(
-    function: Callable[[Batch], Sequence[tf.Tensor]],
+    function: SliceFunction,
     batch: Batch,
     most_tokens: int,
     dtypes: Sequence[Any] = (tf.float32,),
@@ -25,6 +32,8 @@ def in_slices(
 
     Each output is [rows, n], or [rows, places, n] for each token or each of the `positions`.
     """
+    if runner := SLICE_RUNNER.get():
+        return runner(function, batch)
     count = tf.size(batch.lengths)
     places = tf.shape(batch.positions if is_given(batch.positions) else batch.input_ids)[1]
     filler = 1 - tf.minimum(count, 1)  # so that there is a slice to take the outputs' shapes from

@@ -13,7 +13,7 @@ import tensorflow as tf
 from keras_bert_zoo.backend import private
 from keras_bert_zoo.backend.placement import HOST
 from keras_bert_zoo.errors import InputError, require
-from keras_bert_zoo.layers import custom_gradients
+from keras_bert_zoo.layers import custom_gradients, targets
 from keras_bert_zoo.layers.lora import Adapter
 from keras_bert_zoo.specs.encoder import EncoderConfig
 
@@ -30,6 +30,8 @@ def under_policy(policy: Any) -> Iterator[None]:
 
 
 def gelu(x: tf.Tensor) -> tf.Tensor:
+    if targets.IS_LITERT.get():  # whose converter knows only this form
+        return tf.nn.gelu(x)
     # In this order, oneDNN can fuse it, and each op after the first can overwrite its input.
     return (tf.math.erf(x * math.sqrt(0.5)) + 1.0) * 0.5 * x
 

@@ -17,7 +17,7 @@ class RotaryEmbedding:
         # In float32, as the models were trained: far into a text, its rounding shows.
         exponents = np.arange(0, head_size, 2, dtype=np.float32) / np.float32(head_size)
         frequencies = 1 / (base ** exponents.astype(float)).astype(np.float32)
-        angles = tf.cast(positions, tf.float32)[:, None, None] * frequencies
+        angles = tf.reshape(tf.cast(positions, tf.float32), [-1, 1, 1]) * frequencies
         cos, sin = tf.cos(angles), tf.sin(angles)
         self._cos, self._sin = tf.concat([cos, cos], axis=2), tf.concat([-sin, sin], axis=2)
         self._size = head_size
@@ -40,7 +40,8 @@ def distance_bias(table: tf.Tensor, width: tf.Tensor) -> tf.Tensor:
     spread = np.log(np.maximum(distances / exact, 1)) / math.log(_FARTHEST / exact) * (half - exact)
     buckets = np.minimum(np.minimum(distances, exact) + spread.astype(int), half - 1).astype(int)
     by_offset = tf.gather(table, np.r_[buckets[::-1], buckets[1:] + half])
-    offsets = tf.clip_by_value(tf.range(width) - tf.range(width)[:, None], -_FARTHEST, _FARTHEST)
+    offsets = tf.range(width) - tf.expand_dims(tf.range(width), 1)
+    offsets = tf.clip_by_value(offsets, -_FARTHEST, _FARTHEST)
     return tf.gather(tf.transpose(by_offset), offsets + _FARTHEST, axis=1)
 
 

@@ -30,7 +30,7 @@ class Predictor:
     """Gets predictions from a model, an ensemble, an export or a server.
 
     They have the outputs of `bert-zoo predict`, without the input's columns. For an export or a
-    server it imports no Keras.
+    server it imports no Keras, and for most exports no TensorFlow.
 
     Args:
         source: A task's model or an `Ensemble`; a model's name or folder, or a list of them for an
@@ -39,6 +39,8 @@ class Predictor:
         task: Another task than the checkpoint's own, such as "embedding".
         revision: The branch, tag or commit of a model that is downloaded.
         precision: "int8" or "bfloat16", to have a model compute as such an export would.
+        runtime: "tensorflow" or "litert". By default the faster that the model and this machine
+            have.
         api_key_file: A file with the server's key.
         redact: Whether a token classifier's rows get `redacted`: the text with `[TYPE]` for each
             entity, e-mail address, phone number, card, IBAN and IP address. The rows then quote
@@ -58,12 +60,15 @@ class Predictor:
         task: str | None = None,
         revision: str | None = None,
         precision: str | None = None,
+        runtime: str = "auto",
         api_key_file: str | os.PathLike[str] | None = None,
         redact: bool = False,
         explain: bool = False,
         **overrides: Any,
     ) -> None:
-        self.runtime = open_runtime(source, task, revision, precision, api_key_file, overrides)
+        self.runtime = open_runtime(
+            source, task, revision, precision, runtime, api_key_file, overrides
+        )
         self._predict: BatchPredictor = self.runtime.predict_batch
         if redact:
             is_tagger = self.task_name == "token-classification"
@@ -96,9 +101,12 @@ class Predictor:
         ['label', 'probabilities', 'score', 'truncated']
         """
         require(batch_size > 0, f"batch_size must be a positive whole number, not {batch_size}.")
-        if not arrays.ExampleColumns.of(x := arrays.to_python(x)).size:
+        given = arrays.ExampleColumns.of(x)
+        if not given.size:
             return []
-        check_pairs(self.runtime.settings, x := self.runtime.checked(x))
+        check_pairs(self.runtime.settings, x := self.runtime.checked(given.x))
+        if given.size <= batch_size:  # sorting and a progress bar would add a tenth to a short row
+            return list(map(self.public, self._predict(x)))
         examples = (Example(row, None, "") for row in arrays.transpose(x))
         return list(map(self.public, self.predictions(examples, batch_size)))
 
@@ -107,13 +115,14 @@ class Predictor:
     @classmethod
     def load(cls, model: ModelOptions, task_name: str | None) -> Self:
         """Opens what --model names. A server is asked at one version only."""
-        if model.precision == "int8":
+        if model.precision == "int8" and model.runtime == "tensorflow":
             startup.suit_threads_to_int8()
         predictor = cls(
             model.sources or model.source,
             task=task_name,
             revision=model.revision,
             precision=model.precision,
+            runtime=model.runtime,
             api_key_file=model.api_key_file,
             redact=model.redact,
             explain=model.explain,

@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Sequence
 
 from keras_bert_zoo.errors import RefusedRows
-from keras_bert_zoo.inference.example_spec import ENTITY_THRESHOLD, as_texts
+from keras_bert_zoo.inference.input_columns import ENTITY_THRESHOLD, as_texts
 from keras_bert_zoo.inference.predictions import BatchPredictor, Prediction
 from keras_bert_zoo.prediction import identifiers, mentions
 from keras_bert_zoo.prediction.mentions import Span

@@ -45,7 +45,8 @@ class StagingDir(NamedTuple):
         return self.folder / "attempts"
 
     def write(self, stem: str, documents: Sequence[Document]) -> Shard:
-        startup.load_tensorflow()
+        startup.configure_command()
+        startup.import_keras()
         from keras_bert_zoo.backend.failures import writing
         from keras_bert_zoo.pretraining.shards import write_shard
 

@@ -7,7 +7,7 @@ large request takes turns with the others, and the rest of it is dropped if its 
 import asyncio
 import itertools
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, NamedTuple
 
@@ -16,7 +16,7 @@ import numpy as np
 from keras_bert_zoo.errors import InputError, RefusedRows, require
 from keras_bert_zoo.prediction.runtimes.base import Request, SignatureRuntime
 from keras_bert_zoo.specs import entailment
-from keras_bert_zoo.specs.request_bounds import MALFORMED, RequestBounds, too_much
+from keras_bert_zoo.specs.request_bounds import MALFORMED
 from keras_bert_zoo.specs.serving import AUXILIARY_SIGNATURES
 from keras_bert_zoo.specs.tasks import OUTPUTS
 
@@ -112,7 +112,6 @@ class _Lane:
 class Batcher:
     def __init__(self, export: SignatureRuntime, note_batch: Callable[[int], None]) -> None:
         self._export, self._budget = export, export.options.slice_tokens
-        self._limits = RequestBounds(export.options)
 
         def lane(number: int) -> _Lane:
             # It does not refer to `self`, since that cycle would keep an old version in memory.
@@ -147,34 +146,18 @@ class Batcher:
             if end - start == _rows_in(inputs):
                 return answered[0]
             row_size = max(row_size, sum(output[:1].size for output in answered[-1].values()))
-            self.check_reply(row_size * _rows_in(inputs))
+            self._export.bounds.check_reply(row_size * _rows_in(inputs))
         return {name: _joined([outputs[name] for outputs in answered]) for name in answered[0]}
 
-    # The export sees only parts, so its limits on a whole request are checked here.
-
-    def check_rows(self, count: int) -> None:
-        if count > (most := self._export.options.max_rows):
-            raise InputError(too_much(most, "rows", "max_rows"))
-
-    def check_lengths(self, lengths: Iterable[int]) -> None:
-        """Checks a request by the lengths of its texts, which need not have been made yet."""
-        read, most = self._export.options.max_characters, self._limits.characters
-        if sum(min(length, read) for length in lengths) > most:
-            raise InputError(too_much(most, "characters", "max_request_characters"))
-
     def _check_size(self, inputs: Arrays) -> None:
+        """The export sees only parts, so its limits on a whole request are checked here."""
         require(
             len(set(map(len, inputs.values()))) == 1,
             f"{MALFORMED} {', '.join(inputs)} must have equal numbers of rows.",
         )
-        self.check_rows(_rows_in(inputs))
+        self._export.bounds.check_rows(_rows_in(inputs))
         texts = (text for array in inputs.values() if array.dtype == object for text in array.flat)
-        self.check_lengths(map(len, texts))
-
-    def check_reply(self, values: int) -> None:
-        if values > (most := self._limits.reply_values):
-            what = "values in its reply, in which each row is padded to the longest"
-            raise InputError(too_much(most, what, "max_reply_values"))
+        self._export.bounds.check_lengths(map(len, texts))
 
     def _parts(self, signature: str, inputs: Arrays) -> Iterator[tuple[int, int, int]]:
         """Yields the start, the end and the tokens of each run of rows within the budget."""

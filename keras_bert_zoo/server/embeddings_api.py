@@ -40,7 +40,7 @@ async def embed(
     version: Version, texts: Sequence[str], role: str = "text", dimensions: int | None = None
 ) -> Arrays:
     """The export's outputs, with the vectors cut as --dimensions would cut them."""
-    version.batcher.check_rows(len(texts))
+    version.export.bounds.check_rows(len(texts))
     outputs = await version.call(version.export.request_for({role: list(texts)}))
     if not dimensions:
         return outputs

@@ -96,7 +96,7 @@ async def _choose(request: HubRequest) -> Any:
     x, most = request.columns("context", "choices"), request.version.settings(Settings).max_windows
     widest = max(map(len, x["choices"]))
     require(most is None or widest <= most, f"A row may have {most} choices. See --max_windows.")
-    request.version.batcher.check_reply(widest * len(x["choices"]))  # before they are padded
+    request.version.export.bounds.check_reply(widest * len(x["choices"]))  # before they are padded
     pairs = zip(x["choices"], await request.call.predict(request.version, x), strict=True)
     return request.one_or_all([ranked(choices, row["probabilities"]) for choices, row in pairs])
 

@@ -51,7 +51,7 @@ async def classify(request: HubRequest) -> Any:
     )
     check_pairs(settings, x := request.columns("text", "text_pair"))
     if parameters.explain:
-        request.version.batcher.check_rows(len(x["text"]) * explanation.MOST_VARIANTS)
+        request.version.export.bounds.check_rows(len(x["text"]) * explanation.MOST_VARIANTS)
     rows = await request.call.predict(request.version, x)
     if parameters.explain:
         rows = await _explained(request.version, x, rows)
@@ -90,9 +90,9 @@ async def _hypotheses(
     version: Version, texts: Sequence[str], labels: Sequence[str], template: str
 ) -> list[str]:
     """Returns each label's hypothesis, once the pairs are known to be within the limits."""
-    version.batcher.check_rows(len(texts) * len(labels))
+    version.export.bounds.check_rows(len(texts) * len(labels))
     lengths = [len(template) + len(label) for label in labels]
-    version.batcher.check_lengths([*map(len, texts)] * len(labels) + lengths * len(texts))
+    version.export.bounds.check_lengths([*map(len, texts)] * len(labels) + lengths * len(texts))
     hypotheses = Entailment((), template).hypotheses(labels)
     longest = max(hypotheses, key=lambda hypothesis: len(hypothesis.encode()))
     # A token has a byte or more, so a short one needs no trial.

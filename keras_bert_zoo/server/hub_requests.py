@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from keras_bert_zoo.backend import arrays
 from keras_bert_zoo.errors import require
 from keras_bert_zoo.inference.predictions import Prediction
 from keras_bert_zoo.prediction.runtimes.base import Columns
@@ -20,14 +21,14 @@ class HubRequest(NamedTuple):
     def columns(self, *names: str) -> Columns:
         """Returns the columns of one example or a list: texts, or objects with these names."""
         rows = self.inputs if isinstance(self.inputs, list) else [self.inputs]
-        self.version.batcher.check_rows(len(rows))
+        self.version.export.bounds.check_rows(len(rows))
         if names[0] == "text" and not (rows and isinstance(rows[0], dict)):
             return {"text": texts_in(rows, "inputs")}
         require(
             rows and all(isinstance(row, dict) and row.keys() == {*names} for row in rows),
             f"inputs must be an object with {' and '.join(names)}, or a list of such objects.",
         )
-        return self.version.export.checked(rows)
+        return self.version.export.checked(arrays.ExampleColumns.of(rows).x)
 
     async def predictions(self, *names: str) -> list[Prediction]:
         return await self.call.predict(self.version, self.columns(*names))

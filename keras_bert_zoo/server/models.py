@@ -12,7 +12,7 @@ from keras_bert_zoo.backend import memory
 from keras_bert_zoo.errors import InputError, log
 from keras_bert_zoo.formats import export_folder
 from keras_bert_zoo.formats.interfaces import Interface, breaks
-from keras_bert_zoo.inference.example_spec import ENTITY_THRESHOLD
+from keras_bert_zoo.inference.input_columns import ENTITY_THRESHOLD
 from keras_bert_zoo.inference.predictions import Prediction
 from keras_bert_zoo.prediction import redaction
 from keras_bert_zoo.prediction.runtimes.base import Columns, Request, SignatureRuntime
@@ -64,10 +64,16 @@ def _files_in(folder: Path) -> list[tuple[Path, int, int]]:
 
 class ServedModel:
     def __init__(
-        self, name: str, folder: Path, monitoring: Monitoring, source: str | None = None
+        self,
+        name: str,
+        folder: Path,
+        monitoring: Monitoring,
+        source: str | None = None,
+        engine: str = "auto",
     ) -> None:
         self.name, self._folder, self._monitoring = name, folder, monitoring
         self.source = source  # as --model had it
+        self._engine = engine
         self.drift = Drift(name, monitoring)
         self._failed_loads = monitoring.failed_loads.labels(name)
         self._is_pinned = export_folder.find_version(folder) == folder
@@ -124,7 +130,7 @@ class ServedModel:
 
     def _swap_to(self, number: int, path: Path, files: Any) -> bool:
         try:
-            export = open_export(str(path), lanes=self._lanes)
+            export = open_export(str(path), lanes=self._lanes, engine=self._engine)
             self._check_successor(number, export)
             sample = export_folder.sample_instance(path)
             if export.task_name == "regression":  # which may be a reranker

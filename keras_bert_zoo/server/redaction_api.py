@@ -21,7 +21,7 @@ def _tags(version: Version) -> bool:
 async def redact(call: Call) -> dict[str, Any]:
     body = parsed(_Redaction, call.fields)
     version, texts = call.version_for(body.model, "redaction", _tags), texts_in(body.input, "input")
-    version.batcher.check_rows(len(texts))
+    version.export.bounds.check_rows(len(texts))
     call.rows = len(texts)
     entities = [row["entities"] for row in await call.predict(version, redaction.inputs(texts))]
     # In a thread, since checking a text full of numbers would stall every other request.

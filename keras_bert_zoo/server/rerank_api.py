@@ -68,13 +68,13 @@ async def rerank(call: Call) -> dict[str, Any]:
     request = parsed(_Reranking, call.fields)
     version = call.version_for(request.model, "reranking", _ranks)
     call.rows, query = len(request.documents), request.query
-    version.batcher.check_rows(call.rows)
+    version.export.bounds.check_rows(call.rows)
     if not request.documents:
         return {"model": call.model_name, "results": [], "usage": {"total_tokens": 0}}
     fields = list(dict.fromkeys(texts_in(request.rank_fields, "rank_fields")))
     documents = [_text_of(document, fields) for document in request.documents]
     queries = [query] * (1 if embeds(version) else call.rows)
-    version.batcher.check_lengths(map(len, queries + documents))
+    version.export.bounds.check_lengths(map(len, queries + documents))
 
     query_ends, *all_ends = await token_ends(version, [query, *documents])
     most = request.max_tokens_per_doc

@@ -108,7 +108,9 @@ async def _predict(call: Call, version: Version) -> dict[str, Any]:
     specs, is_by_row = offered[signature], "instances" in body
     names, rows = sorted(specs), body["instances" if is_by_row else "inputs"]
     columns = rows.values() if isinstance(rows, dict) else [rows]
-    version.batcher.check_rows(max((len(c) for c in columns if isinstance(c, list)), default=0))
+    version.export.bounds.check_rows(
+        max((len(c) for c in columns if isinstance(c, list)), default=0)
+    )
     by_name = _of_rows(rows, names) if is_by_row else _of_columns(rows, names)
     inputs = {name: _array(name, by_name[name], specs[name]) for name in names}
     call.rows = len(inputs[names[0]])

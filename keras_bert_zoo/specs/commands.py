@@ -11,7 +11,7 @@ from keras_bert_zoo.specs.jobs import BeamOptions, OutputOptions
 from keras_bert_zoo.specs.options import ModelOptions, Options
 from keras_bert_zoo.specs.overrides import TokenizerChanges
 from keras_bert_zoo.specs.runs import RunningOptions, TrainingOptions
-from keras_bert_zoo.specs.serving import ServingOptions
+from keras_bert_zoo.specs.serving import EXPORT_FORMATS, RUNTIME_HELP, RUNTIMES, ServingOptions
 from keras_bert_zoo.specs.settings import PretrainerSettings
 from keras_bert_zoo.specs.training import Preparation, Recipe
 from keras_bert_zoo.specs.vocabulary import BYTE_BPE, WORDPIECE
@@ -271,9 +271,17 @@ class ExportOptions(_Batched):
     stops if the export is clearly worse than the newest version in the folder.
     """
 
-    common_flags = "model export_dir precision eval_file max_seq_length pairs force"
+    common_flags = "model export_dir precision format eval_file max_seq_length pairs force"
     export_dir: Path | None = setting(
-        None, "The folder of numbered versions. By default saved_models/NAME, after the model."
+        None,
+        "The folder of numbered versions. By default saved_models/NAME or litert_models/NAME, "
+        "after the model.",
+    )
+    format: str = setting(
+        "saved_model",
+        "saved_model for `serve` and TF-Serving, or litert for a .tflite file that takes token "
+        "ids, with its vocabulary and labels.",
+        checks.one_of(*EXPORT_FORMATS),
     )
     force: bool = setting(
         False,
@@ -303,6 +311,7 @@ class ServeOptions(Options):
         "folder's.",
         flag="model",
     )
+    runtime: str = setting("auto", RUNTIME_HELP, checks.one_of(*RUNTIMES))
     host: str = setting(
         "127.0.0.1",
         "The address to listen on. One that other machines can reach needs --api_key_file or "

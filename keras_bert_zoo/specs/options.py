@@ -15,7 +15,7 @@ from keras_bert_zoo.specs.declaring import (
     setting,
 )
 from keras_bert_zoo.specs.overrides import override_classes, override_flags
-from keras_bert_zoo.specs.serving import PRECISIONS
+from keras_bert_zoo.specs.serving import PRECISIONS, RUNTIME_HELP, RUNTIMES
 from keras_bert_zoo.specs.settings import USING_A_TASK
 from keras_bert_zoo.specs.tasks import TASKS, ZERO_SHOT
 from keras_bert_zoo.specs.versions import FIRST_SETTINGS
@@ -44,6 +44,9 @@ class ModelOptions(Declared):
         "Computes as an export in this precision would, on the CPU. int8 is the fastest.",
         checks.one_of(*PRECISIONS),
         ("evaluate", "predict"),
+    )
+    runtime: str = setting(
+        "auto", RUNTIME_HELP, checks.one_of(*RUNTIMES), ("evaluate", "predict"), identifies=False
     )
     api_key_file: Path | None = setting(
         None,

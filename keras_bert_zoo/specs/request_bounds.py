@@ -1,7 +1,9 @@
 """How large a request may be, and the words with which an export or a server refuses one."""
 
 import re
+from collections.abc import Iterable
 
+from keras_bert_zoo.errors import RefusedRows
 from keras_bert_zoo.specs.serving import ServingOptions
 
 REFUSAL = "This request is too large:"
@@ -41,3 +43,23 @@ class RequestBounds:
         self.windows = options.max_request_windows or max(
             _WINDOWS, options.max_rows, windows_of_a_row or 0
         )
+
+    def check_rows(self, count: int) -> None:
+        _at_most(count, self.options.max_rows, "rows", "max_rows")
+
+    def check_windows(self, count: int) -> None:
+        _at_most(count, self.windows, "windows or choices", "max_request_windows")
+
+    def check_lengths(self, lengths: Iterable[int]) -> None:
+        """Checks a request by the lengths of its texts, which need not have been made yet."""
+        read = sum(min(length, self.options.max_characters) for length in lengths)
+        _at_most(read, self.characters, "characters", "max_request_characters")
+
+    def check_reply(self, values: int) -> None:
+        what = "values in its reply, in which each row is padded to the longest"
+        _at_most(values, self.reply_values, what, "max_reply_values")
+
+
+def _at_most(count: int, limit: int, what: str, flag: str) -> None:
+    if count > limit:
+        raise RefusedRows(too_much(limit, what, flag))

@@ -9,6 +9,12 @@ from keras_bert_zoo.specs.declaring import (
 )
 
 PRECISIONS = ("float32", "bfloat16", "int8")
+EXPORT_FORMATS = ("saved_model", "litert")
+RUNTIMES = ("auto", "tensorflow", "litert")
+RUNTIME_HELP = (
+    "What runs the encoder: tensorflow, litert, or auto for the faster one that the model and "
+    "this machine have."
+)
 DESCRIPTION_SIGNATURE = "description"  # by which a client of TF-Serving learns the task's settings
 # The signatures that do not go from texts to predictions.
 AUXILIARY_SIGNATURES = ("tokenize", "token_ids", DESCRIPTION_SIGNATURE)

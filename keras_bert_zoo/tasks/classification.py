@@ -7,7 +7,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from keras_bert_zoo.backend import arrays
+from keras_bert_zoo.backend import arrays, as_tensors
 from keras_bert_zoo.errors import require
 from keras_bert_zoo.inference import long_texts
 from keras_bert_zoo.inference.evaluator import Evaluator
@@ -19,7 +19,6 @@ from keras_bert_zoo.inference.predictions import (
     Prediction,
     column,
     matrix,
-    top_labels,
 )
 from keras_bert_zoo.layers import heads
 from keras_bert_zoo.layers.micro_batches import in_slices
@@ -105,6 +104,13 @@ class ClassificationEvaluator(Evaluator):
         return zip(right, column(predictions, "label"), strict=True)
 
 
+def top_labels(names: Sequence[str], probabilities: tf.Tensor, count: int | None) -> Outputs:
+    if not count:
+        return {}
+    scores, order = tf.math.top_k(probabilities, count)
+    return {"top_labels": tf.gather(names, order), "top_scores": scores}
+
+
 @keras.saving.register_keras_serializable("keras_bert_zoo")
 class TextClassifier(Task[np.ndarray]):
     """Gives one label to a text or a pair of texts.
@@ -133,6 +139,7 @@ class TextClassifier(Task[np.ndarray]):
     task_name = "text-classification"
     example_spec = TEXT_OR_PAIR
     has_pooler = True
+    has_plain_rows = True
     item_accuracy = "accuracy"
     evaluator_class = ClassificationEvaluator
 
@@ -161,11 +168,11 @@ class TextClassifier(Task[np.ndarray]):
             return super().logits_and_outputs(windows, slice_tokens)
 
         def of_slice(part: Batch) -> list[tf.Tensor]:
-            return [tf.cast(self.head.vectors(part, self.encoder, None), tf.float32)]
+            vectors = tf.cast(self.head.vectors(part, self.encoder, None), tf.float32)
+            return [vectors, tf.cast(self.head.logits(vectors), tf.float32)]
 
         real = windows.task_data if self.windows_per_example else windows.batch
-        (vectors,) = in_slices(of_slice, real, slice_tokens)
-        logits = tf.cast(self.head.logits(vectors), tf.float32)
+        vectors, logits = in_slices(of_slice, real, slice_tokens, (tf.float32, tf.float32))
         if self.windows_per_example:
             owners = tf.where(windows.batch.lengths > 0)[:, 0]
             vectors = tf.math.unsorted_segment_mean(vectors, owners, tf.size(windows.truncated))
@@ -180,7 +187,7 @@ class TextClassifier(Task[np.ndarray]):
     def encode_symbolic_labels(self, y: tf.Tensor) -> tf.Tensor:
         if soft_labels.are_in_dataset(y, self.label_index):
             return tf.cast(y, tf.float32)
-        return arrays.label_indices(self.label_index, tf.reshape(y, [-1]))
+        return as_tensors.label_indices(self.label_index, tf.reshape(y, [-1]))
 
     def decode(self, features: Features, windows: Windows, logits: tf.Tensor) -> Outputs:
         names, probabilities = self.label_index.names, tf.nn.softmax(logits)

@@ -125,6 +125,7 @@ class TextEmbedder(Task[np.ndarray]):
     )
     link = IDENTITY
     needs_labels = False
+    has_plain_rows = True
     raw_output = "embedding"
     scoring = embedding_scoring.PairScoring
     works_untrained = True

@@ -7,7 +7,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from keras_bert_zoo.backend import arrays
+from keras_bert_zoo.backend import arrays, as_tensors
 from keras_bert_zoo.inference.evaluator import Evaluator
 from keras_bert_zoo.inference.example_spec import ExampleSpec
 from keras_bert_zoo.inference.predictions import Features, Outputs, Prediction
@@ -114,7 +114,7 @@ class MaskedLM(Task[list[list[list[dict[str, Any]]]]]):
     def reduce_logits(self, logits: tf.Tensor) -> list[tf.Tensor]:
         """The scores and ids of the likeliest tokens."""
         count = len(self.tokenizer.vocabulary.tokens)
-        probabilities = tf.nn.softmax(logits)[..., :count]
+        probabilities = tf.nn.softmax(logits)[:, :, :count]
         return list(tf.math.top_k(probabilities, min(self.settings.top_k, count)))
 
     def decode(self, features: Features, windows: Windows, logits: list[tf.Tensor]) -> Outputs:
@@ -122,7 +122,7 @@ class MaskedLM(Task[list[list[list[dict[str, Any]]]]]):
         scores, ids = logits
         used = tf.sequence_mask(windows.task_data, tf.shape(scores)[1])[:, :, None]
         return {
-            "tokens": tf.where(used, tf.gather(arrays.strings(tokens), ids), ""),
+            "tokens": tf.where(used, tf.gather(as_tensors.strings(tokens), ids), ""),
             "scores": tf.where(used, scores, 0.0),
             "ids": tf.where(used, ids, 0),
             "mask_count": windows.task_data,

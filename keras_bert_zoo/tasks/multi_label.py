@@ -8,7 +8,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from keras_bert_zoo.backend import arrays
+from keras_bert_zoo.backend import arrays, as_tensors
 from keras_bert_zoo.errors import require
 from keras_bert_zoo.inference.evaluator import Evaluator
 from keras_bert_zoo.inference.example_spec import TEXT_OR_PAIR
@@ -19,13 +19,13 @@ from keras_bert_zoo.inference.predictions import (
     Prediction,
     column,
     matrix,
-    top_labels,
 )
 from keras_bert_zoo.layers import heads
 from keras_bert_zoo.metrics import scorers
 from keras_bert_zoo.readers.examples import Example, stated_labels
 from keras_bert_zoo.specs.labels import UNKNOWN, labels_in
 from keras_bert_zoo.specs.settings import MultiLabelSettings
+from keras_bert_zoo.tasks.classification import top_labels
 from keras_bert_zoo.tasks.task import Task
 from keras_bert_zoo.text.windows import Windows
 from keras_bert_zoo.training import soft_labels
@@ -123,6 +123,7 @@ class MultiLabelClassifier(Task[np.ndarray]):
     task_name = "multi-label-classification"
     example_spec = TEXT_OR_PAIR
     has_pooler = True
+    has_plain_rows = True
     link = SIGMOID
     evaluator_class = MultiLabelEvaluator
 
@@ -160,8 +161,8 @@ class MultiLabelClassifier(Task[np.ndarray]):
     def encode_symbolic_labels(self, y: Any) -> tf.Tensor:
         if soft_labels.are_in_dataset(y, self.label_index):
             return tf.cast(y, tf.float32)
-        lists = arrays.as_ragged(y)
-        indices = lists.with_values(arrays.label_indices(self.label_index, lists.values))
+        lists = as_tensors.as_ragged(y)
+        indices = lists.with_values(as_tensors.label_indices(self.label_index, lists.values))
         indices = indices.to_tensor(UNKNOWN)
         return tf.minimum(tf.reduce_sum(tf.one_hot(indices, len(self.labels)), axis=1), 1.0)
 
@@ -171,7 +172,9 @@ class MultiLabelClassifier(Task[np.ndarray]):
         ranked, order = tf.math.top_k(tf.where(passes, probabilities, -1.0), len(self.labels))
         is_predicted = ranked >= 0
         return {
-            "labels": tf.where(is_predicted, tf.gather(self.label_index.names, order), ""),
+            "labels": tf.gather(
+                ["", *self.label_index.names], tf.where(is_predicted, order + 1, 0)
+            ),
             "label_count": tf.math.count_nonzero(is_predicted, axis=1, dtype=tf.int32),
             "probabilities": probabilities,
         } | top_labels(self.label_index.names, probabilities, self.settings.top_k)

@@ -146,7 +146,8 @@ class MultipleChoice(Task[np.ndarray]):
 
     def _scores_of(self, flat: Batch, is_real: tf.Tensor, slice_tokens: int) -> tf.Tensor:
         def alone(part: Batch) -> list[tf.Tensor]:
-            return [self.logits(tf.nest.map_structure(lambda values: values[:, None], part))]
+            one_choice = part.map_tokens(lambda values: tf.expand_dims(values, 1))
+            return [self.logits(one_choice._replace(lengths=tf.expand_dims(part.lengths, 1)))]
 
         scores, shape = in_slices(alone, flat, slice_tokens)[0][:, 0], tf.shape(is_real, tf.int64)
         return tf.where(is_real, tf.scatter_nd(tf.where(is_real), scores, shape), heads.NO_CHOICE)

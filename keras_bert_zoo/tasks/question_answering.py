@@ -7,7 +7,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from keras_bert_zoo.backend import arrays
+from keras_bert_zoo.backend import arrays, as_tensors
 from keras_bert_zoo.errors import InputError, log, require
 from keras_bert_zoo.files import spill
 from keras_bert_zoo.files.text_file import InputFile
@@ -177,13 +177,13 @@ class QuestionAnswerer(Task[list[Prediction]]):
                 "%d answers are not at their stated offsets and are not trained on, such as %r.",
                 *(len(misplaced), misplaced[0]),
             )
-        return {"text": arrays.strings(texts), "answer_start": tf.constant(starts, tf.int32)}
+        return {"text": as_tensors.strings(texts), "answer_start": tf.constant(starts, tf.int32)}
 
     def encode_symbolic_labels(self, y: Mapping[str, Any]) -> dict[str, tf.Tensor]:
         def first(values: Any) -> tf.Tensor:
             if values.shape.rank == 1:
                 return values
-            return arrays.as_ragged(values).to_tensor(shape=[None, 1])[:, 0]
+            return as_tensors.as_ragged(values).to_tensor(shape=[None, 1])[:, 0]
 
         return {
             "text": first(y["text"]),
@@ -192,7 +192,7 @@ class QuestionAnswerer(Task[list[Prediction]]):
 
     def preprocess(self, x: Any, y: Any = None, sample_weight: Any = None) -> Any:
         element = super().preprocess(x, y, sample_weight)
-        if y is not None and arrays.is_symbolic(x):  # where `answers` cannot report
+        if y is not None and as_tensors.is_symbolic(x):  # where `answers` cannot report
             message = "Warning: an answer is not at its stated offset and is not trained on."
             tf.cond(tf.reduce_any(element[1] == NO_TARGET), lambda: tf.print(message), tf.no_op)
         return element

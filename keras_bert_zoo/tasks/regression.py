@@ -84,6 +84,7 @@ class TextRegressor(Task[np.ndarray]):
     task_name = "regression"
     example_spec = TEXT_OR_PAIR
     has_pooler = True
+    has_plain_rows = True
     link = IDENTITY
     evaluator_class = RegressionEvaluator
 

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import keras
 import tensorflow as tf
 
-from keras_bert_zoo.backend import arrays
+from keras_bert_zoo.backend import arrays, as_tensors
 from keras_bert_zoo.backend.arrays import ExampleColumns
 from keras_bert_zoo.backend.placement import on_host
 from keras_bert_zoo.batches import elements, feeds
@@ -49,6 +49,9 @@ class Task(KerasModel[Predicted]):
     needs_labels: ClassVar[bool] = True
     private_outputs: ClassVar[tuple[str, ...]] = ()  # of `decode`, which no signature has
     raw_output: ClassVar[str] = "logits"  # what the signature `token_ids` calls its output
+    # Whether `windows` only tokenizes, and `decode` reads only the batch and its logits. An export
+    # then runs without TensorFlow. It is not inherited.
+    has_plain_rows: ClassVar[bool] = False
     works_untrained: ClassVar[bool] = False  # if so, a run also scores it before training
     trains_on_examples: ClassVar[bool] = True  # or else on prepared records
     usual_epochs: ClassVar[int] = PAPER_EPOCHS  # of a task that has no head to train
@@ -239,7 +242,7 @@ class Task(KerasModel[Predicted]):
         >>> sorted(zoo.TextRegressor.from_pretrained("bert-tiny").preprocess(["Fine"]))
         ['input_ids', 'lengths', 'segment_ids']
         """
-        if arrays.is_symbolic(x):
+        if as_tensors.is_symbolic(x):
             x = x if isinstance(x, Mapping) else {"text": x}
             labels = None if y is None else self.encode_symbolic_labels(y)
         else:

@@ -8,14 +8,14 @@ from typing import Any, NamedTuple, Self
 import keras
 import tensorflow as tf
 
-from keras_bert_zoo.backend import arrays
+from keras_bert_zoo.backend import arrays, as_tensors
 from keras_bert_zoo.errors import InputError, listing, log, require
 from keras_bert_zoo.files import spill
 from keras_bert_zoo.files.text_file import InputFile
 from keras_bert_zoo.formats.checkpoint import Checkpoint
 from keras_bert_zoo.inference import entity_decoding, tagger_examples
 from keras_bert_zoo.inference.evaluator import Evaluator
-from keras_bert_zoo.inference.example_spec import ENTITY_THRESHOLD
+from keras_bert_zoo.inference.input_columns import ENTITY_THRESHOLD
 from keras_bert_zoo.inference.predictions import (
     BatchPredictor,
     Features,
@@ -231,7 +231,10 @@ class TokenClassifier(Task[list[list[Any]]]):
     def _cutting_spans(self, rows: arrays.ExampleColumns, by_piece: bool) -> tuple[int, int]:
         cut = total = 0
         for chunk in rows.chunks():
-            texts, spans = arrays.strings(chunk.x["text"]), self.encode_labels(chunk, strict=False)
+            texts, spans = (
+                as_tensors.strings(chunk.x["text"]),
+                self.encode_labels(chunk, strict=False),
+            )
             words = entity_decoding.in_texts(texts, self._pieces_of(texts), by_piece)
             row = spans["start"].value_rowids()
             starts, ends = (
@@ -288,7 +291,7 @@ class TokenClassifier(Task[list[list[Any]]]):
             indices = self.label_index.find_all(
                 arrays.flatten(map(self.evaluator.in_own_scheme, lists)), strict
             )
-            return arrays.ragged(tf.constant(indices, tf.int32), lists)
+            return as_tensors.ragged(tf.constant(indices, tf.int32), lists)
         lists = list(_gold_entities(rows))
         types = {kind: index for index, kind in enumerate(self.evaluator.scheme.types)}
         flat = [
@@ -298,17 +301,19 @@ class TokenClassifier(Task[list[list[Any]]]):
         require(not (strict and unknown), f"the model has no tags for {listing(unknown)}.")
         columns = tf.unstack(tf.constant(flat, tf.int32, shape=(len(flat), 3)), axis=1)
         return {
-            n: arrays.ragged(c, lists)
+            n: as_tensors.ragged(c, lists)
             for n, c in zip(("start", "end", "type"), columns, strict=True)
         }
 
     def encode_symbolic_labels(self, y: Any) -> Any:
         if not isinstance(y, Mapping):
-            tags = arrays.as_ragged(y)
-            return tags.with_values(arrays.label_indices(self.label_index, tags.values))
-        kinds = arrays.as_ragged(y["type"])
-        bounds = {name: tf.cast(arrays.as_ragged(y[name]), tf.int32) for name in ("start", "end")}
-        types = arrays.label_indices(index_of(tuple(self.evaluator.scheme.types)), kinds.values)
+            tags = as_tensors.as_ragged(y)
+            return tags.with_values(as_tensors.label_indices(self.label_index, tags.values))
+        kinds = as_tensors.as_ragged(y["type"])
+        bounds = {
+            name: tf.cast(as_tensors.as_ragged(y[name]), tf.int32) for name in ("start", "end")
+        }
+        types = as_tensors.label_indices(index_of(tuple(self.evaluator.scheme.types)), kinds.values)
         return bounds | {"type": kinds.with_values(types)}
 
     def targets(self, features: Features, windows: Windows, labels: Any) -> tf.Tensor:

@@ -8,7 +8,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from keras_bert_zoo.backend import arrays
+from keras_bert_zoo.backend import as_tensors
 from keras_bert_zoo.errors import InputError, require
 from keras_bert_zoo.formats import adaptation, zero_shot
 from keras_bert_zoo.formats.checkpoint import Checkpoint
@@ -95,7 +95,7 @@ class _ByEntailment(_Mixin):
     def windows(self, features: Features) -> Windows:
         texts, count = features["text"], len(self.labels)
         hypotheses = self.tokenizer.splitter(
-            arrays.strings(self.entailment.hypotheses(self.labels))
+            as_tensors.strings(self.entailment.hypotheses(self.labels))
         )
         pairs = tf.range(tf.size(texts) * count)
         flat = entailment.windows(

@@ -10,13 +10,13 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from keras_bert_zoo.backend import arrays
+from keras_bert_zoo.backend import arrays, as_tensors
 from keras_bert_zoo.backend.placement import on_host
-from keras_bert_zoo.errors import log, require
+from keras_bert_zoo.errors import require
 from keras_bert_zoo.formats import sources, vocabularies
 from keras_bert_zoo.specs.versions import FORMAT_VERSION, without_version
 from keras_bert_zoo.specs.vocabulary import BYTE_BPE, UNIGRAM, WORDPIECE, Vocabulary
-from keras_bert_zoo.text import ragged
+from keras_bert_zoo.text import ragged, truncation
 from keras_bert_zoo.text.batch import ENCODER_INPUTS
 from keras_bert_zoo.text.byte_bpe import ByteBpe
 from keras_bert_zoo.text.pieces import Pieces
@@ -27,8 +27,7 @@ from keras_bert_zoo.text.wordpiece import WordPiece
 
 _SPLITTERS: dict[str, Any] = {WORDPIECE: WordPiece, BYTE_BPE: ByteBpe, UNIGRAM: Unigram}
 _CHUNK_BYTES = 400_000
-_CHARACTERS_PER_PIECE = 16  # more than nearly any text has
-_MOST_CHARACTERS = 2**20
+_MOST_FROM_THE_END = 4 * truncation.MOST_CHARACTERS
 
 
 @functools.lru_cache(maxsize=4)
@@ -39,7 +38,9 @@ def splitter_for(vocabulary: Vocabulary) -> Splitter:
         return _SPLITTERS[vocabulary.kind](vocabulary)
 
 
-def _as_tensor(texts: Any, convert: Callable[[list[str]], tf.Tensor] = arrays.strings) -> tf.Tensor:
+def _as_tensor(
+    texts: Any, convert: Callable[[list[str]], tf.Tensor] = as_tensors.strings
+) -> tf.Tensor:
     if tf.is_tensor(texts):
         return texts
     column = arrays.ExampleColumns.of(texts).x["text"]
@@ -152,27 +153,17 @@ class Tokenizer(keras.layers.Layer):
         """Returns a prefix of each text that gives the same window as the whole."""
         if self.vocabulary.cuts_start:  # so it is the end that is read
             require(
-                max(map(len, texts), default=0) <= 4 * _MOST_CHARACTERS,
-                f"with truncation_side=left, a text may have {4 * _MOST_CHARACTERS:,} characters.",
+                max(map(len, texts), default=0) <= _MOST_FROM_THE_END,
+                f"with truncation_side=left, a text may have {_MOST_FROM_THE_END:,} characters.",
             )
-            return arrays.strings(texts)
-        kept, pieces = list(texts), max_length or self.max_seq_length
-        size, pending = _CHARACTERS_PER_PIECE * pieces, list(range(len(texts)))
-        while pending := [index for index in pending if len(kept[index]) > 2 * size]:
-            with tf.init_scope():
-                ends = self.tokenize_with_offsets([texts[index][:size] for index in pending])[2]
-                # The cut can change only the pieces near it.
-                counts = tf.reduce_sum(tf.cast(ends <= size // 2, tf.int32), axis=1).numpy()
-            for index, count in zip(pending, counts, strict=True):
-                if count < pieces and size >= _MOST_CHARACTERS:
-                    log.warning(
-                        f"A text has only {count} tokens in {size:,} characters, and is truncated "
-                        "there."
-                    )
-                if count >= pieces or size >= _MOST_CHARACTERS:
-                    kept[index] = texts[index][:size]
-            size = min(8 * size, max(size, _MOST_CHARACTERS))
-        return arrays.strings(kept)
+            return as_tensors.strings(texts)
+        pieces = max_length or self.max_seq_length
+        return as_tensors.strings(truncation.starts(texts, pieces, self._count_within))
+
+    def _count_within(self, texts: list[str], characters: int) -> list[int]:
+        with tf.init_scope():
+            ends = self.tokenize_with_offsets(texts)[2]
+            return tf.reduce_sum(tf.cast(ends <= characters, tf.int32), axis=1).numpy().tolist()
 
     def tokenize(self, texts: Any) -> tf.RaggedTensor:
         """Returns each text's ids, untruncated and without special tokens."""

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from keras_bert_zoo.specs.vocabulary import FIRST, SECOND, Vocabulary
-from keras_bert_zoo.text import ragged
+from keras_bert_zoo.text import ragged, truncation
 from keras_bert_zoo.text.batch import ABSENT, Batch, is_given
 from keras_bert_zoo.text.pieces import Pieces
 
@@ -100,10 +100,9 @@ def fit(
     room = max_length - vocabulary.template.special_count(pair=second is not None)
     if second is None:
         return join(vocabulary, first.counts > room, cut(first, room))
-    # The same as taking pieces one at a time from the longer side, and from B on a tie.
-    kept = cut(first, tf.maximum((room + 1) // 2, room - second.counts))
+    counts = truncation.kept_of_pair(first.counts, second.counts, room, tf.minimum, tf.maximum)
     truncated = first.counts + second.counts > room
-    return join(vocabulary, truncated, kept, cut(second, room - kept.counts))
+    return join(vocabulary, truncated, *map(cut, (first, second), counts))
 
 
 def in_slots(flat: Windows, splits: tf.Tensor, slots: tf.Tensor) -> Windows:

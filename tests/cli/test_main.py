@@ -29,7 +29,8 @@ def test_packages_hidden_from_keras_can_be_imported_afterwards(tmp_path):
     program = """
 import sys
 from keras_bert_zoo.backend import startup
-startup.load_tensorflow()
+startup.configure_command()
+startup.import_keras()
 print(sys.modules.get("sklearn"))
 import sklearn
 print(sklearn.__name__)

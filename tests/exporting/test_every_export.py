@@ -15,7 +15,7 @@ import keras_bert_zoo as zoo
 from keras_bert_zoo.backend import arrays
 from keras_bert_zoo.backend.session import LoadedExport
 from keras_bert_zoo.formats.warm_up import read_warm_up
-from keras_bert_zoo.inference.example_spec import as_request
+from keras_bert_zoo.inference.input_columns import as_request
 from keras_bert_zoo.inference.predictions import unpadded
 from keras_bert_zoo.prediction.runtimes.base import Request
 from keras_bert_zoo.prediction.runtimes.saved_model import SavedModelRuntime

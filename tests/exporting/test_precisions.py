@@ -15,7 +15,8 @@ from hypothesis import strategies as st
 import keras_bert_zoo as zoo
 from keras_bert_zoo.backend import arrays, cpu_features, onednn
 from keras_bert_zoo.exporting import matrices, verify
-from keras_bert_zoo.inference.example_spec import as_texts
+from keras_bert_zoo.inference.input_columns import as_texts
+from keras_bert_zoo.specs.serving import PRECISIONS
 from keras_bert_zoo.specs.settings import TaggerSettings
 from keras_bert_zoo.tasks.token_classification import EntityEvaluator
 from tests import real_data, reference, resident
@@ -217,20 +218,14 @@ def test_a_lower_precision_may_send_a_few_tokens_astray_but_not_many_or_to_nan()
     assert not verify._agree(np.where(tokens < 1, np.nan, logits), logits, "int8")
 
 
-def test_a_missing_op_is_refused_and_an_older_processor_is_warned_of(
-    nano, tmp_path, monkeypatch, caplog
-):
+def test_an_older_processor_is_warned_of(nano, tmp_path, monkeypatch, caplog):
     for flags, warnings in (({"avx512_vnni", "avx512_bf16"}, 0), ({"avx2"}, 1)):
         monkeypatch.setattr(cpu_features, "flags", flags.copy)
-        for precision in cpu_features.NEEDS:
+        for precision in PRECISIONS:
             cpu_features.check(precision, 768)
         assert len(caplog.records) == warnings
     assert "slower than float32" in caplog.text
-    monkeypatch.setattr(onednn, "QUANTIZED_CONVOLUTION", "_NotInThisBuild")
-    monkeypatch.setattr(onednn, "has_quantized_matmul", onednn.has_quantized_matmul.__wrapped__)
     model = model_for("embedding", nano.model)
-    with pytest.raises(zoo.InputError, match="which this TensorFlow lacks"):
-        zoo.export(model, tmp_path, precision="int8")
     with pytest.raises(zoo.InputError, match="precision must be"):
         zoo.export(model, tmp_path, precision="int4")
     assert len(model.predict(TEXTS)) == 5

@@ -3,7 +3,6 @@
 import asyncio
 import collections
 import json
-import os
 import shutil
 import subprocess
 import sys
@@ -116,7 +115,6 @@ class HttpWorkloads(ServingWorkloads):
             model, texts = str(locate(name)), self._sentences()[:count]
             export = self._export(model, "int8", "--task=embedding", "--pooling=mean")
             job: dict[str, Any] = {"kind": "answer", "export": export, "output": "embedding"}
-            job |= {"threads": 1} if len(os.sched_getaffinity(0)) <= 2 else {}  # as `serve` sets
             peer_command = self._infinity(model, texts[: count // 2])
             with serving(*self._served_as_m(export)) as ours, serving(*peer_command) as peer:
                 print(f"{name}: ours has {ours.gigabytes:.2f} GB once it is warm.")

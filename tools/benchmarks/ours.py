@@ -2,13 +2,13 @@
 
 import functools
 import itertools
-import os
 from pathlib import Path
 from typing import Any
 
 from keras_bert_zoo.backend import startup
 
-startup.load_tensorflow()  # quietly
+startup.configure_command()  # so that TensorFlow starts quietly
+startup.import_keras()
 
 import keras  # noqa: E402
 import numpy as np  # noqa: E402
@@ -101,24 +101,6 @@ def pretrain(job: Job) -> None:
     model.fit(masked.take(job["warm_up"]).concatenate(masked), verbose=0, callbacks=[TakeTurns()])
 
 
-def answer(job: Job) -> None:
-    os.environ.update(startup.SERVER_ENVIRONMENT)  # as in the printed `docker run` line
-    from keras_bert_zoo.backend.session import LoadedExport
-    from keras_bert_zoo.formats.warm_up import read_warm_up
-
-    if "threads" in job:
-        os.environ["TF_NUM_INTRAOP_THREADS"] = str(job["threads"])
-
-    def load() -> Any:
-        export = LoadedExport(job["export"])
-        for signature, inputs in read_warm_up(Path(job["export"])):  # as the server does
-            if signature == "serving_default" or job.get("warms_all"):
-                export.call(signature, inputs)
-        return lambda texts: export.call("serving_default", {"text": texts})[job["output"]]
-
-    turns.time_answers(job, load)
-
-
 def tokenize(job: Job) -> None:
     split = zoo.Tokenizer.from_pretrained(job["model"]).tokenize_with_offsets
     turns.send({"outputs": [values.flat_values.numpy().tolist() for values in split(job["texts"])]})
@@ -130,4 +112,4 @@ def matmul(job: Job) -> None:
 
 
 if __name__ == "__main__":
-    turns.serve(classifier, finetune, contrast, forward, pretrain, answer, tokenize, matmul)
+    turns.serve(classifier, finetune, contrast, forward, pretrain, tokenize, matmul)

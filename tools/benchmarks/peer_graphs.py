@@ -11,20 +11,23 @@ import numpy as np
 from turns import Job
 
 INPUTS = {"input_ids": "ids", "attention_mask": "attention_mask", "token_type_ids": "type_ids"}
+_HEADS = {
+    "probabilities": "ForSequenceClassification",
+    "score": "ForSequenceClassification",
+    "entities": "ForTokenClassification",
+}
 
 
 def network(folder: str, output: str, attention: str) -> tuple[Any, tuple[Any, ...]]:
     """A PyTorch module, and inputs to trace it on.
 
-    It gives "probabilities", an "embedding" or the "last_hidden_state".
+    It gives "probabilities", a "score", the tags of "entities", an "embedding" or the
+    "last_hidden_state".
     """
     import torch
     import transformers
 
-    is_embedder = output != "probabilities"
-    auto = (
-        transformers.AutoModel if is_embedder else transformers.AutoModelForSequenceClassification
-    )
+    auto = getattr(transformers, f"AutoModel{_HEADS.get(output, '')}")
     model = auto.from_pretrained(folder, attn_implementation=attention)
 
     class Whole(torch.nn.Module):
@@ -34,8 +37,8 @@ def network(folder: str, output: str, attention: str) -> tuple[Any, tuple[Any, .
 
         def forward(self, ids: Any, mask: Any, segments: Any) -> Any:
             found = self.model(input_ids=ids, attention_mask=mask, token_type_ids=segments)
-            if not is_embedder:
-                return found.logits.softmax(1)
+            if output in _HEADS:
+                return found.logits[:, 0] if output == "score" else found.logits.softmax(-1)
             if output == "last_hidden_state":
                 return found.last_hidden_state
             return torch.nn.functional.normalize((found.last_hidden_state * mask[..., None]).sum(1))
@@ -45,7 +48,7 @@ def network(folder: str, output: str, attention: str) -> tuple[Any, tuple[Any, .
 
 def converted(job: Job, script: str, ending: str) -> Path:
     """By a process of its own, which keeps PyTorch out of this one's memory."""
-    path = Path(job["scratch"], f"{job['output']}-{job['precision']}.{ending}")
+    path = Path(job["scratch"], f"{job['name']}-{job['precision']}.{ending}")
     if not path.exists():
         arguments = [job["model"], job["output"], job["precision"], str(path)]
         command = [sys.executable, "-W", "ignore", script, *arguments]
@@ -61,8 +64,8 @@ def tokenizing(job: Job) -> Callable[[list[str]], list[np.ndarray]]:
     tokenizer.enable_padding()
     tokenizer.enable_truncation(job.get("length", 512))
 
-    def tokenize(texts: list[str]) -> list[np.ndarray]:
-        found = tokenizer.encode_batch(texts)
+    def tokenize(texts: list[Any]) -> list[np.ndarray]:
+        found = tokenizer.encode_batch([tuple(t) if isinstance(t, list) else t for t in texts])
         return [np.array([getattr(row, part) for row in found]) for part in INPUTS.values()]
 
     return tokenize

@@ -1,23 +1,66 @@
-"""Raw text to answers: our exports in a `Session`, beside ONNX Runtime and OpenVINO."""
+"""Raw text to answers: our exports behind `zoo.Predictor`, beside ONNX Runtime and OpenVINO."""
 
+import itertools
 import random
 import subprocess
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from sides import check_agreement, in_turns
+import numpy as np
+from sides import Side, check_agreement, in_turns
 from workloads import BERT_ZOO, Bench
 
 from keras_bert_zoo.formats.sources import locate
 
+Requests = list[list[Any]]
+# Each with its precision.
+_OURS: dict[str, tuple[str, dict[str, Any]]] = {
+    "ours, int8": ("int8", {}),
+    "ours, float32": ("float32", {}),
+    "our SavedModel, int8": ("int8", {"runtime": "tensorflow", "threads": 1}),
+    "our SavedModel, bfloat16": ("bfloat16", {}),
+    "our SavedModel, float32": ("float32", {"runtime": "tensorflow"}),
+}
 _PEERS = {
-    "ONNX Runtime, float32": "float32",
+    "OpenVINO, static int8": "int8",
     "ONNX Runtime, int8": "int8",
     "OpenVINO, bfloat16": "bfloat16",
-    "OpenVINO, static int8": "int8",
+    "ONNX Runtime, float32": "float32",
 }
-_CALIBRATION_ROWS = 100
+_CALIBRATION_ROWS, _ROUNDS = 100, 4  # and one more round to warm up
 _TOLERANCES = {"float32": 1e-4, "bfloat16": 0.02, "int8": 0.1}
+_WIDER_FOR_LOGITS = 30
+
+
+def _requests(rows: list[Any], size: int, in_a_round: int) -> Requests:
+    return [rows[n * size : (n + 1) * size] for n in range(in_a_round * (1 + _ROUNDS))]
+
+
+def _print_race(sides: list[Side], kinds: Mapping[str, Requests]) -> None:
+    """Ratios are of total times, without each kind's first round."""
+    print(f"\n| side | {' | '.join(kinds)} | ready in | peak GB |")
+    print("| --- " * (len(kinds) + 3) + "|")
+    ends = list(itertools.accumulate(map(len, kinds.values()), initial=0))
+    timed = {
+        side.name: [
+            side.seconds[a + (b - a) // (1 + _ROUNDS) : b] for a, b in itertools.pairwise(ends)
+        ]
+        for side in sides
+    }
+    for side in sides:
+        medians = " | ".join(f"{1000 * np.median(own):.3g}" for own in timed[side.name])
+        ready, peak = side.checked["ready"], side.peak_bytes / 1e9
+        print(f"| {side.name} | {medians} | {ready:.1f} s | {peak:.2f} |")
+    totals = {name: np.array(list(map(sum, by_kind))) for name, by_kind in timed.items()}
+    fastest = np.min([totals[name] for name in _PEERS if name in totals], axis=0)
+    for ours, theirs, what in (
+        ("ours, int8", fastest, "the fastest peer"),
+        ("ours, float32", totals["ONNX Runtime, float32"], "ONNX Runtime's"),
+    ):
+        if ours in totals:
+            ratios = " | ".join(f"{ratio:.2f}" for ratio in theirs / totals[ours])
+            print(f"| {ours}: times as fast as {what} | {ratios} | | |")
 
 
 class ServingWorkloads(Bench):
@@ -30,27 +73,46 @@ class ServingWorkloads(Bench):
             print(f"The {precision} export has {size / 1e6:.0f} MB.")
         return str(folder / "1")
 
-    def _race(self, job: dict[str, Any], warm_up: int, at_once: int = 1) -> None:
-        job = job | {"kind": "answer", "warm_up": warm_up, "scratch": str(self._scratch)}
+    def _race(self, job: dict[str, Any], kinds: Mapping[str, Requests]) -> None:
+        """Prints each side's median milliseconds for each kind of request."""
+        requests = [request for of_kind in kinds.values() for request in of_kind]
+        job = job | {"kind": "answer", "requests": requests, "scratch": str(self._scratch)}
+        job["name"] = Path(job["model"]).name
+        job["calibration"] = [row.x["text"] for row in self._glue("SST-2")[:_CALIBRATION_ROWS]]
+        flags, wanted = job.get("export_flags", ()), self._options.precisions
         sides = {
-            self._ours(job | {"export": self._export(job["model"], own)}, f"ours, {own}"): own
-            for own in self._options.precisions
+            self._ours(job | more | {"export": self._export(job["model"], own, *flags)}, name): own
+            for name, (own, more) in _OURS.items()
+            if own in wanted
         }
-        if "int8" in self._options.precisions:
-            alone = {"export": self._export(job["model"], "int8"), "threads": 1}
-            sides[self._ours(job | alone, "ours, int8, one thread for each op")] = "int8"
-        calibration = [row.x["text"] for row in self._glue("SST-2")[:_CALIBRATION_ROWS]]
-        sides |= {
-            self._peer(name, job | {"precision": own, "calibration": calibration}): own
-            for name, own in _PEERS.items()
-            if own in self._options.precisions
-        }
+        for name, own in _PEERS.items():
+            sides |= {self._peer(name, job | {"precision": own}): own} if own in wanted else {}
         exact = next(side for side, precision in sides.items() if precision == "float32")
         for side, precision in sides.items():
-            print(f"{side.name} loads and first answers in {side.checked['ready']:.1f} s.")
-            if side is not exact:
-                check_agreement(exact, side, _TOLERANCES[precision])
-        in_turns(list(sides), (len(job["requests"]) - warm_up) // at_once, at_once)
+            # The peers stop at a tagger's probabilities, and do not make entities of them.
+            if side is not exact and job["output"] != "entities":
+                scale = _WIDER_FOR_LOGITS if job["output"] == "score" else 1
+                check_agreement(exact, side, scale * _TOLERANCES[precision])
+        for of_kind in kinds.values():
+            for _, side in itertools.product(range(1 + _ROUNDS), sides):
+                side.work(len(of_kind) // (1 + _ROUNDS))
+        for side in sides:
+            side.process.communicate()
+        _print_race(list(sides), kinds)
+
+    def _mixed_paragraphs(self) -> list[str]:
+        return random.Random(0).sample(self._paragraphs(), 32 * 14)
+
+    def _of_all_sizes(self) -> dict[str, Requests]:
+        sentences = self._sentences()
+        paragraphs = [text for text in self._mixed_paragraphs() if 60 <= len(text.split()) <= 120]
+        return {
+            "32 rows": _requests(sentences, 32, 2),
+            "8 rows": _requests(sentences[::-1], 8, 6),
+            "one row": _requests([text for (text,) in self._short_rows()], 1, 40),
+            "one paragraph": _requests(paragraphs, 1, 8),
+            "16 paragraphs": _requests(paragraphs[::-1], 16, 1),
+        }
 
     def _sentences(self) -> list[str]:
         return [row.x["text"] for row in self._glue("SST-2", "dev")]
@@ -63,12 +125,17 @@ class ServingWorkloads(Bench):
         requests = [texts[start : start + 32] for start in range(0, 32 * 14, 32)]
         return {"model": model or self._classifier, "requests": requests, "output": "probabilities"}
 
-    def export_batch(self) -> None:
-        """raw text to probabilities: 32 unsorted rows"""
-        self._race(self._batches(), warm_up=2)
+    def export_classifier(self) -> None:
+        """raw text to probabilities: unsorted SST-2 rows, and paragraphs of 60 to 120 words"""
+        self._race({"model": self._classifier, "output": "probabilities"}, self._of_all_sizes())
+
+    def export_minilm(self) -> None:
+        """the same for a classifier on all-MiniLM-L6-v2"""
+        model = self._classifier_on("all-MiniLM-L6-v2")
+        self._race({"model": model, "output": "probabilities"}, self._of_all_sizes())
 
     def export_deberta(self) -> None:
-        """nli-deberta-v3-xsmall on those rows, beside transformers"""
+        """nli-deberta-v3-xsmall on 32 unsorted SST-2 rows, beside transformers"""
         model = self._classifier_on("nli-deberta-v3-xsmall")
         job: dict[str, Any] = self._batches(model) | {"kind": "answer", "warm_up": 2}
         float32, int8 = (
@@ -97,21 +164,35 @@ class ServingWorkloads(Bench):
             in_turns(sides, len(requests) // at_once - 2, at_once)
 
     def export_memory(self) -> None:
-        """the peak after those batches, with every signature warm"""
+        """the SavedModel's peak after batches of 32 rows, with every signature warm"""
         job = self._batches() | {"kind": "answer", "warms_all": True, "warm_up": 14}
+        job["runtime"] = "tensorflow"
         for precision in self._options.precisions:
             side = self._ours(job | {"export": self._export(self._classifier, precision)})
             side.process.communicate()
             print(f"{precision}: {side.peak_bytes / 1e9:.2f} GB, {side.checked['ready']:.0f} s")
 
-    def export_row(self) -> None:
-        """raw text to probabilities: one short row"""
-        job = {"model": self._classifier, "requests": self._short_rows(), "output": "probabilities"}
-        self._race(job, warm_up=100, at_once=10)
-
     def export_embedder(self) -> None:
-        """all-MiniLM-L6-v2 on 32 rows of mixed length, up to 256 tokens"""
-        texts = random.Random(0).sample(self._paragraphs(), 32 * 14)
-        requests = [texts[start : start + 32] for start in range(0, len(texts), 32)]
+        """all-MiniLM-L6-v2 embeds paragraphs of mixed length, up to 256 tokens"""
         job = {"model": str(locate("all-MiniLM-L6-v2")), "length": 256, "output": "embedding"}
-        self._race(job | {"requests": requests}, warm_up=2)
+        self._race(job, {"32 paragraphs": _requests(self._mixed_paragraphs(), 32, 2)})
+
+    def export_reranker(self) -> None:
+        """ms-marco-MiniLM-L6-v2 scores paragraphs of mixed length for a query"""
+        pairs = [["who founded the city", text] for text in self._mixed_paragraphs()]
+        job = {"model": str(locate("cross-encoder/ms-marco-MiniLM-L6-v2")), "output": "score"}
+        self._race(job | {"export_flags": ["--pairs"]}, {"20 pairs": _requests(pairs, 20, 2)})
+
+    def export_tagger(self) -> None:
+        """bert-base-NER finds entities"""
+        kinds = self._of_all_sizes()
+        job = {"model": self._saved_anew("dslim/bert-base-NER"), "output": "entities"}
+        self._race(job, {name: kinds[name] for name in ("32 rows", "one row", "one paragraph")})
+
+    def _saved_anew(self, model: str) -> str:
+        """So that it has a tokenizer.json, which the peers read."""
+        folder = self._scratch / Path(model).name
+        if not folder.exists():
+            flags = [f"--model={model}", f"--output_dir={folder}"]
+            subprocess.check_output([*BERT_ZOO, "convert", *flags])
+        return str(folder)

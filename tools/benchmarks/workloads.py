@@ -49,7 +49,8 @@ class Bench:
         return self._classifier_on(self._options.model, has_preset=True)
 
     def _ours(self, job: dict[str, Any], name: str = "keras-bert-zoo") -> Side:
-        return Side(name, sys.executable, "ours.py", job)
+        script = "ours_predictor.py" if job["kind"] == "answer" else "ours.py"
+        return Side(name, sys.executable, script, job)
 
     def _peer(self, name: str, job: dict[str, Any]) -> Side:
         script = f"peer_{name.split(',')[0].lower().replace('-', '_').replace(' ', '_')}.py"

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import IO, Any, NamedTuple, Self
 
 from keras_bert_zoo.errors import log, require
-from keras_bert_zoo.inference.example_spec import LIST_COUNTS
+from keras_bert_zoo.inference.input_columns import LIST_COUNTS
 from keras_bert_zoo.inference.predictions import Prediction
 from keras_bert_zoo.prediction.batch.inputs import Inputs, Layout, Piece
 from keras_bert_zoo.prediction.predictor import BATCHES_SORTED_TOGETHER, Predictor

@@ -18,8 +18,8 @@ from keras_bert_zoo.prediction.batch import inputs
 from keras_bert_zoo.prediction.batch.parts import PartsFolder, version_of_stopped_job
 from keras_bert_zoo.prediction.batch.scorer import Scorer, Tally
 from keras_bert_zoo.prediction.predictor import Predictor
+from keras_bert_zoo.prediction.runtimes.local_export import LocalExport
 from keras_bert_zoo.prediction.runtimes.remote import RemoteRuntime
-from keras_bert_zoo.prediction.runtimes.saved_model import SavedModelRuntime
 from keras_bert_zoo.specs.commands import PredictOptions
 from keras_bert_zoo.specs.options import ModelOptions
 from keras_bert_zoo.specs.versions import fingerprint
@@ -61,7 +61,7 @@ def _identity(predictor: Predictor, model: ModelOptions) -> str:
     runtime, contents = predictor.runtime, list[Any](model.sources)
     if runtime.fingerprint:
         contents = [runtime.fingerprint]
-    elif isinstance(runtime, SavedModelRuntime):
+    elif isinstance(runtime, LocalExport):
         contents = [paths.digest(runtime.version / name) for name in _OF_AN_EXPORT]
     elif not isinstance(runtime, RemoteRuntime):
         located = (

@@ -10,16 +10,17 @@ import numpy as np
 from keras_bert_zoo.backend import arrays
 from keras_bert_zoo.errors import InputError, RefusedRows, listing
 from keras_bert_zoo.formats.interfaces import sizes_of
-from keras_bert_zoo.inference.example_spec import (
+from keras_bert_zoo.inference.input_columns import (
     ENTITY_THRESHOLD,
     LIST_COUNTS,
-    TEXT_OR_PAIR,
     as_request,
     as_texts,
+    with_pair_names,
 )
 from keras_bert_zoo.inference.predictions import Outputs, Prediction, by_example, unpadded
 from keras_bert_zoo.specs import entailment
 from keras_bert_zoo.specs.declaring import field_names
+from keras_bert_zoo.specs.request_bounds import RequestBounds
 from keras_bert_zoo.specs.serving import AUXILIARY_SIGNATURES, ServingOptions
 from keras_bert_zoo.specs.settings import Settings
 from keras_bert_zoo.specs.tasks import spec_of
@@ -38,6 +39,7 @@ class Runtime(abc.ABC):
     """Turns examples into predictions."""
 
     name: str  # for messages
+    engine: str | None = None  # "tensorflow" or "litert", if the model runs in this process
     task_name: str | None  # None for a user's own model
     precision: str | None = None  # where it is known
     private_outputs: Collection[str] = ()
@@ -50,8 +52,8 @@ class Runtime(abc.ABC):
         """The task's settings, or None if the model does not state them."""
 
     @abc.abstractmethod
-    def checked(self, x: Any) -> Columns:
-        """Returns the columns that the model reads, out of whatever the user gave."""
+    def checked(self, columns: Columns) -> Columns:
+        """Returns the columns that the model reads, out of those that the user gave."""
 
     @abc.abstractmethod
     def predict_batch(self, x: Columns) -> list[Prediction]:
@@ -87,7 +89,7 @@ class SignatureRuntime(Runtime):
         self.description, self.task_name = description, description["task"]
         stated = description.keys() & field_names(ServingOptions)
         self.options = ServingOptions(**{name: description[name] for name in stated})
-        self._settings = None
+        self.bounds, self._settings = RequestBounds(self.options), None
         if self.task_name and (stored := description.get("settings")) is not None:
             values: Any = {n: tuple(v) if isinstance(v, list) else v for n, v in stored.items()}
             self._settings = spec_of(self.task_name).settings(**values)
@@ -120,14 +122,12 @@ class SignatureRuntime(Runtime):
 
     # From examples to a request, and from its outputs to predictions.
 
-    def checked(self, x: Any) -> Columns:
-        columns = arrays.ExampleColumns.of(x).x
+    def checked(self, columns: Columns) -> Columns:
         if not self.task_name:
             return columns
         if "text_pair" in self.signatures:
-            columns = dict(TEXT_OR_PAIR.by_own_names(columns))
-        read = {"tokens", "query", "passage"}.union(*self._text_signatures().values())
-        read -= {"token_count", ENTITY_THRESHOLD}
+            columns = dict(with_pair_names(columns))
+        read = self._columns_read
         for name in columns.keys() & read - {"choice_count"}:
             arrays.check_texts(name, columns[name], 1 + (name in LIST_COUNTS))
         return {name: column for name, column in columns.items() if name in read} or columns
@@ -138,6 +138,12 @@ class SignatureRuntime(Runtime):
         is_tagger = self.task_name == "token-classification"
         return is_tagger and ENTITY_THRESHOLD not in self.signatures
 
+    @functools.cached_property
+    def _columns_read(self) -> set[str]:
+        inputs = {"tokens", "query", "passage"}.union(*self._text_signatures.values())
+        return inputs - {"token_count", ENTITY_THRESHOLD}
+
+    @functools.cached_property
     def _text_signatures(self) -> dict[str, Mapping[str, ArraySpec]]:
         return {
             n: inputs
@@ -147,7 +153,7 @@ class SignatureRuntime(Runtime):
 
     def request_for(self, x: Columns) -> Request:
         """Returns a request to the signature that reads the most of these columns."""
-        inputs, offered = as_request(x) if self.task_name else x, self._text_signatures()
+        inputs, offered = as_request(x) if self.task_name else x, self._text_signatures
         if self.lacks_entity_threshold and x.keys() & {"tokens", ENTITY_THRESHOLD}:
             texts = as_texts(x)
             inputs = {"text": list(map(_without_emoji, texts)) if ENTITY_THRESHOLD in x else texts}

@@ -11,6 +11,8 @@ from keras_bert_zoo.backend import cpu_features, startup, strategies
 from keras_bert_zoo.backend.placement import HOST
 from keras_bert_zoo.backend.traced import AlwaysTraced
 from keras_bert_zoo.errors import InputError, RefusedRows, require
+from keras_bert_zoo.exporting.litert import graph
+from keras_bert_zoo.exporting.litert.in_process import LiteRtSlices
 from keras_bert_zoo.exporting.quantization import QuantizedWeights
 from keras_bert_zoo.inference.ensemble import Ensemble
 from keras_bert_zoo.inference.evaluator import Evaluator
@@ -25,7 +27,9 @@ from keras_bert_zoo.tasks.task import Task
 
 
 class KerasRuntime(Runtime):
-    def __init__(self, model: Task | Ensemble, precision: str | None = None) -> None:
+    def __init__(
+        self, model: Task | Ensemble, precision: str | None = None, engine: str = "auto"
+    ) -> None:
         require(
             isinstance(model, Task | Ensemble),
             f"a Predictor takes a task's model, a path or a URL, and not a {type(model).__name__}. "
@@ -37,10 +41,14 @@ class KerasRuntime(Runtime):
         self.name, self.task_name = type(self._lead).__name__, self._lead.task_name
         self.private_outputs = self._lead.private_outputs
         self.precision = precision or "float32"
+        members = model.inference.members
+        self.engine = _engine_for(members, self.precision, engine)
         is_packed = startup.are_weights_frozen() and strategies.has_only_cpus()
         self._as_served = None
-        if self.precision != "float32" or is_packed:
-            self._as_served = _as_served(model.inference, ServingOptions(precision=self.precision))
+        if self.engine == "litert":
+            self._as_served = _as_served(model.inference, [LiteRtSlices(members, self.precision)])
+        elif self.precision != "float32" or is_packed:
+            self._as_served = _as_served(model.inference, _quantized(members, self.precision))
 
     @classmethod
     def load(
@@ -49,10 +57,11 @@ class KerasRuntime(Runtime):
         task: str | None,
         revision: str | None,
         precision: str | None,
+        engine: str,
         **overrides: Any,
     ) -> "KerasRuntime":
         members = [loading.load_trained(source, task, revision, **overrides) for source in sources]
-        return cls(Ensemble(members), precision)
+        return cls(Ensemble(members), precision, engine)
 
     @property
     def settings(self) -> Settings:
@@ -62,8 +71,8 @@ class KerasRuntime(Runtime):
     def inference(self) -> ScoringInference:
         return self._as_served or self._model.inference
 
-    def checked(self, x: Any) -> Columns:
-        return self._lead.checked_examples(x).x
+    def checked(self, columns: Columns) -> Columns:
+        return self._lead.checked_examples(columns).x
 
     def predict_batch(self, x: Columns) -> list[Prediction]:
         try:
@@ -72,19 +81,32 @@ class KerasRuntime(Runtime):
             raise RefusedRows(str(error)) from None
 
 
-def _as_served(inference: ScoringInference, options: ServingOptions) -> ScoringInference:
-    """Returns inference with an export's kernels, but without its limits, and with logits."""
-    members, slice_tokens = inference.members, options.slice_tokens
-    cpu_features.check(options.precision, max(m.encoder.config.hidden_size for m in members))
-    served = type(inference)(members)
+def _engine_for(members: Sequence[Any], precision: str, wanted: str) -> str:
+    """In float32, converting takes longer than most jobs would save."""
+    reason = next(filter(None, (graph.why_not(member, precision) for member in members)), None)
+    require(not reason or wanted != "litert", f"{reason}.")
+    if wanted != "auto":
+        return wanted
+    return "litert" if precision == "int8" and not reason else "tensorflow"
+
+
+def _quantized(members: Sequence[Any], precision: str) -> list[QuantizedWeights]:
+    cpu_features.check(precision, max(member.encoder.config.hidden_size for member in members))
     with tf.device(HOST):
-        weights = [QuantizedWeights(member, options.precision, slice_tokens) for member in members]
+        return [QuantizedWeights(m, precision, ServingOptions.slice_tokens) for m in members]
+
+
+def _as_served(
+    inference: ScoringInference, stand_ins: Sequence[QuantizedWeights | LiteRtSlices]
+) -> ScoringInference:
+    """Returns inference with an export's kernels, but without its limits, and with logits."""
+    served = type(inference)(inference.members)
 
     def respond(features: Features) -> Any:
-        with tf.device(HOST), contextlib.ExitStack() as stand_ins:
-            for of_member in weights:
-                stand_ins.enter_context(of_member.tracing())
-            return served.respond(features, slice_tokens)
+        with tf.device(HOST), contextlib.ExitStack() as entered:
+            for stand_in in stand_ins:
+                entered.enter_context(stand_in.tracing())
+            return served.respond(features, ServingOptions.slice_tokens)
 
     served.traced = served.on_one_device = AlwaysTraced(respond)
     return served

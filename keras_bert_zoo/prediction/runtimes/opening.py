@@ -1,5 +1,6 @@
 """Chooses the runtime for a source: a model, an ensemble, an export or a server's URL."""
 
+import functools
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -9,29 +10,59 @@ from typing import Any
 from keras_bert_zoo.backend import startup
 from keras_bert_zoo.errors import listing, require
 from keras_bert_zoo.files import api_keys, urls
-from keras_bert_zoo.formats import export_folder
+from keras_bert_zoo.files.storage import Folder
+from keras_bert_zoo.formats import export_folder, litert_files
 from keras_bert_zoo.prediction.runtimes.base import Runtime, SignatureRuntime
+from keras_bert_zoo.prediction.runtimes.local_export import version_in
 from keras_bert_zoo.prediction.runtimes.remote import RemoteRuntime
-from keras_bert_zoo.prediction.runtimes.saved_model import SavedModelRuntime
 from keras_bert_zoo.specs import entailment
+from keras_bert_zoo.specs.serving import RUNTIMES
 from keras_bert_zoo.specs.tasks import ZERO_SHOT
 
 
 def keras_runtime() -> ModuleType:
     """Imports that module on first use, since an export needs no Keras."""
-    startup.require_backend()
+    startup.import_keras()
     from keras_bert_zoo.prediction.runtimes import keras_model
 
     return keras_model
 
 
 def open_export(
-    location: str, api_key: str | None = None, lanes: Sequence[str] = ()
+    location: str, api_key: str | None = None, lanes: Sequence[str] = (), engine: str = "auto"
 ) -> SignatureRuntime:
     """Opens an export on this machine, in a bucket or in a server."""
     if urls.is_http(location):
+        require(engine == "auto", f"{location}: a server chooses its own runtime.")
         return RemoteRuntime(location, api_key)
-    return SavedModelRuntime(export_folder.on_this_machine(location), lanes)
+    version = version_in(export_folder.on_this_machine(location))
+    open_saved_model = functools.partial(_open_saved_model, version, lanes)
+    if not uses_litert(version, engine):
+        return open_saved_model()
+    from keras_bert_zoo.prediction.runtimes.litert import LiteRtRuntime  # slow to import
+
+    return LiteRtRuntime(version, len(lanes) or 1, open_saved_model)
+
+
+def uses_litert(version: Path, engine: str) -> bool:
+    """On a CPU it is the faster at every size. int8 never runs on a GPU."""
+    has_files = (version / litert_files.MANIFEST).exists()
+    require(
+        has_files or engine != "litert",
+        f"{version}: has no files for LiteRT. An export has them from version 0.4 on, if it is a "
+        "task in float32 or int8, without a BiLSTM head.",
+    )
+    if engine != "auto" or not has_files:
+        return engine == "litert"
+    precision = Folder.at(version).peek_json(export_folder.DESCRIPTION).get("precision")
+    return precision == "int8" or not startup.has_gpu()
+
+
+def _open_saved_model(version: Path, lanes: Sequence[str]) -> SignatureRuntime:
+    startup.import_tensorflow_alone()
+    from keras_bert_zoo.prediction.runtimes.saved_model import SavedModelRuntime
+
+    return SavedModelRuntime(version, lanes)
 
 
 def open_runtime(
@@ -39,10 +70,12 @@ def open_runtime(
     task: str | None,
     revision: str | None,
     precision: str | None,
+    engine: str,
     api_key_file: str | os.PathLike[str] | None,
     overrides: Mapping[str, Any],
 ) -> Runtime:
     """Opens any source. The arguments are those of `Predictor`."""
+    require(engine in RUNTIMES, f"runtime must be one of {listing(RUNTIMES)}, not {engine!r}.")
     sources = list(source) if isinstance(source, list | tuple) else [source]
     names = [os.fspath(s) for s in sources if isinstance(s, str | os.PathLike)]
     require(
@@ -50,17 +83,20 @@ def open_runtime(
         "api_key_file is for a model that is a server's URL.",
     )
     if names and len(names) == len(sources) and not any(map(export_folder.is_exported, names)):
-        return keras_runtime().KerasRuntime.load(names, task, revision, precision, **overrides)
+        return keras_runtime().KerasRuntime.load(
+            names, task, revision, precision, engine, **overrides
+        )
     require(
         len(sources) == 1,
         "an ensemble is made of models' names or folders. An export cannot be part of one.",
     )
     runtime: Runtime
     if names:
-        runtime = open_export(names[0], api_keys.read(Path(api_key_file)) if api_key_file else None)
+        api_key = api_keys.read(Path(api_key_file)) if api_key_file else None
+        runtime = open_export(names[0], api_key, engine=engine)
         is_zero_shot = task == ZERO_SHOT and entailment.SIGNATURE in runtime.signatures
     else:
-        runtime, is_zero_shot = keras_runtime().KerasRuntime(sources[0], precision), False
+        runtime, is_zero_shot = keras_runtime().KerasRuntime(sources[0], precision, engine), False
 
     changes = list(overrides)
     if revision:

@@ -7,32 +7,26 @@ from typing import Any
 import tensorflow as tf
 
 from keras_bert_zoo.backend import cpu_features, startup
+from keras_bert_zoo.backend.failures import refusing_rows
 from keras_bert_zoo.backend.session import LoadedExport
-from keras_bert_zoo.errors import InputError, RefusedRows, located, log
-from keras_bert_zoo.files import text_file
+from keras_bert_zoo.errors import InputError, located, log
 from keras_bert_zoo.formats import interfaces
-from keras_bert_zoo.formats.export_folder import DESCRIPTION, find_version
 from keras_bert_zoo.formats.warm_up import read_warm_up
 from keras_bert_zoo.inference.predictions import Outputs
-from keras_bert_zoo.prediction.runtimes.base import Request, SignatureRuntime
-from keras_bert_zoo.specs.request_bounds import refusal_in
-from keras_bert_zoo.specs.versions import check_format_version
+from keras_bert_zoo.prediction.runtimes.base import Request
+from keras_bert_zoo.prediction.runtimes.local_export import LocalExport
 
 
-class SavedModelRuntime(SignatureRuntime):
+class SavedModelRuntime(LocalExport):
+    engine = "tensorflow"
+
     def __init__(self, path: Path, lanes: Sequence[str] = ()) -> None:
         """Each lane is a thread pool, which the runtimes that name it share."""
-        version = find_version(path)
-        if version is None or not (version / DESCRIPTION).exists():
-            raise InputError(f"{path}: not an export that `bert-zoo export` wrote.")
-        self.version, self.name = version, str(version)
-        description = text_file.read_json_object(version / DESCRIPTION)
-        check_format_version(description, version / DESCRIPTION)
-        super().__init__(description)
-        self.precision, self.fingerprint = self.options.precision, description.get("fingerprint")
-        self.version_number = int(version.name) if version.name.isdecimal() else None
-        with located(version):
-            cpu_features.require_ops(self.options.precision)
+        super().__init__(path)
+        version = self.version
+        if self.precision == "int8" and self.description.get("needs") != cpu_features.ANY:
+            with located(version):
+                cpu_features.require_int8_ops()
         try:
             self._loaded = LoadedExport(str(version), startup.are_weights_frozen(), lanes)
         except (OSError, RuntimeError, ValueError, tf.errors.OpError) as error:
@@ -48,12 +42,9 @@ class SavedModelRuntime(SignatureRuntime):
     def metadata(self) -> Mapping[str, Any]:
         return interfaces.as_json(self._loaded.signatures)
 
+    @refusing_rows()
     def call(self, request: Request, lane: int = 0) -> Outputs:
-        try:
-            return self._loaded.call(*request, lane)
-        except tf.errors.InvalidArgumentError as error:
-            cause = refusal_in(error.message) or error.message.splitlines()[0][:300]
-            raise RefusedRows(cause) from None
+        return self._loaded.call(*request, lane)
 
     def warm(self, signatures: Collection[str]) -> None:
         for signature, inputs in read_warm_up(self.version):

@@ -1,0 +1,1 @@
+"""Runs a graph for LiteRT. Only host.py imports TensorFlow."""
