@@ -21,6 +21,7 @@ if __name__ == "__main__":  # TensorFlow would import these, which takes as long
 
 import numpy as np
 import tensorflow as tf
+from tensorflow.core.protobuf import config_pb2
 
 _SLICES_AT_ONCE = 2
 
@@ -42,16 +43,19 @@ class _Signatures:
             if not name.startswith("__")
         }
 
-    def call(self, name: str, inputs: Mapping[str, Any], pool: int = 0) -> dict[str, np.ndarray]:
-        signature = self.signatures[name]
+    def _feed(self, name: str, inputs: Mapping[str, Any]) -> dict[str, np.ndarray]:
         feed = {}
-        for key, tensor in signature.inputs.items():
-            is_text = tf.as_dtype(tensor.dtype) == tf.string
-            feed[tensor.name] = _as_bytes(inputs[key]) if is_text else inputs[key]
-        # Sorted, since the order of a protobuf's map differs from process to process.
-        fetches = {key: signature.outputs[key].name for key in sorted(signature.outputs)}
-        options = tf.compat.v1.RunOptions(inter_op_thread_pool=pool) if pool else None
-        return self.session.run(fetches, feed, options)
+        for key, tensor in sorted(self.signatures[name].inputs.items()):
+            dtype, values = tf.as_dtype(tensor.dtype), inputs[key]
+            is_text = dtype == tf.string
+            feed[tensor.name] = (
+                _as_bytes(values) if is_text else np.asarray(values, dtype.as_numpy_dtype)
+            )
+        return feed
+
+    def _fetches(self, name: str) -> dict[str, str]:
+        """Sorted, since the order of a protobuf's map differs from process to process."""
+        return {key: tensor.name for key, tensor in sorted(self.signatures[name].outputs.items())}
 
 
 class LoadedExport(_Signatures):
@@ -78,17 +82,31 @@ class LoadedExport(_Signatures):
         if any("_XlaMustCompile" in f.attr and f.attr["_XlaMustCompile"].b for f in functions):
             self.ops.add("XlaLaunch")
 
+    def call(self, name: str, inputs: Mapping[str, Any], pool: int = 0) -> dict[str, np.ndarray]:
+        options = tf.compat.v1.RunOptions(inter_op_thread_pool=pool) if pool else None
+        return self.session.run(self._fetches(name), self._feed(name, inputs), options)
+
 
 class LoadedGraph(_Signatures):
     """A `MetaGraphDef` with no variables. Its small ops run on the CPU, in the caller's thread."""
 
     def __init__(self, serialized: bytes) -> None:
         config = tf.compat.v1.ConfigProto(inter_op_parallelism_threads=-1, device_count={"GPU": 0})
+        config.graph_options.rewrite_options.disable_meta_optimizer = True  # which gains nothing
         super().__init__(config)
         meta_graph = tf.compat.v1.MetaGraphDef.FromString(serialized)
         with self.session.graph.as_default():
             tf.import_graph_def(meta_graph.graph_def, name="")
         self._keep_signatures(meta_graph)
+        self._callables: dict[str, Any] = {}
+
+    def call(self, name: str, inputs: Mapping[str, Any]) -> dict[str, np.ndarray]:
+        """Calls as TF-Serving does. `Session.run` would take as long again to look names up."""
+        feed, fetches = self._feed(name, inputs), self._fetches(name)
+        if name not in self._callables:
+            options = config_pb2.CallableOptions(feed=feed, fetch=fetches.values())
+            self._callables[name] = self.session._make_callable_from_options(options)
+        return dict(zip(fetches, self._callables[name](*feed.values()), strict=True))
 
 
 def _as_bytes(texts: Any) -> np.ndarray:

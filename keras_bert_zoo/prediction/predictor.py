@@ -115,7 +115,7 @@ class Predictor:
     @classmethod
     def load(cls, model: ModelOptions, task_name: str | None) -> Self:
         """Opens what --model names. A server is asked at one version only."""
-        if model.precision == "int8" and model.runtime == "tensorflow":
+        if model.precision == "int8":
             startup.suit_threads_to_int8()
         predictor = cls(
             model.sources or model.source,

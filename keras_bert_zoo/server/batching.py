@@ -61,18 +61,20 @@ def _joined(parts: Sequence[np.ndarray]) -> np.ndarray:
 
 
 class _Lane:
-    """A queue, and a thread that takes from its front as much as fits in one batch."""
+    """A queue, and threads that each take from its front as much as fits in one batch."""
 
-    def __init__(self, call: Callable[[str, Arrays], Arrays], budget: int, most_rows: int) -> None:
+    def __init__(
+        self, call: Callable[[str, Arrays], Arrays], budget: int, most_rows: int, threads: int
+    ) -> None:
         self._call, self._budget, self._most_rows = call, budget, most_rows
         self._waiting: list[_Part] = []
-        self._lock, self._thread = threading.Lock(), ThreadPoolExecutor(1)
+        self._lock, self._threads = threading.Lock(), ThreadPoolExecutor(threads)
 
     def submit(self, part: _Part) -> "asyncio.Future[Arrays]":
         with self._lock:
             self._waiting = [other for other in self._waiting if not other.outputs.cancelled()]
             self._waiting.append(part)
-        self._thread.submit(lambda: self._answer(self._next_batch()))
+        self._threads.submit(lambda: self._answer(self._next_batch()))
         return asyncio.wrap_future(part.outputs)
 
     def _next_batch(self) -> list[_Part]:
@@ -120,7 +122,7 @@ class Batcher:
                 note_batch(_rows_in(inputs))
                 return outputs
 
-            return _Lane(call, self._budget, export.options.max_rows)
+            return _Lane(call, self._budget, export.options.max_rows, export.calls_at_once)
 
         self._batches, self._long_rows = map(lane, range(LANES))
 

@@ -61,6 +61,7 @@ class Server(uvicorn.Server):
         protocol: Any = connections.Connections(connections.capacity_for(options.max_queue))
         config = uvicorn.Config(
             app,
+            loop="asyncio",  # even if uvloop is installed, which accepts connections another way
             http=protocol,
             ws="none",
             lifespan="off",

@@ -14,7 +14,8 @@ _SAMPLE_TOKENS = 32  # whose logits a reply may always hold, however large the v
 
 def refusal_in(message: str) -> str | None:
     """Returns the export's own message, without what TensorFlow or a server puts around it."""
-    match = re.search(rf"{REFUSAL}[^\]]*?(?= It has| This is about|$)", message)
+    details = " It has| This is about| They have| Its shape is"
+    match = re.search(rf"({REFUSAL}|{MALFORMED})[^\]]*?(?={details}|$)", message)
     return match[0] if match else None
 
 

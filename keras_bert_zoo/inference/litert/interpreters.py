@@ -86,7 +86,7 @@ class _Lane:
         self.threads = ThreadPoolExecutor(self.width, "litert")
 
     def run(self, batch: Arrays, is_alone: bool) -> Arrays:
-        if is_alone and self._is_taken.acquire(blocking=False):
+        if is_alone and self._idle.qsize() == self.width and self._is_taken.acquire(blocking=False):
             try:
                 return self._threaded.run(batch)
             finally:

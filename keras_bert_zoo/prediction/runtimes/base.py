@@ -84,6 +84,8 @@ class SignatureRuntime(Runtime):
     A subclass defines `metadata`, `call` and perhaps `warm`.
     """
 
+    calls_at_once = 1  # in one lane, that it takes to keep all cores busy
+
     def __init__(self, description: Mapping[str, Any]) -> None:
         """`description` is the export's own: its task, settings, precision and limits."""
         self.description, self.task_name = description, description["task"]

@@ -14,6 +14,7 @@ from keras_bert_zoo.prediction.runtimes.local_export import LocalExport
 
 class LiteRtRuntime(LocalExport):
     engine = "litert"
+    calls_at_once = 2  # so that no core waits while one batch is tokenized, or its last slice runs
 
     def __init__(
         self, path: Path, lanes: int, open_saved_model: Callable[[], SignatureRuntime]
