@@ -70,17 +70,17 @@ def relative_scores(
 
     The last two are the projections of the `relative_rows`, as [heads, 2 * width + 1, head_size].
     """
-    to_position = tf.matmul(query, of_keys[:, 1:], transpose_b=True)
-    from_position = tf.matmul(key, tf.reverse(of_queries[:, :-1], [1]), transpose_b=True)
+    to_position = tf.matmul(query, of_keys, transpose_b=True)
+    from_position = tf.matmul(key, tf.reverse(of_queries, [1]), transpose_b=True)
     return _by_place(to_position) + tf.transpose(_by_place(from_position), [0, 1, 3, 2])
 
 
 def _by_place(by_offset: tf.Tensor) -> tf.Tensor:
-    """[batch, heads, width, 2 * width] -> [batch, heads, width, width].
+    """[batch, heads, width, 2 * width + 1] -> [batch, heads, width, width].
 
-    Row i needs the columns from width - 1 - i on. Rows that are one shorter put those under each
-    other, which is much faster than a gather.
+    Row i needs the columns from width - i on. Cut into blocks of `width`, those are the odd
+    blocks, which is much faster than gathering single values.
     """
-    rows, heads, width, _ = tf.unstack(tf.shape(by_offset), 4)
-    flat = tf.reshape(by_offset, [rows * heads, 2 * width * width])[:, width - 1 : -1]
-    return tf.reshape(flat, [rows, heads, width, 2 * width - 1])[..., :width]
+    shape = tf.shape(by_offset)
+    blocks = tf.reshape(by_offset, [shape[0], shape[1], shape[3], shape[2]])
+    return tf.gather(blocks, 2 * tf.range(shape[2]) + 1, axis=2)
