@@ -84,19 +84,21 @@ def test_an_int8_product_is_that_of_rounded_numbers_with_a_scale_for_each_row(ze
 def test_a_model_in_int8_answers_as_its_export_and_stays_as_it_was(exports, task):
     model, version = exports(task, precision="int8")
     x, exact = SAMPLES[task].x, zoo.Predictor(model)(SAMPLES[task].x)
-    rounded = zoo.Predictor(model, precision="int8")(x)
-    assert_same(rounded, zoo.Predictor(version, precision="int8")(x), 1e-3)
-    assert rounded != exact
+    for runtime in ("tensorflow", "litert"):
+        rounded = zoo.Predictor(model, precision="int8", runtime=runtime)(x)
+        assert_same(rounded, zoo.Predictor(version, precision="int8", runtime=runtime)(x), 1e-3)
+        assert rounded != exact
     assert_same(zoo.Predictor(model)(x), exact)
     with pytest.raises(zoo.InputError, match="its precision cannot be changed"):
         zoo.Predictor(version, precision="float32")
 
 
 @pytest.mark.thorough
-def test_deberta_in_int8_is_near_its_model(exports):
+@pytest.mark.parametrize("runtime", ["tensorflow", "litert"])
+def test_deberta_in_int8_is_near_its_model(exports, runtime):
     model, version = exports("text-classification", "deberta-v2", "int8")
     assert_same(
-        [row["probabilities"] for row in zoo.Predictor(version)(TEXTS)],
+        [row["probabilities"] for row in zoo.Predictor(version, runtime=runtime)(TEXTS)],
         model.predict(TEXTS).tolist(),
         0.02,
     )
