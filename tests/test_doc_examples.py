@@ -159,6 +159,11 @@ def test_the_classifiers_pages(reviews, follow):
     assert [json.loads(line)["label"] for line in predicted.splitlines()] == ["5", "1", "5"]
 
 
+def test_the_litert_page(reviews, follow):
+    follow("litert")
+    assert run_programs("litert")["predicted"] == ["5", "1"]
+
+
 def test_the_endpoint_and_production_pages(reviews, follow, command):
     printed = command("export", model="runs/reviews").out
     (serving,), (asking,) = (command_lines(code) for _, code in blocks("endpoint", "sh"))

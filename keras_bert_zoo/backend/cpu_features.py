@@ -63,4 +63,8 @@ def check(precision: str, hidden_size: int) -> None:
             "than float32."
         )
     if precision != "float32" and hidden_size < _NARROWEST:
-        log.warning("At %d units, %s is smaller than float32, but slower.", hidden_size, precision)
+        log.warning(
+            "At %d units, %s is smaller than float32, but slower in TensorFlow.",
+            hidden_size,
+            precision,
+        )

@@ -1,7 +1,8 @@
 """The private names of TensorFlow, Keras and related libraries that we use: check at each upgrade.
 
 Two other modules have some: onednn.py calls the op `_FusedQuantizedConv2D`, and session.py, which
-imports nothing of this package, reads the op registry and the attribute `_XlaMustCompile`.
+imports nothing of this package, reads the op registry and the attribute `_XlaMustCompile`, and
+calls `Session._make_callable_from_options`.
 
 The libraries are imported late, since a model folder can be read without them.
 """
@@ -178,3 +179,10 @@ def fast_wordpiece_builder() -> Any:
     from tensorflow_text.core.pybinds import pywrap_fast_wordpiece_tokenizer_model_builder
 
     return pywrap_fast_wordpiece_tokenizer_model_builder.build_fast_wordpiece_model
+
+
+def converter_error() -> type[Exception]:
+    """What `TFLiteConverter` raises for an op that LiteRT lacks."""
+    from tensorflow.lite.python.convert_phase import ConverterError
+
+    return ConverterError

@@ -107,7 +107,7 @@ def instructions(version: Path) -> str:
         f"--monitoring_config_file={inside}/{_MONITORING}",
         f"--rest_api_timeout_in_ms={min(1000 * seconds, _MOST_MILLISECONDS)}",
     ]
-    needs = f"In {description['precision']}, it runs on {description['needs']}."
+    needs = f"In {description['precision']}, TF-Serving runs it on {description['needs']}."
     lines = {
         "Serve it here": serve_line(version),
         "Or with TF-Serving": shlex.join(docker),

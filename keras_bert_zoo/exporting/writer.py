@@ -12,7 +12,7 @@ from tensorflow.core.protobuf import saved_model_pb2
 
 from keras_bert_zoo.backend import arrays, cpu_features, private
 from keras_bert_zoo.backend.failures import writing
-from keras_bert_zoo.errors import require
+from keras_bert_zoo.errors import log, require
 from keras_bert_zoo.exporting import (
     request_limits,
     sample_requests,
@@ -21,6 +21,7 @@ from keras_bert_zoo.exporting import (
     verify,
 )
 from keras_bert_zoo.exporting.litert import embedded, graph
+from keras_bert_zoo.exporting.litert.converter import NotConvertible
 from keras_bert_zoo.exporting.quantization import QuantizedWeights
 from keras_bert_zoo.exporting.signatures import Signature
 from keras_bert_zoo.files import atomic
@@ -74,9 +75,13 @@ def written_export(
         )
         write_warm_up(scratch, name, requests)
         if not graph.why_not(model, options.precision):
-            embedded.write_into(scratch, model, offered, options)
-            loaded = LiteRtSignatures(scratch, description, model.settings, bounds)
-            verify.check_litert(loaded, arrays.to_python(calls), expected, options.precision)
+            try:
+                embedded.write_into(scratch, model, offered, options)
+            except NotConvertible as error:
+                log.warning("Only TensorFlow will run this export, since %s", error)
+            else:
+                loaded = LiteRtSignatures(scratch, description, model.settings, bounds)
+                verify.check_litert(loaded, arrays.to_python(calls), expected, options.precision)
         yield scratch
 
 

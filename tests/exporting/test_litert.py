@@ -8,6 +8,7 @@ import sys
 
 import numpy as np
 import pytest
+import tensorflow as tf
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -209,3 +210,15 @@ def test_int8_is_exported_and_run_where_tensorflow_lacks_its_op(
     for runtime in ("litert", "tensorflow"):
         vectors = [row["embedding"] for row in zoo.Predictor(version, runtime=runtime)(TEXTS)]
         assert (np.sum(vectors * model.predict(TEXTS, verbose=0), axis=1) > 0.99).all()
+
+
+@pytest.mark.thorough
+def test_a_subclass_with_an_op_that_litert_lacks_is_exported_without_it(nano, tmp_path, caplog):
+    class Bounded(zoo.TextRegressor):
+        def logits(self, *arguments, **options):
+            return tf.math.asinh(tf.math.lgamma(super().logits(*arguments, **options) + 5))
+
+    model = Bounded.from_pretrained(nano.model)
+    predictor = zoo.Predictor(zoo.export(model, tmp_path))
+    assert predictor.runtime.engine == "tensorflow" and "an op that LiteRT lacks" in caplog.text
+    assert_same(predictor(TEXTS), zoo.Predictor(model)(TEXTS))

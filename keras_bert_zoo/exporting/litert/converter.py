@@ -10,8 +10,9 @@ import tensorflow as tf
 from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.tools import flatbuffer_utils
 
-from keras_bert_zoo.backend import startup
+from keras_bert_zoo.backend import private, startup
 from keras_bert_zoo.backend.placement import on_host
+from keras_bert_zoo.errors import InputError
 from keras_bert_zoo.exporting.litert.weights import Weight, WeightInputs
 from keras_bert_zoo.formats import litert_files
 from keras_bert_zoo.formats.litert_files import GraphOutput
@@ -20,6 +21,10 @@ from keras_bert_zoo.text.batch import Batch
 
 _ALIGNMENT = 64
 _PER_CHANNEL_VERSION = 12  # of FULLY_CONNECTED, from which an int8 kernel has a scale for each unit
+
+
+class NotConvertible(InputError):
+    """Only a user's own subclass of a task can be."""
 
 
 class Graph(NamedTuple):
@@ -62,15 +67,21 @@ def convert(
         with whole.graph.as_default():
             copies = list(map(_copied, tensors))
         feeds = [*whole.inputs[: len(specs)], *(weight.placeholder for weight in inputs.weights)]
-        functions = [whole.prune(feeds, copies)]
-        with startup.silenced_stderr():
-            converter = tf.lite.TFLiteConverter.from_concrete_functions(functions)
-            tflite = flatbuffer_utils.read_model_from_bytearray(converter.convert())
+        tflite = _converted(whole.prune(feeds, copies))
     buffers = _as_constants(tflite, inputs.weights)
     _sign(tflite, list(ranks), [output.name for output in outputs])
     flatbuffer = _packed(tflite, buffers)
     weights = [(buffer.offset, values) for buffer, values in buffers]
     return Graph(flatbuffer, weights, list(outputs))
+
+
+def _converted(function: Any) -> Any:
+    try:
+        with startup.silenced_stderr():
+            flatbuffer = tf.lite.TFLiteConverter.from_concrete_functions([function]).convert()
+    except private.converter_error():
+        raise NotConvertible("this model has an op that LiteRT lacks.") from None
+    return flatbuffer_utils.read_model_from_bytearray(flatbuffer)
 
 
 def _numeric(name: str, tensor: tf.Tensor) -> tuple[tf.Tensor, GraphOutput]:

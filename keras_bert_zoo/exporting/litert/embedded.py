@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from keras_bert_zoo.exporting import compatibility, signatures
 from keras_bert_zoo.exporting.litert import graph, host_graph
+from keras_bert_zoo.exporting.litert.converter import NotConvertible
 from keras_bert_zoo.exporting.signatures import Signature
 from keras_bert_zoo.files import atomic
 from keras_bert_zoo.formats import interfaces, litert_files, tensor_bundle, tokenizer_json
@@ -26,23 +27,23 @@ from keras_bert_zoo.text.batch import Batch
 def write_into(
     version: Path, model: Any, offered: Mapping[str, Signature], options: ServingOptions
 ) -> None:
-    (version / litert_files.FOLDER).mkdir(parents=True)
     described = interfaces.as_json(compatibility.signatures_in(version))
     covered = {name: name for name in offered if name != "token_ids"} | signatures.aliases(offered)
     if model.off_topic:  # whose slices give other outputs than that signature's
         covered.pop(entailment.SIGNATURE, None)
-    framing = None
     if graph.can_decode(model) and entailment.SIGNATURE not in covered:
-        converted = graph.of_rows(model, options.precision)
-        framing = Framing.of(vocabulary := model.tokenizer.vocabulary)._asdict()
-        tokenizer_json.build(vocabulary).save(str(version / litert_files.TOKENIZER), pretty=False)
+        converted, vocabulary = graph.of_rows(model, options.precision), model.tokenizer.vocabulary
+        framing = Framing.of(vocabulary)._asdict()
+        name, content = litert_files.TOKENIZER, tokenizer_json.build(vocabulary).to_str().encode()
     else:
-        converted = graph.of_slices(model, options.precision, *_slices_of(offered))
+        converted, framing = graph.of_slices(model, options.precision, *_slices_of(offered)), None
         if len(converted.outputs) == 1:  # which are the logits
             covered["token_ids"] = "token_ids"
         halved = {name: offered[name] for name in covered.values()}
-        host = host_graph.serialized(halved, converted.outputs, signatures.resources_of(model))
-        (version / litert_files.HOST_GRAPH).write_bytes(host)
+        name = litert_files.HOST_GRAPH
+        content = host_graph.serialized(halved, converted.outputs, signatures.resources_of(model))
+    (version / litert_files.FOLDER).mkdir()
+    (version / name).write_bytes(content)
     (version / litert_files.GRAPH).write_bytes(converted.flatbuffer)
     weights = list(_located(version, converted.weights))
     sizes = _by_name(version, ["saved_model.pb", "variables/*"], lambda path: path.stat().st_size)
@@ -73,7 +74,7 @@ def _slices_of(offered: Mapping[str, Signature]) -> tuple[SliceFunction, Batch]:
             tf.compat.v1.wrap_function(function, [specs])
     except _Reached as reached:
         return reached.args
-    raise AssertionError("every task runs its encoder in slices")
+    raise NotConvertible("this task does not run its encoder in slices.")
 
 
 def _located(version: Path, weights: Sequence[tuple[int, np.ndarray]]) -> Iterator[StoredWeight]:

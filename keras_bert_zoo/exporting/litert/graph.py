@@ -23,8 +23,8 @@ def why_not(model: keras.Model, precision: str) -> str | None:
     """Returns the reason why LiteRT cannot run the model, if there is one."""
     if not is_task(model):
         return "LiteRT runs only the tasks, and not a model of your own"
-    if precision == "bfloat16":
-        return "LiteRT has no bfloat16"
+    if precision == "bfloat16" or model.encoder.compute_dtype != "float32":
+        return "LiteRT has no bfloat16 or mixed precision"
     if any(isinstance(layer, keras.layers.RNN) for layer in private.layers_in(model)):
         return "a BiLSTM head does not convert to LiteRT"
     return None

@@ -42,7 +42,12 @@ class LiteRtRuntime(LocalExport):
         return self._saved_model
 
     def warm(self, signatures: Collection[str]) -> None:
-        if others := (self.signatures.keys() & signatures) - {*self._loaded.manifest.covered}:
-            self._fallback().warm(others)
-        sample = {name: [value] for name, value in sample_instance(self.version).items()}
-        self.call(Request("serving_default", sample))
+        if self._loaded.manifest.framing:  # whose signatures share all that there is to warm
+            sample = {name: [value] for name, value in sample_instance(self.version).items()}
+            self.call(Request("serving_default", sample))
+            return
+        from keras_bert_zoo.formats.warm_up import read_warm_up  # which imports TensorFlow
+
+        for signature, inputs in read_warm_up(self.version):
+            if signature in signatures:
+                self.call(Request(signature, inputs))
