@@ -81,11 +81,13 @@ def test_predict_prints_its_results_and_nothing_of_tensorflows(micro, tmp_path):
     ]
 
 
-def test_another_keras_backend_is_named_in_python_and_by_a_command(command, monkeypatch):
+def test_another_keras_backend_is_named_in_python_and_by_a_command(tmp_path):
     program = "import keras_bert_zoo as zoo; zoo.TextClassifier"
     options = {"env": {"KERAS_BACKEND": "jax"}, "capture_output": True, "text": True}
     assert (
         "backend is jax, but" in subprocess.run([sys.executable, "-c", program], **options).stderr
     )
-    monkeypatch.setenv("KERAS_BACKEND", "torch")
-    assert "backend is torch, but" in command("quickstart", status=1).err
+    options |= {"env": {"KERAS_BACKEND": "torch"}, "cwd": tmp_path}
+    finished = subprocess.run([sys.executable, "-m", "keras_bert_zoo", "quickstart"], **options)
+    assert finished.returncode == 1 and "Error: " in finished.stderr
+    assert "backend is torch, but" in finished.stderr

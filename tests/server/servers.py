@@ -115,7 +115,7 @@ class InProcess(NamedTuple):
 @contextlib.contextmanager
 def in_process(folders, loads=True, port=0, **flags):
     options, monitoring = ServeOptions(sources=list(folders), **flags), Monitoring()
-    models = {name: ServedModel(name, folder, monitoring) for name, folder in folders.items()}
+    models = {n: ServedModel(n, folders[n], monitoring, engine=options.runtime) for n in folders}
     for model in models.values() if loads else ():
         model.refresh()
     app = make_app(models, Access.of(options, options.host), monitoring, options)

@@ -23,7 +23,9 @@ def folders(exports):
 
 @pytest.fixture(scope="module")
 def gated(folders):
-    with servers.in_process(folders, max_queue=MAX_QUEUE, max_body_bytes=MAX_BODY) as server:
+    """TensorFlow runs one batch at a time, so one request holds up all the others."""
+    limits = {"max_queue": MAX_QUEUE, "max_body_bytes": MAX_BODY}
+    with servers.in_process(folders, runtime="tensorflow", **limits) as server:
         yield server, servers.Gate(server.models["m"].current.export)
 
 
@@ -61,6 +63,22 @@ def test_requests_that_wait_share_a_batch_and_get_what_they_would_alone(server, 
     gate.release()
     assert_same([reply.result().json() for reply in replies], alone)
     assert gate.batches[6:] == [["hold"], ["", *TEXTS]]
+
+
+def test_litert_runs_two_batches_at_once_and_joins_the_requests_that_wait(folders):
+    with servers.in_process(folders) as server, ThreadPoolExecutor(8) as pool:
+        alone = [server.post([text]).json() for text in TEXTS]
+        gate = servers.Gate(server.models["m"].current.export)
+        for count in (1, 2):
+            pool.submit(server.post, ["hold"])
+            until(lambda count=count: len(gate.batches) == count)
+        replies = [pool.submit(server.post, [text]) for text in TEXTS]
+        until(lambda: server.metric("queue") == 2 + len(TEXTS))
+        requests.get(f"{server.url}/health")  # by whose reply the server has read the bodies
+        gate.release()
+        assert_same([reply.result().json() for reply in replies], alone)
+        assert sorted(gate.batches[2]) == sorted(TEXTS)
+        gate.release()
 
 
 def test_a_request_that_fails_in_a_batch_fails_alone(server, gate, send, monkeypatch):

@@ -7,6 +7,7 @@ import shutil
 import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -85,17 +86,22 @@ def test_under_load_a_version_comes_in_a_bad_one_stays_out_and_removing_rolls_ba
         assert "would break: it is text-classification, and this is token" in server.log.read_text()
 
 
-def test_any_damage_is_reported_until_it_is_mended_and_an_old_version_is_freed(exports, tmp_path):
-    sound = exports("text-classification")[1]
+@pytest.mark.parametrize("engine", ["tensorflow", "litert"])
+def test_any_damage_is_reported_until_it_is_mended_and_an_old_version_is_freed(
+    exports, tmp_path, engine
+):
+    sound = exports("token-classification")[1]  # of which LiteRT reads the warm-up file too
     for number, damage in enumerate(DAMAGES, 2):
         damage(shutil.copytree(sound, tmp_path / str(number)))
     publish(sound, tmp_path / "1")
-    model = ServedModel("m", tmp_path, Monitoring())
+    model = ServedModel("m", tmp_path, Monitoring(), engine=engine)
     model.refresh()
     assert model.current.number == 1 and sorted(model.failures) == [2, 3, 4, 5, 6]
     assert all(str(tmp_path / str(n)) in failure.cause for n, failure in model.failures.items())
 
-    old = weakref.ref(model.current.export._loaded.session)
+    loaded = model.current.export._loaded
+    old = weakref.ref(loaded.session if engine == "tensorflow" else loaded._interpreters)
+    del loaded
     shutil.copytree(sound, tmp_path / "4", dirs_exist_ok=True)
     model.refresh()
     gc.collect()
@@ -112,7 +118,7 @@ def test_a_new_version_takes_over_the_old_ones_threads_and_its_memory_is_given_b
     releases, sound = [], exports("text-classification")[1]
     monkeypatch.setattr(memory, "release_freed", lambda: releases.append(gc.collect()))
     publish(sound, tmp_path / "1")
-    model = ServedModel("m", tmp_path, Monitoring())
+    model = ServedModel("m", tmp_path, Monitoring(), engine="tensorflow")
     model.refresh()
     in_a_request, threads = model.current, set(os.listdir("/proc/self/task"))
     publish(sound, tmp_path / "2")
@@ -125,6 +131,21 @@ def test_a_new_version_takes_over_the_old_ones_threads_and_its_memory_is_given_b
     del in_a_request
     model.refresh()
     assert len(releases) == 1
+
+
+def test_under_litert_an_old_version_leaves_no_thread_and_no_mapped_file(exports, tmp_path):
+    def held():
+        maps = Path("/proc/self/maps").read_text()
+        return len(os.listdir("/proc/self/task")), maps.count("/model.packed (deleted)")
+
+    sound, model = exports("text-classification")[1], ServedModel("m", tmp_path, Monitoring())
+    for number in range(1, 5):
+        publish(sound, tmp_path / str(number))
+        model.refresh()
+        model.current.export.predict_batch({"text": TEXTS * 20})
+        if number == 1:
+            threads, files = held()
+    until(lambda: held()[0] <= threads and 0 < held()[1] <= files)
 
 
 def test_a_folder_with_no_sound_version_ends_the_command(exports, command, tmp_path):
