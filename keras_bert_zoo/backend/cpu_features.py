@@ -24,6 +24,11 @@ def gains_from_bfloat16(hidden_size: int) -> bool:
     return bool(flags() & _BFLOAT16_FLAGS) and hidden_size >= _NARROWEST
 
 
+def lacks_vnni() -> bool:
+    """Whether this is an x86 processor without instructions for int8 products."""
+    return "avx2" in (own := flags()) and not own & {"avx_vnni", "avx512_vnni"}
+
+
 def usable_cores() -> int:
     import joblib  # slow to import. It knows a container's share of the cores
 

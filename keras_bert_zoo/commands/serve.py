@@ -9,7 +9,6 @@ from pathlib import Path
 from keras_bert_zoo.backend import startup
 from keras_bert_zoo.errors import InputError, log, require
 from keras_bert_zoo.files import urls
-from keras_bert_zoo.files.storage import Folder
 from keras_bert_zoo.formats import export_folder
 from keras_bert_zoo.server import running
 from keras_bert_zoo.server.access import Access
@@ -47,11 +46,6 @@ def _exported(source: str, scratch: Path) -> Path:
     return scratch
 
 
-def _is_int8(folder: Path) -> bool:
-    version = Folder.at(export_folder.find_version(folder) or folder)
-    return version.peek_json(export_folder.DESCRIPTION).get("precision") == "int8"
-
-
 def serve(options: ServeOptions) -> None:
     sources: dict[str, str] = {}
     for source in options.sources:
@@ -66,7 +60,7 @@ def serve(options: ServeOptions) -> None:
     access, monitoring = Access.of(options, address[0]), Monitoring()
     with running.bound(family, address) as listener, tempfile.TemporaryDirectory() as scratch:
         folders = {name: _exported(source, Path(scratch, name)) for name, source in sources.items()}
-        if all(map(_is_int8, folders.values())):
+        if all(export_folder.is_int8(str(folder)) for folder in folders.values()):
             startup.suit_threads_to_int8()
         models = {
             n: ServedModel(n, folders[n], monitoring, sources[n], options.runtime) for n in sources

@@ -47,6 +47,13 @@ def newest_version(source: str) -> str:
     return str(find_version(Path(source).expanduser().absolute()))
 
 
+def is_int8(source: str) -> bool:
+    """Whether it names an int8 export, on this machine or in a bucket."""
+    if urls.is_http(source) or not is_exported(source):
+        return False
+    return Folder.at(newest_version(source)).peek_json(DESCRIPTION).get("precision") == "int8"
+
+
 def on_this_machine(source: str) -> Path:
     """Returns a local export's folder, or downloads the newest version of one in a bucket."""
     if not urls.is_url(source):

@@ -9,6 +9,7 @@ from apache_beam.ml.inference import base
 
 from keras_bert_zoo.errors import require
 from keras_bert_zoo.prediction.predictor import Predictor
+from keras_bert_zoo.prediction.runtimes.opening import engine_for_batches
 
 # A worker's threads share the model, and one batch keeps all of its cores busy.
 _ONE_AT_A_TIME = threading.Lock()
@@ -34,7 +35,10 @@ class ModelHandler(base.ModelHandler[Any, base.PredictionResult, Any]):
         self._source, self._batch_size, self._options = source, batch_size, options
 
     def load_model(self) -> Any:
-        return Predictor(self._source, **self._options)
+        precision, runtime = self._options.get("precision"), self._options.get("runtime", "auto")
+        runtime = engine_for_batches(self._source, precision, runtime)
+        options: dict[str, Any] = self._options | {"runtime": runtime}
+        return Predictor(self._source, **options)
 
     def batch_elements_kwargs(self) -> Mapping[str, Any]:
         return {"max_batch_size": self._batch_size}

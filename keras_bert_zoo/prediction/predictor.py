@@ -14,7 +14,11 @@ from keras_bert_zoo.inference.evaluator import Evaluator
 from keras_bert_zoo.inference.predictions import BatchPredictor, Prediction, public
 from keras_bert_zoo.prediction import explanation, redaction
 from keras_bert_zoo.prediction.runtimes.base import Columns, SignatureRuntime
-from keras_bert_zoo.prediction.runtimes.opening import keras_runtime, open_runtime
+from keras_bert_zoo.prediction.runtimes.opening import (
+    engine_for_batches,
+    keras_runtime,
+    open_runtime,
+)
 from keras_bert_zoo.prediction.runtimes.remote import RemoteRuntime
 from keras_bert_zoo.readers.examples import Example, Reader, take, unzip
 from keras_bert_zoo.readers.sets import reader_for
@@ -118,11 +122,11 @@ class Predictor:
         if model.precision == "int8":
             startup.suit_threads_to_int8()
         predictor = cls(
-            model.sources or model.source,
+            source := model.sources or model.source,
             task=task_name,
             revision=model.revision,
             precision=model.precision,
-            runtime=model.runtime,
+            runtime=engine_for_batches(source, model.precision, model.runtime),
             api_key_file=model.api_key_file,
             redact=model.redact,
             explain=model.explain,

@@ -13,12 +13,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import keras_bert_zoo as zoo
-from keras_bert_zoo.backend import arrays, onednn, startup
+from keras_bert_zoo.backend import arrays, cpu_features, onednn, startup
+from keras_bert_zoo.beam import ModelHandler
 from keras_bert_zoo.exporting.litert import weights
 from keras_bert_zoo.formats import litert_files
 from keras_bert_zoo.inference.litert import interpreters
+from keras_bert_zoo.prediction.predictor import Predictor
 from keras_bert_zoo.prediction.runtimes.base import Request
 from keras_bert_zoo.prediction.runtimes.opening import open_export
+from keras_bert_zoo.specs.options import ModelOptions
 from tests import micro_models
 from tests.exporting.test_every_export import CASES, HOSTILE, WITHOUT_WARM_UP, columns_for
 from tests.samples import SAMPLES, TEXTS, assert_same, model_for, quick_only
@@ -183,6 +186,19 @@ def test_auto_leaves_to_tensorflow_what_litert_lacks_or_a_gpu_is_for(exports, mo
         zoo.Predictor("http://127.0.0.1:1/v1/models/m", runtime="litert")
     monkeypatch.setattr(startup, "has_gpu", lambda: True)
     assert [zoo.Predictor(v).runtime.engine for v in (float32, int8)] == ["tensorflow", "litert"]
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize(
+    ("flags", "for_int8"),
+    [({"avx2"}, "tensorflow"), ({"avx2", "avx_vnni"}, "litert"), ({"asimd"}, "litert")],
+)
+def test_without_vnni_int8_jobs_stay_in_tensorflow(exports, monkeypatch, flags, for_int8):
+    float32, int8 = (str(exports("text-classification", None, p)[1]) for p in ("float32", "int8"))
+    monkeypatch.setattr(cpu_features, "flags", flags.copy)
+    jobs = [Predictor.load(ModelOptions(sources=[source]), None) for source in (float32, int8)]
+    predictors = [*jobs, ModelHandler(int8).load_model(), Predictor(int8)]
+    assert [p.runtime.engine for p in predictors] == ["litert", for_int8, for_int8, "litert"]
 
 
 @pytest.mark.thorough

@@ -7,10 +7,9 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from keras_bert_zoo.backend import startup
+from keras_bert_zoo.backend import cpu_features, startup
 from keras_bert_zoo.errors import listing, require
 from keras_bert_zoo.files import api_keys, urls
-from keras_bert_zoo.files.storage import Folder
 from keras_bert_zoo.formats import export_folder, litert_files
 from keras_bert_zoo.prediction.runtimes.base import Runtime, SignatureRuntime
 from keras_bert_zoo.prediction.runtimes.local_export import version_in
@@ -37,15 +36,26 @@ def open_export(
         return RemoteRuntime(location, api_key)
     version = version_in(export_folder.on_this_machine(location))
     open_saved_model = functools.partial(_open_saved_model, version, lanes)
-    if not uses_litert(version, engine):
+    if not _uses_litert(version, engine):
         return open_saved_model()
     from keras_bert_zoo.prediction.runtimes.litert import LiteRtRuntime  # slow to import
 
     return LiteRtRuntime(version, len(lanes) or 1, open_saved_model)
 
 
-def uses_litert(version: Path, engine: str) -> bool:
-    """On a CPU it is the faster at every size. int8 never runs on a GPU."""
+def engine_for_batches(source: Any, precision: str | None, engine: str) -> str:
+    """Without VNNI, LiteRT's int8 is faster on one row, but a fifth slower on a batch.
+
+    The choice holds for a whole job, so that a row's answer does not depend on its batch.
+    """
+    if engine != "auto" or not cpu_features.lacks_vnni():
+        return engine
+    sources = source if isinstance(source, list | tuple) else [source]
+    is_int8 = precision == "int8" or any(export_folder.is_int8(str(one)) for one in sources)
+    return "tensorflow" if is_int8 else engine
+
+
+def _uses_litert(version: Path, engine: str) -> bool:
     has_files = (version / litert_files.MANIFEST).exists()
     require(
         has_files or engine != "litert",
@@ -54,8 +64,7 @@ def uses_litert(version: Path, engine: str) -> bool:
     )
     if engine != "auto" or not has_files:
         return engine == "litert"
-    precision = Folder.at(version).peek_json(export_folder.DESCRIPTION).get("precision")
-    return precision == "int8" or not startup.has_gpu()
+    return export_folder.is_int8(str(version)) or not startup.has_gpu()  # int8 never runs on one
 
 
 def _open_saved_model(version: Path, lanes: Sequence[str]) -> SignatureRuntime:
