@@ -20,6 +20,8 @@ def to_python(value: Any) -> Any:
     """Lists, dicts, strings and numbers out of tensors, arrays and pandas objects."""
     if isinstance(value, str | int | float | None):
         return value.item() if isinstance(value, np.generic) else value
+    if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":  # with nothing to decode
+        return value.tolist()
     if isinstance(value, Lazy):  # it came from our readers, and would not fit
         return value
     if isinstance(value, bytes):

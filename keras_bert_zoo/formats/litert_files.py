@@ -30,6 +30,9 @@ class GraphOutput(NamedTuple):
     shape: Sequence[int]  # of one row. -1 is the batch's width, or its number of positions
     strings: Sequence[str] | None = None  # for which the output's numbers are indices
 
+    def shape_for(self, rows: int, places: int) -> list[int]:
+        return [rows, *(places if size < 0 else size for size in self.shape)]
+
     @property
     def batch_shape(self) -> list[int | None]:
         return [None, *(None if size < 0 else size for size in self.shape)]

@@ -51,26 +51,33 @@ class _Interpreter:
         )
         signature = self._model.get_signature_by_index(0)
         self._inputs, self._output_names = signature["inputs"], signature["outputs"]
-        self._outputs = outputs
+        self._outputs, self._size = outputs, (0, 0)
+        self._has_places = any(-1 in output.shape for output in outputs)
 
     def run(self, batch: Arrays) -> Arrays:
-        batch = batch | {"capacity": np.empty(batch["lengths"].sum(), np.int32)}
+        batch = batch | {"capacity": np.empty(sum(batch["lengths"].tolist()), np.int32)}
         for index, name in enumerate(self._inputs):
             self._model.resize_input_tensor(index, batch[name].shape)
         buffers: list[Any] = self._model.create_input_buffers(0)
         for name, buffer in zip(self._inputs, buffers, strict=True):
             buffer.write(batch[name])
-        outputs = {o.name: _aligned(_shape_of(o, batch), o.dtype) for o in self._outputs}
-        destinations = [
-            TensorBuffer.create_from_host_memory(outputs[n]) for n in self._output_names
-        ]
-        self._model.run_by_index(0, buffers, destinations)
-        return outputs
+        size = _size_of(batch) if self._has_places else (len(batch["lengths"]), 0)
+        if size != self._size:
+            self._allocate_outputs(size)
+        self._model.run_by_index(0, buffers, self._destinations)
+        return {name: values.copy() for name, values in self._results.items()}
+
+    def _allocate_outputs(self, size: tuple[int, int]) -> None:
+        self._size = size
+        self._results = {o.name: _aligned(o.shape_for(*size), o.dtype) for o in self._outputs}
+        in_order = (self._results[name] for name in self._output_names)
+        self._destinations = list(map(TensorBuffer.create_from_host_memory, in_order))
 
 
-def _shape_of(output: GraphOutput, batch: Arrays) -> list[int]:
+def _size_of(batch: Arrays) -> tuple[int, int]:
+    """Returns the rows, and the places in a row that may have an output."""
     rows, places = batch.get("positions", batch["input_ids"]).shape
-    return [rows, *(places if size < 0 else size for size in output.shape)]
+    return rows, places
 
 
 class _Lane:
@@ -107,7 +114,7 @@ class Interpreters:
     ) -> None:
         """A batch waits for none in another lane."""
         self.outputs = outputs
-        self.values_in_a_row = sum(math.prod(map(abs, output.shape)) for output in outputs)
+        self.values_in_a_row = sum(math.prod(output.shape_for(1, 1)) for output in outputs)
         with (
             tempfile.TemporaryDirectory() as folder,
             atomic.errors_named(tempfile.gettempdir(), instead_of=folder),
@@ -124,7 +131,7 @@ class Interpreters:
             return runner.run(batch, is_alone=True)
         order = sorted(filter(lengths.__getitem__, range(len(lengths))), key=lambda r: -lengths[r])
         slices = _slices(order, lengths, runner.width)
-        outputs = {o.name: np.zeros(_shape_of(o, batch), o.dtype) for o in self.outputs}
+        outputs = {o.name: np.zeros(o.shape_for(*_size_of(batch)), o.dtype) for o in self.outputs}
 
         def run_slice(rows: list[int]) -> None:
             part = _rows_of(batch, rows, lengths[rows[0]])
