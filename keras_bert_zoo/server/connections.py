@@ -1,7 +1,7 @@
 """Limits and timeouts for connections that wait on their client.
 
 uvicorn times only the pause after a reply, and its own limit answers 503 to everyone once idle
-sockets have filled it. Here a new connection takes the place of the one that has waited longest.
+sockets have filled it. Here a new connection takes the place of the one that is silent longest.
 """
 
 import asyncio
@@ -43,7 +43,7 @@ class Connections:
 
     def __init__(self, capacity: int) -> None:
         self._capacity = capacity
-        self._turn_began: dict[_Connection, float] = {}  # the earliest first
+        self._turn_began: dict[_Connection, float] = {}  # the longest silent first
         self._unread: list[_Connection] = []
 
     def __call__(self, **arguments: Any) -> "_Connection":
@@ -52,6 +52,10 @@ class Connections:
     def begin_turn(self, connection: "_Connection") -> None:
         self.forget(connection)
         self._turn_began[connection] = time.monotonic()
+
+    def note_data(self, connection: "_Connection") -> None:
+        """So that a flood of idle sockets does not push out an upload that is under way."""
+        self._turn_began[connection] = self._turn_began.pop(connection)
 
     def seconds_in_turn(self, connection: "_Connection") -> float:
         return time.monotonic() - self._turn_began[connection]
@@ -115,6 +119,7 @@ class _Connection(H11Protocol):  # unlike httptools, h11 bounds a request's head
     def data_received(self, data: bytes) -> None:
         if self.conn.their_state is h11.IDLE and not self.conn.trailing_data[0]:
             self._all.begin_turn(self)  # at a request's first byte only, or a trickle would last
+        self._all.note_data(self)
         super().data_received(data)
 
     def on_response_complete(self) -> None:

@@ -57,7 +57,10 @@ class Soak:
     async def _refused(self, body: bytes, path: str = _PREDICT, **sending: Any) -> str:
         async with connected(self._server) as connection:
             connection.send(path, body, **sending)
-            status, _ = await connection.reply()
+            try:
+                status, _ = await connection.reply()
+            except (ConnectionError, asyncio.IncompleteReadError):
+                return "bad, and dropped without a reply"
         return str(status) if status in (400, 413, 429) else sys.exit(f"A bad one got {status}.")
 
     async def _held(
@@ -114,7 +117,7 @@ class Soak:
             resource.RLIMIT_NOFILE, (4096, resource.getrlimit(resource.RLIMIT_NOFILE)[1])
         )
         print(f"Warm, before any request: {self._server.gigabytes:.2f} GB")
-        # oneDNN keeps code for each new shape until its caches are full, with or without strain.
+        # The weights are paged in, and each interpreter grows to its largest slice.
         with contextlib.suppress(TimeoutError):
             good = asyncio.gather(*(self._repeat(self._good, 0.1) for _ in range(8)))
             await asyncio.wait_for(good, 60)
