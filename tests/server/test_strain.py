@@ -161,6 +161,21 @@ def test_past_their_total_the_oldest_unread_reply_is_dropped(server, kept_open, 
     assert not is_whole(rest_of(first)) and is_whole(rest_of(second))
 
 
+def test_a_flood_of_idle_sockets_spares_an_upload_that_is_under_way(
+    exports, kept_open, monkeypatch
+):
+    monkeypatch.setattr(connections, "capacity_for", lambda _: 8)
+    body = b'{"instances": ["Good food."]}'
+    with servers.in_process({"m": exports("text-classification")[1].parent}) as server:
+        upload = kept_open(raw_request(server.url, b"", f"Content-Length: {len(body)}"))
+        upload.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        for byte in body:
+            kept_open(servers.connect(server.url))
+            requests.get(f"{server.url}/health")  # by whose reply the last byte has been read
+            upload.sendall(bytes([byte]))
+        assert upload.recv(64).startswith(b"HTTP/1.1 200")
+
+
 @pytest.mark.thorough
 def test_idle_sockets_past_the_limit_on_files_starve_nobody_and_sigterm_ends_any_wait(
     exports, tmp_path, kept_open
