@@ -8,7 +8,13 @@ import tensorflow as tf
 
 from keras_bert_zoo.inference.predictions import Outputs
 from keras_bert_zoo.specs.encoder import EncoderConfig
-from keras_bert_zoo.specs.request_bounds import MALFORMED, REFUSAL, RequestBounds, too_much
+from keras_bert_zoo.specs.request_bounds import (
+    IN_A_REPLY,
+    MALFORMED,
+    REFUSAL,
+    RequestBounds,
+    too_much,
+)
 from keras_bert_zoo.text import ragged
 from keras_bert_zoo.text.batch import Batch
 from keras_bert_zoo.text.windows import Windows
@@ -122,8 +128,9 @@ class Limits(RequestBounds):
 
     def for_reply(self, values: Any, reply_values: tf.Tensor) -> Any:
         """The values, unless the reply is known to be too large."""
-        what = "values in its reply, in which each row is padded to the longest"
-        return _after([_at_most(reply_values, self.reply_values, what, "max_reply_values")], values)
+        return _after(
+            [_at_most(reply_values, self.reply_values, IN_A_REPLY, "max_reply_values")], values
+        )
 
     def for_entities(self, splits: tf.Tensor) -> tf.Tensor:
         """The splits of a tagger's entities, before those are padded."""

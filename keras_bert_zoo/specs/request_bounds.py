@@ -8,6 +8,7 @@ from keras_bert_zoo.specs.serving import ServingOptions
 
 REFUSAL = "This request is too large:"
 MALFORMED = "This request is malformed:"
+IN_A_REPLY = "values in its reply, in which each row is padded to the longest"
 _CHARACTERS, _WINDOWS, _REPLY_VALUES = 4_000_000, 8192, 5_000_000
 _SAMPLE_TOKENS = 32  # whose logits a reply may always hold, however large the vocabulary
 
@@ -57,8 +58,7 @@ class RequestBounds:
         _at_most(read, self.characters, "characters", "max_request_characters")
 
     def check_reply(self, values: int) -> None:
-        what = "values in its reply, in which each row is padded to the longest"
-        _at_most(values, self.reply_values, what, "max_reply_values")
+        _at_most(values, self.reply_values, IN_A_REPLY, "max_reply_values")
 
 
 def _at_most(count: int, limit: int, what: str, flag: str) -> None:

@@ -10,7 +10,9 @@ def main(module, levels, stored):
     sys.modules.setdefault("keras", None)  # which would double the time of the import
     import tensorflow as tf
 
-    multiply = runpy.run_path(module)["quantized_matmul"]
+    onednn = runpy.run_path(module)
+    assert onednn["has_quantized_matmul"]()  # or the product would fall back to float32
+    multiply = onednn["quantized_matmul"]
     product = tf.function(
         lambda: multiply(tf.bitcast(levels, tf.quint8), *map(tf.constant, stored)), autograph=False
     )

@@ -120,7 +120,6 @@ def test_the_export_and_replicas_give_it_too(model, tmp_path):
 
 @pytest.mark.thorough
 def test_in_int8_a_request_with_no_rows_is_answered_and_harms_no_later_one(model, tmp_path):
-    """Its last layer runs outside the slices, which would have given it a row of filler."""
     calls = [("serving_default", {"text": texts}) for texts in ([], TEXTS[:4])]
     version = zoo.export(model, tmp_path, precision="int8")
     empty, answered = ask_export(version, calls)

@@ -45,9 +45,5 @@ class LiteRtRuntime(LocalExport):
         if self._loaded.manifest.framing:  # whose signatures share all that there is to warm
             sample = {name: [value] for name, value in sample_instance(self.version).items()}
             self.call(Request("serving_default", sample))
-            return
-        from keras_bert_zoo.formats.warm_up import read_warm_up  # which imports TensorFlow
-
-        for signature, inputs in read_warm_up(self.version):
-            if signature in signatures:
-                self.call(Request(signature, inputs))
+        else:
+            super().warm(signatures)

@@ -1,11 +1,12 @@
 """What the runtimes of an export on this machine have in common."""
 
+from collections.abc import Collection
 from pathlib import Path
 
 from keras_bert_zoo.errors import InputError
 from keras_bert_zoo.files import text_file
 from keras_bert_zoo.formats.export_folder import DESCRIPTION, find_version
-from keras_bert_zoo.prediction.runtimes.base import SignatureRuntime
+from keras_bert_zoo.prediction.runtimes.base import Request, SignatureRuntime
 from keras_bert_zoo.specs.versions import check_format_version
 
 
@@ -25,3 +26,10 @@ class LocalExport(SignatureRuntime):
         self.name, self.precision = str(version), self.options.precision
         self.fingerprint = description.get("fingerprint")
         self.version_number = int(version.name) if version.name.isdecimal() else None
+
+    def warm(self, signatures: Collection[str]) -> None:
+        from keras_bert_zoo.formats.warm_up import read_warm_up  # which imports TensorFlow
+
+        for signature, inputs in read_warm_up(self.version):
+            if signature in signatures:
+                self.call(Request(signature, inputs))

@@ -1,6 +1,6 @@
 """Runs an export in this process, in a TensorFlow session."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,6 @@ from keras_bert_zoo.backend.failures import refusing_rows
 from keras_bert_zoo.backend.session import LoadedExport
 from keras_bert_zoo.errors import InputError, located, log
 from keras_bert_zoo.formats import interfaces
-from keras_bert_zoo.formats.warm_up import read_warm_up
 from keras_bert_zoo.inference.predictions import Outputs
 from keras_bert_zoo.prediction.runtimes.base import Request
 from keras_bert_zoo.prediction.runtimes.local_export import LocalExport
@@ -45,8 +44,3 @@ class SavedModelRuntime(LocalExport):
     @refusing_rows()
     def call(self, request: Request, lane: int = 0) -> Outputs:
         return self._loaded.call(*request, lane)
-
-    def warm(self, signatures: Collection[str]) -> None:
-        for signature, inputs in read_warm_up(self.version):
-            if signature in signatures:
-                self._loaded.call(signature, inputs)
