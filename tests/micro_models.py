@@ -19,6 +19,8 @@ FAMILIES = {
     "mpnet": ("all-mpnet-base-v2", {}),
     "electra": ("bert-tiny", {"embedding_size": 16}),
     "modernbert": ("ModernBERT-base", {"window": 8, "global_every": 2}),
+    "gte": ("xlm-roberta-base", {"rotary_scaling": 1.5}),
+    "nomic_bert": ("bert-tiny", {}),
     "deberta-v2": ("nli-deberta-v3-xsmall", {"relative_buckets": 8, "convolution_size": 3}),
 }
 

@@ -80,7 +80,9 @@ class _Int8FeedForward:
 
     @staticmethod
     def suits(config: EncoderConfig) -> bool:
-        is_plain = config.mlp_bias and not config.gated and not config.norms_first
+        is_plain = (
+            config.mlp_bias and config.expand_bias and not (config.gated or config.norms_first)
+        )
         return is_plain and config.activation == "gelu"
 
     def __call__(self, x: tf.Tensor) -> tf.Tensor:

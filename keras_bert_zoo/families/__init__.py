@@ -9,3 +9,5 @@ _MODULES = [importlib.import_module(f"{__name__}.{m.name}") for m in pkgutil.ite
 FAMILIES: dict[str, Family] = {
     m.FAMILY.model_type: m.FAMILY for m in _MODULES if "FAMILY" in dir(m)
 }
+# The same, and also by the model types that their checkpoints were first released under.
+BY_MODEL_TYPE = {f.released.model_type: f for f in FAMILIES.values() if f.released} | FAMILIES

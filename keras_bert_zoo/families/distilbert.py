@@ -24,7 +24,7 @@ FAMILY = Family(
         query_key_value=("attention.q_lin", "attention.k_lin", "attention.v_lin"),
         attention_out="attention.out_lin",
         attention_norm="sa_layer_norm",
-        expand="ffn.lin1",
+        expand=("ffn.lin1",),
         contract="ffn.lin2",
         output_norm="output_layer_norm",
     ),

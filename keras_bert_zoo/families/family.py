@@ -1,6 +1,6 @@
 """What tells one family of encoders from another. The defaults are BERT's."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -27,7 +27,7 @@ class BlockNames(NamedTuple):
     query_key_value: tuple[str, ...] = _BERT_QKV
     attention_out: str = "attention.output.dense"
     attention_norm: str = "attention.output.LayerNorm"
-    expand: str = "intermediate.dense"
+    expand: tuple[str, ...] = ("intermediate.dense",)  # of two, the activated half comes first
     contract: str = "output.dense"
     output_norm: str = "output.LayerNorm"
 
@@ -75,6 +75,19 @@ class HeadStyle(NamedTuple):
         return not self.shares_pooler
 
 
+class ReleasedSpelling(NamedTuple):
+    """How a family's checkpoints were released, with code of their own, before transformers had it.
+
+    That code is never run.
+    """
+
+    model_type: str
+    class_prefixes: tuple[str, ...]  # of the classes in `auto_map`
+    native_config: Callable[[dict[str, Any]], dict[str, Any]]  # the same in transformers' keys
+    renamed: Mapping[str, str]  # transformers' spelling, by a pattern in a weight's name
+    fused: Mapping[str, tuple[str, ...]]  # the layers that one holds, in the order of its rows
+
+
 @dataclass(frozen=True)
 class Family:
     """Fields of `EncoderConfig` appear here by name."""
@@ -82,12 +95,14 @@ class Family:
     model_type: str  # as in config.json
     class_prefix: str  # of its classes in transformers and keras-nlp
     weight_prefix: str = ""  # of the encoder's weights under a head, if not `model_type`
+    tokenizer_prefix: str = ""  # of its tokenizer's class there, if not `class_prefix`
+    released: ReleasedSpelling | None = None
     config_keys: Mapping[str, str] = field(default_factory=BERT_KEYS.copy)  # by field
     config_defaults: Mapping[str, Any] = field(default_factory=dict)  # where config.json is silent
     config_aliases: Mapping[str, str] = field(default_factory=dict)  # keys by a newer, dotted one
     config_demands: Mapping[str, Any] = field(default_factory=dict)  # keys with one value only
     config_statements: Mapping[str, Any] = field(default_factory=dict)  # those that must be there
-    # Where a key has that value, a file's names with these beginnings stand for the usual ones.
+    # Where a key has that value, a file's names with these patterns stand for the usual ones.
     other_names: Mapping[tuple[str, Any], Mapping[str, str]] = field(default_factory=dict)
     counts_positions_from_padding: bool = False  # its first one is the padding token's id plus 1
     has_position_kinds: bool = True  # whether transformers reads position_embedding_type

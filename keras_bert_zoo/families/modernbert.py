@@ -68,7 +68,7 @@ FAMILY = Family(
         query_key_value=("attn.Wqkv",),
         attention_out="attn.Wo",
         attention_norm="attn_norm",
-        expand="mlp.Wi",
+        expand=("mlp.Wi",),
         contract="mlp.Wo",
         output_norm="mlp_norm",
     ),

@@ -19,14 +19,15 @@ SENTENCE_TRANSFORMERS_FILES = (
     "modules.json",
     "config_sentence_transformers.json",
     "sentence_*_config.json",
-    *(f"*_{module}/config.json" for module in ("Pooling", "Dense", "Normalize")),
+    *(f"*_{module}/config.json" for module in ("Pooling", "Dense", "LayerNorm", "Normalize")),
 )
 _DESCRIPTIONS = (
     *("config.json", "README.md", *TOKENIZER_FILES, *SENTENCE_TRANSFORMERS_FILES),
     "adapter_config.json",
 )
 _SETFIT_HEAD = "model_head.pkl"  # never opened. That it is there says what the model is
-# For a model and for each of its Dense modules, in the order of preference.
+_MODULES_WITH_WEIGHTS = ("*_Dense", "*_LayerNorm")
+# For a model and for each of those modules, in the order of preference.
 _WEIGHTS = (
     ("model.safetensors", "model.safetensors.index.json", "model-*-of-*.safetensors"),
     ("pytorch_model.bin", "pytorch_model.bin.index.json", "pytorch_model-*-of-*.bin"),
@@ -36,7 +37,7 @@ _WEIGHTS = (
 def _torch_files_needed(folder: Path) -> list[str]:
     """Returns the PyTorch files of the parts that lack safetensors. Many models have both."""
     safe, torch = _WEIGHTS
-    parts = ["", *(f"{module.name}/" for module in folder.glob("*_Dense"))]
+    parts = ["", *(f"{m.name}/" for kind in _MODULES_WITH_WEIGHTS for m in folder.glob(kind))]
     lacking = (part for part in parts if not any((folder / part / n).exists() for n in safe[:2]))
     return [part + name for part in lacking for name in torch]
 
@@ -55,7 +56,8 @@ def download_model(
         config = _snapshot(repository, revision, ["config.json"]) / "config.json"
         with located(repository):
             check_config(config)
-    with_weights = [*_WEIGHTS[0], "*_Dense/model.safetensors", _SETFIT_HEAD] if weights else []
+    of_modules = (f"{kind}/model.safetensors" for kind in _MODULES_WITH_WEIGHTS)
+    with_weights = [*_WEIGHTS[0], *of_modules, _SETFIT_HEAD] if weights else []
     folder = _snapshot(repository, revision, [*_DESCRIPTIONS, *with_weights])
     torch_files = _torch_files_needed(folder) if weights else []
     return _snapshot(repository, revision, torch_files) if torch_files else folder

@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from keras_bert_zoo.errors import InputError, listing, located, require
-from keras_bert_zoo.families import FAMILIES
-from keras_bert_zoo.families.family import Family
+from keras_bert_zoo.families import BY_MODEL_TYPE, FAMILIES
+from keras_bert_zoo.families.family import Family, ReleasedSpelling
 from keras_bert_zoo.specs.declaring import field_names
 from keras_bert_zoo.specs.encoder import EncoderConfig
 from keras_bert_zoo.specs.vocabulary import Vocabulary
@@ -29,14 +29,16 @@ def parse(stored: Mapping[str, Any], path: Path) -> EncoderConfig:
     with located(path):
         try:
             return _parse(stored)
-        except TypeError as error:
+        except (TypeError, AttributeError) as error:
             raise InputError(str(error)) from None
 
 
 def family_of(stored: Mapping[str, Any]) -> Family:
     name = stored.get("model_type", "bert")  # the first configs did not say
-    require(name in FAMILIES, f'"{name}" models are not supported, only {listing(FAMILIES, 99)}.')
-    return FAMILIES[name]
+    require(
+        name in BY_MODEL_TYPE, f'"{name}" models are not supported, only {listing(FAMILIES, 99)}.'
+    )
+    return BY_MODEL_TYPE[name]
 
 
 def _dotted(stored: Mapping[str, Any]) -> dict[str, Any]:
@@ -45,9 +47,27 @@ def _dotted(stored: Mapping[str, Any]) -> dict[str, Any]:
     return {**stored} | {f"{key}.{k}": v for key, inner in nested for k, v in inner.items()}
 
 
+def _without_nulls(stored: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in stored.items() if value is not None}
+
+
+def _in_native_keys(released: ReleasedSpelling, stored: dict[str, Any]) -> dict[str, Any]:
+    """Leaves `auto_map` out if it names only the classes that the family was released with."""
+    config = released.native_config(stored)
+    classes = (str(path).rpartition(".")[2] for path in config.get("auto_map", {}).values())
+    if all(name.startswith(released.class_prefixes) for name in classes):
+        config.pop("auto_map", None)
+    rope = config["rope_parameters"]
+    kind = rope.get("rope_type", "linear")
+    require(kind in ("default", "linear"), f'rope_type "{kind}" is not supported.')
+    return config | {"rope_parameters": rope | ({"factor": None} if kind == "default" else {})}
+
+
 def _parse(stored: Mapping[str, Any]) -> EncoderConfig:
     family = family_of(stored)
-    stored = {key: value for key, value in _dotted(stored).items() if value is not None}
+    if family.released:
+        stored = _in_native_keys(family.released, _without_nulls(stored))
+    stored = _without_nulls(_dotted(stored))
     for key in ("pruned_heads", "auto_map", "quantization_config"):
         require(not stored.get(key), f"a model with {key} is not supported.")
     positions = {"position_embedding_type": "absolute"} if family.has_position_kinds else {}
@@ -102,6 +122,10 @@ def render(config: EncoderConfig, vocabulary: Vocabulary) -> dict[str, Any]:
         require(getattr(config, name) == usual, f"a {config.family} config cannot say {name}.")
     stored = {"model_type": config.family} | {t: getattr(config, o) for o, t in keys.items()}
     stored |= family.config_statements
+    if base := stored.pop("rope_parameters.rope_theta", None):
+        factor = stored.pop("rope_parameters.factor")
+        scaling = {"rope_type": "linear", "factor": factor} if factor else {"rope_type": "default"}
+        stored["rope_parameters"] = {"rope_theta": base, **scaling}
     stored |= {key: "gelu_new" for key, value in stored.items() if value == "gelu_tanh"}
     if "embedding_size" in keys:
         stored[keys["embedding_size"]] = config.table_width

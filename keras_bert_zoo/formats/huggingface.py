@@ -14,6 +14,7 @@ from keras_bert_zoo.families import FAMILIES
 from keras_bert_zoo.files import atomic, text_file
 from keras_bert_zoo.formats import (
     configs,
+    modular_reranker,
     sentence_transformers,
     tensor_files,
     vocabularies,
@@ -59,10 +60,13 @@ def read(folder: Path, source: str) -> Checkpoint:
     )
     vocabularies.check_whole(folder, vocabulary, config.vocab_size)
     family = FAMILIES[config.family]
+    if family.released:
+        tensors.rename(family.released.renamed)
+        tensors.split(family.released.fused)
     prefix = family.prefix if any(name.startswith(family.prefix) for name in tensors.places) else ""
-    for (key, value), beginnings in family.other_names.items():
+    for (key, value), replacements in family.other_names.items():
         if stored.get(key) == value:
-            tensors.rename(beginnings)
+            tensors.rename(replacements)
     decoder = family.head_names.masked_lm_decoder
     tensors.tie(family.head_names.masked_lm_bias, f"{decoder}.bias")
     if stored.get("tie_word_embeddings", True):
@@ -80,8 +84,11 @@ def read(folder: Path, source: str) -> Checkpoint:
                 "%s: its config names a head, but it has only an encoder's weights.", source
             )
             task, settings = None, {}
+    is_modular = task == "embedding" and sentence_transformers.is_cross_encoder(folder)
     if is_mean:
         others = sentence_transformers.read_mean_head(folder)
+    elif is_modular:
+        config, settings, others = modular_reranker.read(folder, config)
     else:
         task, settings, others = _with_sentence_transformers(folder, stored, config, task, settings)
         if task and issubclass(TASKS[task].settings, Labelled):
@@ -118,7 +125,7 @@ def read(folder: Path, source: str) -> Checkpoint:
         config,
         vocabulary,
         weights | others,
-        task,
+        "regression" if is_modular else task,
         settings,
         tuple(unplaced),
         off_topic=tensors.notes.get(_OFF_TOPIC),
@@ -181,9 +188,11 @@ def _output_count(tensors: TensorFiles) -> int:
 def _recognize_head(
     stored: Mapping[str, Any], tensors: TensorFiles, family: str, folder: Path, source: str
 ) -> tuple[str | None, dict[str, Any]]:
-    if (folder / sentence_transformers.MODULES).exists() and not _output_count(tensors):
-        return "embedding", {}
     class_name = (stored.get("architectures") or [""])[0]
+    # An embedder's weights may include a spare head, as gte-multilingual's do for sparse vectors.
+    is_bare = class_name.endswith(tasks.NO_HEAD) or not _output_count(tensors)
+    if (folder / sentence_transformers.MODULES).exists() and is_bare:
+        return "embedding", {}
     headed = {name: spec for name, spec in TASKS.items() if spec.head != tasks.NO_HEAD}
     task = next((name for name, spec in headed.items() if class_name.endswith(spec.head)), None)
     if task is None and FAMILIES[family].head_names.masked_lm_bias in tensors.places:

@@ -53,7 +53,7 @@ def _checked(path: Path, known: Collection[str], fixed: Mapping[str, Any] = {}) 
     return stored
 
 
-def _modules(folder: Path, order: str) -> list[tuple[str, Path]]:
+def modules_in(folder: Path, order: str) -> list[tuple[str, Path]]:
     listed = text_file.InputFile(folder / MODULES).json()
     with located(folder / MODULES):
         try:
@@ -85,7 +85,7 @@ def lowers_case(folder: Path) -> bool:
     return (folder / MODULES).exists() and bool(stored.get("do_lower_case"))
 
 
-def _length(folder: Path, most: int, task: str, output: str, name: str) -> int:
+def stated_length(folder: Path, most: int, task: str, output: str, name: str) -> int:
     text = {"text": {"method": "forward", "method_output_name": output}}
     fixed = {"transformer_task": task, "modality_config": text, "module_output_name": name}
     known = ("max_seq_length", "do_lower_case", "unpad_inputs", *_MODEL_OPTIONS)
@@ -107,7 +107,7 @@ def _activation(path: object, where: Path) -> str:
     return name
 
 
-def _model_config(folder: Path, kind: str, *known: str) -> dict[str, Any]:
+def model_config(folder: Path, kind: str, *known: str) -> dict[str, Any]:
     """Reads the config, with the default prompt's text as `prompt`."""
     path, harmless = folder / MODEL_CONFIG, ("__version__", "prompts", "similarity_fn_name")
     stored = _checked(path, (*harmless, "default_prompt_name", *known), {"model_type": kind})
@@ -122,15 +122,15 @@ def _model_config(folder: Path, kind: str, *known: str) -> dict[str, Any]:
 
 def read_embedder(folder: Path, max_length: int, ours: Mapping[str, Any]) -> Embedder:
     """`ours` are the settings that we stored, if any. These files have the last word over them."""
-    stored = _model_config(folder, "SentenceTransformer", "truncate_dim")
-    modules = _modules(folder, "Transformer Pooling( Dense| Dropout)*( Normalize)?")
+    stored = model_config(folder, "SentenceTransformer", "truncate_dim")
+    modules = modules_in(folder, "Transformer Pooling( Dense| Dropout)*( Normalize)?")
     for kind, path in modules:
         if kind in ("Pooling", "Dense"):
-            _check_is_there(path, folder)
-    length = _length(
+            check_is_there(path, folder)
+    length = stated_length(
         folder, max_length, "feature-extraction", "last_hidden_state", "token_embeddings"
     )
-    settings = {**ours, **_pooling(modules[1][1] / "config.json"), "max_seq_length": length}
+    settings = {**ours, **read_pooling(modules[1][1] / "config.json"), "max_seq_length": length}
     settings |= {"prompt": stored["prompt"] or "", "prompts": stored["prompts"] or None}
     settings |= {"query_prompt": None, "passage_prompt": None}  # which are among the prompts
     settings["normalize"] = modules[-1][0] == "Normalize"
@@ -141,12 +141,12 @@ def read_embedder(folder: Path, max_length: int, ours: Mapping[str, Any]) -> Emb
     settings["dimensions"], settings["truncate_dim"] = (None, cut) if cuts_last else (cut, None)
 
     dense = [path for kind, path in modules if kind == "Dense"]
-    dense_layers = [_dense(path, number) for number, path in enumerate(dense)]
+    dense_layers = [read_dense(path, number) for number, path in enumerate(dense)]
     settings["dense_layers"] = tuple(layer.settings for layer in dense_layers)
     return Embedder(settings, {n: w for layer in dense_layers for n, w in layer.weights.items()})
 
 
-def _check_is_there(module: Path, folder: Path) -> None:
+def check_is_there(module: Path, folder: Path) -> None:
     require(
         (module / "config.json").exists(),
         f"{folder}: {MODULES} names {module.name}, but {module.name}/config.json is missing. Copy "
@@ -154,7 +154,7 @@ def _check_is_there(module: Path, folder: Path) -> None:
     )
 
 
-def _pooling(path: Path) -> dict[str, Any]:
+def read_pooling(path: Path) -> dict[str, Any]:
     flags = {
         k: on for k, on in text_file.read_json_object(path).items() if k[:13] == "pooling_mode_"
     }
@@ -167,9 +167,10 @@ def _pooling(path: Path) -> dict[str, Any]:
     return {"pooling": pooling, "pools_prompt": bool(stored.get("include_prompt", True))}
 
 
-def _dense(folder: Path, number: int) -> Embedder:
+def read_dense(folder: Path, number: int, output: str = "sentence_embedding") -> Embedder:
     path, known = folder / "config.json", ("in_features", "out_features", "bias", "use_residual")
-    stored = _checked(path, (*known, "activation_function"), _ON_THE_VECTOR)
+    fixed = _ON_THE_VECTOR | {"module_output_name": output}
+    stored = _checked(path, (*known, "activation_function"), fixed)
     require(stored.get("out_features"), f"{path}: there is no out_features.")
     layer = {
         "units": stored["out_features"],
@@ -181,11 +182,11 @@ def _dense(folder: Path, number: int) -> Embedder:
     tensors, weights = tensor_files.TensorFiles(folder, str(folder)), {}
     needed = zip(_DENSE_WEIGHTS.items(), (True, layer["has_bias"], is_projected), strict=True)
     for ours, theirs in (names for names, is_needed in needed if is_needed):
-        weights[f"head/{ours.format(number)}"] = _weight(tensors, theirs, folder)
+        weights[f"head/{ours.format(number)}"] = read_weight(tensors, theirs, folder)
     return Embedder(layer, weights)
 
 
-def _weight(tensors: tensor_files.TensorFiles, name: str, folder: Path) -> Weight:
+def read_weight(tensors: tensor_files.TensorFiles, name: str, folder: Path) -> Weight:
     require(name in tensors.places, f"{folder}: the weights lack {name}.")
     return Weight(lambda: tensors.read(name).T, (f"{folder.name}/{name}",))
 
@@ -252,14 +253,14 @@ def read_mean_head(folder: Path) -> dict[str, Weight]:
         (folder / MODULES).exists(),
         f"{folder}: lacks {MODULES}, which lists its head. Copy or download the whole folder.",
     )
-    modules = _modules(folder, "Transformer Pooling Normalize Dense")
+    modules = modules_in(folder, "Transformer Pooling Normalize Dense")
     for _, path in modules[1::2]:
-        _check_is_there(path, folder)
-    pooling = _pooling(modules[1][1] / "config.json")["pooling"]
+        check_is_there(path, folder)
+    pooling = read_pooling(modules[1][1] / "config.json")["pooling"]
     require(pooling == "mean", f"{modules[1][1]}: the head needs mean pooling, and not {pooling}.")
     path = modules[-1][1]
     tensors = tensor_files.TensorFiles(path, str(path))
-    return {ours: _weight(tensors, theirs, path) for ours, theirs in _HEAD_WEIGHTS.items()}
+    return {ours: read_weight(tensors, theirs, path) for ours, theirs in _HEAD_WEIGHTS.items()}
 
 
 def _write_dense(layer: Mapping[str, Any], held: Mapping[str, Weight | None], folder: Path) -> None:
@@ -282,25 +283,38 @@ def _class_path(activation: str) -> str:
     return f"torch.nn.modules.{known[activation]}"
 
 
+def is_cross_encoder(folder: Path) -> bool:
+    return text_file.optional_json_object(folder / MODEL_CONFIG).get("model_type") == "CrossEncoder"
+
+
+def stated_activation(folder: Path, otherwise: str) -> str | None:
+    """Returns a cross-encoder's last activation, or None for a classifier's softmax."""
+    stored = model_config(folder, "CrossEncoder", "activation_fn", "keep_in_fp32_modules")
+    require(
+        not stored["prompt"],
+        f"{folder / MODEL_CONFIG}: a cross-encoder's default_prompt_name is not supported.",
+    )
+    return _unless_softmax(stored.get("activation_fn") or otherwise, folder)
+
+
+def _unless_softmax(path: object, folder: Path) -> str | None:
+    return None if not path or str(path).endswith(".Softmax") else _activation(path, folder)
+
+
 def read_cross_encoder(folder: Path, config: Mapping[str, Any], max_length: int) -> dict[str, Any]:
     """Returns its `score_activation`, if stated, and its length. `config` is config.json's."""
     older = config.get("sbert_ce_default_activation_function")
     stated = (config.get("sentence_transformers") or {}).get("activation_fn", older)
     settings: dict[str, Any] = {}
-    if text_file.optional_json_object(folder / MODEL_CONFIG).get("model_type") == "CrossEncoder":
-        stored = _model_config(folder, "CrossEncoder", "activation_fn", "keep_in_fp32_modules")
-        require(
-            not stored["prompt"],
-            f"{folder / MODEL_CONFIG}: a cross-encoder's default_prompt_name is not supported.",
-        )
-        _modules(folder, "Transformer")
-        length = _length(folder, max_length, "sequence-classification", "logits", "scores")
-        settings["max_seq_length"] = length
+    if is_cross_encoder(folder):
         usual = "sigmoid" if len(config.get("id2label") or "12") == 1 else "identity"
-        stated = stored.get("activation_fn") or stated or _class_path(usual)
-    if stated and not str(stated).endswith(".Softmax"):  # which a classifier applies anyway
-        settings["score_activation"] = _activation(stated, folder)
-    return settings
+        activation = stated_activation(folder, stated or _class_path(usual))
+        modules_in(folder, "Transformer")
+        length = stated_length(folder, max_length, "sequence-classification", "logits", "scores")
+        settings["max_seq_length"] = length
+    else:
+        activation = _unless_softmax(stated, folder)
+    return settings | ({"score_activation": activation} if activation else {})
 
 
 def describe_regressor(settings: Mapping[str, Any]) -> dict[str, Any]:

@@ -3,7 +3,8 @@
 import contextlib
 import errno
 import json
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -103,19 +104,31 @@ class TensorFiles:
         self.places = {_modern(name): (file, name) for file in files for name in file.tensors}
         self.notes: Mapping[str, str] = getattr(files[0], "notes", {}) if files else {}
         self.bytes = sum(file.path.stat().st_size for file in files)
+        self._shares: dict[str, tuple[int, int]] = {}  # which of how many parts of a fused weight
 
     def tie(self, name: str, twin: str) -> None:
         """A file may hold two tied weights under the name of either."""
         if name not in self.places and twin in self.places:
             self.places[name] = self.places.pop(twin)
 
-    def rename(self, beginnings: Mapping[str, str]) -> None:
-        for old, new in beginnings.items():
-            for name in [name for name in self.places if name.startswith(old)]:
-                self.places[new + name.removeprefix(old)] = self.places.pop(name)
+    def rename(self, replacements: Mapping[str, str]) -> None:
+        """Replaces each pattern in every name."""
+        for pattern, new in replacements.items():
+            self.places = {re.sub(pattern, new, name): at for name, at in self.places.items()}
+
+    def split(self, fused: Mapping[str, Sequence[str]]) -> None:
+        """Offers each fused layer as the layers whose rows it holds, in equal shares."""
+        for layer, parts in fused.items():
+            for name in [name for name in self.places if f".{layer}." in name]:
+                place = self.places.pop(name)
+                for number, part in enumerate(parts):
+                    self.places[part_name := name.replace(layer, part)] = place
+                    self._shares[part_name] = number, len(parts)
 
     def read(self, name: str) -> np.ndarray:
         file, stored_name = self.places[name]
         array = file.read(stored_name)
         require("float" in array.dtype.name, f"{file.path}: {name} is {array.dtype}, not a float.")
+        if share := self._shares.get(name):
+            array = np.array_split(array, share[1])[share[0]]
         return array.astype(np.float32, copy=False)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from keras_bert_zoo.errors import InputError, listing, located, log, require
-from keras_bert_zoo.families import FAMILIES
+from keras_bert_zoo.families import BY_MODEL_TYPE, FAMILIES
 from keras_bert_zoo.files import atomic, hub, text_file
 from keras_bert_zoo.formats import templates, tokenizer_json
 from keras_bert_zoo.formats.tokenizer_json import Described
@@ -120,9 +120,10 @@ def read(folder: Path) -> Vocabulary:
 
 def _class_of(folder: Path, options: Mapping[str, Any]) -> str:
     config = text_file.optional_json_object(folder / "config.json")
-    family = FAMILIES.get(config.get("model_type", ""))
+    family = BY_MODEL_TYPE.get(config.get("model_type", ""))
     stated = options.get("tokenizer_class") or config.get("tokenizer_class")
-    name = re.sub("Tokenizer(Fast)?$", "", stated or (family.class_prefix if family else "Bert"))
+    usual = family.tokenizer_prefix or family.class_prefix if family else "Bert"
+    name = re.sub("Tokenizer(Fast)?$", "", stated or usual)
     require(name in _CLASSES, f"{stated} is not supported, only those of {listing(FAMILIES, 99)}.")
     return name
 
@@ -180,7 +181,7 @@ def _read(folder: Path) -> Vocabulary:
 def _passes_segments(folder: Path, class_name: str, options: Mapping[str, Any]) -> bool:
     """Whether transformers gives the model its segment ids, or they could make no difference."""
     config = text_file.optional_json_object(folder / "config.json")
-    family = FAMILIES.get(config.get("model_type", "bert"))
+    family = BY_MODEL_TYPE.get(config.get("model_type", "bert"))
     if not (
         family and "num_segments" in family.config_keys and config.get("type_vocab_size", 2) > 1
     ):

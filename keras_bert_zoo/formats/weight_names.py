@@ -16,7 +16,7 @@ from keras_bert_zoo.specs.encoder import EncoderConfig
 class Stored(NamedTuple):
     """The location of one of our weights in a file."""
 
-    names: tuple[str, ...]  # three for query, key and value, which are one weight here
+    names: tuple[str, ...]  # several where they are one weight here, as query, key and value are
     transposed: bool = False
     taps: int = 0  # of a convolution, whose kernel is a matrix [taps * inputs, outputs] here
 
@@ -72,7 +72,7 @@ def _block_names(config: EncoderConfig, index: int, prefix: str) -> NameMap:
         "attention/qkv": (block.query_key_value, config.attention_bias),
         "attention/out": ([block.attention_out], config.attention_bias),
         "attention_norm": ([block.attention_norm], config.norm_bias),
-        "expand": ([block.expand], config.mlp_bias),
+        "expand": (block.expand, config.mlp_bias and config.expand_bias),
         "contract": ([block.contract], config.mlp_bias),
         "output_norm": ([block.output_norm], config.norm_bias),
     }

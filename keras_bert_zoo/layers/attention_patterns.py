@@ -23,9 +23,10 @@ class AttentionPattern:
 
     def __init__(self, layout: Layout, config: EncoderConfig, base: float | None) -> None:
         self.layout, self.config = layout, config
-        self.rotation = (
-            RotaryEmbedding(layout.token_positions, config.head_size, base) if base else None
-        )
+        self.rotation = None
+        if base:
+            scaling = config.rotary_scaling or 1.0
+            self.rotation = RotaryEmbedding(layout.token_positions, config.head_size, base, scaling)
         self.relative_rows = (
             relative_rows(config, layout.width) if config.relative_buckets else None
         )

@@ -11,6 +11,7 @@ from keras_bert_zoo.layers.attention_patterns import AttentionPattern
 from keras_bert_zoo.specs.encoder import EncoderConfig
 
 DROPOUTS = 3
+_EXPANDED_DRAW = 2**21  # far from the seeds of any block's other dropouts
 
 
 class Block(keras.layers.Layer):
@@ -26,7 +27,10 @@ class Block(keras.layers.Layer):
         self.attention = SelfAttention(config, stddev)
         is_normed = config.norms_first and index == 0  # by the embeddings
         self.attention_norm: Any = None if is_normed else parts.Norm(config, "attention_norm")
-        self.expand = parts.Linear(size, inner * (1 + config.gated), stddev, "expand", has_bias)
+        expanded = inner * (1 + config.gated)
+        self.expand = parts.Linear(
+            size, expanded, stddev, "expand", has_bias and config.expand_bias
+        )
         self.contract = parts.Linear(inner, size, stddev, "contract", has_bias)
         self.output_norm = parts.Norm(config, "output_norm")
         self.built = True
@@ -49,7 +53,7 @@ class Block(keras.layers.Layer):
             attended = parts.dropout(self.attention(hidden, **options), config.dropout_rate, first)
             hidden = self.attention_norm(kept + attended, is_training=is_training)
             transformed = parts.dropout(
-                self._feed_forward(hidden, is_training), config.dropout_rate, second
+                self._feed_forward(hidden, seed), config.dropout_rate, second
             )
             return self.output_norm(hidden + transformed, is_training=is_training)
 
@@ -63,12 +67,14 @@ class Block(keras.layers.Layer):
         transformed = self.contract(parts.dropout(expanded, config.dropout_rate, second))
         return hidden + tf.cast(transformed, tf.float32)
 
-    def _feed_forward(self, hidden: tf.Tensor, is_training: bool) -> tf.Tensor:
-        return (
-            self.export_override(hidden)
-            if self.export_override
-            else self.contract(self._expanded(hidden, is_training))
-        )
+    def _feed_forward(self, hidden: tf.Tensor, seed: tf.Tensor | None) -> tf.Tensor:
+        if self.export_override:
+            return self.export_override(hidden)
+        expanded = self._expanded(hidden, is_training=seed is not None)
+        if self.config.drops_expanded:
+            seed = parts.next_seed(seed, _EXPANDED_DRAW)
+            expanded = parts.dropout(expanded, self.config.dropout_rate, seed)
+        return self.contract(expanded)
 
     def _expanded(self, hidden: tf.Tensor, is_training: bool) -> tf.Tensor:
         if not self.config.gated:

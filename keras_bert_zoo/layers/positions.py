@@ -13,10 +13,10 @@ _FARTHEST = 128  # from which on all distances share a bucket
 class RotaryEmbedding:
     """Turns each head's first half against its second, by angles that grow with the position."""
 
-    def __init__(self, positions: tf.Tensor, head_size: int, base: float) -> None:
+    def __init__(self, positions: tf.Tensor, head_size: int, base: float, scaling: float) -> None:
         # In float32, as the models were trained: far into a text, its rounding shows.
         exponents = np.arange(0, head_size, 2, dtype=np.float32) / np.float32(head_size)
-        frequencies = 1 / (base ** exponents.astype(float)).astype(np.float32)
+        frequencies = 1 / (base ** exponents.astype(float)).astype(np.float32) / np.float32(scaling)
         angles = tf.reshape(tf.cast(positions, tf.float32), [-1, 1, 1]) * frequencies
         cos, sin = tf.cos(angles), tf.sin(angles)
         self._cos, self._sin = tf.concat([cos, cos], axis=2), tf.concat([-sin, sin], axis=2)

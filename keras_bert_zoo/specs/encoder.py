@@ -56,6 +56,9 @@ class EncoderConfig(Declared):
         convolution_size: The kernel size of DeBERTa-v2's convolution, or 0 for none.
         convolution_activation: That convolution's activation.
         pooler_dropout_rate: The dropout rate before a classifier's pooler.
+        rotary_scaling: The factor of linear position scaling, which divides the rotary frequencies.
+        expand_bias: Whether the feed-forward network's first layer has a bias, given `mlp_bias`.
+        drops_expanded: Whether a post-norm block has dropout inside its feed-forward network too.
 
     >>> config = zoo.EncoderConfig(hidden_size=64, num_layers=2, num_heads=2, intermediate_size=256)
     >>> len(zoo.Encoder(config).blocks)
@@ -117,6 +120,9 @@ class EncoderConfig(Declared):
     convolution_size: int = setting(0, check=checks.NOT_NEGATIVE)
     convolution_activation: str = setting("tanh", check=_ACTIVATION)
     pooler_dropout_rate: float = setting(0.0, check=checks.RATE)
+    rotary_scaling: float | None = setting(None, check=checks.POSITIVE)
+    expand_bias: bool = True
+    drops_expanded: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -180,7 +186,8 @@ class EncoderConfig(Declared):
             (self.convolution_size * hidden + 1 + norm) * hidden if self.convolution_size else 0
         )
         block = 4 * (hidden + self.attention_bias) * hidden + 2 * norm * hidden
-        block += hidden * (expanded + inner) + (expanded + hidden if self.mlp_bias else 0)
+        block += hidden * (expanded + inner)
+        block += expanded * self.expand_bias + hidden if self.mlp_bias else 0
         pooler = (hidden + 1) * hidden if self.head_style.is_released_with_pooler else 0
         return outer + self.num_layers * block + pooler
 

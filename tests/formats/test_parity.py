@@ -96,10 +96,13 @@ def test_released_checkpoints_give_transformers_outputs(checkpoints):
         "electra",
         "modernbert",
         "deberta-v2",
+        "gte",
+        "nomic_bert",
     ),
 )
 def test_every_head_loads_in_transformers_with_the_same_logits(micro, tmp_path, family):
-    models = {task: model_for(task, micro(family)) for task in SAMPLES}
+    lacking = ("question-answering", "multiple-choice") if family in ("gte", "nomic_bert") else ()
+    models = {task: model_for(task, micro(family)) for task in SAMPLES if task not in lacking}
     if family in VARIANTS:
         task, changes = VARIANTS[family]
         models["variant"] = model_for(task, micro(family), **changes)
@@ -154,7 +157,17 @@ def test_where_float32_is_too_coarse_we_are_about_as_exact_as_transformers(name,
 @pytest.mark.integration
 @pytest.mark.eager
 @pytest.mark.parametrize(
-    "family", ["bert-tiny", "xlm-roberta", "mpnet", "electra", "modernbert", "deberta-v2"]
+    "family",
+    [
+        "bert-tiny",
+        "xlm-roberta",
+        "mpnet",
+        "electra",
+        "modernbert",
+        "deberta-v2",
+        "gte",
+        "nomic_bert",
+    ],
 )
 def test_gradients_and_ten_steps_of_the_recipe_are_those_of_transformers(micro, tmp_path, family):
     source = family if family in MODELS else micro(family)
