@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from keras_bert_zoo.inference.ensemble import Ensemble
     from keras_bert_zoo.layers.encoder import Encoder
     from keras_bert_zoo.prediction.predictor import Predictor
+    from keras_bert_zoo.search.building import build_index
+    from keras_bert_zoo.search.index import Index
     from keras_bert_zoo.specs.encoder import EncoderConfig
     from keras_bert_zoo.tasks.classification import TextClassifier
     from keras_bert_zoo.tasks.embedding import TextEmbedder
@@ -53,8 +55,10 @@ _MODULES = {
     **_KERAS_CLASSES,
     "EncoderConfig": "specs.encoder",
     "Ensemble": "inference.ensemble",
+    "Index": "search.index",
     "InputError": "errors",
     "Predictor": "prediction.predictor",
+    "build_index": "search.building",
     "export": "exporting.export",
     "fit": "training.custom_models",
     "load": "tasks.loading",
@@ -64,6 +68,7 @@ __all__ = [
     "Encoder",
     "EncoderConfig",
     "Ensemble",
+    "Index",
     "InputError",
     "MaskedLM",
     "MultiLabelClassifier",
@@ -77,6 +82,7 @@ __all__ = [
     "TokenClassifier",
     "Tokenizer",
     "ZeroShotClassifier",
+    "build_index",
     "export",
     "fit",
     "load",
@@ -86,7 +92,7 @@ __all__ = [
 def _load(name: str) -> Any:
     if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    if name not in ("EncoderConfig", "InputError", "Predictor"):
+    if name not in ("EncoderConfig", "Index", "InputError", "Predictor", "build_index"):
         startup.require_backend()
     return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)
 

@@ -15,7 +15,7 @@ from keras_bert_zoo.backend import startup
 from keras_bert_zoo.cli import flags, notices, parsing, usage
 from keras_bert_zoo.errors import InputError, Interrupted, suggestion
 from keras_bert_zoo.files import urls
-from keras_bert_zoo.specs.commands import COMMANDS, PredictOptions, ServeOptions
+from keras_bert_zoo.specs.commands import COMMANDS
 from keras_bert_zoo.specs.options import Options
 
 
@@ -41,9 +41,8 @@ def _reads_a_bucket(options: Options) -> bool:
 
 
 def _import_libraries(options: Options) -> None:
-    """`serve` and `predict` import them only once their model needs them."""
     startup.configure_command(options.only_answers)
-    if not isinstance(options, PredictOptions | ServeOptions):
+    if not options.imports_lazily:
         startup.import_keras()
     elif _reads_a_bucket(options):  # which tf.io.gfile does
         startup.import_tensorflow_alone()

@@ -9,12 +9,15 @@ from pathlib import Path
 from keras_bert_zoo.backend import startup
 from keras_bert_zoo.errors import InputError, log, require
 from keras_bert_zoo.files import urls
+from keras_bert_zoo.files.storage import Folder
 from keras_bert_zoo.formats import export_folder
+from keras_bert_zoo.search.folder import EMBEDDER
 from keras_bert_zoo.server import running
 from keras_bert_zoo.server.access import Access
 from keras_bert_zoo.server.app import make_app
 from keras_bert_zoo.server.models import ServedModel
 from keras_bert_zoo.server.monitoring import Monitoring
+from keras_bert_zoo.server.search_api import ServedIndex
 from keras_bert_zoo.specs.commands import ServeOptions
 
 
@@ -46,9 +49,12 @@ def _exported(source: str, scratch: Path) -> Path:
     return scratch
 
 
-def serve(options: ServeOptions) -> None:
+def _sources_by_name(options: ServeOptions) -> dict[str, str]:
     sources: dict[str, str] = {}
-    for source in options.sources:
+    if options.index:
+        sources[_name_of(options.index)] = str(Folder.at(options.index) / EMBEDDER)
+    is_new = options.reranker and options.reranker not in options.sources
+    for source in [*options.sources, *([str(options.reranker)] if is_new else [])]:
         require(not urls.is_http(source), f"{source}: is served already. Give a folder or a name.")
         name = _name_of(source)
         require(
@@ -56,6 +62,14 @@ def serve(options: ServeOptions) -> None:
             f"{sources.get(name)} and {source} would both be served as {name}. Rename a folder.",
         )
         sources[name] = source
+    return sources
+
+
+def serve(options: ServeOptions) -> None:
+    sources, index = _sources_by_name(options), None
+    if options.index:
+        reranker = options.reranker and _name_of(options.reranker)
+        index = ServedIndex(options.index, _name_of(options.index), reranker)
     family, address = running.resolve(options.host, options.port)
     access, monitoring = Access.of(options, address[0]), Monitoring()
     with running.bound(family, address) as listener, tempfile.TemporaryDirectory() as scratch:
@@ -65,5 +79,7 @@ def serve(options: ServeOptions) -> None:
         models = {
             n: ServedModel(n, folders[n], monitoring, sources[n], options.runtime) for n in sources
         }
-        server = running.Server(make_app(models, access, monitoring, options), options)
-        running.run(server, listener, models)
+        if index:
+            models[index.embedder].searches = True
+        server = running.Server(make_app(models, access, monitoring, options, index), options)
+        running.run(server, listener, models, index)

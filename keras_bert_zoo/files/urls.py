@@ -50,12 +50,24 @@ def copies() -> Path:
     return Path(folder)
 
 
+def _place_of_copy(url: str) -> Path:
+    return copies().joinpath(*(part for part in url.replace(":", "").split("/") if part != ".."))
+
+
 def download(url: str) -> Path:
-    path = copies().joinpath(*(part for part in url.replace(":", "").split("/") if part != ".."))
+    path = _place_of_copy(url)
     path.parent.mkdir(parents=True, exist_ok=True)
     with reaching(url) as gfile:
         gfile.copy(url, str(path), overwrite=True)
     return path
+
+
+def download_folder(location: str) -> Path:
+    """Returns a copy of the folder with all its files, or the folder itself if it is local."""
+    if not is_url(location):
+        return Path(location).expanduser()
+    each(download, urls_in(location))
+    return _place_of_copy(location)
 
 
 def each(function: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:

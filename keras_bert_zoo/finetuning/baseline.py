@@ -11,6 +11,7 @@ from keras_bert_zoo.backend import arrays
 from keras_bert_zoo.finetuning import held_out, thresholds
 from keras_bert_zoo.finetuning.trainable import TrainableModel
 from keras_bert_zoo.specs.settings import LabelledSentenceSettings
+from keras_bert_zoo.text.bm25 import WORD
 
 # The cost grows with the characters times the labels, and the memory with the terms times those.
 _MOST_ROWS = 50_000
@@ -20,9 +21,6 @@ _MOST_TERMS, _MOST_TERMS_TIMES_LABELS = 200_000, 20_000_000
 _INVERSE_PENALTY = 20.0
 _NEVER = -30.0  # the logit of a label that no row has
 _ROWS_AT_ONCE = 1024
-# Each Chinese, Japanese or Thai character is a word, since no spaces part theirs.
-_UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
-_WORD = rf"[{_UNSPACED}]|[^\W{_UNSPACED}]+|[^\w\s]"
 
 
 def applies_to(model: TrainableModel) -> bool:
@@ -82,7 +80,7 @@ class _Features:
         from sklearn.feature_extraction.text import TfidfVectorizer  # slow to import
 
         self._vectorizer = TfidfVectorizer(
-            token_pattern=_WORD,
+            token_pattern=rf"{WORD}|[^\w\s]",
             ngram_range=(1, 2),
             sublinear_tf=True,
             max_features=min(_MOST_TERMS, _MOST_TERMS_TIMES_LABELS // label_count),

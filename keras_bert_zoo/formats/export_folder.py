@@ -56,10 +56,7 @@ def is_int8(source: str) -> bool:
 
 def on_this_machine(source: str) -> Path:
     """Returns a local export's folder, or downloads the newest version of one in a bucket."""
-    if not urls.is_url(source):
-        return Path(source).expanduser()
-    copies = urls.each(urls.download, urls.urls_in(newest_version(source)))
-    return next(path.parent for path in copies if path.name == "saved_model.pb")
+    return urls.download_folder(newest_version(source) if urls.is_url(source) else source)
 
 
 def sample_instance(version: Path) -> dict[str, Any]:

@@ -98,3 +98,8 @@ def reranking(queries: Sequence[str], gains: Sequence[float], scores: ArrayLike)
 
     groups = rankable(queries, gains)
     return _means(map(ranking, groups)) if groups else {}
+
+
+def unit_length(vectors: np.ndarray) -> np.ndarray:
+    """Scales vectors so that their dot products are cosines."""
+    return vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-12)

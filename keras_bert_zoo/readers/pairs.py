@@ -13,7 +13,7 @@ from keras_bert_zoo.readers.tables.headers import column_key
 from keras_bert_zoo.readers.tables.table import Row
 from keras_bert_zoo.specs.data import ColumnMapping
 
-_QUERIES = ("query", "question", "anchor", "sentence1", "text_a", "question1")
+QUERIES = ("query", "question", "anchor", "sentence1", "text_a", "question1")
 _POSITIVES = ("positive", "pos", "positives", "positive_passages", "positive_ctxs")
 _SECOND_TEXTS = ("context", "paragraph", "answer", "sentence2", "text_b", "question2")
 _PASSAGES = ("text_pair", *PASSAGES, *_POSITIVES, *_SECOND_TEXTS)
@@ -33,7 +33,7 @@ def read(file: InputFile, columns: ColumnMapping, labelled: bool) -> Iterator[Ex
     if labelled and columns.needs_labels:
         return _pairs(file, columns)
     table = RoleTable(file, columns, {"text": TEXTS})
-    has_queries = table.offers("text", (*TEXTS, *_QUERIES))
+    has_queries = table.offers("text", (*TEXTS, *QUERIES))
     if labelled and has_queries and table.offers("text_pair", _PASSAGES):
         return _pairs(file, columns)
     return _texts(table, columns)
@@ -52,7 +52,7 @@ def _kind_named(column: str, columns: ColumnMapping) -> str:
         return "text"
     if key in _PASSAGES or learnt.get(key) in ("text_pair", "negative"):
         return "passage"
-    return "query" if key in _QUERIES or learnt.get(key) == "text" else "text"
+    return "query" if key in QUERIES or learnt.get(key) == "text" else "text"
 
 
 def _texts(table: RoleTable, columns: ColumnMapping) -> Iterator[Example]:
@@ -63,8 +63,8 @@ def _texts(table: RoleTable, columns: ColumnMapping) -> Iterator[Example]:
     is_plain = "text" in columns.chosen or any(map(table.has, TEXTS))
     if "text_pair" in columns.chosen:
         name, key = "passage", table.column("text_pair")
-    elif not is_plain and table.offers("text", _QUERIES):
-        name, key = "query", table.column("text", _QUERIES)
+    elif not is_plain and table.offers("text", QUERIES):
+        name, key = "query", table.column("text", QUERIES)
     elif not is_plain and table.offers("text_pair", _PASSAGES):
         name, key = "passage", table.column("text_pair", _PASSAGES)
     else:
@@ -83,7 +83,7 @@ def _texts(table: RoleTable, columns: ColumnMapping) -> Iterator[Example]:
 
 
 def _pairs(file: InputFile, columns: ColumnMapping) -> Iterator[Example]:
-    table = RoleTable(file, columns, {"text": (*TEXTS, *_QUERIES), "text_pair": _PASSAGES}, _SAMPLE)
+    table = RoleTable(file, columns, {"text": (*TEXTS, *QUERIES), "text_pair": _PASSAGES}, _SAMPLE)
     keys = {role: table.column(role) for role in ("text", "text_pair")}
     keys |= {r: table.column(r, usual) for r, usual in _OPTIONAL.items() if table.offers(r, usual)}
     require(

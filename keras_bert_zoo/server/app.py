@@ -22,6 +22,7 @@ from keras_bert_zoo.server.calls import Call
 from keras_bert_zoo.server.models import ServedModel
 from keras_bert_zoo.server.monitoring import Monitoring
 from keras_bert_zoo.server.routes import Route, all_routes
+from keras_bert_zoo.server.search_api import ServedIndex
 from keras_bert_zoo.specs.commands import ServeOptions
 
 _CLIENT_LEFT = 499  # as nginx logs it
@@ -34,9 +35,14 @@ def _json(content: Any, status: int = 200, headers: Mapping[str, str] | None = N
 
 
 def make_app(
-    models: Mapping[str, ServedModel], access: Access, monitoring: Monitoring, options: ServeOptions
+    models: Mapping[str, ServedModel],
+    access: Access,
+    monitoring: Monitoring,
+    options: ServeOptions,
+    index: ServedIndex | None = None,
 ) -> routing.Router:
-    admission, routes = Admission(options.max_queue, options.max_body_bytes), all_routes(monitoring)
+    admission = Admission(options.max_queue, options.max_body_bytes)
+    routes = all_routes(monitoring, index)
     monitoring.queue.set_function(lambda: admission.requests)
     monitoring.declare_routes(
         {r.name for r in routes if r.has_body and "POST" in r.methods}, models

@@ -4,10 +4,10 @@ import base64
 from collections.abc import Sequence
 from typing import Any, Literal
 
-import numpy as np
 from pydantic import PositiveInt
 
 from keras_bert_zoo.errors import InputError, require
+from keras_bert_zoo.metrics.ranking import unit_length
 from keras_bert_zoo.prediction.runtimes.base import Request
 from keras_bert_zoo.server.batching import Arrays
 from keras_bert_zoo.server.calls import Call
@@ -30,10 +30,6 @@ class _Embeddings(Schema):
 
 def embeds(version: Version) -> bool:
     return version.export.task_name == "embedding"
-
-
-def unit_length(vectors: np.ndarray) -> np.ndarray:
-    return vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-12)
 
 
 async def embed(

@@ -205,6 +205,7 @@ def _description(model: ServedModel) -> dict[str, Any]:
         "settings": version.export.description.get("settings"),
         "sample": version.sample,
         "takes_labels": SIGNATURE in version.export.signatures,
+        "searches": model.searches,
         "off_topic_threshold": OFF_TOPIC_THRESHOLD,
     }
 

@@ -73,6 +73,7 @@ class ServedModel:
     ) -> None:
         self.name, self._folder, self._monitoring = name, folder, monitoring
         self.source = source  # as --model had it
+        self.searches = False  # whether it is the embedder of the index that is served
         self._engine = engine
         self.drift = Drift(name, monitoring)
         self._failed_loads = monitoring.failed_loads.labels(name)

@@ -6,13 +6,14 @@ import numpy as np
 from pydantic import PositiveInt
 
 from keras_bert_zoo.errors import InputError, require
+from keras_bert_zoo.metrics.ranking import unit_length
+from keras_bert_zoo.prediction import relevance
 from keras_bert_zoo.server.batching import Arrays
 from keras_bert_zoo.server.calls import Call
-from keras_bert_zoo.server.embeddings_api import embed, embeds, unit_length
+from keras_bert_zoo.server.embeddings_api import embed, embeds
 from keras_bert_zoo.server.json_bodies import Schema, parsed, texts_in
 from keras_bert_zoo.server.models import Version
 from keras_bert_zoo.server.token_ends import token_ends
-from keras_bert_zoo.specs.settings import ClassifierSettings, RegressorSettings
 
 
 class _Reranking(Schema):
@@ -29,10 +30,7 @@ class _Reranking(Schema):
 
 def _ranks(version: Version) -> bool:
     """Whether it gives a pair of texts one score."""
-    task = version.export.task_name
-    if task == "text-classification":
-        return version.settings(ClassifierSettings).positive_index() is not None
-    return task in ("regression", "embedding")
+    return embeds(version) or relevance.is_given_by(version.export.settings)
 
 
 def _text_of(document: Any, fields: list[str]) -> str:
@@ -54,14 +52,7 @@ async def _compared(version: Version, query: str, passages: list[str]) -> tuple[
         return np.clip((1 + cosines) / 2, 0, 1), outputs
     pairs = {"text": [query] * len(passages), "text_pair": passages}
     outputs = await version.call(version.export.request_for(pairs))
-    if version.export.task_name == "text-classification":
-        positive = version.settings(ClassifierSettings).positive_index()
-        return outputs["probabilities"][:, positive], outputs
-    scores = outputs["score"].astype(np.float64)  # in which a sigmoid ties far fewer
-    activation = version.settings(RegressorSettings).score_activation
-    if activation == "tanh":
-        return (1 + scores) / 2, outputs
-    return scores if activation == "sigmoid" else np.exp(-np.logaddexp(0, -scores)), outputs
+    return relevance.of(version.export.settings, outputs), outputs
 
 
 async def rerank(call: Call) -> dict[str, Any]:

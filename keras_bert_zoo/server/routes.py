@@ -10,7 +10,14 @@ from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
 from keras_bert_zoo.errors import require
-from keras_bert_zoo.server import embeddings_api, hub_api, redaction_api, rerank_api, tf_serving_api
+from keras_bert_zoo.server import (
+    embeddings_api,
+    hub_api,
+    redaction_api,
+    rerank_api,
+    search_api,
+    tf_serving_api,
+)
 from keras_bert_zoo.server.calls import Call
 from keras_bert_zoo.server.monitoring import Monitoring
 
@@ -78,7 +85,7 @@ async def _unknown(call: Call) -> None:
     raise HTTPException(404, "There is no such route for this method. See the page at /.")
 
 
-def all_routes(monitoring: Monitoring) -> list[Route]:
+def all_routes(monitoring: Monitoring, index: search_api.ServedIndex | None) -> list[Route]:
     """The first that matches a request takes it."""
 
     async def metrics(call: Call) -> Response:
@@ -91,6 +98,7 @@ def all_routes(monitoring: Monitoring) -> list[Route]:
         Route("POST", "/v1/embeddings", "embeddings", embeddings_api.embeddings),
         Route("POST", "/v1/rerank", "rerank", rerank_api.rerank),
         Route("POST", "/v2/rerank", "rerank", rerank_api.rerank),
+        Route("POST", "/v1/search", "search", index.search if index else search_api.refuse),
         Route("POST", "/v1/redact", "redact", redaction_api.redact),
         Route("POST", "/models/{name:path}", "hub", hub_api.answer),
         Route("GET", "/models/{name:path}", "models", hub_api.describe),

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shlex
 import socket
 import threading
 from collections.abc import Iterator, Mapping
@@ -14,8 +15,10 @@ from starlette.types import ASGIApp
 from keras_bert_zoo.backend import memory
 from keras_bert_zoo.errors import InputError, listing, log
 from keras_bert_zoo.formats import export_folder
+from keras_bert_zoo.search import reranking
 from keras_bert_zoo.server import connections
 from keras_bert_zoo.server.models import ServedModel
+from keras_bert_zoo.server.search_api import ServedIndex
 from keras_bert_zoo.specs.commands import ServeOptions
 
 _SECONDS_BETWEEN_LOOKS = 1
@@ -50,10 +53,12 @@ def _announce(listener: socket.socket, models: Mapping[str, ServedModel]) -> Non
     host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
     url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
     name, model = next(iter(models.items()))
-    version, route = model.version(), f"{url}/v1/models/{name}:predict"
+    example = export_folder.curl_line(f"{url}/v1/models/{name}:predict", model.version().sample)
+    if model.searches:
+        example = shlex.join(["curl", f"{url}/v1/search", "-d", '{"query": "...", "top_k": 3}'])
     print(f"Serving {listing(models, 99)} at {url}")
     print("Open that in a browser, or:")
-    print(f"  {export_folder.curl_line(route, version.sample)}", flush=True)
+    print(f"  {example}", flush=True)
 
 
 class Server(uvicorn.Server):
@@ -91,7 +96,12 @@ class Server(uvicorn.Server):
         super().handle_exit(sig, frame)
 
 
-def run(server: Server, listener: socket.socket, models: Mapping[str, ServedModel]) -> None:
+def run(
+    server: Server,
+    listener: socket.socket,
+    models: Mapping[str, ServedModel],
+    index: ServedIndex | None = None,
+) -> None:
     """Serves until SIGTERM or Ctrl-C, and then finishes the requests that have begun."""
     has_stopped, failures = threading.Event(), []
 
@@ -99,10 +109,14 @@ def run(server: Server, listener: socket.socket, models: Mapping[str, ServedMode
         try:
             for model in models.values():
                 model.refresh()
+            if index and index.reranker:
+                reranking.check(models[index.reranker].version().export, index.reranker)
             _announce(listener, models)
             while not has_stopped.wait(_SECONDS_BETWEEN_LOOKS):
                 for model in models.values():
                     model.refresh()
+                if index:
+                    index.refresh()
                 memory.trim()  # or the peak of large requests would stay
         except Exception as error:
             failures.append(error)

@@ -8,22 +8,14 @@ from keras_bert_zoo.specs import checks
 from keras_bert_zoo.specs.data import CorpusOptions, DataOptions
 from keras_bert_zoo.specs.declaring import Repeated, like, setting
 from keras_bert_zoo.specs.jobs import BeamOptions, OutputOptions
-from keras_bert_zoo.specs.options import ModelOptions, Options
+from keras_bert_zoo.specs.options import ModelOptions, Options, WritingOptions
 from keras_bert_zoo.specs.overrides import TokenizerChanges
 from keras_bert_zoo.specs.runs import RunningOptions, TrainingOptions
+from keras_bert_zoo.specs.search import IndexOptions, SearchOptions
 from keras_bert_zoo.specs.serving import EXPORT_FORMATS, RUNTIME_HELP, RUNTIMES, ServingOptions
 from keras_bert_zoo.specs.settings import PretrainerSettings
 from keras_bert_zoo.specs.training import Preparation, Recipe
 from keras_bert_zoo.specs.vocabulary import BYTE_BPE, WORDPIECE
-
-
-@dataclass(frozen=True, kw_only=True)
-class _Writing(Options):
-    overwrite_output_dir: bool = setting(
-        False,
-        "Overwrites files in the output folder that have the names of this command's outputs.",
-        once=True,
-    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,7 +26,7 @@ class _Batched(Options):
 
 
 @dataclass(frozen=True, kw_only=True)
-class RunOptions(_Writing, _Batched):
+class RunOptions(WritingOptions, _Batched):
     """The options of the commands that write a run folder."""
 
     needed = ("output_dir",)
@@ -112,7 +104,7 @@ class FinetuneOptions(RunOptions):
 
 
 @dataclass(frozen=True, kw_only=True)
-class EvaluateOptions(_Writing, _Batched):
+class EvaluateOptions(WritingOptions, _Batched):
     """Scores a model, an ensemble or a predictions file on labelled data.
 
     bert-zoo evaluate --model=runs/reviews --eval_file=test.csv
@@ -142,7 +134,7 @@ class EvaluateOptions(_Writing, _Batched):
 
 
 @dataclass(frozen=True, kw_only=True)
-class CompareOptions(_Writing, _Batched):
+class CompareOptions(WritingOptions, _Batched):
     """Scores two models on the same rows, and says whether the second is better.
 
     bert-zoo compare --model=saved_models/reviews --model=runs/reviews --eval_file=test.csv
@@ -169,7 +161,7 @@ class CompareOptions(_Writing, _Batched):
 
 
 @dataclass(frozen=True, kw_only=True)
-class PredictOptions(_Writing, _Batched):
+class PredictOptions(WritingOptions, _Batched):
     """Predicts for each row of a file, and writes the prediction beside the row's own columns.
 
     bert-zoo predict --model=runs/reviews --input_file=new.csv --output_file=labels.jsonl
@@ -182,7 +174,7 @@ class PredictOptions(_Writing, _Batched):
         "model input_file text_column text_pair_column output_file output_dir keep_columns top_k "
         "precision labels explain redact"
     )
-    only_answers = True
+    only_answers = imports_lazily = True
     output_file: str | None = setting(
         None,
         "The file to write: JSON Lines, .csv, .tsv or .parquet; for embeddings also .npy. By "
@@ -299,11 +291,12 @@ class ServeOptions(Options):
     """Serves models over HTTP, with TF-Serving's REST API and a page to try them.
 
     bert-zoo serve --model=saved_models/reviews
+    bert-zoo serve --index=indexes/handbook
 
     A new version in an export's folder is served as soon as it is warm.
     """
 
-    only_answers = True
+    only_answers = imports_lazily = True
     sources: Repeated = setting(
         (),
         "An export's folder, or one version in it. One in a bucket is downloaded once, and any "
@@ -311,6 +304,12 @@ class ServeOptions(Options):
         "folder's.",
         flag="model",
     )
+    index: str | None = setting(
+        None,
+        "A folder from `bert-zoo index`, to search at /v1/search. Its embedder is served under the "
+        "folder's name.",
+    )
+    reranker: str | None = like(SearchOptions, "reranker")
     runtime: str = setting("auto", RUNTIME_HELP, checks.one_of(*RUNTIMES))
     host: str = setting(
         "127.0.0.1",
@@ -349,7 +348,10 @@ class ServeOptions(Options):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require(self.sources, "give --model. See --help.")
+        require(self.sources or self.index, "give --model or --index. See --help.")
+        require(
+            self.index or not self.reranker, "--reranker goes with --index. Give it as --model."
+        )
         require(
             not (self.api_key_file and self.open_to_all),
             "--open_to_all means that no key is needed, so leave out it or --api_key_file.",
@@ -357,7 +359,7 @@ class ServeOptions(Options):
 
 
 @dataclass(frozen=True, kw_only=True)
-class ConvertOptions(_Writing):
+class ConvertOptions(WritingOptions):
     """Converts a checkpoint to the Hugging Face layout or to a keras-nlp preset.
 
     bert-zoo convert --model=uncased_L-12_H-768_A-12 --output_dir=bert --format=huggingface
@@ -372,7 +374,7 @@ class ConvertOptions(_Writing):
 
 
 @dataclass(frozen=True, kw_only=True)
-class VocabOptions(_Writing):
+class VocabOptions(WritingOptions):
     """Learns a WordPiece or a byte-BPE vocabulary from a corpus.
 
     bert-zoo vocab --input_file='corpus/*.txt' --vocab_size=30000 --output_dir=tokenizer
@@ -395,7 +397,7 @@ class VocabOptions(_Writing):
 
 
 @dataclass(frozen=True, kw_only=True)
-class PrepareOptions(_Writing):
+class PrepareOptions(WritingOptions):
     """Turns a corpus into records for pre-training.
 
     bert-zoo prepare --input_file='corpus/*.txt' --tokenizer=bert-base-uncased --output_dir=records
@@ -525,6 +527,7 @@ COMMANDS: dict[str, type[Options]] = {
         *(QuickstartOptions, ModelsOptions, FinetuneOptions, EvaluateOptions, CompareOptions),
         AuditOptions,
         *(PredictOptions, FeaturesOptions, ExportOptions, ServeOptions, ConvertOptions),
+        *(IndexOptions, SearchOptions),
         *(VocabOptions, PrepareOptions, PretrainOptions),
     )
 }

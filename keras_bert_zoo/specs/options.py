@@ -93,6 +93,7 @@ class Options(Declared):
     needed: ClassVar[tuple[str, ...]] = ()  # the options that must be given
     common_flags: ClassVar[str] = ""  # those that --help shows, if not all, parted by spaces
     needs_tensorflow: ClassVar[bool] = True
+    imports_lazily: ClassVar[bool] = False  # TensorFlow and Keras, only once its model needs them
     only_answers: ClassVar[bool] = False  # and so changes no weights, which lets oneDNN pack them
     flagfile: Repeated = setting(
         (), "A file with a flag on each line. Later flags override earlier ones.", once=True
@@ -131,3 +132,12 @@ class Options(Declared):
         flags["model"] = flags["model"][-1] if flags["model"] else None
         flags.update(self.overrides())
         return {name: value for name, value in flags.items() if value not in (None, ())}
+
+
+@dataclass(frozen=True, kw_only=True)
+class WritingOptions(Options):
+    overwrite_output_dir: bool = setting(
+        False,
+        "Overwrites files in the output folder that have the names of this command's outputs.",
+        once=True,
+    )

@@ -198,3 +198,13 @@ def test_words_are_shaded_by_their_weights_and_only_an_off_topic_text_is_called_
         assert server.metric("off_topic_rows_total", model="m") == sum(are_off)
     weights = np.abs([word["weight"] for word in row["words"]])
     np.testing.assert_allclose(shares, weights / weights.max(), atol=0.05)
+
+
+def test_an_index_is_searched_and_its_passages_stay_text(page, exports, tmp_path):
+    (tmp_path / "<b>.md").write_text(f"{MARKUP} {'long' * 40}\n# Trains\nThey leave at ten.")
+    zoo.build_index(tmp_path, tmp_path / "notes", model=exports("embedding")[1])
+    with servers.command(f"--index={tmp_path / 'notes'}") as server:
+        ask(page, server.url, "notes (search the index)", "# Trains\nThey leave at ten.")
+        shown = page.locator(".hits p").all_text_contents()
+        assert shown == [hit["text"] for hit in curl_reply(page)["hits"]]
+    assert shown[0].startswith("# Trains") and MARKUP in shown[1] and "<b>.md" in verdict(page)

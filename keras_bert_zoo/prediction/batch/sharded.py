@@ -7,13 +7,13 @@ from typing import Any
 
 from keras_bert_zoo import progress
 from keras_bert_zoo.errors import require
-from keras_bert_zoo.files import paths, urls
+from keras_bert_zoo.files import urls
 from keras_bert_zoo.files.inputs import is_copy
 from keras_bert_zoo.files.storage import Folder
 from keras_bert_zoo.files.text_file import InputFile
-from keras_bert_zoo.formats import export_folder, sources
+from keras_bert_zoo.formats import export_folder
 from keras_bert_zoo.parallel.beam import BeamRunner
-from keras_bert_zoo.prediction import redaction
+from keras_bert_zoo.prediction import identity, redaction
 from keras_bert_zoo.prediction.batch import inputs
 from keras_bert_zoo.prediction.batch.parts import PartsFolder, version_of_stopped_job
 from keras_bert_zoo.prediction.batch.scorer import Scorer, Tally
@@ -23,9 +23,6 @@ from keras_bert_zoo.prediction.runtimes.remote import RemoteRuntime
 from keras_bert_zoo.specs.commands import PredictOptions
 from keras_bert_zoo.specs.options import ModelOptions
 from keras_bert_zoo.specs.versions import fingerprint
-
-_OF_AN_EXPORT = ("saved_model.pb", "variables/variables.index")  # which has the weights' checksums
-_OF_A_MODEL = ("pytorch_model*", "*_config.json", "[0-9]*_*/*")  # beside the usual files
 
 
 def _folder_of(options: PredictOptions) -> Folder:
@@ -62,12 +59,9 @@ def _identity(predictor: Predictor, model: ModelOptions) -> str:
     if runtime.fingerprint:
         contents = [runtime.fingerprint]
     elif isinstance(runtime, LocalExport):
-        contents = [paths.digest(runtime.version / name) for name in _OF_AN_EXPORT]
+        contents = identity.of_files(str(runtime.version))
     elif not isinstance(runtime, RemoteRuntime):
-        located = (
-            s if Path(s).is_file() else sources.locate(s, model.revision) for s in model.sources
-        )
-        contents = [sources.model_identity(source, _OF_A_MODEL) for source in located]
+        contents = [identity.of_files(source, model.revision) for source in model.sources]
     # Parts that were redacted with no threshold have more left in, and are another job's.
     redacts = model.redact and redaction.THRESHOLD
     choices = (runtime.task_name, runtime.precision, model.overrides, redacts, model.explain)

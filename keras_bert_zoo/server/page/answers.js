@@ -39,6 +39,14 @@ export function bars(entries) {
   return [element("ol", { className: "bars" }, ...items), ...rest];
 }
 
+export function hitList(hits) {
+  const items = hits.map(({ source, start, end, text, score }) => {
+    const origin = `${quoted(source)}, characters ${start} to ${end}, score ${score.toFixed(2)}`;
+    return element("li", {}, element("small", {}, origin), element("p", { dir: "auto" }, text));
+  });
+  return element("ol", { className: "hits" }, ...items);
+}
+
 // A text in which `wrap` makes an element of each span.
 function annotated(text, spans, wrap) {
   const characters = Array.from(text); // the offsets count code points

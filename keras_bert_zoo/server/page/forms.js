@@ -1,7 +1,7 @@
 // For each kind of model: its fields with their captions, its request, and how it shows the reply.
 // What `show` returns begins with the verdict.
 
-import { bars, element, explanation, listed, marked, percent, quoted, verdict } from "./answers.js";
+import { bars, element, explanation, hitList, listed, marked, percent, quoted, verdict } from "./answers.js";
 
 const SHOWN_DIMENSIONS = 8;
 const SAMPLES = {
@@ -53,6 +53,11 @@ const FORMS = {
       const ranked = results.map(({ index, relevance_score }) => ({ label: texts[index], score: relevance_score }));
       return [verdict(`The best passage is ${quoted(ranked[0].label)}`), ...bars(ranked)];
     },
+  },
+  index: {
+    fields: { query: "Query" },
+    request: (model, { query }) => ["v1/search", { query }],
+    show: ({ hits }) => [verdict(`The best passage is in ${quoted(hits[0].source)}.`), hitList(hits)],
   },
   vector: {
     fields: { text: "Text" },
@@ -111,8 +116,9 @@ const FORMS = {
 };
 
 // The forms that suit a model, the likeliest first, each with its caption in the menu.
-export function formsFor({ task, settings, takes_labels }) {
+export function formsFor({ task, settings, takes_labels, searches }) {
   if (!task) return [[FORMS.own, "your own model"]];
+  if (searches) return [[FORMS.index, "search the index"], [FORMS.vector, task]];
   if (task === "embedding") return [[FORMS.passages, "search"], [FORMS.vector, task]];
   if (task in FORMS) return [[FORMS[task], task]];
   const [single, pair] = [[FORMS.text, task], [FORMS.pair, `${task} of a pair`]];
