@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import wrapt
 
 from keras_bert_zoo.backend import startup
-from keras_bert_zoo.specs.tasks import TASKS
+from keras_bert_zoo.specs.tasks import NAMED_TASKS
 
 if TYPE_CHECKING:
     from keras_bert_zoo.errors import InputError
@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from keras_bert_zoo.tasks.pretrainer import Pretrainer
     from keras_bert_zoo.tasks.question_answering import QuestionAnswerer
     from keras_bert_zoo.tasks.regression import TextRegressor
+    from keras_bert_zoo.tasks.reranking import Reranker
     from keras_bert_zoo.tasks.token_classification import TokenClassifier
     from keras_bert_zoo.tasks.zero_shot import ZeroShotClassifier
     from keras_bert_zoo.text.tokenizer import Tokenizer
@@ -43,7 +44,7 @@ if hasattr(os, "uname") and os.uname().machine == "x86_64":
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
 
 _KERAS_CLASSES = {
-    **{spec.path.split(".")[1]: f"tasks.{spec.path.split('.')[0]}" for spec in TASKS.values()},
+    **{s.path.split(".")[1]: f"tasks.{s.path.split('.')[0]}" for s in NAMED_TASKS.values()},
     "AdamW": "training.optimizer",
     "Encoder": "layers.encoder",
     "MultiLabelZeroShotClassifier": "tasks.zero_shot",
@@ -76,6 +77,7 @@ __all__ = [
     "Predictor",
     "Pretrainer",
     "QuestionAnswerer",
+    "Reranker",
     "TextClassifier",
     "TextEmbedder",
     "TextRegressor",

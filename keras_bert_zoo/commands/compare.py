@@ -10,7 +10,7 @@ from keras_bert_zoo.prediction.predictor import Predictor
 from keras_bert_zoo.prediction.writers import row_files
 from keras_bert_zoo.readers.sets import DataSource
 from keras_bert_zoo.runs.comparison import Comparison
-from keras_bert_zoo.runs.evaluation import can_be_scored, score_set
+from keras_bert_zoo.runs.evaluation import can_be_scored, eval_sets, score_set
 from keras_bert_zoo.specs.commands import CompareOptions
 from keras_bert_zoo.specs.options import ModelOptions
 from keras_bert_zoo.specs.versions import FORMAT_VERSION
@@ -40,7 +40,7 @@ def compare(options: CompareOptions) -> dict[str, Any]:
         overwrite_policy.check_reports(options.output_dir, [_SUMMARY, _CHANGED])
     predictors = _load_both(options.model, source.task_name(options.model.task))
     first, comparisons = predictors[0], {}
-    for name, examples in source.eval_sets(first.reader, first.columns(options.data)).items():
+    for name, examples in eval_sets(first, source, options.model.task).items():
         require(
             can_be_scored(examples),
             f"{first.task_name} has no labels to compare the models on. Use `bert-zoo evaluate`.",

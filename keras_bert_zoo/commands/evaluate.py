@@ -19,7 +19,7 @@ from keras_bert_zoo.pretraining.record_sets import RecordSet
 from keras_bert_zoo.readers.examples import Example
 from keras_bert_zoo.readers.sets import DataSource, reader_for
 from keras_bert_zoo.runs import verdict
-from keras_bert_zoo.runs.evaluation import Evaluation, score_sets
+from keras_bert_zoo.runs.evaluation import Evaluation, eval_sets, score_sets
 from keras_bert_zoo.runs.folder import MANIFEST, METRICS
 from keras_bert_zoo.specs.commands import EvaluateOptions
 from keras_bert_zoo.specs.options import ModelOptions
@@ -36,7 +36,7 @@ def _score_model(options: EvaluateOptions, source: DataSource) -> Evaluation:
             "`bert-zoo compare`.",
             count,
         )
-    sets = source.eval_sets(predictor.reader, predictor.columns(options.data))
+    sets = eval_sets(predictor, source, options.model.task)
     evaluation = score_sets(predictor, sets, options.eval_batch_size)
     for sentence in verdict.about_positive_label(evaluation.metrics):
         log.info("%s", sentence)

@@ -1,6 +1,5 @@
 """`bert-zoo export`: a model's next version for TF-Serving."""
 
-import dataclasses
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,7 +15,13 @@ from keras_bert_zoo.prediction.predictor import Predictor
 from keras_bert_zoo.readers.examples import Example, unzip
 from keras_bert_zoo.readers.sets import DataSource
 from keras_bert_zoo.runs.comparison import Comparison
-from keras_bert_zoo.runs.evaluation import Result, can_be_scored, score_predictions, score_set
+from keras_bert_zoo.runs.evaluation import (
+    Result,
+    can_be_scored,
+    eval_sets,
+    score_predictions,
+    score_set,
+)
 from keras_bert_zoo.specs.commands import ExportOptions
 from keras_bert_zoo.specs.data import DataOptions
 from keras_bert_zoo.specs.options import ModelOptions
@@ -131,8 +136,7 @@ def export(options: ExportOptions) -> str:
     if is_compared:
         require(isinstance(model, Task), "only a task can be scored, and not a model of your own.")
         predictor = Predictor(model)
-        columns = dataclasses.replace(predictor.columns(data), needs_labels=False)
-        sets = source.eval_sets(predictor.reader, columns)
+        sets = eval_sets(predictor, source, options.model.task, needs_labels=False)
         precision = options.serving.precision
         inspect = _Inspection(predictor, sets, options.eval_batch_size, precision, newest).run
     version = write_version(model, folder, options.serving, newest, inspect)

@@ -9,9 +9,8 @@ from keras_bert_zoo.files.text_file import InputFile
 from keras_bert_zoo.prediction.writers import input_columns, row_files
 from keras_bert_zoo.readers import cells, examples
 from keras_bert_zoo.readers.examples import Example
-from keras_bert_zoo.readers.pairs import QUERIES
 from keras_bert_zoo.readers.roles import RoleTable
-from keras_bert_zoo.readers.sentences import TEXTS
+from keras_bert_zoo.readers.sentences import QUERIES, TEXTS
 from keras_bert_zoo.search.index import Index
 from keras_bert_zoo.search.store import check_query
 from keras_bert_zoo.specs.data import ColumnMapping

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, NamedTuple, TypeVar
 
+import numpy as np
 import tensorflow as tf
 
 from keras_bert_zoo.backend import arrays
@@ -16,6 +17,7 @@ from keras_bert_zoo.finetuning import (
     distillation,
     few_shot,
     held_out,
+    mining,
     new_head,
     replay,
     temperature_scaling,
@@ -25,7 +27,10 @@ from keras_bert_zoo.finetuning import (
 from keras_bert_zoo.finetuning.trainable import TrainableModel
 from keras_bert_zoo.finetuning.workload import Workload
 from keras_bert_zoo.formats.checkpoint import Checkpoint
+from keras_bert_zoo.inference import embedding_scoring
+from keras_bert_zoo.metrics import ranking
 from keras_bert_zoo.specs.settings import (
+    EmbedderSettings,
     LabelledSentenceSettings,
     MultiLabelSettings,
     SentenceSettings,
@@ -95,6 +100,8 @@ class Choices(Generic[Model]):
             row_sets = (rows for rows in (self._all_rows, self.unlabelled) if rows and rows.size)
             inputs = {frozenset(model.example_spec.names_in(rows.x)) for rows in row_sets}
             require(len(inputs) < 2, "the unlabelled examples must have the same inputs as x.")
+        if self._is_embedder:
+            self._check_pairs()
         if self.calibrate:
             temperature_scaling.check(model)
         if self.solves_few_shot:
@@ -112,6 +119,40 @@ class Choices(Generic[Model]):
     def _finishes(self) -> bool:
         """Whether the weights that the steps end with may be replaced by better ones."""
         return self._is_todays and bool(self.model.recipe) and not self.ends_as_trained
+
+    @property
+    def _is_embedder(self) -> bool:
+        return isinstance(self.model.settings, EmbedderSettings)
+
+    def _check_pairs(self) -> None:
+        rows = self._all_rows
+        require(
+            rows.y is None or len({*np.ravel(rows.y)}) > 1 or not rows.size or not self._is_todays,
+            "all pairs have one score, which is not above 0, so there is nothing to learn.",
+        )
+        if self.teacher:
+            require(
+                rows.y is None and self.unlabelled is None,
+                "an embedder's teacher ranks each query's passages, so it takes neither scores nor "
+                "unlabelled texts. Give pairs.",
+            )
+
+    @property
+    def mines_negatives(self) -> bool:
+        rows, recipe = self._all_rows, self.model.recipe
+        is_plain = self._is_embedder and rows.y is None and rows.x.keys() == {"text", "text_pair"}
+        is_wanted = self._is_todays and recipe and recipe.mine_negatives
+        if self.teacher and is_plain:
+            require(is_wanted, "an embedder's teacher needs negatives. Give some, or mine them.")
+        return bool(is_plain and is_wanted and (self.teacher or rows.size >= mining.FEWEST_PAIRS))
+
+    @functools.cached_property
+    def is_for_search(self) -> bool:
+        """Whether it is an embedder, or a trained reranker, which can do its task already."""
+        if self._is_embedder or not (self.continues_trained_head and self._all_rows.size):
+            return self._is_embedder and self._is_todays
+        is_ranked = ranking.rankable(*self.model.evaluator.queries_and_gains(self._all_rows))
+        return bool(is_ranked) and self._is_todays
 
     def _choose_settings(self) -> None:
         model, explicit = self.model, self.model.given_settings
@@ -203,13 +244,11 @@ class Choices(Generic[Model]):
 
     # The rows.
 
-    @property
+    @functools.cached_property
     def _all_rows(self) -> arrays.ExampleColumns:
-        return (
-            self.train_examples
-            if isinstance(self.train_examples, arrays.ExampleColumns)
-            else few_shot.NO_ROWS
-        )
+        if not isinstance(rows := self.train_examples, arrays.ExampleColumns):
+            return few_shot.NO_ROWS
+        return embedding_scoring.as_learnt(rows) if self._is_embedder and self._is_todays else rows
 
     @functools.cached_property
     def _split(self) -> tuple[arrays.ExampleColumns, arrays.ExampleColumns | None]:
@@ -274,6 +313,9 @@ class Choices(Generic[Model]):
             return Schedule(None, epochs or 1)
         if epochs is None and self.order.steps_per_epoch:  # which says how long to train
             epochs = 1
+        if self.is_for_search:
+            rate, usual_epochs = defaults.for_search(self.model, self.steps_per_epoch)
+            return Schedule(learning_rate or rate, epochs or usual_epochs)
         return Schedule(
             learning_rate or defaults.learning_rate(self.model),
             epochs
@@ -295,9 +337,8 @@ class Choices(Generic[Model]):
         if not self.workload.rows:
             return text
         scored = Workload.of(self.model, [self.validation] if self.validation else []).tokens
-        each = workload.seconds(
-            self.model, self.workload.tokens * schedule.epochs, scored * scorings
-        )
+        trained = self.workload.tokens * schedule.epochs * (1 + self.mines_negatives)
+        each = workload.seconds(self.model, trained, scored * scorings)
         of_sweep = f" for the {trials} trials" if trials > 1 else ""
         return f"{text} Expect roughly {workload.in_words(each * trials)}{of_sweep}."
 

@@ -23,6 +23,8 @@ _MOST_RATE = 3e-3
 _MOST_EPOCHS = 20
 _MOST_EPOCHS_OF_A_TRAINED_MODEL = 5
 _SCORINGS, _SCORINGS_FROM_A_PROBE = 5, 3
+# BERT-base's rate, the steps that are enough, and the most epochs.
+_EMBEDDER, _RERANKER = (2.3e-5, 150, 3), (4.5e-5, 150, 3)
 _MANY_ROWS = 0.1  # as a share
 
 
@@ -41,6 +43,17 @@ def _rate_scale(model: TrainableModel) -> float:
 
 def learning_rate(model: TrainableModel) -> float:
     rate = _BASE_RATE * _rate_scale(model) if model.needs_labels else PAPER_RATE
+    return _for_what_is_trained(model, rate)
+
+
+def for_search(model: TrainableModel, steps_per_epoch: int) -> tuple[float, int]:
+    """Returns the rate and the epochs of an embedder, or of a reranker that is trained already."""
+    base_rate, steps, most = _EMBEDDER if not model.needs_labels else _RERANKER
+    epoch_count = min(max(round(steps / steps_per_epoch), 1), most)
+    return _for_what_is_trained(model, base_rate * _rate_scale(model)), epoch_count
+
+
+def _for_what_is_trained(model: TrainableModel, rate: float) -> float:
     if weights.adapted(model.parts()):
         rate *= _LORA_GAIN
     elif not model.encoder.trainable_weights:

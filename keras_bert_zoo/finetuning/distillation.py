@@ -18,12 +18,13 @@ from keras_bert_zoo.formats.checkpoint import Checkpoint
 from keras_bert_zoo.specs import labels
 from keras_bert_zoo.specs.settings import (
     AnswerSettings,
+    EmbedderSettings,
     RegressorSettings,
     SentenceSettings,
     SlidingSettings,
     TaggerSettings,
 )
-from keras_bert_zoo.specs.tasks import spec_of
+from keras_bert_zoo.specs.tasks import as_stored, spec_of
 from keras_bert_zoo.training import soft_labels
 
 _ROWS_AT_ONCE = 1024
@@ -34,6 +35,13 @@ TeacherTargets = Callable[[arrays.ExampleColumns], np.ndarray]
 
 
 def check_task(teacher: Checkpoint, task: str | None) -> None:
+    if task == "embedding":
+        require(
+            teacher.task == "regression",
+            f"{teacher.source}: an embedder's teacher must be a reranker, and this one is "
+            f"{teacher.task or 'an encoder with no head'}.",
+        )
+        return
     has_head = teacher.task and issubclass(
         spec_of(teacher.task).settings, SentenceSettings | SlidingSettings
     )
@@ -43,7 +51,10 @@ def check_task(teacher: Checkpoint, task: str | None) -> None:
         "classification or question answering, and this one is "
         f"{teacher.task or 'an encoder with no head'}.",
     )
-    require(task in (None, teacher.task), f"the teacher is for {teacher.task}, not for {task}.")
+    require(
+        as_stored(task) in (None, teacher.task),
+        f"the teacher is for {teacher.task}, not for {task}.",
+    )
 
 
 def prepare_student(student: TrainableModel, teacher: Checkpoint) -> None:
@@ -120,7 +131,15 @@ def teacher_targets(teacher: TrainableModel, student: TrainableModel) -> Teacher
         windows = windows_of(reader.features(rows.x))
         return student.soft_targets(windows, logits_of(windows.batch)).numpy()
 
-    return teacher_predicts
+    def teacher_ranks(rows: arrays.ExampleColumns) -> np.ndarray:
+        pairs = (
+            {"text": rows.x["text"], "text_pair": rows.x[n]} for n in ("text_pair", "negative")
+        )
+        each = [windows_of(teacher.features(x)) for x in pairs]
+        logits = tf.concat([logits_of(windows.batch) for windows in each], axis=1)
+        return student.soft_targets(each[0], logits).numpy()
+
+    return teacher_ranks if isinstance(student.settings, EmbedderSettings) else teacher_predicts
 
 
 def feed(

@@ -11,6 +11,7 @@ from keras_bert_zoo.finetuning import (
     distillation,
     few_shot,
     head_inputs,
+    mining,
     new_head,
     new_labels,
     off_topic_fitting,
@@ -21,6 +22,7 @@ from keras_bert_zoo.finetuning import (
 from keras_bert_zoo.finetuning.choices import Choices, Model, Stream
 from keras_bert_zoo.finetuning.frozen_probe import FrozenProbe
 from keras_bert_zoo.finetuning.head_inputs import HeadInputs
+from keras_bert_zoo.finetuning.starting_point import StartingPoint, Validation
 from keras_bert_zoo.inference import long_texts
 from keras_bert_zoo.specs.settings import AnswerSettings
 from keras_bert_zoo.training.objective import Objective
@@ -36,6 +38,7 @@ class Outcome(NamedTuple):
     is_frozen_probe: bool  # since training did clearly worse
     is_as_trained: bool  # whether the model still predicts as `train` left it
     learnt: HeadInputs | None  # if the head was solved again, from what
+    trained_share: float = 1.0  # of the way from the starting weights, where that scored worse
 
 
 class FineTuning(Choices[Model]):
@@ -46,19 +49,27 @@ class FineTuning(Choices[Model]):
         return head_inputs.Reader(self.model)
 
     def run(
-        self, epochs: float, train: Train, cached_targets: distillation.TeacherTargets | None = None
+        self,
+        epochs: float,
+        train: Train,
+        cached_targets: distillation.TeacherTargets | None = None,
+        validation: Validation | None = None,
     ) -> Outcome:
         """`cached_targets` stands in for the teacher, where its predictions are cached."""
         model, known_labels = self.model, replay.learnt_labels(self.model)
         # What is decided by the head as it is now.
         solves_again, calibrates = self.solves_again, self.calibrates
         record = feed = probe = learnt = temperature = None
+        trained_share, validation = 1.0, validation or self._own_validation()
         if self.train_examples or self.unlabelled:
             feed = self._feed(cached_targets)
             objective = model.objective(self.class_weights)
             had_off_topic, model.off_topic = bool(model.off_topic), None
             probe = self._start_head(feed)
+            is_guarded = self.is_for_search and model.recipe
+            start = StartingPoint(model, validation) if validation and is_guarded else None
             record = train(feed, objective, feed.steps_in(epochs))
+            trained_share = start.go_back_while_worse() if start else 1.0
         if solves_again:
             learnt = self._solve_again(self._training_inputs(feed))
         is_frozen_probe = bool(probe and probe.take_over_if_better())
@@ -74,7 +85,10 @@ class FineTuning(Choices[Model]):
             self._fit_off_topic(feed, learnt, had_off_topic)
         has_tuned = self._tune_threshold()
         has_changed = solves_again or is_frozen_probe or temperature or has_tuned or self.set_aside
-        outcome = Outcome(record, temperature, has_tuned, is_frozen_probe, not has_changed, learnt)
+        is_as_trained = not has_changed and trained_share == 1
+        outcome = Outcome(
+            record, temperature, has_tuned, is_frozen_probe, is_as_trained, learnt, trained_share
+        )
         return self.learn_too(self.set_aside, outcome) if self.set_aside else outcome
 
     def learn_too(self, rows: arrays.ExampleColumns, outcome: Outcome) -> Outcome:
@@ -85,13 +99,24 @@ class FineTuning(Choices[Model]):
         temperature_scaling.fold(self.model, outcome.temperature or 1.0)
         return outcome._replace(learnt=learnt)
 
+    def _own_validation(self) -> Validation | None:
+        if not ((rows := self.validation) and self.is_for_search):
+            return None
+        metric = self.model.evaluator.metrics_for(rows)[0]
+        return Validation(
+            metric, lambda _: self.model.inference.evaluate(*rows, self.eval_batch_size)[0]
+        )
+
     def _feed(self, cached_targets: distillation.TeacherTargets | None) -> feeds.Feed:
         model, rows = self.model, self._split[0]
+        if self.mines_negatives:
+            rows = mining.with_negatives(model, rows)
         if self.teacher:
             cached_targets = cached_targets or distillation.teacher_targets(
                 model.teacher_from(self.teacher), model
             )
-            return distillation.feed(model, self._sets, cached_targets, self.order)
+            sets = [rows] if self.mines_negatives else self._sets
+            return distillation.feed(model, sets, cached_targets, self.order)
         if isinstance(self.train_examples, Stream):
             return self._stream_feed
         replayed = self.replays and replay.feed(model, rows, self.order)

@@ -14,11 +14,13 @@ from keras_bert_zoo.backend.failures import explained_errors
 from keras_bert_zoo.backend.traced import Traced
 from keras_bert_zoo.batches import elements
 from keras_bert_zoo.errors import require
+from keras_bert_zoo.files import spill
 from keras_bert_zoo.inference.predictions import BatchPredictor, Prediction
 from keras_bert_zoo.inference.scoring import ScoringInference
 from keras_bert_zoo.inference.task_model import TaskModel
 from keras_bert_zoo.metrics import ranking, scorers
 from keras_bert_zoo.specs.settings import EmbedderSettings
+from keras_bert_zoo.text import bm25
 from keras_bert_zoo.training import contrastive, objective
 
 ROLES = {"text": "query", "text_pair": "passage", "negative": "passage"}  # by the column of a pair
@@ -44,51 +46,89 @@ def _grades(examples: arrays.ExampleColumns) -> np.ndarray:
     return arrays.numbers(list(examples.x.get(RELEVANCE) or [1] * examples.size))[:, 0]
 
 
-def _numbered(texts: Sequence[str]) -> tuple[list[int], list[int]]:
-    """Returns each text's number among the distinct ones, and an index of each of those."""
-    places = {text: place for place, text in enumerate(texts)}
-    numbers = {text: number for number, text in enumerate(places)}
-    return [numbers[text] for text in texts], list(places.values())
+def as_learnt(examples: arrays.ExampleColumns) -> arrays.ExampleColumns:
+    """Scores that are all equal and above 0 order nothing. They say that each pair belongs."""
+    if examples.y is None or "negative" in examples.x:
+        return examples
+    scores = arrays.numbers(list(examples.y))
+    return examples._replace(y=None) if scores.min() == scores.max() > 0 else examples
 
 
-def _distinct_vectors(
-    examples: arrays.ExampleColumns, rows: Sequence[Prediction], name: str
-) -> tuple[list[int], np.ndarray]:
-    """Returns each row's number among a column's distinct texts, and their unit vectors."""
-    numbers, places = _numbered(examples.x[name])
-    return numbers, keras.utils.normalize(np.stack([rows[place][name] for place in places]))
+def _cosines(rows: Sequence[Prediction]) -> list[float]:
+    unit = ranking.unit_length
+    return [float(unit(np.array(row["text"])) @ unit(np.array(row["text_pair"]))) for row in rows]
+
+
+class Retrieval:
+    """Each distinct query is looked for among all the passages and negatives, but for itself."""
+
+    def __init__(self, examples: arrays.ExampleColumns, rows: Sequence[Prediction]) -> None:
+        def vectors_by_text(name: str) -> dict[str, Any]:
+            return {text: row[name] for text, row in zip(examples.x[name], rows, strict=True)}
+
+        queries, passages = vectors_by_text("text"), vectors_by_text("text_pair")
+        if "negative" in examples.x:
+            passages |= {
+                t: vector for t, vector in vectors_by_text("negative").items() if t.strip()
+            }
+        self.queries, self.passages = list(queries), list(passages)
+        query_vectors, passage_vectors = (np.stack([*v.values()]) for v in (queries, passages))
+        self._vectors = ranking.unit_length(query_vectors), ranking.unit_length(passage_vectors)
+
+        grades = _grades(examples)
+        require((grades > 0).any(), "no pair has a relevance above 0.")
+        query_number, passage_number = (
+            {t: n for n, t in enumerate(v)} for v in (queries, passages)
+        )
+        pairs = list(zip(examples.x["text"], examples.x["text_pair"], grades, strict=True))
+        # A query that has no passage but its own text can only be asked to find that.
+        has_another = {query for query, passage, grade in pairs if grade > 0 and query != passage}
+        pairs = [pair for pair in pairs if not (pair[0] == pair[1] and pair[0] in has_another)]
+        pairs += [(query, query, -1) for query in has_another & passages.keys()]
+        self._judged = [(query_number[q], passage_number[p], grade) for q, p, grade in pairs]
+
+    def scores(self) -> dict[str, Any]:
+        return ranking.retrieval(*self._vectors, self._judged)
+
+    def baselines(self) -> dict[str, Any]:
+        """Returns the scores of BM25 alone, and fused with the cosines as `search` does."""
+        lexical = bm25.BM25.of(self.passages)
+
+        def alone(query: int, cosines: np.ndarray) -> np.ndarray:
+            return lexical.scores(self.queries[query])
+
+        def fused(query: int, cosines: np.ndarray) -> np.ndarray:
+            return bm25.fused(cosines, alone(query, cosines))
+
+        return {
+            "baseline": {"method": "BM25"} | ranking.retrieval(*self._vectors, self._judged, alone),
+            "fused": ranking.retrieval(*self._vectors, self._judged, fused),
+        }
+
+    def first_hits(self) -> dict[str, str]:
+        queries, passages = self._vectors
+        own = {query: passage for query, passage, grade in self._judged if grade < 0}
+        hits = {}
+        for number, query in enumerate(self.queries):
+            cosines = passages @ queries[number]
+            cosines[own.get(number, [])] = -np.inf
+            hits[query] = self.passages[cosines.argmax()]
+        return hits
 
 
 def decisions(examples: arrays.ExampleColumns, rows: Sequence[Prediction]) -> list[Any]:
     """Returns each scored pair's cosine, or else the passage that each query finds first."""
-    (query_of_row, queries), (passage_of_row, passages) = (
-        _distinct_vectors(examples, rows, name) for name in ("text", "text_pair")
-    )
-    if examples.y is not None:
-        return [
-            float(queries[q] @ passages[p])
-            for q, p in zip(query_of_row, passage_of_row, strict=True)
-        ]
-    texts = list(dict.fromkeys(examples.x["text_pair"]))
-    found = [texts[(passages @ query).argmax()] for query in queries]
-    return [
-        found[q] if text else None for q, text in zip(query_of_row, examples.x["text"], strict=True)
-    ]
+    if as_learnt(examples).y is not None:
+        return _cosines(rows)
+    hits = Retrieval(examples, rows).first_hits()
+    return [hits[query] if query else None for query in examples.x["text"]]
 
 
 def scores(examples: arrays.ExampleColumns, rows: Sequence[Prediction]) -> dict[str, Any]:
-    if examples.y is not None:
-        gold = np.ravel(examples.y).astype(float).tolist()
-        return scorers.correlations(gold, decisions(examples, rows), examples.groups())
-    (query_of_row, queries), (passage_of_row, passages) = (
-        _distinct_vectors(examples, rows, name) for name in ("text", "text_pair")
-    )
-    grades = _grades(examples)
-    require((grades > 0).any(), "no pair has a relevance above 0.")
-    metrics = ranking.retrieval(
-        queries, passages, zip(query_of_row, passage_of_row, grades, strict=True)
-    )
-    return metrics | {"examples": int((grades > 0).sum())}
+    if as_learnt(examples).y is not None:
+        gold = np.ravel(examples.y or []).astype(float).tolist()
+        return scorers.correlations(gold, _cosines(rows), examples.groups())
+    return Retrieval(examples, rows).scores() | {"examples": int((_grades(examples) > 0).sum())}
 
 
 class PairScoring(ScoringInference):
@@ -113,7 +153,7 @@ class PairScoring(ScoringInference):
             return super().evaluate(x, y, weights, batch_size, steps, verbose, callbacks)
         chunks: Any = list(self.chunks((x, y, weights), batch_size, steps, ""))
         require(chunks, "there is no example to evaluate.")
-        examples = arrays.ExampleColumns.join(chunks)
+        examples = as_learnt(arrays.ExampleColumns.join(chunks))
         self.lead.adapt(examples)
         self.lead.objective()  # which refuses a compiled loss
 
@@ -146,7 +186,7 @@ class PairScoring(ScoringInference):
             present = [[n != "negative" or bool(t.strip()) for t in part.x[n]] for n in names]
             pairs = contrastive.Pairs(
                 np.array([[row[name] for name in names] for row in part_rows]),
-                np.array(_numbered(texts)[0], np.int32).reshape(part.size, -1, 1),
+                spill.numbered(texts).astype(np.int32).reshape(part.size, -1, 1),
                 np.array(present, np.float32).T,
                 np.array(part.weights or [1] * part.size, np.float32),
                 np.zeros(part.size, np.int32) if part.y is None else arrays.numbers(part.y),

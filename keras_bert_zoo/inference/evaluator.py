@@ -57,12 +57,18 @@ class Evaluator:
         return ()
 
     def metrics_for(self, examples: ExampleColumns) -> Sequence[str]:
-        """The metrics that these examples give: a reranker's add those of ranking."""
+        """The metrics that these examples give. A reranker goes by those of ranking."""
         is_ranked = ranking.rankable(*self.queries_and_gains(examples))
-        return (*self.metric_names, *(ranking.NAMES if is_ranked else ()))
+        return (*(ranking.NAMES if is_ranked else ()), *self.metric_names)
 
     def score(self, examples: ExampleColumns, predictions: Sequence[Prediction]) -> dict[str, Any]:
         """The metrics beside the loss and the items' accuracy, which need the logits."""
+        return {}
+
+    def baselines(
+        self, examples: ExampleColumns, predictions: Sequence[Prediction]
+    ) -> dict[str, Any]:
+        """Returns further keys for metrics.json, with the scores of what needs no training."""
         return {}
 
     def chance_scores(self, examples: ExampleColumns) -> dict[str, float]:

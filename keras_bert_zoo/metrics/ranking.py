@@ -1,7 +1,7 @@
 """Scores for search: how near the top each query's relevant passages come."""
 
 import collections
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -46,11 +46,15 @@ def _means(rankings: Iterable[Ranking]) -> dict[str, Any]:
 
 
 def retrieval(
-    queries: np.ndarray, passages: np.ndarray, judged: Iterable[tuple[int, int, float]]
+    queries: np.ndarray,
+    passages: np.ndarray,
+    judged: Iterable[tuple[int, int, float]],
+    rescored: Callable[[int, np.ndarray], np.ndarray] = lambda query, products: products,
 ) -> dict[str, Any]:
     """Ranks all passages by dot product, for each query that has a relevant one.
 
     `judged` has a query's index, a passage's, and its gain. One below 0 is no candidate.
+    `rescored` may put other scores in the place of a query's dot products.
     """
     gains = collections.defaultdict[int, dict[int, float]](dict)
     for query, passage, gain in judged:
@@ -64,8 +68,8 @@ def retrieval(
         size = max(_SCORES_AT_ONCE // len(passages), 16)
         for start in range(0, len(judged_queries), size):
             block = judged_queries[start : start + size]
-            for query, scores in zip(block, queries[block] @ passages.T, strict=True):
-                places = np.array([*gains[query]])
+            for query, products in zip(block, queries[block] @ passages.T, strict=True):
+                scores, places = rescored(query, products), np.array([*gains[query]])
                 query_gains = np.array([*gains[query].values()], float)
                 scores[places[query_gains < 0]] = -np.inf
                 yield Ranking(scores, places[query_gains > 0], query_gains[query_gains > 0])

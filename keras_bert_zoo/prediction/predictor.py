@@ -159,9 +159,9 @@ class Predictor:
     def public(self, prediction: Prediction) -> Prediction:
         return public(prediction, self.runtime.private_outputs)
 
-    def columns(self, data: DataOptions) -> ColumnMapping:
+    def columns(self, data: DataOptions, task: str | None = None) -> ColumnMapping:
         """The columns that the flags choose, or else those that the model was trained on."""
-        data.check_for(self.task_name)
+        data.check_for(task or self.task_name)
         settings = self.runtime.settings or Settings()
         return data.columns(
             remembered=settings.columns, needs_pair=settings.pairs, known_labels=settings.labels

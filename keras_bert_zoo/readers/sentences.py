@@ -22,6 +22,11 @@ from keras_bert_zoo.specs.labels import check_encodable, plain_label
 
 TEXTS, PASSAGES = ("text", "sentence", "data"), ("passage", "document")
 RELEVANCE = ("relevant", "relevance")
+# Further names, for a task or a model that is known to take pairs.
+QUERIES = ("query", "question", "anchor", "sentence1", "text_a", "question1")
+_POSITIVES = ("positive", "pos", "positives", "positive_passages", "positive_ctxs")
+_SECOND_TEXTS = ("context", "paragraph", "answer", "sentence2", "text_b", "question2")
+ANY_PASSAGES = ("text_pair", *PASSAGES, *_POSITIVES, *_SECOND_TEXTS)
 _PARTNERS = {  # the names that published sets have for the two texts of a pair
     "text_a": "text_b",
     "text1": "text2",
@@ -32,7 +37,7 @@ _PARTNERS = {  # the names that published sets have for the two texts of a pair
     "premise": "hypothesis",
     "question": "sentence",
 }
-_TEXT, _TEXT_OR_PAIR = {"text": TEXTS}, {"text": (*TEXTS, "query", *_PARTNERS)}
+_TEXT, _TEXT_OR_PAIR = {"text": TEXTS}, {"text": (*TEXTS, "query", *_PARTNERS, "anchor")}
 _LABELS = ("label", "labels", "gold_label", "accept", "cats", *RELEVANCE)
 _LABELLED = _TEXT_OR_PAIR | {"label": _LABELS}
 _MARKS = {1: True, "true": True, "yes": True, "x": True, 0: False, "false": False, "no": False}
@@ -57,7 +62,7 @@ def _partners(table: RoleTable, columns: ColumnMapping) -> dict[str, str] | None
 def _input_keys(table: RoleTable, columns: ColumnMapping) -> dict[str, str]:
     if keys := _partners(table, columns):
         return keys
-    firsts = _PARTNERS if "text_pair" in columns.chosen else ()
+    firsts = (*_PARTNERS, *QUERIES) if "text_pair" in columns.chosen or columns.needs_pair else ()
     keys = {"text": table.column("text", (*TEXTS, "query", *firsts))}
     is_there = table.has("text_pair") or table.has(columns.remembered.get("text_pair", "text_pair"))
     if _is_search(table, columns):
@@ -65,7 +70,7 @@ def _input_keys(table: RoleTable, columns: ColumnMapping) -> dict[str, str]:
     elif is_there or columns.needs_pair or "text_pair" in columns.chosen:
         is_single = not is_there and "text_pair" not in columns.chosen
         require(not (is_single and is_nli(columns.known_labels)), f"{table.file}: {NEEDS_PAIRS}")
-        keys["text_pair"] = table.column("text_pair")
+        keys["text_pair"] = table.column("text_pair", ANY_PASSAGES)
     return keys
 
 

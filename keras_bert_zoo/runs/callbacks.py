@@ -8,15 +8,10 @@ import tensorflow as tf
 from keras_bert_zoo.errors import log
 from keras_bert_zoo.runs.checkpoints import TrainingHistory
 from keras_bert_zoo.runs.folder import EVENT_FOLDERS, RunFolder
-from keras_bert_zoo.training.loop import is_lower_better
+from keras_bert_zoo.training.loop import signed_score
 
 _STEPS_BETWEEN_SCALARS = 10
 _CURVE_POINTS = 500
-
-
-def signed_score(metric: str, value: float) -> float:
-    """Higher is better."""
-    return -value if is_lower_better(metric) else value
 
 
 class _AtStep(keras.callbacks.Callback):

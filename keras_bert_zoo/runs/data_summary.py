@@ -41,6 +41,8 @@ def describe(
         unlabelled,
         sizes or "none",
     )
+    if inputs.are_negatives_mined:
+        log.info("Each pair is trained with the file's negatives, or else with ones from BM25.")
     if training:
         _describe_labels(model, training)
     if inputs.are_labels_given:
@@ -106,6 +108,8 @@ def _describe_choices(tuning: FineTuning[Task]) -> None:
     model = tuning.model
     if long_texts.has_windows(model.settings) and "long_text" not in model.given_settings:
         log.info("Long texts are read in windows of %d tokens.", model.settings.max_seq_length)
+    if tuning.mines_negatives:
+        log.info("Each pair gets a hard negative: its nearest passage that is likely wrong.")
     if tuning.set_aside:
         log.info(
             "%s training rows are set aside to tune the thresholds.", f"{tuning.set_aside.size:,}"

@@ -1,5 +1,6 @@
 """Scores a model or an export on sets of examples, for metrics.json."""
 
+import dataclasses
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,10 +11,14 @@ from keras_bert_zoo.files import atomic
 from keras_bert_zoo.inference.evaluator import Evaluator
 from keras_bert_zoo.inference.predictions import Prediction
 from keras_bert_zoo.inference.scoring import ScoringInference
+from keras_bert_zoo.metrics import ranking
 from keras_bert_zoo.prediction.predictor import Predictor
 from keras_bert_zoo.prediction.runtimes.keras_model import KerasRuntime
 from keras_bert_zoo.readers.examples import Example, ids_of, unzip
+from keras_bert_zoo.readers.sets import DataSource, reader_for
+from keras_bert_zoo.runs import search_sets
 from keras_bert_zoo.runs.folder import METRICS
+from keras_bert_zoo.specs.tasks import RERANKING
 from keras_bert_zoo.specs.versions import FORMAT_VERSION
 
 
@@ -51,6 +56,16 @@ Result = tuple[dict[str, Any], Sequence[Prediction]]  # one set's scores and pre
 def can_be_scored(examples: Sequence[Example]) -> bool:
     """Whether predictions alone can score them, as they must for an export."""
     return examples[0].y is not None or "text_pair" in examples[0].x
+
+
+def eval_sets(
+    predictor: Predictor, source: DataSource, task_flag: str | None, **columns: Any
+) -> dict[str, Sequence[Example]]:
+    """Reads the sets that a command's flags name. `columns` change the way they are read."""
+    task = RERANKING if task_flag == RERANKING else predictor.task_name
+    mapping = dataclasses.replace(predictor.columns(source.data, task), **columns)
+    sets = source.eval_sets(reader_for(task), mapping)
+    return {name: search_sets.as_scored(task, rows) for name, rows in sets.items()}
 
 
 def score_predictions(
@@ -100,5 +115,8 @@ def score_sets(
         return Evaluation.of({})
     (first, (scores, predictions)), *others = results.items()
     splits = {"splits": {name: result[0] for name, result in others}} if others else {}
-    reports = predictor.evaluator.reports(ids_of(sets[first]), predictions)
-    return Evaluation.of(scores | splits, predictions, reports)
+    evaluator, baselines = predictor.evaluator, {}
+    if any(name in scores for name in ranking.NAMES):
+        baselines = evaluator.baselines(ExampleColumns(*unzip(sets[first])), predictions)
+    reports = evaluator.reports(ids_of(sets[first]), predictions)
+    return Evaluation.of(scores | baselines | splits, predictions, reports)

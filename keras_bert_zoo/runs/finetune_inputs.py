@@ -13,7 +13,7 @@ from keras_bert_zoo.backend import arrays
 from keras_bert_zoo.backend.values import input_key
 from keras_bert_zoo.errors import InputError, listing, log, require
 from keras_bert_zoo.files import spill
-from keras_bert_zoo.finetuning import distillation, few_shot, label_policy
+from keras_bert_zoo.finetuning import distillation, few_shot, label_policy, reranker_rows
 from keras_bert_zoo.formats import adaptation, zero_shot
 from keras_bert_zoo.formats.checkpoint import Checkpoint
 from keras_bert_zoo.formats.sources import model_identity
@@ -21,14 +21,15 @@ from keras_bert_zoo.prediction.predictor import Predictor
 from keras_bert_zoo.readers import examples
 from keras_bert_zoo.readers.examples import Example
 from keras_bert_zoo.readers.sets import DataSource, columns_in, reader_for
-from keras_bert_zoo.runs import earlier_runs
+from keras_bert_zoo.runs import earlier_runs, search_sets
 from keras_bert_zoo.specs import labels
 from keras_bert_zoo.specs.options import ModelOptions
 from keras_bert_zoo.specs.settings import SentenceSettings
-from keras_bert_zoo.specs.tasks import TASKS, ZERO_SHOT
+from keras_bert_zoo.specs.tasks import NAMED_TASKS, RERANKING, ZERO_SHOT
 from keras_bert_zoo.specs.versions import FIRST_SETTINGS, DefaultsOf, fingerprint
 from keras_bert_zoo.tasks import loading
 from keras_bert_zoo.tasks.registry import own_class, task_class
+from keras_bert_zoo.tasks.reranking import Reranker
 from keras_bert_zoo.tasks.task import Task
 
 # A checkpoint with one of these says nothing about what the user wants to train.
@@ -59,12 +60,14 @@ class FinetuneInputs(NamedTuple):
     settings: dict[str, Any]
     source: DataSource
     train_examples: Sequence[Example]  # none, with only a teacher or the labels' names
-    evals: dict[str, Sequence[Example]]
+    evals: dict[str, Sequence[Example]]  # as they were read, or held out
+    scored: dict[str, Sequence[Example]]  # the same, with the passages that search looks among
     identity: str
     teacher: Checkpoint | None
     unlabelled: Sequence[Example]
     split_seed: int  # which chose the held-out rows
     are_labels_given: bool  # by the user or a teacher, and not taken from the rows
+    are_negatives_mined: bool  # so that the training rows are more than the file's
     defaults_of: DefaultsOf
 
     @property
@@ -73,12 +76,16 @@ class FinetuneInputs(NamedTuple):
         return self.evals.get(_HELD_OUT, [])
 
     @property
+    def has_labelled_held_out(self) -> bool:
+        return bool(self.held_out) and self.held_out is self.first_eval
+
+    @property
     def is_scored_by_teacher(self) -> bool:
         return _TAUGHT in self.evals
 
     @property
     def first_eval(self) -> Sequence[Example]:
-        return next(iter(self.evals.values()), [])
+        return next(iter(self.scored.values()), [])
 
     @property
     def learnt_from(self) -> Sequence[Example]:
@@ -87,7 +94,8 @@ class FinetuneInputs(NamedTuple):
     def count_in_training(self, scored: Sequence[Example]) -> int:
         """Counts how many of these rows have the inputs of one that is trained on."""
         may_overlap = self.unlabelled or earlier_runs.splits_copies(self.defaults_of)
-        if scored is self.held_out and not may_overlap:
+        is_held_out = scored is self.held_out or scored is self.scored.get(_HELD_OUT)
+        if is_held_out and not may_overlap:
             return 0  # by the way they were split, which saves a pass
         scored_keys, trained = (
             spill.hashes(input_key(example.x) for example in rows)
@@ -106,7 +114,9 @@ class FinetuneInputs(NamedTuple):
             use = f"{len(self.unlabelled):,} rows for training, labelled by the teacher"
             inputs.append((str(self.source.data.unlabelled_file), use))
         use = "for the scores" + (
-            ", and then for refitting the head" if is_solved_again and self.held_out else ""
+            ", and then for refitting the head"
+            if is_solved_again and self.has_labelled_held_out
+            else ""
         )
         scored = [(name, f"{len(rows):,} rows {use}") for name, rows in self.evals.items()]
         return [*(inputs or [("--labels", "their names, in place of training rows")]), *scored]
@@ -142,7 +152,8 @@ def read_inputs(model: ModelOptions, source: DataSource) -> LoadedInputs:
     if name is None or loading.is_stored(model.source):  # else the files come before a download
         checkpoint = _starting_point(model)
         if not name and checkpoint.own_task() in _NOT_FINE_TUNED:
-            lacks = f"{model.source}: has no fine-tuned head, so give --task: {listing(TASKS, 99)}."
+            tasks = listing(NAMED_TASKS, 99)
+            lacks = f"{model.source}: has no fine-tuned head, so give --task: {tasks}."
             require(model.overrides.get("few_shot"), lacks)
             name = "text-classification"
     task = task_class(name := name or str(checkpoint and checkpoint.task))
@@ -219,6 +230,11 @@ def gather(
     described = (name, first, model.revision, model_identity(model.source), len(training))
     taught_by = [model_identity(model.teacher)] if model.teacher else []
     identity = fingerprint(itertools.chain(described, added, taught_by, rows))
+    scored, pairs = evals, training
+    if defaults_of is DefaultsOf.TODAY:
+        training, scored = _for_search(inputs.task, training, evals)
+        if inputs.task is Reranker and all(example.y in (0, 1) for example in training):
+            settings.setdefault("score_activation", "sigmoid")
     return FinetuneInputs(
         task=inputs.task,
         checkpoint=checkpoint,
@@ -226,13 +242,28 @@ def gather(
         source=inputs.source,
         train_examples=training,
         evals=evals,
+        scored=scored,
         identity=identity,
         teacher=inputs.teacher,
         unlabelled=inputs.unlabelled,
         split_seed=split_seed,
         are_labels_given="labels" in overrides or bool(inputs.teacher and "labels" in settings),
+        are_negatives_mined=training is not pairs,
         defaults_of=defaults_of,
     )
+
+
+def _for_search(
+    task: type[Task], training: Sequence[Example], evals: Mapping[str, Sequence[Example]]
+) -> tuple[Sequence[Example], dict[str, Sequence[Example]]]:
+    """Returns the rows to train on and to score, where the files have only right pairs."""
+    name = RERANKING if task is Reranker else task.task_name
+    scored = {
+        key: search_sets.as_scored(name, rows, itertools.chain(training, *evals.values()))
+        for key, rows in evals.items()
+    }
+    is_mined = task is Reranker and training and reranker_rows.are_plain_pairs(training)
+    return reranker_rows.for_training(training) if is_mined else training, scored
 
 
 def _teacher(model: ModelOptions, source: DataSource) -> Checkpoint | None:

@@ -96,8 +96,9 @@ class FinetuneRun:
 
     def __init__(self, options: FinetuneOptions, inputs: FinetuneInputs, devices: Devices) -> None:
         self.options, self.inputs, self.devices = options, inputs, devices
+        eval_rows = len(next(iter(inputs.evals.values()), []))
         if not (options.learning_rates and options.training.num_train_epochs):
-            self.options = _with_schedule(options, self.first_tuning, len(inputs.first_eval))
+            self.options = _with_schedule(options, self.first_tuning, eval_rows)
         is_open = options.training.calibrate is None or any(
             name not in options.model.overrides for name in chosen_settings(inputs.task)
         )

@@ -50,7 +50,11 @@ def _table(header: Sequence[str], rows: Iterable[Iterable[Any]]) -> str:
 
 def _scores(metrics: Mapping[str, Any]) -> str:
     """Tabulates the scores and intervals, beside the baseline's and those before training."""
-    others = {"before": metrics.get("before"), "TF-IDF baseline": metrics.get("baseline")}
+    others = {
+        "before": metrics.get("before"),
+        f"{verdict.baseline_name(metrics)} baseline": metrics.get("baseline"),
+        "fused with BM25": metrics.get("fused"),
+    }
     beside = {title: scores for title, scores in others.items() if scores}
 
     def row(name: str) -> list[Any]:
@@ -167,7 +171,9 @@ def write(
         parts += [f"On {escaped(name)}:", _scores(other)]
     if card.comparison:
         teacher = provenance.shown(card.comparison["source"])
-        parts += _teacher(teacher, card.comparison, metrics, evaluator.metric_names[0])
+        metric = metrics["main_metric"]
+        metric = metric if metric in card.comparison["scores"] else evaluator.metric_names[0]
+        parts += _teacher(teacher, card.comparison, metrics, metric)
     if per_label := metrics.get("per_label"):
         header = ["label", *next(iter(per_label.values()))]
         parts.append("## Labels")

@@ -4,6 +4,7 @@ from typing import Any
 
 from keras_bert_zoo.finetuning import baseline
 from keras_bert_zoo.runs.finetune_inputs import FinetuneInputs, rows_of
+from keras_bert_zoo.specs.versions import DefaultsOf
 from keras_bert_zoo.tasks.task import Task
 
 
@@ -15,6 +16,8 @@ class ReferenceScores:
     def main_metric(self, model: Task) -> str:
         """The benchmark's, or else the task's official one."""
         known = model.evaluator.metrics_for(rows_of(self.inputs.first_eval))
+        if self.inputs.defaults_of is not DefaultsOf.TODAY:  # when no reranker went by its ranking
+            known = sorted(known, key=lambda name: name not in model.evaluator.metric_names)
         benchmark = self.inputs.source.benchmark
         return benchmark.metric if benchmark and benchmark.metric in known else known[0]
 

@@ -13,9 +13,8 @@ from keras_bert_zoo.errors import log
 from keras_bert_zoo.finetuning import distillation
 from keras_bert_zoo.formats import tensor_files
 from keras_bert_zoo.formats.checkpoint import Checkpoint
-from keras_bert_zoo.runs.evaluation import (
-    score_examples,
-)
+from keras_bert_zoo.runs import search_sets
+from keras_bert_zoo.runs.evaluation import score_examples
 from keras_bert_zoo.runs.finetune_inputs import FinetuneInputs, rows_of
 from keras_bert_zoo.runs.folder import RunFolder
 from keras_bert_zoo.tasks.task import Task
@@ -61,9 +60,9 @@ class TeacherCache:
 
     def _compare(self, teacher: Task, student: Task, batch_size: int) -> dict[str, Any]:
         """Speed does not depend on the weights, so both are timed now, on the same machine."""
-        held_out = self.inputs.first_eval
+        held_out = search_sets.as_scored(teacher.task_name, self.inputs.first_eval)
         scores = scalars(score_examples(teacher.inference, held_out, batch_size, True)[0])
-        metric = teacher.evaluator.metric_names[0]
+        metric = teacher.evaluator.metrics_for(rows_of(held_out))[0]
         log.info("The teacher's %s is %.4f.", metric, scores[metric])
         timed = rows_of(held_out[:_TIMED_ROWS])
         both = {"teacher": teacher, "student": student}
@@ -79,6 +78,8 @@ class TeacherCache:
 
 def _speed(model: Task, rows: arrays.ExampleColumns) -> float:
     """Times raw text to logits. After one row, which traces, the better of two passes counts."""
+    if model.task_name == "embedding":  # whose work is on the passages
+        rows = arrays.ExampleColumns({"passage": rows.x["text_pair"]})
     logits_of = Traced(lambda x: model.sliced_logits(model.windows(x).batch, _SLICE_TOKENS))
 
     def seconds() -> float:

@@ -12,10 +12,10 @@ from keras_bert_zoo.batches import feeds
 from keras_bert_zoo.errors import InputError, listing, log, require
 from keras_bert_zoo.finetuning import few_shot
 from keras_bert_zoo.finetuning.procedure import FineTuning, Outcome
+from keras_bert_zoo.finetuning.starting_point import Validation
 from keras_bert_zoo.prediction.predictor import Predictor
 from keras_bert_zoo.readers import examples
 from keras_bert_zoo.runs import model_card
-from keras_bert_zoo.runs.callbacks import signed_score
 from keras_bert_zoo.runs.checkpoints import TrainingHistory
 from keras_bert_zoo.runs.devices import Devices
 from keras_bert_zoo.runs.evaluation import Evaluation, Result, score_examples, score_sets
@@ -29,6 +29,7 @@ from keras_bert_zoo.runs.teacher_cache import TeacherCache
 from keras_bert_zoo.specs.runs import TrainingOptions
 from keras_bert_zoo.specs.settings import MultiLabelSettings
 from keras_bert_zoo.tasks.task import Task
+from keras_bert_zoo.training.loop import signed_score
 from keras_bert_zoo.training.objective import Objective
 from keras_bert_zoo.training.train import Plan
 
@@ -114,7 +115,7 @@ class Trial:
     # A sweep's trials share these two.
     references: ReferenceScores
     teacher_cache: TeacherCache | None
-    # By its name, the first eval set's result after the latest epoch, which saves a last scoring.
+    # By its name, the first eval set's result for the weights as they are, which saves a scoring.
     _latest: dict[str, Result] = field(default_factory=dict)
 
     @property
@@ -127,10 +128,13 @@ class Trial:
         teacher_targets, comparison = None, None
         if self.teacher_cache:
             teacher_targets, comparison = self.teacher_cache.load(self.model, self.eval_batch_size)
+            self._check_teacher(comparison["scores"], scores_before)
 
-        outcome = self.tuning.run(self.options.num_train_epochs or 1, self._train, teacher_targets)
+        epochs = self.options.num_train_epochs or 1
+        validation = Validation(self.metric, self._scores_now) if self.inputs.evals else None
+        outcome = self.tuning.run(epochs, self._train, teacher_targets, validation)
         history: TrainingHistory = outcome.record or TrainingHistory()
-        if outcome.is_frozen_probe:
+        if outcome.is_frozen_probe or not outcome.trained_share:
             history.best_epoch = 0
 
         evaluation = self._evaluate(outcome, history)
@@ -141,12 +145,24 @@ class Trial:
             before, after = scores_before[self.metric], evaluation.metrics[self.metric]
             if signed_score(self.metric, before) > signed_score(self.metric, after):
                 log.warning("The model's %s was better before training: %.4f.", self.metric, before)
-        if self.inputs.held_out and self.tuning.solves_again:
+        if self.inputs.has_labelled_held_out and self.tuning.solves_again:
             self.tuning.learn_too(rows_of(self.inputs.held_out), outcome)
             log.info(
                 "After scoring, the head was refitted on the training and held-out rows together."
             )
         self._write(evaluation, history, comparison)
+
+    def _check_teacher(self, its_scores: dict[str, Any], before: dict[str, Any] | None) -> None:
+        if before and self.metric in its_scores:
+            teacher, student = (
+                signed_score(self.metric, s[self.metric]) for s in (its_scores, before)
+            )
+            if teacher < student:
+                log.warning(
+                    "The teacher's %s is below the student's before training, %.4f, so it may "
+                    "not help.",
+                    *(self.metric, before[self.metric]),
+                )
 
     def _scores_before(self) -> dict[str, Any] | None:
         """Scores the model before training, if it can do the task already."""
@@ -157,22 +173,22 @@ class Trial:
             model.works_untrained or (model.needs_labels and self.tuning.continues_trained_head)
         ):
             return None
-        first_eval = self.inputs.first_eval
-        return score_examples(model.inference, first_eval, self.eval_batch_size, True)[0]
+        return self._scores_now(are_weights_new=True, verbose=True)
+
+    def _scores_now(self, are_weights_new: bool, verbose: bool = False) -> dict[str, Any]:
+        (name, rows), inference = next(iter(self.inputs.scored.items())), self.model.inference
+        if are_weights_new or name not in self._latest:
+            self._latest[name] = score_examples(inference, rows, self.eval_batch_size, verbose)
+        return self._latest[name][0]
 
     def _train(self, feed: feeds.Feed, objective: Objective, steps: int) -> TrainingHistory:
         model, training = self.model, self.options
-        name, first_eval = next(iter(self.inputs.evals.items()))
-
-        def validate() -> dict[str, Any]:
-            self._latest[name] = score_examples(model.inference, first_eval, self.eval_batch_size)
-            return self._latest[name][0]
-
+        self._latest.clear()
         plan = Plan(
             steps=steps,
             seed=training.seed,
             recipe=training.recipe,
-            validate=validate,
+            validate=functools.partial(self._scores_now, are_weights_new=True),
             validation_freq=[*scored_epochs(training), math.ceil(steps / feed.steps_per_epoch)],
         )
         keeps_best = training.keep_best_epoch
@@ -180,26 +196,26 @@ class Trial:
             keeps_best = training.asks_for_best_epoch or not few_shot.is_on(model)
         best_by = (self.metric, training.early_stopping_patience) if keeps_best else None
         history = train_in(self.folder, self.devices.options, model, feed, objective, plan, best_by)
+        if history.best_epoch != history.last_epoch:
+            self._latest.clear()
         if keeps_best:
             log.info("The best %s came after epoch %d.", self.metric, history.best_epoch)
         return history
 
     def _evaluate(self, outcome: Outcome, history: TrainingHistory) -> Evaluation:
         model, inputs = self.model, self.inputs
-        is_latest = outcome.is_as_trained and history.best_epoch == history.last_epoch
-        evaluation = score_sets(
-            Predictor(model),
-            inputs.evals,
-            self.eval_batch_size,
-            self._latest if is_latest else {},
-        )
+        known = self._latest if outcome.is_as_trained else {}
+        evaluation = score_sets(Predictor(model), inputs.scored, self.eval_batch_size, known)
         metrics = evaluation.metrics
+        if outcome.trained_share < 1:
+            metrics["trained_share"] = outcome.trained_share
         if inputs.evals:
             metrics |= model.final_intervals(rows_of(inputs.first_eval), metrics)
             metrics |= self.references.of(model)
             had_a_say = {
                 "epoch": history.best_epoch and len(history.held_out_losses) > 1,
                 "probe": outcome.is_frozen_probe,
+                "average": outcome.trained_share < 1,
                 "trial": self.is_in_sweep,
                 "threshold": outcome.has_tuned_threshold,
                 "temperature": outcome.temperature,

@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from keras_bert_zoo.errors import listing
-from keras_bert_zoo.metrics import intervals
+from keras_bert_zoo.finetuning import starting_point
+from keras_bert_zoo.metrics import intervals, ranking
 
 _MARGIN = 0.02  # of the way from chance to a perfect score, that a model has to clear
 _FEW_ROWS = 200
@@ -15,6 +16,7 @@ _REMEDIES = (
 _CHOICES = {
     "epoch": "the epoch",
     "probe": "the linear probe over the fine-tuned model",
+    "average": "the average with the starting weights",
     "trial": "the sweep's best trial",
     "threshold": "the no-answer threshold",
     "temperature": "the temperature",
@@ -47,9 +49,11 @@ def findings(metrics: Mapping[str, Any]) -> list[str]:
     """Returns the summary's sentences, or none for a run without scores or from before 0.3."""
     if not (metric := metrics.get("main_metric")):
         return []
-    sentences = [
-        f"Its {metric} is {with_interval(metrics, metric)} on {metrics['examples']:,} rows."
-    ]
+    sentences = [f"Its {metric} is {with_interval(metrics, metric)} on {_scored(metrics)}."]
+    if metric in ranking.NAMES and (before := metrics.get("before")):
+        sentences.append(f"Before training it was {with_interval(before, metric)}.")
+    if "trained_share" in metrics:
+        sentences.append(starting_point.described(metrics["trained_share"]))
     sentences += about_positive_label(metrics)
     if metrics.get("labelled_by_teacher"):
         sentences.append(
@@ -78,10 +82,33 @@ def findings(metrics: Mapping[str, Any]) -> list[str]:
         )
     if never := metrics.get("never_predicted"):
         sentences.append(f"Labels that were never predicted ({len(never):,}): {listing(never)}.")
-    if baseline := metrics.get("baseline"):
-        sentences.append(
+    return sentences + about_baselines(metrics, metric)
+
+
+def _scored(metrics: Mapping[str, Any]) -> str:
+    if metrics["main_metric"] not in ranking.NAMES:
+        return f"{metrics['examples']:,} rows"
+    among = f", among {metrics['passages']:,} passages" if "passages" in metrics else ""
+    return f"{metrics['queries']:,} queries{among}"
+
+
+def baseline_name(metrics: Mapping[str, Any]) -> str:
+    return metrics.get("baseline", {}).get("method", "TF-IDF")
+
+
+def about_baselines(metrics: Mapping[str, Any], metric: str) -> list[str]:
+    if metric not in (baseline := metrics.get("baseline", {})):
+        return []
+    score = with_interval(baseline, metric)
+    if "training_examples" in baseline:
+        return [
             f"TF-IDF with a logistic regression, trained on {baseline['training_examples']:,} rows "
-            f"of the same split, scores {with_interval(baseline, metric)}."
+            f"of the same split, scores {score}."
+        ]
+    sentences = [f"{baseline_name(metrics)} scores {score}."]
+    if fused := metrics.get("fused"):
+        sentences.append(
+            f"The two fused, as in `bert-zoo search`, score {with_interval(fused, metric)}."
         )
     return sentences
 
@@ -104,9 +131,11 @@ def complaint(metrics: Mapping[str, Any]) -> str | None:
             "the columns named above are the right ones, and that the labels follow from the "
             f"texts. Then try {_REMEDIES}."
         )
-    if baseline and metrics[metric] < baseline[metric]:
+    # An embedder is used together with BM25, so it is enough that it adds to that.
+    score = max(metrics[metric], metrics.get("fused", metrics)[metric])
+    if baseline and score < baseline.get(metric, score):
         return (
-            f"The model loses to the TF-IDF baseline, with {metrics[metric]:.3f} against "
+            f"The model loses to the {baseline_name(metrics)} baseline, with {score:.3f} against "
             f"{baseline[metric]:.3f}. Try {_REMEDIES}. If texts are truncated, try "
             "--long_text=windows."
         )

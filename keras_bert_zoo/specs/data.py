@@ -16,7 +16,7 @@ from keras_bert_zoo.specs.declaring import (
 )
 from keras_bert_zoo.specs.labels import Label
 from keras_bert_zoo.specs.settings import USING_A_TASK
-from keras_bert_zoo.specs.tasks import TASKS
+from keras_bert_zoo.specs.tasks import NAMED_TASKS
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -89,7 +89,7 @@ class DataOptions(Declared):
         "The column of labels. For multi-label data, it can be one column for each label: a,b,c.",
         commands=(*USING_A_TASK, "audit"),
     )
-    negative_column: str | None = _for_tasks("The column of an embedder's hard negatives.")
+    negative_column: str | None = _for_tasks("The column of hard negatives, for search.")
     question_column: str | None = _for_tasks("The column of questions, for question answering.")
     context_column: str | None = _for_tasks(
         "The column of contexts, for question answering and multiple choice."
@@ -144,7 +144,7 @@ class DataOptions(Declared):
 
     def check_for(self, task: str) -> None:
         for flag in self._reading_flags:
-            users = [name for name, spec in TASKS.items() if flag in spec.reading_flags]
+            users = [name for name, spec in NAMED_TASKS.items() if flag in spec.reading_flags]
             require(task in users, f"{task} has no use for --{flag}. It is for {listing(users)}.")
 
     def columns(self, **others: Any) -> ColumnMapping:

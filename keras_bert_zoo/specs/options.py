@@ -17,7 +17,7 @@ from keras_bert_zoo.specs.declaring import (
 from keras_bert_zoo.specs.overrides import override_classes, override_flags
 from keras_bert_zoo.specs.serving import PRECISIONS, RUNTIME_HELP, RUNTIMES
 from keras_bert_zoo.specs.settings import USING_A_TASK
-from keras_bert_zoo.specs.tasks import TASKS, ZERO_SHOT
+from keras_bert_zoo.specs.tasks import NAMED_TASKS, ZERO_SHOT
 from keras_bert_zoo.specs.versions import FIRST_SETTINGS
 
 
@@ -27,7 +27,7 @@ class ModelOptions(Declared):
 
     task: str | None = setting(
         None,
-        f"The task, by default the model's own. One of {listing([*TASKS, ZERO_SHOT], 99)}.",
+        f"The task, by default the model's own. One of {listing([*NAMED_TASKS, ZERO_SHOT], 99)}.",
         None,
         USING_A_TASK,
     )
@@ -68,9 +68,9 @@ class ModelOptions(Declared):
     )
     teacher: str | None = setting(
         None,
-        "A trained model whose predictions --model learns, for knowledge distillation; or an NLI "
-        "model, with --labels. With --num_layers and no --model, the student is the teacher's "
-        "lowest layers.",
+        "A trained model whose predictions --model learns, for knowledge distillation; an NLI "
+        "model, with --labels; or for an embedder, a reranker. With --num_layers and no --model, "
+        "the student is the teacher's lowest layers.",
         commands=("finetune",),
         identifies=False,  # its content does
         reads="model",

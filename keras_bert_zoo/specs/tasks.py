@@ -22,6 +22,8 @@ SPAN, CHOICE = "ForQuestionAnswering", "ForMultipleChoice"
 MASKED_LM, NO_HEAD = "ForMaskedLM", "Model"
 # A classifier of either kind whose labels need no training. It is asked for, but never stored.
 ZERO_SHOT = "zero-shot-classification"
+# A regression on queries and passages that needs no labels. It is stored as a regression.
+RERANKING = "reranking"
 _ONE_LABEL, _MANY_LABELS = "single_label_classification", "multi_label_classification"
 _SINGLE = ("text_column", "label_column")
 _PAIR = (*_SINGLE, "text_pair_column")
@@ -66,7 +68,7 @@ TASKS = {
     ),
     "regression": TaskSpec(
         "regression.TextRegressor",
-        "sentences.read_scored",
+        "pairs.read_for_regression",
         s.RegressorSettings,
         {"score": SCORE},
         SEQUENCE,
@@ -136,6 +138,13 @@ TASKS = {
         reading_flags=(*_PAIR, "negative_column"),
     ),
 }
+NAMED_TASKS = TASKS | {
+    RERANKING: TASKS["regression"]._replace(
+        path="reranking.Reranker",
+        reader="pairs.read_for_reranker",
+        reading_flags=TASKS["embedding"].reading_flags,
+    )
+}
 # Tasks may share an output's name, but then also its type.
 OUTPUTS = [(name, output) for spec in TASKS.values() for name, output in spec.outputs.items()]
 OUTPUTS.append(("truncated", Output("bool")))
@@ -143,11 +152,16 @@ RECORDS = records_in(OUTPUTS)
 
 
 def spec_of(task: str) -> TaskSpec:
-    names = [*TASKS, ZERO_SHOT]
+    names = [*NAMED_TASKS, ZERO_SHOT]
     require(
-        task in TASKS, f'no task "{task}".{suggestion(task, names)} The tasks: {listing(names)}.'
+        task in NAMED_TASKS,
+        f'no task "{task}".{suggestion(task, names)} The tasks: {listing(names)}.',
     )
-    return TASKS[task]
+    return NAMED_TASKS[task]
+
+
+def as_stored(task: str | None) -> str | None:
+    return "regression" if task == RERANKING else task
 
 
 def head_of(task: str | None) -> str:

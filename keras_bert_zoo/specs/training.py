@@ -61,6 +61,11 @@ class Recipe(Declared):
         commands=("finetune",),
         identifies=False,  # `finetune` adds it, since earlier runs went without
     )
+    mine_negatives: bool = setting(
+        True,
+        "Whether an embedder finds a hard negative for each pair that has none.",
+        commands=("finetune",),
+    )
 
 
 @dataclass(frozen=True, kw_only=True)

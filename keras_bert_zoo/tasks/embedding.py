@@ -37,6 +37,7 @@ from keras_bert_zoo.training.objective import LossSums, Objective
 _KINDS = ("text", "query", "passage")
 _PAIRS = ExampleSpec(dict.fromkeys(embedding_scoring.ROLES, 1), [("text", "text_pair")])
 _CORRELATIONS = ("spearman", "pearson")
+_TEACHERS_TEMPERATURE = 2.0
 _OWN_SEEDS = 2**12  # between the dropout of the queries and that of the passages
 
 
@@ -79,7 +80,13 @@ class EmbeddingEvaluator(Evaluator):
         return embedding_scoring.decisions(examples, predictions)
 
     def metrics_for(self, examples: arrays.ExampleColumns) -> Sequence[str]:
-        return ranking.NAMES if examples.y is None else _CORRELATIONS
+        return ranking.NAMES if embedding_scoring.as_learnt(examples).y is None else _CORRELATIONS
+
+    def baselines(
+        self, examples: arrays.ExampleColumns, predictions: Sequence[Prediction]
+    ) -> dict[str, Any]:
+        is_search = self.metrics_for(examples) == ranking.NAMES
+        return embedding_scoring.Retrieval(examples, predictions).baselines() if is_search else {}
 
     def predict_with(self, export: BatchPredictor, x: dict[str, list[Any]]) -> list[Prediction]:
         return embedding_scoring.embedded(export, x) if "text_pair" in x else export(x)
@@ -177,8 +184,11 @@ class TextEmbedder(Task[np.ndarray]):
         """The tokens that the pooling leaves out."""
         if self.settings.pools_prompt or not (prompt := self.settings.prompt_for(kind)):
             return 0
+        return 1 + self._token_count(prompt)
+
+    def _token_count(self, text: str) -> int:
         with tf.init_scope():
-            return 1 + len(self.tokenizer.tokenize([prompt])[0])
+            return len(self.tokenizer.tokenize([text])[0]) if text else 0
 
     def logits(self, batch: Any, seed: tf.Tensor | None = None) -> tf.Tensor:
         batch, settings = Batch.of(batch), self.settings
@@ -266,10 +276,19 @@ class TextEmbedder(Task[np.ndarray]):
     def encode_symbolic_labels(self, y: tf.Tensor) -> tf.Tensor:
         return tf.reshape(tf.cast(y, tf.float32), [-1, 1])
 
+    def soft_targets(self, windows: Windows, logits: tf.Tensor) -> tf.Tensor:
+        """Takes a reranker's logits for each row's passage and its negative."""
+        return tf.nn.softmax(logits / _TEACHERS_TEMPERATURE)
+
     def objective(self, class_weights: Mapping[Any, float] | None = None) -> Objective:
         require(
             not self.item_loss(class_weights).custom and private.compiled_metrics(self) is None,
             "an embedder's loss and scores compare the rows of a batch, so compile takes neither.",
+        )
+
+        # A text has one key as a query and as a passage, whatever its prompt.
+        query, passage = (
+            self._token_count(self.settings.prompt_for(k).strip()) for k in _KINDS[1:]
         )
 
         def measure(element: Element, seed: Any, global_counts: Any) -> LossSums:
@@ -279,7 +298,9 @@ class TextEmbedder(Task[np.ndarray]):
                 "an embedder needs text and text_pair: it is trained and scored on pairs.",
             )
             present = tf.cast(batch.lengths > 0, tf.float32)
-            compared = (self.logits(batch, seed), contrastive.keys_of(batch), present)
+            is_query = tf.range(tf.shape(batch.lengths)[1]) == 0
+            keys = contrastive.keys_of(batch, 1 + tf.where(is_query, query, passage))
+            compared = (self.logits(batch, seed), keys, present)
             pairs = contrastive.Pairs(*compared, element.weights, element.targets)
             return LossSums(
                 contrastive.sums_over_replicas(pairs, self.settings.matryoshka_dims), ()

@@ -18,9 +18,9 @@ from keras_bert_zoo.backend.failures import explained_errors
 from keras_bert_zoo.backend.values import with_plain_numbers
 from keras_bert_zoo.batches import elements, feeds
 from keras_bert_zoo.batches.elements import Element
-from keras_bert_zoo.errors import InputError, require
+from keras_bert_zoo.errors import InputError, log, require
 from keras_bert_zoo.exporting.export import export_at
-from keras_bert_zoo.finetuning import defaults, few_shot, temperature_scaling
+from keras_bert_zoo.finetuning import defaults, few_shot, starting_point, temperature_scaling
 from keras_bert_zoo.finetuning.choices import examples_of
 from keras_bert_zoo.finetuning.procedure import FineTuning
 from keras_bert_zoo.formats import sources, zero_shot
@@ -248,7 +248,10 @@ class KerasModel(PretrainedModel, Generic[Predicted]):
             )
             return train(self, feed, objective, plan)
 
-        history = tuning.run(schedule.epochs, take_steps).record
+        outcome = tuning.run(schedule.epochs, take_steps)
+        history = outcome.record
+        if outcome.trained_share < 1:
+            log.warning("%s", starting_point.described(outcome.trained_share))
         if recipe:
             history.params["learning_rate"] = schedule.learning_rate
         return history

@@ -99,7 +99,7 @@ def trained(source: object, checkpoint: Checkpoint, task: str | None, **override
     chosen = task_class(name)
     if name != ZERO_SHOT:
         require(
-            name in (_WITHOUT_HEAD, zero_shot.as_nli(checkpoint).task),
+            chosen.task_name in (_WITHOUT_HEAD, zero_shot.as_nli(checkpoint).task),
             f"{source}: has no head for {task}. Train one with `bert-zoo finetune --task={task}`.",
         )
         untrained = labels.lacking(

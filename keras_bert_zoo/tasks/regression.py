@@ -17,6 +17,7 @@ from keras_bert_zoo.metrics import ranking, scorers
 from keras_bert_zoo.readers.examples import Example
 from keras_bert_zoo.specs.settings import RegressorSettings
 from keras_bert_zoo.tasks.task import Task
+from keras_bert_zoo.text import bm25
 from keras_bert_zoo.text.batch import Batch
 from keras_bert_zoo.text.windows import Windows
 from keras_bert_zoo.training.losses import IDENTITY, SIGMOID, ItemLoss, Items
@@ -38,6 +39,15 @@ class RegressionEvaluator(Evaluator):
         predicted = np.fromiter(column(predictions, "score"), float)
         correlations = scorers.correlations(gold, predicted, examples.groups())
         return correlations | ranking.reranking(*self.queries_and_gains(examples), predicted)
+
+    def baselines(
+        self, examples: arrays.ExampleColumns, predictions: Sequence[Prediction]
+    ) -> dict[str, Any]:
+        queries, gains = self.queries_and_gains(examples)
+        if not ranking.rankable(queries, gains):
+            return {}
+        lexical = bm25.of_pairs(queries, examples.x["text_pair"])
+        return {"baseline": {"method": "BM25"} | ranking.reranking(queries, gains, lexical)}
 
     def chance_scores(self, examples: arrays.ExampleColumns) -> dict[str, float]:
         return dict.fromkeys(self.metric_names, 0.0)

@@ -1,11 +1,12 @@
 """BM25, and its fusion with an embedder's cosines. No TensorFlow."""
 
 import collections
+import functools
 import itertools
 import logging
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Self
 
@@ -65,6 +66,13 @@ class BM25:
         """Returns one for each passage. A term counts once, however often the query has it."""
         terms = list(dict.fromkeys(_stems(_words(query))))
         return self._scorer.get_scores_from_ids(self._scorer.get_tokens_ids(terms))
+
+
+def of_pairs(queries: Iterable[str], passages: Sequence[str]) -> np.ndarray:
+    """Scores each passage for its query. The corpus is the distinct passages."""
+    numbers = {passage: number for number, passage in enumerate(dict.fromkeys(passages))}
+    scores = functools.lru_cache(1)(BM25.of(numbers).scores)  # a query's rows mostly lie together
+    return np.array([scores(q)[numbers[p]] for q, p in zip(queries, passages, strict=True)])
 
 
 def fused(cosines: np.ndarray, lexical: np.ndarray) -> np.ndarray:

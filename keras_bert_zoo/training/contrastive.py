@@ -20,14 +20,17 @@ class Pairs(NamedTuple):
     keys: tf.Tensor  # [rows, texts, n]: equal for equal texts
     present: tf.Tensor  # [rows, texts]: 1.0, or 0.0 for filler and for a blank negative
     weights: tf.Tensor  # [rows]
-    targets: tf.Tensor  # [rows, 1] scores; anything of whole numbers if there are none
+    # [rows, 1] scores; or [rows, 2], a teacher's softmax over the passage and the negative; or
+    # anything of whole numbers if there is neither.
+    targets: tf.Tensor
 
 
-def keys_of(batch: Batch) -> tf.Tensor:
-    """A hash of each text's ids, in arithmetic that every device has."""
+def keys_of(batch: Batch, skipped: tf.Tensor) -> tf.Tensor:
+    """A hash of each text's ids after the first `skipped` [texts], in any device's arithmetic."""
     places = tf.range(tf.shape(batch.input_ids)[-1])
-    ids = tf.where(places < batch.lengths[..., None], batch.input_ids + 1, 0)
-    return tf.reduce_sum(ids[..., None] * tf.gather(_FACTORS, places % len(_FACTORS)), axis=-2)
+    counted = places - skipped[:, None]
+    ids = tf.where((counted >= 0) & (places < batch.lengths[..., None]), batch.input_ids + 1, 0)
+    return tf.reduce_sum(ids[..., None] * tf.gather(_FACTORS, counted % len(_FACTORS)), axis=-2)
 
 
 def sums(pairs: Pairs, prefixes: Sequence[int]) -> dict[str, tf.Tensor]:
@@ -35,7 +38,8 @@ def sums(pairs: Pairs, prefixes: Sequence[int]) -> dict[str, tf.Tensor]:
     count = tf.reduce_sum(pairs.present[:, 0])
     cuts = (pairs.vectors[..., :width] for width in (None, *prefixes))
     units = [tf.math.l2_normalize(vectors, axis=-1) for vectors in cuts]
-    if pairs.targets.dtype.is_floating:  # whose loss is the batch's, and so is each row's
+    if pairs.targets.dtype.is_floating and not _are_taught(pairs):
+        # Its loss is the batch's, and so is each row's
         losses = [_cosent(vectors, pairs) * count for vectors in units]
     else:
         bias = tf.where(_are_candidates(pairs), 0.0, _LEFT_OUT)
@@ -60,13 +64,20 @@ def sums_over_replicas(local: Pairs, prefixes: Sequence[int]) -> dict[str, tf.Te
     return {name: total - tf.stop_gradient(total) * others for name, total in totals.items()}
 
 
+def _are_taught(pairs: Pairs) -> bool:
+    return pairs.targets.dtype.is_floating and pairs.targets.shape[-1] == 2
+
+
 def _passages(values: tf.Tensor) -> tf.Tensor:
     """[rows, texts, n] -> [candidates, n], of which the first are the rows' own."""
     return tf.reshape(tf.transpose(values[:, 1:], [1, 0, 2]), [-1, tf.shape(values)[2]])
 
 
 def _are_candidates(pairs: Pairs) -> tf.Tensor:
-    """[rows, candidates]. A passage that any row gives for the same query is no negative of it."""
+    """[rows, candidates]. A passage that any row gives for the same query is no negative of it.
+
+    Nor is the query's own text.
+    """
 
     def same(first: tf.Tensor, second: tf.Tensor) -> tf.Tensor:
         return tf.cast(tf.reduce_all(first[:, None] == second, axis=-1), tf.float32)
@@ -75,6 +86,7 @@ def _are_candidates(pairs: Pairs) -> tf.Tensor:
     given_for_query = tf.matmul(
         same(queries, queries), same(pairs.keys[:, 1], _passages(pairs.keys))
     )
+    given_for_query += same(queries, _passages(pairs.keys))
     is_positive = tf.eye(*tf.unstack(tf.shape(given_for_query), 2)) > 0
     return is_positive | ((given_for_query == 0) & (_passages(pairs.present[..., None])[:, 0] > 0))
 
@@ -82,6 +94,10 @@ def _are_candidates(pairs: Pairs) -> tf.Tensor:
 def _ranking(vectors: tf.Tensor, bias: tf.Tensor, pairs: Pairs) -> tf.Tensor:
     logits = SCALE * tf.matmul(vectors[:, 0], _passages(vectors), transpose_b=True) + bias
     losses = tf.nn.sparse_softmax_cross_entropy_with_logits(tf.range(tf.shape(logits)[0]), logits)
+    if _are_taught(pairs):
+        own = SCALE * tf.reduce_sum(vectors[:, :1] * vectors[:, 1:], axis=-1)
+        taught = tf.nn.softmax_cross_entropy_with_logits(pairs.targets, own)
+        losses += taught * pairs.present[:, 2]
     return tf.reduce_sum(losses * pairs.weights * pairs.present[:, 0])
 
 

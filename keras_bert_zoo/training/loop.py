@@ -51,6 +51,11 @@ def is_lower_better(score: str) -> bool:
     return score.endswith(("loss", "perplexity", "error"))
 
 
+def signed_score(metric: str, value: float) -> float:
+    """Higher is better."""
+    return -value if is_lower_better(metric) else value
+
+
 def tell_directions(callbacks: Sequence[Any], scores: Sequence[str]) -> None:
     """Keras's callbacks know which way a score should go only if it was given to `compile`."""
     for callback in callbacks:

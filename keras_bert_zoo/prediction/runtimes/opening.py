@@ -16,7 +16,7 @@ from keras_bert_zoo.prediction.runtimes.local_export import version_in
 from keras_bert_zoo.prediction.runtimes.remote import RemoteRuntime
 from keras_bert_zoo.specs import entailment
 from keras_bert_zoo.specs.serving import RUNTIMES
-from keras_bert_zoo.specs.tasks import ZERO_SHOT
+from keras_bert_zoo.specs.tasks import ZERO_SHOT, as_stored
 
 
 def keras_runtime() -> ModuleType:
@@ -113,5 +113,6 @@ def open_runtime(
     if precision not in (None, runtime.precision):
         changes.append("precision")
     require(not changes, f"{runtime.name}: its {listing(changes)} cannot be changed here.")
-    require(task in (None, runtime.task_name) or is_zero_shot, f"{runtime.name}: is not {task}.")
+    is_that_task = as_stored(task) in (None, runtime.task_name) or is_zero_shot
+    require(is_that_task, f"{runtime.name}: is not {task}.")
     return runtime
