@@ -14,6 +14,27 @@ def test_the_usual_names_of_a_pair(read, header):
     assert (found.x, found.y) == ({"text": "Where?", "text_pair": "Here."}, None)
 
 
+def test_numbered_negatives_make_a_row_each(read):
+    content = "query,answer,negative_1,Negative 2,negative_3\na,b,c,d,\ne,f,,,\n"
+    found = read(pairs.read, "a.csv", content)
+    assert [tuple(e.x.values()) for e in found] == [
+        ("a", "b", "c"),
+        ("a", "b", "d"),
+        ("e", "f", ""),
+    ]
+
+
+def test_a_regression_is_scored_on_pairs_with_no_label_unless_a_column_may_be_one(read):
+    (found,) = read(
+        pairs.read_for_regression, "a.csv", "id,question,answer\n1,a,b\n", is_scored=True
+    )
+    assert (found.x, found.y) == ({"text": "a", "text_pair": "b"}, None)
+    with pytest.raises(InputError, match="--label_column"):
+        read(
+            pairs.read_for_regression, "b.csv", "sentence1,sentence2,gold\na,b,1\n", is_scored=True
+        )
+
+
 def test_squad_gives_questions_with_their_paragraphs(read):
     paragraph = {"context": "Here.", "qas": [{"question": "Where?"}, {"question": "Or?"}]}
     found = read(pairs.read, "a.json", json.dumps({"data": [{"paragraphs": [paragraph]}]}))

@@ -10,12 +10,20 @@ import tempfile
 from pathlib import Path
 
 from http_workloads import HttpWorkloads
+from index_workloads import IndexWorkloads
 from job_workloads import JobWorkloads
 from search_workloads import SearchWorkloads
 from serving_workloads import ServingWorkloads
 from workloads import Workloads
 
-_GROUPS = (Workloads, SearchWorkloads, ServingWorkloads, HttpWorkloads, JobWorkloads)
+_GROUPS = (
+    Workloads,
+    SearchWorkloads,
+    IndexWorkloads,
+    ServingWorkloads,
+    HttpWorkloads,
+    JobWorkloads,
+)
 KINDS = {name: kind for kind in _GROUPS for name in vars(kind) if name[0] != "_"}
 # For ONNX Runtime, infinity and the Hub's client. OpenVINO's are turned off where it is imported.
 NO_USAGE_REPORTS = dict.fromkeys(
