@@ -292,19 +292,27 @@ def test_a_pages_programs_leave_a_model_that_predicts(command, nano, page):
     assert len(run_programs(page)["model"].predict(["A [MASK] day"])) == 1
 
 
-def test_the_search_page_leads_from_a_file_to_two_exports(command):
+def test_the_search_page_leads_from_a_folder_to_a_served_answer_and_a_vector_database(command):
+    Path("handbook").mkdir()
+    Path("handbook/leave.md").write_text("# Leave\n\nStaff get thirty days of vacation a year.\n")
+    Path("handbook/travel.txt").write_text("Book trains three days ahead.\n")
+    *steps, (serving,), (asking,) = (command_lines(code) for _, code in blocks("search", "sh"))
+    _, found, reranked = (json.loads(command(*words[1:]).out) for (words,) in steps)
+    assert_same(found, json.loads(blocks("search", "json")[0][1]), 0.01)
+    with servers.command(*serving[2:]) as server:
+        words = [word.replace(SHOWN_URL, server.url) for word in [*asking, "-s"]]
+        assert_same(json.loads(subprocess.check_output(words))["hits"], reranked["hits"], 1e-4)
+    for hits in (reranked["hits"], run_programs("search")["hits"]):
+        assert [hit["source"] for hit in hits] == ["leave.md", "travel.txt"]
+
+
+def test_the_search_training_page(command):
     rows = {row["context"]: row["question"] for row in real_data.squad("dev-v1.1")}
-    shortest = sorted(rows.items(), key=lambda row: len(row[0]))[:40]
+    shortest = [(text[:120], rows[text]) for text in sorted(rows, key=len)[:20]]
     with open("faq.csv", "w", newline="") as file:
         csv.writer(file).writerows([("answer", "question"), *shortest])
-    *making, (_, serving), (_, asking) = blocks("search", "sh|python")
-    for language, code in making:
-        if language == "python":
-            exec(code, {})
-            continue
-        for words in command_lines(code):
-            command(*words[1:])
-    with servers.command(*command_lines(serving)[0][2:]) as server:
-        embedded, reranked = (curl(server.url, words) for words in command_lines(asking))
-    assert len(embedded["embedding"]) == 384 and reranked["score"]
-    assert metrics_of("embedder")["mrr"] > 0.6 and metrics_of("reranker")["mrr"] > 0.6
+    code = "".join(code for _, code in blocks("search-training", "sh"))
+    *_, found, _ = (json.loads(command(*words[1:]).out) for words in command_lines(code))
+    assert len(found["hits"]) == 10 and found["hits"][0]["source"].startswith("faq.csv:")
+    for metrics in map(metrics_of, ("embedder", "reranker", "taught")):
+        assert metrics["ndcg_at_10"] >= metrics["before"]["ndcg_at_10"] > 0.3

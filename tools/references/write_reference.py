@@ -22,6 +22,7 @@ _TASK_METHODS = (
 _OWN_METHODS = {
     "Encoder": ("from_pretrained", "enable_lora"),
     "Ensemble": ("predict", "evaluate"),
+    "Index": ("search",),
     "Predictor": ("__call__",),
     "Pretrainer": ("from_architecture",),
     "Tokenizer": ("from_pretrained", "tokenize", "tokenize_with_offsets"),
