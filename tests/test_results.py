@@ -210,21 +210,24 @@ def test_3000_rows_of_banking77_need_no_flag(scores, tmp_path, model, seeds, lea
 def test_minilm_on_wnut_is_level_with_transformers_and_better_with_the_default_head(
     scores, tmp_path
 ):
+    """One seed's F1 can be 4 points from the mean, so the means of five are compared."""
     flags = {"task": "token-classification", "model": MINILM, "num_train_epochs": 3}
     flags |= {"learning_rate": 1e-4, "train_file": real_data.path("wnut17/train.conll")}
     flags |= {"eval_file": real_data.path("wnut17/dev.conll")}
-    random_head, default_head = (
-        scores("finetune", **flags, solve_head=solves, output_dir=tmp_path / str(solves))["f1"]
-        for solves in (False, True)
-    )
     same = {"train": real_data.wnut_rows("train"), "test": real_data.wnut_rows("dev"), "rate": 1e-4}
-    by_epoch = reference.ask(
-        "finetuning", model=MINILM, **same, seed=42, epochs=3, truncates_head=True
-    )
-    gold = [tags for _, tags in same["test"]]
-    theirs = max(entities.score_tags(gold, predicted)["f1"] for predicted in by_epoch)
-    print(f"F1 {random_head:.4f}; default head {default_head:.4f}; transformers {theirs:.4f}")
-    assert random_head >= theirs - 0.02 and default_head >= 0.55
+    gold, ours, theirs = [tags for _, tags in same["test"]], [], []
+    for seed in range(1, 6):
+        folder = tmp_path / str(seed)
+        ours.append(
+            scores("finetune", **flags, solve_head=False, seed=seed, output_dir=folder)["f1"]
+        )
+        by_epoch = reference.ask(
+            "finetuning", model=MINILM, **same, seed=seed, epochs=3, truncates_head=True
+        )
+        theirs.append(max(entities.score_tags(gold, predicted)["f1"] for predicted in by_epoch))
+        print(f"Seed {seed}: F1 {ours[-1]:.4f}, and in transformers {theirs[-1]:.4f}", flush=True)
+    assert np.mean(ours) >= np.mean(theirs) - 0.02
+    assert scores("finetune", **flags, output_dir=tmp_path / "default")["f1"] >= 0.55
 
 
 def test_the_choice_head_fits_the_swag_sample(scores, tmp_path):
