@@ -82,7 +82,8 @@ def _with_negatives(pairs: Sequence[Example]) -> Iterator[Example]:
     first_stage, seen = _FirstStage(pairs, passages_in(pairs)), set[tuple[str, str]]()
     # A passage that ranks where right ones usually do is likely right too. Where each query has
     # one answer, BM25 mostly puts it first, and nothing is skipped.
-    skipped = int(np.quantile([first_stage.count_ahead(pair) for pair in pairs], _TYPICAL))
+    ahead = [first_stage.count_ahead(pair) for pair in pairs]
+    skipped = int(np.quantile(ahead, _TYPICAL)) if np.median(ahead) else 0
     mined = collections.Counter[str]()  # how many negatives each query has had
     for pair in pairs:
         query, negatives = pair.x["text"], [pair.x.get("negative", "")]

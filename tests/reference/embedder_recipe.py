@@ -6,6 +6,7 @@ import tempfile
 
 import datasets
 import sentence_transformers as st
+import torch
 from sentence_transformers.sentence_transformer import losses
 from sentence_transformers.util import mine_hard_negatives
 
@@ -25,6 +26,8 @@ def main(model, pairs, epochs, folder):
             warmup_steps=0.1,
             batch_sampler="no_duplicates",
             save_strategy="no",
+            use_cpu=True,
+            bf16=torch.cpu._is_avx512_bf16_supported(),  # or 3,000 pairs take an hour
         )
         loss = losses.MultipleNegativesRankingLoss(network)
         st.SentenceTransformerTrainer(network, arguments, mined, loss=loss).train()
