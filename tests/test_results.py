@@ -151,6 +151,7 @@ def test_an_embedder_learns_to_find_squads_paragraphs(scores, tmp_path):
         train_file=real_data.path("squad/train-v1.1-head.json"),
         eval_file=write_rows(tmp_path / "dev.jsonl", real_data.squad("dev-v1.1")[::10]),
         num_train_epochs=1,
+        mine_negatives=False,
         output_dir=tmp_path / "run",
     )
     assert metrics["before"]["recall_at_1"] == pytest.approx(0.293, abs=0.002)  # as in PyTorch

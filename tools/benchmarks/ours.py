@@ -72,6 +72,7 @@ def _fit(model: Any, job: Job, batches: list[arrays.ExampleColumns]) -> None:
 
 def contrast(job: Job) -> None:
     model = zoo.load(job["model"])
+    model.compile(mine_negatives=False)  # so that both sides take the same step
     turns.send({"outputs": model.evaluate(job["batches"][0], verbose=0)[0]})
     _fit(model, job, list(map(arrays.ExampleColumns, job["batches"])))
 
