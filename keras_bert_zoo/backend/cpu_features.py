@@ -12,6 +12,7 @@ _NEEDS = {
 }
 _BFLOAT16_FLAGS = {"avx512_bf16", "amx_bf16"}
 _NARROWEST = 256  # under which converting costs more than the products save
+_NARROWEST_TO_TRAIN = 512
 _CPU_INFO = Path("/proc/cpuinfo")
 
 
@@ -20,8 +21,8 @@ def flags() -> set[str]:
     return set(_CPU_INFO.read_text().split()) if _CPU_INFO.exists() else set()
 
 
-def gains_from_bfloat16(hidden_size: int) -> bool:
-    return bool(flags() & _BFLOAT16_FLAGS) and hidden_size >= _NARROWEST
+def trains_faster_in_bfloat16(hidden_size: int) -> bool:
+    return bool(flags() & _BFLOAT16_FLAGS) and hidden_size >= _NARROWEST_TO_TRAIN
 
 
 def lacks_vnni() -> bool:

@@ -1,5 +1,6 @@
 """What must not go to a GPU."""
 
+import contextlib
 import functools
 from collections.abc import Callable
 from typing import ParamSpec, TypeVar
@@ -9,6 +10,10 @@ import tensorflow as tf
 HOST = "/device:CPU:0"
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
+
+
+def on_host_if(condition: bool) -> contextlib.AbstractContextManager[None]:
+    return tf.device(HOST) if condition else contextlib.nullcontext()
 
 
 def on_host(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:

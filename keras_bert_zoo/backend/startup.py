@@ -94,6 +94,11 @@ def require_backend() -> None:
     require_tensorflow_backend(chosen or os.environ.setdefault("KERAS_BACKEND", "tensorflow"))
 
 
+def share_gpus() -> None:
+    """Call it before the first op. Otherwise each process would claim all of a GPU's memory."""
+    os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
+
+
 def configure_command(only_answers: bool = False) -> None:
     """Call it before TensorFlow is imported. One that `only_answers` gets TF-Serving's settings."""
     if "tensorflow" in sys.modules:
@@ -101,6 +106,9 @@ def configure_command(only_answers: bool = False) -> None:
     for name, value in SERVER_ENVIRONMENT.items() if only_answers else ():
         os.environ.setdefault(name, value)
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")  # which workers inherit
+    share_gpus()
+    # TensorFloat-32 would round float32's products to 10 bits.
+    os.environ.setdefault("NVIDIA_TF32_OVERRIDE", "0")
     _Process.is_command = True
 
 

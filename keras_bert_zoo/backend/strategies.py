@@ -65,6 +65,27 @@ def has_only_cpus() -> bool:
     return all(device.device_type == "CPU" for device in tf.config.list_logical_devices())
 
 
+@functools.cache
+def gpu_bytes() -> int:
+    """Returns the memory of the smallest GPU that TensorFlow sees, or 0 if it sees none."""
+    if not tf.config.list_logical_devices("GPU"):
+        return 0
+    with tf.compat.v1.Session(graph=tf.Graph()) as session:
+        devices = session.list_devices()
+    return min(device.memory_limit_bytes for device in devices if device.device_type == "GPU")
+
+
+def gpu_capabilities() -> list[tuple[int, int]]:
+    """Returns each GPU's CUDA compute capability, and (0, 0) for another maker's."""
+    details = map(tf.config.experimental.get_device_details, tf.config.get_visible_devices("GPU"))
+    return [own.get("compute_capability", (0, 0)) for own in details]
+
+
+def is_default(strategy: tf.distribute.Strategy) -> bool:
+    """Whether it is the one that applies outside any scope, with one device and plain variables."""
+    return "Default" in type(strategy).__name__
+
+
 def is_tpu(strategy: tf.distribute.Strategy) -> bool:
     return "TPUStrategy" in type(strategy).__name__
 

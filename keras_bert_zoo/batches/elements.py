@@ -55,6 +55,16 @@ class Element(NamedTuple):
         batch = Batch(*tokens, *tf.nest.map_structure(grown, self.batch[2:]))
         return Element(batch, grown(self.targets, NO_TARGET), grown(self.weights))
 
+    def only(self, is_kept: tf.Tensor) -> "Element":
+        """Turns the other rows into filler, so that no shape changes."""
+
+        def kept(tensor: tf.Tensor, fill: int = 0) -> tf.Tensor:
+            by_row = tf.reshape(is_kept, [-1] + [1] * (tensor.shape.rank - 1))
+            return tf.where(by_row, tensor, tf.cast(fill, tensor.dtype))
+
+        batch = tf.nest.map_structure(kept, self.batch)
+        return Element(batch, kept(self.targets, NO_TARGET), kept(self.weights))
+
     def part(self, number: Any, parts: int) -> tuple["Element", Any]:
         """One of several runs of rows, and its first row. Static shapes stay so if they divide."""
         rows = self.weights.shape[0]

@@ -9,14 +9,16 @@ from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from keras_bert_zoo.batches import elements, window_stores
 from keras_bert_zoo.batches.elements import Element
+from keras_bert_zoo.batches.shapes import WIDTH_STEP, RowSizes
 from keras_bert_zoo.errors import require
 from keras_bert_zoo.text.batch import NO_TARGET
 
-_WIDTH_STEP, _USUAL_WIDTH = 32, 512
+_USUAL_WIDTH = 512
 
 
 class Share(NamedTuple):
@@ -51,6 +53,8 @@ class Feed(NamedTuple):
     from_step: Callable[[int, Share], tf.data.Dataset]
     reopen_at: tuple[int, ...] = ()  # steps from which on the batches have another shape
     largest: BatchShape | None = None  # that a batch can have, if that is known
+    sizes: RowSizes | None = None  # of all rows, if they were tokenized beforehand
+    is_table: bool = False  # and not a user's dataset, whose batches may have any shape
 
     def steps_in(self, epochs: float) -> int:
         return max(int(epochs * self.steps_per_epoch), 1)
@@ -63,7 +67,12 @@ class Feed(NamedTuple):
                 return self.from_step(first, share)
             return other.from_step(first - step + skipped, share)
 
-        return Feed(self.steps_per_epoch, from_step, (*self.reopen_at, step))
+        is_table = self.is_table and other.is_table
+        known = [feed.largest for feed in (self, other) if feed.largest]
+        largest = max(known, key=math.prod, default=None)
+        return Feed(
+            self.steps_per_epoch, from_step, (*self.reopen_at, step), largest, None, is_table
+        )
 
 
 def without_autotuning(dataset: tf.data.Dataset) -> tf.data.Dataset:
@@ -109,14 +118,19 @@ def from_table(count: int, fetch: Callable[[tf.Tensor], Element], width: int, or
 
         return tf.data.Dataset.counter(passes).flat_map(one_pass).map(take, num_parallel_calls=2)
 
-    return Feed(order.steps_per_epoch or steps_per_pass, from_step)
+    largest = BatchShape(min(order.batch_size, count), 1, width)
+    return Feed(order.steps_per_epoch or steps_per_pass, from_step, largest=largest, is_table=True)
 
 
 def from_windows(
     chunks: Iterable[Element], width: int, order: Order, are_sets: bool = False
 ) -> Feed:
     """Out of windows that were tokenized once. `are_sets` says that the targets are 0 or 1."""
-    labels = 0
+    labels, sizes = 0, list[RowSizes]()
+
+    def measured(chunk: Element) -> Element:
+        sizes.append(RowSizes.of(chunk.batch))
+        return chunk
 
     def with_places(chunk: Element) -> Element:
         """Stores multi-label targets sparsely, since thousands of labels would not fit densely."""
@@ -125,6 +139,7 @@ def from_windows(
         ones = tf.math.top_k(chunk.targets, max(int(most), 1))
         return chunk._replace(targets=tf.where(ones.values > 0, ones.indices, NO_TARGET))
 
+    chunks = map(measured, chunks)
     table = window_stores.of(map(with_places, chunks) if are_sets else chunks)
 
     def fetch(rows: tf.Tensor) -> Element:
@@ -133,9 +148,10 @@ def from_windows(
         return fetched._replace(targets=ones)
 
     *windows, longest = table.shape
-    width = min(width, -(-longest // _WIDTH_STEP) * _WIDTH_STEP)  # that static shapes pad to
+    width = min(width, -(-longest // WIDTH_STEP) * WIDTH_STEP)  # that static shapes pad to
     largest = BatchShape(min(order.batch_size, table.size), math.prod(windows), longest)
-    return from_table(table.size, fetch, width, order)._replace(largest=largest)
+    of_all = RowSizes(*map(np.concatenate, zip(*sizes, strict=True)))
+    return from_table(table.size, fetch, width, order)._replace(largest=largest, sizes=of_all)
 
 
 def from_dataset(

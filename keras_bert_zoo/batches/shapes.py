@@ -1,13 +1,74 @@
 """XLA compiles anew for each shape, so these give a batch one of few."""
 
+import math
+from collections.abc import Sequence
+from typing import NamedTuple, Self
+
+import numpy as np
 import tensorflow as tf
 
 from keras_bert_zoo.text.batch import Batch
 
+_CAPACITY_STEP, WIDTH_STEP = 64, 32
+_DEVIATIONS = 3  # above the mean, which about one shuffled batch in 200 exceeds
+_CHEAP_WIDTH = 128  # up to which attention is too small a share of a step to compile again for
+_SHARES_OF_BATCHES = (0.95, 0.6)  # that fit each narrower width
 
-def with_fixed_capacity(batch: Batch) -> Batch:
-    """Gives a batch of static shape room for a token at every position."""
-    return batch._replace(capacity=tf.constant(batch.input_ids.shape.num_elements()))
+
+class RowSizes(NamedTuple):
+    """How long all the training rows are, from which follows the room that a batch needs."""
+
+    tokens: np.ndarray
+    widths: np.ndarray  # of each row's longest window
+
+    @classmethod
+    def of(cls, batch: Batch) -> Self:
+        lengths = np.asarray(batch.lengths).reshape(-1, math.prod(batch.lengths.shape[1:]))
+        return cls(lengths.sum(axis=1, dtype=np.int32), lengths.max(axis=1, initial=0))
+
+    def most_tokens(self, rows: int) -> int:
+        """Returns a capacity that no batch of so many rows can overflow."""
+        return _next_multiple(np.sort(self.tokens)[-rows:].sum(), _CAPACITY_STEP)
+
+    def likely_tokens(self, rows: int) -> int:
+        """Returns a capacity that nearly all shuffled batches fit, and any one row does."""
+        likely = rows * self.tokens.mean() + _DEVIATIONS * math.sqrt(rows) * self.tokens.std()
+        enough = _next_multiple(max(likely, self.tokens.max()), _CAPACITY_STEP)
+        return min(enough, self.most_tokens(rows))
+
+    def few_widths(self, rows: int, widest: int) -> list[int]:
+        """Returns up to three, each at most half the next, so that a rare long row costs little."""
+        widths = [widest]
+        for share in _SHARES_OF_BATCHES:
+            needed = _next_multiple(np.quantile(self.widths, share ** (1 / rows)), WIDTH_STEP)
+            if widths[0] > _CHEAP_WIDTH and 2 * needed <= widths[0]:
+                widths.insert(0, needed)
+        return widths
+
+
+def _next_multiple(size: float, step: int) -> int:
+    return max(math.ceil(size / step), 1) * step
+
+
+def with_fixed_capacity(batch: Batch, capacity: int | None = None) -> Batch:
+    """By default, a batch of static shape gets room for a token at every position."""
+    return batch._replace(capacity=tf.constant(capacity or batch.input_ids.shape.num_elements()))
+
+
+def parts_within(batch: Batch, capacity: int) -> tf.Tensor:
+    """[rows]: the part that each row goes to, counting from 0, so that none overflows."""
+    tokens = tf.reduce_sum(batch.lengths, range(1, batch.lengths.shape.rank))
+    # The rows that begin within so many tokens of each other all end within the capacity.
+    stretch = tf.cumsum(tokens, exclusive=True) // (capacity - tf.reduce_max(tokens) + 1)
+    overflows = tf.reduce_sum(tokens) > capacity
+    is_first = (stretch[1:] > stretch[:-1]) & overflows
+    return tf.cumsum(tf.pad(tf.cast(is_first, tf.int32), [[1, 0]]))
+
+
+def narrowed(batch: Batch, widths: Sequence[int]) -> Batch:
+    """Cuts the padding back to the first of these widths that holds the longest row."""
+    width = tf.gather(widths, tf.searchsorted(widths, [tf.reduce_max(batch.lengths)])[0])
+    return batch.map_tokens(lambda values: values[..., :width])
 
 
 def bucketed(batch: Batch) -> Batch:

@@ -20,6 +20,7 @@ def finetune(options: FinetuneOptions) -> dict[str, Any]:
     )
     devices = Devices(options.running)
     loaded = read_inputs(options.model, DataSource(options.data))
+    options = devices.with_dtype(options, loaded.checkpoint.config.hidden_size)
     run = open_run(options, loaded, devices)
     if run.folder.is_finished:
         log.info("%s: this run has finished already.", run.folder)

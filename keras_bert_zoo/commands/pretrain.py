@@ -13,7 +13,7 @@ from keras_bert_zoo.batches.batch_size_warmup import BatchSizeWarmup
 from keras_bert_zoo.errors import log, require
 from keras_bert_zoo.families import FAMILIES
 from keras_bert_zoo.files.storage import Folder
-from keras_bert_zoo.formats import adaptation, added_tokens, sources, vocabularies
+from keras_bert_zoo.formats import adaptation, added_tokens, catalog, sources, vocabularies
 from keras_bert_zoo.formats.sources import model_identity
 from keras_bert_zoo.pretraining import record_sets
 from keras_bert_zoo.pretraining.corpus import Corpus
@@ -81,6 +81,13 @@ class _Pretraining:
         else:
             changes = map(model.overrides.get, ("do_lower_case", "add_tokens"))
             self.vocabulary = added_tokens.changed(self._given_vocabulary(), *changes)
+        self.options = self.devices.with_dtype(options, self._hidden_size())
+
+    def _hidden_size(self) -> int:
+        if self.start:
+            return self.start.config.hidden_size
+        name, family = str(self.options.architecture), self.options.model.overrides.get("family")
+        return catalog.architecture(name, self.vocabulary, family).hidden_size
 
     def _given_vocabulary(self) -> Vocabulary:
         if self.options.tokenizer:
@@ -109,7 +116,6 @@ class _Pretraining:
             for records in corpus_records.every():
                 model.accept(records)
             self._describe(model, corpus_records)
-            self.devices.advise(model.encoder.config.hidden_size)
             if self.options.dry_run:
                 return {}
             with run.claimed():

@@ -12,6 +12,7 @@ import keras
 import tensorflow as tf
 
 from keras_bert_zoo.backend import onednn, private
+from keras_bert_zoo.backend.placement import on_host_if
 from keras_bert_zoo.exporting.matrices import (
     Matrix,
     kernel_in,
@@ -168,5 +169,6 @@ class QuantizedWeights:
             (variable, matrix.restored(*matrix.stored)) for variable, matrix in self._other_kernels
         ]
         scope = keras.StatelessScope(restored) if restored else contextlib.nullcontext()
-        with standing_in(self._stand_ins), scope:
+        # No GPU has int8's ops, and the others would go back and forth between the devices.
+        with standing_in(self._stand_ins), scope, on_host_if(self._precision == "int8"):
             yield

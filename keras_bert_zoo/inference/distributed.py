@@ -31,7 +31,10 @@ class DistributedRunner:
             each = max(-(-len(part.weights) // self.replicas), 1)
             rows = most if self.width else each * self.replicas
             part = part.trimmed()
-            results.append(self._run(part.filled(rows, self._width_for(part))))
+            part = part.filled(rows, self._width_for(part))
+            results.append(
+                self._run(part, self._capacity_for(part)) if self.width else self._run(part)
+            )
         return results
 
     def _width_for(self, part: Element) -> int | None:
@@ -39,16 +42,24 @@ class DistributedRunner:
         needed = 2 ** (part.batch.input_ids.shape[-1] - 1).bit_length()
         return self.width and min(self.width, max(needed, _LEAST_WIDTH))
 
+    def _capacity_for(self, part: Element) -> int:
+        """A quarter of a replica's positions if that holds its tokens, and otherwise all."""
+        positions = part.batch.input_ids.shape.num_elements() // self.replicas
+        most = part.batch.lengths.numpy().reshape(self.replicas, -1).sum(axis=1).max()
+        return positions // 4 if most <= positions // 4 else positions
+
     @tf.autograph.experimental.do_not_convert
-    def on_replica(self, element: Element) -> Any:
+    def on_replica(self, element: Element, capacity: int | None = None) -> Any:
         """Runs one replica's part, which a TPU compiles."""
         replica = tf.distribute.get_replica_context().replica_id_in_sync_group
         part = element.part(replica, self.replicas)[0]
-        fixed = shapes.with_fixed_capacity(part.batch) if self.width else part.batch
+        fixed = shapes.with_fixed_capacity(part.batch, capacity) if self.width else part.batch
         return self.function(part._replace(batch=fixed))
 
-    def _on_all(self, element: Element) -> Any:
-        results = self.strategy.run(self.on_replica, args=(element,))
+    def _on_all(self, element: Element, capacity: int | None = None) -> Any:
+        # A TPU would make a tensor of a number among the arguments.
+        step = tf.autograph.experimental.do_not_convert(lambda own: self.on_replica(own, capacity))
+        results = self.strategy.run(step, args=(element,))
         if self.replicas == 1:
             return results
         # Given a whole dict, `gather` returns the first replica's without a word.

@@ -6,13 +6,14 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from keras_bert_zoo.backend import strategies
 from keras_bert_zoo.layers import custom_gradients, parts, targets
 from keras_bert_zoo.layers.attention_patterns import AttentionPattern, FullAttention
 from keras_bert_zoo.layers.positions import relative_scores
 from keras_bert_zoo.specs.encoder import EncoderConfig
 
 _SHORT = 512  # a model that takes no more tokens never needs slices
-_SCORES_AT_ONCE = 2**21
+_SCORES_AT_ONCE, _SCORES_AT_ONCE_ON_A_GPU = 2**21, 2**27
 _POSITION_DRAW = 2**20  # far from the seeds of any block's other dropouts
 
 
@@ -48,7 +49,10 @@ class SelfAttention(keras.layers.Layer):
         if is_long and is_by_key and targets.IS_LITERT.get():
             attended = pattern.merge(self._attend_head_by_head(query, key, value, bias))
         elif is_long and is_by_key and seed is None and not pattern.layout.is_static:
-            attended = pattern.merge(_attend_in_slices(query * self._scale, key, value, bias))
+            is_on_gpu = strategies.gpu_bytes() and not pattern.layout.is_exported
+            at_once = _SCORES_AT_ONCE_ON_A_GPU if is_on_gpu else _SCORES_AT_ONCE
+            scaled = query * self._scale
+            attended = pattern.merge(_attend_in_slices(scaled, key, value, bias, at_once))
         elif pattern.is_by_head and is_by_key and not self.config.attention_dropout_rate:
             attended = pattern.merge(self._attend_by_head(query, key, value, bias))
         else:
@@ -154,14 +158,14 @@ class SelfAttention(keras.layers.Layer):
 
 
 def _attend_in_slices(
-    query: tf.Tensor, key: tf.Tensor, value: tf.Tensor, bias: tf.Tensor
+    query: tf.Tensor, key: tf.Tensor, value: tf.Tensor, bias: tf.Tensor, at_once: int
 ) -> tf.Tensor:
     """A few heads at a time, or a part of one, since 8,192 tokens have 3 GB of scores."""
     heads, width, size = tf.unstack(tf.shape(query)[1:], 3)
     query, key, value = (tf.reshape(part, [-1, width, size]) for part in (query, key, value))
     bias = tf.repeat(bias[:, 0], heads, axis=0)
-    queries = tf.clip_by_value(_SCORES_AT_ONCE // width, 1, width)
-    together, cuts = tf.maximum(_SCORES_AT_ONCE // width // width, 1), -(-width // queries)
+    queries = tf.clip_by_value(at_once // width, 1, width)
+    together, cuts = tf.maximum(at_once // width // width, 1), -(-width // queries)
     count = tf.maximum(-(-tf.shape(query)[0] // together), 1) * cuts
 
     def one(number: tf.Tensor, results: tf.TensorArray) -> tuple[tf.Tensor, tf.TensorArray]:

@@ -8,6 +8,7 @@ import keras
 import tensorflow as tf
 
 from keras_bert_zoo.backend import private, strategies
+from keras_bert_zoo.backend.placement import on_host_if
 from keras_bert_zoo.errors import log
 from keras_bert_zoo.formats import sources
 from keras_bert_zoo.layers import attention_patterns, block, parts, weights
@@ -197,21 +198,20 @@ class Encoder(keras.layers.Layer):
         ids, segments, lengths = (tf.cast(values, tf.int32) for values in batch[:3])
         # Flattened here, on each replica: a flat batch would be split in the wrong places.
         capacity = batch.capacity if is_given(batch.capacity) else None
-        layout = Layout(lengths, tf.shape(ids)[1], capacity, rounds=bool(self.export_override))
         config, is_training = self.config, seed is not None
-        flat_ids, places = layout.flatten(ids), layout.token_positions
-        if (
-            capacity is None and not self.export_override
-        ):  # an export bounds both, and XLA drops checks
-            flat_ids, places = self.embeddings.checked(flat_ids, places, lengths)
-        seen = layout.widened() if self.export_override else layout
-        whole = attention_patterns.FullAttention(seen, config, is_training)
+        # TensorFlow keeps int32 on the host, so on a GPU these ops would go back and forth.
+        with on_host_if(capacity is None and strategies.gpu_bytes() > 0):
+            layout = Layout(lengths, tf.shape(ids)[1], capacity, rounds=bool(self.export_override))
+            flat_ids, places = layout.flatten(ids), layout.token_positions
+            # An export bounds both, and XLA drops checks.
+            if capacity is None and not self.export_override:
+                flat_ids, places = self.embeddings.checked(flat_ids, places, lengths)
+            seen = layout.widened() if self.export_override else layout
+            near: attention_patterns.AttentionPattern
+            near = whole = attention_patterns.FullAttention(seen, config, is_training)
+            if config.global_every > 1:
+                near = attention_patterns.SlidingWindowAttention(seen, config)
         whole.is_by_head = self.attends_by_head and is_training
-        near = (
-            attention_patterns.SlidingWindowAttention(seen, config)
-            if config.global_every > 1
-            else whole
-        )
         # An argument of each block, since a recomputed one has gradients for those alone.
         shared = [] if self.distances is None else [self._distances_in(whole)]
 

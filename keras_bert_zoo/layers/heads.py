@@ -19,6 +19,12 @@ def _head_seed(seed: tf.Tensor | None, number: int = 1) -> tf.Tensor | None:
     return parts.next_seed(seed, -number)  # the encoder counts upward
 
 
+def _last_layer(inputs: int, outputs: int) -> parts.Linear:
+    """It computes in float32 under any policy: in bfloat16, a score would have two digits."""
+    with parts.under_policy("float32"):
+        return parts.Linear(inputs, outputs, 0.0, "logits")
+
+
 class Head(keras.layers.Layer):
     """The encoder is an argument, so that its weights have one owner."""
 
@@ -41,7 +47,7 @@ class SentenceHead(Head):
         super().__init__(config)
         self.pooling = pooling
         self.early_dropout = config.head_style.drops_before_pooler
-        self.logits = parts.Linear(config.hidden_size, outputs, 0.0, "logits")
+        self.logits = _last_layer(config.hidden_size, outputs)
 
     def vectors(self, batch: Batch, encoder: Encoder, seed: tf.Tensor | None) -> tf.Tensor:
         """Returns the input of the last layer."""
@@ -101,7 +107,7 @@ class TokenHead(Head):
             self.bilstms.append(keras.layers.Bidirectional(lstm, name=f"bilstm_{number}"))
             self.bilstms[-1].build((None, None, size))
             size = bilstm_size
-        self.logits = parts.Linear(size, outputs, 0.0, "logits")
+        self.logits = _last_layer(size, outputs)
         self.outputs_per_token = outputs
 
     def vectors(self, batch: Batch, encoder: Encoder, seed: tf.Tensor | None) -> tf.Tensor:

@@ -29,7 +29,7 @@ class Layout:
         rounds: bool = False,
     ) -> None:
         self.lengths, self.rows = lengths, tf.size(lengths)
-        self.is_static = capacity is not None
+        self.is_static, self.is_exported = capacity is not None, rounds
         ends = tf.cumsum(lengths)
         self._begins = begins = ends - lengths
         if capacity is None:

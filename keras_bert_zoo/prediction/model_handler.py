@@ -7,6 +7,7 @@ from typing import Any
 
 from apache_beam.ml.inference import base
 
+from keras_bert_zoo.backend import startup
 from keras_bert_zoo.errors import require
 from keras_bert_zoo.prediction.predictor import Predictor
 from keras_bert_zoo.prediction.runtimes.opening import engine_for_batches
@@ -35,6 +36,7 @@ class ModelHandler(base.ModelHandler[Any, base.PredictionResult, Any]):
         self._source, self._batch_size, self._options = source, batch_size, options
 
     def load_model(self) -> Any:
+        startup.share_gpus()
         precision, runtime = self._options.get("precision"), self._options.get("runtime", "auto")
         runtime = engine_for_batches(self._source, precision, runtime)
         options: dict[str, Any] = self._options | {"runtime": runtime}

@@ -88,3 +88,13 @@ def is_held(options: RunOptions, fingerprint: str) -> bool:
         return True
     markers = ((checkpoints / name).peek_json(MARKER) for name in checkpoints.names())
     return any(marker.get("fingerprint") == fingerprint for marker in markers)
+
+
+def dtype_begun(options: RunOptions) -> str | None:
+    """Returns that of the run in the output folder, if there is one to resume or to keep."""
+    folder = Folder.at(options.output_dir)
+    manifest = folder.peek_json(MANIFEST)
+    is_kept = manifest.get("files") and not options.overwrite_output_dir
+    has_progress = any((folder / name).names() for name in ("checkpoints", "trials"))
+    # Up to 0.3, float32 was the default, and run.json had no dtype.
+    return manifest.get("dtype", "float32") if manifest and (is_kept or has_progress) else None

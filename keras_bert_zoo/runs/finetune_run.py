@@ -143,7 +143,6 @@ class FinetuneRun:
             schedule = Schedule(options.learning_rates[0], epochs)
             scorings = len(trial.scored_epochs(options.training))
             log.info("%s", tuning.describe(schedule, scorings, len(self.trials)))
-        self.devices.advise(tuning.model.encoder.config.hidden_size)
         metric = trial.best_metric(tuning.model, options.training, self.references)
         tuning.model.objective(tuning.class_weights)  # which checks those weights
         return metric

@@ -13,7 +13,7 @@ from keras_bert_zoo.files import atomic, hub, text_file
 from keras_bert_zoo.files.overwrite import OverwritePolicy
 from keras_bert_zoo.files.storage import Folder
 from keras_bert_zoo.formats import vocabularies
-from keras_bert_zoo.specs.commands import RunOptions
+from keras_bert_zoo.specs.commands import FinetuneOptions, PretrainOptions, RunOptions
 from keras_bert_zoo.specs.versions import (
     FORMAT_VERSION,
     DefaultsOf,
@@ -70,12 +70,13 @@ class RunFolder:
         overwrite_policy: OverwritePolicy,
         is_chief: bool = True,
         defaults_of: DefaultsOf = DefaultsOf.TODAY,
+        dtype: str = "float32",
     ) -> None:
         self.folder = folder
         self.run = run
         self.overwrite_policy = overwrite_policy
         self.is_chief = is_chief
-        self._owner = {"fingerprint": run, "defaults": defaults_of.value}
+        self._owner = {"fingerprint": run, "defaults": defaults_of.value, "dtype": dtype}
         self.checkpoints, self.tensorboard = folder / "checkpoints", folder / "tensorboard"
         self.teacher_cache = self.checkpoints / _teacher_cache_name(run)
         self.event_suffix = f".{run[:8]}"
@@ -103,15 +104,14 @@ class RunFolder:
     @classmethod
     def of(
         cls,
-        options: RunOptions,
+        options: FinetuneOptions | PretrainOptions,
         identity: Sequence[Any],
         is_chief: bool,
         defaults_of: DefaultsOf = DefaultsOf.TODAY,
     ) -> "RunFolder":
         run = run_fingerprint(options, identity)
-        return cls(
-            Folder.at(options.output_dir), run, OverwritePolicy.of(options), is_chief, defaults_of
-        )
+        folder, policy = Folder.at(options.output_dir), OverwritePolicy.of(options)
+        return cls(folder, run, policy, is_chief, defaults_of, options.running.dtype)
 
     def __str__(self) -> str:
         return str(self.folder)
@@ -148,7 +148,8 @@ class RunFolder:
     def claimed(self) -> Iterator[None]:
         """Keeps other runs out."""
         with self.folder.locked() if self.is_chief else contextlib.nullcontext():
-            owner = {} if self._manifest.get("files") else self._owner
+            is_replacing = self._manifest.get("files")  # whose owner stays, until they are replaced
+            owner = {"dtype": self._owner["dtype"]} if is_replacing else self._owner
             self._note(self._manifest | owner | {"begun": sorted(self._begun)})
             yield
 

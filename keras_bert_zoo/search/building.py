@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from keras_bert_zoo import progress
+from keras_bert_zoo.backend import startup
 from keras_bert_zoo.errors import listing, log, require
 from keras_bert_zoo.files import spill, text_file, urls
 from keras_bert_zoo.files.storage import Folder
@@ -166,6 +167,7 @@ def _workers_embedder(location: str, model_fingerprint: str) -> Embedder:
 
 
 def _write_on_worker(name: str, folder: Folder, waiting: Folder, model_fingerprint: str) -> None:
+    startup.share_gpus()
     batch = waiting.read_json(f"{name}.json")
     model = _workers_embedder(str(folder / EMBEDDER), model_fingerprint)
     parts.write(folder, [Document(*row) for row in batch["documents"]], batch["holders"], model)

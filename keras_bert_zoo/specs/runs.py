@@ -94,9 +94,10 @@ class RunningOptions(Declared):
     )
     tpu: str | None = setting(None, "The name of the TPU to train on, or local on a TPU VM.")
     dtype: str = setting(
-        "float32",
-        "The precision of the computation. The weights stay float32.",
-        checks.one_of("float32", "mixed_bfloat16", "mixed_float16"),
+        "auto",
+        "The precision of the computation. The weights stay float32. auto takes mixed_bfloat16 "
+        "where that is faster, and otherwise float32.",
+        checks.one_of("auto", "float32", "mixed_bfloat16", "mixed_float16"),
     )
     steps_per_execution: int | None = setting(
         None,

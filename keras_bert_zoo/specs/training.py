@@ -83,6 +83,11 @@ class Execution(Declared):
         "Gradient checkpointing: saves memory by repeating the forward pass during the "
         "backward one.",
     )
+    jit_compile: bool | None = setting(
+        None,
+        "Whether XLA compiles the training step. By default it does on a GPU, and not on a CPU.",
+        identifies=False,
+    )
     static_shapes: bool = False  # pad every batch to one shape, as a TPU needs
 
 

@@ -105,21 +105,22 @@ class KerasModel(PretrainedModel, Generic[Predicted]):
         """
         numbers = {name: options.pop(name) for name in field_names(Recipe) if name in options}
         require(optimizer is None or not numbers, f"give an optimizer or {', '.join(numbers)}.")
+        if options.get("jit_compile") == "auto":  # as Keras spells it
+            del options["jit_compile"]
         execution = {name: options.pop(name) for name in field_names(Execution) if name in options}
         self._execution = Execution(**execution)
         self.encoder.recomputes = self._execution.recompute_activations
-        use_xla = options.pop("jit_compile", False) is True
         with self.distribute_strategy.scope():
             super().compile(optimizer, loss, jit_compile=False, **options)
         has_metrics = bool(options.get("metrics") or options.get("weighted_metrics"))
-        private.disable_keras_loss(self, has_metrics, use_xla)
+        private.disable_keras_loss(self, has_metrics, bool(self._execution.jit_compile))
         self.loss, self.recipe = loss, Recipe(**numbers) if optimizer is None else None
         self._inference = None
 
     def get_compile_config(self) -> dict[str, Any]:
         config = super().get_compile_config()
         if config:
-            config |= versions.stored(self._execution) | {"jit_compile": self.jit_compile}
+            config |= {"jit_compile": "auto"} | versions.stored(self._execution)
         if config and self.recipe:
             config |= versions.stored(self.recipe)
         return config

@@ -11,6 +11,7 @@ from keras_bert_zoo.batches.elements import Element
 from keras_bert_zoo.specs.encoder import EncoderConfig
 
 _SLICE_BYTES = 1.9e9  # for what the backward pass needs
+_SLICE_OF_A_GPU = 0.2
 # A batch of up to so many slices stays whole, as BERT-base's 32 rows of 128 do, since it then
 # needs no room for the sum of the gradients.
 WHOLE_SLICES = 2
@@ -25,12 +26,13 @@ class Footprint(NamedTuple):
     per_pair_of_tokens: float
 
     @classmethod
-    def of(cls, config: EncoderConfig) -> Self:
+    def of(cls, config: EncoderConfig, gpu_bytes: int = 0) -> Self:
+        room = max(_SLICE_BYTES, _SLICE_OF_A_GPU * gpu_bytes)
         inner = config.intermediate_size * (1 + config.gated)
         per_token = 4 * (_STATES_PER_BLOCK * config.hidden_size + 2 * inner) * config.num_layers
         global_layers = sum(not config.is_local(index) for index in range(config.num_layers))
         per_pair = _BYTES_PER_SCORE * config.num_heads * global_layers
-        return cls(per_token / _SLICE_BYTES, per_pair / _SLICE_BYTES)
+        return cls(per_token / room, per_pair / room)
 
     def share(self, width: Any) -> Any:
         return width * (self.per_token + width * self.per_pair_of_tokens)

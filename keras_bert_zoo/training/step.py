@@ -21,6 +21,7 @@ from keras_bert_zoo.errors import log, require
 from keras_bert_zoo.specs.training import Execution
 from keras_bert_zoo.training import objective as measuring
 from keras_bert_zoo.training import slices, sparse_adam
+from keras_bert_zoo.training.fitting import Fitting
 from keras_bert_zoo.training.objective import LossSums, Objective
 from keras_bert_zoo.training.optimizer import AdamW
 
@@ -52,10 +53,9 @@ class TrainingStep:
         objective: Objective,
         seed: int,
         execution: Execution,
-        footprint: slices.Footprint | None = None,
+        fitting: Fitting | None = None,
     ) -> None:
-        """With a `footprint`, a batch that is too large for the memory is taken in slices."""
-        self.footprint = footprint
+        self.fitting = fitting = fitting or Fitting(is_static=execution.static_shapes)
         self.model, self.objective, self.seed, self.execution = model, objective, seed, execution
         self.optimizer = model.optimizer
         self.strategy = model.distribute_strategy
@@ -84,7 +84,7 @@ class TrainingStep:
             with self.strategy.scope():
                 self.optimizer.build(self.variables)
         is_summed = self.replicas > 1 or execution.gradient_accumulation_steps > 1
-        self._is_compiled = model.jit_compile or execution.static_shapes
+        self._is_compiled = model.jit_compile or fitting.is_static
         is_ours = type(self.optimizer) is AdamW and not self.optimizer.gradient_accumulation_steps
         is_plain = strategies.has_only_cpus() and not (is_summed or self._is_compiled)
         self._keeps_rows = is_ours and is_plain
@@ -93,9 +93,10 @@ class TrainingStep:
         is_huge = any(math.prod(variable.shape) >= _HUGE for variable in self.variables)
         is_asked_for = any(tf.config.optimizer.get_experimental_options().values())
         self._skips_grappler = is_plain and not (is_asked_for or is_huge)
-        # XLA goes around the forward and backward pass only: it cannot hold the all-reduce.
-        self._gradients = self._differentiate
-        if model.jit_compile:
+        self._gradients, self._program = self._differentiate, self.on_replica
+        if fitting.widths and strategies.is_default(self.strategy):
+            self._program = tf.function(self.on_replica, jit_compile=True, autograph=False)
+        elif fitting.widths or model.jit_compile:  # XLA cannot hold the all-reduce
             self._gradients = tf.function(self._differentiate, jit_compile=True)
         self._run, self._iterator = tf.function(self._steps, autograph=False), None
         self._run_on_batch = self._step_on if model.run_eagerly else Traced(self._step_on)
@@ -122,9 +123,7 @@ class TrainingStep:
                 context.input_pipeline_id * count, (context.input_pipeline_id + 1) * count
             )
             parts = self.execution.gradient_accumulation_steps
-            dataset = make_dataset(
-                Share(replicas, self.replicas, self.execution.static_shapes, parts)
-            )
+            dataset = make_dataset(Share(replicas, self.replicas, self.fitting.is_static, parts))
             measuring.build_metrics_for(self.model, self.objective, dataset.element_spec)
             return without_autotuning(dataset.prefetch(2 * count))
 
@@ -156,15 +155,24 @@ class TrainingStep:
             return self.strategy.experimental_local_results(self.strategy.run(on_own_rows))[0]
 
     def _steps(self, iterator: Any, count: tf.Tensor, stop: tf.Tensor) -> Sums:
+        @tf.autograph.experimental.do_not_convert
+        def narrowed_step(element: Element) -> Sums:
+            return self._program(self.fitting.narrowed(element), stop)
+
         def one(_: Any = None) -> Sums:
             with _plain(self.inner, self.clipping):  # around all replicas, which share it
-                sums = self.strategy.run(self.on_replica, args=(next(iterator), stop))
+                sums = self.strategy.run(narrowed_step, args=(next(iterator),))
             return self.strategy.experimental_local_results(sums)[0]
 
         if self.execution.steps_per_execution == 1:
             return one()
         each = _repeated(lambda number, state: (one(), state), count, ())[0]
         return {n: v[-1] if n == "gradient_norm" else tf.reduce_sum(v) for n, v in each.items()}
+
+    def as_compiled(self, element: Element) -> Sums:
+        """The step of one replica, for a caller that compiles it by itself."""
+        with _plain(self.inner, self.clipping):
+            return self.on_replica(element, tf.zeros([]))
 
     @tf.autograph.experimental.do_not_convert
     def on_replica(self, element: Element, stop: tf.Tensor) -> Sums:
@@ -174,12 +182,13 @@ class TrainingStep:
         global_counts = self._over_replicas(count(element)) if count else None
         parts = self.execution.gradient_accumulation_steps
         step = tf.cast(self.optimizer.iterations, tf.int64)
-        streams = _MOST_SLICES if self.footprint else parts  # of dropout, for each replica
+        fitting, footprint = self.fitting, self.fitting.footprint
+        streams = _MOST_SLICES if footprint or fitting.can_overflow else parts  # of dropout
 
         def of_rows(rows: Element, number: Any) -> tuple[Gradients, Sums]:
             batch, *others = rows
-            if self.execution.static_shapes:
-                batch = shapes.with_fixed_capacity(batch)
+            if fitting.is_static:
+                batch = shapes.with_fixed_capacity(batch, fitting.capacity)
             elif self.model.jit_compile:
                 batch = shapes.bucketed(batch)
             stream = tf.cast(context.replica_id_in_sync_group * streams + number, tf.int64)
@@ -191,10 +200,18 @@ class TrainingStep:
             return gradients, loss_sums.sums
 
         def of_part(number: Any) -> tuple[Gradients, Sums]:
-            return of_rows(element.part(number, parts)[0], number)
+            rows = element.part(number, parts)[0]
+            if not (fitting.capacity and fitting.can_overflow):
+                return of_rows(rows, number)
+            turns, most = shapes.parts_within(rows.batch, fitting.capacity), rows.weights.shape[0]
+            return self._accumulated(
+                lambda turn: of_rows(rows.only(turns == turn), number * most + turn),
+                turns[-1] + 1,
+                most,
+            )
 
-        if self.footprint:
-            local_gradients, sums = slices.summed(of_rows, element, self.footprint, parts)
+        if footprint:
+            local_gradients, sums = slices.summed(of_rows, element, footprint, parts)
             local_gradients = list(map(self._as_handed, local_gradients, self.variables))
         else:
             local_gradients, sums = of_part(0) if parts == 1 else self._accumulated(of_part, parts)
@@ -224,8 +241,9 @@ class TrainingStep:
         return None if gradient is None else tf.convert_to_tensor(gradient)
 
     def _accumulated(
-        self, of_part: Callable[[Any], tuple[Gradients, Sums]], parts: int
+        self, of_part: Callable[[Any], tuple[Gradients, Sums]], parts: Any, most: int | None = None
     ) -> tuple[Gradients, Sums]:
+        """XLA needs `most` if `parts` is a tensor."""
         part_gradients: Gradients = []
 
         def add(number: tf.Tensor, totals: list[tf.Tensor]) -> tuple[Sums, list[tf.Tensor]]:
@@ -235,7 +253,8 @@ class TrainingStep:
                 total.set_shape(variable.shape)  # ensure_shape would make it dynamic for XLA
             return sums, added
 
-        each, totals = _repeated(add, parts, [tf.zeros(v.shape, v.dtype) for v in self.variables])
+        zeros = [tf.zeros(variable.shape, variable.dtype) for variable in self.variables]
+        each, totals = _repeated(add, parts, zeros, most)
         gradients = [
             None if g is None else total for total, g in zip(totals, part_gradients, strict=True)
         ]
@@ -270,7 +289,10 @@ class TrainingStep:
 
 
 def _repeated(
-    body: Callable[[tf.Tensor, Any], tuple[Sums, Any]], count: Any, state: Any
+    body: Callable[[tf.Tensor, Any], tuple[Sums, Any]],
+    count: Any,
+    state: Any,
+    most: int | None = None,
 ) -> tuple[Sums, Any]:
     """A loop that traces `body` once. Gives each of its scalars by turn, and the last state."""
     names: list[str] = []
@@ -280,7 +302,7 @@ def _repeated(
         names[:] = scalars
         return number + 1, rows.write(number, tf.stack(list(scalars.values()))), state
 
-    start = (tf.constant(0), tf.TensorArray(tf.float32, count), state)
+    start = (tf.constant(0), tf.TensorArray(tf.float32, most or count), state)
     _, rows, state = tf.while_loop(lambda n, *_: n < count, turn, start, parallel_iterations=1)
     return dict(zip(names, tf.unstack(rows.stack(), len(names), axis=1), strict=True)), state
 

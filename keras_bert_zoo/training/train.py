@@ -3,9 +3,8 @@
 Keras's own `fit` cannot take strings, and its training step is wrong on several replicas.
 """
 
-import contextlib
 import random
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,7 +16,8 @@ from keras_bert_zoo.batches.elements import Element
 from keras_bert_zoo.batches.feeds import Feed
 from keras_bert_zoo.metrics import ranking
 from keras_bert_zoo.specs.training import Execution, Recipe
-from keras_bert_zoo.training import loop, slices
+from keras_bert_zoo.training import loop
+from keras_bert_zoo.training.fitting import fitted
 from keras_bert_zoo.training.objective import Objective
 from keras_bert_zoo.training.optimizer import AdamW
 from keras_bert_zoo.training.step import TrainingStep
@@ -58,32 +58,12 @@ def train(
         renew_optimizer(model, plan.recipe, sum(lengths[plan.initial_epoch :]))
     feed = corrupted(feed, objective, plan.seed)
     with (
-        _within_memory(model, feed, objective, plan.execution) as footprint,
+        fitted(model, feed, objective, plan.execution) as fitting,
         private.without_loss_tracker(model),
     ):
-        step = TrainingStep(model, objective, plan.seed, plan.execution, footprint)
+        step = TrainingStep(model, objective, plan.seed, plan.execution, fitting)
         epochs_of = loop.Loop(step, feed, lengths, scores_after, plan.callbacks, plan.verbose)
         return epochs_of.run(plan.initial_epoch)
-
-
-@contextlib.contextmanager
-def _within_memory(
-    model: keras.Model, feed: Feed, objective: Objective, execution: Execution
-) -> Iterator[slices.Footprint | None]:
-    """Gives what to slice batches by, if the largest needs it and its rows can be parted."""
-    is_whole = objective.compares_rows or execution.static_shapes
-    if is_whole or not (feed.largest and hasattr(model, "task_name")):
-        yield None
-        return
-    encoder, (rows, windows, width) = model.encoder, feed.largest
-    footprint, recomputed = slices.Footprint.of(encoder.config), encoder.recomputes
-    row_share = windows * footprint.share(width)
-    encoder.recomputes = recomputed or row_share > 1  # since a row cannot be sliced
-    encoder.attends_by_head = footprint.per_pair_of_tokens * width**2 > 1
-    try:
-        yield footprint if rows * row_share > slices.WHOLE_SLICES else None
-    finally:
-        encoder.recomputes, encoder.attends_by_head = recomputed, False
 
 
 def corrupted(feed: Feed, objective: Objective, seed: int) -> Feed:

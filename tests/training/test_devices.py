@@ -12,6 +12,7 @@ import keras_bert_zoo as zoo
 from keras_bert_zoo.backend import strategies
 from keras_bert_zoo.exporting import sample_requests, verify
 from keras_bert_zoo.exporting.export import serving_copy
+from keras_bert_zoo.exporting.quantization import QuantizedWeights
 from keras_bert_zoo.exporting.signatures import Signature
 from keras_bert_zoo.layers import parts
 from keras_bert_zoo.specs.training import Execution
@@ -139,3 +140,18 @@ def test_the_encoder_refuses_what_is_past_its_tables(nano):
             encoder(wide | changes)
         with pytest.raises(tf.errors.InvalidArgumentError, match=message):
             tf.function(encoder)(wide | changes)
+
+
+@pytest.mark.parametrize(("precision", "is_pinned"), [("int8", True), ("bfloat16", False)])
+def test_only_int8_is_pinned_to_the_cpu(nano, precision, is_pinned):
+    served = QuantizedWeights(model_for("regression", nano.model), precision, 64)
+    with tf.device(OTHER), served.tracing():
+        assert tf.add(1.0, 1.0).device.endswith("CPU:0") == is_pinned
+
+
+def test_a_regressions_score_has_more_digits_than_bfloat16(nano):
+    with parts.under_policy("mixed_bfloat16"):
+        model = model_for("regression", nano.model)
+    model.head.logits.bias.assign([1000.5])
+    model.head.logits.kernel.assign(tf.zeros_like(model.head.logits.kernel))
+    assert model.logits(model.preprocess(TEXTS[:1])).numpy().item() == 1000.5

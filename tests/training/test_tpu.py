@@ -101,9 +101,12 @@ def test_a_tpu_is_resolved_connected_and_initialized_in_that_order(
         assert zoo.load(nano.model).execution.static_shapes
 
 
-@pytest.mark.parametrize("task", TO_LEARN)
+@pytest.mark.parametrize(
+    ("task", "dtype", "tolerance"),
+    [*((task, "float32", 1e-4) for task in TO_LEARN), ("text-classification", "auto", 0.05)],
+)
 def test_every_task_goes_through_a_whole_run_under_a_tpus_rules(
-    tpu_calls, command, nano, tmp_path, task
+    tpu_calls, command, nano, tmp_path, task, dtype, tolerance
 ):
     _, x, y = TO_LEARN[task]
     rows = arrays.transpose(x | ({"label": y} if y else {}))
@@ -111,9 +114,10 @@ def test_every_task_goes_through_a_whole_run_under_a_tpus_rules(
     files = dict.fromkeys(("train_file", "eval_file"), tmp_path / "rows.json")
     flags = {"task": task, "model": nano.model, "output_dir": tmp_path / "run", **files}
     sizes = {"num_train_epochs": 2, "train_batch_size": 4, "max_seq_length": 64}
-    trained = json.loads(command("finetune", tpu="stand-in", **flags, **sizes).out)
+    trained = json.loads(command("finetune", tpu="stand-in", dtype=dtype, **flags, **sizes).out)
     on_host = zoo.load(tmp_path / "run").evaluate(x, y, verbose=0, return_dict=True)
-    assert tpu_calls and trained["loss"] == pytest.approx(on_host["loss"], rel=1e-4)
+    assert tpu_calls and trained["loss"] == pytest.approx(on_host["loss"], rel=tolerance)
+    assert ("=mixed_bfloat16" in (tmp_path / "run/run.flags").read_text()) == (dtype == "auto")
 
 
 def test_compiled_metrics_are_counted_under_a_tpus_rules(tpu_calls, nano):

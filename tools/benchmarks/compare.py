@@ -1,6 +1,7 @@
 """Times this package and its peers on the same real text, weights and cores.
 
 Each side has a process of its own. The data folder has glue, banking77, squad and corpus.
+`tools/benchmark xla-write` and `xla-run` time the compiled steps on an accelerator instead.
 """
 
 import argparse

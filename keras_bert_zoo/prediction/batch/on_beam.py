@@ -9,6 +9,7 @@ import apache_beam as beam
 from apache_beam.ml.inference.base import RunInference
 
 from keras_bert_zoo import progress
+from keras_bert_zoo.backend import startup
 from keras_bert_zoo.errors import InputError
 from keras_bert_zoo.files.text_file import InputFile
 from keras_bert_zoo.parallel.beam import BeamRunner
@@ -32,6 +33,7 @@ class _PartHandler(ModelHandler):
         self._parts = parts
 
     def load_model(self) -> Any:
+        startup.share_gpus()
         options, loaded = self._parts.options, _LAUNCHERS_MODELS.get(self._parts.model_identity)
         return Scorer(loaded or Predictor.load(options.model, options.model.task), options)
 

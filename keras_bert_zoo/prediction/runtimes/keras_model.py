@@ -5,10 +5,8 @@ import os
 from collections.abc import Sequence
 from typing import Any, cast
 
-import tensorflow as tf
-
 from keras_bert_zoo.backend import cpu_features, startup, strategies
-from keras_bert_zoo.backend.placement import HOST
+from keras_bert_zoo.backend.placement import on_host_if
 from keras_bert_zoo.backend.traced import AlwaysTraced
 from keras_bert_zoo.errors import InputError, RefusedRows, require
 from keras_bert_zoo.exporting.litert import graph
@@ -92,7 +90,7 @@ def _engine_for(members: Sequence[Any], precision: str, wanted: str) -> str:
 
 def _quantized(members: Sequence[Any], precision: str) -> list[QuantizedWeights]:
     cpu_features.check(precision, max(member.encoder.config.hidden_size for member in members))
-    with tf.device(HOST):
+    with on_host_if(precision == "int8"):
         return [QuantizedWeights(m, precision, ServingOptions.slice_tokens) for m in members]
 
 
@@ -100,10 +98,10 @@ def _as_served(
     inference: ScoringInference, stand_ins: Sequence[QuantizedWeights | LiteRtSlices]
 ) -> ScoringInference:
     """Returns inference with an export's kernels, but without its limits, and with logits."""
-    served = type(inference)(inference.members)
+    served, is_litert = type(inference)(inference.members), isinstance(stand_ins[0], LiteRtSlices)
 
     def respond(features: Features) -> Any:
-        with tf.device(HOST), contextlib.ExitStack() as entered:
+        with on_host_if(is_litert), contextlib.ExitStack() as entered:
             for stand_in in stand_ins:
                 entered.enter_context(stand_in.tracing())
             return served.respond(features, ServingOptions.slice_tokens)

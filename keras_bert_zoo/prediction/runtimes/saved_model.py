@@ -27,7 +27,8 @@ class SavedModelRuntime(LocalExport):
             with located(version):
                 cpu_features.require_int8_ops()
         try:
-            self._loaded = LoadedExport(str(version), startup.are_weights_frozen(), lanes)
+            fuses_ops = startup.are_weights_frozen() or startup.has_gpu()
+            self._loaded = LoadedExport(str(version), fuses_ops, lanes)
         except (OSError, RuntimeError, ValueError, tf.errors.OpError) as error:
             cause = f"the SavedModel is damaged or truncated ({type(error).__name__})"
             raise InputError(f"{version}: {cause}. Copy or export it again.") from error

@@ -1,0 +1,43 @@
+"""`--dtype=auto`."""
+
+import json
+
+import pytest
+
+from keras_bert_zoo.backend import cpu_features, strategies
+from keras_bert_zoo.runs.devices import Devices
+from keras_bert_zoo.specs.commands import FinetuneOptions
+
+BF16 = "mixed_bfloat16"
+
+
+@pytest.mark.parametrize(
+    ("gpus", "cpu_flag", "hidden_size", "expected"),
+    [
+        ([], "avx512_bf16", 768, BF16),
+        ([], "amx_bf16", 768, BF16),
+        ([], "avx512_bf16", 128, "float32"),
+        ([], "avx2", 768, "float32"),
+        ([(9, 0), (8, 0)], "avx2", 128, BF16),
+        ([(9, 0), (7, 5)], "avx512_bf16", 768, "float32"),
+    ],
+)
+def test_it_is_bfloat16_where_that_is_faster(
+    monkeypatch, tmp_path, gpus, cpu_flag, hidden_size, expected
+):
+    monkeypatch.setattr(strategies, "gpu_capabilities", lambda: gpus)
+    monkeypatch.setattr(cpu_features, "flags", lambda: {cpu_flag})
+    options = FinetuneOptions(output_dir=str(tmp_path))
+    assert Devices(options.running).with_dtype(options, hidden_size).running.dtype == expected
+
+
+@pytest.mark.traced
+@pytest.mark.integration
+def test_it_is_stored_and_the_run_keeps_it_on_another_machine(command, nano, monkeypatch, tmp_path):
+    flags = {"model": nano.model, "input_file": nano.records, "output_dir": tmp_path}
+    for gpus, said in (([(9, 0)], f"computes in {BF16}"), ([], "finished already")):
+        monkeypatch.setattr(strategies, "gpu_capabilities", lambda gpus=gpus: gpus)
+        assert said in command("pretrain", **flags, num_train_steps=2).err
+    assert f"--dtype={BF16}" in (tmp_path / "run.flags").read_text()
+    command("pretrain", **flags, num_train_steps=2, overwrite_output_dir=True)
+    assert json.loads((tmp_path / "run.json").read_text())["dtype"] == "float32"
