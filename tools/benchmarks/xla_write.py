@@ -65,7 +65,7 @@ class Writer:
             return results
 
         by_handle = {id(variable.value.handle): variable for variable in variables}
-        weights, constants = set(map(id, model.weights)), []
+        weights, constants = set(map(id, model.weights)), list[np.ndarray]()
         for captured in compiled.get_concrete_function(batches[0]).captured_inputs:
             if (variable := by_handle.get(id(captured))) is None:
                 program.state.append({"constant": len(constants)})
@@ -131,7 +131,7 @@ class Writer:
 
     def check(self, task: str, source: str) -> None:
         texts, words = self._texts[:8], [text.split() for text in self._texts[:8]]
-        x, y, settings = {
+        samples: dict[str, Any] = {
             "text-classification": (texts, self._labels[:8], {"labels": [0, 1]}),
             "multi-label-classification": (texts, [["a"], ["a", "b"]] * 4, {"labels": ["a", "b"]}),
             "regression": (texts, np.linspace(0, 1, 8), {}),
@@ -148,7 +148,8 @@ class Writer:
             "multiple-choice": ({"context": texts, "choices": [texts[:2]] * 8}, [0, 1] * 4, {}),
             "embedding": ({"text": texts, "text_pair": texts[::-1]}, None, {}),
             "fill-mask": (texts, None, {}),
-        }[task]
+        }
+        x, y, settings = samples[task]
         settings |= _NO_DROPOUT | {"num_layers": 2}
         model = self._model(task_class(task), source, "float32", **settings)
         fitting, batches = self._batches(model, x, y, 8)
