@@ -145,17 +145,26 @@ def test_tiny_bert_on_glue(scores, tmp_path, dataset, epochs, metric, least):
 
 
 def test_an_embedder_learns_to_find_squads_paragraphs(scores, tmp_path):
-    metrics = scores(
+    dev = write_rows(tmp_path / "dev.jsonl", real_data.squad("dev-v1.1")[::10])
+    scores(
         "finetune",
         **TINY_EMBEDDER,
         train_file=real_data.path("squad/train-v1.1-head.json"),
-        eval_file=write_rows(tmp_path / "dev.jsonl", real_data.squad("dev-v1.1")[::10]),
+        eval_file=dev,
         num_train_epochs=1,
         mine_negatives=False,
         output_dir=tmp_path / "run",
     )
-    assert metrics["before"]["recall_at_1"] == pytest.approx(0.293, abs=0.002)  # as in PyTorch
-    assert metrics["recall_at_1"] >= 0.42
+    # PyTorch's figures are among that file's paragraphs alone, and a run's are among all.
+    zoo.TextEmbedder.from_pretrained(
+        "bert-tiny", pooling="mean", max_seq_length=128
+    ).save_pretrained(tmp_path / "start")
+    before, after = (
+        scores("evaluate", model=tmp_path / n, eval_file=dev) for n in ("start", "run")
+    )
+    print(before, after)
+    assert before["recall_at_1"] == pytest.approx(0.293, abs=0.002)  # as in PyTorch
+    assert after["recall_at_1"] >= 0.42
 
 
 def test_an_embedder_learns_from_scored_pairs(scores, tmp_path):

@@ -49,7 +49,9 @@ def test_each_block_keeps_its_own_weights_and_dropout(monkeypatch, kind, change,
         return [last, *map(tf.convert_to_tensor, gradients)]
 
     expected, calls, fed = states_and_gradients(), [], Block._expanded
-    monkeypatch.setattr(Block, "_expanded", lambda *given: calls.append(1) or fed(*given))
+    monkeypatch.setattr(
+        Block, "_expanded", lambda *given, **named: calls.append(1) or fed(*given, **named)
+    )
     for actual, own in zip(tf.function(states_and_gradients)(), expected, strict=True):
         np.testing.assert_allclose(actual, own, rtol=1e-4, atol=1e-4)
     assert len(calls) == traces
