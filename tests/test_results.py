@@ -91,6 +91,7 @@ def test_one_epoch_of_a_newer_family_ends_where_transformers_does(
     """Both begin with a random head from the paper's truncated normal."""
     (train, test), flags = sampled(tmp_path, files, count)
     flags |= {"task": "text-classification", "num_train_epochs": 1, "learning_rate": rate}
+    flags |= {"dtype": "float32"}  # as theirs
     ours = scores("finetune", model=model, **flags, solve_head=False, output_dir=tmp_path / "run")
     same = {"model": MODELS[model].repository, "train": train, "test": test, "rate": rate}
     (predicted,) = reference.ask("finetuning", **same, seed=42, truncates_head=True)

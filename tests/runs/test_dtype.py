@@ -33,11 +33,18 @@ def test_it_is_bfloat16_where_that_is_faster(
 
 @pytest.mark.traced
 @pytest.mark.integration
-def test_it_is_stored_and_the_run_keeps_it_on_another_machine(command, nano, monkeypatch, tmp_path):
-    flags = {"model": nano.model, "input_file": nano.records, "output_dir": tmp_path}
+@pytest.mark.parametrize("name", ["finetune", "pretrain"])
+def test_it_is_stored_and_the_run_keeps_it_on_another_machine(
+    command, nano, monkeypatch, tmp_path, name
+):
+    (rows := tmp_path / "rows.csv").write_text("text,label\ngood food,a\nbad food,b\n")
+    flags = {
+        "finetune": {"task": "text-classification", "train_file": rows, "num_train_epochs": 1},
+        "pretrain": {"input_file": nano.records, "num_train_steps": 2},
+    }[name] | {"model": nano.model, "output_dir": (run := tmp_path / "run")}
     for gpus, said in (([(9, 0)], f"computes in {BF16}"), ([], "finished already")):
         monkeypatch.setattr(strategies, "gpu_capabilities", lambda gpus=gpus: gpus)
-        assert said in command("pretrain", **flags, num_train_steps=2).err
-    assert f"--dtype={BF16}" in (tmp_path / "run.flags").read_text()
-    command("pretrain", **flags, num_train_steps=2, overwrite_output_dir=True)
-    assert json.loads((tmp_path / "run.json").read_text())["dtype"] == "float32"
+        assert said in command(name, **flags).err
+    assert f"--dtype={BF16}" in (run / "run.flags").read_text()
+    command(name, **flags, overwrite_output_dir=True)
+    assert json.loads((run / "run.json").read_text())["dtype"] == "float32"

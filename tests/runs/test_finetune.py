@@ -6,7 +6,7 @@ import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import keras_bert_zoo as zoo
-from keras_bert_zoo.backend import arrays, cpu_features
+from keras_bert_zoo.backend import arrays
 from keras_bert_zoo.cli.parsing import RECIPES
 from keras_bert_zoo.runs import earlier_runs
 from tests import real_data
@@ -230,25 +230,6 @@ def test_mnli_scores_both_dev_sets_and_writes_the_leaderboards_files(command, na
         header, *rows = (line.split("\t") for line in (tmp_path / name).read_text().splitlines())
         assert header == ["index", "prediction"] and [row[0] for row in rows] == list("01234")
         assert {row[1] for row in rows} <= {"entailment", "neutral", "contradiction"}
-
-
-@pytest.mark.parametrize(
-    ("flag", "model", "dtype", "is_offered"),
-    [
-        ("avx512_bf16", "all-MiniLM-L6-v2", "float32", True),
-        ("avx2", "all-MiniLM-L6-v2", "float32", False),
-        ("amx_bf16", "all-MiniLM-L6-v2", "mixed_bfloat16", False),
-        ("avx512_bf16", "bert-tiny", "float32", False),
-    ],
-)
-def test_bfloat16_is_offered_where_it_would_gain(
-    command, monkeypatch, tmp_path, flag, model, dtype, is_offered
-):
-    monkeypatch.setattr(cpu_features, "flags", lambda: {flag})
-    (file := tmp_path / "rows.csv").write_text("text,label\n" + "good,a\nbad,b\n" * 10)
-    flags = {"task": "text-classification", "train_file": file, "output_dir": tmp_path / "run"}
-    printed = command("finetune", "--dry_run", model=model, dtype=dtype, **flags)
-    assert ("--dtype=mixed_bfloat16" in printed.err) == is_offered
 
 
 @pytest.mark.parametrize(

@@ -270,8 +270,9 @@ def test_a_reranker_reorders_here_and_in_the_server_which_follows_an_update(
 
 
 @pytest.mark.thorough
-def test_on_squad_the_first_hit_holds_the_answer_more_often_than_by_either_half(tmp_path):
-    articles = json.loads(real_data.path("squad/dev-v1.1.json").read_text())["data"][::4]
+@pytest.mark.parametrize("every", [4, pytest.param(1, marks=pytest.mark.slow)])
+def test_on_squad_the_first_hit_holds_the_answer_more_often_than_by_either_half(tmp_path, every):
+    articles = json.loads(real_data.path("squad/dev-v1.1.json").read_text())["data"][::every]
     for article in articles:
         text = "\n\n".join(paragraph["context"] for paragraph in article["paragraphs"])
         (tmp_path / f"{article['title']}.md").write_text(text)
@@ -291,4 +292,7 @@ def test_on_squad_the_first_hit_holds_the_answer_more_often_than_by_either_half(
     by_vectors = (np.array(vectors) @ np.array([row["embedding"] for row in rows]).T).argmax(1)
     halves = [share_right(texts[n] for n in firsts) for firsts in (by_words, by_vectors)]
     fused = share_right(hits[0]["text"] for hits in zoo.Index(tmp_path / "index").search(queries))
-    assert fused >= max(halves) + 0.02, (fused, halves)
+    print(
+        f"{len(texts)} passages. BM25 {halves[0]:.4f}, vectors {halves[1]:.4f}, fused {fused:.4f}"
+    )
+    assert fused >= max(halves) + 0.02

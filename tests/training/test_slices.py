@@ -43,6 +43,7 @@ def test_each_row_is_in_one_slice_and_only_a_single_row_may_exceed_it(lengths, f
     [
         ("text-classification", "adamw", 1e5),
         ("token-classification", "sgd", 1e5),
+        ("pre-training", "sgd", 3e4),
         ("taught windows", "sgd", 1e4),  # which no row fits, so activations are recomputed
     ],
 )
