@@ -12,7 +12,7 @@ _NEEDS = {
 }
 _BFLOAT16_FLAGS = {"avx512_bf16", "amx_bf16"}
 _NARROWEST = 256  # under which converting costs more than the products save
-_NARROWEST_TO_TRAIN = 512
+_NARROWEST_TO_TRAIN = 512  # 384 units gain only a tenth
 _CPU_INFO = Path("/proc/cpuinfo")
 
 

@@ -227,7 +227,8 @@ class Encoder(keras.layers.Layer):
             run: Any = functools.partial(
                 layer.__call__, pattern=pattern, positions=wanted, seed=seed
             )
-            if is_training and wanted is None and tf.inside_function():
+            # XLA would take all of a shared trace's inputs for constants, since it returns shapes.
+            if is_training and wanted is None and tf.inside_function() and not layout.is_static:
                 run = functools.partial(traces.run, layer, pattern, seed)
             if self.recomputes and is_training:  # which draws the same dropout again
                 hidden = with_dense_gradient(tf.recompute_grad(run)(hidden, *shared))

@@ -11,6 +11,7 @@ from keras_bert_zoo.backend import strategies
 from keras_bert_zoo.batches import feeds, shapes
 from keras_bert_zoo.text.batch import Batch
 from keras_bert_zoo.training.fitting import fitted
+from keras_bert_zoo.training.step import TrainingStep
 from tests import real_data
 from tests.samples import model_for, quick_only
 from tests.training import trials
@@ -139,3 +140,29 @@ def test_long_rows_never_hold_all_heads_scores(micro, task, options):
     feed = feeds.Feed(1, None, largest=feeds.BatchShape(2, 1, 8192 * 2))
     with fitted(model, feed, model.objective(), model.execution):
         assert model.encoder.attends_by_head and model.encoder.recomputes
+
+
+@pytest.mark.traced
+@pytest.mark.integration
+@pytest.mark.parametrize("family", ["bert", "modernbert", "deberta-v2", "mpnet"])
+def test_no_batch_or_weight_is_compiled_into_the_step(micro, gpu, family):
+    """XLA makes a constant of all that a shape seems to depend on, and compiles for each value."""
+    gpu()
+    x, y = ["good food", "bad"] * 200 + ["good " * 300], ["good", "bad"] * 200 + ["good"]
+    model = model_for("text-classification", micro(family))
+    model.compile(keras.optimizers.SGD(0.1))
+    fitting = fitting_of(model, x, y, 4)._replace(widths=(32, 64))
+    step = TrainingStep(model, model.objective(), 0, model.execution, fitting)
+    element = model.element(model.checked_examples(x[:4], y[:4])).filled(4, 32)
+    specs = tf.nest.map_structure(tf.type_spec_from_value, element)
+    any_width = specs.batch.map_tokens(lambda _: tf.TensorSpec([4, None], tf.int32))
+
+    @tf.function(jit_compile=True, input_signature=[specs._replace(batch=any_width)])
+    @tf.autograph.experimental.do_not_convert
+    def compiled(own):
+        return step.as_compiled(own)
+
+    program = compiled.experimental_get_compiler_ir(element)("stablehlo")
+    arguments = program[program.index("@main") :].split("->")[0].count("%arg")
+    captured = compiled.get_concrete_function().captured_inputs
+    assert arguments == len(tf.nest.flatten(element)) + len(captured)
