@@ -14,7 +14,7 @@ import tensorflow as tf
 
 from keras_bert_zoo.batches import elements, window_stores
 from keras_bert_zoo.batches.elements import Element
-from keras_bert_zoo.batches.shapes import WIDTH_STEP, RowSizes
+from keras_bert_zoo.batches.shapes import RowSizes, padded_width
 from keras_bert_zoo.errors import require
 from keras_bert_zoo.text.batch import NO_TARGET
 
@@ -148,7 +148,7 @@ def from_windows(
         return fetched._replace(targets=ones)
 
     *windows, longest = table.shape
-    width = min(width, -(-longest // WIDTH_STEP) * WIDTH_STEP)  # that static shapes pad to
+    width = min(width, padded_width(longest))
     largest = BatchShape(min(order.batch_size, table.size), math.prod(windows), longest)
     of_all = RowSizes(*map(np.concatenate, zip(*sizes, strict=True)))
     return from_table(table.size, fetch, width, order)._replace(largest=largest, sizes=of_all)

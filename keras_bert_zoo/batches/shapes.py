@@ -9,8 +9,8 @@ import tensorflow as tf
 
 from keras_bert_zoo.text.batch import Batch
 
-_CAPACITY_STEP, WIDTH_STEP = 64, 32
-_DEVIATIONS = 3  # above the mean, which about one shuffled batch in 200 exceeds
+_CAPACITY_STEP, _WIDTH_STEP = 64, 32
+_DEVIATIONS = 3  # above the mean, which few shuffled batches exceed
 _CHEAP_WIDTH = 128  # up to which attention is too small a share of a step to compile again for
 _SHARES_OF_BATCHES = (0.95, 0.6)  # that fit each narrower width
 
@@ -40,10 +40,15 @@ class RowSizes(NamedTuple):
         """Returns up to three, each at most half the next, so that a rare long row costs little."""
         widths = [widest]
         for share in _SHARES_OF_BATCHES:
-            needed = _next_multiple(np.quantile(self.widths, share ** (1 / rows)), WIDTH_STEP)
+            needed = padded_width(np.quantile(self.widths, share ** (1 / rows)))
             if widths[0] > _CHEAP_WIDTH and 2 * needed <= widths[0]:
                 widths.insert(0, needed)
         return widths
+
+
+def padded_width(longest: float) -> int:
+    """Returns the width that static shapes give rows of up to this length."""
+    return _next_multiple(longest, _WIDTH_STEP)
 
 
 def _next_multiple(size: float, step: int) -> int:
@@ -67,7 +72,7 @@ def parts_within(batch: Batch, capacity: int) -> tf.Tensor:
 
 def narrowed(batch: Batch, widths: Sequence[int]) -> Batch:
     """Cuts the padding back to the first of these widths that holds the longest row."""
-    width = tf.gather(widths, tf.searchsorted(widths, [tf.reduce_max(batch.lengths)])[0])
+    width = _first_to_hold(tf.reduce_max(batch.lengths), widths)
     return batch.map_tokens(lambda values: values[..., :width])
 
 
@@ -83,4 +88,8 @@ def _round_up(size: tf.Tensor, least: int, per_doubling: int) -> tf.Tensor:
     sizes = sorted(
         {round(least * 2 ** (n / per_doubling) / 8) * 8 for n in range(20 * per_doubling)}
     )
+    return _first_to_hold(size, sizes)
+
+
+def _first_to_hold(size: tf.Tensor, sizes: Sequence[int]) -> tf.Tensor:
     return tf.gather(sizes, tf.searchsorted(sizes, [size])[0])

@@ -45,10 +45,11 @@ def fitted(
     encoder.recomputes = recomputed or row_share > 1  # since a row cannot be sliced
     encoder.attends_by_head = footprint.per_pair_of_tokens * width**2 > 1
     shape = BatchShape(-(-rows // model.distribute_strategy.num_replicas_in_sync), windows, width)
-    static = _static(feed, shape, objective)
     if execution.static_shapes:
-        fitting = static
-    elif _suits_xla(model, feed, objective, execution) and _fits(static, shape, footprint):
+        fitting = _static(feed, shape, objective)
+    elif _suits_xla(model, feed, objective, execution) and _fits(
+        static := _static(feed, shape, objective), shape, footprint
+    ):
         fitting = static._replace(widths=_widths(feed, shape))
     else:
         is_sliced = rows * row_share > slices.WHOLE_SLICES and not objective.compares_rows
@@ -83,5 +84,5 @@ def _fits(static: Fitting, shape: BatchShape, footprint: slices.Footprint) -> bo
 
 
 def _widths(feed: Feed, shape: BatchShape) -> tuple[int, ...]:
-    widest = -(-shape.width // shapes.WIDTH_STEP) * shapes.WIDTH_STEP
+    widest = shapes.padded_width(shape.width)
     return (*feed.sizes.few_widths(shape.rows, widest),) if feed.sizes else (widest,)
