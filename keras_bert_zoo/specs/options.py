@@ -41,7 +41,8 @@ class ModelOptions(Declared):
     revision: str | None = setting(None, "The branch, tag or commit of a model that is downloaded.")
     precision: str | None = setting(
         None,
-        "Computes as an export in this precision would, on the CPU. int8 is the fastest.",
+        "Computes as an export in this precision would. int8 runs on the CPU, and is the fastest "
+        "there.",
         checks.one_of(*PRECISIONS),
         ("evaluate", "predict"),
     )
