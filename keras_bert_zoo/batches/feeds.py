@@ -5,7 +5,7 @@ each replica can fetch its own rows and no others.
 """
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import keras
@@ -45,6 +45,13 @@ class BatchShape(NamedTuple):
     windows: int  # or choices, of a row
     width: int
 
+    @classmethod
+    def holding(cls, shapes: Sequence["BatchShape"]) -> "BatchShape":
+        """Returns one that is as wide as any of them, and has as many positions."""
+        widest = max(shapes, key=lambda shape: shape.width)
+        positions = max(map(math.prod, shapes))
+        return widest._replace(rows=math.ceil(positions / (widest.windows * widest.width)))
+
 
 class Feed(NamedTuple):
     """`from_step` is endless. It gives `(first row's number, element)` by step and own replica."""
@@ -69,7 +76,7 @@ class Feed(NamedTuple):
 
         is_table = self.is_table and other.is_table
         known = [feed.largest for feed in (self, other) if feed.largest]
-        largest = max(known, key=math.prod, default=None)
+        largest = BatchShape.holding(known) if known else None
         return Feed(
             self.steps_per_epoch, from_step, (*self.reopen_at, step), largest, None, is_table
         )

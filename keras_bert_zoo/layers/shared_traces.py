@@ -10,6 +10,7 @@ from keras_bert_zoo.backend import private
 from keras_bert_zoo.layers.attention_patterns import AttentionPattern
 from keras_bert_zoo.layers.block import Block
 from keras_bert_zoo.layers.lora import Adapter
+from keras_bert_zoo.layers.parts import Linear
 
 
 class SharedTraces:
@@ -31,17 +32,19 @@ class SharedTraces:
         if key not in self._traces:
             self._traces[key] = _of_any_weights(layer, pattern)
         values = list(map(tf.convert_to_tensor, private.uncast_values(layer.weights)))
+        # A kernel is cast out here, so that the optimizer can take its gradient in 16 bits.
+        linears = (inner for inner in within if isinstance(inner, Linear))
+        dtypes = {id(linear.kernel): linear.compute_dtype for linear in linears}
+        pairs = zip(layer.weights, values, strict=True)
+        values = [tf.cast(value, dtypes.get(id(weight), value.dtype)) for weight, value in pairs]
         return self._traces[key](values, seed, *inputs)
 
 
 def _of_any_weights(layer: Block, pattern: AttentionPattern) -> Callable[..., tf.Tensor]:
     def run(values: list[tf.Tensor], seed: tf.Tensor, *inputs: tf.Tensor) -> tf.Tensor:
-        pairs = zip(layer.weights, values, strict=True)
-        state = [
-            (variable, value if variable.trainable else tf.stop_gradient(value))
-            for variable, value in pairs
-        ]
-        with keras.StatelessScope(state):
+        with keras.StatelessScope() as scope:
+            for weight, value in zip(layer.weights, values, strict=True):
+                scope.add_update((weight, value if weight.trainable else tf.stop_gradient(value)))
             return layer(*inputs, pattern=pattern, positions=None, seed=seed)
 
     return tf.function(run, autograph=False)

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from keras_bert_zoo.backend import private
 from keras_bert_zoo.specs.training import PAPER_RATE, Recipe
-from keras_bert_zoo.training import sparse_adam
+from keras_bert_zoo.training import fused_adam, sparse_adam
 
 
 @keras.saving.register_keras_serializable("keras_bert_zoo")
@@ -116,23 +116,13 @@ class AdamW(private.SharedStep, keras.optimizers.Optimizer):
             shared = shared | {"lr": shared["lr"] * share}
             decay = 1 - shared["lr"] * self.decay_rate
         decay = decay if self.decay_rate and len(variable.shape) > 1 else None
-        means, squares = self._means[index].value, self._squares[index].value
-
-        def apply_dense(dense: tf.Tensor) -> None:
-            if decay is not None:
-                # Without the wait, a step would begin by making a decayed copy of every weight.
-                with tf.control_dependencies([dense]):
-                    variable.assign(variable * decay, read_value=False)
-            tf.raw_ops.ResourceApplyAdam(
-                var=variable.handle, m=means.handle, v=squares.handle, grad=dense, **shared
-            )
-
+        moments = self._means[index].value, self._squares[index].value
         if isinstance(gradient, sparse_adam.RowGradient):
-            sparse_adam.RowUpdate(variable, means, squares, decay, shared, apply_dense).apply(
-                gradient
-            )
+            sparse_adam.RowUpdate(variable, *moments, decay, shared).apply_rows(gradient)
         else:
-            apply_dense(tf.convert_to_tensor(gradient))
+            is_sparse = isinstance(gradient, tf.IndexedSlices)
+            dense = tf.convert_to_tensor(gradient) if is_sparse else gradient
+            fused_adam.Update(variable, *moments, decay, shared).apply(dense)
 
     def get_config(self) -> dict[str, Any]:
         names = ("total_steps", "warmup_steps", "beta_1", "beta_2", "epsilon", "bias_correction")

@@ -5,11 +5,12 @@ momentum.
 """
 
 import math
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
+
+from keras_bert_zoo.training import fused_adam
 
 KEPT_AS_ROWS = 2**20  # weights
 LARGE = 2**24
@@ -28,23 +29,15 @@ class RowGradient(tf.IndexedSlices):
         return RowGradient(values, self.indices, self.dense_shape)
 
 
-@dataclass
-class RowUpdate:
-    table: tf.Variable
-    means: tf.Variable
-    squares: tf.Variable
-    decay: tf.Tensor | None
-    shared: Mapping[str, tf.Tensor]  # the arguments of Adam's op
-    apply_dense: Callable[[tf.Tensor], Any]
-
-    def apply(self, gradient: RowGradient) -> None:
-        if math.prod(self.table.shape) < LARGE:
+class RowUpdate(fused_adam.Update):
+    def apply_rows(self, gradient: RowGradient) -> None:
+        if math.prod(self.weight.shape) < LARGE:
             self._on_all_rows(gradient)
             return
         moving = tf.cast(tf.where(tf.identity(self.squares)[:, 0] > 0)[:, 0], tf.int32)
         rows = tf.unique(tf.concat([gradient.indices, moving], axis=0)).y
         tf.cond(
-            tf.size(rows) < self.table.shape[0] // 3,
+            tf.size(rows) < self.weight.shape[0] // 3,
             lambda: self._on_moving_rows(gradient, rows),
             lambda: self._on_all_rows(gradient),
         )
@@ -54,14 +47,14 @@ class RowUpdate:
 
         The first part needs only the batch's ids, so it runs beside the forward pass.
         """
-        rows, variables = gradient.indices, (self.table, self.means, self.squares)
+        rows, variables = gradient.indices, (self.weight, self.means, self.squares)
         weights, mean, square = (tf.gather(tf.identity(variable), rows) for variable in variables)
         # An op that writes to a variable while it is being read would copy it whole.
         with tf.control_dependencies([weights, mean, square]):
-            self.apply_dense(tf.zeros(self.table.shape))
+            self.apply(fused_adam.ScaledGradient(tf.zeros([]), tf.ones([])))
         step = self._step(rows, gradient.values, mean, square)
         weights = weights if self.decay is None else weights * self.decay
-        _write(self.table, rows, weights - step)
+        _write(self.weight, rows, weights - step)
 
     def _on_moving_rows(self, gradient: RowGradient, rows: tf.Tensor) -> None:
         """A row that has never had a gradient has no moments, so Adam leaves it alone."""
@@ -69,10 +62,9 @@ class RowUpdate:
         step = self._step(
             rows, values, self.means.sparse_read(rows), self.squares.sparse_read(rows)
         )
-        if self.decay is not None:  # the one op that multiplies a variable in place
-            every_row = tf.range(self.table.shape[0])
-            _write(self.table, every_row, self.decay, tf.raw_ops.ResourceScatterMul)
-        _write(self.table, rows, step, tf.raw_ops.ResourceScatterSub)
+        if self.decay is not None:
+            fused_adam.multiply(self.weight, self.decay)
+        _write(self.weight, rows, step, tf.raw_ops.ResourceScatterSub)
 
     def _step(
         self, rows: tf.Tensor, values: tf.Tensor, mean: tf.Tensor, square: tf.Tensor

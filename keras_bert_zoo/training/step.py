@@ -6,6 +6,7 @@ on the number of replicas. This one does not.
 
 import contextlib
 import math
+import operator
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -19,8 +20,8 @@ from keras_bert_zoo.batches.elements import Element
 from keras_bert_zoo.batches.feeds import Share, without_autotuning
 from keras_bert_zoo.errors import log, require
 from keras_bert_zoo.specs.training import Execution
+from keras_bert_zoo.training import fused_adam, slices, sparse_adam
 from keras_bert_zoo.training import objective as measuring
-from keras_bert_zoo.training import slices, sparse_adam
 from keras_bert_zoo.training.fitting import Fitting
 from keras_bert_zoo.training.objective import LossSums, Objective
 from keras_bert_zoo.training.optimizer import AdamW
@@ -87,7 +88,7 @@ class TrainingStep:
         self._is_compiled = model.jit_compile or fitting.is_static
         is_ours = type(self.optimizer) is AdamW and not self.optimizer.gradient_accumulation_steps
         is_plain = strategies.has_only_cpus() and not (is_summed or self._is_compiled)
-        self._keeps_rows = is_ours and is_plain
+        self._is_tuned_for_cpu = is_ours and is_plain  # by `sparse_adam` and `fused_adam`
         # On one CPU, the graph optimizer takes over a second and makes the step no faster. With a
         # huge token table, though, it lowers the peak memory.
         is_huge = any(math.prod(variable.shape) >= _HUGE for variable in self.variables)
@@ -236,7 +237,7 @@ class TrainingStep:
 
     def _as_handed(self, gradient: Any, variable: keras.Variable) -> Any:
         is_large = math.prod(variable.shape) >= sparse_adam.KEPT_AS_ROWS
-        if self._keeps_rows and is_large and isinstance(gradient, tf.IndexedSlices):
+        if self._is_tuned_for_cpu and is_large and isinstance(gradient, tf.IndexedSlices):
             return sparse_adam.RowGradient.of(gradient)
         return None if gradient is None else tf.convert_to_tensor(gradient)
 
@@ -270,7 +271,10 @@ class TrainingStep:
         summed = [g.values if isinstance(g, sparse_adam.RowGradient) else g for g in gradients]
         loss_scale = self.optimizer.scale_loss(tf.ones([]))  # which the optimizer undoes itself
         to_true = self._headroom / (tf.maximum(items, 1) * loss_scale)
-        norm = tf.linalg.global_norm(summed) * to_true
+        norm_of, scaled = tf.linalg.global_norm, operator.mul
+        if self._is_tuned_for_cpu:
+            norm_of, scaled = fused_adam.global_norm, fused_adam.scaled
+        norm = norm_of(summed) * to_true
         if limit := self.clipping.get("clipnorm"):
             handed = [tf.clip_by_norm(g * to_true, limit) * loss_scale for g in summed]
         elif limit := self.clipping.get("clipvalue"):
@@ -280,7 +284,7 @@ class TrainingStep:
         else:
             limit = self.clipping.get("global_clipnorm")
             factor = to_true * loss_scale * (limit / tf.maximum(norm, limit) if limit else 1.0)
-            handed = [g * factor for g in summed]
+            handed = [scaled(g, factor) for g in summed]
         for index, gradient in enumerate(gradients):
             if isinstance(gradient, sparse_adam.RowGradient):
                 handed[index] = gradient.with_values(handed[index])

@@ -1,6 +1,7 @@
 """`--dtype=auto`."""
 
 import json
+import signal
 
 import pytest
 
@@ -35,16 +36,19 @@ def test_it_is_bfloat16_where_that_is_faster(
 @pytest.mark.integration
 @pytest.mark.parametrize("name", ["finetune", "pretrain"])
 def test_it_is_stored_and_the_run_keeps_it_on_another_machine(
-    command, nano, monkeypatch, tmp_path, name
+    command, nano, monkeypatch, tmp_path, at_step, name
 ):
     (rows := tmp_path / "rows.csv").write_text("text,label\ngood food,a\nbad food,b\n")
     flags = {
-        "finetune": {"task": "text-classification", "train_file": rows, "num_train_epochs": 1},
-        "pretrain": {"input_file": nano.records, "num_train_steps": 2},
+        "finetune": {"task": "text-classification", "train_file": rows, "num_train_epochs": 3},
+        "pretrain": {"input_file": nano.records, "num_train_steps": 3},
     }[name] | {"model": nano.model, "output_dir": (run := tmp_path / "run")}
-    for gpus, said in (([(9, 0)], f"computes in {BF16}"), ([], "finished already")):
-        monkeypatch.setattr(strategies, "gpu_capabilities", lambda gpus=gpus: gpus)
-        assert said in command(name, **flags).err
+    monkeypatch.setattr(strategies, "gpu_capabilities", lambda: [(9, 0)])
+    at_step[1] = lambda: signal.raise_signal(signal.SIGTERM)
+    assert f"computes in {BF16}" in command(name, **flags, status=143).err
+    monkeypatch.setattr(strategies, "gpu_capabilities", list)
+    assert "Resuming" in command(name, **flags).err
+    assert "finished already" in command(name, **flags).err
     assert f"--dtype={BF16}" in (run / "run.flags").read_text()
     command(name, **flags, overwrite_output_dir=True)
     assert json.loads((run / "run.json").read_text())["dtype"] == "float32"

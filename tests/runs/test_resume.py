@@ -13,7 +13,6 @@ import tensorflow as tf
 from keras_bert_zoo.cli import main
 from keras_bert_zoo.files.storage import Folder
 from keras_bert_zoo.formats import tensor_files
-from keras_bert_zoo.runs import callbacks
 from tests import processes
 from tests.samples import quick_only
 
@@ -43,19 +42,6 @@ def undisturbed(nano, tmp_path_factory):
     folder = tmp_path_factory.mktemp("undisturbed")
     assert main.run(arguments(nano, folder)) == 0
     return result(folder)
-
-
-@pytest.fixture
-def at_step(monkeypatch):
-    """Actions by step. Each is done once."""
-    actions, note = {}, callbacks.LossHistory.on_train_batch_end
-
-    def acting(self, batch, logs):
-        note(self, batch, logs)
-        actions.pop(logs["step"], lambda: None)()
-
-    monkeypatch.setattr(callbacks.LossHistory, "on_train_batch_end", acting)
-    return actions
 
 
 def send(number):

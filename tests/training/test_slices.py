@@ -100,3 +100,8 @@ def test_a_head_on_the_mean_takes_the_same_step_with_recomputed_activations(nano
         model.fit(x, y, verbose=0, seed=0)
         moved.append(trials.flat_weights(model))
     np.testing.assert_allclose(*moved, atol=1e-4)
+
+
+def test_two_phases_are_planned_for_the_wider_rows_and_the_more_positions():
+    phases = [feeds.BatchShape(256, 1, 128), feeds.BatchShape(32, 1, 512)]
+    assert feeds.BatchShape.holding(phases) == (64, 1, 512)
