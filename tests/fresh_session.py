@@ -36,7 +36,8 @@ def main(jobs):
             for name, inputs in calls:
                 signature, feed = signatures[name], {}
                 for key, given in signature.inputs.items():
-                    value = np.array(inputs[key], tf.as_dtype(given.dtype).as_numpy_dtype)
+                    rows = [bytes.fromhex(r["hex"]) if type(r) is dict else r for r in inputs[key]]
+                    value = np.array(rows, tf.as_dtype(given.dtype).as_numpy_dtype)
                     rank = len(given.tensor_shape.dim)
                     feed[given.name] = value if len(value) else value.reshape([0] * rank)
                 outputs = session.run({key: t.name for key, t in signature.outputs.items()}, feed)

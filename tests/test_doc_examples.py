@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+import tensorflow as tf
 import yaml
 from google.protobuf import text_format
 from tensorflow_serving.config.model_server_config_pb2 import ModelServerConfig
@@ -284,12 +285,19 @@ def test_the_pretraining_pages_commands(follow, nano):
     assert shown and all(metrics_of(run)["masked_lm_perplexity"] > 1 for run in shown)
 
 
-@pytest.mark.parametrize(
-    "page", ["pretraining", "distributed", "moving", "classifiers", "distillation"]
-)
+@pytest.mark.parametrize("page", ["pretraining", "distributed", "classifiers", "distillation"])
 def test_a_pages_programs_leave_a_model_that_predicts(command, nano, page):
     command("prepare", input_file=nano.corpus, tokenizer=nano.model, output_dir="records")
     assert len(run_programs(page)["model"].predict(["A [MASK] day"])) == 1
+
+
+def test_the_hub_tutorials_model_is_served():
+    names = run_programs("moving")
+    assert names["logits"].shape == (1, 2)
+    trained = names["classifier"].predict(tf.constant(NEW_TEXTS), verbose=0)
+    assert_same(
+        [row["output"] for row in zoo.Predictor("saved_models/imdb")(NEW_TEXTS)], trained, 1e-4
+    )
 
 
 def test_the_search_page_leads_from_a_folder_to_a_served_answer_and_a_vector_database(command):

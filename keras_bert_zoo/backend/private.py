@@ -31,15 +31,13 @@ def compiled_metrics(model: Any) -> Any:
     return model._compile_metrics
 
 
-def metrics_of_output(compiled: Any) -> list[tuple[Any, bool]]:
-    """Returns each metric of a model with one output, and whether it is weighted."""
-    lists = ((compiled._flat_metrics[0], False), (compiled._flat_weighted_metrics[0], True))
-    return [
-        (metric, is_weighted)
-        for metric_list, is_weighted in lists
-        if metric_list
-        for metric in metric_list.metrics
-    ]
+def by_output(compiled: Any, *structures: Any) -> Iterator[tuple[Any, ...]]:
+    """Yields each output's metrics, marked if weighted, and its part of each structure."""
+    lists = (compiled._flat_metrics, compiled._flat_weighted_metrics)
+    for plain, weighted, *parts in zip(*lists, *map(compiled._flatten_y, structures), strict=True):
+        kinds = ((plain, False), (weighted, True))
+        marked = [(m, is_weighted) for kind, is_weighted in kinds if kind for m in kind.metrics]
+        yield marked, *parts
 
 
 def build_late_metric(metric: Any, labels: int) -> None:

@@ -110,7 +110,9 @@ class LoadedGraph(_Signatures):
 
 
 def _as_bytes(texts: Any) -> np.ndarray:
-    def encode(text: str | bytes) -> bytes:
+    def encode(text: str | bytes | dict[str, str]) -> bytes:
+        if isinstance(text, dict):  # as JSON has a serialized tf.train.Example
+            return bytes.fromhex(text["hex"])
         return text.encode(errors="replace") if isinstance(text, str) else text
 
     return np.frompyfunc(encode, 1, 1)(np.array(texts, object))

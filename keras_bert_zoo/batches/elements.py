@@ -13,7 +13,7 @@ from keras_bert_zoo.text.batch import NO_TARGET, Batch
 
 class Element(NamedTuple):
     batch: Batch
-    targets: tf.Tensor  # rows first
+    targets: Any  # a tensor, rows first. For a user's own model, several
     weights: tf.Tensor  # [rows]
 
     @classmethod
@@ -53,7 +53,8 @@ class Element(NamedTuple):
 
         tokens = (grown(values, by_token=True) for values in self.batch[:2])
         batch = Batch(*tokens, *tf.nest.map_structure(grown, self.batch[2:]))
-        return Element(batch, grown(self.targets, NO_TARGET), grown(self.weights))
+        targets = tf.nest.map_structure(lambda values: grown(values, NO_TARGET), self.targets)
+        return Element(batch, targets, grown(self.weights))
 
     def only(self, is_kept: tf.Tensor) -> "Element":
         """Turns the other rows into filler, so that no shape changes."""

@@ -13,13 +13,14 @@ from keras_bert_zoo.specs.commands import FinetuneOptions
 
 def finetune(options: FinetuneOptions) -> dict[str, Any]:
     """Returns the content of metrics.json, or nothing after a dry run."""
+    source = DataSource(options.data)
     require(
-        options.data.dataset or not options.do_predict,
-        "--do_predict writes a benchmark's leaderboard files, and so goes with "
-        "--dataset. For your own files, use `bert-zoo predict`.",
+        source.benchmark or not options.do_predict,
+        "--do_predict writes a benchmark's leaderboard files, and so goes with one as "
+        "--dataset. For other data, use `bert-zoo predict`.",
     )
     devices = Devices(options.running)
-    loaded = read_inputs(options.model, DataSource(options.data))
+    loaded = read_inputs(options.model, source)
     options = devices.with_dtype(options, loaded.checkpoint.config.hidden_size)
     run = open_run(options, loaded, devices)
     if run.folder.is_finished:

@@ -13,7 +13,6 @@ from keras_bert_zoo.parallel.beam import BeamRunner
 from keras_bert_zoo.prediction.batch import sharded, single_file
 from keras_bert_zoo.prediction.batch.scorer import Group, Scorer
 from keras_bert_zoo.prediction.predictor import Predictor
-from keras_bert_zoo.readers.examples import files_to_read
 from keras_bert_zoo.readers.sets import DataSource
 from keras_bert_zoo.runs import submission
 from keras_bert_zoo.specs.commands import PredictOptions
@@ -69,7 +68,7 @@ def predict(options: PredictOptions) -> dict[str, Any] | None:
     )
     if options.output_file:
         single_file.check_name(options.output_file)
-    files = files_to_read(source.input_patterns(), options.data.encoding, copies_urls=False)
+    files = source.input_files()
     require(
         all(file.name != options.output_file for file in files),
         f"{options.output_file}: is an input of this command. Write somewhere else.",
@@ -84,7 +83,7 @@ def predict(options: PredictOptions) -> dict[str, Any] | None:
     if options.model.redact and not options.output.keep_columns:
         log.info("No column of the input is written. To keep a key, give --keep_columns=id.")
 
-    has_reports = predictor.task_name == "question-answering" and not options.asks_for_parts
+    has_reports = predictor.runtime.task_name == "question-answering" and not options.asks_for_parts
     if not options.output_dir:
         single_file.write(Scorer(predictor, options), files, options)
     elif has_reports:

@@ -32,7 +32,7 @@ from keras_bert_zoo.specs.vocabulary import Vocabulary
 from keras_bert_zoo.tasks import loading
 from keras_bert_zoo.tasks.pretrainer import Pretrainer
 from keras_bert_zoo.text.tokenizer import Tokenizer
-from keras_bert_zoo.training.train import Plan
+from keras_bert_zoo.training.train import Plan, scalars
 
 _PHASE_2_SHARE = _GROWTH_SHARE = 0.1
 
@@ -121,6 +121,9 @@ class _Pretraining:
             with run.claimed():
                 self._train(model, corpus_records, run)
         log.info("The model is in %s.", run)
+        if before := run.metrics.get("before"):
+            perplexities = (scores["masked_lm_perplexity"] for scores in (before, run.metrics))
+            log.info("Held-out perplexity: %.2f before this run, and %.2f after.", *perplexities)
         return run.metrics
 
     def _usual_objective(self, corpus_records: _Records) -> str:
@@ -228,9 +231,13 @@ class _Pretraining:
         def validate(steps: int | None = options.max_eval_steps) -> dict[str, Any]:
             return model.inference.evaluate(scored, steps=steps)[0]
 
+        # The model has its starting weights here, even in a run that resumes.
+        before = scalars(validate(None)) if self.start and corpus_records.held_out else {}
         plan = Plan(steps=total, seed=options.seed, recipe=options.recipe, validate=validate)
         history = train_in(run, options.running, model, feed, model.objective(), plan)
         evaluation = Evaluation.of(validate(None) if corpus_records.held_out else validate())
+        if before:
+            evaluation.metrics["before"] = before
         uses = [
             (phase.name, f"{phase.count:,} records for training") for phase in corpus_records.phases
         ]

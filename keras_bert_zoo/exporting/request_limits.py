@@ -10,10 +10,12 @@ from keras_bert_zoo.inference.predictions import Outputs
 from keras_bert_zoo.specs.encoder import EncoderConfig
 from keras_bert_zoo.specs.request_bounds import (
     IN_A_REPLY,
+    IN_PADDED_LISTS,
     MALFORMED,
     REFUSAL,
     RequestBounds,
     too_much,
+    wrong_count,
 )
 from keras_bert_zoo.text import ragged
 from keras_bert_zoo.text.batch import Batch
@@ -97,12 +99,10 @@ class Limits(RequestBounds):
 
         Those in `read_whole` are refused where they would be cut.
         """
-        most_rows, size = self.options.max_rows, self.options.max_characters
+        size = self.options.max_characters
 
         def checked(inputs: Tensors) -> Outputs:
-            kept, flags, read = _well_formed(inputs), [], []
-            rows = tf.shape(next(iter(kept.values())))[0]
-            checks = [_at_most(rows, most_rows, "rows", "max_rows")]
+            kept, flags, read, checks = self.for_rows(inputs), [], [], []
             for name, texts in kept.items():
                 if texts.dtype == tf.string:
                     valid = ragged.valid_utf8(_part(texts, 4 * size + 16, "BYTE", part))
@@ -125,6 +125,25 @@ class Limits(RequestBounds):
             return self.for_reply(outputs, tf.add_n(sizes))
 
         return checked
+
+    def for_rows(self, inputs: Tensors) -> Tensors:
+        """The inputs, if each has its rank, and all have the same rows, and not too many."""
+        inputs = _well_formed(inputs)
+        rows = tf.shape(next(iter(inputs.values())))[0]
+        return _after([_at_most(rows, self.options.max_rows, "rows", "max_rows")], inputs)
+
+    def with_values(self, feature: tf.RaggedTensor, count: int, name: str) -> tf.Tensor:
+        """A feature's flat values, if each `tf.train.Example` has `count` of them."""
+        is_wrong = feature.row_lengths() != count
+        message = f"{wrong_count(name, count)} This is about the rows"
+        check = _demand(~tf.reduce_any(is_wrong), message, tf.where(is_wrong)[:, 0])
+        return _after([check], feature.values)
+
+    def for_padding(self, feature: tf.RaggedTensor) -> tf.RaggedTensor:
+        """The feature, unless one long list among many short ones would fill the memory."""
+        padded = tf.reduce_prod(feature.bounding_shape())
+        check = _at_most(padded, self.characters, IN_PADDED_LISTS, "max_request_characters")
+        return feature.with_values(_after([check], feature.values))
 
     def for_reply(self, values: Any, reply_values: tf.Tensor) -> Any:
         """The values, unless the reply is known to be too large."""

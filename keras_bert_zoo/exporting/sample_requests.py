@@ -9,11 +9,12 @@ import tensorflow as tf
 from keras_bert_zoo.backend import arrays
 from keras_bert_zoo.backend.placement import on_host
 from keras_bert_zoo.errors import InputError
-from keras_bert_zoo.exporting import request_limits
+from keras_bert_zoo.exporting import example_signatures, request_limits
 from keras_bert_zoo.exporting.request_limits import Tensors
 from keras_bert_zoo.exporting.signatures import Signature
 from keras_bert_zoo.inference.task_model import is_task
 from keras_bert_zoo.specs.request_bounds import refusal_in
+from keras_bert_zoo.specs.serving import EXAMPLE_SIGNATURES
 
 _WARM_UP_WORDS = (4, 12, 28, 60, 120)
 
@@ -32,6 +33,8 @@ def sample_calls(
             key: tf.constant(known[key], spec.dtype) if key in known else _any_value(spec)
             for key, spec in specs.items()
         }
+        if name in EXAMPLE_SIGNATURES:
+            calls[name] = example_signatures.call_like(calls["serving_default"], offered[name])
         try:
             expected[name] = arrays.to_python(function(calls[name]))
         except tf.errors.InvalidArgumentError as error:
@@ -60,6 +63,8 @@ def warm_up(
         rows = {
             n: {key: _first_row(column, words) for key, column in texts[n].items()} for n in texts
         }
+        for name in rows.keys() & EXAMPLE_SIGNATURES:
+            rows[name] = example_signatures.call_like(rows["serving_default"], offered[name])
         if "tokenize" in rows:
             try:
                 tokens = offered["tokenize"].function(rows["tokenize"])

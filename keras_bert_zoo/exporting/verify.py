@@ -17,6 +17,7 @@ from keras_bert_zoo.errors import InputError, listing
 from keras_bert_zoo.exporting.matrices import Matrix
 from keras_bert_zoo.inference.litert.signatures import LiteRtSignatures
 from keras_bert_zoo.layers.heads import NO_CHOICE
+from keras_bert_zoo.specs.serving import EXAMPLE_SIGNATURES
 
 # The tensorflow-text ops that servers from 2.14 to 2.20 have, less those that need ICU's data.
 SERVER_TEXT_OPS = frozenset(
@@ -79,7 +80,8 @@ def check_in_fresh_process(
     """Returns the export's replies to the calls, which are by signature."""
     if not (version / "variables").is_dir():
         raise _refuse("the SavedModel has no variables folder")
-    report = _report_of_session(version, calls)
+    requests = {name: _as_json(name, call) for name, call in calls.items()}
+    report = _report_of_session(version, requests)
     available = SERVER_TEXT_OPS | set(report["core_ops"]) | {onednn.QUANTIZED_CONVOLUTION}
     if lacking := [
         op for op in report["ops"] if op not in available or op.startswith(_NEEDS_PYTHON_OR_XLA)
@@ -88,6 +90,12 @@ def check_in_fresh_process(
     for name, outputs in expected.items():
         check_reply(name, report["replies"][name], outputs, precision)
     return report["replies"]
+
+
+def _as_json(signature: str, call: Mapping[str, tf.Tensor]) -> dict[str, Any]:
+    if signature not in EXAMPLE_SIGNATURES:
+        return arrays.to_python(call)
+    return {name: [{"hex": row.hex()} for row in rows.numpy()] for name, rows in call.items()}
 
 
 def check_litert(

@@ -14,6 +14,7 @@ from keras_bert_zoo.backend import arrays, cpu_features, private
 from keras_bert_zoo.backend.failures import writing
 from keras_bert_zoo.errors import log, require
 from keras_bert_zoo.exporting import (
+    example_signatures,
     request_limits,
     sample_requests,
     signatures,
@@ -46,31 +47,30 @@ def written_export(
     offered = of_model(model, options)
     seldom_used = model.example_spec.seldom_used if is_task(model) else ()
     warmed = options.warm_up or tuple(name for name in offered if name not in seldom_used)
+    description, bounds = _describe(model, options), signatures.limits_for(model, options)
+    of_examples = example_signatures.of(model, offered["serving_default"], bounds)
     require(
-        set(warmed) <= set(offered),
-        f"warm_up takes a list of this export's signatures: {', '.join(offered)}.",
+        set(warmed) <= {*offered, *of_examples},
+        f"warm_up takes a list of this export's signatures: {', '.join(offered | of_examples)}.",
     )
     encoders = [layer for layer in private.layers_in(model) if isinstance(layer, Encoder)]
     width = max((encoder.config.hidden_size for encoder in encoders), default=0)
     cpu_features.check(options.precision, width)
-    description, bounds = _describe(model, options), signatures.limits_for(model, options)
     if is_task(model):
         offered |= signatures.describing(description, bounds)
     served = QuantizedWeights(model, options.precision, options.slice_tokens)
     atomic.remove_abandoned(folder, lambda name: name.startswith(_PARTS))
     with atomic.scratch_folder(folder) as scratch:
         with writing(folder):
-            _save(model, served, offered, scratch)
+            _save(model, served, offered, bounds, scratch)
         verify.check_weights(scratch, served.matrices)
-        calls, expected = sample_requests.sample_calls(model, offered)
-        replies = verify.check_in_fresh_process(
-            scratch, arrays.to_python(calls), expected, options.precision
-        )
+        calls, expected = sample_requests.sample_calls(model, offered | of_examples)
+        replies = verify.check_in_fresh_process(scratch, calls, expected, options.precision)
         default = "serving_default"
         tf_serving.write_extras(scratch, calls[default], replies[default], description)
         requests = (
             request
-            for request in sample_requests.warm_up(offered, calls, bounds)
+            for request in sample_requests.warm_up(offered | of_examples, calls, bounds)
             if request[0] in warmed
         )
         write_warm_up(scratch, name, requests)
@@ -122,7 +122,11 @@ def _slowest_seconds(model: keras.Model, options: ServingOptions) -> int:
 
 
 def _save(
-    model: keras.Model, served: QuantizedWeights, offered: Mapping[str, Signature], folder: Path
+    model: keras.Model,
+    served: QuantizedWeights,
+    offered: Mapping[str, Signature],
+    bounds: request_limits.Limits,
+    folder: Path,
 ) -> None:
     def trace(signature: Signature) -> Any:
         def respond(**inputs: tf.Tensor) -> Any:
@@ -136,6 +140,12 @@ def _save(
         functions[name] = functions[aliases[name]] if name in aliases else trace(signature)
         verify.check_signature(name, signature.specs)
         verify.check_signature(name, functions[name].structured_outputs)
+    # These call the function that has been traced, so the graph holds the model no further time.
+    default = offered["serving_default"]._replace(
+        function=lambda inputs: functions["serving_default"](**inputs)
+    )
+    for name, signature in example_signatures.of(model, default, bounds).items():
+        functions[name] = trace(signature)
     # Keras 3's own variables fail in a Session, so the module holds the tf.Variables behind them.
     module = tf.Module()
     module.matrices = [variable for matrix in served.matrices for variable in matrix.stored]
@@ -147,14 +157,16 @@ def _save(
     module.resources = signatures.resources_of(model)  # of which tracing can make some
     options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
     tf.saved_model.save(module, str(folder), signatures=functions, options=options)
-    if aliases:
-        _join(aliases, folder / "saved_model.pb")
+    _mend_signatures(folder / "saved_model.pb", aliases)
 
 
-def _join(aliases: Mapping[str, str], path: Path) -> None:
-    """A server packs the weights anew for each set of tensors that is asked for."""
+def _mend_signatures(path: Path, aliases: Mapping[str, str]) -> None:
+    """Does what `tf.saved_model.save` has no argument for."""
     saved = saved_model_pb2.SavedModel.FromString(path.read_bytes())
     named = saved.meta_graphs[0].signature_def
+    # A server packs the weights anew for each set of tensors that is asked for.
     for twin, first in aliases.items():
         named[twin].CopyFrom(named[first])
+    for name in example_signatures.METHOD_NAMES.keys() & named.keys():
+        named[name].method_name = example_signatures.METHOD_NAMES[name]
     path.write_bytes(saved.SerializeToString(deterministic=True))

@@ -7,7 +7,7 @@ from pathlib import PurePosixPath
 from urllib.parse import unquote
 
 from keras_bert_zoo.errors import InputError, listing, require
-from keras_bert_zoo.files import urls
+from keras_bert_zoo.files import tfrecords, urls
 from keras_bert_zoo.files.storage import Folder
 
 Partition = dict[str, int | str | None]  # the columns that a file's folders state, by name
@@ -30,7 +30,8 @@ def is_part(name: str) -> bool:
     """Whether a file is named as one of a table's many, of which some may have no rows."""
     path = PurePosixPath(name)
     is_in_partition = path.suffix != ".txt" and _KEY_AND_VALUE.fullmatch(path.parent.name)
-    return bool(_PART.fullmatch(path.name) or is_in_partition)
+    is_named = _PART.fullmatch(path.name) or tfrecords.NAME.fullmatch(path.name)
+    return bool(is_named or is_in_partition)
 
 
 def is_marker(name: str) -> bool:

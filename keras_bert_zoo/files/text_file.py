@@ -55,6 +55,8 @@ class InputFile:
     """`name` is what messages call it: a pipe or a URL, where `path` is a copy of that."""
 
     partition: Mapping[str, Any] = {}  # the columns that its folders' names state for all its rows
+    class_names: Mapping[str, tuple[str, ...]] = {}  # by column, where its data set states them
+    usual_columns: Mapping[str, str] = {}  # by role, where its data set states them
     is_part = False  # of a table, and so it may have no rows
     is_confidential = False  # so no message quotes its content
 

@@ -1,13 +1,21 @@
 """Whether the clients of one version of an export could go on with another."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 from google.protobuf import json_format
 
 from keras_bert_zoo.errors import listing
 
 _MOST_SHOWN = 3
+_NUMPY_TYPES = {
+    "DT_BOOL": np.bool_,
+    "DT_INT32": np.int32,
+    "DT_INT64": np.int64,
+    "DT_FLOAT": np.float32,
+    "DT_DOUBLE": np.float64,
+}
 
 
 def as_json(signatures: Mapping[str, Any]) -> dict[str, Any]:
@@ -23,6 +31,44 @@ def as_json(signatures: Mapping[str, Any]) -> dict[str, Any]:
 def sizes_of(tensor_info: Mapping[str, Any]) -> tuple[int, ...]:
     """Returns a tensor's shape, with -1 for an axis of any size."""
     return tuple(int(axis["size"]) for axis in tensor_info["tensor_shape"]["dim"])
+
+
+class ArraySpec(NamedTuple):
+    dtype: np.dtype[Any]  # `object` for strings
+    shape: tuple[int, ...]  # with -1 for an axis of any size
+
+    @classmethod
+    def of(cls, tensor_info: Mapping[str, Any]) -> "ArraySpec":
+        dtype = np.dtype(_NUMPY_TYPES.get(tensor_info["dtype"], object))
+        return cls(dtype, sizes_of(tensor_info))
+
+    @property
+    def of_a_row(self) -> str:
+        """Describes a row's value, for a message."""
+        what, shape = "text" if self.dtype.kind == "O" else self.dtype.name, list(self.shape[1:])
+        return f"{what} values in the shape {shape}" if shape else f"one {what}"
+
+    def fitted(self, rows: Sequence[Any]) -> np.ndarray | None:
+        """Returns None unless the rows have this shape, and this type holds their values.
+
+        A single value will do for a list of one, as for `keras.Input((1,))`.
+        """
+        values = np.array(rows, object)
+        if values.ndim == 1:
+            values = values.reshape(-1, *[1] * (len(self.shape) - 1))
+        sizes = zip(self.shape, values.shape, strict=False)
+        if values.ndim != len(self.shape) or any(own not in (-1, size) for own, size in sizes):
+            return None
+        kinds = str if self.dtype.kind == "O" else int | float
+        if not all(isinstance(value, kinds) for value in values.flat):
+            return None
+        try:
+            with np.errstate(over="ignore"):
+                typed = values.astype(self.dtype)
+        except (OverflowError, ValueError):
+            return None
+        is_held = np.isfinite(typed) if self.dtype.kind == "f" else typed == values
+        return typed if np.all(is_held) else None
 
 
 class Interface(NamedTuple):

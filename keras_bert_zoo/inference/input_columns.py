@@ -35,3 +35,11 @@ def as_request(x: Mapping[str, list[Any]]) -> dict[str, list[Any]]:
 def as_texts(x: Mapping[str, list[Any]]) -> list[str]:
     """Returns a token classifier's inputs as texts. Words are joined by spaces."""
     return [" ".join(words) for words in x["tokens"]] if "tokens" in x else x["text"]
+
+
+def feature_names(name: str, trained_columns: Mapping[str, str]) -> list[str]:
+    """Returns the features of a `tf.train.Example` that may hold an input, in the order tried.
+
+    As in a table, the column that the model was trained on comes before the input's own name.
+    """
+    return list(dict.fromkeys((trained_columns.get(name, name), name)))

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import keras
@@ -9,8 +10,9 @@ import tensorflow as tf
 
 from keras_bert_zoo.backend import private, strategies
 from keras_bert_zoo.backend.placement import on_host_if
-from keras_bert_zoo.errors import log
-from keras_bert_zoo.formats import sources
+from keras_bert_zoo.errors import InputError, log
+from keras_bert_zoo.formats import huggingface, sources
+from keras_bert_zoo.formats.checkpoint import Checkpoint
 from keras_bert_zoo.layers import attention_patterns, block, parts, weights
 from keras_bert_zoo.layers.convolution import Convolution
 from keras_bert_zoo.layers.custom_gradients import with_dense_gradient
@@ -21,7 +23,9 @@ from keras_bert_zoo.layers.positions import distance_bias
 from keras_bert_zoo.layers.shared_traces import SharedTraces
 from keras_bert_zoo.specs import versions
 from keras_bert_zoo.specs.encoder import EncoderConfig
+from keras_bert_zoo.specs.vocabulary import Vocabulary
 from keras_bert_zoo.text.batch import Batch, is_given
+from keras_bert_zoo.text.tokenizer import Tokenizer
 
 
 class Encoded(NamedTuple):
@@ -51,6 +55,7 @@ class Encoder(keras.layers.Layer):
     """
 
     export_override: int | None = None  # the tokens of a slice, while an export is traced
+    vocabulary: Vocabulary | None = None  # that it was loaded with
 
     def __init__(
         self, config: EncoderConfig, pooler: bool = True, initialize: bool = True, **kwargs: Any
@@ -112,7 +117,27 @@ class Encoder(keras.layers.Layer):
                 "only sequence_output, give pooler=False.",
                 checkpoint.source,
             )
+        encoder.vocabulary = checkpoint.vocabulary
         return encoder
+
+    def save_pretrained(self, folder: sources.Source, tokenizer: Tokenizer | None = None) -> None:
+        """Writes a model folder with no head, which any task and transformers can start from.
+
+        Args:
+            folder: Where to write. It is made if it is not there.
+            tokenizer: The one that feeds it. By default the one that it was loaded with, which an
+                encoder from a `.keras` file does not know.
+
+        >>> zoo.Encoder.from_pretrained("bert-tiny").save_pretrained("encoder")
+        >>> zoo.TextRegressor.from_pretrained("encoder").encoder.config.hidden_size
+        128
+        """
+        vocabulary = tokenizer.vocabulary if tokenizer else self.vocabulary
+        if vocabulary is None:
+            raise InputError("this encoder does not know its vocabulary. Give its tokenizer too.")
+        stored = weights.for_checkpoint({"encoder": self})
+        checkpoint = Checkpoint(self.name, self.config, vocabulary, stored)
+        huggingface.write(checkpoint, Path(folder).expanduser())
 
     def enable_lora(self, rank: int, lora_alpha: float | None = None) -> None:
         """Freezes all but the pooler, and adds adapters to each block's queries and values.

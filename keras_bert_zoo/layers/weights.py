@@ -1,5 +1,6 @@
 """Moves weights between a model's variables and a checkpoint, by name."""
 
+import functools
 import re
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
@@ -10,7 +11,7 @@ import tensorflow as tf
 
 from keras_bert_zoo.backend import private, strategies
 from keras_bert_zoo.errors import listing, log, require
-from keras_bert_zoo.formats.checkpoint import Checkpoint
+from keras_bert_zoo.formats.checkpoint import Checkpoint, Weight
 from keras_bert_zoo.layers import parts
 from keras_bert_zoo.specs.versions import ADAPTER_VERSION
 
@@ -82,6 +83,19 @@ def draw(variables: Mapping[str, keras.Variable], stddev: float) -> None:
         if stddev and name.endswith("/kernel") and "lstm" not in name:
             drawn = parts.initializer(stddev)(variable.shape)
             variable.assign(strategies.from_chief(tf.distribute.get_strategy(), drawn))
+
+
+def for_checkpoint(layers: Mapping[str, Any]) -> dict[str, Weight]:
+    """Returns the layers' weights by path, with any adapters merged into their kernels."""
+    stored = {
+        path: Weight(functools.partial(keras.ops.convert_to_numpy, variable), (path,))
+        for name, layer in layers.items()
+        for path, variable in by_name(layer, name).items()
+        if "/adapter/" not in path
+    }
+    for path, layer in adapted(layers).items():
+        stored[f"{path}/kernel"] = stored[f"{path}/kernel"]._replace(read=layer.merged_kernel)
+    return stored
 
 
 def read_checked(checkpoint: Checkpoint, name: str, shape: tuple[int, ...]) -> np.ndarray:

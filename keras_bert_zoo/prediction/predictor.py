@@ -20,6 +20,7 @@ from keras_bert_zoo.prediction.runtimes.opening import (
     open_runtime,
 )
 from keras_bert_zoo.prediction.runtimes.remote import RemoteRuntime
+from keras_bert_zoo.readers import own_inputs
 from keras_bert_zoo.readers.examples import Example, Reader, take, unzip
 from keras_bert_zoo.readers.sets import reader_for
 from keras_bert_zoo.specs.data import ColumnMapping, DataOptions
@@ -143,7 +144,15 @@ class Predictor:
         return self.runtime.task_name
 
     @property
+    def own_export(self) -> SignatureRuntime | None:
+        """The runtime, if it holds a user's own model."""
+        runtime = self.runtime
+        return runtime if isinstance(runtime, SignatureRuntime) and not runtime.task_name else None
+
+    @property
     def reader(self) -> Reader:
+        if own := self.own_export:
+            return functools.partial(own_inputs.read, own.signatures["serving_default"])
         return reader_for(self.task_name)
 
     @property
@@ -161,7 +170,10 @@ class Predictor:
 
     def columns(self, data: DataOptions, task: str | None = None) -> ColumnMapping:
         """The columns that the flags choose, or else those that the model was trained on."""
-        data.check_for(task or self.task_name)
+        if own := self.own_export:
+            data.check_for_inputs(own.signatures["serving_default"])
+        else:
+            data.check_for(task or self.task_name)
         settings = self.runtime.settings or Settings()
         return data.columns(
             remembered=settings.columns, needs_pair=settings.pairs, known_labels=settings.labels
@@ -206,7 +218,7 @@ def _by_length(
     predict: BatchPredictor, group: Sequence[Example], batch_size: int, count: Callable[[int], Any]
 ) -> list[Prediction]:
     """Rows of like length share a batch, since attention is padded."""
-    order = sorted(range(len(group)), key=lambda place: _size(group[place]))
+    order = sorted(range(len(group)), key=lambda place: group[place].size)
     by_place: dict[int, Prediction] = {}
     for start in range(0, len(order), batch_size):
         places = order[start : start + batch_size]
@@ -214,7 +226,3 @@ def _by_length(
         by_place.update(zip(places, predict(x), strict=True))
         count(len(places))
     return [by_place[place] for place in range(len(group))]
-
-
-def _size(example: Example) -> int:
-    return sum(len(value) for value in example.x.values() if isinstance(value, str | list))

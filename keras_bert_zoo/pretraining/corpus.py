@@ -11,6 +11,7 @@ from keras_bert_zoo.errors import InputError, NoRows, log, require
 from keras_bert_zoo.files import paths, urls
 from keras_bert_zoo.files.inputs import input_files
 from keras_bert_zoo.files.text_file import InputFile
+from keras_bert_zoo.readers.prepared_sets import prepared_builder
 from keras_bert_zoo.readers.tables import binary_formats
 from keras_bert_zoo.readers.tables.record_formats import TABLE_SUFFIXES
 from keras_bert_zoo.readers.tables.table import Table
@@ -88,8 +89,6 @@ class Corpus:
             yield from _read_file(InputFile(path, self.encoding, file), self.column)
 
     def _read_dataset(self) -> Iterator[Iterable[str]]:
-        from keras_bert_zoo.readers.benchmarks import prepared_builder  # which imports TensorFlow
-
         builder = prepared_builder(str(self.dataset), self.data_dir)
         require(
             self.column in builder.info.features and "train" in builder.info.splits,

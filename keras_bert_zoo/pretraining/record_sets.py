@@ -13,14 +13,15 @@ from keras_bert_zoo.backend.failures import explained_errors
 from keras_bert_zoo.batches import feeds
 from keras_bert_zoo.batches.elements import Element
 from keras_bert_zoo.errors import InputError, located, require
-from keras_bert_zoo.files import storage, urls
+from keras_bert_zoo.files import storage, tfrecords, urls
+from keras_bert_zoo.files.inputs import input_files
 from keras_bert_zoo.files.paths import split_patterns
 from keras_bert_zoo.pretraining import manifest, records
+from keras_bert_zoo.readers.tables import example_records
 from keras_bert_zoo.specs.training import Masking
 from keras_bert_zoo.specs.versions import check_format_version
 from keras_bert_zoo.specs.vocabulary import Vocabulary
 
-_FRAME = 16  # bytes around each record: its size and two checksums
 _READS_AT_ONCE = 32  # from a bucket, where each has to wait
 
 Sources = urls.Location | Sequence[urls.Location]
@@ -48,16 +49,16 @@ def paths_of(sources: Sources) -> list[str]:
 
 
 def are_records(patterns: str) -> bool:
-    """Whether they are TFRecords, by the name or by the checksum after the first eight bytes."""
-    paths = paths_of(patterns)
-    if not paths or "tfrecord" in paths[0].rpartition(".")[2].replace("_", ""):
-        return bool(paths)
-    if not (urls.is_url(paths[0]) or os.path.isfile(paths[0])):  # a pipe can be read only once
-        return False
-    try:
-        return bool(list(tf.data.TFRecordDataset(paths[0]).take(1)))
-    except tf.errors.OpError:
-        return False
+    """Whether they are TFRecords of token ids. Any others are a table of texts."""
+    for path in paths_of(patterns):
+        if not (urls.is_url(path) or os.path.isfile(path)):  # a pipe can be read only once
+            return False
+        file = input_files(path, copies_urls=False)[0]
+        if not tfrecords.is_tfrecord(file):
+            return False
+        if features := example_records.first_features(file):
+            return "input_ids" in features
+    return False
 
 
 class RecordSet:
@@ -110,7 +111,7 @@ class RecordSet:
     def feed(self, vocabulary: Vocabulary, order: feeds.Order) -> feeds.Feed:
         paths = tf.constant([file.path for file in self.files])
         ends = tf.constant(np.cumsum([len(file.sizes) for file in self.files]), tf.int32)
-        framed = [file.sizes.astype(np.int64) + _FRAME for file in self.files]
+        framed = [file.sizes.astype(np.int64) + tfrecords.FRAME_BYTES for file in self.files]
         offsets = tf.constant(np.concatenate([np.cumsum(sizes) - sizes for sizes in framed]))
         at_once = _READS_AT_ONCE if urls.is_url(self.files[0].path) else None
 
@@ -158,7 +159,7 @@ class RecordSet:
             sizes, digest = _scanned(path)
         else:
             sizes = np.fromfile(folder.fetch(sizes_name), "<u4")
-            expected = int(sizes.sum(dtype=np.int64)) + _FRAME * len(sizes)
+            expected = int(sizes.sum(dtype=np.int64)) + tfrecords.FRAME_BYTES * len(sizes)
             actual = folder.size(name)
             require(
                 actual == expected,

@@ -7,12 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from keras_bert_zoo.backend import arrays
-from keras_bert_zoo.errors import InputError, listing, require, suggestion
+from keras_bert_zoo.errors import InputError
 from keras_bert_zoo.files import spill
 from keras_bert_zoo.files.text_file import InputFile
 from keras_bert_zoo.metrics.entities import Scheme
 from keras_bert_zoo.readers import questions, sentences, tagged
 from keras_bert_zoo.readers.examples import Example, Reader
+from keras_bert_zoo.readers.prepared_sets import prepared_builder
 from keras_bert_zoo.specs.data import ColumnMapping
 
 # Each split by its name here, with its name in tensorflow-datasets.
@@ -43,8 +44,8 @@ class Benchmark:
         return self.split_names("test") or self.split_names("dev")
 
     def read(self, split: str, data_dir: Path | None, labelled: bool = True) -> Sequence[Example]:
-        if data_dir is None:
-            return list(self._from_tfds(split, labelled))
+        if data_dir is None or any(data_dir.glob(f"{self.name}/**/dataset_info.json")):
+            return list(self._from_tfds(split, data_dir, labelled))
         names = self.file_names[split]
         paths = [folder / name for folder in (data_dir / self.folder, data_dir) for name in names]
         path = next(filter(Path.is_file, paths), None)
@@ -65,28 +66,14 @@ class Benchmark:
     def _arranged(self, records: list[Any]) -> list[Any]:
         return records
 
-    def _from_tfds(self, split: str, labelled: bool) -> Iterator[Example]:
-        builder = prepared_builder(self.name)
+    def _from_tfds(self, split: str, data_dir: Path | None, labelled: bool) -> Iterator[Example]:
+        builder = prepared_builder(self.name, data_dir)
         dataset = builder.as_dataset(self.splits[split], batch_size=None, shuffle_files=False)
         records = [arrays.to_python(record) for record in dataset.as_numpy_iterator()]
         for number, record in enumerate(self._arranged(records), 1):
             where = f"{self.name} {split}: row {number}"
             example = self._example(record, builder.info.features, where)
             yield example if labelled else example._replace(y=None)
-
-
-def prepared_builder(name: str, data_dir: Path | None = None) -> Any:
-    import tensorflow_datasets as tfds  # slow to import, and a local copy does not need it
-
-    try:
-        builder = tfds.builder(name, **({"data_dir": data_dir} if data_dir else {}))
-        builder.download_and_prepare()
-    except Exception as error:  # it passes on whatever its downloader raises
-        raise InputError(
-            f"{name}: tensorflow-datasets could not fetch it ({error!s:.200}). Point --data_dir "
-            "at a local copy."
-        ) from error
-    return builder
 
 
 @dataclass(frozen=True)
@@ -210,11 +197,6 @@ BENCHMARKS: dict[str, Benchmark] = {
 }
 
 
-def find(name: str) -> Benchmark:
+def find(name: str) -> Benchmark | None:
     key = name.lower().replace("-", "")
-    key = "squad/v1.1" if key == "squad" else key
-    require(
-        key in BENCHMARKS,
-        f'no dataset "{name}".{suggestion(key, BENCHMARKS)} The datasets: {listing(BENCHMARKS)}.',
-    )
-    return BENCHMARKS[key]
+    return BENCHMARKS.get("squad/v1.1" if key == "squad" else key)

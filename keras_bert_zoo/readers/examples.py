@@ -37,6 +37,11 @@ class Example(NamedTuple):
     group: str | None = None  # a query, whose rows are held out together
     error: str | None = None  # why it has no inputs, where bad rows are kept
 
+    @property
+    def size(self) -> int:
+        """The characters of its texts, and the entries of its lists."""
+        return sum(len(value) for value in self.x.values() if isinstance(value, str | list))
+
 
 # Its last argument says whether to read the labels.
 Reader = Callable[[InputFile, ColumnMapping, bool], Iterator[Example]]
@@ -57,9 +62,11 @@ def _examples_in(
 
 
 def stream(
-    reader: Reader, patterns: str, columns: ColumnMapping, labelled: bool
+    reader: Reader, source: str | Sequence[InputFile], columns: ColumnMapping, labelled: bool
 ) -> Iterator[Example]:
-    files = files_to_read(patterns, columns.encoding)  # here, a wrong path fails at once
+    """`source` is what a file flag says, or the files."""
+    # Here, a wrong path fails at once.
+    files = files_to_read(source, columns.encoding) if isinstance(source, str) else source
     examples = (e for file in files for e in _examples_in(file, reader, columns, labelled))
     # The rows would double the memory of a training set. The first is enough to tell its columns.
     return (e._replace(row=None) if labelled and n else e for n, e in enumerate(examples))
@@ -106,7 +113,7 @@ def take(examples: Iterator[Example], count: int) -> list[Example]:
     taken, characters = [], 0
     for example in itertools.islice(examples, count):
         taken.append(example)
-        characters += sum(map(len, example.x.values()))
+        characters += example.size
         if characters > CHUNK_CHARACTERS:
             break
     return taken

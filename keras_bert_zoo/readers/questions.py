@@ -16,6 +16,8 @@ from keras_bert_zoo.readers.tables.table import Row
 from keras_bert_zoo.specs.data import ColumnMapping
 
 _MALFORMED = (KeyError, IndexError, TypeError, ValueError, AttributeError, OverflowError)
+# As tensorflow-datasets names them in a tf.train.Example, which has no nesting.
+_FLAT_ANSWERS = {field: f"answers/{field}" for field in ("text", "answer_start")}
 _SAMPLE = {
     "question": "Where?",
     "context": "In Oslo.",
@@ -103,14 +105,21 @@ def _read_table(file: InputFile, columns: ColumnMapping, labelled: bool) -> Iter
     if table.has("qas"):
         return _read_mrqa(table, context_key, labelled)
     question_key = table.column("question")
-    answers_key = table.column("label") if labelled else ""
+    is_flat = all(map(table.has, _FLAT_ANSWERS.values())) and not table.offers("label")
+    answers_key = table.column("label") if labelled and not is_flat else ""
+
+    def answers_in(row: Row) -> Any:
+        if is_flat:
+            answers = {field: row.cells.get(key) for field, key in _FLAT_ANSWERS.items()}
+            return answers if answers["text"] else []
+        return cells.structured(row, answers_key) or []
 
     def example_of(row: Row) -> Example:
         context = cells.text(row, context_key)
         if labelled and row.flaw:
             return Example({}, None, row.where, flaw=row.flaw)
         with _explained(row.where):
-            answers = (cells.structured(row, answers_key) or []) if labelled else None
+            answers = answers_in(row) if labelled else None
             question = cells.text(row, question_key)
             example = question_example(question, context, answers, row.where, cells.row_id(row))
         return example._replace(row=row)

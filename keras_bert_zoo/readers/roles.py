@@ -7,7 +7,7 @@ from keras_bert_zoo.files.text_file import InputFile
 from keras_bert_zoo.readers.label_cells import SPREADSHEET_ERRORS, LabelColumn
 from keras_bert_zoo.readers.tables.headers import column_key
 from keras_bert_zoo.readers.tables.table import Row, Table
-from keras_bert_zoo.specs.data import ColumnMapping
+from keras_bert_zoo.specs.data import ROLES, ColumnMapping
 
 
 class RoleTable(Table):
@@ -20,7 +20,7 @@ class RoleTable(Table):
         usual: Mapping[str, Sequence[str]],
         sample: Mapping[str, Any] | None = None,
     ) -> None:
-        self._asked, self._usual = columns, usual
+        self._asked, self._usual, self._stated = columns, usual, file.usual_columns
         names = map(self._names_for, usual)
         wanted = [
             [part for name in role_names for part in (name, *name.split(","))]
@@ -38,11 +38,14 @@ class RoleTable(Table):
         )
 
     def _names_for(self, role: str, usual: Sequence[str] = ()) -> list[str]:
-        """The chosen one; else the one that the model was trained on, then the usual ones."""
+        """The chosen one; else the model's, the usual ones, and then the data set's."""
         if role in self._asked.chosen:
             return [self._asked.chosen[role]]
-        remembered = self._asked.remembered.get(role)
-        return list(filter(None, (remembered, *(usual or self._usual.get(role) or [role]))))
+        remembered, usual = (
+            self._asked.remembered.get(role),
+            usual or self._usual.get(role) or [role],
+        )
+        return list(filter(None, (remembered, *usual, self._stated.get(role))))
 
     def offers(self, role: str, usual: Sequence[str] = ()) -> bool:
         """Whether the role has a column, or must have one."""
@@ -51,7 +54,7 @@ class RoleTable(Table):
     def column(self, role: str, usual: Sequence[str] = ()) -> str:
         names = self._names_for(role, usual)
         self.roles[role] = next(filter(self.has, names), names[0])
-        return self.key(self.roles[role], f"--{role}_column")
+        return self.key(self.roles[role], f"--{role}_column" if role in ROLES else "")
 
     def several_columns(self, role: str) -> dict[str, str]:
         """Their keys by name, if the role's column is given as `a,b,c`."""

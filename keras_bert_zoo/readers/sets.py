@@ -1,6 +1,7 @@
 """Reads the sets of examples that a command's `DataOptions` name."""
 
 import dataclasses
+import functools
 import importlib
 import os
 import stat
@@ -8,8 +9,10 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from keras_bert_zoo.errors import require
 from keras_bert_zoo.files import paths
-from keras_bert_zoo.readers import benchmarks, examples, label_cells
+from keras_bert_zoo.files.text_file import InputFile
+from keras_bert_zoo.readers import benchmarks, examples, label_cells, prepared_sets
 from keras_bert_zoo.readers.examples import Example, Reader
+from keras_bert_zoo.readers.prepared_sets import TEST, TRAIN, VALIDATION
 from keras_bert_zoo.readers.tables.headers import column_key
 from keras_bert_zoo.specs.data import ColumnMapping, DataOptions
 from keras_bert_zoo.specs.tasks import ZERO_SHOT, spec_of
@@ -21,11 +24,20 @@ def reader_for(task: str) -> Reader:
 
 
 class DataSource:
-    """Files or a benchmark."""
+    """Files, a benchmark, or another data set of tensorflow-datasets."""
 
     def __init__(self, data: DataOptions) -> None:
         self.data = data
         self.benchmark = benchmarks.find(data.dataset) if data.dataset else None
+        self._is_prepared = bool(data.dataset) and not self.benchmark
+        if data.dataset:
+            data.check_for_dataset(bool(self.benchmark))
+        if self._is_prepared:
+            prepared_sets.check_known(str(data.dataset), data.data_dir, list(benchmarks.BENCHMARKS))
+
+    @functools.cached_property
+    def _prepared(self) -> prepared_sets.PreparedSet:
+        return prepared_sets.PreparedSet(str(self.data.dataset), self.data.data_dir)
 
     def task_name(self, task_flag: str | None) -> str | None:
         """The task that the user or the benchmark asks for."""
@@ -47,7 +59,8 @@ class DataSource:
         if self.benchmark and not self.data.train_file:
             rows = self.benchmark.read("train", self.data.data_dir)
             return examples.usable(rows, self.training_name, training=True)
-        streamed = examples.stream(reader, str(self.data.train_file), columns, True)
+        source = self.data.train_file or self._prepared.files(TRAIN)
+        streamed = examples.stream(reader, source, columns, True)
         kept = examples.usable(streamed, self.training_name, training=True)
         label_cells.check_numbering(kept, columns.known_labels, self.training_name)
         return kept
@@ -63,10 +76,13 @@ class DataSource:
     def training_name(self) -> str:
         return str(self.data.train_file or self.data.dataset)
 
-    def eval_sets(self, reader: Reader, columns: ColumnMapping) -> dict[str, Sequence[Example]]:
+    def eval_sets(
+        self, reader: Reader, columns: ColumnMapping, chooses: bool = False
+    ) -> dict[str, Sequence[Example]]:
         """Returns them by name.
 
-        The files of one glob are one set; names joined by commas are a set each.
+        The files of one glob are one set; names joined by commas are a set each. Rows that a
+        run `chooses` its epoch by are never a data set's test split.
         """
         sets: dict[str, Iterable[Example]] = {}
         columns = dataclasses.replace(columns, is_scored=True)
@@ -76,6 +92,9 @@ class DataSource:
         elif self.benchmark:
             splits = self.benchmark.split_names("dev")
             sets = {name: self.benchmark.read(name, self.data.data_dir) for name in splits}
+        elif self._is_prepared and (not chooses or self._prepared.split_names(VALIDATION)):
+            files = self._prepared.files(VALIDATION, TEST)
+            sets = {file.name: examples.stream(reader, [file], columns, True) for file in files}
         kept = {name: examples.usable(rows, name, training=False) for name, rows in sets.items()}
         if self.data.eval_file and not self.data.train_file:  # whose numbers have settled it
             for name, kept_rows in kept.items():
@@ -90,6 +109,12 @@ class DataSource:
             "there are no rows to read: give --input_file, or pipe the rows in.",
         )
         return self.data.input_file or paths.STANDARD_INPUT
+
+    def input_files(self) -> list[InputFile]:
+        """Returns the files that `predict` reads, none of which is downloaded."""
+        if self._is_prepared and not self.data.input_file:
+            return self._prepared.files(TEST, VALIDATION)
+        return examples.files_to_read(self.input_patterns(), self.data.encoding, copies_urls=False)
 
     def inputs(self, reader: Reader, columns: ColumnMapping) -> Iterator[Example]:
         """Streams the examples, without labels."""

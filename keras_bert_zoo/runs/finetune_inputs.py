@@ -172,7 +172,7 @@ def read_inputs(model: ModelOptions, source: DataSource) -> LoadedInputs:
             columns, remembered=columns_in(training[0], columns.remembered)
         )
     unlabelled = source.unlabelled_set(reader_for(name), columns)
-    evals = source.eval_sets(reader_for(name), columns)
+    evals = source.eval_sets(reader_for(name), columns, chooses=True)
     for rows in filter(None, [training, unlabelled, *evals.values()]):
         examples.unzip(rows)  # which checks that all have the same inputs
         examples.check_inputs(
@@ -314,7 +314,7 @@ def _labels_of(teacher: Checkpoint | None) -> Sequence[labels.Label]:
 
 
 def _has_training_set(model: ModelOptions, source: DataSource) -> bool:
-    if source.data.train_file or source.benchmark:
+    if source.data.train_file or source.data.dataset:
         return True
     if source.data.unlabelled_file:
         return False

@@ -235,7 +235,7 @@ class Trial:
         if splits := evaluation.metrics.get("splits"):
             names = self.provenance.shown_apart(splits)
             evaluation.metrics["splits"] = dict(zip(names, splits.values(), strict=True))
-        if inputs.source.data.eval_file or not inputs.source.data.dataset:
+        if inputs.source.data.eval_file or not inputs.source.benchmark:
             evaluation.reports.clear()  # they would quote the user's own texts
         card = model_card.ModelCardData(
             model=model,

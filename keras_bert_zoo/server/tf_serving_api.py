@@ -1,11 +1,11 @@
-"""TF-Serving's REST API: predict in both forms, status and metadata.
+"""TF-Serving's REST API: predict in both forms, classify, regress, status and metadata.
 
 Vertex AI and SageMaker send its predict requests to routes of their own.
 """
 
 import base64
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,17 +13,28 @@ from starlette.exceptions import HTTPException
 
 from keras_bert_zoo.backend import arrays
 from keras_bert_zoo.errors import InputError, listing, require
-from keras_bert_zoo.prediction.runtimes.base import ArraySpec, Request
+from keras_bert_zoo.formats.interfaces import ArraySpec
+from keras_bert_zoo.formats.tf_examples import Features
+from keras_bert_zoo.prediction.runtimes.base import Request
+from keras_bert_zoo.server import example_requests
 from keras_bert_zoo.server.calls import Call
 from keras_bert_zoo.server.json_bodies import Schema, parsed, without_nulls
 from keras_bert_zoo.server.models import ServedModel, Version
 from keras_bert_zoo.specs.request_bounds import MALFORMED
-from keras_bert_zoo.specs.serving import DESCRIPTION_SIGNATURE
+from keras_bert_zoo.specs.serving import (
+    CLASSIFICATION,
+    DESCRIPTION_SIGNATURE,
+    EXAMPLES,
+    REGRESSION,
+    method_signature,
+)
+from keras_bert_zoo.specs.settings import Settings
 
 _PATH = re.compile(
     r"(?P<name>[^:]+?)(?:/versions/(?P<number>[0-9]{1,18})|/labels/(?P<label>\w+))?"
-    r"(?P<action>:predict|/metadata|)"
+    r"(?P<action>:predict|:classify|:regress|/metadata|)"
 )
+_METHODS = {":classify": CLASSIFICATION, ":regress": REGRESSION}
 # By the kind of a NumPy dtype.
 _JSON_TYPES: dict[str, set[type]] = {"O": {str, bytes}, "b": {bool}, "f": {int, float}}
 _decoded = np.frompyfunc(lambda text: text.decode(errors="replace"), 1, 1)
@@ -47,10 +58,11 @@ async def list_models(call: Call) -> dict[str, Any]:
 
 async def answer(call: Call) -> dict[str, Any]:
     path = _PATH.fullmatch(call.request.path_params["path"])
-    if not path or call.request.method != ("POST" if path["action"] == ":predict" else "GET"):
+    if not path or call.request.method != ("POST" if path["action"][:1] == ":" else "GET"):
         raise InputError(
-            "Malformed request. There are POST /v1/models/NAME:predict, GET /v1/models/NAME and "
-            "GET /v1/models/NAME/metadata, with /versions/N after the name if you like."
+            "Malformed request. There are POST /v1/models/NAME:predict, :classify and :regress, "
+            "GET /v1/models/NAME and GET /v1/models/NAME/metadata, with /versions/N after the name "
+            "if you like."
         )
     model, number = call.model(path["name"]), int(path["number"]) if path["number"] else None
     require(not path["label"], "This server has no version labels. Ask for /versions/N.")
@@ -63,6 +75,8 @@ async def answer(call: Call) -> dict[str, Any]:
         )
     if path["action"] == "/metadata":
         return _metadata(model.name, version)
+    if path["action"] in _METHODS:
+        return await _classify_or_regress(call, version, path["action"])
     return await _predict(call, version)
 
 
@@ -114,10 +128,41 @@ async def _predict(call: Call, version: Version) -> dict[str, Any]:
     by_name = _of_rows(rows, names) if is_by_row else _of_columns(rows, names)
     inputs = {name: _array(name, by_name[name], specs[name]) for name in names}
     call.rows = len(inputs[names[0]])
-    outputs = await version.call(Request(signature, inputs))
+    request = Request(signature, inputs)
+    if signature == EXAMPLES and version.export.task_name:
+        request = _request_for(example_requests.parsed(inputs[EXAMPLES].tolist()), version)
+    outputs = await version.call(request)
     call.answer = {} if signature in ("tokenize", DESCRIPTION_SIGNATURE) else outputs
     lists = {n: (_decoded(v) if v.dtype == object else v).tolist() for n, v in outputs.items()}
     return {"predictions": arrays.transpose(lists)} if is_by_row else {"outputs": lists}
+
+
+async def _classify_or_regress(call: Call, version: Version, action: str) -> dict[str, Any]:
+    """TF-Serving needs the signature's name. A model has only one, so here it may be left out."""
+    body, export, signature = call.fields, version.export, _METHODS[action]
+    require(
+        method_signature(export.task_name) == signature,
+        f"{call.model_name} is {export.task_name or 'not one of the tasks'}, so use :predict.",
+    )
+    require(
+        body.get("signature_name", "") in ("", signature), f"signature_name must be {signature}."
+    )
+    examples = body.get("examples")
+    call.rows = len(examples) if isinstance(examples, list) else 0
+    export.bounds.check_rows(call.rows)
+    request = _request_for(example_requests.of_json(examples, body.get("context", {})), version)
+    call.answer = outputs = await version.call(request)
+    if signature == REGRESSION:
+        return {"results": outputs["score"].tolist()}
+    labels = list(map(str, version.settings(Settings).labels))
+    rows = outputs["probabilities"].tolist()
+    return {"results": [list(zip(labels, scores, strict=True)) for scores in rows]}
+
+
+def _request_for(examples: Sequence[Features], version: Version) -> Request:
+    specs = version.export.signatures["serving_default"]
+    x = example_requests.columns(examples, version.export)
+    return Request("serving_default", {n: _array(n, x[n], spec) for n, spec in specs.items()})
 
 
 def _is_named(value: Any) -> bool:

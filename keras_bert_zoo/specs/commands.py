@@ -177,8 +177,8 @@ class PredictOptions(WritingOptions, _Batched):
     only_answers = imports_lazily = True
     output_file: str | None = setting(
         None,
-        "The file to write: JSON Lines, .csv, .tsv or .parquet; for embeddings also .npy. By "
-        "default standard output.",
+        "The file to write: JSON Lines, .csv, .tsv, .parquet or .tfrecord; for embeddings also "
+        ".npy. By default standard output.",
     )
     output_dir: str | None = setting(
         None,

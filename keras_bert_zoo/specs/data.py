@@ -1,7 +1,7 @@
 """The options that name a command's data, and say how to read it."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -73,10 +73,11 @@ class DataOptions(Declared):
         "features",
     )
     dataset: str | None = _for_tasks(
-        "A benchmark in place of your own files: glue/NAME, squad/v1.1, squad/v2.0 or conll2003."
+        "In place of your own files, a benchmark (glue/NAME, squad/v1.1, squad/v2.0 or conll2003) "
+        "or any other text set of tensorflow-datasets."
     )
     data_dir: Path | None = _for_tasks(
-        "A folder with a copy of --dataset. Without it, tensorflow-datasets downloads the data."
+        "The folder in which tensorflow-datasets keeps --dataset, or one with a benchmark's files."
     )
     text_column: str | None = setting(
         None,
@@ -120,21 +121,18 @@ class DataOptions(Declared):
     def __post_init__(self) -> None:
         super().__post_init__()
         require(self.dataset or not self.data_dir, "--data_dir goes with --dataset.")
-        files = (self.train_file, self.unlabelled_file, self.eval_file, self.input_file)
-        if self.dataset and not any(files):
-            others = filter(vars(self).get, ("column_names", "encoding", "quoting"))
-            for flag in (*self._reading_flags, *others):
+
+    def check_for_dataset(self, is_benchmark: bool) -> None:
+        """A benchmark's columns are fixed. Another data set's can be chosen."""
+        if not any((self.train_file, self.unlabelled_file, self.eval_file, self.input_file)):
+            of_files = filter(vars(self).get, ("column_names", "encoding", "quoting"))
+            for flag in (*(self._reading_flags if is_benchmark else ()), *of_files):
                 raise InputError(f"--{flag} is for your own files, not --dataset.")
 
     @property
     def chosen_columns(self) -> dict[str, str]:
         """Returns the columns that the flags name, by role."""
-        column_flags = {
-            name: getattr(self, name) for name in field_names(self) if name[-7:] == "_column"
-        }
-        return {
-            name.removesuffix("_column"): column for name, column in column_flags.items() if column
-        }
+        return {role: column for role in ROLES if (column := getattr(self, f"{role}_column"))}
 
     @property
     def _reading_flags(self) -> list[str]:
@@ -147,6 +145,14 @@ class DataOptions(Declared):
             users = [name for name, spec in NAMED_TASKS.items() if flag in spec.reading_flags]
             require(task in users, f"{task} has no use for --{flag}. It is for {listing(users)}.")
 
+    def check_for_inputs(self, names: Collection[str]) -> None:
+        """Checks the flags against the inputs of a user's own model."""
+        for flag in self._reading_flags:
+            require(
+                flag.removesuffix("_column") in names,
+                f"this model has no use for --{flag}. It reads the columns {listing(names)}.",
+            )
+
     def columns(self, **others: Any) -> ColumnMapping:
         """`others` are the fields of `ColumnMapping` that no flag gives."""
         return ColumnMapping(
@@ -157,6 +163,10 @@ class DataOptions(Declared):
             quoting=self.quoting,
             **others,
         )
+
+
+# Those whose column a flag can choose.
+ROLES = [n.removesuffix("_column") for n in field_names(DataOptions) if n.endswith("_column")]
 
 
 @dataclass(frozen=True, kw_only=True)

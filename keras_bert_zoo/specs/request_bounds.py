@@ -9,6 +9,7 @@ from keras_bert_zoo.specs.serving import ServingOptions
 REFUSAL = "This request is too large:"
 MALFORMED = "This request is malformed:"
 IN_A_REPLY = "values in its reply, in which each row is padded to the longest"
+IN_PADDED_LISTS = "values in a feature, with each row padded to the longest"
 _CHARACTERS, _WINDOWS, _REPLY_VALUES = 4_000_000, 8192, 5_000_000
 _SAMPLE_TOKENS = 32  # whose logits a reply may always hold, however large the vocabulary
 
@@ -23,6 +24,11 @@ def refusal_in(message: str) -> str | None:
 def too_much(limit: int, what: str, flag: str = "") -> str:
     remedy = f", or export with a higher --{flag}" if flag else ""
     return f"{REFUSAL} it may have {limit:,} {what}. Send it in parts{remedy}."
+
+
+def wrong_count(feature: str, count: int) -> str:
+    values = "one value" if count == 1 else f"{count} values"
+    return f"{MALFORMED} each example needs the feature {feature}, with {values}."
 
 
 class RequestBounds:
@@ -56,6 +62,9 @@ class RequestBounds:
         """Checks a request by the lengths of its texts, which need not have been made yet."""
         read = sum(min(length, self.options.max_characters) for length in lengths)
         _at_most(read, self.characters, "characters", "max_request_characters")
+
+    def check_padding(self, values: int) -> None:
+        _at_most(values, self.characters, IN_PADDED_LISTS, "max_request_characters")
 
     def check_reply(self, values: int) -> None:
         _at_most(values, self.reply_values, IN_A_REPLY, "max_reply_values")

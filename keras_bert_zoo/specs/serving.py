@@ -16,8 +16,14 @@ RUNTIME_HELP = (
     "this machine have."
 )
 DESCRIPTION_SIGNATURE = "description"  # by which a client of TF-Serving learns the task's settings
+# These take serialized tf.train.Examples: for TF-Serving's Predict, Classify and Regress.
+EXAMPLE_SIGNATURES = EXAMPLES, CLASSIFICATION, REGRESSION = (
+    "examples",
+    "classification",
+    "regression",
+)
 # The signatures that do not go from texts to predictions.
-AUXILIARY_SIGNATURES = ("tokenize", "token_ids", DESCRIPTION_SIGNATURE)
+AUXILIARY_SIGNATURES = ("tokenize", "token_ids", DESCRIPTION_SIGNATURE, *EXAMPLE_SIGNATURES)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,6 +68,13 @@ class ServingOptions(Declared):
     warm_up: tuple[str, ...] = setting(
         (),
         "The signatures that get warm-up requests. Each keeps its own packed copy of the "
-        "weights. By default all but description, and a token classifier's tokens and "
-        "entity_threshold.",
+        "weights. By default all but description, those that take tf.train.Examples, and a token "
+        "classifier's tokens and entity_threshold.",
     )
+
+
+def method_signature(task_name: str | None) -> str | None:
+    """Returns the task's signature for Classify or Regress, if it has one."""
+    if task_name in ("text-classification", "multi-label-classification"):
+        return CLASSIFICATION
+    return REGRESSION if task_name == "regression" else None

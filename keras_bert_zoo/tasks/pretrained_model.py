@@ -1,7 +1,6 @@
 """Makes a tokenizer, an encoder and a head into one model, and loads and stores it."""
 
 import dataclasses
-import functools
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, ClassVar, Self
@@ -11,7 +10,7 @@ import keras
 from keras_bert_zoo.backend.values import with_plain_numbers
 from keras_bert_zoo.errors import InputError, listing, log, require
 from keras_bert_zoo.formats import adaptation, huggingface, sources
-from keras_bert_zoo.formats.checkpoint import Checkpoint, Weight
+from keras_bert_zoo.formats.checkpoint import Checkpoint
 from keras_bert_zoo.formats.relabelling import LabelHistory
 from keras_bert_zoo.inference.off_topic import OffTopicDetector
 from keras_bert_zoo.layers import parts, weights
@@ -53,6 +52,7 @@ class PretrainedModel(keras.Model):
         initialize = settings.pop("initialize", True)
         super().__init__(name=name, dtype=encoder.dtype_policy)
         self.tokenizer, self.encoder = tokenizer, encoder
+        encoder.vocabulary = tokenizer.vocabulary
         if tokenizer.max_seq_length != Settings.max_seq_length:  # so it was chosen
             settings.setdefault("max_seq_length", tokenizer.max_seq_length)
         elif issubclass(self.settings_class, SentenceSettings):
@@ -240,18 +240,11 @@ class PretrainedModel(keras.Model):
 
     def to_checkpoint(self) -> Checkpoint:
         """Returns the model, with any adapters merged into their kernels."""
-        stored = {
-            path: Weight(functools.partial(keras.ops.convert_to_numpy, variable), (path,))
-            for path, variable in self.named_weights.items()
-            if "/adapter/" not in path
-        }
-        for path, layer in weights.adapted(self.parts()).items():
-            stored[f"{path}/kernel"] = stored[f"{path}/kernel"]._replace(read=layer.merged_kernel)
         return Checkpoint(
             source=self.name,
             config=self.encoder.config,
             vocabulary=self.tokenizer.vocabulary,
-            weights=stored,
+            weights=weights.for_checkpoint(self.parts()),
             task=self.task_name,
             settings=versions.stored(self.settings),
             off_topic=self.off_topic.encoded() if self.off_topic else None,

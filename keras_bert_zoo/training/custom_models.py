@@ -9,12 +9,9 @@ import tensorflow as tf
 
 from keras_bert_zoo.backend.values import with_plain_numbers
 from keras_bert_zoo.batches import elements, feeds
-from keras_bert_zoo.batches.elements import Element
 from keras_bert_zoo.errors import require
 from keras_bert_zoo.specs.training import Execution
-from keras_bert_zoo.text.batch import Batch
-from keras_bert_zoo.training.losses import IDENTITY, ItemLoss
-from keras_bert_zoo.training.objective import LossSums, Objective
+from keras_bert_zoo.training.own_losses import OwnLosses
 from keras_bert_zoo.training.train import Plan, train
 
 
@@ -33,8 +30,13 @@ def fit(
     Use it under a distribution strategy: Keras's `fit` is inexact there, and does not run on
     several workers.
 
+    A model may have several heads, with `loss` and `loss_weights` as in Keras. A row lacks a head's
+    label where that is NaN or, under a cross-entropy, negative. Each head's loss is the mean over
+    the rows that have one.
+
     Args:
-        model: Maps a `Tokenizer`'s batch to one output, with a row for each example.
+        model: Maps a `Tokenizer`'s batch to one output, or to a dict or a list of them, each with
+            a row for each example.
         dataset: Global batches, `(batch, y)` or `(batch, y, weights)`, alike on every worker.
         epochs: The number of passes over the dataset.
         steps_per_epoch: The steps of an epoch, which an endless dataset needs.
@@ -44,7 +46,7 @@ def fit(
             update.
 
     Returns:
-        The history of the loss and the compiled metrics.
+        The history of the loss, of each head's, and of the compiled metrics.
 
     >>> batch = zoo.Tokenizer.from_pretrained("bert-tiny")(["Win a prize", "See you at noon"])
     >>> shapes = {"input_ids": (None,), "segment_ids": (None,), "lengths": ()}
@@ -57,30 +59,13 @@ def fit(
     x, y, _ = keras.utils.unpack_x_y_sample_weight(dataset.element_spec)
     require(elements.is_preprocessed(x) and y is not None, "the dataset must give (batch, y).")
     require(model.compiled and model.loss, "compile the model with an optimizer and a loss.")
-    require(not isinstance(model.loss, dict | list), "zoo.fit takes a model with one loss.")
-
-    def measure(element: Element, seed: Any, global_counts: Any) -> LossSums:
-        batch, targets, weights = element
-        output = model(Batch(*batch[:3]).as_dict(), training=True)
-        output, real = tf.cast(output, tf.float32), batch.real_rows()
-        targets = tf.where(tf.reshape(real, [-1] + [1] * (targets.shape.rank - 1)) > 0, targets, 0)
-        if targets.shape.rank == 1 and output.shape[1:] == [1]:  # or they would be broadcast
-            targets = targets[:, None]
-        elif output.shape.rank == 1 and targets.shape[1:] == [1]:
-            output = output[:, None]
-        losses = ItemLoss(IDENTITY, model.loss).losses(targets, output)
-        losses = tf.reduce_mean(losses, range(1, losses.shape.rank))
-        rows, penalty = tf.reduce_sum(real), tf.add_n([0.0, *model.losses])
-        total = tf.reduce_sum(losses * weights * real) + penalty * rows
-        return LossSums(
-            {"loss": total, "items": rows, "rows": rows}, (targets, output, weights, real)
-        )
+    losses = OwnLosses(model, y)
 
     execution = Execution(gradient_accumulation_steps=gradient_accumulation_steps)
     order = feeds.Order(0, gradient_accumulation_steps, steps_per_epoch=steps_per_epoch)
-    feed = feeds.from_dataset(dataset, tf.identity, 0, order)
+    feed = feeds.from_dataset(dataset.map(losses.packed), tf.identity, 0, order)
     steps, seed = feed.steps_in(epochs), random.randrange(2**31)
     plan = Plan(
         steps=steps, seed=seed, execution=execution, callbacks=callbacks or (), verbose=verbose
     )
-    return train(model, feed, Objective(measure), plan)
+    return train(model, feed, losses.objective, plan)

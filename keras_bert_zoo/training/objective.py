@@ -24,7 +24,8 @@ _BINARY, _BY_COLUMN = (
 
 class LossSums(NamedTuple):
     sums: dict[str, tf.Tensor]  # float32 scalars, among them "loss", "items" and "rows"
-    metric_inputs: tuple[tf.Tensor, ...]  # per item: target, prediction, weight, whether it counts
+    # Per item: target, prediction, weight, whether it counts. Each has the outputs' structure.
+    metric_inputs: tuple[Any, ...]
 
 
 class Objective(NamedTuple):
@@ -55,9 +56,10 @@ def build_metrics(model: keras.Model, measure: Callable[[], LossSums]) -> None:
         targets, predictions = measure().metric_inputs[:2]
         with model.distribute_strategy.scope():
             metrics.build(targets, predictions)
-            for metric, _ in private.metrics_of_output(metrics):
-                if isinstance(metric, keras.metrics.FBetaScore):
-                    private.build_late_metric(metric, predictions.shape[-1])
+            for own_metrics, output in private.by_output(metrics, predictions):
+                for metric, _ in own_metrics:
+                    if isinstance(metric, keras.metrics.FBetaScore):
+                        private.build_late_metric(metric, output.shape[-1])
 
 
 def build_metrics_for(model: keras.Model, objective: Objective, element_spec: Any) -> None:
@@ -68,10 +70,11 @@ def build_metrics_for(model: keras.Model, objective: Objective, element_spec: An
 
 def update_metrics(model: keras.Model, loss_sums: LossSums) -> None:
     """Feeds the metrics that were given to `compile` with the items that have a target."""
-    if (metrics := private.compiled_metrics(model)) is not None:
-        *inputs, real = loss_sums.metric_inputs
+    if (compiled := private.compiled_metrics(model)) is None:
+        return
+    for metrics, *inputs, real in private.by_output(compiled, *loss_sums.metric_inputs):
         targets, predictions, weights = (tf.boolean_mask(t, real > 0) for t in inputs)
-        for metric, is_weighted in private.metrics_of_output(metrics):
+        for metric, is_weighted in metrics:
             metric_inputs = _as_expected_by(metric, targets, predictions)
             metric.update_state(*metric_inputs, sample_weight=weights if is_weighted else None)
 

@@ -169,3 +169,19 @@ def test_a_masked_word_is_learnt_from_its_context(command, nano, tmp_path):
     flags |= {"input_file": tmp_path / "corpus.txt", "eval_file": tmp_path / "corpus.txt"}
     flags |= {"num_train_steps": 300, "learning_rate": 1e-2, "output_dir": tmp_path / "run"}
     assert json.loads(command("pretrain", **flags).out)["masked_lm_perplexity"] < 2
+
+
+def test_a_run_from_a_checkpoint_reports_the_perplexity_before_and_after(command, nano, tmp_path):
+    (held_out := tmp_path / "held-out.txt").write_text(toy.text(4, seed=1))
+    flags = {"input_file": nano.corpus, "eval_file": held_out, "max_seq_length": 24}
+    flags |= {"num_train_steps": 10, "learning_rate": 1e-2}
+    first = json.loads(
+        command("pretrain", model=nano.model, **flags, output_dir=tmp_path / "a").out
+    )
+    printed = command("pretrain", model=tmp_path / "a", **flags, output_dir=tmp_path / "b")
+    before, after = (m["masked_lm_perplexity"] for m in (first["before"], first))
+    assert (
+        before > after == pytest.approx(json.loads(printed.out)["before"]["masked_lm_perplexity"])
+    )
+    assert f"perplexity: {after:.2f} before this run" in printed.err
+    assert "before" in (tmp_path / "b/README.md").read_text().lower()

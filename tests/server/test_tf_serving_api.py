@@ -52,7 +52,8 @@ def test_each_recorded_request_gets_the_real_servers_status_and_structure(server
         reply = requests.request(
             recorded["method"], server.url + recorded["path"], data=body and body.encode()
         )
-        if recorded["path"] == "/health":  # which only we have
+        # Only we have the first, and only we find the second's signature without its name.
+        if recorded["path"] == "/health" or case == ":classify":
             assert reply.status_code == 200
             continue
         assert reply.status_code == recorded["status"], (case, reply.text)

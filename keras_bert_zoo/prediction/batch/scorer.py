@@ -117,21 +117,24 @@ class Scorer:
     def _finished(self, example: Example, prediction: Prediction, layout: Layout) -> Prediction:
         if "error" in prediction:
             return {"error": f"{example.where}: {prediction['error']}"}
-        if "redacted" in prediction and (text := example.x.get("text")):
-            is_text_kept = any(cell == text for _, cell in self.kept_cells(example, layout))
+        if self._options.model.redact and (text := example.x.get("text")):
+            kept = self.kept(input_columns.cells_as_text(example), layout)
+            is_text_kept = any(cell == text for _, cell in kept)
             for entity in prediction["entities"] if is_text_kept else ():
                 entity["text"] = text[entity["start"] : entity["end"]]
         return prediction
 
-    def kept_cells(self, example: Example, layout: Layout) -> row_files.Cells:
-        cells = input_columns.cells_as_text(example)
+    def kept(self, cells: row_files.Cells, layout: Layout) -> row_files.Cells:
         if self._options.kept_columns is None:
             return cells
         named = row_files.by_distinct_names(cells)
         return [(name, named.get(name)) for name in layout.kept.names]
 
     def parquet_writer(self, stream: IO[bytes], layout: Layout) -> parquet.PredictionWriter:
-        settings = self.predictor.runtime.settings
-        labels = settings.labels if settings else ()
-        outputs = parquet.output_schema(self.sample(layout), labels)
+        if own := self.predictor.own_export:
+            outputs = parquet.own_schema(own.outputs)
+        else:
+            settings = self.predictor.runtime.settings
+            labels = settings.labels if settings else ()
+            outputs = parquet.output_schema(self.sample(layout), labels)
         return parquet.PredictionWriter(stream, layout.kept, outputs)

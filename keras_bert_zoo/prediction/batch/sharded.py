@@ -85,7 +85,7 @@ def write(
 
             require(
                 not any(map(is_copy, files)),
-                "Beam's workers cannot read a pipe. Give files as --input_file.",
+                "Beam's workers cannot read a pipe or --dataset. Give files as --input_file.",
             )
             on_beam.run(runner, parts, files, predictor)
         else:

@@ -1,18 +1,21 @@
 """Writes all predictions into one file, which appears once it is whole, or to standard output."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import IO
 
 from keras_bert_zoo import progress
 from keras_bert_zoo.errors import require
-from keras_bert_zoo.files import atomic, urls
+from keras_bert_zoo.files import atomic, tfrecords, urls
 from keras_bert_zoo.files.storage import Folder
 from keras_bert_zoo.files.text_file import InputFile
+from keras_bert_zoo.inference.predictions import Prediction
 from keras_bert_zoo.prediction.batch.inputs import Layout, divided
 from keras_bert_zoo.prediction.batch.scorer import Group, Scorer, Tally
-from keras_bert_zoo.prediction.writers import npy, row_files
+from keras_bert_zoo.prediction.writers import example_records, input_columns, npy, row_files
+from keras_bert_zoo.prediction.writers.row_files import Cells
+from keras_bert_zoo.readers.examples import Example
 from keras_bert_zoo.specs.commands import PredictOptions
 
 _BINARY = (".parquet", ".npy")
@@ -21,7 +24,7 @@ _BINARY = (".parquet", ".npy")
 def check_name(output_file: str) -> None:
     """Checks the output's name, before the model is loaded."""
     require(not urls.is_folder(output_file), f"{output_file}: is a folder. Name a file to write.")
-    if not output_file.lower().endswith(_BINARY):
+    if not (output_file.lower().endswith(_BINARY) or tfrecords.NAME.fullmatch(output_file)):
         row_files.check_name(output_file)
 
 
@@ -57,7 +60,7 @@ def write(
     suffix = Path(output_file or "").suffix.lower()
     if suffix == ".npy":
         require(
-            scorer.predictor.task_name == "embedding" and not output.keep_columns,
+            scorer.predictor.runtime.task_name == "embedding" and not output.keep_columns,
             f"{output_file}: this format is for embeddings alone. End the name in .parquet, .jsonl "
             "or .csv.",
         )
@@ -73,6 +76,10 @@ def write(
                 yield group
         tally.check(tally.rows, output.max_error_share)
 
+    def rows(cells_of: Callable[[Example], Cells]) -> Iterator[tuple[Prediction, Cells]]:
+        for example, row in (pair for group in groups() for pair in zip(*group, strict=True)):
+            yield scorer.predictor.public(row), scorer.kept(cells_of(example), layout)
+
     if output_file and suffix == ".parquet":
         with _binary_writer(output_file) as stream, scorer.parquet_writer(stream, layout) as writer:
             for group in groups():
@@ -81,8 +88,15 @@ def write(
         vectors = (row.get("embedding") for group in groups() for row in group.predictions)
         with _binary_writer(output_file) as stream:
             npy.write(vectors, len(scorer.sample(layout).get("embedding", ())), stream)
+    elif output_file and tfrecords.NAME.fullmatch(output_file):
+        with (
+            _binary_writer(output_file) as stream,
+            example_records.rows_to(stream, suffix == ".gz") as write_example,
+        ):
+            for row, cells in rows(input_columns.cells_of):
+                write_example(row_files.inputs_beside(row, cells) | row)
     else:
         with _row_writer(output_file, suffix) as write_row:
-            for example, row in (pair for group in groups() for pair in zip(*group, strict=True)):
-                write_row(scorer.predictor.public(row), scorer.kept_cells(example, layout))
+            for row, cells in rows(input_columns.cells_as_text):
+                write_row(row, cells)
     tally.report(output_file)

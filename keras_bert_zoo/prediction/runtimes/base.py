@@ -9,7 +9,7 @@ import numpy as np
 
 from keras_bert_zoo.backend import arrays
 from keras_bert_zoo.errors import InputError, RefusedRows, listing
-from keras_bert_zoo.formats.interfaces import sizes_of
+from keras_bert_zoo.formats.interfaces import ArraySpec
 from keras_bert_zoo.inference.input_columns import (
     ENTITY_THRESHOLD,
     LIST_COUNTS,
@@ -26,13 +26,6 @@ from keras_bert_zoo.specs.settings import Settings
 from keras_bert_zoo.specs.tasks import spec_of
 
 Columns = dict[str, list[Any]]
-_NUMPY_TYPES = {
-    "DT_BOOL": np.bool_,
-    "DT_INT32": np.int32,
-    "DT_INT64": np.int64,
-    "DT_FLOAT": np.float32,
-    "DT_DOUBLE": np.float64,
-}
 
 
 class Runtime(abc.ABC):
@@ -66,16 +59,6 @@ class Runtime(abc.ABC):
 class Request(NamedTuple):
     signature: str
     inputs: Mapping[str, Any]
-
-
-class ArraySpec(NamedTuple):
-    dtype: np.dtype[Any]  # `object` for strings
-    shape: tuple[int, ...]  # with -1 for an axis of any size
-
-    @classmethod
-    def of(cls, tensor_info: Mapping[str, Any]) -> "ArraySpec":
-        dtype = np.dtype(_NUMPY_TYPES.get(tensor_info["dtype"], object))
-        return cls(dtype, sizes_of(tensor_info))
 
 
 class SignatureRuntime(Runtime):
@@ -118,6 +101,12 @@ class SignatureRuntime(Runtime):
             for name, signature in self.metadata().items()
         }
 
+    @functools.cached_property
+    def outputs(self) -> Mapping[str, ArraySpec]:
+        """Those of `serving_default`."""
+        infos = self.metadata()["serving_default"]["outputs"]
+        return {name: ArraySpec.of(info) for name, info in sorted(infos.items())}
+
     @property
     def settings(self) -> Settings | None:
         return self._settings
@@ -126,7 +115,9 @@ class SignatureRuntime(Runtime):
 
     def checked(self, columns: Columns) -> Columns:
         if not self.task_name:
-            return columns
+            first, *others = self.signatures["serving_default"]
+            is_bare = not others and columns.keys() == {"text"}  # as a list of texts is named
+            return {first: columns["text"]} if is_bare else columns
         if "text_pair" in self.signatures:
             columns = dict(with_pair_names(columns))
         read = self._columns_read
@@ -167,6 +158,8 @@ class SignatureRuntime(Runtime):
             needed = " and ".join(sorted(offered["serving_default"]))
             raise InputError(f"this model needs {needed}, but x has {listing(x)}.")
         signature = max(fitting, key=lambda name: len(offered[name]))
+        if not self.task_name:
+            inputs = {n: _own_input(n, inputs[n], spec) for n, spec in offered[signature].items()}
         return Request(signature, {name: inputs[name] for name in offered[signature]})
 
     def predictions_in(self, request: Request, outputs: Outputs) -> list[Prediction]:
@@ -183,6 +176,13 @@ class SignatureRuntime(Runtime):
         except RefusedRows as error:
             advice = " See --eval_batch_size." if "in parts" in str(error) else ""
             raise RefusedRows(f"{self.name}: {error}{advice}") from None
+
+
+def _own_input(name: str, column: list[Any], spec: ArraySpec) -> list[Any]:
+    """A job parts the rows of a batch that is refused, so its lists may differ in length."""
+    if (values := spec.fitted(column)) is None:
+        raise RefusedRows(f"{name} must hold {spec.of_a_row} in each row, all in one shape.")
+    return values.tolist()
 
 
 def _without_emoji(text: str) -> str:

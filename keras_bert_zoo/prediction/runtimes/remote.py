@@ -11,8 +11,9 @@ from urllib3.util import Retry
 
 from keras_bert_zoo.backend.values import encodable
 from keras_bert_zoo.errors import InputError, RefusedRows, listing, require
+from keras_bert_zoo.formats.interfaces import ArraySpec
 from keras_bert_zoo.inference.predictions import Outputs
-from keras_bert_zoo.prediction.runtimes.base import ArraySpec, Request, SignatureRuntime
+from keras_bert_zoo.prediction.runtimes.base import Request, SignatureRuntime
 from keras_bert_zoo.specs.request_bounds import refusal_in
 from keras_bert_zoo.specs.serving import DESCRIPTION_SIGNATURE
 from keras_bert_zoo.specs.tasks import task_with

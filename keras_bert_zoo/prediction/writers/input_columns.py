@@ -9,6 +9,7 @@ import pyarrow as pa
 from keras_bert_zoo.backend.values import encodable
 from keras_bert_zoo.prediction.writers.row_files import Cells, by_distinct_names
 from keras_bert_zoo.readers.examples import Example
+from keras_bert_zoo.readers.tables.example_records import NotText
 
 _NOT_OF_ONE_TYPE = (pa.ArrowException, UnicodeError, OverflowError, TypeError)
 _LONGEST_TYPE = 2000  # characters. Objects whose keys are data would give a field for each key
@@ -16,7 +17,8 @@ _LONGEST_TYPE = 2000  # characters. Objects whose keys are data would give a fie
 
 def cells_of(example: Example) -> Cells:
     if example.row:
-        return example.row.written
+        cells = example.row.written
+        return [(name, value.raw if type(value) is NotText else value) for name, value in cells]
     inputs = [(name, x) for name, x in example.x.items() if name not in ("before", "after")]
     return ([("id", example.id)] if example.id else []) + inputs
 
@@ -24,7 +26,7 @@ def cells_of(example: Example) -> Cells:
 def cells_as_text(example: Example) -> Cells:
     """Returns the cells for a text format, with a binary key in hexadecimal."""
     if not (example.row and example.row.stored):
-        return cells_of(example)
+        return [(n, cell.hex() if type(cell) is bytes else cell) for n, cell in cells_of(example)]
     (batch, place), cells = example.row.stored, list(example.row.written)
     for index, (name, value) in enumerate(cells):
         has_lost_bytes = isinstance(value, str) and "\ufffd" in value and name in batch.schema.names
@@ -75,5 +77,6 @@ def array_of(values: list[Any], kind: pa.DataType) -> pa.Array:
 
 
 def _as_text(value: Any) -> str | None:
+    value = value.hex() if isinstance(value, bytes) else value
     is_text = isinstance(value, str | None)
     return encodable(value if is_text else json.dumps(value, ensure_ascii=False, default=str))

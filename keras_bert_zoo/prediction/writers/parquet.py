@@ -10,6 +10,7 @@ import pyarrow as pa
 from pyarrow import parquet
 
 from keras_bert_zoo.errors import InputError
+from keras_bert_zoo.formats.interfaces import ArraySpec
 from keras_bert_zoo.inference.predictions import Prediction
 from keras_bert_zoo.prediction.writers import input_columns, row_files
 from keras_bert_zoo.readers.examples import Example
@@ -50,6 +51,16 @@ def output_schema(sample: Prediction, labels: Sequence[Any]) -> pa.Schema:
         for name in (*sample, "error")
     )
     return pa.schema(fields, noted)
+
+
+def own_schema(specs: Mapping[str, ArraySpec]) -> pa.Schema:
+    """Returns the schema of a user's own model's predictions."""
+    types = {}
+    for name, (dtype, shape) in specs.items():
+        types[name] = pa.string() if dtype.kind == "O" else pa.from_numpy_dtype(dtype)
+        for _ in shape[1:]:
+            types[name] = pa.list_(types[name])
+    return pa.schema(types | {"error": pa.string()})
 
 
 class PredictionWriter:

@@ -16,6 +16,7 @@ from keras_bert_zoo.files import atomic
 from keras_bert_zoo.readers.tables.headers import column_key, distinct_names
 
 _SEPARATORS = {".csv": ",", ".tsv": "\t"}
+_NOT_TEXT = (".xlsx", ".xls", ".parquet", ".npy", ".gz", ".tfrecord", ".tfrecords")
 _FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\r]")  # noqa: RUF001
 _NUMBER = re.compile(r"[-+]?\d*[.,]?\d+([eE][-+]?\d+)?")
 _encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False, default=str).encode
@@ -46,16 +47,21 @@ def apart_from(taken: Iterable[str], names: Iterable[str], prefix: str = "predic
 
 
 def check_name(path: object) -> None:
-    is_known = not str(path).lower().endswith((".xlsx", ".xls", ".parquet", ".npy", ".gz"))
+    is_known = not str(path).lower().endswith(_NOT_TEXT)
     require(is_known, f"{path}: this format is not written. End the name in .jsonl, .csv or .tsv.")
 
 
-def _json_line(prediction: Mapping[str, Any], input_cells: Cells) -> str:
+def inputs_beside(prediction: Mapping[str, Any], input_cells: Cells) -> dict[str, Any]:
     """Programs read an output by its name, so here it is the input that makes way."""
     inputs = by_distinct_names(input_cells)
     for name in inputs.keys() & {*prediction, "error"}:
         (free,) = apart_from([*inputs, *prediction], [name], "input_")
         inputs = {free if key == name else key: value for key, value in inputs.items()}
+    return inputs
+
+
+def _json_line(prediction: Mapping[str, Any], input_cells: Cells) -> str:
+    inputs = inputs_beside(prediction, input_cells)
     try:
         return _encode(inputs | dict(prediction)) + "\n"
     except ValueError:  # JSON has no infinity and no NaN, so an input's become text

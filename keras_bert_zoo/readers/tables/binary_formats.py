@@ -5,11 +5,12 @@ import zipfile
 from collections.abc import Iterator
 
 from keras_bert_zoo.errors import InputError
+from keras_bert_zoo.files import tfrecords
 from keras_bert_zoo.files.text_file import InputFile
 
 
 def kind_of(file: InputFile) -> str | None:
-    """Parquet, Arrow, xlsx, or None for anything else."""
+    """Parquet, Arrow, xlsx, TFRecord, or None for anything else."""
     with contextlib.suppress(OSError, zipfile.BadZipFile), file.open() as stream:
         magic = stream.read(4)
         if magic == b"PAR1":
@@ -18,7 +19,7 @@ def kind_of(file: InputFile) -> str | None:
             return "Arrow"
         if magic == b"PK\x03\x04" and "xl/workbook.xml" in zipfile.ZipFile(stream).namelist():
             return "xlsx"
-    return None
+    return "TFRecord" if tfrecords.is_tfrecord(file) else None
 
 
 @contextlib.contextmanager

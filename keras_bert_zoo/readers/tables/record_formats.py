@@ -14,7 +14,8 @@ from keras_bert_zoo.files.text_file import WHOLE, InputFile, Span, has_bad_bytes
 Objects = Iterator[tuple[str, Any]]
 
 _JSON_SUFFIXES = (".json", ".jsonl", ".ndjson", ".manifest")
-TABLE_SUFFIXES = (".csv", ".tsv", ".tab", *_JSON_SUFFIXES, ".xlsx", ".parquet", ".arrow")
+_BINARY_SUFFIXES = (".xlsx", ".parquet", ".arrow", ".tfrecord", ".tfrecords")
+TABLE_SUFFIXES = (".csv", ".tsv", ".tab", *_JSON_SUFFIXES, *_BINARY_SUFFIXES)
 FASTTEXT_LABEL = re.compile(r"(?<!\S)__label__(\S+)\s*")
 _JSON_START = re.compile(r'{\s*"|\[\s*(\[\s*"|{\s*"|"([^"\\]|\\.)*+"\s*,\s*{)')
 

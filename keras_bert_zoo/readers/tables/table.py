@@ -12,6 +12,7 @@ from keras_bert_zoo.readers.tables import (
     annotation_tools,
     binary_formats,
     columnar,
+    example_records,
     headers,
     record_formats,
 )
@@ -70,21 +71,20 @@ class Table:
     ) -> None:
         self.file, self._names, self.keeps_bad_rows = file, list(names), keeps_bad_rows
         self._sample = sample or {usual[0]: "..." for usual in wanted}
-        self.class_names: dict[str, tuple[str, ...]] = {}  # by key, what a column's numbers mean
         self.roles: dict[str, str] = {}  # the columns that were chosen, for the user to see
         self.keeps_rejects = False  # of Prodigy's rows, where a reject is a label too
         self._is_announced = False
         self._records: DelimitedFile | Workbook | None = None
         self._read: Callable[..., Iterable[tuple[str, Any]]] | None = None  # in other formats
-        kind = binary_formats.kind_of(file)
+        kind, noted = binary_formats.kind_of(file), file.class_names
         self._is_text = not kind and not file.path.is_dir()
         if kind == "xlsx":
             self._records = Workbook(file, wanted, names)
+        elif kind == "TFRecord":
+            self._use("TFRecords", example_records.ExampleRecords(file))
         elif kind:
             self._use(kind, columnar.rows)
-            self.columns = columnar.schema(file).names
-            noted = columnar.class_names(file)
-            self.class_names = {self.key(name, ""): noted[name] for name in filter(self.has, noted)}
+            self.columns, noted = columnar.schema(file).names, columnar.class_names(file)
         elif self._is_text:
             self._open_text(wanted, bare_tabs, quoting)
         else:
@@ -94,6 +94,8 @@ class Table:
         if self._records:
             self._format, self.columns = self._records.describe(), self._records.header.names
         self.own_columns = self.columns
+        # By key, what a column's numbers mean.
+        self.class_names = {self.key(name, ""): noted[name] for name in filter(self.has, noted)}
         self.partition = [(key, v) for key, v in file.partition.items() if not self.has(key)]
         self.columns = [*self.own_columns, *dict(self.partition)]
 
@@ -154,9 +156,8 @@ class Table:
             headerless = " If there is no header, give --column_names." if self._records else ""
             # Without a header, these are the first row's cells.
             shown = self.file.unless_confidential(f" The columns are {names}.")
-            raise InputError(
-                f'{where}: no column "{name}".{shown} Choose one with {flag}.{headerless}'
-            )
+            advice = f"Choose one with {flag}." if flag else "Rename one."
+            raise InputError(f'{where}: no column "{name}".{shown} {advice}{headerless}')
         is_clear = len(alike) == 1 or alike.count(name) == 1
         require(is_clear, f'{where}: {len(alike)} columns are named "{name}". Rename one.')
         return column_key(name) if len(alike) == 1 else name
@@ -198,6 +199,8 @@ class Table:
         """The number of records, and marks for `rows_in`. None if it can only be read whole."""
         if self.is_columnar:
             return columnar.count_rows(self.file), [Mark()]
+        if isinstance(self._read, example_records.ExampleRecords):
+            return example_records.marks(self.file)
         if self._read in record_formats.BY_LINES:
             lines = self.file.lines(passes_bad_bytes=True)
             return self.file.marks(number for number, _ in enumerate(lines, 1))
