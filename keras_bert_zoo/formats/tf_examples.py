@@ -1,10 +1,11 @@
 """`tf.train.Example`s to and from lists of values, without importing TensorFlow."""
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 Features = Mapping[str, Sequence[Any]]  # by name: bytes, integers or floats
+Convert = Callable[[str, Sequence[Any]], Any]
 
 
 @functools.cache
@@ -14,14 +15,20 @@ def _message() -> Any:
     return tf_example_pb2.Example
 
 
-def parse(serialized: bytes) -> Features:
-    """Raises protobuf's `DecodeError` for anything else than an Example."""
-    stored = _message().FromString(serialized).features.feature
-    features = {}
+def _as_list(name: str, values: Sequence[Any]) -> list[Any]:
+    return list(values)
+
+
+def parse(serialized: bytes, convert: Convert = _as_list) -> dict[str, Any]:
+    """Returns what `convert` makes of each feature's name and values.
+
+    Raises protobuf's `DecodeError` for anything else than an Example.
+    """
+    stored, converted = _message().FromString(serialized).features.feature, {}
     for name in sorted(stored):  # a map's order differs from process to process
         kinds = stored[name].ListFields()  # one, or none for a missing value
-        features[name] = kinds[0][1].value[:] if kinds else []
-    return features
+        converted[name] = convert(name, kinds[0][1].value if kinds else ())
+    return converted
 
 
 def serialize(features: Mapping[str, Sequence[str | bytes | float]]) -> bytes:

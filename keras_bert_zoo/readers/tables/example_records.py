@@ -1,7 +1,7 @@
 """Reads TFRecords of `tf.train.Example` as rows, with a column for each feature."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 from google.protobuf.message import DecodeError
@@ -36,7 +36,9 @@ def _plain(value: Any) -> Any:
         return NotText.of(value)
 
 
-def _features(file: InputFile, span: Span) -> Iterator[tuple[str, Any]]:
+def _features(
+    file: InputFile, span: Span, parse: Callable[[bytes], Any] = tf_examples.parse
+) -> Objects:
     contents = span.of(tfrecords.records(file, span.mark))
     for number, (_, content) in enumerate(contents, span.start + 1):
         where = f"{file.name}: record {number}"
@@ -44,7 +46,7 @@ def _features(file: InputFile, span: Span) -> Iterator[tuple[str, Any]]:
             yield where, InputError(f"{where}: is damaged, by its checksum. Copy the file again.")
             continue
         try:
-            yield where, tf_examples.parse(content)
+            yield where, parse(content)
         except DecodeError:
             yield where, InputError(f"{where}: is not a tf.train.Example.")
 
@@ -69,15 +71,12 @@ class ExampleRecords:
         self._lists = {n for row in _sample(file) for n, values in row.items() if len(values) > 1}
 
     def __call__(self, file: InputFile, span: Span = WHOLE) -> Objects:
-        for where, features in _features(file, span):
-            if isinstance(features, dict):
-                features = {name: self._cell(name, values) for name, values in features.items()}
-            yield where, features
+        return _features(file, span, lambda content: tf_examples.parse(content, self._cell))
 
     def _cell(self, name: str, values: Sequence[Any]) -> Any:
-        if len(values) > 1 or name in self._lists:
-            return list(map(_plain, values))
-        return _plain(values[0]) if values else None
+        if len(values) == 1 and name not in self._lists:
+            return _plain(values[0])
+        return list(map(_plain, values)) if values or name in self._lists else None
 
 
 def marks(file: InputFile) -> tuple[int, list[Mark]]:
