@@ -1,5 +1,6 @@
 """From the command line, flagfiles and recipes to the flags' values."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -20,7 +21,20 @@ _PACKAGE = Path(__file__).parents[1]
 RECIPES = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
 
 
+def _with_last_models(arguments: Sequence[tuple[str, str]]) -> list[tuple[str, str]]:
+    """A later --model takes the place of a flagfile's, and does not join it in a sweep."""
+    origins = {
+        place: where.rsplit(":", 2)[0]  # the file, without the line
+        for place, (where, argument) in enumerate(arguments)
+        if re.match("--?model(=|$)", argument)
+    }
+    last = origins[max(origins)] if origins else ""
+    beaten = {place for place, origin in origins.items() if origin not in ("", last)}
+    return [argument for place, argument in enumerate(arguments) if place not in beaten]
+
+
 def _apply(flags: FlagValues, arguments: Sequence[tuple[str, str]]) -> None:
+    arguments = _with_last_models(arguments) if "choose" in flags else arguments
     try:
         named = [a.partition("=")[2] for _, a in arguments if a.startswith(flagfiles.FLAG)]
         others = (a for _, a in arguments if not a.startswith(flagfiles.FLAG))

@@ -9,7 +9,13 @@ import keras
 from keras_bert_zoo.backend import arrays
 from keras_bert_zoo.errors import InputError, located, require
 from keras_bert_zoo.exporting import compatibility, tf_serving
-from keras_bert_zoo.exporting.export import check_format, serving_copy, write_litert, write_version
+from keras_bert_zoo.exporting.export import (
+    check_format,
+    serving_copy,
+    trimmed_copy,
+    write_litert,
+    write_version,
+)
 from keras_bert_zoo.formats.litert_files import STANDALONE_MODEL
 from keras_bert_zoo.prediction.predictor import Predictor
 from keras_bert_zoo.readers.examples import Example, unzip
@@ -127,11 +133,12 @@ def export(options: ExportOptions) -> str:
     )
     model, knows_inputs = _load(options.model, source.task_name(options.model.task))
     model = serving_copy(model, {})
+    served = trimmed_copy(model, options.trim_vocabulary)
     name = Path(options.model.source).resolve().name.removesuffix(".keras")
     folder = options.export_dir or Path("litert_models" if is_litert else "saved_models") / name
     check_format(folder, options.format)
     if is_litert:
-        return f"Exported to {write_litert(model, folder, options.serving) / STANDALONE_MODEL}"
+        return f"Exported to {write_litert(served, folder, options.serving) / STANDALONE_MODEL}"
     newest, inspect = None if options.force else compatibility.served_version(folder), None
     if is_compared:
         require(isinstance(model, Task), "only a task can be scored, and not a model of your own.")
@@ -139,6 +146,6 @@ def export(options: ExportOptions) -> str:
         sets = eval_sets(predictor, source, options.model.task, needs_labels=False)
         precision = options.serving.precision
         inspect = _Inspection(predictor, sets, options.eval_batch_size, precision, newest).run
-    version = write_version(model, folder, options.serving, newest, inspect)
+    version = write_version(served, folder, options.serving, newest, inspect)
     others = _other_requests(getattr(model, "settings", None), version, knows_inputs)
     return "\n".join([f"Exported to {version}", tf_serving.instructions(version), *others])

@@ -11,7 +11,7 @@ import keras
 from keras_bert_zoo.backend.placement import on_host
 from keras_bert_zoo.backend.values import with_plain_numbers
 from keras_bert_zoo.errors import listing, require
-from keras_bert_zoo.exporting import compatibility, tf_serving
+from keras_bert_zoo.exporting import compatibility, tf_serving, trimming
 from keras_bert_zoo.exporting.litert import standalone
 from keras_bert_zoo.exporting.writer import written_export
 from keras_bert_zoo.files.storage import Folder
@@ -32,6 +32,7 @@ def export(
     precision: str = ServingOptions.precision,
     format: str = "saved_model",
     force: bool = False,
+    trim_vocabulary: trimming.Texts | None = None,
     **settings: Any,
 ) -> Path:
     """Writes a model as the next version for TF-Serving, and checks it in a fresh process.
@@ -42,6 +43,8 @@ def export(
         precision: "float32", "bfloat16" or "int8".
         format: "litert" writes a .tflite file that takes token ids, in the place of a SavedModel.
         force: Whether to publish a version that would break the clients of the newest one.
+        trim_vocabulary: Texts in your languages, or a file of them. Tokens that have other
+            characters are left out.
         **settings: The other flags of `bert-zoo export`: limits such as `max_rows`, and a task's
             settings for this export alone, such as `max_seq_length` or `top_k`.
 
@@ -56,7 +59,7 @@ def export(
     folder = Path(export_dir).expanduser()
     require(format in EXPORT_FORMATS, f"format must be one of {listing(EXPORT_FORMATS)}.")
     check_format(folder, format)
-    model = serving_copy(model, settings)
+    model = trimmed_copy(serving_copy(model, settings), trim_vocabulary)
     if format == "litert":
         return write_litert(model, folder, options)
     return write_version(
@@ -107,6 +110,14 @@ def serving_copy(model: keras.Model, changes: Mapping[str, Any]) -> keras.Model:
     usual = {"max_windows": settings.max_windows or MAX_CHOICES} if has_choices else {}
     model.configure(**usual | dict(changes))
     return model
+
+
+@on_host
+def trimmed_copy(model: keras.Model, corpus: trimming.Texts | None) -> keras.Model:
+    if corpus is None:
+        return model
+    require(hasattr(model, "float32_copy"), "trim_vocabulary applies to tasks only.")
+    return model.float32_copy(trimming.trimmed(model.to_checkpoint(), corpus))
 
 
 def write_version(

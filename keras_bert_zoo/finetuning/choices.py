@@ -22,6 +22,7 @@ from keras_bert_zoo.finetuning import (
     replay,
     temperature_scaling,
     thresholds,
+    vector_teaching,
     workload,
 )
 from keras_bert_zoo.finetuning.trainable import TrainableModel
@@ -99,8 +100,11 @@ class Choices(Generic[Model]):
                 distillation.copy_teacher_windowing(model, self.teacher)
             row_sets = (rows for rows in (self._all_rows, self.unlabelled) if rows and rows.size)
             inputs = {frozenset(model.example_spec.names_in(rows.x)) for rows in row_sets}
-            require(len(inputs) < 2, "the unlabelled examples must have the same inputs as x.")
-        if self._is_embedder:
+            require(
+                len(inputs) < 2 or self.learns_vectors,
+                "the unlabelled examples must have the same inputs as x.",
+            )
+        if self._is_embedder and not self.learns_vectors:
             self._check_pairs()
         if self.calibrate:
             temperature_scaling.check(model)
@@ -124,6 +128,11 @@ class Choices(Generic[Model]):
     def _is_embedder(self) -> bool:
         return isinstance(self.model.settings, EmbedderSettings)
 
+    @property
+    def learns_vectors(self) -> bool:
+        """Whether its teacher is an embedder."""
+        return bool(self.teacher and self.teacher.task == "embedding")
+
     def _check_pairs(self) -> None:
         rows = self._all_rows
         require(
@@ -133,7 +142,7 @@ class Choices(Generic[Model]):
         if self.teacher:
             require(
                 rows.y is None and self.unlabelled is None,
-                "an embedder's teacher ranks each query's passages, so it takes neither scores nor "
+                "a reranker as teacher ranks each query's passages, so it takes neither scores nor "
                 "unlabelled texts. Give pairs.",
             )
 
@@ -141,6 +150,7 @@ class Choices(Generic[Model]):
     def mines_negatives(self) -> bool:
         rows, recipe = self._all_rows, self.model.recipe
         is_plain = self._is_embedder and rows.y is None and rows.x.keys() == {"text", "text_pair"}
+        is_plain &= not self.learns_vectors
         is_wanted = self._is_todays and recipe and recipe.mine_negatives
         if self.teacher and is_plain:
             require(is_wanted, "an embedder's teacher needs negatives. Give some, or mine them.")
@@ -150,7 +160,7 @@ class Choices(Generic[Model]):
     def is_for_search(self) -> bool:
         """Whether it is an embedder, or a trained reranker, which can do its task already."""
         if self._is_embedder or not (self.continues_trained_head and self._all_rows.size):
-            return self._is_embedder and self._is_todays
+            return self._is_embedder and self._is_todays and not self.learns_vectors
         is_ranked = ranking.rankable(*self.model.evaluator.queries_and_gains(self._all_rows))
         return bool(is_ranked) and self._is_todays
 
@@ -286,7 +296,8 @@ class Choices(Generic[Model]):
 
     @property
     def _sets(self) -> Sequence[arrays.ExampleColumns]:
-        return [rows for rows in (self._split[0], self.unlabelled) if rows and rows.size]
+        sets = [rows for rows in (self._split[0], self.unlabelled) if rows and rows.size]
+        return vector_teaching.single_texts(sets) if self.learns_vectors else sets
 
     @functools.cached_property
     def workload(self) -> Workload:
@@ -313,8 +324,9 @@ class Choices(Generic[Model]):
             return Schedule(None, epochs or 1)
         if epochs is None and self.order.steps_per_epoch:  # which says how long to train
             epochs = 1
-        if self.is_for_search:
-            rate, usual_epochs = defaults.for_search(self.model, self.steps_per_epoch)
+        if self.is_for_search or self.learns_vectors:
+            usual = defaults.for_vectors if self.learns_vectors else defaults.for_search
+            rate, usual_epochs = usual(self.model, self.steps_per_epoch)
             return Schedule(learning_rate or rate, epochs or usual_epochs)
         return Schedule(
             learning_rate or defaults.learning_rate(self.model),

@@ -12,7 +12,7 @@ from keras_bert_zoo.backend.traced import Traced
 from keras_bert_zoo.batches import feeds
 from keras_bert_zoo.batches.elements import Element
 from keras_bert_zoo.errors import listing, require
-from keras_bert_zoo.finetuning import few_shot
+from keras_bert_zoo.finetuning import few_shot, vector_teaching
 from keras_bert_zoo.finetuning.trainable import TrainableModel
 from keras_bert_zoo.formats.checkpoint import Checkpoint
 from keras_bert_zoo.specs import labels
@@ -35,11 +35,11 @@ TeacherTargets = Callable[[arrays.ExampleColumns], np.ndarray]
 
 
 def check_task(teacher: Checkpoint, task: str | None) -> None:
-    if task == "embedding":
+    if (task or teacher.task) == "embedding":
         require(
-            teacher.task == "regression",
-            f"{teacher.source}: an embedder's teacher must be a reranker, and this one is "
-            f"{teacher.task or 'an encoder with no head'}.",
+            teacher.task in ("embedding", "regression"),
+            f"{teacher.source}: an embedder's teacher must be an embedder or a reranker, and this "
+            f"one is {teacher.task or 'an encoder with no head'}.",
         )
         return
     has_head = teacher.task and issubclass(
@@ -69,6 +69,8 @@ def prepare_student(student: TrainableModel, teacher: Checkpoint) -> None:
         "a student has its teacher's labels, so leave out keep_labels.",
     )
     settings, theirs = student.settings, teacher.settings
+    if teacher.task == "embedding":
+        vector_teaching.prepare_student(student, teacher)
     if student_labels := settings.labels:
         require(
             len(student_labels) == len(theirs["labels"])
@@ -139,6 +141,11 @@ def teacher_targets(teacher: TrainableModel, student: TrainableModel) -> Teacher
         logits = tf.concat([logits_of(windows.batch) for windows in each], axis=1)
         return student.soft_targets(each[0], logits).numpy()
 
+    def teacher_embeds(rows: arrays.ExampleColumns) -> np.ndarray:
+        return logits_of(windows_of(teacher.features(rows.x)).batch).numpy()
+
+    if isinstance(teacher.settings, EmbedderSettings):
+        return teacher_embeds
     return teacher_ranks if isinstance(student.settings, EmbedderSettings) else teacher_predicts
 
 

@@ -18,6 +18,7 @@ from keras_bert_zoo.finetuning import (
     replay,
     temperature_scaling,
     thresholds,
+    vector_teaching,
 )
 from keras_bert_zoo.finetuning.choices import Choices, Model, Stream
 from keras_bert_zoo.finetuning.frozen_probe import FrozenProbe
@@ -64,6 +65,7 @@ class FineTuning(Choices[Model]):
         if self.train_examples or self.unlabelled:
             feed = self._feed(cached_targets)
             objective = model.objective(self.class_weights)
+            objective = vector_teaching.objective(model) if self.learns_vectors else objective
             had_off_topic, model.off_topic = bool(model.off_topic), None
             probe = self._start_head(feed)
             is_guarded = self.is_for_search and model.recipe

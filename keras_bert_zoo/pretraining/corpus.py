@@ -12,9 +12,7 @@ from keras_bert_zoo.files import paths, urls
 from keras_bert_zoo.files.inputs import input_files
 from keras_bert_zoo.files.text_file import InputFile
 from keras_bert_zoo.readers.prepared_sets import prepared_builder
-from keras_bert_zoo.readers.tables import binary_formats
-from keras_bert_zoo.readers.tables.record_formats import TABLE_SUFFIXES
-from keras_bert_zoo.readers.tables.table import Table
+from keras_bert_zoo.readers.tables.table import Table, is_table
 from keras_bert_zoo.specs.data import CorpusOptions
 
 Document = list[str]
@@ -122,9 +120,8 @@ def _bounded(lines: Iterable[str]) -> Iterator[Document]:
 
 
 def _read_file(file: InputFile, column: str) -> Iterator[Iterable[str]]:
-    is_table = file.suffix in TABLE_SUFFIXES or binary_formats.kind_of(file)
-    first = "" if is_table else next(filter(str.strip, file.lines()), "")
-    if is_table or re.match(r'\s*{\s*"', first):
+    first = "" if is_table(file) else next(filter(str.strip, file.lines()), "")
+    if is_table(file) or re.match(r'\s*{\s*"', first):
         yield from _read_table(file, column)
         return
     if not file.is_unicode:

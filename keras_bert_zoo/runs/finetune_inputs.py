@@ -13,7 +13,13 @@ from keras_bert_zoo.backend import arrays
 from keras_bert_zoo.backend.values import input_key
 from keras_bert_zoo.errors import InputError, listing, log, require
 from keras_bert_zoo.files import spill
-from keras_bert_zoo.finetuning import distillation, few_shot, label_policy, reranker_rows
+from keras_bert_zoo.finetuning import (
+    distillation,
+    few_shot,
+    label_policy,
+    reranker_rows,
+    vector_teaching,
+)
 from keras_bert_zoo.formats import adaptation, zero_shot
 from keras_bert_zoo.formats.checkpoint import Checkpoint
 from keras_bert_zoo.formats.sources import model_identity
@@ -52,6 +58,15 @@ class LoadedInputs(NamedTuple):
     train_examples: Sequence[Example]
     unlabelled: Sequence[Example]
     evals: dict[str, Sequence[Example]]
+
+
+class Split(NamedTuple):
+    """The rows, as all the models of a sweep get them."""
+
+    train_examples: Sequence[Example]
+    unlabelled: Sequence[Example]
+    evals: dict[str, Sequence[Example]]
+    seed: int
 
 
 class FinetuneInputs(NamedTuple):
@@ -132,7 +147,7 @@ def rows_of(rows: Sequence[Example]) -> arrays.ExampleColumns:
     return arrays.ExampleColumns(*examples.unzip(rows)) if rows else few_shot.NO_ROWS
 
 
-def _starting_point(model: ModelOptions) -> Checkpoint:
+def starting_point(model: ModelOptions) -> Checkpoint:
     """A trained head is of no use without the pooler under it, so both then start anew."""
     checkpoint = loading.read_checkpoint(model.source, model.revision)
     if "head/logits/kernel" not in checkpoint.weights or not checkpoint.task:
@@ -150,7 +165,7 @@ def read_inputs(model: ModelOptions, source: DataSource) -> LoadedInputs:
     name = None if name == ZERO_SHOT else name  # which is the teacher's
     name, checkpoint = name or (teacher.task if teacher else None), None
     if name is None or loading.is_stored(model.source):  # else the files come before a download
-        checkpoint = _starting_point(model)
+        checkpoint = starting_point(model)
         if not name and checkpoint.own_task() in _NOT_FINE_TUNED:
             tasks = listing(NAMED_TASKS, 99)
             lacks = f"{model.source}: has no fine-tuned head, so give --task: {tasks}."
@@ -173,14 +188,16 @@ def read_inputs(model: ModelOptions, source: DataSource) -> LoadedInputs:
         )
     unlabelled = source.unlabelled_set(reader_for(name), columns)
     evals = source.eval_sets(reader_for(name), columns, chooses=True)
-    for rows in filter(None, [training, unlabelled, *evals.values()]):
+    # An embedder's unlabelled texts are single, and its other rows pairs.
+    alike = list(
+        filter(None, [training, [] if name == "embedding" else unlabelled, *evals.values()])
+    )
+    for rows in alike:
         examples.unzip(rows)  # which checks that all have the same inputs
-        examples.check_inputs(
-            rows[0], (training or unlabelled or rows)[0], optional=_OPTIONAL_INPUTS
-        )
+        examples.check_inputs(rows[0], alike[0][0], optional=_OPTIONAL_INPUTS)
     return LoadedInputs(
         task=task,
-        checkpoint=checkpoint or _starting_point(model),
+        checkpoint=checkpoint or starting_point(model),
         teacher=teacher,
         source=source,
         columns=columns.remembered,
@@ -190,30 +207,29 @@ def read_inputs(model: ModelOptions, source: DataSource) -> LoadedInputs:
     )
 
 
+def split_rows(inputs: LoadedInputs, share: float, seed: int, defaults_of: DefaultsOf) -> Split:
+    """Holds rows out, unless there is an eval file."""
+    training, unlabelled, evals = inputs.train_examples, inputs.unlabelled, inputs.evals
+    if training and not evals:
+        keys = earlier_runs.split_keys(defaults_of, training)
+        training, held_out = examples.hold_out(training, share, seed, keys)
+        evals = {_HELD_OUT: held_out}
+    elif inputs.teacher and not evals:
+        unlabelled, taught = _taught_rows(inputs.teacher, unlabelled, share, seed)
+        evals = {_TAUGHT: taught}
+    return Split(training, unlabelled, evals, seed)
+
+
 def gather(
-    inputs: LoadedInputs,
-    model: ModelOptions,
-    held_out_share: float,
-    split_seed: int,
-    defaults_of: DefaultsOf,
+    inputs: LoadedInputs, split: Split, model: ModelOptions, defaults_of: DefaultsOf
 ) -> FinetuneInputs:
-    """Splits the rows, and decides on the labels."""
-    name, training, evals = inputs.task.task_name, inputs.train_examples, inputs.evals
+    """Decides on one model's labels and settings."""
+    name, (training, unlabelled, evals, split_seed) = inputs.task.task_name, split
     overrides = {n: v for n, v in model.overrides.items() if n not in _OF_THE_TEACHER}
     overrides = earlier_runs.implied_overrides(defaults_of, inputs.checkpoint, name) | overrides
     settings = (
         _settings(inputs, overrides) | {"columns": inputs.source.chosen_columns()} | overrides
     )
-    if training and not evals:
-        keys = earlier_runs.split_keys(defaults_of, training)
-        training, held_out = examples.hold_out(training, held_out_share, split_seed, keys)
-        evals = {_HELD_OUT: held_out}
-    elif inputs.teacher and not evals:
-        unlabelled, taught = _taught_rows(
-            inputs.teacher, inputs.unlabelled, held_out_share, split_seed
-        )
-        inputs, evals = inputs._replace(unlabelled=unlabelled), {_TAUGHT: taught}
-
     wanted, layers = overrides.get("num_layers", 0), inputs.checkpoint.config.num_layers
     require(
         wanted <= layers, f"--num_layers is {wanted}, but {inputs.checkpoint.source} has {layers}."
@@ -225,7 +241,7 @@ def gather(
     first = {key: value for key, value in settings.items() if key in FIRST_SETTINGS}
     if defaults_of is DefaultsOf.TODAY:  # the run adds them, whether they were given or chosen
         first = {key: first[key] for key in first.keys() - chosen_settings(inputs.task)}
-    every = functools.reduce(spill.joined, (training, *evals.values(), inputs.unlabelled))
+    every = functools.reduce(spill.joined, (training, *evals.values(), unlabelled))
     rows = ((example.x, example.y) for example in progress.counted(every, "Checking"))
     described = (name, first, model.revision, model_identity(model.source), len(training))
     taught_by = [model_identity(model.teacher)] if model.teacher else []
@@ -245,7 +261,7 @@ def gather(
         scored=scored,
         identity=identity,
         teacher=inputs.teacher,
-        unlabelled=inputs.unlabelled,
+        unlabelled=unlabelled,
         split_seed=split_seed,
         are_labels_given="labels" in overrides or bool(inputs.teacher and "labels" in settings),
         are_negatives_mined=training is not pairs,
@@ -332,6 +348,8 @@ def _settings(inputs: LoadedInputs, overrides: Mapping[str, Any]) -> dict[str, A
     """Returns those that follow from the teacher or the training file."""
     if teachers_labels := _labels_of(inputs.teacher):
         return {"labels": teachers_labels}
+    if inputs.teacher and inputs.teacher.task == "embedding":
+        return vector_teaching.student_settings(inputs.checkpoint, inputs.teacher)
     name = inputs.source.training_name
     return label_policy.settings_from(
         inputs.task, inputs.checkpoint, inputs.train_examples, overrides, name

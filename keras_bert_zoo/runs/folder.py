@@ -27,12 +27,13 @@ CARD = "README.md"
 CARD_MARK = "<!-- Written by keras-bert-zoo. Remove this line to keep your edits. -->"
 EVENT_FOLDERS = ("train", "validation")
 MARKER = "checkpoint.json"
+SWEEP_FILES = SWEEP, SWEEP_PLOT = ("sweep.json", "sweep.png")
 OPTIMIZER = "optimizer.safetensors"
 MODEL_FILES = ("config.json", "model.safetensors", *hub.TOKENIZER_FILES)
 _ALWAYS_WRITTEN = (*MODEL_FILES, METRICS, "run.flags", "loss.png")
 # Whatever a run.json lists, no file of another name is removed.
 _EVER_WRITTEN = (
-    *(*_ALWAYS_WRITTEN, "confusion.png", "reliability.png", "sweep.json"),
+    *(*_ALWAYS_WRITTEN, "confusion.png", "reliability.png", *SWEEP_FILES),
     *("*predictions.json", "null_odds.json"),
     *("dev.jsonl", "test.jsonl", "test_*matched.jsonl", "CoLA.tsv", "SST-2.tsv", "MRPC.tsv"),
     *("QQP.tsv", "STS-B.tsv", "MNLI-m.tsv", "MNLI-mm.tsv", "QNLI.tsv", "RTE.tsv", "WNLI.tsv"),
@@ -78,7 +79,7 @@ class RunFolder:
         self.is_chief = is_chief
         self._owner = {"fingerprint": run, "defaults": defaults_of.value, "dtype": dtype}
         self.checkpoints, self.tensorboard = folder / "checkpoints", folder / "tensorboard"
-        self.teacher_cache = self.checkpoints / _teacher_cache_name(run)
+        self.cache = self.checkpoints / _cache_name(run)  # of what its trials share
         self.event_suffix = f".{run[:8]}"
         stored = folder.peek_json(MANIFEST)
         has_fingerprint = re.fullmatch("[0-9a-f]{64}", str(stored.get("fingerprint")))
@@ -175,7 +176,7 @@ class RunFolder:
         self._note(self._owner | {"files": files})
         for step in self.checkpoint_steps():
             self.checkpoints.remove(checkpoint_name(step))
-        for name in {*map(_teacher_cache_name, self._begun)} & {*self.checkpoints.names()}:
+        for name in {*map(_cache_name, self._begun)} & {*self.checkpoints.names()}:
             self.checkpoints.remove(name)
 
     def remove_events(self, runs: Iterable[str]) -> None:
@@ -200,5 +201,6 @@ def checkpoint_name(step: int) -> str:
     return f"step-{step:08}"
 
 
-def _teacher_cache_name(run: str) -> str:
+def _cache_name(run: str) -> str:
+    """Earlier releases kept only a teacher's predictions there."""
     return f"teacher-{run[:16]}"

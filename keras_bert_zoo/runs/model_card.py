@@ -9,21 +9,33 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from keras_bert_zoo.backend import arrays
-from keras_bert_zoo.files import atomic, portable
+from keras_bert_zoo.files import atomic, portable, text_file
 from keras_bert_zoo.inference.predictions import Prediction
 from keras_bert_zoo.metrics import intervals
-from keras_bert_zoo.runs import plots, verdict
+from keras_bert_zoo.runs import plots, sweep_report, verdict
 from keras_bert_zoo.runs.checkpoints import TrainingHistory
-from keras_bert_zoo.runs.folder import CARD, CARD_MARK
+from keras_bert_zoo.runs.folder import CARD, CARD_MARK, METRICS, SWEEP_PLOT
+from keras_bert_zoo.runs.measurements import Cost
 from keras_bert_zoo.runs.sharing import Provenance
 from keras_bert_zoo.specs.outputs import OFF_TOPIC_THRESHOLD
 from keras_bert_zoo.tasks.task import Task
 
 _USE = "## Use"
+_HOW_TIMED = (
+    "Each model was timed on the training's machine, from raw eval rows in batches of 32, with the "
+    "kernels of a float32 export."
+)
 _OFF_TOPIC_ADVICE = (
     f" So also send each text whose `off_topic` is above {OFF_TOPIC_THRESHOLD} to a person. That "
     "rejects about one in twenty of the texts that do belong here."
 )
+
+
+class Teacher(NamedTuple):
+    source: str
+    scores: Mapping[str, float]
+    cost: Cost
+    students_cost: Cost
 
 
 class ModelCardData(NamedTuple):
@@ -31,7 +43,8 @@ class ModelCardData(NamedTuple):
     provenance: Provenance
     base_model: str | None  # None from scratch
     data: Sequence[tuple[Any, str]]  # each input, and what it was used for
-    comparison: Mapping[str, Any] | None = None  # with a teacher
+    teacher: Teacher | None = None
+    made: str = "trained"  # or copied
 
 
 def escaped(value: object) -> str:
@@ -89,21 +102,24 @@ def _confidence(metrics: Mapping[str, Any], has_off_topic: bool) -> list[str]:
     ]
 
 
-def _teacher(
-    source: str, comparison: Mapping[str, Any], metrics: Mapping[str, Any], metric: str
-) -> list[str]:
-    def row(name: str, form: str, teacher: float, student: float) -> list[str]:
-        ratio = f"{student / teacher:.2f}" if teacher else ""
-        return [name, format(teacher, form), format(student, form), ratio]
+def _teacher(source: str, teacher: Teacher, metrics: Mapping[str, Any], metric: str) -> list[str]:
+    def row(name: str, form: str, theirs: float, ours: float) -> list[str]:
+        return [
+            name,
+            format(theirs, form),
+            format(ours, form),
+            f"{ours / theirs:.2f}" if theirs else "",
+        ]
 
-    rows = [row(metric, ".4f", comparison["scores"][metric], metrics[metric])]
+    rows = [row(metric, ".4f", teacher.scores[metric], metrics[metric])]
     for name in ("layers", "parameters", "rows_per_second"):
-        rows.append(row(name.replace("_", " "), ",.0f", **comparison[name]))
+        both = (getattr(cost, name) for cost in (teacher.cost, teacher.students_cost))
+        rows.append(row(name.replace("_", " "), ",.0f", *both))
     return [
         "## Teacher",
         f"It learnt from the predictions of {escaped(source)}.",
         _table(["", "teacher", "student", "ratio"], rows),
-        f"Both were timed before the first step, on {comparison['timed_rows']} rows of raw text.",
+        _HOW_TIMED,
     ]
 
 
@@ -132,12 +148,17 @@ def _ending(provenance: Provenance) -> list[str]:
     return [*use, "## Settings", repeating, _code(flagfile), CARD_MARK]
 
 
-def adopt(scratch: Path, trial: str, provenance: Provenance) -> None:
-    """Makes the best trial's card, which was copied to `scratch`, that of its sweep's folder."""
+def adopt(scratch: Path, summary: sweep_report.Summary, provenance: Provenance) -> None:
+    """Makes the card of the model that a sweep kept, which is in `scratch`, that of its folder."""
     text = (scratch / CARD).read_text(encoding="utf-8")
     middle = text.partition(f"\n\n{_USE}\n\n")[0].partition("\n\n")[2]
-    origin = f"This is {escaped(trial)}, the best trial in `sweep.json`."
-    parts = [_title(provenance.folder), origin, middle, *_ending(provenance)]
+    origin = f"This is {escaped(summary['best'])}, which the sweep in `sweep.json` kept."
+    header, *rows = sweep_report.table(summary)
+    conclusion = sweep_report.conclusion(summary, text_file.read_json_object(scratch / METRICS))
+    trials = ["## Sweep", escaped(" ".join(conclusion)), _table(header, rows), _HOW_TIMED]
+    if (scratch / SWEEP_PLOT).exists():
+        trials.append(f"![Each trial's score against its speed]({SWEEP_PLOT})")
+    parts = [_title(provenance.folder), origin, middle, *trials, *_ending(provenance)]
     atomic.write_text(scratch / "run.flags", provenance.flagfile)
     atomic.write_text(scratch / CARD, "\n\n".join(parts) + "\n")
 
@@ -158,7 +179,7 @@ def write(
     parts = [
         _title(provenance.folder),
         f"A model for {card.model.task_name} with {config.num_layers} layers and "
-        f"{card.model.count_params():,} parameters, trained {start} with keras-bert-zoo.{best} "
+        f"{card.model.count_params():,} parameters, {card.made} {start} with keras-bert-zoo.{best} "
         "Its base model and data keep their own licences.",
         "## Data",
         _table(["input", "use"], ((provenance.shown(name), use) for name, use in card.data)),
@@ -169,11 +190,10 @@ def write(
         parts += ["## Scores", *filter(None, [escaped(" ".join(sentences))]), _scores(metrics)]
     for name, other in metrics.get("splits", {}).items():
         parts += [f"On {escaped(name)}:", _scores(other)]
-    if card.comparison:
-        teacher = provenance.shown(card.comparison["source"])
+    if teacher := card.teacher:
         metric = metrics["main_metric"]
-        metric = metric if metric in card.comparison["scores"] else evaluator.metric_names[0]
-        parts += _teacher(teacher, card.comparison, metrics, metric)
+        metric = metric if metric in teacher.scores else evaluator.metric_names[0]
+        parts += _teacher(provenance.shown(teacher.source), teacher, metrics, metric)
     if per_label := metrics.get("per_label"):
         header = ["label", *next(iter(per_label.values()))]
         parts.append("## Labels")

@@ -1,15 +1,18 @@
-"""Draws the loss curve, the confusion matrix and the reliability plot."""
+"""Draws the loss curve, the confusion matrix, the reliability plot and a sweep's trials."""
 
 import collections
 import logging
 import warnings
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from keras_bert_zoo.metrics import intervals
 from keras_bert_zoo.metrics.confidence import CalibrationData
 from keras_bert_zoo.runs.checkpoints import TrainingHistory
+from keras_bert_zoo.training.loop import signed_score
 
 _MOST_LABELS = 25  # more would be too small to read
 _LONGEST_NAME = 32
@@ -90,4 +93,32 @@ def draw_reliability(calibration_data: CalibrationData, path: Path) -> None:
     title = f"Calibration error {calibration_data.calibration_error():.3f}"
     axes.set(xlabel="score", ylabel="share right", xlim=(0, 1.02), ylim=(0, 1.02), title=title)
     axes.legend(loc="best")
+    _save(axes, path)
+
+
+def draw_sweep(summary: Mapping[str, Any], path: Path) -> None:
+    """Draws each trial's score against its speed. A point's area is in proportion to its size."""
+    axes, metric, rows = _axes(7, 4.5), summary["metric"], summary["trials"]
+    largest = max(row["parameters"] for row in rows)
+    for row in rows:
+        speed, score = row["rows_per_second"], row[metric]
+        color = "C1" if row["trial"] == summary["best"] else "C0"
+        if interval := row[metric + intervals.SUFFIX]:
+            axes.plot([speed] * 2, interval, color=color, linewidth=1)
+        axes.scatter(
+            speed, score, 500 * row["parameters"] / largest, color, alpha=0.7, linewidths=0
+        )
+        label = f"{row['trial'].partition('-rate-')[0]}\n{row['megabytes']:,.0f} MB"
+        axes.annotate(label, (speed, score), (13, -8), textcoords="offset points", size=8)
+    if (tolerance := summary["tolerance"]) is not None:
+        best = rows[0][metric] - rows[0]["difference"]
+        least = best - signed_score(metric, tolerance)
+        axes.axhspan(least, best, color="lightgray", alpha=0.5, zorder=0, label="within tolerance")
+        axes.legend(loc="lower left")
+    speeds = [row["rows_per_second"] for row in rows]
+    axes.set(xscale="log", xlim=(min(speeds) / 1.4, max(speeds) * 2.5), ylabel=metric)
+    axes.set(xlabel="rows a second, as served", title="The model that was kept is orange")
+    axes.xaxis.get_major_locator().set_params(subs=(1, 2, 5))
+    axes.xaxis.set_major_formatter("{x:,.10g}")
+    axes.xaxis.set_minor_formatter("")
     _save(axes, path)

@@ -1,14 +1,11 @@
-"""What a run learns from `--teacher`. It is kept beside the checkpoints, for a resumed run."""
+"""What a run learns from `--teacher`. It is asked once, for all trials and for a resumed run."""
 
 import functools
-import itertools
-import time
 from typing import Any
 
 import numpy as np
 
 from keras_bert_zoo.backend import arrays
-from keras_bert_zoo.backend.traced import Traced
 from keras_bert_zoo.errors import log
 from keras_bert_zoo.finetuning import distillation
 from keras_bert_zoo.formats import tensor_files
@@ -16,77 +13,57 @@ from keras_bert_zoo.formats.checkpoint import Checkpoint
 from keras_bert_zoo.runs import search_sets
 from keras_bert_zoo.runs.evaluation import score_examples
 from keras_bert_zoo.runs.finetune_inputs import FinetuneInputs, rows_of
-from keras_bert_zoo.runs.folder import RunFolder
+from keras_bert_zoo.runs.measurements import Cost, Measurements, Score
+from keras_bert_zoo.specs.settings import SlidingSettings
+from keras_bert_zoo.specs.versions import fingerprint
 from keras_bert_zoo.tasks.task import Task
 from keras_bert_zoo.training.train import scalars
-
-_COMPARISON = "comparison.json"
-_TIMED_ROWS = 128
-_TIMED_BATCH = 32
-_SLICE_TOKENS = 1024
 
 
 class TeacherCache:
     """The teacher is loaded only if something is not in the folder yet."""
 
-    def __init__(self, teacher: Checkpoint, inputs: FinetuneInputs, run: RunFolder) -> None:
-        self.checkpoint, self.inputs = teacher, inputs
-        self.folder, self.is_chief = run.teacher_cache, run.is_chief
+    def __init__(
+        self, teacher: Checkpoint, inputs: FinetuneInputs, cache: Measurements, batch_size: int
+    ) -> None:
+        self.checkpoint, self._inputs = teacher, inputs
+        self._cache, self._batch_size = cache, batch_size
 
-    def load(
-        self, student: Task, batch_size: int
-    ) -> tuple[distillation.TeacherTargets, dict[str, Any]]:
-        """Returns the source of the teacher's targets, and a comparison of the two models."""
-        teacher = functools.cache(lambda: student.teacher_from(self.checkpoint))
-        teacher_predicts = functools.cache(lambda: distillation.teacher_targets(teacher(), student))
-        names = (f"answers-{number:05}" for number in itertools.count())
+    def targets_for(self, student: Task) -> distillation.TeacherTargets:
+        @functools.cache
+        def teacher_predicts() -> distillation.TeacherTargets:
+            return distillation.teacher_targets(student.teacher_from(self.checkpoint), student)
 
         def cached_targets(rows: arrays.ExampleColumns) -> np.ndarray:
-            folder = self.folder / next(names)
+            # Students share them unless their windows differ, or the negatives that they mined.
+            windows = None
+            if isinstance(settings := student.settings, SlidingSettings):
+                windows = (settings.max_seq_length, settings.doc_stride)
+            folder = self._cache.folder / f"answers-{fingerprint([windows, rows.x])[:16]}"
             if folder.size(tensor_files.WEIGHTS):
                 path = folder.fetch(tensor_files.WEIGHTS)
                 return tensor_files.TensorFiles(path.parent, str(folder)).read("answers")
             targets = teacher_predicts()(rows)
-            if self.is_chief:
+            if self._cache.is_chief:
                 with folder.staged() as scratch:
                     tensor_files.write({"answers": targets}, scratch / tensor_files.WEIGHTS)
             return targets
 
-        if not (comparison := self.folder.peek_json(_COMPARISON)):
-            comparison = self._compare(teacher(), student, batch_size)
-            if self.is_chief:
-                self.folder.write_json(_COMPARISON, comparison)
-        return cached_targets, comparison
+        return cached_targets
 
-    def _compare(self, teacher: Task, student: Task, batch_size: int) -> dict[str, Any]:
-        """Speed does not depend on the weights, so both are timed now, on the same machine."""
-        held_out = search_sets.as_scored(teacher.task_name, self.inputs.first_eval)
-        scores = scalars(score_examples(teacher.inference, held_out, batch_size, True)[0])
-        metric = teacher.evaluator.metrics_for(rows_of(held_out))[0]
-        log.info("The teacher's %s is %.4f.", metric, scores[metric])
-        timed = rows_of(held_out[:_TIMED_ROWS])
-        both = {"teacher": teacher, "student": student}
-        return {
-            "source": self.checkpoint.source,
-            "scores": scores,
-            "timed_rows": timed.size,
-            "layers": {name: model.encoder.config.num_layers for name, model in both.items()},
-            "parameters": {name: model.count_params() for name, model in both.items()},
-            "rows_per_second": {name: _speed(model, timed) for name, model in both.items()},
-        }
+    def results(self, student: Task, metric: str) -> tuple[dict[str, float], Score, Cost]:
+        """Returns all its scores, the one by the run's metric if it has that, and its cost."""
 
+        def measure() -> dict[str, Any]:
+            teacher = student.teacher_from(self.checkpoint)
+            held_out = search_sets.as_scored(teacher.task_name, self._inputs.first_eval)
+            scores = score_examples(teacher.inference, held_out, self._batch_size, True)[0]
+            own = (
+                metric if metric in scores else teacher.evaluator.metrics_for(rows_of(held_out))[0]
+            )
+            log.info("The teacher's %s is %.4f.", own, scores[own])
+            cost = Cost.of(teacher, self._inputs.first_eval)
+            return {"scores": scalars(scores), "score": Score.of(scores, own), "cost": cost}
 
-def _speed(model: Task, rows: arrays.ExampleColumns) -> float:
-    """Times raw text to logits. After one row, which traces, the better of two passes counts."""
-    if model.task_name == "embedding":  # whose work is on the passages
-        rows = arrays.ExampleColumns({"passage": rows.x["text_pair"]})
-    logits_of = Traced(lambda x: model.sliced_logits(model.windows(x).batch, _SLICE_TOKENS))
-
-    def seconds() -> float:
-        began = time.perf_counter()
-        for chunk in rows.chunks(_TIMED_BATCH):
-            logits_of(model.features(chunk.x)).numpy()
-        return time.perf_counter() - began
-
-    logits_of(model.features(rows.part(0, 1).x))
-    return rows.size / min(seconds(), seconds())
+        known = self._cache.cached("teacher", measure)
+        return known["scores"], Score(*known["score"]), Cost(*known["cost"])

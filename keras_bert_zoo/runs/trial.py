@@ -1,11 +1,13 @@
 """One training of `finetune`, from a loaded model to the files in its run folder.
 
-A plain run is one trial, and a sweep has one for each rate and seed.
+A plain run is one trial, and a sweep has one for each model, rate and seed.
 """
 
 import functools
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from keras_bert_zoo.batches import feeds
@@ -21,11 +23,14 @@ from keras_bert_zoo.runs.devices import Devices
 from keras_bert_zoo.runs.evaluation import Evaluation, Result, score_examples, score_sets
 from keras_bert_zoo.runs.finetune_inputs import FinetuneInputs, rows_of
 from keras_bert_zoo.runs.folder import RunFolder
+from keras_bert_zoo.runs.measurements import Measurements, Score
+from keras_bert_zoo.runs.model_card import ModelCardData
 from keras_bert_zoo.runs.reference_scores import ReferenceScores
 from keras_bert_zoo.runs.resumable import train_in
 from keras_bert_zoo.runs.sharing import Provenance
 from keras_bert_zoo.runs.submission import write_submission
 from keras_bert_zoo.runs.teacher_cache import TeacherCache
+from keras_bert_zoo.specs.commands import FinetuneOptions
 from keras_bert_zoo.specs.runs import TrainingOptions
 from keras_bert_zoo.specs.settings import MultiLabelSettings
 from keras_bert_zoo.tasks.task import Task
@@ -112,8 +117,9 @@ class Trial:
     eval_batch_size: int
     writes_submission: bool
     is_in_sweep: bool
-    # A sweep's trials share these two.
+    # A sweep's trials share these three.
     references: ReferenceScores
+    measurements: Measurements
     teacher_cache: TeacherCache | None
     # By its name, the first eval set's result for the weights as they are, which saves a scoring.
     _latest: dict[str, Result] = field(default_factory=dict)
@@ -125,10 +131,10 @@ class Trial:
     def run(self) -> None:
         """Trains or resumes, scores, and writes the results. The folder must be claimed."""
         scores_before = self._scores_before()
-        teacher_targets, comparison = None, None
-        if self.teacher_cache:
-            teacher_targets, comparison = self.teacher_cache.load(self.model, self.eval_batch_size)
-            self._check_teacher(comparison["scores"], scores_before)
+        teacher_targets, teacher = None, None
+        if cache := self.teacher_cache:
+            teacher_targets, teacher = cache.targets_for(self.model), self._beside_teacher(cache)
+            self._check_teacher(teacher.scores, scores_before)
 
         epochs = self.options.num_train_epochs or 1
         validation = Validation(self.metric, self._scores_now) if self.inputs.evals else None
@@ -138,8 +144,10 @@ class Trial:
             history.best_epoch = 0
 
         evaluation = self._evaluate(outcome, history)
-        if comparison:
-            evaluation.metrics["teacher"] = comparison["scores"]
+        if teacher:
+            evaluation.metrics["teacher"] = teacher.scores
+        if self.is_in_sweep:
+            self.measurements.note_score(self.folder, Score.of(evaluation.metrics, self.metric))
         if scores_before:
             evaluation.metrics["before"] = scores_before
             before, after = scores_before[self.metric], evaluation.metrics[self.metric]
@@ -150,9 +158,15 @@ class Trial:
             log.info(
                 "After scoring, the head was refitted on the training and held-out rows together."
             )
-        self._write(evaluation, history, comparison)
+        self._write(evaluation, history, teacher)
 
-    def _check_teacher(self, its_scores: dict[str, Any], before: dict[str, Any] | None) -> None:
+    def _beside_teacher(self, cache: TeacherCache) -> model_card.Teacher:
+        """Speed does not depend on the weights, so both are timed now, on the same machine."""
+        scores, _, cost = cache.results(self.model, self.metric)
+        own_cost = self.measurements.cost(self.inputs.identity, lambda: self.model)
+        return model_card.Teacher(cache.checkpoint.source, scores, cost, own_cost)
+
+    def _check_teacher(self, its_scores: Mapping[str, Any], before: dict[str, Any] | None) -> None:
         if before and self.metric in its_scores:
             teacher, student = (
                 signed_score(self.metric, s[self.metric]) for s in (its_scores, before)
@@ -229,25 +243,47 @@ class Trial:
         return evaluation
 
     def _write(
-        self, evaluation: Evaluation, history: TrainingHistory, comparison: dict[str, Any] | None
+        self, evaluation: Evaluation, history: TrainingHistory, teacher: model_card.Teacher | None
     ) -> None:
-        model, inputs = self.model, self.inputs
-        if splits := evaluation.metrics.get("splits"):
-            names = self.provenance.shown_apart(splits)
-            evaluation.metrics["splits"] = dict(zip(names, splits.values(), strict=True))
-        if inputs.source.data.eval_file or not inputs.source.benchmark:
-            evaluation.reports.clear()  # they would quote the user's own texts
-        card = model_card.ModelCardData(
-            model=model,
-            provenance=self.provenance,
-            base_model=inputs.checkpoint.source,
-            data=inputs.uses(self.tuning.solves_again),
-            comparison=comparison,
-        )
+        inputs = self.inputs
+        uses = inputs.uses(self.tuning.solves_again)
+        card = ModelCardData(self.model, self.provenance, inputs.checkpoint.source, uses, teacher)
         with self.folder.results() as scratch:
             if self.writes_submission:
-                write_submission(Predictor(model), inputs.source, scratch, self.eval_batch_size)
-            model.save_pretrained(scratch)
-            evaluation.write(scratch)
-            predicted = (rows_of(inputs.first_eval), evaluation.predictions)
-            model_card.write(scratch, card, history, evaluation.metrics, predicted)
+                write_submission(
+                    Predictor(self.model), inputs.source, scratch, self.eval_batch_size
+                )
+            _write_model(card, inputs, evaluation, history, scratch)
+
+
+def write_teacher(
+    teacher: Task, references: ReferenceScores, options: FinetuneOptions, scratch: Path
+) -> None:
+    """Writes a teacher that a sweep keeps, with the files that a trial has."""
+    inputs, predictor = references.inputs, Predictor(teacher)
+    evaluation = score_sets(predictor, inputs.scored, options.eval_batch_size)
+    evaluation.metrics.update(references.of(teacher), eval_rows_chose=["trial"])
+    if options.do_predict:
+        write_submission(predictor, inputs.source, scratch, options.eval_batch_size)
+    uses = [(name, f"{len(rows):,} rows for the scores") for name, rows in inputs.evals.items()]
+    provenance = Provenance.of(options, "finetune")
+    card = ModelCardData(teacher, provenance, options.model.teacher, uses, made="copied")
+    _write_model(card, inputs, evaluation, TrainingHistory(), scratch)
+
+
+def _write_model(
+    card: ModelCardData,
+    inputs: FinetuneInputs,
+    evaluation: Evaluation,
+    history: TrainingHistory,
+    scratch: Path,
+) -> None:
+    if splits := evaluation.metrics.get("splits"):
+        names = card.provenance.shown_apart(splits)
+        evaluation.metrics["splits"] = dict(zip(names, splits.values(), strict=True))
+    if inputs.source.data.eval_file or not inputs.source.benchmark:
+        evaluation.reports.clear()  # they would quote the user's own texts
+    card.model.save_pretrained(scratch)
+    evaluation.write(scratch)
+    predicted = (rows_of(inputs.first_eval), evaluation.predictions)
+    model_card.write(scratch, card, history, evaluation.metrics, predicted)

@@ -16,8 +16,7 @@ from keras_bert_zoo.files.text_file import InputFile
 from keras_bert_zoo.readers import beir, cells
 from keras_bert_zoo.readers.roles import RoleTable
 from keras_bert_zoo.readers.sentences import PASSAGES
-from keras_bert_zoo.readers.tables import binary_formats
-from keras_bert_zoo.readers.tables.record_formats import TABLE_SUFFIXES
+from keras_bert_zoo.readers.tables.table import is_table
 from keras_bert_zoo.specs.data import ColumnMapping
 
 _SUFFIXES = (".txt", ".text", ".md", ".markdown", ".mdx", ".rst")
@@ -46,21 +45,17 @@ def read(patterns: str, columns: ColumnMapping, index_folder: str) -> Iterator[D
             is_folder = file.path.is_dir()
             folders.append(os.path.abspath(file.path if is_folder else Path(file.name).parent))
             files += _text_files(file, Path(index_folder).absolute()) if is_folder else [file]
-    are_tables = [bool(columns.names) or _is_table(file) for file in files]
+    are_tables = [bool(columns.names) or is_table(file) for file in files]
     require(
         any(are_tables) or not (columns.chosen or columns.quoting),
         f"{patterns}: holds no table, so leave out --text_column and --quoting.",
     )
     # No more of a path is stored, and later served, than it takes to tell the files apart.
     within_input = functools.partial(os.path.relpath, start=os.path.commonpath(folders))
-    for file, is_table in zip(files, are_tables, strict=True):
+    for file, has_rows in zip(files, are_tables, strict=True):
         name = within_input(file.name)
-        documents = _rows(file, name, columns) if is_table else [Document.of(name, file.whole())]
+        documents = _rows(file, name, columns) if has_rows else [Document.of(name, file.whole())]
         yield from (document for document in documents if document.text.strip())
-
-
-def _is_table(file: InputFile) -> bool:
-    return file.suffix in TABLE_SUFFIXES or bool(binary_formats.kind_of(file))
 
 
 def _text_files(folder: InputFile, index_folder: Path) -> list[InputFile]:

@@ -76,11 +76,13 @@ class FinetuneOptions(RunOptions):
 
     bert-zoo finetune --task=text-classification --model=bert-base-uncased \\
         --train_file=reviews.csv --output_dir=runs/reviews
+
+    Several models, layer counts, rates or seeds make a sweep. See --choose.
     """
 
     common_flags = (
         "task model train_file eval_file text_column label_column output_dir learning_rate "
-        "num_train_epochs train_batch_size max_seq_length few_shot dry_run"
+        "num_train_epochs train_batch_size max_seq_length few_shot choose dry_run"
     )
     learning_rates: tuple[float, ...] = setting(
         (),
@@ -93,9 +95,42 @@ class FinetuneOptions(RunOptions):
         "The seed for a new head, the order of examples and dropout. Several seeds make a sweep.",
         flag="seed",
     )
+    layer_counts: tuple[int, ...] = setting(
+        (),
+        "Keeps only this many of the model's lowest layers. Several counts, as in 2,4,6, make a "
+        "sweep.",
+        checks.COUNTS,
+        flag="num_layers",
+        identifies=False,  # each trial's own count does
+    )
+    choose: str = setting(
+        "best",
+        "The trial that a sweep keeps: the best, or the fastest whose score is within --tolerance "
+        "of the best. For the second, --teacher is a candidate too.",
+        checks.one_of("best", "fastest"),
+    )
+    tolerance: float = setting(
+        0.01,
+        "The most that --choose=fastest gives up of the best score. 0.01 is one point.",
+        checks.Check(lambda value: 0 <= value < 1, "a fraction from 0 and below 1, such as 0.01"),
+    )
     do_predict: bool = setting(False, "Also writes the files for the leaderboard of --dataset.")
     data: DataOptions = DataOptions()
     training: TrainingOptions = TrainingOptions()
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(
+            self.keeps_fastest or self.tolerance == FinetuneOptions.tolerance,
+            "--tolerance goes with --choose=fastest.",
+        )
+
+    def model_flag(self, sources: Repeated) -> str:
+        return ",".join(sources)
+
+    @property
+    def keeps_fastest(self) -> bool:
+        return self.choose == "fastest"
 
     @property
     def split_seed(self) -> int:
@@ -280,6 +315,12 @@ class ExportOptions(_Batched):
         "Publishes the version even if it would break the clients of the newest one, or scores "
         "clearly worse on --eval_file.",
         once=True,
+    )
+    trim_vocabulary: str | None = setting(
+        None,
+        "Texts or a table in your languages. Tokens that have other characters are left out, which "
+        "can halve a multilingual model, and changes no answer to a text in those characters.",
+        reads="data",
     )
     serving: ServingOptions = ServingOptions()
     model: ModelOptions = ModelOptions()

@@ -76,12 +76,7 @@ class EncoderConfig(Declared):
     )
     vocab_size: int = setting(30522, check=checks.COUNT)
     hidden_size: int = setting(768, check=checks.COUNT)
-    num_layers: int = setting(
-        12,
-        "Keeps only this many of the checkpoint's lowest layers.",
-        checks.COUNT,
-        ("finetune",),
-    )
+    num_layers: int = setting(12, check=checks.COUNT)
     num_heads: int = setting(12, check=checks.COUNT)
     intermediate_size: int = setting(3072, check=checks.COUNT)
     max_positions: int = setting(512, check=checks.COUNT)

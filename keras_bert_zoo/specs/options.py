@@ -34,7 +34,7 @@ class ModelOptions(Declared):
     sources: Repeated = setting(
         (),
         "The model: a short name from `bert-zoo models`, a Hugging Face id, a folder or a .keras "
-        "file.",
+        "file. For finetune, several make a sweep.",
         flag="model",
         reads="model",
     )
@@ -70,8 +70,8 @@ class ModelOptions(Declared):
     teacher: str | None = setting(
         None,
         "A trained model whose predictions --model learns, for knowledge distillation; an NLI "
-        "model, with --labels; or for an embedder, a reranker. With --num_layers and no --model, "
-        "the student is the teacher's lowest layers.",
+        "model, with --labels; or for an embedder, another or a reranker. With --num_layers and no "
+        "--model, the student is the teacher's lowest layers.",
         commands=("finetune",),
         identifies=False,  # its content does
         reads="model",
@@ -81,8 +81,6 @@ class ModelOptions(Declared):
     @property
     def source(self) -> str:
         """The one model of a command without ensembles. The last --model wins."""
-        if not self.sources and self.teacher and "num_layers" in self.overrides:
-            return self.teacher
         require(self.sources, "give --model. See --help.")
         return self.sources[-1]
 
@@ -123,6 +121,9 @@ class Options(Declared):
             and value != getattr(cls, name)
         }
 
+    def model_flag(self, sources: Repeated) -> str:
+        return sources[-1]
+
     def as_flags(self, command: str) -> dict[str, Any]:
         """Defaults are among them, so that they repeat the run even if those change."""
         flags: dict[str, Any] = {}
@@ -130,7 +131,7 @@ class Options(Declared):
         for owner, name, declared in self.walk():
             if declared.is_flag_of(command) and not declared.once and name not in overriding:
                 flags.setdefault(declared.flag or name, getattr(owner, name))
-        flags["model"] = flags["model"][-1] if flags["model"] else None
+        flags["model"] = self.model_flag(flags["model"]) if flags["model"] else None
         flags.update(self.overrides())
         return {name: value for name, value in flags.items() if value not in (None, ())}
 

@@ -211,7 +211,7 @@ class TextEmbedder(Task[np.ndarray]):
     # Pairs: a batch is [rows, texts, width].
 
     def adapt(self, rows: arrays.ExampleColumns) -> None:
-        for name in _PAIRS.names_in(rows.x):
+        for name in self.training_spec(rows.x).names_in(rows.x):
             arrays.check_texts(name, rows.x[name], 1)
         require(
             rows.y is None or "negative" not in rows.x,

@@ -250,10 +250,13 @@ class PretrainedModel(keras.Model):
             off_topic=self.off_topic.encoded() if self.off_topic else None,
         )
 
-    def float32_copy(self) -> Self:
-        """A model of its own with the same predictions, for an export to change and trace."""
+    def float32_copy(self, checkpoint: Checkpoint | None = None) -> Self:
+        """A model of its own with the same predictions, for an export to change and trace.
+
+        `checkpoint` is a changed form of this model's own.
+        """
         with parts.under_policy("float32"):
-            return self._from_adapted(self.to_checkpoint(), bool(self.encoder.pooler))
+            return self._from_adapted(checkpoint or self.to_checkpoint(), bool(self.encoder.pooler))
 
     # To and from a `.keras` file.
 

@@ -75,6 +75,6 @@ def check_size(rows: int, values_per_row: float) -> None:
     gigabytes = 4e-9 * rows * values_per_row
     require(
         gigabytes <= _MOST_GIGABYTES,
-        f"a probability for each label of {rows:,} rows would take {gigabytes:.1f} GB, and the "
+        f"the soft targets of {rows:,} rows would take {gigabytes:.1f} GB, and the "
         f"limit is {_MOST_GIGABYTES}. Give fewer rows.",
     )

@@ -1,11 +1,14 @@
+import json
+
 import keras
 import numpy as np
+import pandas
 import pytest
 import tensorflow as tf
 from scipy import special
 
 import keras_bert_zoo as zoo
-from tests.samples import SAMPLES, TEXTS, model_for
+from tests.samples import PAIRS, SAMPLES, TEXTS, model_for
 from tests.training.trials import flat_weights
 
 pytestmark = [pytest.mark.eager, pytest.mark.integration]
@@ -89,3 +92,43 @@ def test_num_layers_keeps_the_lower_layers(micro):
     assert {name.split("/")[1] for name in names - kept} == {"block_1"}
     for name in kept:
         np.testing.assert_array_equal(lower.named_weights[name], whole.named_weights[name])
+
+
+def test_an_embedders_student_learns_its_vectors_for_queries_and_for_passages(nano, micro):
+    prompts = {"query_prompt": "we go ", "passage_prompt": "there is "}
+    teacher = model_for("embedding", nano.model, dropout_rate=0.0, **prompts)
+    keras.utils.set_random_seed(5)
+    start = zoo.Pretrainer.from_architecture("1-16-2", teacher.tokenizer, dropout_rate=0.0)
+    student = zoo.TextEmbedder.from_checkpoint(start.to_checkpoint())
+
+    def distances():
+        roles = ({"query": PAIRS["text"]}, {"passage": PAIRS["text_pair"]}, ["good people"])
+        each = [student.predict(x, verbose=0) - teacher.predict(x, verbose=0) for x in roles]
+        return np.square(np.concatenate(each)).sum(axis=1)
+
+    loss = first_loss(student, PAIRS, teacher=teacher, unlabelled=["good people"])
+    assert student.settings.query_prompt == "we go " and student.settings.normalize
+    assert loss == pytest.approx(distances().mean(), 1e-4) and loss > 1
+    student.compile(learning_rate=3e-2)
+    student.fit(PAIRS, teacher=teacher, unlabelled=["good people"], epochs=20, verbose=0)
+    assert distances().max() < 0.2
+    with pytest.raises(zoo.InputError, match="have 16 values, and the student's 32"):
+        model_for("embedding", micro()).fit(PAIRS, teacher=teacher)
+
+
+def test_a_narrower_student_gets_a_dense_layer_into_its_teachers_space(
+    command, nano, micro, tmp_path
+):
+    (teacher := model_for("embedding", micro())).save_pretrained(tmp_path / "teacher")
+    (tmp_path / "texts.txt").write_text("\n".join(TEXTS))
+    pandas.DataFrame(PAIRS).to_csv(tmp_path / "pairs.csv", index=False)
+    flags = {"unlabelled_file": tmp_path / "texts.txt", "eval_file": tmp_path / "pairs.csv"}
+    flags |= {
+        "teacher": tmp_path / "teacher",
+        "learning_rate": 1e-2,
+        "output_dir": tmp_path / "run",
+    }
+    printed = command("finetune", model=nano.model, **flags)
+    assert "ndcg_at_10" in json.loads(printed.out)["teacher"]
+    cosines = (zoo.load(tmp_path / "run").predict(TEXTS) * teacher.predict(TEXTS)).sum(axis=1)
+    assert cosines.min() > 0.8

@@ -37,6 +37,10 @@ def main() -> None:
     data = os.environ.get("BERT_ZOO_DATA")
     parser.add_argument("--data_dir", type=Path, default=data, required=not data)
     parser.add_argument("--model", default="bert-base-uncased")
+    parser.add_argument(
+        "--student", help="for the workload of that name: a model that --model taught"
+    )
+    parser.add_argument("--texts", type=Path, help="for that too: 640 or more, one on each line")
     parser.add_argument("--workloads", nargs="+", choices=KINDS, default=KINDS)
     parser.add_argument("--batches", type=int, default=3, help="distinct ones, when training")
     parser.add_argument("--rounds", type=int, default=2, help="timed passes over them")

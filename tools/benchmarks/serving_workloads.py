@@ -11,7 +11,7 @@ import numpy as np
 from sides import Side, check_agreement, in_turns
 from workloads import BERT_ZOO, Bench
 
-from keras_bert_zoo.formats.sources import locate
+from keras_bert_zoo.formats.sources import locate, read_checkpoint
 
 Requests = list[list[Any]]
 # Each with its precision.
@@ -56,11 +56,20 @@ def _print_race(sides: list[Side], kinds: Mapping[str, Requests]) -> None:
     fastest = np.min([totals[name] for name in _PEERS if name in totals], axis=0)
     for ours, theirs, what in (
         ("ours, int8", fastest, "the fastest peer"),
-        ("ours, float32", totals["ONNX Runtime, float32"], "ONNX Runtime's"),
+        ("ours, float32", totals.get("ONNX Runtime, float32"), "ONNX Runtime's"),
     ):
         if ours in totals:
             ratios = " | ".join(f"{ratio:.2f}" for ratio in theirs / totals[ours])
             print(f"| {ours}: times as fast as {what} | {ratios} | | |")
+
+
+def _take_turns(sides: list[Side], kinds: Mapping[str, Requests]) -> None:
+    for of_kind in kinds.values():
+        for _, side in itertools.product(range(1 + _ROUNDS), sides):
+            side.work(len(of_kind) // (1 + _ROUNDS))
+    for side in sides:
+        side.process.communicate()
+    _print_race(sides, kinds)
 
 
 class ServingWorkloads(Bench):
@@ -73,12 +82,18 @@ class ServingWorkloads(Bench):
             print(f"The {precision} export has {size / 1e6:.0f} MB.")
         return str(folder / "1")
 
+    def _answering(self, job: dict[str, Any], kinds: Mapping[str, Requests]) -> dict[str, Any]:
+        return job | {
+            "kind": "answer",
+            "requests": [request for of_kind in kinds.values() for request in of_kind],
+            "scratch": str(self._scratch),
+            "name": Path(job["model"]).name,
+            "calibration": [row.x["text"] for row in self._glue("SST-2")[:_CALIBRATION_ROWS]],
+        }
+
     def _race(self, job: dict[str, Any], kinds: Mapping[str, Requests]) -> None:
         """Prints each side's median milliseconds for each kind of request."""
-        requests = [request for of_kind in kinds.values() for request in of_kind]
-        job = job | {"kind": "answer", "requests": requests, "scratch": str(self._scratch)}
-        job["name"] = Path(job["model"]).name
-        job["calibration"] = [row.x["text"] for row in self._glue("SST-2")[:_CALIBRATION_ROWS]]
+        job = self._answering(job, kinds)
         flags, wanted = job.get("export_flags", ()), self._options.precisions
         sides = {
             self._ours(job | more | {"export": self._export(job["model"], own, *flags)}, name): own
@@ -93,12 +108,7 @@ class ServingWorkloads(Bench):
             if side is not exact and job["output"] != "entities":
                 scale = _WIDER_FOR_LOGITS if job["output"] == "score" else 1
                 check_agreement(exact, side, scale * _TOLERANCES[precision])
-        for of_kind in kinds.values():
-            for _, side in itertools.product(range(1 + _ROUNDS), sides):
-                side.work(len(of_kind) // (1 + _ROUNDS))
-        for side in sides:
-            side.process.communicate()
-        _print_race(list(sides), kinds)
+        _take_turns(list(sides), kinds)
 
     def _mixed_paragraphs(self) -> list[str]:
         return random.Random(0).sample(self._paragraphs(), 32 * 14)
@@ -133,6 +143,26 @@ class ServingWorkloads(Bench):
         """the same for a classifier on all-MiniLM-L6-v2"""
         model = self._classifier_on("all-MiniLM-L6-v2")
         self._race({"model": model, "output": "probabilities"}, self._of_all_sizes())
+
+    def student(self) -> None:
+        """our int8 export of --student, beside the peers' int8 of its teacher, --model"""
+        student = self._options.student or self._classifier_on("all-MiniLM-L6-v2")
+        job = {"model": self._options.model, "output": "entities"}
+        if read_checkpoint(student).task != "token-classification":
+            # transformers has no mean-pooled head, and its own costs the same.
+            job = {"model": self._classifier_on(self._options.model), "output": "probabilities"}
+        texts = self._options.texts.read_text().splitlines() if self._options.texts else None
+        texts = texts or self._sentences()
+        kinds = {
+            "32 rows": _requests(texts, 32, 4),
+            "8 rows": _requests(texts[::-1], 8, 8),
+            "one row": _requests(texts, 1, 40),
+        }
+        job = self._answering(job, kinds)
+        sides = [self._ours(job | {"export": self._export(student, "int8")}, "ours, int8")]
+        for name in (name for name, precision in _PEERS.items() if precision == "int8"):
+            sides.append(self._peer(name, job | {"precision": "int8"}))
+        _take_turns(sides, kinds)
 
     def export_deberta(self) -> None:
         """nli-deberta-v3-xsmall on 32 unsorted SST-2 rows, beside transformers"""

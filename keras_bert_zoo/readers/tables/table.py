@@ -26,6 +26,11 @@ _ADVICE = "Put quotes around a text that holds the separator"
 HEADER_AGAIN = "the header again"  # as where files were joined
 
 
+def is_table(file: InputFile) -> bool:
+    """Whether its name or its first bytes say so. A file of plain text may still be one."""
+    return file.suffix in record_formats.TABLE_SUFFIXES or bool(binary_formats.kind_of(file))
+
+
 def unknown_layout(file: InputFile, sample: Mapping[str, Any]) -> InputError:
     """`sample` is a row that would do."""
     return InputError(
@@ -119,12 +124,11 @@ class Table:
             self._refuse_nested_tables(wanted)
             return
         first = opening.partition("\n")[0]
-        is_table = self.file.suffix in record_formats.TABLE_SUFFIXES
         if not self._names and record_formats.FASTTEXT_LABEL.search(first):
             self._use("fastText's lines", record_formats.fasttext_lines)
             return
         records = DelimitedFile(self.file, wanted, self._names, bare_tabs, quoting)
-        may_be_lines = not is_table and len(wanted) == 1 and "text" in wanted[0]
+        may_be_lines = not is_table(self.file) and len(wanted) == 1 and "text" in wanted[0]
         if may_be_lines and (self._names == ["text"] if self._names else records.is_prose()):
             self._use("a text on each line", record_formats.text_lines)
         elif self._names or records.is_a_table():
