@@ -77,6 +77,18 @@ def adapt(
     )
 
 
+def with_spaced_layers(checkpoint: Checkpoint, count: int) -> Checkpoint:
+    """Moves `count` evenly spaced blocks to the bottom, where `num_layers` keeps them."""
+    config, weights = checkpoint.config, dict(checkpoint.weights)
+    if config.global_every > 1:  # a block would get another block's attention pattern
+        return checkpoint
+    for place in range(count):
+        old, new = (f"encoder/block_{n}/" for n in (place * config.num_layers // count, place))
+        moved = (name for name in checkpoint.weights if name.startswith(old))
+        weights |= {new + name.removeprefix(old): checkpoint.weights[name] for name in moved}
+    return dataclasses.replace(checkpoint, weights=weights)
+
+
 def _with_implied(changes: dict[str, Any]) -> dict[str, Any]:
     if changes.get("few_shot"):
         require(

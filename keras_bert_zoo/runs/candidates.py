@@ -31,10 +31,14 @@ from keras_bert_zoo.specs.encoder import EncoderConfig
 from keras_bert_zoo.specs.options import ModelOptions
 from keras_bert_zoo.specs.runs import TrainingOptions
 from keras_bert_zoo.specs.versions import DefaultsOf, stored
+from keras_bert_zoo.specs.vocabulary import Vocabulary
 from keras_bert_zoo.tasks.task import Task
 
 _FEWEST_ROWS_TO_CHOOSE_AN_EPOCH = 200  # on fewer, the best score is mostly the luckiest
-_SHARES_OF_A_TEACHER = (1 / 6, 1 / 3, 1 / 2)  # of its layers
+# The students that --choose=fastest tries if none is named: these shares of the teacher's layers,
+# and these models if it has their vocabulary, and so their language.
+_SHARES_OF_A_TEACHER = (1 / 3, 1 / 2)
+_SMALL_ENGLISH_MODELS, _THEIR_TOKENS = ("bert-tiny", "all-MiniLM-L6-v2"), 30_522
 
 
 def _work(config: EncoderConfig, layers: int) -> int:
@@ -93,11 +97,22 @@ def starts_of(options: FinetuneOptions, loaded: LoadedInputs) -> dict[str, Start
         for layers in [{"num_layers": count} for count in sorted(counts)] or [{}]:
             cut = dataclasses.replace(model, overrides={**model.overrides, **layers})
             starts.append(Start(cut, checkpoint))
+    if not (options.layer_counts or options.model.sources):
+        starts += _small_models_for(loaded.checkpoint.vocabulary, options.model)
     starts.sort(key=lambda start: start.work)
     teacher = loaded.teacher
     if options.keeps_fastest and teacher and teacher.task == loaded.task.task_name:
         starts = _cheaper_than(teacher, starts)
     return dict(zip(distinct_names([start.name for start in starts]), starts, strict=True))
+
+
+def _small_models_for(vocabulary: Vocabulary, model: ModelOptions) -> list[Start]:
+    is_theirs = (
+        vocabulary.is_wordpiece and vocabulary.lowercase and len(vocabulary.tokens) == _THEIR_TOKENS
+    )
+    names = _SMALL_ENGLISH_MODELS if is_theirs else ()
+    models = (dataclasses.replace(model, sources=[name], revision=None) for name in names)
+    return [Start(small, starting_point(small)) for small in models]
 
 
 def _cheaper_than(teacher: Checkpoint, starts: list[Start]) -> list[Start]:

@@ -245,6 +245,8 @@ def gather(
     rows = ((example.x, example.y) for example in progress.counted(every, "Checking"))
     described = (name, first, model.revision, model_identity(model.source), len(training))
     taught_by = [model_identity(model.teacher)] if model.teacher else []
+    if wanted and taught_by == [model_identity(model.source)] and defaults_of is DefaultsOf.TODAY:
+        checkpoint = adaptation.with_spaced_layers(checkpoint, wanted)
     identity = fingerprint(itertools.chain(described, added, taught_by, rows))
     scored, pairs = evals, training
     if defaults_of is DefaultsOf.TODAY:

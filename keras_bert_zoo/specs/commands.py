@@ -97,8 +97,8 @@ class FinetuneOptions(RunOptions):
     )
     layer_counts: tuple[int, ...] = setting(
         (),
-        "Keeps only this many of the model's lowest layers. Several counts, as in 2,4,6, make a "
-        "sweep.",
+        "Keeps only this many of the model's layers: the lowest, or evenly spaced ones of "
+        "--teacher. Several counts, as in 2,4,6, make a sweep.",
         checks.COUNTS,
         flag="num_layers",
         identifies=False,  # each trial's own count does
@@ -106,7 +106,7 @@ class FinetuneOptions(RunOptions):
     choose: str = setting(
         "best",
         "The trial that a sweep keeps: the best, or the fastest whose score is within --tolerance "
-        "of the best. For the second, --teacher is a candidate too.",
+        "of the best. For the second, --teacher is a candidate too, and --model may be left out.",
         checks.one_of("best", "fastest"),
     )
     tolerance: float = setting(

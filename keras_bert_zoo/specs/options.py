@@ -71,7 +71,7 @@ class ModelOptions(Declared):
         None,
         "A trained model whose predictions --model learns, for knowledge distillation; an NLI "
         "model, with --labels; or for an embedder, another or a reranker. With --num_layers and no "
-        "--model, the student is the teacher's lowest layers.",
+        "--model, the student is made of the teacher's own layers.",
         commands=("finetune",),
         identifies=False,  # its content does
         reads="model",

@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 import signal
 
 import numpy as np
@@ -158,6 +159,24 @@ def test_the_teacher_is_kept_if_no_student_will_do_and_is_asked_once_across_a_st
     assert (run / "model.safetensors").read_bytes() == (deep / "model.safetensors").read_bytes()
     assert json.loads(printed.out)["loss"] == summary["trials"][0]["loss"]
     assert "copied from" in (run / "README.md").read_text()
+
+
+def test_a_student_starts_from_evenly_spaced_layers_of_its_teacher(command, deep, teaching):
+    command("finetune", **teaching, num_layers=2, freeze_encoder=True)
+    blocks = (zoo.load(folder).encoder.blocks for folder in (teaching["output_dir"], deep))
+    student, teacher = ([block.expand.kernel.numpy() for block in each] for each in blocks)
+    np.testing.assert_array_equal(student, teacher[::2])
+
+
+def test_an_english_teacher_has_small_english_students_unless_others_are_named(
+    command, teaching, tmp_path
+):
+    start = zoo.Pretrainer.from_architecture("6-512-8", zoo.Tokenizer.from_pretrained("bert-tiny"))
+    teacher = zoo.TextClassifier.from_checkpoint(start.to_checkpoint(), labels=["bad", "good"])
+    teacher.save_pretrained(tmp_path / "large")
+    teaching |= {"teacher": tmp_path / "large", "choose": "fastest", "dry_run": True}
+    tried = re.findall(r"(\S+): Training for", command("finetune", **teaching).err)
+    assert tried == ["bert-tiny", "large-layers-2", "large-layers-3", "all-MiniLM-L6-v2"]
 
 
 def test_the_paired_interval_is_that_of_compare(command, deep, teaching):
