@@ -15,6 +15,7 @@ from keras_bert_zoo.specs.request_bounds import (
     REFUSAL,
     RequestBounds,
     too_much,
+    unequal_rows,
     wrong_count,
 )
 from keras_bert_zoo.text import ragged
@@ -62,7 +63,7 @@ def _well_formed(inputs: Tensors) -> Tensors:
 
     shared = inputs["lengths"].shape.rank if "lengths" in inputs else 1  # rows, and their windows
     sizes = [tf.shape(values)[:shared] for values in inputs.values()]
-    message = f"{MALFORMED} {', '.join(inputs)} must have equal numbers of rows. They have"
+    message = f"{unequal_rows(inputs)} They have"
     return _after([_demand(tf.reduce_all(tf.stack(sizes) == sizes[0]), message, *sizes)], inputs)
 
 

@@ -25,7 +25,7 @@ _MOST_EPOCHS_OF_A_TRAINED_MODEL = 5
 _SCORINGS, _SCORINGS_FROM_A_PROBE = 5, 3
 # BERT-base's rate, the steps that are enough, and the most epochs.
 _EMBEDDER, _RERANKER = (2.3e-5, 150, 3), (4.5e-5, 150, 3)
-_STUDENT_EMBEDDER = (1e-4, 1000, 20)
+_STUDENT_EMBEDDER = (2e-4, 2000, 20)
 _MANY_ROWS = 0.1  # as a share
 
 

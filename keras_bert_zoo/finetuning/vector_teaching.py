@@ -24,11 +24,12 @@ def _width(checkpoint: Checkpoint) -> int:
 
 
 def student_settings(student: Checkpoint, teacher: Checkpoint) -> dict[str, Any]:
-    """Returns a dense layer to the teacher's width, if the student has another."""
-    if _width(student) == _width(teacher):
-        return {}
-    layer = {"units": _width(teacher), "activation": "identity", "has_bias": True}
-    return {"dense_layers": (layer | {"adds_input": False},)}
+    """Returns the pooling of a plain encoder, and a dense layer if the widths differ."""
+    settings: dict[str, Any] = {} if student.task == "embedding" else {"pooling": "mean"}
+    if _width(student) != _width(teacher):
+        layer = {"units": _width(teacher), "activation": "identity", "has_bias": True}
+        settings["dense_layers"] = (layer | {"adds_input": False},)
+    return settings
 
 
 def prepare_student(student: TrainableModel, teacher: Checkpoint) -> None:

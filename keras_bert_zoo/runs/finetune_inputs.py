@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -112,11 +112,7 @@ class FinetuneInputs(NamedTuple):
         is_held_out = scored is self.held_out or scored is self.scored.get(_HELD_OUT)
         if is_held_out and not may_overlap:
             return 0  # by the way they were split, which saves a pass
-        scored_keys, trained = (
-            spill.hashes(input_key(example.x) for example in rows)
-            for rows in (scored, self.learnt_from)
-        )
-        return int(np.isin(scored_keys, trained).sum())
+        return int(np.isin(_input_hashes(scored), _input_hashes(self.learnt_from)).sum())
 
     def uses(self, is_solved_again: bool) -> list[tuple[Any, str]]:
         """Returns each input, and what it is for."""
@@ -217,7 +213,24 @@ def split_rows(inputs: LoadedInputs, share: float, seed: int, defaults_of: Defau
     elif inputs.teacher and not evals:
         unlabelled, taught = _taught_rows(inputs.teacher, unlabelled, share, seed)
         evals = {_TAUGHT: taught}
+    if unlabelled and defaults_of is DefaultsOf.TODAY:
+        unlabelled = _without(evals, unlabelled)
+        require(training or unlabelled, "all the unlabelled rows are eval rows. Give others.")
     return Split(training, unlabelled, evals, seed)
+
+
+def _without(evals: Mapping[str, Sequence[Example]], rows: Sequence[Example]) -> Sequence[Example]:
+    """A student that was taught an eval row would seem closer to its teacher than it is."""
+    scored = _input_hashes(itertools.chain(*evals.values()))
+    is_scored = np.isin(_input_hashes(rows), scored)
+    if not is_scored.any():
+        return rows
+    log.info("%s unlabelled rows are also eval rows, and are left out.", f"{is_scored.sum():,}")
+    return spill.materialize(itertools.compress(rows, ~is_scored))
+
+
+def _input_hashes(rows: Iterable[Example]) -> np.ndarray:
+    return spill.hashes(input_key(example.x) for example in rows)
 
 
 def gather(

@@ -13,10 +13,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from keras_bert_zoo.errors import InputError, RefusedRows, require
+from keras_bert_zoo.errors import InputError, RefusedRows
 from keras_bert_zoo.prediction.runtimes.base import Request, SignatureRuntime
 from keras_bert_zoo.specs import entailment
-from keras_bert_zoo.specs.request_bounds import MALFORMED
 from keras_bert_zoo.specs.serving import AUXILIARY_SIGNATURES
 from keras_bert_zoo.specs.tasks import OUTPUTS
 
@@ -153,11 +152,7 @@ class Batcher:
 
     def _check_size(self, inputs: Arrays) -> None:
         """The export sees only parts, so its limits on a whole request are checked here."""
-        require(
-            len(set(map(len, inputs.values()))) == 1,
-            f"{MALFORMED} {', '.join(inputs)} must have equal numbers of rows.",
-        )
-        self._export.bounds.check_rows(_rows_in(inputs))
+        self._export.bounds.check_columns(inputs)
         texts = (text for array in inputs.values() if array.dtype == object for text in array.flat)
         self._export.bounds.check_lengths(map(len, texts))
 

@@ -1,7 +1,7 @@
 """How large a request may be, and the words with which an export or a server refuses one."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sized
 
 from keras_bert_zoo.errors import RefusedRows
 from keras_bert_zoo.specs.serving import ServingOptions
@@ -24,6 +24,10 @@ def refusal_in(message: str) -> str | None:
 def too_much(limit: int, what: str, flag: str = "") -> str:
     remedy = f", or export with a higher --{flag}" if flag else ""
     return f"{REFUSAL} it may have {limit:,} {what}. Send it in parts{remedy}."
+
+
+def unequal_rows(names: Iterable[str]) -> str:
+    return f"{MALFORMED} {', '.join(names)} must have equal numbers of rows."
 
 
 def wrong_count(feature: str, count: int) -> str:
@@ -54,6 +58,13 @@ class RequestBounds:
 
     def check_rows(self, count: int) -> None:
         _at_most(count, self.options.max_rows, "rows", "max_rows")
+
+    def check_columns(self, inputs: Mapping[str, Sized]) -> None:
+        """Checks that the inputs have the same rows, and not too many."""
+        count, *others = set(map(len, inputs.values()))
+        if others:
+            raise RefusedRows(unequal_rows(inputs))
+        self.check_rows(count)
 
     def check_windows(self, count: int) -> None:
         _at_most(count, self.windows, "windows or choices", "max_request_windows")

@@ -155,7 +155,10 @@ def test_the_teacher_is_kept_if_no_student_will_do_and_is_asked_once_across_a_st
     assert "No faster model is within 0 of the teacher's loss, so it is kept" in printed.err
     summary = read_json(run / "sweep.json")
     assert summary["best"] == "teacher" and len(summary["trials"]) == 3
-    assert sorted(taught) == sorted(text for text, _ in rows_of_moods(64, 1))
+    assert sorted(taught) == sorted(
+        text for text, _ in rows_of_moods(64, 1) if text not in dict(rows_of_moods(40, 2))
+    )
+    assert len(taught) < 64 and "are also eval rows, and are left out" in printed.err
     assert (run / "model.safetensors").read_bytes() == (deep / "model.safetensors").read_bytes()
     assert json.loads(printed.out)["loss"] == summary["trials"][0]["loss"]
     assert "copied from" in (run / "README.md").read_text()

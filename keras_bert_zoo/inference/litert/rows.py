@@ -11,8 +11,7 @@ import numpy as np
 import tokenizers
 
 from keras_bert_zoo.backend.values import encodable
-from keras_bert_zoo.errors import RefusedRows
-from keras_bert_zoo.specs.request_bounds import MALFORMED, RequestBounds
+from keras_bert_zoo.specs.request_bounds import RequestBounds
 from keras_bert_zoo.specs.settings import EmbedderSettings, Settings
 from keras_bert_zoo.specs.vocabulary import FIRST, SECOND, Vocabulary
 from keras_bert_zoo.text import truncation
@@ -64,9 +63,7 @@ class RowTokenizer:
     def _admitted(self, inputs: Mapping[str, Any]) -> tuple[list[list[str]], list[bool]]:
         """Returns each input's texts within `max_characters`, and which rows that has cut."""
         whole = [[_as_text(text) for text in inputs[name]] for name in sorted(inputs)]
-        if len(set(map(len, whole))) > 1:
-            raise RefusedRows(f"{MALFORMED} {', '.join(inputs)} must have equal numbers of rows.")
-        self._bounds.check_rows(len(whole[0]))
+        self._bounds.check_columns(inputs)
         self._bounds.check_windows(len(whole[0]))
         self._bounds.check_lengths(len(text) for texts in whole for text in texts)
         size = self._bounds.options.max_characters
