@@ -9,6 +9,7 @@ import pytest
 
 import keras_bert_zoo as zoo
 from tests import real_data
+from tests.samples import write_rows
 
 pytestmark = pytest.mark.slow
 TINY = {"task": "text-classification", "model": "bert-tiny", "learning_rate": 3e-4}
@@ -108,3 +109,26 @@ def test_with_500_labels_a_teacher_is_worth_5_points(finetune, tmp_path):
     alone = finetune("alone", train[:500], dev, **TINY, num_train_epochs=20)
     taught = finetune("taught", train[:500], dev, **TINY, teacher=TEACHER, unlabelled_file=more)
     assert taught["accuracy"] >= alone["accuracy"] + 0.05
+
+
+def test_one_command_finds_a_student_that_is_as_good_on_banking77(scores, tmp_path):
+    train, test = banking77()
+    for rows in (train, test):
+        random.Random(0).shuffle(rows)
+    parts = {
+        "labelled": train[:3000],
+        "texts": train,
+        "choosing": test[:1540],
+        "final": test[1540:],
+    }
+    files = {name: write_rows(tmp_path / f"{name}.csv", rows) for name, rows in parts.items()}
+    teacher, student = tmp_path / "teacher", tmp_path / "student"
+    base = {"task": "text-classification", "model": "bert-base-uncased"}
+    scores("finetune", **base, train_file=files["labelled"], output_dir=teacher)
+    taught = {"teacher": teacher, "unlabelled_file": files["texts"], "choose": "fastest"}
+    scores("finetune", **taught, eval_file=files["choosing"], output_dir=student)
+    theirs, ours = (
+        scores("evaluate", model=m, eval_file=files["final"]) for m in (teacher, student)
+    )
+    assert ours["accuracy"] >= theirs["accuracy"] - 0.01
+    assert zoo.load(student).count_params() < 0.25 * zoo.load(teacher).count_params()

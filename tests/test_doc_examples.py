@@ -19,10 +19,10 @@ from tensorflow_serving.config.model_server_config_pb2 import ModelServerConfig
 import keras_bert_zoo as zoo
 from keras_bert_zoo.backend import startup
 from keras_bert_zoo.commands.quickstart import SAMPLE
-from tests import real_data
+from tests import real_data, toy
 from tests.fresh_session import ask_export
 from tests.manual import blocks
-from tests.samples import assert_same, model_for
+from tests.samples import PAIRS, assert_same, model_for, write_rows
 from tests.server import servers
 
 ROOT = Path(__file__).parents[1]
@@ -144,9 +144,6 @@ def test_the_classifiers_pages(reviews, follow):
     assert zoo.load("runs/later").labels == [1, 5, 3]
     assert zoo.load("renamed").labels == ["bad", "good"]
 
-    follow("distillation")
-    assert metrics_of("small")["accuracy"] == metrics_of("cut")["teacher"]["accuracy"] == 1
-
     follow("long-texts")
     assert zoo.load("runs/long").settings.long_text == "windows"
 
@@ -158,6 +155,25 @@ def test_the_classifiers_pages(reviews, follow):
     _, scores, predicted = follow("quantization")
     assert json.loads(scores)["accuracy"] == 1
     assert [json.loads(line)["label"] for line in predicted.splitlines()] == ["5", "1", "5"]
+
+
+def test_the_distillation_page(follow):
+    start = zoo.Pretrainer.from_architecture(
+        "4-16-2", zoo.Tokenizer(toy.VOCABULARY)
+    ).to_checkpoint()
+    rows = [(f"{mood} {n}", mood) for n in range(60) for mood in ("good", "bad")]
+    teacher = zoo.TextClassifier.from_checkpoint(start, labels=["bad", "good"])
+    teacher.fit(*zip(*rows, strict=True), epochs=2, verbose=0)
+    teacher.save_pretrained("runs/reviews")
+    zoo.TextEmbedder.from_checkpoint(start, pooling="mean").save_pretrained("runs/embedder")
+    for number, name in enumerate(("reviews.csv", "new.csv", "test.csv")):
+        write_rows(Path(name), rows[40 * number : 40 * number + 40])
+    pd.DataFrame(PAIRS).to_csv("pairs.csv", index=False)
+    follow("distillation")
+    for run in ("fastest", "small", "cut"):
+        assert metrics_of(run)["accuracy"] == 1
+    assert Path("runs/fastest/sweep.png").exists()
+    assert zoo.load("runs/small-embedder").encoder.config.num_layers == 3
 
 
 def test_the_litert_page(reviews, follow):

@@ -43,8 +43,8 @@ def export(
         precision: "float32", "bfloat16" or "int8".
         format: "litert" writes a .tflite file that takes token ids, in the place of a SavedModel.
         force: Whether to publish a version that would break the clients of the newest one.
-        trim_vocabulary: Texts in your languages, or a file of them. Tokens that have other
-            characters are left out.
+        trim_vocabulary: Texts in your languages, or a file of them. The tokens of other scripts
+            are left out.
         **settings: The other flags of `bert-zoo export`: limits such as `max_rows`, and a task's
             settings for this export alone, such as `max_seq_length` or `top_k`.
 

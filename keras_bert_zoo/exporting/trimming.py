@@ -1,15 +1,18 @@
-"""Leaves the tokens of other scripts and alphabets out of a vocabulary.
+"""Leaves the tokens of other scripts out of a vocabulary.
 
-A token can only be part of a text that has all its characters. So a text whose characters are all
+A token can only be part of a text that has all its characters. So a text in the scripts that are
 kept is split as before, whatever its words. Each single character stays too, to read other texts.
 """
 
 import dataclasses
+import itertools
 import os
-import string
+import re
+import unicodedata
 from collections.abc import Iterable, Iterator
 
-from keras_bert_zoo.errors import log, require
+from keras_bert_zoo.backend.values import encodable
+from keras_bert_zoo.errors import listing, log, require
 from keras_bert_zoo.files.inputs import input_files
 from keras_bert_zoo.formats import tokenizer_json
 from keras_bert_zoo.formats.checkpoint import Checkpoint
@@ -19,6 +22,7 @@ from keras_bert_zoo.specs.vocabulary import Vocabulary
 Texts = str | os.PathLike[str] | Iterable[str]  # files, as a flag names them, or the texts
 _TABLE = "encoder/embeddings/tokens"
 _WORD_START, _WORD_REST = "▁", "##"  # as a unigram and WordPiece mark them
+_LAST_LATIN = "\u036f"  # of the blocks of Latin letters, their modifiers and their accents
 
 
 def _texts_in(patterns: str) -> Iterator[str]:
@@ -31,15 +35,18 @@ def _texts_in(patterns: str) -> Iterator[str]:
             yield from file.lines()
 
 
-def _characters(texts: Iterable[str], vocabulary: Vocabulary) -> set[str]:
-    """Returns them as the tokenizer sees them, with all of ASCII."""
+def _scripts_in(text: str) -> set[str]:
+    """Returns those beside Latin. A letter's or a mark's name begins with its script's."""
+    letters = (c for c in set(text) if c > _LAST_LATIN and unicodedata.category(c)[0] in "LM")
+    return {re.split("[ -]", unicodedata.name(letter, ""))[0] for letter in letters} - {"LATIN"}
+
+
+def _scripts_read(texts: Iterable[str], vocabulary: Vocabulary) -> set[str]:
+    """Returns the texts' scripts as the tokenizer sees them."""
     normalizer = tokenizer_json.build(vocabulary).normalizer
-    characters = {*string.printable, _WORD_START}
-    for text in texts:
-        if not text.isascii():
-            valid = text.encode(errors="replace").decode()
-            characters.update(normalizer.normalize_str(valid) if normalizer else valid)
-    return characters
+    normalize = normalizer.normalize_str if normalizer else str
+    others = (encodable(text) for text in texts if not text.isascii())
+    return {script for text in others for script in _scripts_in(normalize(text))}
 
 
 def trimmed(checkpoint: Checkpoint, corpus: Texts) -> Checkpoint:
@@ -53,18 +60,19 @@ def trimmed(checkpoint: Checkpoint, corpus: Texts) -> Checkpoint:
         "a masked LM scores every token, so trimming its vocabulary would change each answer.",
     )
     texts = _texts_in(os.fspath(corpus)) if isinstance(corpus, str | os.PathLike) else corpus
-    characters = _characters(texts, vocabulary)
     # A prompt, and a zero-shot classifier's labels, are read with each text.
-    characters |= _characters([str(checkpoint.settings), str(checkpoint.entailment)], vocabulary)
+    texts = itertools.chain(texts, [str(checkpoint.settings), str(checkpoint.entailment)])
+    scripts = _scripts_read(texts, vocabulary)
     needed = {*vocabulary.special_ids, *(vocabulary.ids[t.text] for t in vocabulary.whole_tokens)}
     ids = [
         index
         for index, token in enumerate(vocabulary.tokens)
         if index in needed
-        or characters.issuperset(token)
+        or _scripts_in(token) <= scripts
         or len(token.removeprefix(_WORD_START).removeprefix(_WORD_REST)) == 1
     ]
-    log.info("Keeping %s of the %s tokens.", f"{len(ids):,}", f"{len(vocabulary.tokens):,}")
+    names = listing(["Latin", *map(str.capitalize, sorted(scripts))])
+    log.info(f"Keeping {len(ids):,} of the {len(vocabulary.tokens):,} tokens, for {names}.")
     smaller = dataclasses.replace(
         vocabulary,
         tokens=tuple(vocabulary.tokens[index] for index in ids),

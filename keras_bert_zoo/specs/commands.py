@@ -318,8 +318,8 @@ class ExportOptions(_Batched):
     )
     trim_vocabulary: str | None = setting(
         None,
-        "Texts or a table in your languages. Tokens that have other characters are left out, which "
-        "can halve a multilingual model, and changes no answer to a text in those characters.",
+        "Texts or a table in your languages. The tokens of other scripts are left out, which "
+        "shrinks a multilingual model, and changes no answer to a text in those scripts.",
         reads="data",
     )
     serving: ServingOptions = ServingOptions()

@@ -3,6 +3,7 @@
 import json
 
 import pytest
+import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -18,13 +19,13 @@ OTHER = "東京は大きい. Καλημέρα"
 
 
 @pytest.mark.parametrize("family", ["bert", "xlm-roberta"])
-def test_any_text_in_the_corpus_characters_is_split_as_before_and_others_are_read(micro, family):
+def test_any_text_in_the_corpus_scripts_is_split_as_before_and_others_are_read(micro, family):
     whole = model_for("regression", micro(family)).to_checkpoint()
     smaller = trimming.trimmed(whole, CORPUS)
     assert len(smaller.vocabulary.tokens) == smaller.config.vocab_size < whole.config.vocab_size
     before, after = (tokenizer_json.build(each.vocabulary) for each in (whole, smaller))
 
-    @given(st.text("".join(CORPUS) + "qxz079"))
+    @given(st.text("".join(CORPUS) + "qxz079éñøщя€"))
     def check(text):
         assert after.encode(text).tokens == before.encode(text).tokens
 
@@ -40,10 +41,9 @@ def test_the_export_is_smaller_and_gives_the_models_answers(command, micro, tmp_
     corpus.write_text(json.dumps({"title": CORPUS[0], "body": CORPUS[1]}))  # with escapes
     flags = {"model": tmp_path / "model", "export_dir": tmp_path / "export"}
     command("export", **flags, trim_vocabulary=corpus)
-    size = sum(path.stat().st_size for path in (tmp_path / "export/1/variables").iterdir())
+    stored = tf.train.list_variables(str(tmp_path / "export/1/variables/variables"))
     kept = trimming.trimmed(model.to_checkpoint(), CORPUS).config.vocab_size
-    dropped = (model.encoder.config.vocab_size - kept) * model.encoder.config.hidden_size
-    assert dropped > 20_000 and size == pytest.approx(4 * (model.count_params() - dropped), 0.1)
+    assert max(shape for _, shape in stored)[0] == kept < model.encoder.config.vocab_size
     texts = [*CORPUS, "Größere Bäume, und Tiere"]
     for runtime in ("litert", "tensorflow"):
         served = zoo.Predictor(tmp_path / "export", runtime=runtime)

@@ -38,7 +38,8 @@ def answer(job: Job) -> None:
 
     def load() -> Any:
         session = onnxruntime.InferenceSession(path, options)
-        return lambda texts: session.run(None, dict(zip(INPUTS, tokenize(texts), strict=True)))[0]
+        names = [given.name for given in session.get_inputs()]  # DistilBERT has no segments
+        return lambda texts: session.run(None, dict(zip(names, tokenize(texts), strict=False)))[0]
 
     turns.time_answers(job, load)
 
