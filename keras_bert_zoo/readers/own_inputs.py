@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from keras_bert_zoo.errors import InputError
+from keras_bert_zoo.errors import InputError, require
 from keras_bert_zoo.files.text_file import InputFile
 from keras_bert_zoo.formats.interfaces import ArraySpec
 from keras_bert_zoo.readers import cells
@@ -33,6 +33,7 @@ def _value(row: Row, key: str, spec: ArraySpec) -> Any:
     given = cells.parsed(row.cells.get(key)) if spec.shape[1:] else None
     if not isinstance(given, list):
         given = cells.text(row, key) if spec.dtype.kind == "O" else _number(row, key)
+    require(given is not None, f'{row.where}: "{key}" is empty, where a number is needed.')
     if (values := spec.fitted([given])) is None:
         raise InputError(f'{row.where}: "{key}" must hold {spec.of_a_row}.')
     return values.tolist()[0]

@@ -20,6 +20,7 @@ from keras_bert_zoo.runs.sharing import Provenance
 from keras_bert_zoo.runs.sweep_report import TEACHER
 from keras_bert_zoo.runs.teacher_cache import TeacherCache
 from keras_bert_zoo.specs.commands import FinetuneOptions
+from keras_bert_zoo.specs.runs import TrainingOptions
 from keras_bert_zoo.specs.versions import DefaultsOf
 from keras_bert_zoo.tasks.task import Task
 
@@ -128,24 +129,27 @@ class FinetuneRun:
         """Finishes each trial only when it is asked for."""
         candidate, prefix = self.candidates[name], f"{name}-" if len(self.candidates) > 1 else ""
         for ending, training in candidate.trials.items():
-            log.info("Trial %s%s", prefix, ending)
-            options = candidate.alone(training, f"{self.folder}/trials/{prefix}{ending}")
-            folder = self._folder_of(options, candidate.identity(options))
-            load = functools.cache(functools.partial(candidate.load, training))
-            cost = self._measurements.cost(candidate.inputs.identity, lambda: load().model)  # noqa: B023
-            if not folder.is_finished:
-                self._check_free(folder, ())
-                with folder.claimed():
-                    self._run_trial(candidate, options, load(), folder, metric)
-            load.cache_clear()
-            flags = {
-                "model": Provenance.of(options, "finetune").shown(options.model.source),
-                "learning_rate": training.recipe.learning_rate,
-                "seed": training.seed,
-            }
-            score = self._measurements.score_of(folder, metric)
-            write = functools.partial(sweep.copy_results, folder)
-            yield sweep.Entry(prefix + ending, flags, score, cost, write)
+            yield self._finished(candidate, prefix + ending, training, metric)
+
+    def _finished(
+        self, candidate: Candidate, name: str, training: TrainingOptions, metric: str
+    ) -> sweep.Entry:
+        log.info("Trial %s", name)
+        options = candidate.alone(training, f"{self.folder}/trials/{name}")
+        folder = self._folder_of(options, candidate.identity(options))
+        load = functools.cache(functools.partial(candidate.load, training))
+        cost = self._measurements.cost(candidate.inputs.identity, lambda: load().model)
+        if not folder.is_finished:
+            self._check_free(folder, ())
+            with folder.claimed():
+                self._run_trial(candidate, options, load(), folder, metric)
+        flags = {
+            "model": Provenance.of(options, "finetune").shown(options.model.source),
+            "learning_rate": training.recipe.learning_rate,
+            "seed": training.seed,
+        }
+        score = self._measurements.score_of(folder, metric)
+        return sweep.Entry(name, flags, score, cost, functools.partial(sweep.copy_results, folder))
 
     def _write_teacher(self, scratch: Path) -> None:
         assert self._teacher

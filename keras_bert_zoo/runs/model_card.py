@@ -152,7 +152,9 @@ def adopt(scratch: Path, summary: sweep_report.Summary, provenance: Provenance) 
     """Makes the card of the model that a sweep kept, which is in `scratch`, that of its folder."""
     text = (scratch / CARD).read_text(encoding="utf-8")
     middle = text.partition(f"\n\n{_USE}\n\n")[0].partition("\n\n")[2]
-    origin = f"This is {escaped(summary['best'])}, which the sweep in `sweep.json` kept."
+    origin = (
+        f"This is {escaped(summary['best'])}, the trial that was kept of those in `sweep.json`."
+    )
     header, *rows = sweep_report.table(summary)
     conclusion = sweep_report.conclusion(summary, text_file.read_json_object(scratch / METRICS))
     trials = ["## Sweep", escaped(" ".join(conclusion)), _table(header, rows), _HOW_TIMED]

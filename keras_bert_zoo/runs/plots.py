@@ -11,6 +11,7 @@ import numpy as np
 
 from keras_bert_zoo.metrics import intervals
 from keras_bert_zoo.metrics.confidence import CalibrationData
+from keras_bert_zoo.runs import sweep_report
 from keras_bert_zoo.runs.checkpoints import TrainingHistory
 from keras_bert_zoo.training.loop import signed_score
 
@@ -111,7 +112,7 @@ def draw_sweep(summary: Mapping[str, Any], path: Path) -> None:
         label = f"{row['trial'].partition('-rate-')[0]}\n{row['megabytes']:,.0f} MB"
         axes.annotate(label, (speed, score), (13, -8), textcoords="offset points", size=8)
     if (tolerance := summary["tolerance"]) is not None:
-        best = rows[0][metric] - rows[0]["difference"]
+        best = sweep_report.best_row(summary)[metric]
         least = best - signed_score(metric, tolerance)
         axes.axhspan(least, best, color="lightgray", alpha=0.5, zorder=0, label="within tolerance")
         axes.legend(loc="lower left")

@@ -52,11 +52,12 @@ class Rule(NamedTuple):
 
     def summary(self, entries: Sequence[Entry], not_tried: Sequence[str]) -> dict[str, Any]:
         """Returns the content of sweep.json."""
+        kept = self.kept(entries)
         return {
-            "best": self.kept(entries).name,
+            "best": kept.name,
             "metric": self.metric,
             "tolerance": self.tolerance,
-            "trials": [_row(entry, self.best(entries), self.metric) for entry in entries],
+            "trials": [_row(entry, kept, self.metric) for entry in entries],
             "not_tried": not_tried,
         }
 
@@ -87,12 +88,12 @@ def run(
             model_card.adopt(scratch, summary, provenance)
 
 
-def _row(entry: Entry, best: Entry, metric: str) -> dict[str, Any]:
+def _row(entry: Entry, kept: Entry, metric: str) -> dict[str, Any]:
     scores = {
         metric: entry.score.value,
         metric + intervals.SUFFIX: entry.score.interval,
-        "difference": entry.score.value - best.score.value,
-        "difference_interval": [] if entry is best else entry.score.interval_of_gain(best.score),
+        "difference": entry.score.value - kept.score.value,
+        "difference_interval": [] if entry is kept else entry.score.interval_of_gain(kept.score),
     }
     return {"trial": entry.name, **entry.flags, **scores, **entry.cost._asdict()}
 

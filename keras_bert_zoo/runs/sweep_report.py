@@ -5,9 +5,21 @@ from typing import Any
 
 from keras_bert_zoo.errors import listing
 from keras_bert_zoo.metrics import intervals
+from keras_bert_zoo.training.loop import signed_score
 
 TEACHER = "teacher"  # its name among the trials
 Summary = Mapping[str, Any]
+Row = Mapping[str, Any]  # its `difference` is its score less that of the trial that was kept
+
+
+def best_row(summary: Summary) -> Row:
+    """Returns the trial with the best score, which need not be the one that was kept."""
+    metric = summary["metric"]
+    return max(summary["trials"], key=lambda row: signed_score(metric, row[metric]))
+
+
+def _named(summary: Summary, name: str) -> Row:
+    return next((row for row in summary["trials"] if row["trial"] == name), {})
 
 
 def has_several_models(summary: Summary) -> bool:
@@ -41,23 +53,9 @@ def as_text(summary: Summary) -> str:
 
 def conclusion(summary: Summary, metrics: Mapping[str, Any]) -> list[str]:
     """`metrics` are those of the model that was kept."""
-    rows = {row["trial"]: row for row in summary["trials"]}
-    kept, tolerance = rows[summary["best"]], summary["tolerance"]
-    if tolerance is None:
-        return [f"The best trial is {kept['trial']}."]
-    sentences = [_choice(kept, rows, summary)]
-    # A difference's sign is that of a score, where higher is better. A loss has no interval.
-    faster = (row for row in rows.values() if row["rows_per_second"] > kept["rows_per_second"])
-    near = [row["trial"] for row in faster if max(row["difference_interval"] or [-1]) >= -tolerance]
-    too_few = f"The {metrics['examples']:,} eval rows are too few to"
-    if interval := kept["difference_interval"]:
-        sentences.append(
-            f"The paired 95% interval of that is {interval[0]:+.3f} to {interval[1]:+.3f}."
-        )
-        if interval[0] < -tolerance:
-            sentences.append(f"{too_few} rule out that it loses more than {tolerance:g}.")
-    if near:
-        sentences.append(f"{too_few} rule out that {listing(near)} would do too.")
+    if summary["tolerance"] is None:
+        return [f"The best trial is {summary['best']}."]
+    sentences = [_choice(summary), *_doubts(summary, metrics["examples"])]
     if summary["not_tried"]:
         sentences.append(f"These cost more, and were not tried: {listing(summary['not_tried'])}.")
     if metrics.get("labelled_by_teacher"):
@@ -68,15 +66,35 @@ def conclusion(summary: Summary, metrics: Mapping[str, Any]) -> list[str]:
     return sentences
 
 
-def _choice(kept: Mapping[str, Any], rows: Mapping[str, Any], summary: Summary) -> str:
-    metric, tolerance = summary["metric"], summary["tolerance"]
-    if kept["trial"] == TEACHER:
+def _choice(summary: Summary) -> str:
+    metric, tolerance, name = summary["metric"], summary["tolerance"], summary["best"]
+    if name == TEACHER:
         return f"No faster model is within {tolerance:g} of the teacher's {metric}, so it is kept."
-    other = rows.get(TEACHER) or min(rows.values(), key=lambda row: abs(row["difference"]))
-    choice = f"The fastest trial within {tolerance:g} of the best {metric} is {kept['trial']}"
+    kept, other = _named(summary, name), _named(summary, TEACHER) or best_row(summary)
+    choice = f"The fastest trial within {tolerance:g} of the best {metric} is {name}"
     if other is kept:
         return f"{choice}, which is also the best."
-    name = "the teacher" if other["trial"] == TEACHER else other["trial"]
     speed = kept["rows_per_second"] / other["rows_per_second"]
-    gain = kept[metric] - other[metric]
-    return f"{choice}. It is {speed:.1f} times as fast as {name}, at a difference of {gain:+.3f}."
+    gain = f"{kept[metric] - other[metric]:+.3f}"
+    if interval := other["difference_interval"]:
+        gain += f" (paired 95% interval {-interval[1]:+.3f} to {-interval[0]:+.3f})"
+    other_name = "the teacher" if other["trial"] == TEACHER else other["trial"]
+    return f"{choice}. It is {speed:.1f} times as fast as {other_name}, at a difference of {gain}."
+
+
+def _doubts(summary: Summary, eval_rows: int) -> list[str]:
+    """Goes by the paired intervals. A loss has none, so higher is better here."""
+    tolerance, speed = summary["tolerance"], _named(summary, summary["best"])["rows_per_second"]
+    highest = {
+        row["trial"]: row["difference_interval"][1]
+        for row in summary["trials"]
+        if row["difference_interval"]
+    }
+    enough = best_row(summary)["difference"] - tolerance
+    faster = (name for name in highest if _named(summary, name)["rows_per_second"] > speed)
+    too_few, doubts = f"The {eval_rows:,} eval rows are too few to rule out that", []
+    if max(highest.values(), default=0) > tolerance and summary["best"] != TEACHER:
+        doubts.append(f"{too_few} it loses more than {tolerance:g}.")
+    if near := [name for name in faster if highest[name] >= enough]:
+        doubts.append(f"{too_few} {listing(near)} would do too.")
+    return doubts

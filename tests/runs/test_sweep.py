@@ -47,9 +47,19 @@ def test_it_says_when_the_rows_are_too_few_to_tell(rows, are_too_few):
     ]
     rule = sweep.Rule("accuracy", 0.01)
     said = " ".join(sweep_report.conclusion(rule.summary(entries, []), {"examples": rows}))
-    assert "is small. It is 4.0 times as fast as the teacher, at a difference of -0.005." in said
+    assert "is small. It is 4.0 times as fast as the teacher, at a difference of -0.005 (" in said
     assert ("too few to rule out that it loses more than 0.01" in said) == are_too_few
     assert ("too few to rule out that tiny would do too" in said) == are_too_few
+
+
+def test_a_student_that_is_ahead_by_luck_is_doubted_too():
+    places = np.arange(200)
+    entries = [
+        entry("teacher", places >= 20, 100),
+        entry("small", (places < 10) | (places >= 29), 400),
+    ]
+    summary = sweep.Rule("accuracy", 0.01).summary(entries, [])
+    assert "loses more than 0.01" in sweep_report.conclusion(summary, {"examples": 200})[1]
 
 
 def test_a_repeated_model_joins_the_sweep_but_replaces_a_flagfiles(tmp_path):
@@ -189,8 +199,9 @@ def test_the_paired_interval_is_that_of_compare(command, deep, teaching):
     teacher, student = read_json(run / "sweep.json")["trials"]
     models = (f"--model={folder}" for folder in (deep, run / "trials" / student["trial"]))
     compared = json.loads(command("compare", *models, eval_file=teaching["eval_file"]).out)
-    assert teacher["difference"] == 0
-    assert student["difference_interval"] == pytest.approx(compared["interval"])
+    from_teachers_side = [-end for end in reversed(teacher["difference_interval"])]
+    interval = student["difference_interval"] or from_teachers_side  # by which of them was kept
+    assert interval == pytest.approx(compared["interval"])
 
 
 @pytest.mark.parametrize(
