@@ -215,7 +215,7 @@ def test_a_reranker_from_pairs_goes_by_its_ranking_everywhere_and_teaches_an_emb
     refused = command(
         "finetune", task="embedding", teacher=nano.model, **flags, output_dir=other, status=1
     )
-    assert "must be a reranker" in refused.err
+    assert "must be an embedder or a reranker" in refused.err
 
 
 @pytest.mark.thorough
