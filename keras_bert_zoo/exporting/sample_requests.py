@@ -29,12 +29,13 @@ def sample_calls(
     expected: dict[str, dict[str, Any]] = {}
     for name, (function, specs) in offered.items():
         known = expected["tokenize"] if name == "token_ids" else samples
-        calls[name] = {
-            key: tf.constant(known[key], spec.dtype) if key in known else _any_value(spec)
-            for key, spec in specs.items()
-        }
         if name in EXAMPLE_SIGNATURES:
             calls[name] = example_signatures.call_like(calls["serving_default"], offered[name])
+        else:
+            calls[name] = {
+                key: tf.constant(known[key], spec.dtype) if key in known else _any_value(spec)
+                for key, spec in specs.items()
+            }
         try:
             expected[name] = arrays.to_python(function(calls[name]))
         except tf.errors.InvalidArgumentError as error:

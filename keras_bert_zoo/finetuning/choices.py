@@ -325,8 +325,9 @@ class Choices(Generic[Model]):
         if epochs is None and self.order.steps_per_epoch:  # which says how long to train
             epochs = 1
         if self.is_for_search or self.learns_vectors:
-            usual = defaults.for_vectors if self.learns_vectors else defaults.for_search
-            rate, usual_epochs = usual(self.model, self.steps_per_epoch)
+            rate, usual_epochs = defaults.for_search(
+                self.model, self.steps_per_epoch, self.learns_vectors
+            )
             return Schedule(learning_rate or rate, epochs or usual_epochs)
         return Schedule(
             learning_rate or defaults.learning_rate(self.model),

@@ -23,9 +23,9 @@ _MOST_RATE = 3e-3
 _MOST_EPOCHS = 20
 _MOST_EPOCHS_OF_A_TRAINED_MODEL = 5
 _SCORINGS, _SCORINGS_FROM_A_PROBE = 5, 3
-# BERT-base's rate, the steps that are enough, and the most epochs.
-_EMBEDDER, _RERANKER = (2.3e-5, 150, 3), (4.5e-5, 150, 3)
-_STUDENT_EMBEDDER = (2e-4, 2000, 20)
+# BERT-base's rate, the steps that are enough, and the fewest and the most epochs.
+_EMBEDDER, _RERANKER = (2.3e-5, 150, 1, 3), (4.5e-5, 150, 1, 3)
+_STUDENT_EMBEDDER = (2e-4, 2000, PAPER_EPOCHS, 20)
 _MANY_ROWS = 0.1  # as a share
 
 
@@ -47,17 +47,13 @@ def learning_rate(model: TrainableModel) -> float:
     return _for_what_is_trained(model, rate)
 
 
-def for_search(model: TrainableModel, steps_per_epoch: int) -> tuple[float, int]:
+def for_search(
+    model: TrainableModel, steps_per_epoch: int, learns_vectors: bool = False
+) -> tuple[float, int]:
     """Returns the rate and the epochs of an embedder, or of a reranker that is trained already."""
-    base_rate, steps, most = _EMBEDDER if not model.needs_labels else _RERANKER
-    epoch_count = min(max(round(steps / steps_per_epoch), 1), most)
-    return _for_what_is_trained(model, base_rate * _rate_scale(model)), epoch_count
-
-
-def for_vectors(model: TrainableModel, steps_per_epoch: int) -> tuple[float, int]:
-    """Returns the rate and the epochs of an embedder's student. A whole vector says much."""
-    base_rate, steps, most = _STUDENT_EMBEDDER
-    epoch_count = min(max(round(steps / steps_per_epoch), PAPER_EPOCHS), most)
+    usual = _RERANKER if model.needs_labels else _EMBEDDER
+    base_rate, steps, fewest, most = _STUDENT_EMBEDDER if learns_vectors else usual
+    epoch_count = min(max(round(steps / steps_per_epoch), fewest), most)
     return _for_what_is_trained(model, base_rate * _rate_scale(model)), epoch_count
 
 

@@ -120,8 +120,9 @@ def _bounded(lines: Iterable[str]) -> Iterator[Document]:
 
 
 def _read_file(file: InputFile, column: str) -> Iterator[Iterable[str]]:
-    first = "" if is_table(file) else next(filter(str.strip, file.lines()), "")
-    if is_table(file) or re.match(r'\s*{\s*"', first):
+    has_rows = is_table(file)
+    first = "" if has_rows else next(filter(str.strip, file.lines()), "")
+    if has_rows or re.match(r'\s*{\s*"', first):
         yield from _read_table(file, column)
         return
     if not file.is_unicode:
