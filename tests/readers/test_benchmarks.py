@@ -24,7 +24,8 @@ def tfds_from(monkeypatch, tmp_path):
     """Lets tensorflow-datasets really prepare a set, with its downloads answered by local files."""
     import tensorflow_datasets as tfds
 
-    monkeypatch.setenv("TFDS_DATA_DIR", str(tmp_path / "prepared"))
+    # It reads TFDS_DATA_DIR on import, so setting that now would leave toy sets in the home folder.
+    monkeypatch.setattr(tfds.core.constants, "DATA_DIR", str(tmp_path / "prepared"))
     monkeypatch.setattr(tfds.core.utils.gcs_utils, "_is_gcs_disabled", True)
 
     def answer_with(files):
@@ -102,3 +103,5 @@ def test_conll_is_the_same_both_ways(tfds_from, tmp_path):
         (tmp_path / f"{name}.txt").write_text(f"-DOCSTART- -X- -X- O\n\n{sentence}")
     tfds_from(tmp_path)
     assert_same_examples("conll2003", tmp_path)
+    (prepared,) = benchmarks.find("conll2003").read("dev", tmp_path / "prepared")
+    assert prepared.y == ["B-PER", "I-PER", "O"]

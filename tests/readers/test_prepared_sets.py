@@ -56,6 +56,16 @@ def test_class_labels_give_the_names_and_an_image_is_passed_over(tfds, build, fi
     assert found[0].labels == ("glad", "cross")
 
 
+def test_the_supervised_keys_choose_among_several_texts(tfds, build):
+    features = {name: tfds.features.Text() for name in ("title", "body", "topic")}
+    flags = build("keyed", features, {"train": [{"title": "a", "body": "b", "topic": "c"}]})
+    path = flags["data_dir"] / "keyed/1.0.0/dataset_info.json"
+    keys = {"supervisedKeys": {"input": "body", "output": "topic"}}
+    path.write_text(json.dumps(json.loads(path.read_text()) | keys))
+    (found,) = training_set(flags, "text-classification")
+    assert (found.x, found.y) == ({"text": "b"}, "c")
+
+
 def test_sequences_are_lists_however_short(tfds, build):
     tags = tfds.features.Sequence(tfds.features.ClassLabel(names=["O", "B-LOC"]))
     features = {"tokens": tfds.features.Sequence(tfds.features.Text()), "ner_tags": tags}

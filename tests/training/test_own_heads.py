@@ -109,6 +109,26 @@ def test_labels_may_be_integers_or_floats_as_in_keras(nano, loss, activation, la
     )
 
 
+def test_a_token_without_a_label_counts_as_under_keras_ignore_class(nano):
+    def tagger(loss):
+        both = two_heads(nano)
+        (encoder,) = (layer for layer in both.layers if isinstance(layer, zoo.Encoder))
+        states = encoder(both.input)["sequence_output"]
+        model = keras.Model(both.input, keras.layers.Dense(3, "softmax")(states))
+        model.compile(keras.optimizers.SGD(0.1), loss)
+        return model
+
+    batch = zoo.Tokenizer.from_pretrained(nano.model)(TEXTS)
+    ids = batch["input_ids"]
+    tags = tf.where(tf.sequence_mask(batch["lengths"], ids.shape[1]), ids % 3, -1)
+    data = tf.data.Dataset.from_tensors((batch, tags))
+    ignoring = keras.losses.SparseCategoricalCrossentropy(ignore_class=-1)
+    assert_same_step(
+        moved(tagger(LOSSES["topic"]), lambda model: zoo.fit(model, data, verbose=0)),
+        moved(tagger(ignoring), lambda model: model.fit(data, verbose=0)),
+    )
+
+
 def test_labels_that_do_not_go_with_the_heads_are_named(nano):
     for labels, message in (
         ({"topic": [0] * 5}, "labels for stars"),
