@@ -6,19 +6,14 @@ each replica can fetch its own rows and no others.
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import keras
-import numpy as np
 import tensorflow as tf
 
-from keras_bert_zoo.batches import elements, window_stores
+from keras_bert_zoo.batches import window_stores
 from keras_bert_zoo.batches.elements import Element
 from keras_bert_zoo.batches.shapes import RowSizes, padded_width
-from keras_bert_zoo.errors import require
 from keras_bert_zoo.text.batch import NO_TARGET
-
-_USUAL_WIDTH = 512
 
 
 class Share(NamedTuple):
@@ -60,8 +55,10 @@ class Feed(NamedTuple):
     from_step: Callable[[int, Share], tf.data.Dataset]
     reopen_at: tuple[int, ...] = ()  # steps from which on the batches have another shape
     largest: BatchShape | None = None  # that a batch can have, if that is known
-    sizes: RowSizes | None = None  # of all rows, if they were tokenized beforehand
-    is_table: bool = False  # and not a user's dataset, whose batches may have any shape
+    sizes: RowSizes | None = None
+    is_regular: bool = False  # whether each batch is sure to fit `largest`
+    # Gives these three where learning them means reading rows, which only static shapes repay.
+    measured: Callable[[], "Feed"] | None = None
 
     def steps_in(self, epochs: float) -> int:
         return max(int(epochs * self.steps_per_epoch), 1)
@@ -74,11 +71,11 @@ class Feed(NamedTuple):
                 return self.from_step(first, share)
             return other.from_step(first - step + skipped, share)
 
-        is_table = self.is_table and other.is_table
+        is_regular = self.is_regular and other.is_regular
         known = [feed.largest for feed in (self, other) if feed.largest]
         largest = BatchShape.holding(known) if known else None
         return Feed(
-            self.steps_per_epoch, from_step, (*self.reopen_at, step), largest, None, is_table
+            self.steps_per_epoch, from_step, (*self.reopen_at, step), largest, None, is_regular
         )
 
 
@@ -89,7 +86,7 @@ def without_autotuning(dataset: tf.data.Dataset) -> tf.data.Dataset:
     return dataset.with_options(options)
 
 
-def _shaped(element: Element, share: Share, batch_size: int, width: int) -> Element:
+def shaped(element: Element, share: Share, batch_size: int, width: int) -> Element:
     if not share.static:
         return element.trimmed()
     rows = -(-batch_size // (share.replicas * share.multiple)) * share.multiple
@@ -121,12 +118,13 @@ def from_table(count: int, fetch: Callable[[tf.Tensor], Element], width: int, or
 
         @tf.autograph.experimental.do_not_convert
         def take(number: tf.Tensor, rows: tf.Tensor) -> tuple[tf.Tensor, Element]:
-            return number, _shaped(fetch(rows), share, batch_size, width)
+            return number, shaped(fetch(rows), share, batch_size, width)
 
         return tf.data.Dataset.counter(passes).flat_map(one_pass).map(take, num_parallel_calls=2)
 
     largest = BatchShape(min(order.batch_size, count), 1, width)
-    return Feed(order.steps_per_epoch or steps_per_pass, from_step, largest=largest, is_table=True)
+    steps = order.steps_per_epoch or steps_per_pass
+    return Feed(steps, from_step, largest=largest, is_regular=True)
 
 
 def from_windows(
@@ -157,64 +155,5 @@ def from_windows(
     *windows, longest = table.shape
     width = min(width, padded_width(longest))
     largest = BatchShape(min(order.batch_size, table.size), math.prod(windows), longest)
-    of_all = RowSizes(*map(np.concatenate, zip(*sizes, strict=True)))
+    of_all = RowSizes.joined(sizes)
     return from_table(table.size, fetch, width, order)._replace(largest=largest, sizes=of_all)
-
-
-def from_dataset(
-    dataset: tf.data.Dataset, preprocess: Callable[..., Any], width: int, order: Order
-) -> Feed:
-    """A user's batches, in the user's order."""
-    merged, steps = order.batches_per_step, order.steps_per_epoch
-    if steps is None:
-        count = int(dataset.cardinality())
-        require(
-            count != tf.data.INFINITE_CARDINALITY, "the dataset is endless. Give steps_per_epoch."
-        )
-        if count == tf.data.UNKNOWN_CARDINALITY:  # the schedule has to know, so it costs a pass
-            count = int(dataset.reduce(0, lambda count, _: count + 1))
-        steps = -(-count // merged)
-    require(steps, "the dataset is empty.")
-    if not elements.is_preprocessed(keras.utils.unpack_x_y_sample_weight(dataset.element_spec)[0]):
-        dataset = dataset.map(preprocess, num_parallel_calls=tf.data.AUTOTUNE)
-    dataset = dataset.map(Element.of)
-    if merged > 1:
-        fills = [
-            tf.nest.map_structure(lambda spec, fill=fill: tf.constant(fill, spec.dtype), specs)
-            for specs, fill in zip(dataset.element_spec, (0, NO_TARGET, 0), strict=True)
-        ]
-        dataset = dataset.padded_batch(merged, padding_values=Element(*fills)).map(_end_to_end)
-
-    def from_step(first: int, share: Share) -> tf.data.Dataset:
-        most_rows = _most_rows(dataset.take(steps)) if share.static else 0
-
-        @tf.autograph.experimental.do_not_convert
-        def divide(first_row: tf.Tensor, element: Element) -> tf.data.Dataset:
-            def take(replica: tf.Tensor) -> tuple[tf.Tensor, Element]:
-                part, begin = element.part(replica, share.replicas)
-                number = first_row + tf.cast(begin, tf.int64)
-                return number, _shaped(part, share, most_rows, width) if share.static else part
-
-            return tf.data.Dataset.range(share.local.start, share.local.stop).map(take)
-
-        def number(first_row: tf.Tensor, element: Element) -> tuple[tf.Tensor, Any]:
-            return first_row + tf.size(element.weights, tf.int64), (first_row, element)
-
-        unused = tf.constant(first * 2**24, tf.int64)  # past any row of the earlier steps
-        return dataset.repeat().scan(unused, number).flat_map(divide)
-
-    # Its rows are unseen. Planning for ModernBERT's longest would slow down every usual one.
-    largest = BatchShape(order.batch_size, 1, min(width, _USUAL_WIDTH))
-    return Feed(steps, from_step, largest=largest)
-
-
-def _end_to_end(element: Element) -> Element:
-    def join(tensor: tf.Tensor) -> tf.Tensor:
-        count, rows, *others = keras.ops.shape(tensor)
-        return tf.reshape(tensor, [count * rows, *others])
-
-    return tf.nest.map_structure(join, element)
-
-
-def _most_rows(dataset: tf.data.Dataset) -> int:
-    return int(dataset.reduce(0, lambda most, element: tf.maximum(most, tf.size(element.weights))))

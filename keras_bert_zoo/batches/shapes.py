@@ -1,8 +1,8 @@
 """XLA compiles anew for each shape, so these give a batch one of few."""
 
 import math
-from collections.abc import Sequence
-from typing import NamedTuple, Self
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import tensorflow as tf
@@ -16,24 +16,31 @@ _SHARES_OF_BATCHES = (0.95, 0.6)  # that fit each narrower width
 
 
 class RowSizes(NamedTuple):
-    """How long all the training rows are, from which follows the room that a batch needs."""
+    """How long the training rows are, from which follows the room that a batch needs."""
 
     tokens: np.ndarray
     widths: np.ndarray  # of each row's longest window
+    unseen: int = 0  # the most tokens that another row can have, if these are only a sample
 
     @classmethod
     def of(cls, batch: Batch) -> Self:
         lengths = np.asarray(batch.lengths).reshape(-1, math.prod(batch.lengths.shape[1:]))
         return cls(lengths.sum(axis=1, dtype=np.int32), lengths.max(axis=1, initial=0))
 
+    @classmethod
+    def joined(cls, parts: Sequence["RowSizes"]) -> Self:
+        tokens, widths, _ = zip(*parts, strict=True)
+        return cls(np.concatenate(tokens), np.concatenate(widths))
+
     def most_tokens(self, rows: int) -> int:
         """Returns a capacity that no batch of so many rows can overflow."""
-        return _next_multiple(np.sort(self.tokens)[-rows:].sum(), _CAPACITY_STEP)
+        most = rows * self.unseen or np.sort(self.tokens)[-rows:].sum()
+        return _next_multiple(most, _CAPACITY_STEP)
 
     def likely_tokens(self, rows: int) -> int:
         """Returns a capacity that nearly all shuffled batches fit, and any one row does."""
         likely = rows * self.tokens.mean() + _DEVIATIONS * math.sqrt(rows) * self.tokens.std()
-        enough = _next_multiple(max(likely, self.tokens.max()), _CAPACITY_STEP)
+        enough = _next_multiple(max(likely, self.tokens.max(), self.unseen), _CAPACITY_STEP)
         return min(enough, self.most_tokens(rows))
 
     def few_widths(self, rows: int, widest: int) -> list[int]:
@@ -56,8 +63,8 @@ def _next_multiple(size: float, step: int) -> int:
 
 
 def with_fixed_capacity(batch: Batch, capacity: int | None = None) -> Batch:
-    """By default, a batch of static shape gets room for a token at every position."""
-    return batch._replace(capacity=tf.constant(capacity or batch.input_ids.shape.num_elements()))
+    """By default, a batch gets room for a token at every position."""
+    return batch._replace(capacity=tf.constant(capacity) if capacity else tf.size(batch.input_ids))
 
 
 def parts_within(batch: Batch, capacity: int) -> tf.Tensor:
@@ -74,6 +81,16 @@ def narrowed(batch: Batch, widths: Sequence[int]) -> Batch:
     """Cuts the padding back to the first of these widths that holds the longest row."""
     width = _first_to_hold(tf.reduce_max(batch.lengths), widths)
     return batch.map_tokens(lambda values: values[..., :width])
+
+
+def in_branches(function: Callable[[Batch], Any], batch: Batch, widths: Sequence[int]) -> Any:
+    """`function(narrowed(batch, widths))` for use within XLA, where no shape may vary."""
+
+    def branch(width: int) -> Callable[[], Any]:
+        return lambda: function(batch.map_tokens(lambda values: values[..., :width]))
+
+    place = tf.reduce_sum(tf.cast(tf.reduce_max(batch.lengths) > widths[:-1], tf.int32))
+    return tf.switch_case(place, [*map(branch, widths)])
 
 
 def bucketed(batch: Batch) -> Batch:

@@ -12,6 +12,7 @@ import tensorflow as tf
 from keras_bert_zoo.backend.failures import explained_errors
 from keras_bert_zoo.batches import feeds
 from keras_bert_zoo.batches.elements import Element
+from keras_bert_zoo.batches.shapes import RowSizes
 from keras_bert_zoo.errors import InputError, located, require
 from keras_bert_zoo.files import storage, tfrecords, urls
 from keras_bert_zoo.files.inputs import input_files
@@ -23,6 +24,7 @@ from keras_bert_zoo.specs.versions import check_format_version
 from keras_bert_zoo.specs.vocabulary import Vocabulary
 
 _READS_AT_ONCE = 32  # from a bucket, where each has to wait
+_SAMPLE_RECORDS = 1024
 
 Sources = urls.Location | Sequence[urls.Location]
 
@@ -138,7 +140,13 @@ class RecordSet:
             )
             return self.shape.parse(serialized, vocabulary, self.name)
 
-        return feeds.from_table(self.count, fetch, self.shape.width, order)
+        def measured() -> feeds.Feed:
+            sample = tf.range(0, self.count, -(-self.count // _SAMPLE_RECORDS))
+            sizes = RowSizes.of(tf.function(fetch, autograph=False)(sample).batch)
+            return feed._replace(sizes=sizes._replace(unseen=self.shape.width))
+
+        feed = feeds.from_table(self.count, fetch, self.shape.width, order)
+        return feed._replace(measured=measured)
 
     @staticmethod
     def _read_manifest(location: str) -> dict[str, Any]:

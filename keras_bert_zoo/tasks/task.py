@@ -10,7 +10,7 @@ import tensorflow as tf
 from keras_bert_zoo.backend import arrays, as_tensors
 from keras_bert_zoo.backend.arrays import ExampleColumns
 from keras_bert_zoo.backend.placement import on_host
-from keras_bert_zoo.batches import elements, feeds
+from keras_bert_zoo.batches import datasets, elements, feeds
 from keras_bert_zoo.batches.elements import Element
 from keras_bert_zoo.errors import InputError, require
 from keras_bert_zoo.finetuning import few_shot, head_inputs
@@ -281,7 +281,7 @@ class Task(KerasModel[Predicted]):
             if names := self.input_names(x):
                 self.adapt(ExampleColumns({name: [] for name in names}))
             dataset = elements.in_batches(x, self.example_spec.ranks, order.batch_size)
-            return feeds.from_dataset(dataset, self.preprocess, width, order)
+            return datasets.feed(dataset, self.preprocess, width, order)
         examples = self.checked_examples(x, y, sample_weight)
         require(examples.size, "there is no example to train on.")
         require(

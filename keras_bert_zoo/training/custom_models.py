@@ -8,7 +8,7 @@ import keras
 import tensorflow as tf
 
 from keras_bert_zoo.backend.values import with_plain_numbers
-from keras_bert_zoo.batches import elements, feeds
+from keras_bert_zoo.batches import datasets, elements, feeds
 from keras_bert_zoo.errors import require
 from keras_bert_zoo.specs.training import Execution
 from keras_bert_zoo.training.own_losses import OwnLosses
@@ -63,7 +63,7 @@ def fit(
 
     execution = Execution(gradient_accumulation_steps=gradient_accumulation_steps)
     order = feeds.Order(0, gradient_accumulation_steps, steps_per_epoch=steps_per_epoch)
-    feed = feeds.from_dataset(dataset.map(losses.packed), tf.identity, 0, order)
+    feed = datasets.feed(dataset.map(losses.packed), tf.identity, 0, order)
     steps, seed = feed.steps_in(epochs), random.randrange(2**31)
     plan = Plan(
         steps=steps, seed=seed, execution=execution, callbacks=callbacks or (), verbose=verbose

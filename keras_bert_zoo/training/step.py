@@ -20,6 +20,7 @@ from keras_bert_zoo.batches.elements import Element
 from keras_bert_zoo.batches.feeds import Share, without_autotuning
 from keras_bert_zoo.errors import log, require
 from keras_bert_zoo.specs.training import Execution
+from keras_bert_zoo.text.batch import Batch
 from keras_bert_zoo.training import fused_adam, slices, sparse_adam
 from keras_bert_zoo.training import objective as measuring
 from keras_bert_zoo.training.fitting import Fitting
@@ -95,9 +96,9 @@ class TrainingStep:
         is_asked_for = any(tf.config.optimizer.get_experimental_options().values())
         self._skips_grappler = is_plain and not (is_asked_for or is_huge)
         self._gradients, self._program = self._differentiate, self.on_replica
-        if fitting.widths and strategies.is_default(self.strategy):
+        if fitting.needs_jit and strategies.is_default(self.strategy):
             self._program = tf.function(self.on_replica, jit_compile=True, autograph=False)
-        elif fitting.widths or model.jit_compile:  # XLA cannot hold the all-reduce
+        elif fitting.needs_jit or model.jit_compile:  # XLA cannot hold the all-reduce
             self._gradients = tf.function(self._differentiate, jit_compile=True)
         self._run, self._iterator = tf.function(self._steps, autograph=False), None
         self._run_on_batch = self._step_on if model.run_eagerly else Traced(self._step_on)
@@ -187,7 +188,9 @@ class TrainingStep:
         streams = _MOST_SLICES if footprint or fitting.can_overflow else parts  # of dropout
 
         def of_rows(rows: Element, number: Any) -> tuple[Gradients, Sums]:
-            batch, *others = rows
+            return fitting.at_its_width(lambda batch: of_batch(batch, rows, number), rows.batch)
+
+        def of_batch(batch: Batch, rows: Element, number: Any) -> tuple[Gradients, Sums]:
             if fitting.is_static:
                 batch = shapes.with_fixed_capacity(batch, fitting.capacity)
             elif self.model.jit_compile:
@@ -196,7 +199,7 @@ class TrainingStep:
             seed = tf.stack([self.seed + stream * 2**32, (step + 1) * _SEEDS_PER_STEP])
             if self._is_compiled:  # XLA reads only the lower half of each number
                 seed += seed // 2**32 * _SPREAD
-            gradients, loss_sums = self._gradients(Element(batch, *others), seed, global_counts)
+            gradients, loss_sums = self._gradients(rows._replace(batch=batch), seed, global_counts)
             measuring.update_metrics(self.model, loss_sums)
             return gradients, loss_sums.sums
 

@@ -7,13 +7,15 @@ import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
 
+import keras_bert_zoo as zoo
 from keras_bert_zoo.backend import strategies
 from keras_bert_zoo.batches import feeds, shapes
 from keras_bert_zoo.text.batch import Batch
 from keras_bert_zoo.training.fitting import fitted
 from keras_bert_zoo.training.step import TrainingStep
 from tests import real_data
-from tests.samples import model_for, quick_only
+from tests.samples import TO_LEARN, model_for, quick_only
+from tests.tasks.test_every_task import as_dataset
 from tests.training import trials
 from tests.training.test_step import assert_same_training
 
@@ -82,7 +84,7 @@ def test_a_batch_that_overflows_takes_the_same_step_in_parts(nano, gpu, replicas
     model, actual = trained_on_uneven_rows(nano, strategy)
     fitting = fitting_of(model, TEXTS, LABELS, 8)
     last_batch = int(tf.reduce_sum(model.tokenizer(TEXTS[-4:])["lengths"]))
-    assert fitting.can_overflow and fitting.capacity < last_batch and fitting.widths
+    assert fitting.can_overflow and fitting.capacity < last_batch and fitting.needs_jit
     assert_same_training(actual, expected)
 
 
@@ -118,7 +120,7 @@ def test_a_rare_long_row_gets_a_width_of_its_own(nano, gpu):
 def test_xla_is_left_off_on_request_and_around_a_users_own_ops(nano, gpu, options):
     gpu()
     model = model_for("text-classification", nano.model)
-    assert fitting_of(model, TEXTS, LABELS, 8).widths
+    assert fitting_of(model, TEXTS, LABELS, 8).needs_jit
     model.compile(**options)
     assert not fitting_of(model, TEXTS, LABELS, 8).is_static
 
@@ -128,7 +130,7 @@ def test_a_batch_that_is_too_large_for_the_gpu_is_sliced(nano, gpu, monkeypatch)
     monkeypatch.setattr("keras_bert_zoo.training.slices._SLICE_BYTES", 1)
     gpu(1e6)
     fitting = fitting_of(model_for("text-classification", nano.model), TEXTS, LABELS, 8)
-    assert fitting.footprint and not fitting.widths
+    assert fitting.footprint and not fitting.needs_jit
 
 
 @pytest.mark.traced
@@ -166,3 +168,64 @@ def test_no_batch_or_weight_is_compiled_into_the_step(micro, gpu, family):
     arguments = program[program.index("@main") :].split("->")[0].count("%arg")
     captured = compiled.get_concrete_function().captured_inputs
     assert arguments == len(tf.nest.flatten(element)) + len(captured)
+
+
+def trained_on_dataset(nano, task, dataset, **options):
+    keras.utils.set_random_seed(0)
+    model = model_for(task, nano.model, dropout_rate=0.0)
+    model.compile(keras.optimizers.SGD(0.05), **options)
+    start = trials.flat_weights(model)
+    history = model.fit(dataset, batch_size=4, epochs=1, verbose=0, seed=0).history
+    return model, {"moved": trials.flat_weights(model) - start, "norms": [], "history": history}
+
+
+@pytest.mark.traced
+@pytest.mark.integration
+@pytest.mark.parametrize("task", quick_only(TO_LEARN, "token-classification"))
+def test_a_gpus_step_on_a_dataset_is_the_cpus(nano, gpu, task):
+    dataset = as_dataset(*TO_LEARN[task][1:])
+    _, expected = trained_on_dataset(nano, task, dataset)
+    gpu()
+    model, actual = trained_on_dataset(nano, task, dataset)
+    assert fitting_of(model, dataset, None, 4).needs_jit == (task != "multiple-choice")
+    assert_same_training(actual, expected)
+
+
+@pytest.mark.traced
+@pytest.mark.integration
+@pytest.mark.parametrize("device", ["gpu", "static shapes"])
+def test_a_dataset_may_have_longer_rows_than_its_first_batches(nano, gpu, device):
+    rows = (TEXTS[:2] * 140 + ["good bad food " * 150] * 4, LABELS[:2] * 142)
+    dataset = tf.data.Dataset.from_tensor_slices(rows).batch(4)
+    _, expected = trained_on_dataset(nano, "text-classification", dataset)
+    gpu(80e9 if device == "gpu" else 0)
+    options = {"static_shapes": device != "gpu"}
+    model, actual = trained_on_dataset(nano, "text-classification", dataset, **options)
+    fitting = fitting_of(model, dataset, None, 32)
+    assert (fitting.capacity, fitting.widths) == (512, (32, 512)) and fitting.can_overflow
+    assert_same_training(actual, expected)
+
+
+@pytest.mark.traced
+@pytest.mark.parametrize(
+    "batched",
+    [
+        lambda rows: rows.batch(2).repeat(3).concatenate(rows.batch(8)),
+        lambda rows: rows.batch(4).map(lambda x, y: (tf.tile(x, [2]), tf.tile(y, [2]))),
+    ],
+)
+def test_a_gpu_does_not_compile_for_batches_whose_size_is_unsure(nano, gpu, batched):
+    gpu()
+    dataset = batched(tf.data.Dataset.from_tensor_slices((TEXTS, LABELS)))
+    assert not fitting_of(model_for("text-classification", nano.model), dataset, None, 4).is_static
+
+
+@pytest.mark.traced
+def test_short_records_get_room_for_their_tokens(nano, command, tmp_path):
+    (tmp_path / "short.txt").write_text("good food .\nbad food .\n\n" * 200)
+    flags = {"tokenizer": nano.model, "max_seq_length": 64, "output_dir": tmp_path / "records"}
+    command("prepare", input_file=tmp_path / "short.txt", **flags)
+    model = zoo.Pretrainer.from_pretrained(nano.model, max_seq_length=64)
+    model.compile(static_shapes=True)
+    fitting = fitting_of(model, tmp_path / "records", None, 32)
+    assert fitting.can_overflow and fitting.capacity <= 32 * 64 / 2

@@ -3,6 +3,8 @@
 import functools
 import json
 
+import keras
+import numpy as np
 import pytest
 import tensorflow as tf
 from tensorflow.python.distribute import tpu_strategy
@@ -10,10 +12,12 @@ from tensorflow.python.distribute import tpu_strategy
 import keras_bert_zoo as zoo
 from keras_bert_zoo.backend import arrays, strategies
 from keras_bert_zoo.batches.elements import Element
-from keras_bert_zoo.batches.feeds import Order
+from keras_bert_zoo.batches.feeds import Order, Share
+from keras_bert_zoo.training.fitting import fitted
 from keras_bert_zoo.training.step import TrainingStep
 from keras_bert_zoo.training.train import corrupted
 from tests.samples import TO_LEARN, model_for, quick_only
+from tests.training.trials import flat_weights
 
 pytestmark = [pytest.mark.traced, pytest.mark.integration]
 
@@ -118,6 +122,28 @@ def test_every_task_goes_through_a_whole_run_under_a_tpus_rules(
     on_host = zoo.load(tmp_path / "run").evaluate(x, y, verbose=0, return_dict=True)
     assert tpu_calls and trained["loss"] == pytest.approx(on_host["loss"], rel=tolerance)
     assert ("=mixed_bfloat16" in (tmp_path / "run/run.flags").read_text()) == (dtype == "auto")
+
+
+@pytest.mark.parametrize("task", ["text-classification", "token-classification", "embedding"])
+def test_a_rare_long_row_takes_a_branch_of_its_own_under_a_tpus_rules(tpu_calls, nano, task):
+    _, x, y = TO_LEARN[task]
+    x, y = {name: column * 40 for name, column in x.items()}, y and y * 40
+    x["text"] = [x["text"][0] + " good" * 200, *x["text"][1:]]
+    trained = []
+    for strategy in (tf.distribute.get_strategy(), strategies.create("auto", "stand-in")):
+        keras.utils.set_random_seed(0)
+        with strategy.scope():
+            model = model_for(task, nano.model, dropout_rate=0.0, max_seq_length=256)
+            model.compile(keras.optimizers.SGD(0.01))
+        model.fit(x, y, 8, epochs=1, verbose=0, seed=0)
+        trained.append(flat_weights(model))
+    np.testing.assert_allclose(*trained, atol=1e-5)
+    feed, objective = model.feed(x, y, None, Order(8)), model.objective()
+    with fitted(model, feed, objective, model.execution) as fitting:
+        step = TrainingStep(model, objective, 0, model.execution, fitting)
+        element = next(iter(feed.from_step(0, Share(static=True))))[1]
+        assert len(fitting.widths) == 2
+        assert_static_hlo(step.as_compiled, element)
 
 
 def test_compiled_metrics_are_counted_under_a_tpus_rules(tpu_calls, nano):
