@@ -3,7 +3,6 @@
 That happens where many labels are wrong, since the encoder learns those by heart too.
 """
 
-import math
 from typing import Any
 
 import numpy as np
@@ -28,7 +27,7 @@ class FrozenProbe:
     def take_over_if_better(self) -> bool:
         model, scores = self._reader.task, self._scores_now()
         metric = model.evaluator.metric_names[0]
-        margin = 0.5 / math.sqrt(self._rows.size)  # the most that a share's standard error can be
+        margin = held_out.clear_gap(self._rows)
         # Where one label has most rows, a probe that gives no other would have a fine accuracy.
         ignores_labels = self._scores.get("macro_f1", 0) < scores.get("macro_f1", 0)
         if ignores_labels or self._scores[metric] <= scores[metric] + margin:

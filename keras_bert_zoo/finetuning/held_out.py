@@ -1,5 +1,6 @@
 """Rows that the encoder does not learn, on which the end of a fine-tuning makes its choices."""
 
+import math
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -61,3 +62,8 @@ def scores(
             yield from unpadded({name: values.numpy() for name, values in outputs.items()})
 
     return model.evaluator.score(rows, spill.materialize(predictions()))
+
+
+def clear_gap(rows: ExampleColumns) -> float:
+    """Returns the most that the standard error of a share of these rows can be."""
+    return 0.5 / math.sqrt(rows.size)

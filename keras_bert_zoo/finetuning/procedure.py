@@ -11,6 +11,7 @@ from keras_bert_zoo.finetuning import (
     distillation,
     few_shot,
     head_inputs,
+    held_out,
     mining,
     new_head,
     new_labels,
@@ -61,15 +62,14 @@ class FineTuning(Choices[Model]):
         # What is decided by the head as it is now.
         solves_again, calibrates = self.solves_again, self.calibrates
         record = feed = probe = learnt = temperature = None
-        trained_share, validation = 1.0, validation or self._own_validation()
+        trained_share = 1.0
         if self.train_examples or self.unlabelled:
             feed = self._feed(cached_targets)
             objective = model.objective(self.class_weights)
             objective = vector_teaching.objective(model) if self.learns_vectors else objective
             had_off_topic, model.off_topic = bool(model.off_topic), None
+            start = self._starting_point(validation)  # before a probe makes a new head seem trained
             probe = self._start_head(feed)
-            is_guarded = self.is_for_search and model.recipe
-            start = StartingPoint(model, validation) if validation and is_guarded else None
             record = train(feed, objective, feed.steps_in(epochs))
             trained_share = start.go_back_while_worse() if start else 1.0
         if solves_again:
@@ -101,9 +101,17 @@ class FineTuning(Choices[Model]):
         temperature_scaling.fold(self.model, outcome.temperature or 1.0)
         return outcome._replace(learnt=learnt)
 
-    def _own_validation(self) -> Validation | None:
-        if not ((rows := self.validation) and self.is_for_search):
+    def _starting_point(self, validation: Validation | None) -> StartingPoint | None:
+        """Gives what the training has to match, if the model can do its task already."""
+        model, rows = self.model, self.validation
+        goes_on = self._finishes and model.needs_labels and self.continues_trained_head
+        if not (rows and model.recipe and (self.is_for_search or goes_on)):
             return None
+        # Eval rows seldom show what corrections gain, so noise must not undo those.
+        margin = 0.0 if self.is_for_search else held_out.clear_gap(rows)
+        return StartingPoint(model, validation or self._validation_on(rows), margin)
+
+    def _validation_on(self, rows: arrays.ExampleColumns) -> Validation:
         metric = self.model.evaluator.metrics_for(rows)[0]
         return Validation(
             metric, lambda _: self.model.inference.evaluate(*rows, self.eval_batch_size)[0]

@@ -1,4 +1,4 @@
-"""Keeps a model for search from ending below where it began, by averaging back towards that."""
+"""Keeps a trained model from ending below where it began, by averaging back towards that."""
 
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
@@ -20,9 +20,10 @@ class Validation(NamedTuple):
 
 
 class StartingPoint:
-    def __init__(self, model: TrainableModel, validation: Validation) -> None:
+    def __init__(self, model: TrainableModel, validation: Validation, margin: float) -> None:
+        """A score that falls by no more than `margin` is let stand."""
         self._model, self._validation = model, validation
-        self._score = validation.signed_score(are_weights_new=False)
+        self._score = validation.signed_score(are_weights_new=False) - margin
         self._weights = spill.materialize(v.numpy() for v in model.trainable_weights)
 
     def go_back_while_worse(self) -> float:

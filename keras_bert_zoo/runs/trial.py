@@ -150,9 +150,6 @@ class Trial:
             self.measurements.note_score(self.folder, Score.of(evaluation.metrics, self.metric))
         if scores_before:
             evaluation.metrics["before"] = scores_before
-            before, after = scores_before[self.metric], evaluation.metrics[self.metric]
-            if signed_score(self.metric, before) > signed_score(self.metric, after):
-                log.warning("The model's %s was better before training: %.4f.", self.metric, before)
         if self.inputs.has_labelled_held_out and self.tuning.solves_again:
             self.tuning.learn_too(rows_of(self.inputs.held_out), outcome)
             log.info(

@@ -50,7 +50,7 @@ def findings(metrics: Mapping[str, Any]) -> list[str]:
     if not (metric := metrics.get("main_metric")):
         return []
     sentences = [f"Its {metric} is {with_interval(metrics, metric)} on {_scored(metrics)}."]
-    if metric in ranking.NAMES and (before := metrics.get("before")):
+    if metric in (before := metrics.get("before", {})):
         sentences.append(f"Before training it was {with_interval(before, metric)}.")
     if "trained_share" in metrics:
         sentences.append(starting_point.described(metrics["trained_share"]))

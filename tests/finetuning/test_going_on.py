@@ -1,5 +1,6 @@
 """Going on from a trained model keeps what it has learnt."""
 
+import itertools
 import json
 import random
 
@@ -120,3 +121,23 @@ def test_a_student_reads_long_texts_as_its_teacher_does(command, tmp_path):
     told.compile(keras.optimizers.SGD(0.0))
     told.fit(*zip(*rows[:3], strict=True), teacher=teacher, verbose=0)
     assert (told.settings.long_text, told.settings.max_seq_length) == ("cut", 512)
+
+
+def test_a_file_of_wrong_labels_does_not_ruin_a_trained_model(command, intents, trained, tmp_path):
+    train, _, test = intents
+    first = zoo.load(trained)
+    before, wrong = accuracy(first, test), [(text, train[0][1]) for text, _ in train[:100]]
+    wrong += [(text, label) for (text, _), (_, label) in itertools.pairwise(train)]
+    files = {
+        "train_file": write_rows(tmp_path / "wrong.csv", wrong),
+        "eval_file": write_rows(tmp_path / "test.csv", test),
+    }
+    printed = command("finetune", model=trained, **files, output_dir=tmp_path / "run")
+    assert json.loads(printed.out)["trained_share"] < 1 and "Before training it was" in printed.err
+    assert accuracy(zoo.load(tmp_path / "run"), test) > before - 0.04
+
+    first.fit(*zip(*wrong, strict=True), validation_data=tuple(zip(*test, strict=True)), verbose=0)
+    assert accuracy(first, test) > before - 0.04
+
+    command("finetune", model=trained, **files, best_metric="accuracy", output_dir=tmp_path / "own")
+    assert accuracy(zoo.load(tmp_path / "own"), test) < before - 0.1
