@@ -10,6 +10,7 @@ from tests.samples import TEXTS, assert_same, write_rows
 
 ROWS = [
     {"hash": b"\xff" + bytes([n]), "key": 2**60 + n, "sizes": [n, 1], "text": toy.WORDS[n % 9]}
+    | {"tiles": [b"\xfe", b"\x80" + bytes([n])]}
     for n in range(50)
 ]
 
@@ -18,6 +19,7 @@ def test_features_are_kept_beside_the_outputs_in_parts_and_on_beam(command, save
     flags = {"model": saved(), "input_file": tfrecords.write_shards(tmp_path / "in", ROWS, 4)}
     lines = list(map(json.loads, command("predict", **flags).out.splitlines()))
     assert [line["hash"] for line in lines] == [row["hash"].hex() for row in ROWS]
+    assert lines[1]["tiles"] == ["fe", "8001"]
     for name, more in (("here", {}), ("beam", {"beam_runner": "FnApiRunner"})):
         command("predict", **flags, **more, output_dir=tmp_path / name, num_shards=4)
         written = parquet.read_table(tmp_path / name).to_pylist()

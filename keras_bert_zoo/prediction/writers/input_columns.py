@@ -15,10 +15,21 @@ _NOT_OF_ONE_TYPE = (pa.ArrowException, UnicodeError, OverflowError, TypeError)
 _LONGEST_TYPE = 2000  # characters. Objects whose keys are data would give a field for each key
 
 
+def _as_read(cell: Any) -> Any:
+    if type(cell) is list:
+        return list(map(_as_read, cell))
+    return cell.raw if type(cell) is NotText else cell
+
+
+def _in_hex(cell: Any) -> Any:
+    if type(cell) is list:
+        return list(map(_in_hex, cell))
+    return cell.hex() if type(cell) is bytes else cell
+
+
 def cells_of(example: Example) -> Cells:
     if example.row:
-        cells = example.row.written
-        return [(name, value.raw if type(value) is NotText else value) for name, value in cells]
+        return [(name, _as_read(cell)) for name, cell in example.row.written]
     inputs = [(name, x) for name, x in example.x.items() if name not in ("before", "after")]
     return ([("id", example.id)] if example.id else []) + inputs
 
@@ -26,7 +37,7 @@ def cells_of(example: Example) -> Cells:
 def cells_as_text(example: Example) -> Cells:
     """Returns the cells for a text format, with a binary key in hexadecimal."""
     if not (example.row and example.row.stored):
-        return [(n, cell.hex() if type(cell) is bytes else cell) for n, cell in cells_of(example)]
+        return [(name, _in_hex(cell)) for name, cell in cells_of(example)]
     (batch, place), cells = example.row.stored, list(example.row.written)
     for index, (name, value) in enumerate(cells):
         has_lost_bytes = isinstance(value, str) and "\ufffd" in value and name in batch.schema.names
@@ -77,6 +88,6 @@ def array_of(values: list[Any], kind: pa.DataType) -> pa.Array:
 
 
 def _as_text(value: Any) -> str | None:
-    value = value.hex() if isinstance(value, bytes) else value
+    value = _in_hex(value)
     is_text = isinstance(value, str | None)
     return encodable(value if is_text else json.dumps(value, ensure_ascii=False, default=str))
