@@ -13,6 +13,7 @@ from keras_bert_zoo.backend import arrays
 from keras_bert_zoo.batches import feeds
 from keras_bert_zoo.errors import require
 from keras_bert_zoo.finetuning import (
+    augmentation,
     defaults,
     distillation,
     few_shot,
@@ -132,6 +133,27 @@ class Choices(Generic[Model]):
     def learns_vectors(self) -> bool:
         """Whether its teacher is an embedder."""
         return bool(self.teacher and self.teacher.task == "embedding")
+
+    @property
+    def softens(self) -> bool:
+        """Whether a teacher is learnt at a temperature.
+
+        Among many labels, or for each word, its probabilities say enough as they are.
+        """
+        model, settings = self.model, self.model.settings
+        has_one_label = isinstance(settings, LabelledSentenceSettings) and model.link.is_exclusive
+        is_ours = self._is_todays and model.recipe and not getattr(model, "loss", None)
+        has_few = len(settings.labels) < new_head.MANY_LABELS
+        is_fine_tuned = self.teacher and not self.teacher.entailment
+        return bool(is_fine_tuned and has_one_label and has_few and is_ours)
+
+    def augmented_rounds(self, epochs: float) -> int:
+        """Among many labels, or for each word, new texts teach less than the real ones again."""
+        rows, recipe = self.unlabelled, self.model.recipe
+        is_wanted = self.softens and recipe and recipe.augment and self.order.shuffle
+        if is_wanted and rows and rows.size and rows.x.keys() == {"text"}:
+            return augmentation.rounds_for(int(self._row_count), epochs)
+        return 0
 
     def _check_pairs(self) -> None:
         rows = self._all_rows

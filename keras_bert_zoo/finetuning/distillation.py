@@ -1,5 +1,6 @@
 """Distillation: a teacher's predictions become soft targets, for the ordinary objective."""
 
+import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -12,7 +13,7 @@ from keras_bert_zoo.backend.traced import Traced
 from keras_bert_zoo.batches import feeds
 from keras_bert_zoo.batches.elements import Element
 from keras_bert_zoo.errors import listing, require
-from keras_bert_zoo.finetuning import few_shot, vector_teaching
+from keras_bert_zoo.finetuning import augmentation, few_shot, vector_teaching
 from keras_bert_zoo.finetuning.trainable import TrainableModel
 from keras_bert_zoo.formats.checkpoint import Checkpoint
 from keras_bert_zoo.specs import labels
@@ -156,14 +157,42 @@ def feed(
     order: feeds.Order,
 ) -> feeds.Feed:
     """Returns a feed of labelled and unlabelled rows, each of which the teacher predicts once."""
+    taught = (element for _, element in _taught(student, sets, teacher_predicts))
+    return feeds.from_windows(taught, student.settings.max_seq_length, order)
+
+
+def augmented_feeds(
+    student: TrainableModel,
+    sets: Sequence[arrays.ExampleColumns],
+    teacher_predicts: TeacherTargets,
+    order: feeds.Order,
+    rounds: int,
+) -> tuple[feeds.Feed, feeds.Feed]:
+    """Returns that feed, and one that has new texts where it would repeat the unlabelled set.
+
+    That is the last of `sets`. An epoch has as many steps in both.
+    """
+    width, given = student.settings.max_seq_length, [*_taught(student, sets, teacher_predicts)]
+    plain = feeds.from_windows((element for _, element in given), width, order)
+    labelled = [(rows, element) for rows, element in given if rows.y is not None]
+    new_sets = augmentation.varied(sets[-1].x["text"], rounds)
+    new = _taught(student, new_sets, teacher_predicts, "Asking the teacher about augmented texts")
+    every = (element for _, element in itertools.chain(given, labelled * rounds, new))
+    same_epochs = order._replace(steps_per_epoch=plain.steps_per_epoch)
+    return plain, feeds.from_windows(every, width, same_epochs)
+
+
+def _taught(
+    student: TrainableModel,
+    sets: Sequence[arrays.ExampleColumns],
+    teacher_predicts: TeacherTargets,
+    shown_as: str = "Asking the teacher",
+) -> Iterator[tuple[arrays.ExampleColumns, Element]]:
     non_empty = [rows for rows in sets if rows.size]
     require(non_empty, "there is no example to train on.")
     student.adapt(next(non_empty[0].chunks(_ROWS_AT_ONCE)))
-    elements = (
-        _element(student, *pair)
-        for pair in targets_by_chunk(teacher_predicts, non_empty, "Asking the teacher")
-    )
-    return feeds.from_windows(elements, student.settings.max_seq_length, order)
+    answered = targets_by_chunk(teacher_predicts, non_empty, shown_as)
+    return ((rows, _element(student, rows, soft)) for rows, soft in answered)
 
 
 def targets_by_chunk(

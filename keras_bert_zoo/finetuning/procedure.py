@@ -17,6 +17,7 @@ from keras_bert_zoo.finetuning import (
     new_labels,
     off_topic_fitting,
     replay,
+    softening,
     temperature_scaling,
     thresholds,
     vector_teaching,
@@ -64,13 +65,13 @@ class FineTuning(Choices[Model]):
         record = feed = probe = learnt = temperature = None
         trained_share = 1.0
         if self.train_examples or self.unlabelled:
-            feed = self._feed(cached_targets)
-            objective = model.objective(self.class_weights)
-            objective = vector_teaching.objective(model) if self.learns_vectors else objective
+            feed, augmented = self._feeds(epochs, cached_targets)
+            softness = softening.temperature_for(feed) if self.softens else 1.0
+            objective = self._objective(softness)
             had_off_topic, model.off_topic = bool(model.off_topic), None
             start = self._starting_point(validation)  # before a probe makes a new head seem trained
-            probe = self._start_head(feed)
-            record = train(feed, objective, feed.steps_in(epochs))
+            probe = self._start_head(feed, softness)
+            record = train(augmented, objective, feed.steps_in(epochs))
             trained_share = start.go_back_while_worse() if start else 1.0
         if solves_again:
             learnt = self._solve_again(self._training_inputs(feed))
@@ -117,31 +118,43 @@ class FineTuning(Choices[Model]):
             metric, lambda _: self.model.inference.evaluate(*rows, self.eval_batch_size)[0]
         )
 
-    def _feed(self, cached_targets: distillation.TeacherTargets | None) -> feeds.Feed:
+    def _feeds(
+        self, epochs: float, cached_targets: distillation.TeacherTargets | None
+    ) -> tuple[feeds.Feed, feeds.Feed]:
+        """Returns that of the given rows, and that of the steps, which may have more."""
         model, rows = self.model, self._split[0]
         if self.mines_negatives:
             rows = mining.with_negatives(model, rows)
         if self.teacher:
-            cached_targets = cached_targets or distillation.teacher_targets(
+            targets = cached_targets or distillation.teacher_targets(
                 model.teacher_from(self.teacher), model
             )
             sets = [rows] if self.mines_negatives else self._sets
-            return distillation.feed(model, sets, cached_targets, self.order)
-        if isinstance(self.train_examples, Stream):
-            return self._stream_feed
-        replayed = self.replays and replay.feed(model, rows, self.order)
-        return replayed or model.feed(*rows, self.order)
+            if rounds := self.augmented_rounds(epochs):
+                return distillation.augmented_feeds(model, sets, targets, self.order, rounds)
+            feed = distillation.feed(model, sets, targets, self.order)
+        elif isinstance(self.train_examples, Stream):
+            feed = self._stream_feed
+        else:
+            replayed = self.replays and replay.feed(model, rows, self.order)
+            feed = replayed or model.feed(*rows, self.order)
+        return feed, feed
 
-    def _start_head(self, feed: feeds.Feed) -> FrozenProbe | None:
+    def _objective(self, softness: float) -> Objective:
+        if self.learns_vectors:
+            return vector_teaching.objective(self.model)
+        if softness > 1:
+            return softening.objective(self.model, self.class_weights, softness)
+        return self.model.objective(self.class_weights)
+
+    def _start_head(self, feed: feeds.Feed, softness: float) -> FrozenProbe | None:
         """Gives the probe that the training has to beat, if there are rows to tell by."""
         model, probe = self.model, None
         if not self.solves_head:
             new_labels.start(model, feed, self.class_weights)
             return None
-        starts_from_probe, inputs = (
-            self.starts_from_probe,
-            new_head.first_inputs(self._reader, feed),
-        )
+        starts_from_probe = self.starts_from_probe
+        inputs = new_head.first_inputs(self._reader, feed)
         is_comparable = (
             starts_from_probe and self._finishes and not long_texts.has_windows(model.settings)
         )
@@ -149,7 +162,10 @@ class FineTuning(Choices[Model]):
             new_head.solve(model, inputs, self.class_weights)
             probe = FrozenProbe(self._reader, self._checking_rows)
         leaves_room = starts_from_probe and bool(model.encoder.trainable_weights)
+        if softness > 1:  # the penalty would hold the head far below its teacher's logits
+            inputs = inputs._replace(targets=softening.softened(inputs.targets, softness).numpy())
         new_head.solve(model, inputs, self.class_weights, leaves_room)
+        temperature_scaling.fold(model, 1 / softness)
         model.label_history = model.label_history._replace(added=())
         return probe
 

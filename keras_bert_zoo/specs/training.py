@@ -66,6 +66,12 @@ class Recipe(Declared):
         "Whether an embedder finds a hard negative for each pair that has none.",
         commands=("finetune",),
     )
+    augment: bool = setting(
+        True,
+        "Whether a student gets new texts, made of the unlabelled ones' words, in place of the "
+        "same ones in each epoch. The teacher then has more to label.",
+        commands=("finetune",),
+    )
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 import keras_bert_zoo as zoo
 from keras_bert_zoo.cli import flags as cli_flags
 from keras_bert_zoo.cli import parsing
-from keras_bert_zoo.finetuning import distillation
+from keras_bert_zoo.finetuning import augmentation, distillation
 from keras_bert_zoo.metrics import intervals
 from keras_bert_zoo.runs import sweep, sweep_report
 from keras_bert_zoo.runs.measurements import Cost, Score
@@ -165,10 +165,12 @@ def test_the_teacher_is_kept_if_no_student_will_do_and_is_asked_once_across_a_st
     assert "No faster model is within 0 of the teacher's loss, so it is kept" in printed.err
     summary = read_json(run / "sweep.json")
     assert summary["best"] == "teacher" and len(summary["trials"]) == 3
-    assert sorted(taught) == sorted(
-        text for text, _ in rows_of_moods(64, 1) if text not in dict(rows_of_moods(40, 2))
-    )
-    assert len(taught) < 64 and "are also eval rows, and are left out" in printed.err
+    given = [text for text, _ in rows_of_moods(64, 1) if text not in dict(rows_of_moods(40, 2))]
+    epochs = max(int(count) for count in re.findall(r"Training for (\d+) epoch", printed.err))
+    assert taught == given + [
+        text for rows in augmentation.varied(given, epochs - 1) for text in rows.x["text"]
+    ]
+    assert len(given) < 64 and "are also eval rows, and are left out" in printed.err
     assert (run / "model.safetensors").read_bytes() == (deep / "model.safetensors").read_bytes()
     assert json.loads(printed.out)["loss"] == summary["trials"][0]["loss"]
     assert "copied from" in (run / "README.md").read_text()
