@@ -11,9 +11,8 @@ import numpy as np
 import tensorflow as tf
 
 from keras_bert_zoo.batches import feeds
-from keras_bert_zoo.batches.elements import Element
 from keras_bert_zoo.finetuning.trainable import TrainableModel
-from keras_bert_zoo.training.objective import LossSums, Objective
+from keras_bert_zoo.training.objective import Objective
 
 _CONFIDENCE, _SAMPLE_BATCHES = 0.85, 32
 _TEMPERATURES = np.arange(1, 8.25, 0.25)
@@ -45,9 +44,4 @@ def objective(
         return plain.link.losses(softened(targets, temperature), logits / temperature)
 
     loss = plain._replace(link=plain.link._replace(losses=losses))
-
-    def measure(element: Element, seed: Any, global_counts: Any) -> LossSums:
-        logits = student.logits(element.batch, seed)
-        return loss.measure(element, student.items(element.batch, element.targets, logits))
-
-    return Objective(measure)
+    return loss.objective(student.logits, student.items)

@@ -31,7 +31,7 @@ from keras_bert_zoo.text.batch import Batch
 from keras_bert_zoo.text.windows import Windows
 from keras_bert_zoo.training import soft_labels
 from keras_bert_zoo.training.losses import SIGMOID, SOFTMAX, ItemLoss, Items, Link
-from keras_bert_zoo.training.objective import LossSums, Objective
+from keras_bert_zoo.training.objective import Objective
 
 
 class Task(KerasModel[Predicted]):
@@ -211,13 +211,7 @@ class Task(KerasModel[Predicted]):
 
     def objective(self, class_weights: Mapping[Any, float] | None = None) -> Objective:
         """Returns what a training step minimizes."""
-        loss = self.item_loss(class_weights)
-
-        def measure(element: Element, seed: Any, global_counts: Any) -> LossSums:
-            logits = self.logits(element.batch, seed)
-            return loss.measure(element, self.items(element.batch, element.targets, logits))
-
-        return Objective(measure)
+        return self.item_loss(class_weights).objective(self.logits, self.items)
 
     def final_intervals(
         self, examples: ExampleColumns, scores: Mapping[str, Any]

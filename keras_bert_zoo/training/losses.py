@@ -8,7 +8,7 @@ import keras
 import tensorflow as tf
 
 from keras_bert_zoo.batches.elements import Element
-from keras_bert_zoo.training.objective import LossSums
+from keras_bert_zoo.training.objective import LossSums, Objective
 
 
 class Items(NamedTuple):
@@ -76,6 +76,17 @@ class ItemLoss(NamedTuple):
     custom: Any = None  # a user's loss, in place of the link's
     accuracy: str | None = None  # what to call the share of right items in the logs
     class_weights: Sequence[float] | None = None
+
+    def objective(
+        self, logits_of: Callable[..., tf.Tensor], items_of: Callable[..., Items]
+    ) -> Objective:
+        """Takes a task's `logits` and `items`."""
+
+        def measure(element: Element, seed: Any, global_counts: Any) -> LossSums:
+            logits = logits_of(element.batch, seed)
+            return self.measure(element, items_of(element.batch, element.targets, logits))
+
+        return Objective(measure)
 
     def measure(self, element: Element, items: Items) -> LossSums:
         items = items._replace(targets=self._shaped(items.targets))
