@@ -99,8 +99,11 @@ def test_a_student_matches_its_teachers_softmax_beside_its_own_loss(micro):
     assert_same(losses[1] - losses[0], float(expected.sum()), 1e-4)
 
 
-@pytest.mark.parametrize(("best", "share"), [(0.9, 1), (0.3, 0.5), (0.2, 0.25), (0.1, 0)])
-def test_weights_go_back_until_they_score_no_worse_than_at_the_start(nano, best, share):
+@pytest.mark.parametrize(
+    ("best", "margin", "share"),
+    [(0.9, 0, 1), (0.3, 0, 0.5), (0.2, 0, 0.25), (0.1, 0, 0), (0.1, 0.35, 0.5)],
+)
+def test_weights_go_back_until_they_score_no_worse_than_at_the_start(nano, best, margin, share):
     model = model_for("embedding", nano.model)
     start = [variable.numpy() for variable in model.trainable_weights]
 
@@ -108,7 +111,7 @@ def test_weights_go_back_until_they_score_no_worse_than_at_the_start(nano, best,
         moved = (model.trainable_weights[0].numpy() - start[0]).mean()
         return {"mrr": -abs(moved - best)}
 
-    point = StartingPoint(model, Validation("mrr", scores))
+    point = StartingPoint(model, Validation("mrr", scores), margin)
     for variable in model.trainable_weights:
         variable.assign_add(np.ones(variable.shape, "float32"))
     assert point.go_back_while_worse() == share
