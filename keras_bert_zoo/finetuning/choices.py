@@ -138,14 +138,14 @@ class Choices(Generic[Model]):
     def softens(self) -> bool:
         """Whether a teacher is learnt at a temperature.
 
-        Among many labels, or for each word, its probabilities say enough as they are.
+        That gains nothing among many labels, for each word, or where all rows are labelled.
         """
         model, settings = self.model, self.model.settings
         has_one_label = isinstance(settings, LabelledSentenceSettings) and model.link.is_exclusive
         is_ours = self._is_todays and model.recipe and not getattr(model, "loss", None)
         has_few = len(settings.labels) < new_head.MANY_LABELS
         is_fine_tuned = self.teacher and not self.teacher.entailment
-        return bool(is_fine_tuned and has_one_label and has_few and is_ours)
+        return bool(is_fine_tuned and self.unlabelled and has_one_label and has_few and is_ours)
 
     def augmented_rounds(self, epochs: float) -> int:
         """Among many labels, or for each word, new texts teach less than the real ones again."""

@@ -35,7 +35,7 @@ def teach(nano, monkeypatch):
             for _ in range(2)
         )
         student.compile(**recipe or {})
-        history = student.fit(teacher=teacher, unlabelled=TEXTS, verbose=0, seed=0, **how)
+        history = student.fit(teacher=teacher, verbose=0, seed=0, **{"unlabelled": TEXTS} | how)
         return student, history, asked
 
     return fit
@@ -48,6 +48,14 @@ def test_a_surer_teacher_gets_a_higher_temperature(teach, logit, temperature):
     wanted = special.softmax([0, logit / temperature])
     given = special.log_softmax(np.log(student.predict(TEXTS, verbose=0)) / temperature, axis=1)
     assert history.history["loss"][0] == pytest.approx(-(given @ wanted).mean(), 1e-4)
+
+
+def test_labelled_rows_alone_get_no_temperature(teach):
+    still = {"learning_rate": 1e-12, "solve_head": False}
+    rows = {"x": TEXTS, "y": ["good"] * len(TEXTS), "unlabelled": None}
+    student, history, _ = teach(40.0, recipe=still, epochs=1, **rows)
+    expected = -np.log(student.predict(TEXTS, verbose=0)[:, 1]).mean()
+    assert history.history["loss"][0] == pytest.approx(expected, 1e-4)
 
 
 def test_a_student_ends_as_sure_as_its_teacher(teach):
