@@ -34,15 +34,18 @@ def feed(given: tf.data.Dataset, preprocess: Callable[..., Any], width: int, ord
     def sample() -> list[Element]:
         return list(feeds.without_autotuning(batches.take(_SAMPLE_BATCHES)))
 
+    def sampled_rows() -> int:
+        return max(len(element.weights) for element in sample())
+
     def has_one_size() -> bool:
         """The op reads the size off `batch`, and misses a later `map` that adds rows."""
         size = tf.raw_ops.ComputeBatchSize(input_dataset=tf.data.experimental.to_variant(given))
-        return int(size) == max(len(element.weights) for element in sample())
+        return int(size) == sampled_rows()
 
     @functools.cache
     def most_rows() -> int:
         if has_one_size():
-            return merged * max(len(element.weights) for element in sample())
+            return merged * sampled_rows()
         return int(dataset.take(steps).reduce(0, lambda n, e: tf.maximum(n, tf.size(e.weights))))
 
     def from_step(first: int, share: Share) -> tf.data.Dataset:
@@ -67,8 +70,7 @@ def feed(given: tf.data.Dataset, preprocess: Callable[..., Any], width: int, ord
         windows = dataset.element_spec.batch.lengths.shape[1:].as_list()
         if None in windows:
             return unmeasured
-        rows = max(len(element.weights) for element in sample())
-        largest = BatchShape(rows, math.prod(windows), width)
+        largest = BatchShape(sampled_rows(), math.prod(windows), width)
         sizes = RowSizes.joined([RowSizes.of(element.batch) for element in sample()])
         return unmeasured._replace(
             largest=largest,

@@ -75,9 +75,10 @@ def _static(feed: Feed, shape: BatchShape, objective: Objective, replicas: int) 
     # Rows that are compared cannot be parted, and parts cost a pass over the gradients.
     is_parted = likely < 0.9 * most and not objective.compares_rows
     widths = feed.sizes.few_widths(shape.rows, shapes.padded_width(shape.width))
+    enough = None if feed.sizes.unseen else most  # a sample may have missed a larger batch
     return Fitting(
         is_static=True,
-        capacity=likely if is_parted else None if feed.sizes.unseen else most,
+        capacity=likely if is_parted else enough,
         can_overflow=is_parted,
         # Replicas that exchange their rows have to take the same branch.
         widths=() if objective.compares_rows and replicas > 1 else tuple(widths),

@@ -15,14 +15,19 @@ _NOT_OF_ONE_TYPE = (pa.ArrowException, UnicodeError, OverflowError, TypeError)
 _LONGEST_TYPE = 2000  # characters. Objects whose keys are data would give a field for each key
 
 
+def _may_list_bytes(cell: Any) -> bool:
+    """Goes by the first value, so that a vector's numbers are not looked at one by one."""
+    return type(cell) is list and bool(cell) and not isinstance(cell[0], int | float)
+
+
 def _as_read(cell: Any) -> Any:
-    if type(cell) is list:
+    if _may_list_bytes(cell):
         return list(map(_as_read, cell))
     return cell.raw if type(cell) is NotText else cell
 
 
 def _in_hex(cell: Any) -> Any:
-    if type(cell) is list:
+    if _may_list_bytes(cell):
         return list(map(_in_hex, cell))
     return cell.hex() if type(cell) is bytes else cell
 
